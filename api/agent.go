@@ -1,0 +1,144 @@
+package api
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// The routes that an agent calls. It proves its member key in the TLS handshake.
+const (
+	PathJoin = "/v1/join"
+	PathSync = "/v1/sync"
+)
+
+// MaxAddresses is the most addresses that an agent may report.
+const MaxAddresses = 256
+
+// JoinRequest asks for admission. An agent sends it first without evidence,
+// and then again with its answer to each challenge.
+type JoinRequest struct {
+	Grant string `json:"grant"`
+	// Name is the agent's choice. A grant's memberName overrides it.
+	Name      string       `json:"name"`
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	Evidence  *Evidence    `json:"evidence,omitempty"`
+}
+
+// Evidence answers a [Challenge]. Each kind defines the form of its proof.
+type Evidence struct {
+	Kind  EvidenceKind    `json:"kind"`
+	Proof json.RawMessage `json:"proof"`
+}
+
+// Challenge says which evidence a grant wants. Each kind defines its params.
+type Challenge struct {
+	Kind   EvidenceKind    `json:"kind"`
+	Params json.RawMessage `json:"params,omitempty"`
+}
+
+// JoinResponse holds a challenge, or else the member and its plan.
+type JoinResponse struct {
+	Challenge *Challenge `json:"challenge,omitempty"`
+	Member    Identity   `json:"member,omitzero"`
+	Plan      Plan       `json:"plan,omitzero"`
+	// Time is the server's clock.
+	Time time.Time `json:"time"`
+}
+
+// Identity is what a member is told about itself.
+type Identity struct {
+	Name  string `json:"name"`
+	ID    string `json:"id"`
+	Grant string `json:"grant"`
+	State State  `json:"state"`
+}
+
+// SyncRequest asks for the member's plan, and for a certificate for each CSR.
+// An agent saves it, and sends it unchanged until it is answered.
+type SyncRequest struct {
+	// Counter is one more than in the agent's last request.
+	Counter uint64 `json:"counter"`
+	// Nonce is a fresh random value, and Previous the last request's.
+	Nonce     string       `json:"nonce"`
+	Previous  string       `json:"previous,omitempty"`
+	CSRs      []CSR        `json:"csrs,omitempty"`
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	Version   string       `json:"version,omitempty"`
+}
+
+// CSR asks for the certificate of one profile.
+type CSR struct {
+	Profile string `json:"profile"`
+	// DER is a PKCS #10 request with exactly the profile's subject and SANs.
+	DER []byte `json:"der"`
+}
+
+// SyncResponse holds everything that a member's files are made from.
+type SyncResponse struct {
+	Member       Identity `json:"member"`
+	Plan         Plan     `json:"plan"`
+	Certificates []Issued `json:"certificates,omitempty"`
+	Trust        []Trust  `json:"trust"`
+	// Time is the server's clock.
+	Time time.Time `json:"time"`
+}
+
+// Issued is a certificate that answers a [CSR].
+type Issued struct {
+	Certificate
+	// Chain is PEM: the certificate, then any intermediates.
+	Chain string `json:"chain"`
+}
+
+// Trust is the PEM bundle of one keyset.
+type Trust struct {
+	Keyset string `json:"keyset"`
+	Bundle string `json:"bundle"`
+}
+
+// Plan is what the server tells a member to hold.
+type Plan struct {
+	Profiles []Profile `json:"profiles"`
+	Node     Node      `json:"node"`
+	// Warnings say what the plan leaves out, and why.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Profile returns the plan's profile of the given name.
+func (p Plan) Profile(name string) (Profile, bool) {
+	for _, profile := range p.Profiles {
+		if profile.Name == name {
+			return profile, true
+		}
+	}
+	return Profile{}, false
+}
+
+// Node holds the settings that a node needs to work in its cluster.
+type Node struct {
+	// APIServer is the URL for kubeconfigs, if the server knows one.
+	APIServer string `json:"apiServer,omitempty"`
+	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if it has one.
+	KubeletConfig string `json:"kubeletConfig,omitempty"`
+}
+
+// Profile is exactly what one certificate of one member says.
+type Profile struct {
+	Name   string `json:"name"`
+	Keyset string `json:"keyset"`
+	// Keypair is the ID of the keyset's keypair that signs.
+	Keypair    string       `json:"keypair"`
+	CommonName string       `json:"commonName"`
+	Groups     []string     `json:"groups,omitempty"`
+	Usages     []Usage      `json:"usages"`
+	DNSNames   []string     `json:"dnsNames,omitempty"`
+	IPs        []netip.Addr `json:"ips,omitempty"`
+	TTL        Duration     `json:"ttl"`
+	// ClusterSigns is set when the cluster signs, through its CSR API.
+	ClusterSigns bool `json:"clusterSigns,omitempty"`
+}
+
+// Has reports whether the profile has the given usage.
+func (p Profile) Has(usage Usage) bool { return slices.Contains(p.Usages, usage) }

@@ -1,0 +1,164 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/netip"
+	"reflect"
+)
+
+// The apiVersion and kinds of the documents that `muster apply` reads.
+const (
+	Version   = "muster/v1"
+	KindGrant = "Grant"
+)
+
+// Grant is a rule: which evidence is accepted, and what its bearer gets.
+type Grant struct {
+	APIVersion string    `json:"apiVersion"`
+	Kind       string    `json:"kind"`
+	Metadata   Metadata  `json:"metadata"`
+	Spec       GrantSpec `json:"spec"`
+}
+
+// Metadata names a document.
+type Metadata struct {
+	Name string `json:"name"`
+}
+
+// Role says what sort of machine a grant admits.
+type Role string
+
+// RoleNode is a worker node.
+const RoleNode Role = "node"
+
+// GrantSpec is the body of a [Grant]. docs/grants.md gives each default and limit.
+type GrantSpec struct {
+	Role     Role         `json:"role,omitempty"`
+	Evidence EvidenceSpec `json:"evidence"`
+	// When is a CEL condition on the verified claims.
+	When string `json:"when,omitempty"`
+	// MemberName is a CEL expression that takes the name from the verified
+	// claims. Without it, the agent chooses.
+	MemberName string `json:"memberName,omitempty"`
+	// Domains are where a name that the agent chose may have dots.
+	Domains []string `json:"domains,omitempty"`
+	// Certificates that a member holds. Nil means the role's default.
+	Certificates []ProfileSpec `json:"certificates,omitzero"`
+	// TTL is the life of a certificate.
+	TTL Duration `json:"ttl,omitzero"`
+	// Networks are where an agent's own addresses may become SANs.
+	Networks []netip.Prefix `json:"networks,omitempty"`
+	// MaxMembers limits the grant's members. Nil means no limit.
+	MaxMembers *int `json:"maxMembers,omitempty"`
+}
+
+// EvidenceKind names a way for a machine to prove what it is.
+type EvidenceKind string
+
+// The kinds of evidence.
+const (
+	EvidenceToken EvidenceKind = "token"
+	EvidenceOIDC  EvidenceKind = "oidc"
+)
+
+// EvidenceSpec holds the settings of exactly one kind of evidence.
+type EvidenceSpec struct {
+	Token *TokenSpec `json:"token,omitempty"`
+	OIDC  *OIDCSpec  `json:"oidc,omitempty"`
+}
+
+// Kinds lists the kinds that are set. A valid spec has one.
+func (s EvidenceSpec) Kinds() []EvidenceKind {
+	var kinds []EvidenceKind
+	if s.Token != nil {
+		kinds = append(kinds, EvidenceToken)
+	}
+	if s.OIDC != nil {
+		kinds = append(kinds, EvidenceOIDC)
+	}
+	return kinds
+}
+
+// Kind returns the one kind that is set, or "" if there is not exactly one.
+func (s EvidenceSpec) Kind() EvidenceKind {
+	if kinds := s.Kinds(); len(kinds) == 1 {
+		return kinds[0]
+	}
+	return ""
+}
+
+// TokenSpec accepts the secret in a ticket that the server minted.
+type TokenSpec struct{}
+
+// OIDCSpec accepts a JWT from one issuer.
+type OIDCSpec struct {
+	Issuer   string `json:"issuer"`
+	Audience string `json:"audience"`
+	// Subject is a CEL expression for the claim that names one machine.
+	Subject string `json:"subject,omitempty"`
+	// CABundle is PEM that replaces the system's roots for this issuer.
+	CABundle string `json:"caBundle,omitempty"`
+	// JWKS is a JSON key set. With it, the server never contacts the issuer.
+	JWKS string `json:"jwks,omitempty"`
+	// BindKey requires an audience that names the member key.
+	BindKey bool `json:"bindKey,omitempty"`
+}
+
+// The built-in profiles.
+const (
+	ProfileKubelet       = "kubelet"
+	ProfileKubeletServer = "kubelet-server"
+	ProfileKubeProxy     = "kube-proxy"
+)
+
+// Usage is a side of a TLS connection that a certificate may take.
+type Usage string
+
+// The usages.
+const (
+	UsageClient Usage = "client"
+	UsageServer Usage = "server"
+)
+
+// ProfileSpec names a built-in profile or defines a new one. In CommonName,
+// Groups and DNSNames, "{name}" stands for the member's name. One that has
+// only a name is written as that name alone.
+type ProfileSpec struct {
+	Name       string   `json:"name"`
+	Keyset     string   `json:"keyset,omitempty"`
+	CommonName string   `json:"commonName,omitempty"`
+	Groups     []string `json:"groups,omitempty"`
+	Usages     []Usage  `json:"usages,omitempty"`
+	DNSNames   []string `json:"dnsNames,omitempty"`
+	TTL        Duration `json:"ttl,omitzero"`
+}
+
+// profileFields is a ProfileSpec without its JSON methods.
+type profileFields ProfileSpec
+
+// MarshalJSON implements [json.Marshaler].
+func (p ProfileSpec) MarshalJSON() ([]byte, error) {
+	if reflect.DeepEqual(p, ProfileSpec{Name: p.Name}) {
+		return json.Marshal(p.Name)
+	}
+	return json.Marshal(profileFields(p))
+}
+
+// UnmarshalJSON implements [json.Unmarshaler]. It refuses unknown fields: one
+// that a later version added may be a restriction.
+func (p *ProfileSpec) UnmarshalJSON(data []byte) error {
+	*p = ProfileSpec{}
+	if bytes.HasPrefix(data, []byte(`"`)) {
+		return json.Unmarshal(data, &p.Name)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode((*profileFields)(p))
+}
+
+// UnmarshalText reads the short form: a name alone.
+func (p *ProfileSpec) UnmarshalText(text []byte) error {
+	*p = ProfileSpec{Name: string(text)}
+	return nil
+}
