@@ -1,0 +1,89 @@
+// Package atomicfile replaces private files so that a crash leaves the old
+// content or the new, and a return means that the new one is on disk.
+package atomicfile
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+const (
+	fileMode = 0o600
+	dirMode  = 0o700
+)
+
+// Write replaces the file at path, with mode 0600. The caller must be the
+// path's only writer: the temporary file has a fixed name, so that crashes
+// cannot pile up stray copies of a private key.
+func Write(path string, data []byte) error {
+	dir := filepath.Dir(path)
+	if err := MkdirAll(dir); err != nil {
+		return err
+	}
+	temp := filepath.Join(dir, "."+filepath.Base(path)+".tmp")
+	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp) // the next Write removes it, if this cannot
+		return err
+	}
+	return SyncDir(dir)
+}
+
+// Update is [Write], unless the file has this content and mode already.
+func Update(path string, data []byte) (changed bool, err error) {
+	if info, err := os.Lstat(path); err == nil && info.Mode() == fileMode && info.Size() == int64(len(data)) {
+		if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+			return false, nil
+		}
+	}
+	return true, Write(path, data)
+}
+
+// Remove deletes the file at path, if there is one.
+func Remove(path string) (changed bool, err error) {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, SyncDir(filepath.Dir(path))
+}
+
+// MkdirAll makes dir and its missing parents, with mode 0700, durably.
+func MkdirAll(dir string) error {
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	parent := filepath.Dir(dir)
+	if parent != dir {
+		if err := MkdirAll(parent); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(dir, dirMode); err != nil {
+		return err
+	}
+	return SyncDir(parent)
+}
+
+// SyncDir makes the names in dir durable.
+func SyncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}

@@ -1,0 +1,107 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/store"
+)
+
+const (
+	// auditLog holds one record for each commit, named "SERVER/SEQUENCE" after
+	// its first link, so that a batch spends two operations on any number of entries.
+	auditLog   Table[[]audit.Link] = "audit/"
+	auditHeads Table[audit.Head]   = "audit-heads/"
+)
+
+// chain is the committer's view of its server's audit chain. Each append
+// checks the stored head, so a view that is out of date, as at the start or
+// after a commit that was kept but reported lost, conflicts and is read again.
+type chain struct {
+	server   string
+	head     audit.Head
+	revision store.Revision
+}
+
+// commit commits txn with entries appended to the chain.
+func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage) error {
+	if len(entries) == 0 {
+		_, err := s.Commit(ctx, txn)
+		return err
+	}
+	head, links := c.head, make([]audit.Link, len(entries))
+	for i, entry := range entries {
+		links[i] = head.Append(entry)
+		head = links[i].Head
+	}
+	linksJSON, linksErr := json.Marshal(links)
+	headJSON, headErr := json.Marshal(head)
+	if err := errors.Join(linksErr, headErr); err != nil {
+		return err
+	}
+	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: c.revision})
+	txn.Writes = append(txn.Writes,
+		store.Write{Key: fmt.Sprintf("%s%s/%020d", auditLog, c.server, links[0].Sequence), Value: linksJSON},
+		store.Write{Key: c.headKey(), Value: headJSON})
+
+	revision, err := s.Commit(ctx, txn)
+	if err == nil {
+		c.head, c.revision = head, revision
+	} else if conflict, ok := errors.AsType[*store.ConflictError](err); ok && slices.Contains(conflict.Keys, c.headKey()) {
+		if err := c.reload(ctx, s); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (c *chain) headKey() string { return string(auditHeads) + c.server }
+
+func (c *chain) reload(ctx context.Context, s store.Store) error {
+	entry, err := s.Get(ctx, c.headKey())
+	if err != nil {
+		return err
+	}
+	var head audit.Head
+	if entry.Revision != 0 {
+		if err := json.Unmarshal(entry.Value, &head); err != nil {
+			return fmt.Errorf("record %q is damaged: %w", entry.Key, err)
+		}
+	}
+	c.head, c.revision = head, entry.Revision
+	return nil
+}
+
+// AuditLog returns the entries of every server's chain, each chain in order,
+// or an error if a chain does not lead unbroken to its head.
+func (l *Ledger) AuditLog(ctx context.Context) ([]audit.Entry, error) {
+	var entries []audit.Entry
+	err := l.View(ctx, func(tx *Tx) error {
+		for server, want := range auditHeads.Scan(tx, "") {
+			var head audit.Head
+			for _, links := range (auditLog + Table[[]audit.Link](server+"/")).Scan(tx, "") {
+				if head.Sequence >= want.Sequence {
+					break // committed since the head was read
+				}
+				var err error
+				if head, err = head.Verify(*links); err != nil {
+					return err
+				}
+				for _, link := range *links {
+					var entry audit.Entry
+					tx.fail(json.Unmarshal(link.Entry, &entry))
+					entries = append(entries, entry)
+				}
+			}
+			if head != *want {
+				return fmt.Errorf("the audit chain of server %s ends at entry %d, and its head is entry %d", server, head.Sequence, want.Sequence)
+			}
+		}
+		return nil
+	})
+	return entries, err
+}

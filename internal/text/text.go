@@ -1,0 +1,119 @@
+// Package text reads files as people save them, and makes others' text safe to show.
+package text
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ErrTooLarge is wrapped by the error for input over its limit.
+var ErrTooLarge = errors.New("too large")
+
+// ReadFile is [Read] on the named file.
+func ReadFile(path string, limit int) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	return Read(f, path, limit)
+}
+
+// Read returns up to limit bytes of UTF-8 or UTF-16 as UTF-8, with no byte
+// order mark and with "\n" for each line end. Errors call the source name.
+func Read(r io.Reader, name string, limit int) (string, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err != nil {
+		return "", err
+	}
+	if len(raw) > limit {
+		return "", fmt.Errorf("%s is %w: the limit is %s", name, ErrTooLarge, Size(limit))
+	}
+	raw, _, err = transform.Bytes(xunicode.BOMOverride(guessEncoding(raw)), raw)
+	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
+		return "", fmt.Errorf("%s is not text: save it as UTF-8", name)
+	}
+	return lineEnds.Replace(string(raw)), nil
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// guessEncoding knows UTF-16 without a byte order mark by its first
+// character, which is ASCII in every file that muster reads.
+func guessEncoding(raw []byte) transform.Transformer {
+	switch {
+	case len(raw) >= 2 && raw[0] != 0 && raw[1] == 0:
+		return xunicode.UTF16(xunicode.LittleEndian, xunicode.IgnoreBOM).NewDecoder()
+	case len(raw) >= 2 && raw[0] == 0 && raw[1] != 0:
+		return xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM).NewDecoder()
+	}
+	return transform.Nop
+}
+
+// Lines returns the lines of s, trimmed, without blank ones and "#" comments.
+func Lines(s string) []string {
+	var lines []string
+	for line := range strings.Lines(s) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// Word returns the one long word that s holds, such as a ticket or a JWT,
+// without the comments, wrapping and quotes around it.
+func Word(s string) string {
+	return strings.Trim(strings.Join(Lines(s), ""), `"'`)
+}
+
+// Printable escapes every character of s that could act on a terminal.
+func Printable(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// Size writes a limit in the largest unit that divides it.
+func Size(n int) string {
+	switch {
+	case n%(1<<20) == 0:
+		return fmt.Sprintf("%d MiB", n>>20)
+	case n%(1<<10) == 0:
+		return fmt.Sprintf("%d KiB", n>>10)
+	}
+	return fmt.Sprintf("%d bytes", n)
+}
+
+// Count writes a number with its noun, as in "1 member" and "2 members".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Some lists the first few of names, and counts the rest.
+func Some(names []string) string {
+	const shown = 10
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
