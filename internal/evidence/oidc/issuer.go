@@ -1,0 +1,144 @@
+package oidc
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"syscall"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+const (
+	maxDocumentBytes = 1 << 20
+	maxRedirects     = 3
+)
+
+// issuer fetches keys by OpenID Connect Discovery. It contacts the URL in the
+// grant and the jwks_uri that it finds there; nothing in a JWT has a say.
+type issuer struct {
+	url       string
+	plainHTTP bool
+	client    *http.Client
+}
+
+func newIssuer(spec api.OIDCSpec) (*issuer, error) {
+	i := &issuer{url: spec.Issuer, plainHTTP: strings.HasPrefix(spec.Issuer, "http://")}
+	if err := i.checkURL(spec.Issuer); err != nil || strings.ContainsAny(spec.Issuer, "?#") {
+		return nil, &evidence.SpecError{Field: "issuer", Err: errors.New(
+			"it must be an https URL without a user, query or fragment; http is for loopback only; for any other issuer, give jwks")}
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if spec.CABundle != "" {
+		certs, err := pki.ParseCerts(spec.CABundle)
+		if err != nil {
+			return nil, &evidence.SpecError{Field: "caBundle", Err: err}
+		}
+		config.RootCAs = x509.NewCertPool()
+		for _, cert := range certs {
+			config.RootCAs.AddCert(cert)
+		}
+	}
+	i.client = &http.Client{
+		CheckRedirect: sameOrigin,
+		Transport: &http.Transport{
+			Proxy:             http.ProxyFromEnvironment,
+			DialContext:       (&net.Dialer{Control: refuseLinkLocal}).DialContext,
+			TLSClientConfig:   config,
+			DisableKeepAlives: true, // fetches are minutes apart
+		},
+	}
+	return i, nil
+}
+
+func (i *issuer) checkURL(raw string) error {
+	u, err := url.Parse(raw)
+	if err != nil || u.Hostname() == "" || u.User != nil {
+		return fmt.Errorf("%.200q is not a URL", raw)
+	}
+	ip, _ := netip.ParseAddr(u.Hostname())
+	loopback := ip.IsLoopback() || u.Hostname() == "localhost"
+	if u.Scheme == "https" || u.Scheme == "http" && i.plainHTTP && loopback {
+		return nil
+	}
+	return fmt.Errorf("%.200q is not an https URL", raw)
+}
+
+func (i *issuer) fetchKeys(ctx context.Context) (keySet, error) {
+	document, err := i.get(ctx, strings.TrimSuffix(i.url, "/")+"/.well-known/openid-configuration")
+	if err != nil {
+		return nil, err
+	}
+	var discovery struct {
+		Issuer string `json:"issuer"`
+		Keys   string `json:"jwks_uri"`
+	}
+	if err := json.Unmarshal(document, &discovery); err != nil {
+		return nil, fmt.Errorf("the discovery document of %s is not JSON", i.url)
+	}
+	if discovery.Issuer != i.url {
+		return nil, fmt.Errorf("the discovery document of %s is that of issuer %.200q", i.url, discovery.Issuer)
+	}
+	if err := i.checkURL(discovery.Keys); err != nil {
+		return nil, fmt.Errorf("the jwks_uri of %s: %w", i.url, err)
+	}
+	if document, err = i.get(ctx, discovery.Keys); err != nil {
+		return nil, err
+	}
+	keys, err := parseKeys(document)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", discovery.Keys, err)
+	}
+	return keys, nil
+}
+
+func (i *issuer) get(ctx context.Context, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := i.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s answered with status %d", url, response.StatusCode)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxDocumentBytes+1))
+	if len(body) > maxDocumentBytes {
+		return nil, fmt.Errorf("%s answered with more than 1 MiB", url)
+	}
+	return body, err
+}
+
+func sameOrigin(next *http.Request, via []*http.Request) error {
+	if first := via[0].URL; next.URL.Scheme != first.Scheme || next.URL.Host != first.Host {
+		return errors.New("muster follows no redirect to another host")
+	}
+	if len(via) > maxRedirects {
+		return errors.New("too many redirects")
+	}
+	return nil
+}
+
+// refuseLinkLocal keeps an issuer from aiming the server at a cloud's metadata service.
+func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
+	target, err := netip.ParseAddrPort(address)
+	if err == nil && names.Plain(target.Addr()).IsLinkLocalUnicast() {
+		return errors.New("muster does not dial a link-local address")
+	}
+	return err
+}

@@ -1,0 +1,32 @@
+// Package oidc is the evidence of a JWT from an issuer that a grant names.
+package oidc
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+// MaxJWTBytes limits a JWT.
+const MaxJWTBytes = 64 << 10
+
+// params tells the agent which audience to ask its issuer for.
+type params struct {
+	Audience string `json:"audience"`
+}
+
+type proof struct {
+	JWT string `json:"jwt"`
+}
+
+var keyID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// boundAudience is the audience that names both a grant's and a member key.
+func boundAudience(audience string, key api.KeyID) string { return audience + ":" + string(key) }
+
+// isBound reports whether aud is the bound audience of some key.
+func isBound(aud, audience string) bool {
+	key, ok := strings.CutPrefix(aud, audience+":")
+	return ok && keyID.MatchString(key)
+}

@@ -1,0 +1,68 @@
+package oidc
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+// commandTimeout bounds one run of --jwt-command.
+const commandTimeout = 30 * time.Second
+
+type prover evidence.Sources
+
+// NewProver returns a prover that gets a JWT anew for each try, from a file or a command.
+func NewProver(s evidence.Sources) evidence.Prover { return prover(s) }
+
+func (p prover) Prove(ctx context.Context, raw json.RawMessage) (json.RawMessage, error) {
+	var asked params
+	if err := json.Unmarshal(raw, &asked); err != nil {
+		return nil, fmt.Errorf("the server's challenge is malformed: %w", err)
+	}
+	content, source, err := p.read(ctx, asked.Audience)
+	if errors.Is(err, text.ErrTooLarge) {
+		return nil, api.Errorf(api.CodeTooLarge, "%v", err).WithHint("it must hold one JWT and nothing else")
+	} else if err != nil {
+		return nil, err
+	}
+	jwt := strings.TrimPrefix(text.Word(content), "Bearer ")
+	if jwt == "" {
+		return nil, fmt.Errorf("%s holds no JWT yet", source)
+	}
+	// Whatever else was named by mistake may be a secret, and stays here.
+	if strings.Count(jwt, ".") != 2 || strings.ContainsAny(jwt, " {}\",:") {
+		return nil, api.Errorf(api.CodeInvalid, "%s is not a JWT, or is cut short: a JWT is three parts joined by dots", source).
+			WithHint("it must hold one JWT and nothing else")
+	}
+	return json.Marshal(proof{JWT: jwt})
+}
+
+func (p prover) read(ctx context.Context, audience string) (content, source string, err error) {
+	switch {
+	case p.JWTCommand != nil:
+		source = "the output of --jwt-command"
+		output, err := p.JWTCommand.Replace("{audience}", audience).Run(ctx, commandTimeout)
+		if err != nil {
+			return "", source, fmt.Errorf("--jwt-command gave no JWT: %w", err)
+		}
+		content, err = text.Read(bytes.NewReader(output), source, MaxJWTBytes)
+		return content, source, err
+	case p.JWTFile != "":
+		content, err = text.ReadFile(p.JWTFile, MaxJWTBytes)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("the JWT file %s does not exist yet", p.JWTFile)
+		}
+		return content, p.JWTFile, err
+	}
+	return "", "", api.Errorf(api.CodeInvalid, "the grant takes a JWT, and the agent has no source for one").
+		WithHint("pass --jwt-file FILE or --jwt-command CMD")
+}

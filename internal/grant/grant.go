@@ -1,0 +1,179 @@
+// Package grant checks a grant, and compiles it into the form that answers
+// questions about a machine. It knows nothing of other grants or of members.
+package grant
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/rule"
+)
+
+const (
+	defaultTTL = api.Duration(7 * 24 * time.Hour)
+	minTTL     = api.Duration(5 * time.Second)
+	maxTTL     = api.Duration(10 * 365 * 24 * time.Hour)
+	// shortTTL leaves a kubelet, which looks for a new client certificate
+	// every 5 minutes, too little time to find it.
+	shortTTL = api.Duration(30 * time.Minute)
+
+	// maxList limits each of a grant's lists.
+	maxList = 256
+)
+
+// Grant is a valid grant, ready to use. It is safe for concurrent use.
+type Grant struct {
+	Name string
+	// Spec has its defaults filled in.
+	Spec     api.GrantSpec
+	Verifier evidence.Verifier
+
+	when       *rule.Rule[bool]
+	memberName *rule.Rule[string]
+}
+
+// Compile checks a document. If the report has problems, the grant is nil.
+func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) (*Grant, *Report) {
+	g := &Grant{Name: doc.Metadata.Name, Spec: withDefaults(doc.Spec)}
+	r := &Report{document: "grant/" + g.Name}
+	if doc.APIVersion != api.Version {
+		r.Fail("apiVersion", "it must be %s", api.Version)
+	}
+	if doc.Kind != api.KindGrant {
+		r.Fail("kind", "it must be %s", api.KindGrant)
+	}
+	r.check("metadata.name", names.CheckLabel(g.Name))
+	if g.Spec.Role != api.RoleNode {
+		r.Fail("spec.role", "%.40q is not a role that this version has: use %s", g.Spec.Role, api.RoleNode)
+	}
+	g.compileEvidence(r, newVerifier, env)
+	g.when = compileRule[bool](r, "spec.when", g.Spec.When)
+	g.memberName = compileRule[string](r, "spec.memberName", g.Spec.MemberName)
+	g.checkLimits(r)
+	g.checkProfiles(r)
+	if len(r.Problems) > 0 {
+		return nil, r
+	}
+	return g, r
+}
+
+// withDefaults gives the spec that is stored, so that a default that changes
+// in a later version changes no existing grant.
+func withDefaults(spec api.GrantSpec) api.GrantSpec {
+	spec.Role = cmp.Or(spec.Role, api.RoleNode)
+	spec.TTL = cmp.Or(spec.TTL, defaultTTL)
+	if spec.Certificates == nil {
+		spec.Certificates = []api.ProfileSpec{{Name: api.ProfileKubelet}, {Name: api.ProfileKubeletServer}}
+	}
+	spec.Domains = slices.Clone(spec.Domains)
+	for i, domain := range spec.Domains {
+		spec.Domains[i] = strings.Trim(names.Normalize(domain), ".")
+	}
+	return spec
+}
+
+func (g *Grant) compileEvidence(r *Report, newVerifier evidence.NewVerifier, env evidence.Env) {
+	kinds := g.Spec.Evidence.Kinds()
+	if len(kinds) != 1 {
+		r.Fail("spec.evidence", "it must have exactly one kind, such as `token: {}` or `oidc:`, and has %d", len(kinds))
+		return
+	}
+	field := "spec.evidence." + string(kinds[0])
+	var err error
+	g.Verifier, err = newVerifier(g.Spec.Evidence, env)
+	if inField, ok := errors.AsType[*evidence.SpecError](err); ok {
+		field, err = field+"."+inField.Field, inField.Err
+	}
+	r.check(field, err)
+	if kinds[0] == api.EvidenceOIDC && g.Spec.When == "" {
+		r.Fail("spec.when", `it is required for oidc, so that no grant admits a whole issuer by accident: write a condition such as claims.pool == "workers"`)
+	}
+}
+
+func compileRule[T bool | string](r *Report, field, expression string) *rule.Rule[T] {
+	if expression == "" {
+		return nil
+	}
+	compiled, err := rule.Compile[T](expression)
+	r.check(field, err)
+	return compiled
+}
+
+func (g *Grant) checkLimits(r *Report) {
+	r.checkTTL("spec.ttl", g.Spec.TTL)
+	if limit := g.Spec.MaxMembers; limit != nil && *limit < 0 {
+		r.Fail("spec.maxMembers", "it must not be negative; leave it out for no limit")
+	}
+	for i, domain := range checkLength(r, "spec.domains", g.Spec.Domains, maxList) {
+		r.check(fmt.Sprintf("spec.domains[%d]", i), names.CheckDNS(domain))
+	}
+	for i, network := range checkLength(r, "spec.networks", g.Spec.Networks, maxList) {
+		field := fmt.Sprintf("spec.networks[%d]", i)
+		if !network.IsValid() || network.Addr().Is4In6() {
+			r.Fail(field, "it must be a network, as in 10.0.0.0/16")
+		} else if network != network.Masked() {
+			r.Warn(field, "%s is the whole of %s", network, network.Masked())
+		}
+	}
+}
+
+// Admits returns a refusal unless the grant's condition holds for the machine.
+func (g *Grant) Admits(m *evidence.Machine) error {
+	if g.when == nil {
+		return nil
+	}
+	admitted, err := g.when.Eval(m.Claims)
+	if err != nil {
+		return g.ruleFailed("when", m, err)
+	}
+	if !admitted {
+		return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: its rule `when` is false for these claims", g.Name, m.Subject).
+			WithHint("compare the claims with `muster describe grant %s`", g.Name)
+	}
+	return nil
+}
+
+// NameFor returns the machine's name: the one that its evidence attests, or,
+// if the grant takes none from there, the one that its agent chose.
+func (g *Grant) NameFor(m *evidence.Machine, chosen string) (name string, attested bool, err error) {
+	name, attested = chosen, g.memberName != nil
+	hint := "give the agent another with --name"
+	if attested {
+		if name, err = g.memberName.Eval(m.Claims); err != nil {
+			return "", false, g.ruleFailed("memberName", m, err)
+		}
+		hint = "the name comes from the evidence: correct the claim, or the memberName of grant " + g.Name
+	}
+	name = names.Normalize(name)
+	if err := names.CheckDNS(name); err != nil {
+		return "", false, api.Errorf(api.CodeNameInvalid, "%v", err).WithHint("%s", hint)
+	}
+	return name, attested, nil
+}
+
+// CheckChosen refuses a name that an agent may not choose for itself.
+func (g *Grant) CheckChosen(name string) error {
+	if !strings.Contains(name, ".") || slices.ContainsFunc(g.Spec.Domains, func(d string) bool { return names.Under(name, d) }) {
+		return nil
+	}
+	return api.Errorf(api.CodeNameInvalid, "the name %s has dots, and lies under none of the domains of grant %s", name, g.Name).
+		WithHint("give the agent a single label with --name, or add the domain to the grant's domains")
+}
+
+// InNetworks reports whether an agent's own word is enough for this address.
+func (g *Grant) InNetworks(ip netip.Addr) bool {
+	return slices.ContainsFunc(g.Spec.Networks, func(network netip.Prefix) bool { return network.Contains(ip) })
+}
+
+func (g *Grant) ruleFailed(field string, m *evidence.Machine, err error) error {
+	return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: its rule `%s` failed: %v", g.Name, m.Subject, field, err).
+		WithHint("compare the claims with `muster describe grant %s`", g.Name)
+}

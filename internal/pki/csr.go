@@ -1,0 +1,110 @@
+package pki
+
+import (
+	"cmp"
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+var oidSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
+
+// NewCSR returns the DER of the request for a profile's certificate.
+func NewCSR(p api.Profile, key crypto.Signer) ([]byte, error) {
+	template := &x509.CertificateRequest{Subject: subject(p), DNSNames: p.DNSNames, IPAddresses: netIPs(p.IPs)}
+	return x509.CreateCertificateRequest(rand.Reader, template, key)
+}
+
+// ParseCSR returns a request whose key is sound and has signed it.
+func ParseCSR(der []byte) (*x509.CertificateRequest, error) {
+	csr, err := x509.ParseCertificateRequest(der)
+	if err != nil {
+		return nil, fmt.Errorf("it is not a PKCS #10 request: %w", err)
+	}
+	if err := CheckKey(csr.PublicKey); err != nil {
+		return nil, err
+	}
+	if err := csr.CheckSignature(); err != nil {
+		return nil, errors.New("it is not signed by its own key")
+	}
+	return csr, nil
+}
+
+// CheckCSR refuses a request that asks for anything but the profile. A
+// cluster's signer copies what the request says, so nothing is overlooked.
+func CheckCSR(p api.Profile, csr *x509.CertificateRequest) error {
+	for _, extension := range csr.Extensions {
+		if !extension.Id.Equal(oidSubjectAltName) {
+			return fmt.Errorf("it asks for extension %s", extension.Id)
+		}
+	}
+	return checkNames(p, csr.Subject, csr.DNSNames, csr.IPAddresses, len(csr.EmailAddresses)+len(csr.URIs))
+}
+
+// CheckIssued refuses a certificate that is not the profile's, for this key.
+func CheckIssued(p api.Profile, key crypto.PublicKey, cert *x509.Certificate) error {
+	switch {
+	case !SameKey(key, cert.PublicKey):
+		return errors.New("it is for another key")
+	case cert.IsCA:
+		return errors.New("it is a CA's")
+	case !sameSet(cert.ExtKeyUsage, extKeyUsages(p), cmp.Compare) || len(cert.UnknownExtKeyUsage) > 0:
+		return fmt.Errorf("its usages are not %v", p.Usages)
+	}
+	return checkNames(p, cert.Subject, cert.DNSNames, cert.IPAddresses, len(cert.EmailAddresses)+len(cert.URIs))
+}
+
+func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, otherSANs int) error {
+	addrs := make([]netip.Addr, len(ips))
+	for i, ip := range ips {
+		addrs[i], _ = netip.AddrFromSlice(ip)
+	}
+	switch {
+	// Counting the attributes catches a second common name, and any other kind.
+	case name.CommonName != p.CommonName || !sameSet(name.Organization, p.Groups, cmp.Compare) || len(name.Names) != 1+len(p.Groups):
+		return fmt.Errorf("its subject is not %q", subject(p))
+	case !sameSet(dnsNames, p.DNSNames, cmp.Compare):
+		return fmt.Errorf("its DNS names are not %v", p.DNSNames)
+	case !sameSet(addrs, p.IPs, netip.Addr.Compare):
+		return fmt.Errorf("its IP addresses are not %v", p.IPs)
+	case otherSANs > 0:
+		return errors.New("it has an email address or a URI")
+	}
+	return nil
+}
+
+func sameSet[T comparable](a, b []T, compare func(T, T) int) bool {
+	return slices.Equal(slices.SortedFunc(slices.Values(a), compare), slices.SortedFunc(slices.Values(b), compare))
+}
+
+func subject(p api.Profile) pkix.Name {
+	return pkix.Name{CommonName: p.CommonName, Organization: p.Groups}
+}
+
+func netIPs(addrs []netip.Addr) []net.IP {
+	var ips []net.IP
+	for _, addr := range addrs {
+		ips = append(ips, addr.AsSlice())
+	}
+	return ips
+}
+
+func extKeyUsages(p api.Profile) []x509.ExtKeyUsage {
+	var usages []x509.ExtKeyUsage
+	if p.Has(api.UsageClient) {
+		usages = append(usages, x509.ExtKeyUsageClientAuth)
+	}
+	if p.Has(api.UsageServer) {
+		usages = append(usages, x509.ExtKeyUsageServerAuth)
+	}
+	return usages
+}

@@ -1,0 +1,66 @@
+// Package pki makes and checks keys, signing requests and certificates.
+// It stores nothing and decides nothing: a profile says what to sign.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+const (
+	minRSABits = 2048
+	maxRSABits = 8192
+)
+
+// NewKey returns a P-256 key, the one type that every Kubernetes component accepts.
+func NewKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+// CheckKey refuses a public key that is weak, or too costly to verify.
+func CheckKey(key crypto.PublicKey) error {
+	switch key := key.(type) {
+	case *ecdsa.PublicKey:
+		if key.Curve == elliptic.P224() {
+			return fmt.Errorf("curve P-224 is too weak: use P-256")
+		}
+	case *rsa.PublicKey:
+		if bits := key.N.BitLen(); bits < minRSABits || bits > maxRSABits {
+			return fmt.Errorf("an RSA key must have %d to %d bits, and this one has %d", minRSABits, maxRSABits, bits)
+		}
+	case ed25519.PublicKey:
+	default:
+		return fmt.Errorf("keys of type %T are not supported: use ECDSA, Ed25519 or RSA", key)
+	}
+	return nil
+}
+
+// KeyID returns the ID of a public key.
+func KeyID(key crypto.PublicKey) (api.KeyID, error) {
+	spki, err := x509.MarshalPKIXPublicKey(key)
+	if err != nil {
+		return "", err
+	}
+	return api.KeyIDOf(spki), nil
+}
+
+// SameKey reports whether two public keys are equal.
+func SameKey(a, b crypto.PublicKey) bool {
+	key, ok := a.(interface{ Equal(crypto.PublicKey) bool })
+	return ok && key.Equal(b)
+}
+
+// Fingerprint returns the hex SHA-256 of a certificate's DER, by which the
+// API server names a credential too.
+func Fingerprint(cert *x509.Certificate) string {
+	sum := sha256.Sum256(cert.Raw)
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,138 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+const (
+	caLife = 10 * 365 * 24 * time.Hour
+	// maxBackdate allows for a verifier whose clock is behind.
+	maxBackdate = 5 * time.Minute
+)
+
+// Keypair is a CA's certificate and, if it is held here, its key.
+type Keypair struct {
+	// Chain is the CA's certificate, then as many of its issuers as are known.
+	Chain []*x509.Certificate
+	Key   crypto.Signer
+}
+
+// NewCA returns a self-signed CA with a new key.
+func NewCA(commonName string, now time.Time) (Keypair, error) {
+	key, err := NewKey()
+	if err != nil {
+		return Keypair{}, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: commonName},
+		NotBefore: now.Add(-maxBackdate), NotAfter: now.Add(caLife),
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
+	}
+	cert, err := create(template, template, key.Public(), key)
+	return Keypair{Chain: []*x509.Certificate{cert}, Key: key}, err
+}
+
+// Assemble finds the certificate of key among certs, and its issuers. With a
+// nil key it takes the first certificate.
+func Assemble(certs []*x509.Certificate, key crypto.Signer, now time.Time) (Keypair, error) {
+	i := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return key == nil || SameKey(c.PublicKey, key.Public()) })
+	if i < 0 {
+		return Keypair{}, errors.New("the key does not belong to the certificate")
+	}
+	ca := certs[i]
+	if !ca.IsCA || ca.KeyUsage != 0 && ca.KeyUsage&x509.KeyUsageCertSign == 0 {
+		return Keypair{}, fmt.Errorf("certificate %q is not a CA's", ca.Subject)
+	}
+	if err := errors.Join(CheckKey(ca.PublicKey), checkLive(ca, now)); err != nil {
+		return Keypair{}, err
+	}
+	chain := []*x509.Certificate{ca}
+	for last := ca; !selfIssued(last); last = chain[len(chain)-1] {
+		i := slices.IndexFunc(certs, func(c *x509.Certificate) bool {
+			return !slices.Contains(chain, c) && last.CheckSignatureFrom(c) == nil
+		})
+		if i < 0 {
+			break
+		}
+		chain = append(chain, certs[i])
+	}
+	return Keypair{Chain: chain, Key: key}, nil
+}
+
+// Cert returns the CA's own certificate.
+func (k Keypair) Cert() *x509.Certificate { return k.Chain[0] }
+
+// ID names the keypair by its key, so it outlasts a renewal of the CA's certificate.
+func (k Keypair) ID() string { return KeypairID(k.Cert()) }
+
+// KeypairID returns the ID of the keypair with the given CA certificate.
+func KeypairID(ca *x509.Certificate) string { return api.KeyIDOf(ca.RawSubjectPublicKeyInfo).Short() }
+
+// Intermediates returns what must follow an issued certificate for it to
+// reach a root: nothing, if the CA is one.
+func (k Keypair) Intermediates() []*x509.Certificate {
+	return slices.DeleteFunc(slices.Clone(k.Chain), selfIssued)
+}
+
+// Sign certifies key. Everything else in the certificate comes from the
+// profile, and it is never a CA's. It ends no later than the CA does.
+func (k Keypair) Sign(p api.Profile, key crypto.PublicKey, now time.Time) (*x509.Certificate, error) {
+	if err := errors.Join(checkLive(k.Cert(), now), CheckGroups(p.Groups)); err != nil {
+		return nil, err
+	}
+	ttl := time.Duration(p.TTL)
+	template := &x509.Certificate{
+		Subject: subject(p), DNSNames: p.DNSNames, IPAddresses: netIPs(p.IPs),
+		NotBefore: now.Add(-min(maxBackdate, ttl/10)),
+		// A certificate's times are whole seconds; rounding down would cut a short life.
+		NotAfter: now.Add(ttl).Round(time.Second),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: extKeyUsages(p),
+		BasicConstraintsValid: true,
+	}
+	if end := k.Cert().NotAfter; end.Before(template.NotAfter) {
+		template.NotAfter = end
+	}
+	if _, ok := key.(*rsa.PublicKey); ok {
+		template.KeyUsage |= x509.KeyUsageKeyEncipherment
+	}
+	return create(template, k.Cert(), key, k.Key)
+}
+
+// CheckGroups refuses the groups that are all-powerful in a cluster.
+func CheckGroups(groups []string) error {
+	for _, group := range groups {
+		if group == "system:masters" || group == "kubeadm:cluster-admins" {
+			return fmt.Errorf("group %s administers the whole cluster, and muster never gives it", group)
+		}
+	}
+	return nil
+}
+
+func create(template, parent *x509.Certificate, key crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key, signer)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+func checkLive(ca *x509.Certificate, now time.Time) error {
+	if !now.Before(ca.NotAfter) {
+		return fmt.Errorf("CA %q expired at %s", ca.Subject, ca.NotAfter.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func selfIssued(cert *x509.Certificate) bool { return bytes.Equal(cert.RawSubject, cert.RawIssuer) }

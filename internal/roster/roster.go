@@ -1,0 +1,142 @@
+// Package roster holds the grants and the members, and every rule of
+// admission. It decides and commits. Whatever needs a network is passed in,
+// and whatever follows from a decision is done by those who watch the store.
+package roster
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/keyset"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/names"
+)
+
+// Config is what a roster works with.
+type Config struct {
+	Ledger      *ledger.Ledger
+	Keysets     *keyset.Ring
+	NewVerifier evidence.NewVerifier
+	// Cluster is nil for a server that has no kubeconfig.
+	Cluster Cluster
+	// APIServer is the URL at which nodes reach the API server, if known.
+	APIServer string
+	// Reserved holds the server's own addresses, and those of APIServer.
+	Reserved names.Reserved
+	Now      func() time.Time
+}
+
+// Cluster is the Kubernetes cluster that members join. Its errors have
+// [api.CodeUnavailable].
+type Cluster interface {
+	// Reserved returns the API servers' names and addresses, and the cluster's
+	// domain. NodesAt and KubeletConfig are valid once it has succeeded.
+	Reserved(ctx context.Context) (names.Reserved, error)
+	// NodesAt names the Nodes that list the address.
+	NodesAt(ip netip.Addr) []string
+	// KubeletConfig returns the YAML for the cluster's kubelets, or "".
+	KubeletConfig() string
+	// HasNode asks the API server itself, and no cache.
+	HasNode(ctx context.Context, name string) (bool, error)
+	// Sign has the cluster's CSR API sign a request, and returns the chain.
+	Sign(ctx context.Context, profile api.Profile, csr *x509.CertificateRequest) ([]*x509.Certificate, error)
+}
+
+// Roster is safe for concurrent use, and any number may share a store.
+type Roster struct {
+	Config
+	grants ledger.Cache[grantRecord, liveGrant]
+	turns  *turns
+}
+
+// New returns the roster that is in the ledger's store.
+func New(config Config) *Roster {
+	r := &Roster{Config: config, turns: newTurns()}
+	r.Reserved = append(names.Always(), config.Reserved...)
+	r.grants.Table, r.grants.Build = grants, r.compileStored
+	return r
+}
+
+// HasMembers reports whether any machine was admitted.
+func HasMembers(tx *ledger.Tx) bool {
+	for range members.Scan(tx, "") {
+		return true
+	}
+	return false
+}
+
+// reserved returns every name and address that no member may have.
+func (r *Roster) reserved(ctx context.Context) (names.Reserved, error) {
+	if r.Cluster == nil {
+		return r.Reserved, nil
+	}
+	reserved, err := r.Cluster.Reserved(ctx)
+	return append(reserved, r.Reserved...), err
+}
+
+// auditRefusal records err if it is a refusal, and returns it. It is for
+// callers whose evidence or key is genuine, so strangers cannot fill the store.
+func (r *Roster) auditRefusal(ctx context.Context, actor, object string, err error) error {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok || refusal.Code.Temporary() {
+		return err
+	}
+	// The refusal stands even if the store cannot record it, and the server logs it too.
+	_ = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		tx.Audit(actor, audit.Refuse, object, string(refusal.Code)+": "+refusal.Message)
+		return nil
+	})
+	return err
+}
+
+// Page selects part of a collection.
+type Page struct {
+	// After is the last name of the page before.
+	After string
+	Limit int
+}
+
+// list returns a page of a table, as show presents each record. Records for
+// which it returns nil are left out.
+func list[T, V any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], page Page, show func(*ledger.Tx, *T) *V) (api.List[V], error) {
+	result := api.List[V]{Items: []V{}}
+	err := l.View(ctx, func(tx *ledger.Tx) error {
+		last := ""
+		for name, record := range table.Scan(tx, page.After) {
+			if len(result.Items) == page.Limit {
+				result.Next = last
+				break
+			}
+			if item := show(tx, record); item != nil {
+				result.Items = append(result.Items, *item)
+			}
+			last = name
+		}
+		return nil
+	})
+	return result, err
+}
+
+// get is [list] for one record.
+func get[T, V any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], kind, name string, show func(*ledger.Tx, *T) *V) (item *V, err error) {
+	err = l.View(ctx, func(tx *ledger.Tx) error {
+		if record := table.Get(tx, name); record != nil {
+			item = show(tx, record)
+		}
+		if item == nil {
+			return notFound(kind, name)
+		}
+		return nil
+	})
+	return item, err
+}
+
+func notFound(kind, name string) error {
+	return api.Errorf(api.CodeNotFound, "there is no %s %.70q", kind, name).WithHint("list them with `muster get %ss`", kind)
+}

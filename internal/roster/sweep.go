@@ -1,0 +1,54 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/internal/ledger"
+)
+
+const (
+	// ticketMemory is how long an expired ticket is still named as such.
+	ticketMemory = 7 * 24 * time.Hour
+	// bearerMemory allows for another server's clock, and for this one's going back.
+	bearerMemory = 24 * time.Hour
+	// sweepBatch is how many records one transaction removes.
+	sweepBatch = 50
+)
+
+// Sweep removes the records that time has made pointless. No decision depends
+// on how often it runs.
+func (r *Roster) Sweep(ctx context.Context) error {
+	return errors.Join(
+		sweep(ctx, r.Ledger, tickets, func(t *ticket) time.Time { return t.ExpiresAt.Add(ticketMemory) }),
+		sweep(ctx, r.Ledger, bearers, func(b *bearer) time.Time { return b.Expires.Add(bearerMemory) }),
+	)
+}
+
+func sweep[T any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], keepUntil func(*T) time.Time) error {
+	var due []string
+	err := l.View(ctx, func(tx *ledger.Tx) error {
+		for name, record := range table.Scan(tx, "") {
+			if tx.Now().After(keepUntil(record)) {
+				due = append(due, name)
+			}
+		}
+		return nil
+	})
+	for batch := range slices.Chunk(due, sweepBatch) {
+		if err != nil {
+			break
+		}
+		err = l.Update(ctx, func(tx *ledger.Tx) error {
+			for _, name := range batch {
+				if record := table.Get(tx, name); record != nil && tx.Now().After(keepUntil(record)) {
+					table.Delete(tx, name)
+				}
+			}
+			return nil
+		})
+	}
+	return err
+}

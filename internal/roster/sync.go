@@ -1,0 +1,128 @@
+package roster
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
+)
+
+const (
+	minNonce   = 16
+	maxNonce   = 64
+	maxVersion = 64
+	// maxCounter is exact in every language's JSON, and cannot overflow.
+	maxCounter = 1 << 53
+)
+
+// Sync returns the member's plan and trust, and a certificate for each CSR.
+// It returns only once every certificate is in the member's record.
+func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
+	s := &syncing{Roster: r, key: key, request: req}
+	err := s.parse()
+	if err == nil {
+		err = r.Ledger.Update(ctx, s.decide)
+	}
+	// What the cluster signs takes two transactions: one records the keys
+	// before the cluster hears of them, and one the certificates.
+	if err == nil && s.response == nil {
+		if err = s.askCluster(ctx); err == nil {
+			err = r.Ledger.Update(ctx, s.decide)
+		}
+	}
+	switch {
+	case err != nil && s.member != "":
+		return nil, r.auditRefusal(ctx, s.member, s.member, err)
+	case err != nil:
+		return nil, err
+	case s.response == nil:
+		return nil, api.Errorf(api.CodeUnavailable, "the keyset's signer changed during the sync")
+	}
+	return s.response, nil
+}
+
+// syncing is one sync under way.
+type syncing struct {
+	*Roster
+	key     api.KeyID
+	request api.SyncRequest
+	orders  []*order
+
+	member string // for the audit log, once the key is known to be a member's
+	// response is nil while the cluster has yet to sign.
+	response *api.SyncResponse
+}
+
+func (s *syncing) parse() (err error) {
+	req := s.request
+	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || len(req.Version) > maxVersion {
+		return api.Errorf(api.CodeInvalid, "a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d", minNonce, maxNonce, maxVersion)
+	}
+	if err := checkAddresses(req.Addresses); err != nil {
+		return err
+	}
+	s.orders, err = parseOrders(s.key, req.CSRs)
+	return err
+}
+
+func (s *syncing) decide(tx *ledger.Tx) error {
+	s.response = nil
+	m := memberByKey(tx, s.key)
+	if m == nil {
+		return api.Errorf(api.CodeUnknownMember, "the server has no member with this key").WithHint("join again, with a ticket")
+	}
+	s.member = m.object()
+	position := m.History.place(s.request)
+	if position == behind || position == fork {
+		return api.Errorf(api.CodeStale, "the server has seen a later or different sync from the key of member %s", m.Name).
+			WithHint("this state directory is a copy, or was restored from a backup")
+	}
+	p, err := s.plan(tx, m, s.request.Addresses)
+	if err != nil {
+		return err
+	}
+	if position == repeat {
+		if certs, answered := s.earlierAnswer(tx, m); answered {
+			s.respond(tx, m, p, certs)
+			return nil
+		}
+	}
+	if err := s.matchOrders(p); err != nil {
+		return err
+	}
+
+	m.History, m.SyncedAt, m.Version, m.Addresses = historyOf(s.request), tx.Now(), s.request.Version, p.ips
+	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
+		if position != repeat {
+			s.recordRequests(tx, m)
+			members.Put(tx, m.Name, m)
+		}
+		return nil
+	}
+	certs, err := s.issue(tx, m, p)
+	if err != nil {
+		return err
+	}
+	members.Put(tx, m.Name, m)
+	s.respond(tx, m, p, certs)
+	return nil
+}
+
+func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, answered bool) {
+	if len(s.orders) == 0 {
+		return nil, true
+	}
+	if a := answers.Get(tx, m.ID); a != nil && a.Nonce == s.request.Nonce {
+		return a.Certificates, true
+	}
+	return nil, false
+}
+
+func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
+	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Time: tx.Now()}
+	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
+		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: p.keysets[name].Bundle})
+	}
+}
