@@ -1,0 +1,146 @@
+// Package client administers a muster server. What the server refuses comes
+// back as an [*api.Error].
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/transport"
+)
+
+// Client is an administrator's connection to a server. It is safe for concurrent use.
+type Client struct {
+	transport *transport.Client
+}
+
+// Open returns a client with the credentials in the named admin.yaml.
+func Open(path string) (*Client, error) {
+	credentials, err := ReadCredentials(path)
+	if err != nil {
+		return nil, err
+	}
+	c, err := New(credentials)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+// New returns a client. It connects at the first call.
+func New(credentials Credentials) (*Client, error) {
+	key, err := pki.ParseKey(credentials.Key)
+	if err != nil {
+		return nil, err
+	}
+	t, err := transport.NewClient(credentials.Addresses, credentials.Pin, key)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{transport: t}, nil
+}
+
+// Close closes the client's idle connections.
+func (c *Client) Close() { c.transport.Close() }
+
+// Status describes the server.
+func (c *Client) Status(ctx context.Context) (*api.Status, error) {
+	return get[api.Status](ctx, c, api.PathStatus)
+}
+
+// Apply creates and changes documents.
+func (c *Client) Apply(ctx context.Context, request api.ApplyRequest) (*api.ApplyResponse, error) {
+	return transport.Call[api.ApplyResponse](ctx, c.transport, http.MethodPost, api.PathApply, request)
+}
+
+// Grants returns all grants.
+func (c *Client) Grants(ctx context.Context) ([]api.Grant, error) {
+	return list[api.Grant](ctx, c, api.PathGrants)
+}
+
+// Grant returns one grant.
+func (c *Client) Grant(ctx context.Context, name string) (*api.Grant, error) {
+	return get[api.Grant](ctx, c, item(api.PathGrants, name))
+}
+
+// DeleteGrant deletes a grant that has no members.
+func (c *Client) DeleteGrant(ctx context.Context, name string) error {
+	return c.remove(ctx, item(api.PathGrants, name))
+}
+
+// Members returns all members.
+func (c *Client) Members(ctx context.Context) ([]api.Member, error) {
+	return list[api.Member](ctx, c, api.PathMembers)
+}
+
+// Member returns one member.
+func (c *Client) Member(ctx context.Context, name string) (*api.Member, error) {
+	return get[api.Member](ctx, c, item(api.PathMembers, name))
+}
+
+// MintTicket returns a new ticket.
+func (c *Client) MintTicket(ctx context.Context, request api.TicketRequest) (*api.TicketResponse, error) {
+	return transport.Call[api.TicketResponse](ctx, c.transport, http.MethodPost, api.PathTickets, request)
+}
+
+// Tickets returns the records of all tickets that hold a secret.
+func (c *Client) Tickets(ctx context.Context) ([]api.TicketRecord, error) {
+	return list[api.TicketRecord](ctx, c, api.PathTickets)
+}
+
+// Ticket returns the record of the ticket with the given ID.
+func (c *Client) Ticket(ctx context.Context, id string) (*api.TicketRecord, error) {
+	return get[api.TicketRecord](ctx, c, item(api.PathTickets, id))
+}
+
+// CancelTicket makes the ticket with the given ID useless.
+func (c *Client) CancelTicket(ctx context.Context, id string) error {
+	return c.remove(ctx, item(api.PathTickets, id))
+}
+
+// Keysets returns all keysets.
+func (c *Client) Keysets(ctx context.Context) ([]api.Keyset, error) {
+	return list[api.Keyset](ctx, c, api.PathKeysets)
+}
+
+// Keyset returns one keyset.
+func (c *Client) Keyset(ctx context.Context, name string) (*api.Keyset, error) {
+	return get[api.Keyset](ctx, c, item(api.PathKeysets, name))
+}
+
+func (c *Client) remove(ctx context.Context, path string) error {
+	_, err := transport.Call[transport.Nothing](ctx, c.transport, http.MethodDelete, path, transport.Nothing{})
+	return err
+}
+
+func get[T any](ctx context.Context, c *Client, path string) (*T, error) {
+	return transport.Call[T](ctx, c.transport, http.MethodGet, path, transport.Nothing{})
+}
+
+func list[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+	all := []T{}
+	for after := ""; ; {
+		page, err := get[api.List[T]](ctx, c, path+"?after="+url.QueryEscape(after))
+		if err != nil {
+			return nil, err
+		}
+		if all, after = append(all, page.Items...), page.Next; after == "" {
+			return all, nil
+		}
+	}
+}
+
+// item returns the route of one item. Whatever the name, it is one segment.
+func item(collection, name string) string {
+	switch name {
+	case ".":
+		return collection + "/%2E"
+	case "..":
+		return collection + "/%2E%2E"
+	}
+	return collection + "/" + url.PathEscape(name)
+}

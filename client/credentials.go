@@ -1,0 +1,40 @@
+package client
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+// CredentialsKind is the kind of an admin.yaml.
+const CredentialsKind = "AdminCredentials"
+
+const maxCredentialsBytes = 64 << 10
+
+// Credentials is the content of an admin.yaml. It holds a private key.
+type Credentials struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Addresses are the server's, each as HOST:PORT.
+	Addresses []string `json:"addresses"`
+	Pin       api.Pin  `json:"pin"`
+	// Key is the administrator's, as PEM.
+	Key string `json:"key"`
+}
+
+// ReadCredentials reads an admin.yaml.
+func ReadCredentials(path string) (Credentials, error) {
+	content, err := text.ReadFile(path, maxCredentialsBytes)
+	if err != nil {
+		return Credentials{}, err
+	}
+	// The parser's own message could quote the key.
+	var c Credentials
+	if yaml.Unmarshal([]byte(content), &c) != nil || c.APIVersion != api.Version || c.Kind != CredentialsKind {
+		return Credentials{}, fmt.Errorf("%s is damaged, or is not a muster server's admin.yaml", path)
+	}
+	return c, nil
+}

@@ -1,0 +1,238 @@
+// Package agent is the loop that runs on a member: join once, then sync
+// whenever something is due. Where its state lives, what its key is, and what
+// it writes are all passed in.
+package agent
+
+import (
+	"context"
+	"crypto"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/evidence"
+)
+
+// Home is where the state lives. The agent is its only user.
+type Home interface {
+	// Load returns nil if nothing was ever saved.
+	Load() (*state.State, error)
+	// Save returns once the state is durable.
+	Save(*state.State) error
+}
+
+// Keys makes member keys, and uses them by the handle that the state keeps.
+type Keys interface {
+	Generate() (handle string, err error)
+	Open(handle string) (crypto.Signer, error)
+}
+
+// Output is where the member's programs find what it holds. [output.Dir] says
+// what the methods do.
+type Output interface {
+	Credential(profile string) string
+	Write(content output.Content, before []state.File) (files []state.File, changed []string, err error)
+}
+
+// Server is the agent's side of the protocol, for one member key.
+type Server interface {
+	Join(context.Context, api.JoinRequest) (*api.JoinResponse, error)
+	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
+	// Close drops idle connections. The server remains usable.
+	Close()
+}
+
+// Config is what an agent works with.
+type Config struct {
+	Home   Home
+	Keys   Keys
+	Output Output
+
+	// Ticket may be nil once there is state.
+	Ticket *api.Ticket
+	// Servers replace the ticket's addresses.
+	Servers []string
+	// Name is the one that the user gave, and Hostname stands in for it.
+	Name, Hostname string
+	Provers        map[api.EvidenceKind]evidence.Prover
+
+	// Once ends the agent at its first success.
+	Once bool
+	// Timeout bounds the wait for that success. Zero is for ever, since a
+	// machine that boots before its network or its server should still join.
+	Timeout time.Duration
+
+	// Ready is called once, when the output is first complete and current.
+	Ready func()
+	// Waiting is told what the agent waits for, and "" when it no longer does.
+	Waiting func(reason string)
+	// OnChange is told which files changed, again and again until it succeeds.
+	OnChange func(ctx context.Context, changed []string) error
+
+	Connect   func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
+	Addresses func() []netip.Addr
+	// Now is this machine's clock, which may be wrong.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// Result is what an agent had done when it ended.
+type Result struct {
+	Member api.Identity `json:"member"`
+	// Changed is whether any file did, and Files says which.
+	Changed bool     `json:"changed"`
+	Files   []string `json:"files"`
+}
+
+// TimeoutError means that [Config.Timeout] passed.
+type TimeoutError struct {
+	After time.Duration
+	// Waiting is what the agent was still waiting for.
+	Waiting error
+}
+
+func (e *TimeoutError) Error() string {
+	return fmt.Sprintf("timed out after %s: %v", e.After, e.Waiting)
+}
+
+var errTimeout = errors.New("the timeout passed")
+
+type agent struct {
+	Config
+	state  *state.State
+	server Server
+
+	ready bool
+	// stopTimeout calls off Config.Timeout.
+	stopTimeout func() bool
+	// waiting is why the last try failed, or what this one is slow for.
+	waiting error
+	changed []string
+	// warned holds the warnings that were logged, so that each is logged once.
+	warned map[string]bool
+}
+
+// Run runs an agent until ctx ends, the server refuses it for good, or, with
+// Once, its output is current.
+func Run(ctx context.Context, config Config) (Result, error) {
+	a := &agent{Config: config, warned: map[string]bool{}, stopTimeout: func() bool { return false }}
+	if err := a.start(); err != nil {
+		return Result{}, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if a.Timeout > 0 {
+		a.stopTimeout = time.AfterFunc(a.Timeout, func() { cancel(errTimeout) }).Stop
+	}
+	defer a.stopTimeout()
+	defer a.Waiting("")
+
+	err := a.loop(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errTimeout) {
+		if a.waiting == nil {
+			a.waiting = fmt.Errorf("the muster server at %v has not answered", a.state.Addresses)
+		}
+		err = &TimeoutError{After: a.Timeout, Waiting: a.waiting}
+	}
+	return Result{Member: a.state.Member, Changed: len(a.changed) > 0, Files: append([]string{}, a.changed...)}, err
+}
+
+func (a *agent) loop(ctx context.Context) error {
+	if !a.Once {
+		a.resume()
+	}
+	var retry backoff
+	for {
+		err := a.pass(ctx)
+		var pause time.Duration
+		switch {
+		case err == nil && a.Once:
+			return nil
+		case err == nil:
+			retry, a.waiting, pause = backoff{}, nil, a.untilNextSync()
+			a.Waiting("")
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case a.isFinal(err):
+			return err
+		default:
+			pause = retry.next()
+			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// pass does all that is due: it joins if need be, syncs, and tells who needs to know.
+func (a *agent) pass(ctx context.Context) error {
+	defer a.server.Close()
+	if err := a.converge(ctx); err != nil {
+		return err
+	}
+	// The hook may restart a service that waits for this agent, so it comes second.
+	a.signalReady()
+	return a.announce(ctx)
+}
+
+// isFinal reports whether trying again is pointless.
+func (a *agent) isFinal(err error) bool {
+	if _, hook := errors.AsType[*hookError](err); hook {
+		return a.Once
+	}
+	switch code := api.CodeOf(err); {
+	case code == "" || code.Temporary() || code == api.CodePlanMismatch:
+		return false
+	case a.ready && a.state.Joined() && (code == api.CodeUnknownGrant || code == api.CodeNameReserved || code == api.CodeNameInvalid):
+		return false // an administrator can mend these without touching the node
+	}
+	return true
+}
+
+// resume signals ready at once if the last run's certificates are still good:
+// a node must be able to boot while the server is away.
+func (a *agent) resume() {
+	if a.state.SyncedAt.IsZero() || !a.state.Joined() {
+		return
+	}
+	if err := a.write(a.state, nil); err != nil {
+		a.Log.Warn("cannot check the files yet", "error", err)
+	} else if a.usable() {
+		a.signalReady()
+	}
+}
+
+func (a *agent) signalReady() {
+	if !a.ready {
+		a.ready = true
+		a.stopTimeout()
+		a.Log.Info("ready", "member", a.state.Member.Name)
+		a.Ready()
+	}
+}
+
+// wait says what the agent is waiting for.
+func (a *agent) wait(reason error, level slog.Level, more ...slog.Attr) {
+	a.waiting = reason
+	attrs := []slog.Attr{slog.String("reason", reason.Error())}
+	if e, ok := errors.AsType[*api.Error](reason); ok && e.Hint != "" {
+		attrs = append(attrs, slog.String("hint", e.Hint))
+	}
+	a.Log.LogAttrs(context.Background(), level, "waiting", append(attrs, more...)...)
+	a.Waiting(reason.Error())
+}
+
+func (a *agent) warnOnce(warning string, args ...any) {
+	if !a.warned[warning] {
+		a.warned[warning] = true
+		a.Log.Warn(warning, args...)
+	}
+}

@@ -1,0 +1,42 @@
+package agent
+
+import (
+	"context"
+	"crypto"
+	"net/http"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/transport"
+)
+
+// SoftwareKeys are member keys that live in the state itself: the handle is the PEM.
+type SoftwareKeys struct{}
+
+// Generate implements [Keys].
+func (SoftwareKeys) Generate() (string, error) {
+	key, err := pki.NewKey()
+	if err != nil {
+		return "", err
+	}
+	return pki.EncodeKey(key)
+}
+
+// Open implements [Keys].
+func (SoftwareKeys) Open(handle string) (crypto.Signer, error) { return pki.ParseKey(handle) }
+
+// Connect returns the [Server] at the given addresses.
+func Connect(addresses []string, pin api.Pin, key crypto.Signer) (Server, error) {
+	client, err := transport.NewClient(addresses, pin, key)
+	return remote{client}, err
+}
+
+type remote struct{ *transport.Client }
+
+func (r remote) Join(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
+	return transport.Call[api.JoinResponse](ctx, r.Client, http.MethodPost, api.PathJoin, request)
+}
+
+func (r remote) Sync(ctx context.Context, request api.SyncRequest) (*api.SyncResponse, error) {
+	return transport.Call[api.SyncResponse](ctx, r.Client, http.MethodPost, api.PathSync, request)
+}

@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+)
+
+// write makes the output match s, with the fresh credentials by profile, and
+// notes in s what changed.
+func (a *agent) write(s *state.State, fresh map[string]string) error {
+	content := output.Content{Member: s.Member.Name, Node: s.Plan.Node, Trust: s.Trust}
+	for _, profile := range s.Plan.Profiles {
+		credential := fresh[profile.Name]
+		if held, ok := s.Holding(profile.Name); ok && credential == "" {
+			credential = a.intact(held)
+		}
+		content.Credentials = append(content.Credentials, output.Credential{Profile: profile, PEM: credential})
+	}
+	files, changed, err := a.Output.Write(content, s.Files)
+	if err != nil {
+		return err
+	}
+	s.Files, a.changed = files, union(a.changed, changed)
+	if a.OnChange != nil {
+		s.Unannounced = union(s.Unannounced, changed)
+	}
+	return nil
+}
+
+// intact returns the held credential, or "" if the output has lost or changed it.
+func (a *agent) intact(held state.Held) string {
+	if credential := a.Output.Credential(held.Profile.Name); output.Digest(credential) == held.Digest {
+		return credential
+	}
+	return ""
+}
+
+// hookError is a failure of Config.OnChange.
+type hookError struct{ err error }
+
+func (e *hookError) Error() string {
+	return "the files are in place, but --on-change failed: " + e.err.Error()
+}
+
+// announce runs the hook for the changes that it has not yet succeeded for.
+func (a *agent) announce(ctx context.Context) error {
+	if a.OnChange == nil || len(a.state.Unannounced) == 0 {
+		return nil
+	}
+	if err := a.OnChange(ctx, a.state.Unannounced); err != nil {
+		return &hookError{err}
+	}
+	a.state.Unannounced = nil
+	return a.Home.Save(a.state)
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}

@@ -1,0 +1,120 @@
+// Package output turns a member's certificates and plan into what its
+// programs read: for a node, the files of the kubelet.
+package output
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/atomicfile"
+)
+
+// Content is everything that an output is made from. Its names have been checked.
+type Content struct {
+	Member string
+	Node   api.Node
+	Trust  []api.Trust
+	// Credentials has one entry for each profile of the plan.
+	Credentials []Credential
+}
+
+// Credential is a profile's certificate, then its key. PEM is empty while the
+// agent holds none; the output then leaves what it has.
+type Credential struct {
+	Profile api.Profile
+	PEM     string
+}
+
+// Complete reports whether there is a certificate for every profile.
+func (c Content) Complete() bool {
+	return !slices.ContainsFunc(c.Credentials, func(c Credential) bool { return c.PEM == "" })
+}
+
+func (c Content) has(profile string) bool {
+	return slices.ContainsFunc(c.Credentials, func(c Credential) bool { return c.Profile.Name == profile })
+}
+
+// Digest identifies the content of a file.
+func Digest(content string) string {
+	sum := sha256.Sum256([]byte(content))
+	return hex.EncodeToString(sum[:])
+}
+
+// Dir writes a node's files into the directory with this absolute path.
+type Dir string
+
+type file struct{ path, content string }
+
+func (d Dir) abs(path string) string { return filepath.Join(string(d), path) }
+
+func credentialPath(profile string) string { return "pki/" + profile + ".pem" }
+
+func trustPath(keyset string) string {
+	if keyset == api.KeysetKubernetes {
+		return "pki/ca.crt"
+	}
+	return "pki/" + keyset + "-ca.crt"
+}
+
+// Credential returns what the directory holds for a profile, or "".
+func (d Dir) Credential(profile string) string {
+	content, _ := os.ReadFile(d.abs(credentialPath(profile))) // unreadable is as good as missing: it is issued anew
+	return string(content)
+}
+
+// Write makes the directory hold the content. It is given the files of the
+// last call, and returns the present ones, and the paths that differ from that
+// call's or had to be mended. A file is written after those that it refers to.
+func (d Dir) Write(content Content, before []state.File) (files []state.File, changed []string, err error) {
+	rendered, err := d.render(content)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, f := range rendered {
+		written, err := atomicfile.Update(d.abs(f.path), []byte(f.content))
+		if err != nil {
+			return nil, nil, fmt.Errorf("cannot write %s: %w", f.path, err)
+		}
+		// Comparing with before finds what was written just ahead of a crash.
+		now := state.File{Path: f.path, Digest: Digest(f.content)}
+		if files = append(files, now); written || !slices.Contains(before, now) {
+			changed = append(changed, f.path)
+		}
+	}
+	for _, old := range slices.Backward(before) {
+		switch {
+		case !filepath.IsLocal(old.Path) || slices.ContainsFunc(rendered, func(f file) bool { return f.path == old.Path }):
+		case !content.Complete():
+			files = append(files, old)
+		default:
+			if _, err := atomicfile.Remove(d.abs(old.Path)); err != nil {
+				return nil, nil, err
+			}
+			changed = append(changed, old.Path)
+		}
+	}
+	return files, changed, nil
+}
+
+func (d Dir) render(content Content) ([]file, error) {
+	var files []file
+	for _, trust := range content.Trust {
+		files = append(files, file{trustPath(trust.Keyset), trust.Bundle})
+	}
+	for _, c := range content.Credentials {
+		if c.PEM != "" {
+			files = append(files, file{credentialPath(c.Profile.Name), c.PEM})
+		}
+	}
+	if !content.Complete() {
+		return files, nil
+	}
+	configs, err := d.renderConfigs(content)
+	return append(files, configs...), err
+}

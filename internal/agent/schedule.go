@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"bytes"
+	"encoding/json"
+	"hash/crc32"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+const (
+	// A staying agent renews between these shares of a certificate's life, so
+	// that machines that joined together drift apart. The upper one leaves
+	// time to finish by 60%.
+	renewFrom, renewBy = 0.50, 0.58
+
+	// syncEvery is the longest that a staying agent goes without a sync. It
+	// bounds how late it learns of a changed grant, and how long a suspend or
+	// a lost file goes unnoticed.
+	syncEvery = 5 * time.Minute
+	minPause  = 100 * time.Millisecond
+
+	// skewWarning is how wrong the clock may be before the agent says so.
+	skewWarning = time.Minute
+
+	minBackoff, maxBackoff = time.Second, 30 * time.Second
+)
+
+// setClock learns the server's time, by which everything is scheduled.
+func (a *agent) setClock(server time.Time) {
+	a.state.Skew = server.Sub(a.Now())
+	if a.state.Skew.Abs() > skewWarning {
+		a.warnOnce("this machine's clock differs from the server's; muster goes by the server's, but the kubelet needs a right one: set up NTP",
+			"skew", (-a.state.Skew).Round(time.Second))
+	}
+}
+
+func (a *agent) serverNow() time.Time { return a.Now().Add(a.state.Skew) }
+
+// due returns the plan's profiles whose certificate is missing, damaged, old,
+// or ordered by a profile that has changed since, if only in its keypair.
+func (a *agent) due() []api.Profile {
+	var due []api.Profile
+	for _, profile := range a.state.Plan.Profiles {
+		held, ok := a.state.Holding(profile.Name)
+		if !ok || !sameProfile(held.Profile, profile) || a.intact(held) == "" || !a.serverNow().Before(a.renewAt(held.Certificate)) {
+			due = append(due, profile)
+		}
+	}
+	return due
+}
+
+// usable reports whether every profile has a certificate that has not expired.
+func (a *agent) usable() bool {
+	for _, profile := range a.state.Plan.Profiles {
+		held, ok := a.state.Holding(profile.Name)
+		if !ok || a.intact(held) == "" || !a.serverNow().Before(held.Certificate.NotAfter) {
+			return false
+		}
+	}
+	return true
+}
+
+func sameProfile(a, b api.Profile) bool {
+	x, xErr := json.Marshal(a)
+	y, yErr := json.Marshal(b)
+	return xErr == nil && yErr == nil && bytes.Equal(x, y)
+}
+
+func (a *agent) renewAt(cert api.Certificate) time.Time {
+	if a.Once {
+		return shareOfLife(cert, renewFrom)
+	}
+	return RenewAt(cert)
+}
+
+// RenewAt is when a staying agent renews a certificate, by the server's clock.
+// It follows from the time of issue, so that it survives a restart, and
+// certificates that were issued together are renewed together.
+func RenewAt(cert api.Certificate) time.Time {
+	spread := float64(crc32.ChecksumIEEE([]byte(cert.IssuedAt.UTC().Format(time.RFC3339Nano)))) / math.MaxUint32
+	return shareOfLife(cert, renewFrom+spread*(renewBy-renewFrom))
+}
+
+func shareOfLife(cert api.Certificate, share float64) time.Time {
+	return cert.IssuedAt.Add(time.Duration(share * float64(cert.NotAfter.Sub(cert.IssuedAt))))
+}
+
+func (a *agent) untilNextSync() time.Duration {
+	pause := jitter(syncEvery)
+	for _, held := range a.state.Held {
+		pause = min(pause, a.renewAt(held.Certificate).Sub(a.serverNow()))
+	}
+	return max(pause, minPause)
+}
+
+// backoff gives the pauses between failed tries: from 1 s, doubling, to 30 s.
+type backoff struct{ ceiling time.Duration }
+
+func (b *backoff) next() time.Duration {
+	b.ceiling = min(2*max(b.ceiling, minBackoff), maxBackoff)
+	return jitter(b.ceiling)
+}
+
+// jitter returns a time between half of d and d.
+func jitter(d time.Duration) time.Duration {
+	return d/2 + rand.N(d/2) //nolint:gosec // this spreads load, and guards no secret
+}

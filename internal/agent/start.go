@@ -1,0 +1,78 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
+)
+
+// start loads the state or begins one, and squares it with the flags. When it
+// returns, the member key is saved and has not yet been used.
+func (a *agent) start() (err error) {
+	if a.state, err = a.Home.Load(); err != nil {
+		return err
+	}
+	if a.state == nil {
+		if a.Ticket == nil {
+			return NoTicket()
+		}
+		a.state = new(state.State)
+		if a.state.Key, err = a.Keys.Generate(); err != nil {
+			return fmt.Errorf("cannot make the member key: %w", err)
+		}
+	}
+	s, before := a.state, *a.state
+	if err := a.adoptFlags(); err != nil {
+		return err
+	}
+	if s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
+		if err := a.Home.Save(s); err != nil {
+			return err
+		}
+	}
+	return a.connect()
+}
+
+// NoTicket is the error for an agent with neither state nor a ticket.
+func NoTicket() error {
+	return api.Errorf(api.CodeInvalid, "this machine has not joined, and the agent has no ticket").
+		WithHint("make one with `muster ticket GRANT`, and pass it with --ticket-file or --ticket")
+}
+
+func (a *agent) adoptFlags() error {
+	const elsewhere = "to join anew, remove the state directory or use another --state-dir"
+	s := a.state
+	if t := a.Ticket; t != nil {
+		if s.Joined() && t.Pin != s.Pin {
+			return api.Errorf(api.CodeInvalid, "the ticket is for the server with pin %s, and this machine is member %s of the one with pin %s", t.Pin, s.Member.Name, s.Pin).
+				WithHint("leave out the ticket; or, " + elsewhere)
+		}
+		if s.Joined() && t.Grant != s.Member.Grant {
+			a.Log.Warn("the ticket is for another grant, and a member stays in its own", "ticket", t.Grant, "member", s.Member.Grant)
+		}
+		s.Addresses, s.Pin, s.Grant = t.Addresses, t.Pin, t.Grant
+	}
+	if len(a.Servers) > 0 {
+		s.Addresses = a.Servers
+	}
+	switch {
+	case !s.Joined():
+		s.Name = cmp.Or(a.Name, a.Hostname)
+	case a.Name != "" && a.Name != s.Name && a.Name != s.Member.Name:
+		return api.Errorf(api.CodeInvalid, "--name is %s, and this machine is already member %s", a.Name, s.Member.Name).
+			WithHint("a member keeps its name; " + elsewhere)
+	}
+	return nil
+}
+
+func (a *agent) connect() error {
+	key, err := a.Keys.Open(a.state.Key)
+	if err != nil {
+		return fmt.Errorf("cannot use the member key: %w", err)
+	}
+	a.server, err = a.Connect(a.state.Addresses, a.state.Pin, key)
+	return err
+}

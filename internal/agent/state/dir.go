@@ -1,0 +1,108 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+const (
+	stateFile = "state.json"
+	// waitFile says what the running agent waits for.
+	waitFile = ".waiting"
+
+	maxStateBytes = 16 << 20
+
+	// An agent that is just ending, or a look by Running, holds the lock briefly.
+	lockTries = 20
+	lockPause = 25 * time.Millisecond
+)
+
+// Dir is an agent's state directory, as an absolute path.
+type Dir string
+
+func (d Dir) path(file string) string { return filepath.Join(string(d), file) }
+
+// Lock creates the directory, and keeps other agents out until unlock is
+// called or the process ends.
+func (d Dir) Lock() (unlock func(), err error) {
+	if err := atomicfile.MkdirAll(string(d)); err != nil {
+		return nil, fmt.Errorf("cannot create the state directory: %w; choose another with --state-dir", err)
+	}
+	for range lockTries {
+		if unlock, err = d.flock(syscall.LOCK_EX); !errors.Is(err, syscall.EWOULDBLOCK) {
+			return unlock, err
+		}
+		time.Sleep(lockPause)
+	}
+	return nil, fmt.Errorf("the state directory %s is in use by another muster agent; stop that one, or choose another with --state-dir", d)
+}
+
+// Running reports whether an agent holds the lock.
+func (d Dir) Running() bool {
+	unlock, err := d.flock(syscall.LOCK_SH)
+	if err == nil {
+		unlock()
+	}
+	return errors.Is(err, syscall.EWOULDBLOCK)
+}
+
+// flock locks the directory itself, so there is no lock file to delete by mistake.
+func (d Dir) flock(how int) (unlock func(), err error) {
+	f, err := os.Open(string(d))
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err != nil { //nolint:gosec // a descriptor fits an int
+		return nil, errors.Join(err, f.Close())
+	}
+	return func() { _ = f.Close() }, nil
+}
+
+// Load returns the saved state, or nil if there is none.
+func (d Dir) Load() (*State, error) {
+	content, err := text.ReadFile(d.path(stateFile), maxStateBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return nil, err
+	} else if err != nil {
+		return nil, Damaged(d.path(stateFile))
+	}
+	return Decode([]byte(content), d.path(stateFile))
+}
+
+// Save returns once the state is on disk.
+func (d Dir) Save(s *State) error {
+	data, err := s.Encode()
+	if err == nil {
+		err = atomicfile.Write(d.path(stateFile), data)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot save the agent's state: %w", err)
+	}
+	return nil
+}
+
+// SetWaiting notes what the agent waits for, or with "" that it does not wait.
+// The note is a courtesy to `muster agent status`, so failing to leave it is no error.
+func (d Dir) SetWaiting(reason string) {
+	if reason == "" {
+		_ = os.Remove(d.path(waitFile))
+	} else {
+		_ = os.WriteFile(d.path(waitFile), []byte(reason), 0o600)
+	}
+}
+
+// Waiting returns the note of SetWaiting.
+func (d Dir) Waiting() string {
+	reason, _ := text.ReadFile(d.path(waitFile), maxStateBytes)
+	return reason
+}

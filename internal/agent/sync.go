@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/version"
+)
+
+// maxSteps bounds the calls of one pass, in case the plan never settles.
+const maxSteps = 8
+
+// converge calls the server until the output holds what the plan says. It
+// judges what is due only by a plan and a clock that it got in this pass.
+func (a *agent) converge(ctx context.Context) error {
+	addresses := a.Addresses()
+	addresses = addresses[:min(len(addresses), api.MaxAddresses)]
+	informed, synced := false, false
+	for range maxSteps {
+		if !a.state.Joined() {
+			if err := a.join(ctx, addresses); err != nil {
+				return err
+			}
+			informed = true
+		}
+		var due []api.Profile
+		if informed {
+			if due = a.due(); len(due) == 0 && synced {
+				return nil
+			}
+		}
+		err := a.sync(ctx, due, addresses)
+		informed, synced = err == nil, err == nil
+		if err != nil && api.CodeOf(err) != api.CodePlanMismatch {
+			return err
+		}
+	}
+	return errors.New("the server's plan changes with every sync")
+}
+
+// sync sends the unanswered request if there is one, and otherwise a new one
+// for the given profiles.
+func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []netip.Addr) error {
+	s := a.state
+	if s.Pending == nil {
+		pending, err := newPending(s, profiles, addresses)
+		if err != nil {
+			return err
+		}
+		// Nothing in memory runs ahead of the disk: a request that was not
+		// saved must never be sent.
+		next := *s
+		next.Pending, next.Counter, next.Nonce = pending, pending.Request.Counter, pending.Request.Nonce
+		if err := a.Home.Save(&next); err != nil {
+			return err
+		}
+		*s = next
+	}
+	if a.waiting == nil && slices.ContainsFunc(s.Pending.Orders, func(o state.Order) bool { return o.Profile.ClusterSigns }) {
+		a.wait(errors.New("the cluster has yet to sign: its CSR API needs a kube-controller-manager that signs"), slog.LevelInfo)
+	}
+
+	response, err := a.server.Sync(ctx, s.Pending.Request)
+	if code := api.CodeOf(err); code != "" && !code.Temporary() {
+		s.Pending = nil // a refusal is an answer
+		return errors.Join(err, a.Home.Save(s))
+	} else if err != nil {
+		return err
+	}
+	return a.install(response)
+}
+
+func newPending(s *state.State, profiles []api.Profile, addresses []netip.Addr) (*state.Pending, error) {
+	pending := &state.Pending{Request: api.SyncRequest{
+		Counter: s.Counter + 1, Nonce: rand.Text(), Previous: s.Nonce, Addresses: addresses, Version: version.String(),
+	}}
+	for _, profile := range profiles {
+		key, err := pki.NewKey()
+		if err != nil {
+			return nil, err
+		}
+		der, csrErr := pki.NewCSR(profile, key)
+		keyPEM, err := pki.EncodeKey(key)
+		if err := errors.Join(csrErr, err); err != nil {
+			return nil, fmt.Errorf("cannot make the CSR for profile %s: %w", profile.Name, err)
+		}
+		pending.Request.CSRs = append(pending.Request.CSRs, api.CSR{Profile: profile.Name, DER: der})
+		pending.Orders = append(pending.Orders, state.Order{Profile: profile, Key: keyPEM})
+	}
+	return pending, nil
+}
+
+// install writes what a sync brought, and only then forgets the request. After
+// a crash in between, the request is sent again and brings the same.
+func (a *agent) install(response *api.SyncResponse) error {
+	if err := checkNames(response.Member, response.Plan, response.Trust); err != nil {
+		return err
+	}
+	for _, trust := range response.Trust {
+		if _, err := pki.ParseCerts(trust.Bundle); err != nil {
+			return fmt.Errorf("the server's bundle for keyset %s is refused: %w", trust.Keyset, err)
+		}
+	}
+	a.setClock(response.Time)
+
+	next := *a.state
+	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
+	next.Pending, next.Held = nil, nil
+	fresh := map[string]string{}
+	for _, profile := range response.Plan.Profiles {
+		held, ok := a.state.Holding(profile.Name)
+		if i := slices.IndexFunc(a.state.Pending.Orders, func(o state.Order) bool { return o.Profile.Name == profile.Name }); i >= 0 {
+			var err error
+			if held, fresh[profile.Name], err = receive(a.state.Pending.Orders[i], response.Certificates); err != nil {
+				return fmt.Errorf("the server's certificate for profile %s is refused: %w", profile.Name, err)
+			}
+			ok = true
+		}
+		if ok {
+			next.Held = append(next.Held, held)
+		}
+	}
+	if err := a.write(&next, fresh); err != nil {
+		return err
+	}
+	if err := a.Home.Save(&next); err != nil {
+		return err
+	}
+	*a.state = next
+
+	for _, warning := range response.Plan.Warnings {
+		a.warnOnce(warning)
+	}
+	for _, issued := range response.Certificates {
+		a.Log.Info("got a certificate", "profile", issued.Profile, "notAfter", issued.NotAfter)
+	}
+	return nil
+}
+
+// receive finds and checks the certificate for an order, and pairs it with its key.
+func receive(order state.Order, issued []api.Issued) (held state.Held, credential string, err error) {
+	i := slices.IndexFunc(issued, func(c api.Issued) bool { return c.Profile == order.Profile.Name })
+	if i < 0 {
+		return held, "", errors.New("there is none")
+	}
+	chain, chainErr := pki.ParseCerts(issued[i].Chain)
+	key, err := pki.ParseKey(order.Key)
+	if err := errors.Join(chainErr, err); err != nil {
+		return held, "", err
+	}
+	if err := pki.CheckIssued(order.Profile, key.Public(), chain[0]); err != nil {
+		return held, "", err
+	}
+	credential = pki.EncodeCerts(chain...) + order.Key
+	return state.Held{Profile: order.Profile, Certificate: issued[i].Certificate, Digest: output.Digest(credential)}, credential, nil
+}

@@ -1,0 +1,218 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/command"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/host"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+// hookTimeout bounds one run of --on-change.
+const hookTimeout = 2 * time.Minute
+
+type agentFlags struct {
+	daemonFlags
+	ticket, ticketFile  string
+	stateDir, name      string
+	servers             []string
+	jwtFile, jwtCommand string
+	onChange            string
+	once                bool
+	timeout             duration
+}
+
+func newAgent() *cobra.Command {
+	var f agentFlags
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Join this machine, and keep its certificates current",
+		Long: `Join this machine, and keep its certificates current.
+
+The agent writes kubelet.kubeconfig, kubelet.yaml, node.env and pki/ into its
+state directory. Once it has joined, it needs neither ticket nor evidence.`,
+		Args: noArgs,
+	}
+	p := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd, p) }
+	f.register(cmd.Flags())
+	cmd.AddCommand(newAgentStatus())
+	return cmd
+}
+
+func (f *agentFlags) register(flags *pflag.FlagSet) {
+	f.daemonFlags.register(flags)
+	flags.StringVar(&f.ticket, "ticket", "", "the `ticket`; other users of this machine can see it here, so scripts use --ticket-file")
+	flags.StringVar(&f.ticketFile, "ticket-file", "", "`file` that holds the ticket")
+	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"), "`directory` for the agent's state and the files that it writes")
+	flags.StringVar(&f.name, "name", "", "`name` to ask for, unless the grant takes it from the evidence (default: the host name)")
+	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
+	flags.StringVar(&f.jwtFile, "jwt-file", "", "`file` that holds a JWT, for an oidc grant")
+	flags.StringVar(&f.jwtCommand, "jwt-command", "", "`command` that prints a JWT; {audience} in it is replaced")
+	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
+	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
+	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: for ever)")
+}
+
+func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
+	log, err := f.load(cmd)
+	if err != nil {
+		return err
+	}
+	dir, err := stateDir(f.stateDir)
+	if err != nil {
+		return err
+	}
+	config, err := f.agentConfig(dir, log)
+	if err != nil {
+		return err
+	}
+	unlock, err := dir.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	result, err := agent.Run(cmd.Context(), config)
+	switch stopped := errors.Is(err, context.Canceled); {
+	case stopped && f.once:
+		return errors.New("stopped by a signal before the work was done; running the command again goes on with it")
+	case stopped:
+		return nil
+	case err != nil:
+		return err
+	}
+	return show(p, result, func(page *page) {
+		if result.Changed {
+			page.line("member %s: updated %s in %s", result.Member.Name, strings.Join(result.Files, ", "), dir)
+		} else {
+			page.line("member %s: the files in %s are up to date", result.Member.Name, dir)
+		}
+	})
+}
+
+func stateDir(path string) (state.Dir, error) {
+	if path == "" || path != text.Printable(path) {
+		return "", usage("--state-dir must be a path without control characters")
+	}
+	abs, err := filepath.Abs(path)
+	return state.Dir(abs), err
+}
+
+// agentConfig checks the flags. It changes nothing, so bad input leaves no trace.
+func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.Config, err error) {
+	config = agent.Config{
+		Home: dir, Keys: agent.SoftwareKeys{}, Output: output.Dir(dir),
+		Servers: f.servers, Name: names.Normalize(f.name), Once: f.once, Timeout: time.Duration(f.timeout),
+		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log,
+		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
+		Waiting: func(reason string) {
+			dir.SetWaiting(reason)
+			notifySystemd(log, "STATUS="+text.Printable(reason))
+		},
+	}
+	config.Hostname, _ = os.Hostname() // without one, the server says that the name is not valid
+	if f.name != "" {
+		if err := names.CheckDNS(config.Name); err != nil {
+			return config, usage("--name: %v", err)
+		}
+	}
+	for _, address := range f.servers {
+		if err := names.CheckAddress(address); err != nil {
+			return config, usage("--server: %v", err)
+		}
+	}
+	if config.OnChange, err = f.hook(dir); err != nil {
+		return config, err
+	}
+	if config.Ticket, err = f.findTicket(dir, log); err != nil {
+		return config, err
+	}
+	sources, err := f.sources(config.Ticket)
+	config.Provers = kinds.Provers(sources)
+	return config, err
+}
+
+// findTicket returns nil if the agent has state and can do without.
+func (f *agentFlags) findTicket(dir state.Dir, log *slog.Logger) (*api.Ticket, error) {
+	saved, err := dir.Load()
+	switch {
+	case err != nil:
+		return nil, err
+	case f.ticket != "" && f.ticketFile != "":
+		return nil, usage("give --ticket or --ticket-file, not both")
+	case f.ticket != "":
+		ticket, err := api.ParseTicket(f.ticket)
+		return &ticket, err
+	case f.ticketFile == "" && saved == nil:
+		return nil, agent.NoTicket()
+	case f.ticketFile == "":
+		return nil, nil
+	}
+	ticket, err := readTicket(f.ticketFile)
+	if err != nil && saved != nil && saved.Joined() {
+		log.Info("going on without the ticket, since this machine has joined", "reason", err)
+		return nil, nil
+	}
+	return &ticket, err
+}
+
+func readTicket(path string) (api.Ticket, error) {
+	if strings.HasPrefix(path, "muster1_") {
+		return api.Ticket{}, usage("--ticket-file was given a ticket, not the name of a file").WithHint("use --ticket")
+	}
+	content, err := text.ReadFile(path, 2*api.MaxTicketLength)
+	if err != nil {
+		return api.Ticket{}, usage("cannot read the ticket: %v", err)
+	}
+	return api.ParseTicket(text.Word(content))
+}
+
+func (f *agentFlags) sources(ticket *api.Ticket) (sources evidence.Sources, err error) {
+	sources.JWTFile = f.jwtFile
+	if ticket != nil {
+		sources.Token = ticket.Token
+	}
+	switch {
+	case f.jwtFile != "" && f.jwtCommand != "":
+		return sources, usage("give --jwt-file or --jwt-command, not both")
+	case strings.HasPrefix(f.jwtFile, "eyJ") && strings.Count(f.jwtFile, ".") == 2:
+		return sources, usage("--jwt-file was given a JWT, not the name of a file").WithHint("save the JWT in a file that only root can read")
+	case f.jwtCommand != "":
+		if sources.JWTCommand, err = command.Parse(f.jwtCommand); err != nil {
+			return sources, usage("--jwt-command: %v", err)
+		}
+	}
+	return sources, nil
+}
+
+func (f *agentFlags) hook(dir state.Dir) (func(context.Context, []string) error, error) {
+	if f.onChange == "" {
+		return nil, nil
+	}
+	hook, err := command.Parse(f.onChange)
+	if err != nil {
+		return nil, usage("--on-change: %v", err)
+	}
+	return func(ctx context.Context, changed []string) error {
+		_, err := hook.Run(ctx, hookTimeout, "MUSTER_STATE_DIR="+string(dir), "MUSTER_CHANGED="+strings.Join(changed, " "))
+		return err
+	}, nil
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+)
+
+// agentStatus is what `muster agent status` reports. It holds no secret.
+type agentStatus struct {
+	api.Identity
+	Joined       bool              `json:"joined"`
+	Running      bool              `json:"running"`
+	Waiting      string            `json:"waiting,omitempty"`
+	Addresses    []string          `json:"addresses"`
+	Pin          api.Pin           `json:"pin"`
+	SyncedAt     time.Time         `json:"syncedAt,omitzero"`
+	SkewSeconds  int               `json:"skewSeconds"`
+	Certificates []heldCertificate `json:"certificates"`
+	Warnings     []string          `json:"warnings,omitempty"`
+}
+
+type heldCertificate struct {
+	api.Certificate
+	RenewAt time.Time `json:"renewAt"`
+}
+
+func newAgentStatus() *cobra.Command {
+	var f agentFlags
+	cmd := &cobra.Command{Use: "status", Short: "Show what this machine's agent holds, and what it waits for", Args: noArgs}
+	p := newPrinter(cmd)
+	// All the agent's flags are known, so that its --config can be used here.
+	f.register(cmd.Flags())
+	hideFlagsBut(cmd, "state-dir", "config", "output")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if _, err := f.load(cmd); err != nil {
+			return err
+		}
+		dir, err := stateDir(f.stateDir)
+		if err != nil {
+			return err
+		}
+		saved, err := dir.Load()
+		if err != nil {
+			return err
+		} else if saved == nil {
+			return fmt.Errorf("this machine has not joined: there is no agent state in %s; name another directory with --state-dir", dir)
+		}
+		status := readAgentStatus(dir, saved)
+		return show(p, status, status.describe)
+	}
+	return cmd
+}
+
+func readAgentStatus(dir state.Dir, s *state.State) agentStatus {
+	status := agentStatus{
+		Identity: s.Member, Joined: s.Joined(), Running: dir.Running(), Addresses: s.Addresses, Pin: s.Pin,
+		SyncedAt: s.SyncedAt, SkewSeconds: int(-s.Skew / time.Second), Certificates: []heldCertificate{}, Warnings: s.Plan.Warnings,
+	}
+	if !s.Joined() {
+		status.Name, status.Grant = s.Name, s.Grant
+	}
+	if status.Running {
+		status.Waiting = dir.Waiting()
+	}
+	for _, held := range s.Held {
+		cert := held.Certificate
+		status.Certificates = append(status.Certificates, heldCertificate{cert, agent.RenewAt(cert)})
+		if output.Digest(output.Dir(dir).Credential(cert.Profile)) != held.Digest {
+			status.Warnings = append(status.Warnings, "the file of certificate "+cert.Profile+" is missing or damaged; the next sync replaces it")
+		} else if time.Now().Add(s.Skew).After(cert.NotAfter) {
+			status.Warnings = append(status.Warnings, "certificate "+cert.Profile+" has expired; the next sync replaces it")
+		}
+	}
+	return status
+}
+
+func (s agentStatus) describe(p *page) {
+	if s.Joined {
+		p.field("Member", s.Name)
+		p.field("State", string(s.State))
+	} else {
+		p.field("State", "not joined")
+	}
+	p.field("Grant", s.Grant)
+	p.field("Server", joined(s.Addresses))
+	p.field("Pin", s.Pin.String())
+	p.field("Agent running", strconv.FormatBool(s.Running))
+	p.field("Waiting", s.Waiting)
+	p.field("Last sync", moment(s.SyncedAt))
+	if s.SkewSeconds != 0 {
+		p.field("Clock skew", (time.Duration(s.SkewSeconds) * time.Second).String())
+	}
+	for _, warning := range s.Warnings {
+		p.field("Warning", warning)
+	}
+	if len(s.Certificates) > 0 {
+		p.blank()
+		p.row("PROFILE", "KEYPAIR", "RENEWS", "EXPIRES")
+	}
+	for _, cert := range s.Certificates {
+		p.row(cert.Profile, cert.Keypair, relative(cert.RenewAt), relative(cert.NotAfter))
+	}
+}

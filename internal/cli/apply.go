@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/manifest"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+func newApply(a *admin) *cobra.Command {
+	var paths []string
+	var request api.ApplyRequest
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE|DIR|-",
+		Short: "Create or change grants",
+		Long:  "Create or change grants. Every document is checked before anything changes.",
+		Args:  noArgs,
+	}
+	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "YAML or JSON `file`, a directory of them, or - for standard input; may be repeated")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "say what would change, and change nothing")
+	cmd.Flags().BoolVar(&request.Prune, "prune", false, "delete the grants that the files do not name")
+	return a.command(cmd, func(in invocation) error {
+		if len(paths) == 0 {
+			return usage("apply needs -f FILE, -f DIR or -f -")
+		}
+		sources, err := readDocuments(paths, cmd.InOrStdin(), &request)
+		if err != nil {
+			return usage("nothing was applied:\n%v", err)
+		}
+		response, err := in.client.Apply(in.ctx, request)
+		if refusal, ok := errors.AsType[*api.Error](err); ok {
+			for _, problem := range refusal.Problems {
+				refusal.Message += "\n" + sources.explain(problem)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		for _, warning := range response.Warnings {
+			in.note("warning: %s", sources.explain(warning))
+		}
+		return show(in.printer, response, func(p *page) { describeChanges(p, response.Items, request.DryRun) })
+	})
+}
+
+func describeChanges(p *page, changes []api.Change, dryRun bool) {
+	for _, change := range changes {
+		line := fmt.Sprintf("%s/%s %s", strings.ToLower(change.Kind), change.Name, change.Action)
+		if len(change.Fields) > 0 {
+			line += ": " + joined(change.Fields)
+		}
+		if dryRun {
+			line += " (dry run)"
+		}
+		p.line("%s", line)
+	}
+}
+
+// sources are the documents of an apply, by the name that the server's problems use.
+type sources map[string]*manifest.Document
+
+func (s sources) explain(p api.Problem) string {
+	place := p.Document
+	if document, ok := s[p.Document]; ok {
+		place = document.Position(p.Field)
+	}
+	return fmt.Sprintf("%s: %s: %s", place, p.Field, text.Printable(p.Message))
+}
+
+// readDocuments adds every document under the paths to the request.
+func readDocuments(paths []string, stdin io.Reader, request *api.ApplyRequest) (sources, error) {
+	files, err := expandDirectories(paths)
+	if err != nil {
+		return nil, err
+	}
+	found := sources{}
+	var errs []error
+	for _, file := range files {
+		documents, err := parseFile(file, stdin)
+		errs = append(errs, err)
+		for _, document := range documents {
+			for _, item := range document.Items() {
+				errs = append(errs, found.add(item, request))
+			}
+		}
+	}
+	if err := errors.Join(errs...); err != nil || len(found) > 0 {
+		return found, err
+	}
+	return nil, fmt.Errorf("there is no document in %s", joined(paths))
+}
+
+func (s sources) add(document *manifest.Document, request *api.ApplyRequest) error {
+	if kind := document.Scalar("kind"); kind != "" && kind != api.KindGrant {
+		return fmt.Errorf("%s: kind: %.40q is not a kind that muster applies: use %s", document.Position(""), kind, api.KindGrant)
+	}
+	var grant api.Grant
+	if err := manifest.Decode(document, &grant); err != nil {
+		return err
+	}
+	name := "grant/" + grant.Metadata.Name
+	if first, twice := s[name]; twice {
+		return fmt.Errorf("%s: %s is defined twice; the other is in %s", document.Position("metadata.name"), name, first.Position("metadata.name"))
+	}
+	s[name], request.Grants = document, append(request.Grants, grant)
+	return nil
+}
+
+func parseFile(file string, stdin io.Reader) ([]*manifest.Document, error) {
+	var content string
+	var err error
+	if file == "-" {
+		file = "standard input"
+		content, err = text.Read(stdin, file, manifest.MaxBytes)
+	} else {
+		content, err = text.ReadFile(file, manifest.MaxBytes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return manifest.Parse(file, content)
+}
+
+// expandDirectories replaces each directory with the YAML and JSON files
+// directly in it, but for hidden ones, which editors leave about.
+func expandDirectories(paths []string) ([]string, error) {
+	var files []string
+	for _, path := range paths {
+		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+			files = append(files, path)
+			continue
+		}
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			name := entry.Name()
+			if !entry.IsDir() && !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
+				files = append(files, filepath.Join(path, name))
+			}
+		}
+	}
+	return files, nil
+}

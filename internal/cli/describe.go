@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/names"
+)
+
+func newDescribe(a *admin) *cobra.Command {
+	return group("describe", "Show all about one grant, member, ticket or keyset",
+		grants.describeCommand(a), members.describeCommand(a), tickets.describeCommand(a), keysets.describeCommand(a))
+}
+
+func (c collection[T]) describeCommand(a *admin) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: c.name + " NAME", Aliases: []string{c.name + "s"},
+		Short: "Show all about one " + c.name, Args: cobra.ExactArgs(1),
+	}
+	return a.command(cmd, func(in invocation) error {
+		item, err := c.get(in.client, in.ctx, objectName(in.args[0]))
+		if err != nil {
+			return err
+		}
+		return show(in.printer, item, func(p *page) { c.describe(p, *item) })
+	})
+}
+
+// objectName returns the name that an argument stands for. A whole ticket
+// stands for its ID, so that its secret is never sent or repeated as a name.
+func objectName(arg string) string {
+	if ticket, err := api.ParseTicket(arg); err == nil && ticket.ID() != "" {
+		return ticket.ID()
+	}
+	return names.Normalize(arg)
+}
+
+func describeGrant(p *page, g api.Grant) {
+	document, _ := yaml.Marshal(g) // it was JSON a moment ago
+	p.lines(string(document))
+}
+
+func describeMember(p *page, m api.Member) {
+	p.field("Name", m.Name)
+	p.field("ID", m.ID)
+	p.field("State", string(m.State))
+	p.field("Grant", m.Grant)
+	p.field("Evidence", string(m.Evidence))
+	p.field("Issuer", m.Issuer)
+	p.field("Subject", m.Subject)
+	p.field("Key", string(m.Key))
+	p.field("Addresses", joined(m.Addresses))
+	p.field("Agent", m.Version)
+	p.field("Joined", moment(m.JoinedAt))
+	p.field("Last sync", moment(m.SyncedAt))
+	if len(m.Certificates) > 0 {
+		p.blank()
+		p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
+	}
+	for _, cert := range m.Certificates {
+		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
+	}
+}
+
+func describeTicket(p *page, t api.TicketRecord) {
+	p.field("Name", t.Name)
+	p.field("State", string(t.State))
+	p.field("Grant", t.Grant)
+	p.field("Used", fmt.Sprintf("%d of %d", t.Used, t.Uses))
+	p.field("Created", moment(t.CreatedAt))
+	p.field("Expires", moment(t.ExpiresAt))
+}
+
+func describeKeyset(p *page, k api.Keyset) {
+	p.field("Name", k.Name)
+	p.field("Signer", describeSigner(k.Signer))
+	p.blank()
+	p.row("KEYPAIR", "STATE", "SUBJECT", "EXPIRES")
+	for _, keypair := range k.Keypairs {
+		p.row(keypair.ID, string(keypair.State), keypair.Subject, relative(keypair.NotAfter))
+	}
+}

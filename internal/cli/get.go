@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
+)
+
+// collection is one kind of thing that `get` lists and `describe` explains.
+type collection[T any] struct {
+	name     string // in the singular
+	list     func(*client.Client, context.Context) ([]T, error)
+	get      func(*client.Client, context.Context, string) (*T, error)
+	columns  []string
+	row      func(T) []string
+	describe func(*page, T)
+}
+
+var (
+	grants = collection[api.Grant]{
+		"grant", (*client.Client).Grants, (*client.Client).Grant,
+		[]string{"NAME", "ROLE", "EVIDENCE", "CERTIFICATES", "TTL"}, grantRow, describeGrant,
+	}
+	members = collection[api.Member]{
+		"member", (*client.Client).Members, (*client.Client).Member,
+		[]string{"NAME", "STATE", "GRANT", "KEY", "SYNCED", "EXPIRES", "AGE"}, memberRow, describeMember,
+	}
+	tickets = collection[api.TicketRecord]{
+		"ticket", (*client.Client).Tickets, (*client.Client).Ticket,
+		[]string{"NAME", "STATE", "GRANT", "USED", "EXPIRES", "AGE"}, ticketRow, describeTicket,
+	}
+	keysets = collection[api.Keyset]{
+		"keyset", (*client.Client).Keysets, (*client.Client).Keyset,
+		[]string{"NAME", "SIGNER", "KEYPAIRS", "SIGNING", "EXPIRES"}, keysetRow, describeKeyset,
+	}
+)
+
+func newGet(a *admin) *cobra.Command {
+	return group("get", "List grants, members, tickets or keysets",
+		grants.getCommand(a), members.getCommand(a), tickets.getCommand(a), keysets.getCommand(a))
+}
+
+func (c collection[T]) getCommand(a *admin) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: c.name + "s [NAME]", Aliases: []string{c.name},
+		Short: "List the " + c.name + "s, or show one", Args: cobra.MaximumNArgs(1),
+	}
+	return a.command(cmd, func(in invocation) error {
+		if len(in.args) == 1 {
+			item, err := c.get(in.client, in.ctx, objectName(in.args[0]))
+			if err != nil {
+				return err
+			}
+			return show(in.printer, item, func(p *page) { c.table(p, *item) })
+		}
+		items, err := c.list(in.client, in.ctx)
+		if err != nil {
+			return err
+		}
+		return show(in.printer, api.List[T]{Items: items}, func(p *page) {
+			if len(items) == 0 {
+				in.note("There are no %ss.", c.name)
+			} else {
+				c.table(p, items...)
+			}
+		})
+	})
+}
+
+func (c collection[T]) table(p *page, items ...T) {
+	p.row(c.columns...)
+	for _, item := range items {
+		p.row(c.row(item)...)
+	}
+}
+
+func grantRow(g api.Grant) []string {
+	var profiles []string
+	for _, profile := range g.Spec.Certificates {
+		profiles = append(profiles, profile.Name)
+	}
+	return []string{g.Metadata.Name, string(g.Spec.Role), string(g.Spec.Evidence.Kind()), joined(profiles), g.Spec.TTL.String()}
+}
+
+func memberRow(m api.Member) []string {
+	return []string{m.Name, string(m.State), m.Grant, m.Key.Short(), relative(m.SyncedAt), relative(firstExpiry(m)), age(m.JoinedAt)}
+}
+
+// firstExpiry is when the member's latest certificates stop being a full set.
+func firstExpiry(m api.Member) (first time.Time) {
+	seen := map[string]bool{}
+	for _, cert := range m.Certificates {
+		if !seen[cert.Profile] && (first.IsZero() || cert.NotAfter.Before(first)) {
+			first = cert.NotAfter
+		}
+		seen[cert.Profile] = true
+	}
+	return first
+}
+
+func ticketRow(t api.TicketRecord) []string {
+	return []string{t.Name, string(t.State), t.Grant, strconv.Itoa(t.Used) + "/" + strconv.Itoa(t.Uses), relative(t.ExpiresAt), age(t.CreatedAt)}
+}
+
+func keysetRow(k api.Keyset) []string {
+	var signing api.Keypair
+	for _, keypair := range k.Keypairs {
+		if keypair.State == api.KeypairSigning {
+			signing = keypair
+		}
+	}
+	return []string{k.Name, string(k.Signer), strconv.Itoa(len(k.Keypairs)), signing.ID, relative(signing.NotAfter)}
+}

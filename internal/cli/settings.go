@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/manifest"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+// daemonFlags holds the flags that the long-running commands share.
+type daemonFlags struct {
+	config   string
+	logLevel slog.Level
+}
+
+func (d *daemonFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&d.config, "config", "", "YAML or JSON `file` with a value for any flag; MUSTER_<FLAG> overrides it")
+	flags.TextVar(&d.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+}
+
+// load gives each flag that the command line left out its value from the
+// environment, or else from the configuration file, and returns the logger.
+func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
+	flags := cmd.LocalFlags()
+	if err := loadEnvironment(flags); err != nil {
+		return nil, err
+	}
+	if d.config != "" {
+		if err := loadConfig(flags, d.config); err != nil {
+			return nil, usage("--config: %v", err)
+		}
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: d.logLevel})), nil
+}
+
+func loadEnvironment(flags *pflag.FlagSet) error {
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "MUSTER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !flag.Changed {
+			if err := flags.Set(flag.Name, value); err != nil {
+				errs = append(errs, usage("%s: %v", name, err))
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+func loadConfig(flags *pflag.FlagSet, path string) error {
+	content, err := text.ReadFile(path, manifest.MaxBytes)
+	if err != nil {
+		return err
+	}
+	documents, err := manifest.Parse(path, content)
+	if err != nil || len(documents) == 0 {
+		return err
+	} else if len(documents) > 1 {
+		return fmt.Errorf("%s has %d documents, and must have one", path, len(documents))
+	}
+	settings, err := documents[0].Settings()
+	if err != nil {
+		return err
+	}
+	var known []string
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "config" && flag.Name != "help" {
+			known = append(known, flag.Name)
+		}
+	})
+	for _, setting := range settings {
+		if err := applySetting(flags, known, setting); err != nil {
+			return fmt.Errorf("%s: %s: %w", setting.Position, setting.Key, err)
+		}
+	}
+	return nil
+}
+
+// applySetting takes data-dir, dataDir and data_dir alike.
+func applySetting(flags *pflag.FlagSet, known []string, setting manifest.Setting) error {
+	bare := strings.NewReplacer("-", "", "_", "").Replace
+	i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(bare(name), bare(setting.Key)) })
+	if i < 0 {
+		return fmt.Errorf("unknown setting; the nearest known one is %q", manifest.Nearest(setting.Key, known))
+	}
+	flag := flags.Lookup(known[i])
+	if _, isList := flag.Value.(pflag.SliceValue); !isList && len(setting.Values) > 1 {
+		return errors.New("it takes one value, not a list")
+	}
+	if flag.Changed {
+		return nil
+	}
+	for _, value := range setting.Values {
+		if err := flags.Set(flag.Name, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// defaultDir is where the server or the agent keeps its files unless told otherwise.
+func defaultDir(part string) string {
+	base := "/var/lib"
+	if home, err := os.UserHomeDir(); os.Geteuid() != 0 && err == nil {
+		if base = os.Getenv("XDG_STATE_HOME"); !filepath.IsAbs(base) {
+			base = filepath.Join(home, ".local", "state")
+		}
+	}
+	return filepath.Join(base, "muster", part)
+}
+
+// duration is a flag that accepts days, and "0" for none.
+type duration time.Duration
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return api.Duration(*d).String()
+}
+
+func (d *duration) Set(s string) error {
+	if zero, err := time.ParseDuration(s); err == nil && zero == 0 {
+		*d = 0
+		return nil
+	}
+	parsed, err := api.ParseDuration(s)
+	*d = duration(parsed)
+	return err
+}
+
+func hideFlagsBut(cmd *cobra.Command, shown ...string) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
+}

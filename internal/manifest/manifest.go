@@ -1,0 +1,108 @@
+// Package manifest reads the YAML and JSON that users write, strictly, and
+// says by file and line what is wrong with it.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxBytes limits one file.
+const MaxBytes = 1 << 20
+
+// Document is one YAML document, and where it came from.
+type Document struct {
+	file   string
+	source []string
+	node   *yaml.Node
+	// lines has the line of each field that Decode has seen, by its path.
+	lines map[string]int
+}
+
+var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
+
+// Parse returns the documents of a file, without the empty ones.
+func Parse(file, content string) ([]*Document, error) {
+	var documents []*Document
+	source := strings.Split(content, "\n")
+	decoder := yaml.NewDecoder(strings.NewReader(content))
+	for {
+		var root yaml.Node
+		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			advice := ""
+			if tabIndent.MatchString(content) {
+				advice = "; YAML is indented with spaces, and this file has tabs"
+			}
+			return nil, fmt.Errorf("%s is not valid YAML: %s%s", file, strings.TrimPrefix(err.Error(), "yaml: "), advice)
+		}
+		if node := root.Content[0]; !isNull(node) {
+			documents = append(documents, &Document{file: file, source: source, node: node})
+		}
+	}
+}
+
+// Scalar returns the text of a top-level field, or "".
+func (d *Document) Scalar(key string) string {
+	if node := d.child(key); node != nil {
+		return node.Value
+	}
+	return ""
+}
+
+// Items returns the documents in a list, as `muster get -o yaml` prints one,
+// or else the document itself.
+func (d *Document) Items() []*Document {
+	list := d.child("items")
+	if list == nil || list.Kind != yaml.SequenceNode || len(d.node.Content) != 2 {
+		return []*Document{d}
+	}
+	items := make([]*Document, len(list.Content))
+	for i, node := range list.Content {
+		items[i] = &Document{file: d.file, source: d.source, node: node}
+	}
+	return items
+}
+
+func (d *Document) child(key string) *yaml.Node {
+	for i := 0; d.node.Kind == yaml.MappingNode && i < len(d.node.Content); i += 2 {
+		if d.node.Content[i].Value == key {
+			return d.node.Content[i+1]
+		}
+	}
+	return nil
+}
+
+// Position returns "FILE, line N" for a field such as "spec.networks[1]", or
+// for the nearest one above it that the document has.
+func (d *Document) Position(path string) string {
+	for ; path != ""; path = path[:max(strings.LastIndexAny(path, ".["), 0)] {
+		if line, ok := d.lines[path]; ok {
+			return d.at(line)
+		}
+	}
+	return d.at(d.node.Line)
+}
+
+func (d *Document) at(line int) string { return fmt.Sprintf("%s, line %d", d.file, line) }
+
+// Nearest returns the known word that is most like the given one.
+func Nearest(word string, known []string) string {
+	nearest, least := "", 0
+	word = strings.ToLower(word[:min(len(word), 100)])
+	for _, candidate := range known {
+		if distance := levenshtein.ComputeDistance(word, strings.ToLower(candidate)); nearest == "" || distance < least {
+			nearest, least = candidate, distance
+		}
+	}
+	return nearest
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

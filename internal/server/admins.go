@@ -1,0 +1,93 @@
+package server
+
+import (
+	"context"
+	"crypto"
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+// admins holds the keys that open the admin API, by key ID. Like a member, an
+// administrator is a key, so no certificate that a CA signs can make one.
+const admins ledger.Table[admin] = "admins/"
+
+type admin struct {
+	Name string `json:"name"`
+	// Server is the ID of the server whose admin.yaml holds the key.
+	Server string `json:"server,omitempty"`
+}
+
+func (s *Server) adminPath() string { return s.path(AdminFile) }
+
+// ensureAdmin keeps admin.yaml usable and its addresses current. If the file
+// is gone, a new key takes the place of the one that it held.
+func (s *Server) ensureAdmin(ctx context.Context) error {
+	key, err := s.adminKey()
+	if err != nil {
+		return err
+	}
+	id, err := pki.KeyID(key.Public())
+	if err != nil {
+		return err
+	}
+	err = s.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if admins.Get(tx, string(id)) != nil {
+			return nil
+		}
+		for old, a := range admins.Scan(tx, "") {
+			if a.Server != "" {
+				admins.Delete(tx, old)
+			}
+		}
+		admins.Put(tx, string(id), &admin{Name: "admin", Server: s.id})
+		tx.Audit(audit.ActorServer, audit.SetAdmin, "admin/admin", "key "+string(id))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	credentials := client.Credentials{APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: s.addresses.forAdmin(), Pin: s.pin}
+	if credentials.Key, err = pki.EncodeKey(key); err != nil {
+		return err
+	}
+	content, err := yaml.Marshal(credentials)
+	if err == nil {
+		_, err = atomicfile.Update(s.adminPath(), content)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", AdminFile, err)
+	}
+	return nil
+}
+
+func (s *Server) adminKey() (crypto.Signer, error) {
+	if credentials, err := client.ReadCredentials(s.adminPath()); err == nil && credentials.Pin == s.pin {
+		if key, err := pki.ParseKey(credentials.Key); err == nil {
+			return key, nil
+		}
+	}
+	return pki.NewKey()
+}
+
+// adminActor returns the audit log's name for the administrator with this key.
+func (s *Server) adminActor(ctx context.Context, key api.KeyID) (actor string, err error) {
+	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		a := admins.Get(tx, string(key))
+		if a == nil {
+			return api.Errorf(api.CodeForbidden, "this key is not an administrator's").
+				WithHint("use the %s in the server's data directory", AdminFile)
+		}
+		actor = "admin/" + a.Name
+		return nil
+	})
+	return actor, err
+}

@@ -1,0 +1,95 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/muster-k8s/muster/internal/host"
+	"github.com/muster-k8s/muster/internal/names"
+)
+
+// maxTicketAddresses keeps a ticket short enough to paste.
+const maxTicketAddresses = 16
+
+// addresses are the ways to a server, each as HOST:PORT.
+type addresses struct {
+	// advertised go into tickets.
+	advertised []string
+	// local reaches the server from its own machine.
+	local string
+	// own are all at which it listens.
+	own []string
+}
+
+func (s *Server) listen() (err error) {
+	if err := checkAddresses(s.config.Advertise); err != nil {
+		return invalid("--advertise: %v", err)
+	}
+	if s.listener, err = listenOn("--listen", s.config.Listen); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.listener.Close)
+
+	bound := s.listener.Addr().(*net.TCPAddr).AddrPort()
+	at := func(ip netip.Addr) string { return netip.AddrPortFrom(ip.Unmap(), bound.Port()).String() }
+	a := addresses{advertised: s.config.Advertise, local: at(bound.Addr())}
+	if bound.Addr().IsUnspecified() {
+		a.local = at(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+		for _, ip := range host.Addresses() {
+			a.own = append(a.own, at(ip))
+		}
+	}
+	if len(a.own) == 0 {
+		a.own = []string{a.local}
+	}
+	if len(a.advertised) == 0 {
+		a.advertised = a.own[:min(len(a.own), maxTicketAddresses)]
+	}
+	s.addresses = a
+	return nil
+}
+
+func listenOn(flag, address string) (net.Listener, error) {
+	_, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return nil, invalid("%s: %.70q is not an address: write HOST:PORT, or :PORT for every address of this machine", flag, address)
+	}
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("cannot listen on %s: the address is already in use; stop what is using that port, or choose another with %s", address, flag)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
+	}
+	return listener, nil
+}
+
+func checkAddresses(list []string) error {
+	if len(list) > maxTicketAddresses {
+		return fmt.Errorf("a ticket holds at most %d addresses", maxTicketAddresses)
+	}
+	for _, address := range list {
+		if err := names.CheckAddress(address); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// forAdmin puts the local address first, so that admin.yaml works on the
+// server's machine whatever is advertised, and also when copied to another.
+func (a addresses) forAdmin() []string {
+	return append([]string{a.local}, slices.DeleteFunc(slices.Clone(a.advertised), func(s string) bool { return s == a.local })...)
+}
+
+func (a addresses) reserved() (reserved names.Reserved) {
+	for _, address := range slices.Concat(a.advertised, a.own) {
+		name, _, _ := net.SplitHostPort(address)
+		reserved = append(reserved, names.Host(name, "a name or address of the muster server"))
+	}
+	return reserved
+}

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/version"
+)
+
+// pageSize is how many items one answer to a listing holds.
+const pageSize = 1000
+
+func (s *Server) table() []route {
+	const one = "/{name}"
+	return []route{
+		{"POST " + api.PathJoin, anyKey, accept(s.join)},
+		{"POST " + api.PathSync, anyKey, accept(s.sync)},
+
+		{"GET " + api.PathStatus, adminOnly, reply(s.status)},
+		{"POST " + api.PathApply, adminOnly, act(s.roster.Apply)},
+		{"GET " + api.PathGrants, adminOnly, list(s.roster.Grants)},
+		{"GET " + api.PathGrants + one, adminOnly, get(s.roster.Grant)},
+		{"DELETE " + api.PathGrants + one, adminOnly, remove(s.roster.DeleteGrant)},
+		{"GET " + api.PathMembers, adminOnly, list(s.roster.Members)},
+		{"GET " + api.PathMembers + one, adminOnly, get(s.roster.Member)},
+		{"POST " + api.PathTickets, adminOnly, act(s.mintTicket)},
+		{"GET " + api.PathTickets, adminOnly, list(s.roster.Tickets)},
+		{"GET " + api.PathTickets + one, adminOnly, get(s.roster.Ticket)},
+		{"DELETE " + api.PathTickets + one, adminOnly, remove(s.roster.CancelTicket)},
+		{"GET " + api.PathKeysets, adminOnly, list(s.listKeysets)},
+		{"GET " + api.PathKeysets + one, adminOnly, get(s.getKeyset)},
+
+		{"/", anyKey, noRoute},
+	}
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	for _, r := range s.table() {
+		mux.Handle(r.pattern, s.handler(r))
+	}
+	return mux
+}
+
+func noRoute(_ context.Context, c *call) ([]byte, error) {
+	return nil, api.Errorf(api.CodeNotFound, "the server has no route %.10s %.100q", c.Method, c.URL.Path).
+		WithHint("the server runs muster %s, which may be older than its caller", version.String())
+}
+
+// The four shapes of an administrator's call.
+
+func list[T any](f func(context.Context, roster.Page) (api.List[T], error)) handlerFunc {
+	return reply(func(ctx context.Context, c *call) (api.List[T], error) {
+		return f(ctx, roster.Page{After: c.URL.Query().Get("after"), Limit: pageSize})
+	})
+}
+
+func get[T any](f func(ctx context.Context, name string) (*T, error)) handlerFunc {
+	return reply(func(ctx context.Context, c *call) (*T, error) { return f(ctx, c.PathValue("name")) })
+}
+
+func remove(f func(ctx context.Context, actor, name string) error) handlerFunc {
+	return reply(func(ctx context.Context, c *call) (transport.Nothing, error) {
+		return transport.Nothing{}, f(ctx, c.actor, c.PathValue("name"))
+	})
+}
+
+func act[Request, Response any](f func(ctx context.Context, actor string, request Request) (Response, error)) handlerFunc {
+	return accept(func(ctx context.Context, c *call, request Request) (Response, error) { return f(ctx, c.actor, request) })
+}
+
+func (s *Server) join(ctx context.Context, c *call, request api.JoinRequest) (*api.JoinResponse, error) {
+	response, err := s.roster.Join(ctx, c.key, request)
+	if err == nil && response.Challenge == nil {
+		s.log.Info("joined", "member", response.Member.Name, "grant", response.Member.Grant, "state", response.Member.State, "from", c.RemoteAddr)
+	}
+	return response, err
+}
+
+func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*api.SyncResponse, error) {
+	response, err := s.roster.Sync(ctx, c.key, request)
+	if err == nil && len(response.Certificates) > 0 {
+		s.log.Info("issued", "member", response.Member.Name, "certificates", len(response.Certificates))
+	}
+	return response, err
+}
+
+func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
+	status := api.Status{
+		Version: version.String(), Pin: s.pin, Addresses: s.addresses.advertised, Signer: s.signer,
+		APIServer: s.cluster.apiServer, Time: s.config.Now().UTC(),
+	}
+	status.Warnings = append(status.Warnings, s.cluster.warnings...)
+	if s.cluster.kube != nil {
+		if _, err := s.cluster.kube.Reserved(ctx); err != nil {
+			status.Warnings = append(status.Warnings, err.Error())
+		}
+	}
+	return status, nil
+}
+
+func (s *Server) mintTicket(ctx context.Context, actor string, request api.TicketRequest) (*api.TicketResponse, error) {
+	if err := checkAddresses(request.Addresses); err != nil {
+		return nil, invalid("%v", err)
+	}
+	minted, err := s.roster.MintTicket(ctx, actor, request)
+	if err != nil {
+		return nil, err
+	}
+	ticket := api.Ticket{Addresses: request.Addresses, Pin: s.pin, Grant: request.Grant, Token: minted.Token}
+	if len(ticket.Addresses) == 0 {
+		ticket.Addresses = s.addresses.advertised
+	}
+	return &api.TicketResponse{Ticket: ticket.Encode(), Evidence: minted.Evidence, Record: minted.Record}, nil
+}
+
+func (s *Server) listKeysets(ctx context.Context, _ roster.Page) (all api.List[api.Keyset], err error) {
+	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		for _, name := range s.keysets.Names(tx) {
+			k, err := s.keysets.Get(tx, name)
+			if err != nil {
+				return err
+			}
+			all.Items = append(all.Items, k.Public())
+		}
+		return nil
+	})
+	return all, err
+}
+
+func (s *Server) getKeyset(ctx context.Context, name string) (public *api.Keyset, err error) {
+	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		k, err := s.keysets.Get(tx, name)
+		if err == nil {
+			public = new(k.Public())
+		}
+		return err
+	})
+	return public, err
+}

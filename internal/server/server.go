@@ -1,0 +1,215 @@
+// Package server is `muster server`: it opens the data directory, wires the
+// parts together, and serves joins, syncs and administration on one TLS port.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/keyset"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/store"
+	"github.com/muster-k8s/muster/internal/transport"
+)
+
+const (
+	// headerTimeout bounds the TLS handshake, and then each request's header.
+	headerTimeout = 10 * time.Second
+	// requestTimeout bounds reading a request, and again working on it.
+	requestTimeout = 30 * time.Second
+	idleTimeout    = time.Minute
+	maxHeaderBytes = 16 << 10
+	// stopGrace is how long requests get to finish at a stop, and then to clean up.
+	stopGrace  = 3 * time.Second
+	sweepEvery = time.Hour
+)
+
+// Config is a server's flags.
+type Config struct {
+	DataDir   string
+	Listen    string
+	Advertise []string
+	TokenFile string
+
+	Kubeconfig   string
+	KubeCACert   string
+	KubeCAKey    string
+	KubeServer   string
+	KubeServerCA string
+
+	Log *slog.Logger
+	// Now is the clock; nil is the system's.
+	Now func() time.Time
+	// WrapStore, if set, stands between the server and its store.
+	WrapStore func(store.Store) store.Store
+}
+
+// Server is an open data directory and a listener.
+type Server struct {
+	config  Config
+	log     *slog.Logger
+	cluster *clusterSetup
+
+	listener  net.Listener
+	addresses addresses
+	tls       *tls.Config
+
+	id      string
+	pin     api.Pin
+	signer  api.Signer
+	store   store.Store
+	ledger  *ledger.Ledger
+	keysets *keyset.Ring
+	roster  *roster.Roster
+
+	// closers undo Open, last first.
+	closers []func() error
+}
+
+// Open readies a server, and on the first start creates all that it needs.
+// It checks its inputs and takes its port before it writes anything.
+func Open(ctx context.Context, config Config) (_ *Server, err error) {
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	s := &Server{config: config, log: config.Log}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}()
+	if s.cluster, err = loadCluster(config); err != nil {
+		return nil, err
+	}
+	if err := s.listen(); err != nil {
+		return nil, err
+	}
+	if err := s.openDataDir(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.openKeysets(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.ensureAdmin(ctx); err != nil {
+		return nil, err
+	}
+	rosterConfig := roster.Config{
+		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Now: config.Now,
+		APIServer: s.cluster.apiServer, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
+	}
+	if s.cluster.kube != nil {
+		rosterConfig.Cluster = s.cluster.kube
+	}
+	s.roster = roster.New(rosterConfig)
+	return s, nil
+}
+
+func (s *Server) openKeysets(ctx context.Context) error {
+	err := s.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		return errors.Join(
+			s.keysets.Ensure(tx, api.KeysetRoot, keyset.Source{Signer: api.SignerGenerated}, func() bool { return true }),
+			s.keysets.Ensure(tx, api.KeysetKubernetes, s.cluster.source, func() bool { return roster.HasMembers(tx) }),
+		)
+	})
+	if err != nil {
+		return err
+	}
+	return s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		root, rootErr := s.keysets.Get(tx, api.KeysetRoot)
+		kubernetes, err := s.keysets.Get(tx, api.KeysetKubernetes)
+		if err = errors.Join(rootErr, err); err != nil {
+			return err
+		}
+		s.signer, s.pin = kubernetes.Signer, api.PinOf(root.Signing().Cert().RawSubjectPublicKeyInfo)
+		s.tls, err = transport.ServerConfig(root.Signing().Keypair, s.addresses.forAdmin(), tx.Now())
+		return err
+	})
+}
+
+// Serve answers requests until ctx ends, and then lets those under way finish.
+func (s *Server) Serve(ctx context.Context) error {
+	// Requests outlive ctx by the grace period, and what they use outlives them.
+	work, endWork := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer endWork()
+	background.Go(func() { s.sweep(work) })
+	if s.cluster.kube != nil {
+		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
+	}
+
+	for _, warning := range s.cluster.warnings {
+		s.log.Warn(warning)
+	}
+	s.log.Info("serving", "listen", s.listener.Addr(), "advertise", s.addresses.advertised, "pin", s.pin, "signer", s.signer, "admin", s.adminPath())
+	err := s.serveHTTP(ctx, work, endWork)
+	s.log.Info("stopped")
+	return err
+}
+
+func (s *Server) serveHTTP(ctx, work context.Context, endWork func()) error {
+	server := &http.Server{
+		Handler:           s.routes(),
+		BaseContext:       func(net.Listener) context.Context { return work },
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       requestTimeout,
+		WriteTimeout:      3 * requestTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		// A stranger's failed handshake is not worth a line at the usual level.
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(tls.NewListener(s.listener, s.tls)) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	defer time.AfterFunc(stopGrace, endWork).Stop()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stopGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+func (s *Server) sweep(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepEvery):
+		}
+		if err := s.roster.Sweep(ctx); err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot remove expired records", "error", err)
+		}
+	}
+}
+
+// Close releases the port and the data directory.
+func (s *Server) Close() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		if err := closer(); !errors.Is(err, net.ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	s.closers = nil
+	return errors.Join(errs...)
+}
+
+func invalid(format string, args ...any) *api.Error {
+	return api.Errorf(api.CodeInvalid, format, args...)
+}

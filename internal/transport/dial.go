@@ -1,0 +1,82 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+)
+
+const (
+	// dialTimeout bounds a connection and its handshake.
+	dialTimeout = 10 * time.Second
+	// headStart is how long one address is tried alone before the next joins in.
+	headStart = 300 * time.Millisecond
+)
+
+// UnreachableError holds why each of a server's addresses failed.
+type UnreachableError []error
+
+func (e UnreachableError) Error() string {
+	reasons := make([]string, len(e))
+	for i, err := range e {
+		reasons[i] = err.Error()
+	}
+	return "cannot reach the muster server at " + strings.Join(reasons, "; at ")
+}
+
+func (e UnreachableError) Unwrap() []error { return e }
+
+// dial returns a connection to the first of the addresses to pass the
+// handshake. One that is silent delays the others only by headStart.
+func dial(ctx context.Context, addresses []string, config *tls.Config) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conns, errs, decided := make(chan net.Conn), make(chan error, len(addresses)), make(chan struct{})
+	defer close(decided)
+
+	var failed UnreachableError
+	for started := 0; len(failed) < len(addresses); {
+		var next <-chan time.Time
+		if started < len(addresses) {
+			go func(address string) {
+				conn, err := dialOne(ctx, address, config)
+				if err != nil {
+					errs <- err
+					return
+				}
+				select {
+				case conns <- conn:
+				case <-decided:
+					_ = conn.Close() // another address won
+				}
+			}(addresses[started])
+			started, next = started+1, time.After(headStart)
+		}
+		select {
+		case conn := <-conns:
+			return conn, nil
+		case err := <-errs:
+			failed = append(failed, err)
+		case <-next:
+		}
+	}
+	return nil, failed
+}
+
+func dialOne(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		err = op.Err // without the address a second time
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("no answer")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", address, err)
+	}
+	return conn, nil
+}

@@ -1,0 +1,113 @@
+// Package transport is how anything talks to a server: TLS 1.3, in which the
+// client checks the pin and proves its key, and then JSON over HTTP.
+package transport
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+// ServerConfig returns the TLS settings of a server, with a new key that is
+// certified by the root and lives in memory alone. The certificate names the
+// addresses for the sake of clients such as curl; muster's own go by the pin.
+func ServerConfig(root pki.Keypair, addresses []string, now time.Time) (*tls.Config, error) {
+	profile := api.Profile{
+		CommonName: "muster server", Usages: []api.Usage{api.UsageServer},
+		TTL: api.Duration(root.Cert().NotAfter.Sub(root.Cert().NotBefore)),
+	}
+	for _, address := range addresses {
+		host, _, _ := net.SplitHostPort(address)
+		if ip, err := netip.ParseAddr(host); err == nil {
+			profile.IPs = append(profile.IPs, names.Plain(ip))
+		} else if host = names.Normalize(host); names.CheckDNS(host) == nil {
+			profile.DNSNames = append(profile.DNSNames, host)
+		}
+	}
+	key, err := pki.NewKey()
+	if err != nil {
+		return nil, err
+	}
+	// The root never changes, so it has to serve past the date in its certificate.
+	if last := root.Cert().NotAfter.Add(-time.Second); now.After(last) {
+		now = last
+	}
+	cert, err := root.Sign(profile, key.Public(), now)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw, root.Cert().Raw}, PrivateKey: key, Leaf: cert}},
+		// The handshake proves that the client holds the certificate's key.
+		// Nothing else in that certificate counts.
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+		NextProtos:             []string{"http/1.1"},
+	}, nil
+}
+
+// PeerKey returns the ID of the key that the client proved in the handshake.
+func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
+	if state == nil || len(state.PeerCertificates) == 0 {
+		return "", api.Errorf(api.CodeForbidden, "the connection has no client certificate").
+			WithHint("present a self-signed one, for a member's or an administrator's key")
+	}
+	key := state.PeerCertificates[0].PublicKey
+	if err := pki.CheckKey(key); err != nil {
+		return "", api.Errorf(api.CodeForbidden, "the client's key is refused: %v", err)
+	}
+	return pki.KeyID(key)
+}
+
+// ClientConfig returns the TLS settings with which the holder of key talks to
+// the server that has the pin.
+func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
+	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+		// The usual check needs a host name that survives NAT, and a clock
+		// that is right. The pin needs neither.
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection takes its place
+		VerifyConnection:   func(state tls.ConnectionState) error { return checkPin(pin, state.PeerCertificates) },
+	}, nil
+}
+
+// PinError means that what answered is not the server that the client knows.
+type PinError struct {
+	Want, Saw api.Pin
+	// Subject and Issuer are those of the certificate that was presented.
+	Subject, Issuer string
+}
+
+func (e *PinError) Error() string {
+	if e.Saw == e.Want {
+		return fmt.Sprintf("its certificate (subject %.100q) is not signed by the root with the pin %s: something is posing as the server", e.Subject, e.Want)
+	}
+	return fmt.Sprintf("its pin is %s (subject %.100q, issuer %.100q), and %s was expected: it is another server, or something intercepts TLS",
+		e.Saw, e.Subject, e.Issuer, e.Want)
+}
+
+func checkPin(pin api.Pin, chain []*x509.Certificate) error {
+	leaf, root := chain[0], chain[len(chain)-1]
+	saw := api.PinOf(root.RawSubjectPublicKeyInfo)
+	if saw == pin && leaf.CheckSignatureFrom(root) == nil && slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
+		return nil
+	}
+	return &PinError{Want: pin, Saw: saw, Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
+}
