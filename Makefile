@@ -1,0 +1,36 @@
+export LAB_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/muster/tools
+export PATH := $(LAB_TOOLS)/bin:$(PATH)
+
+# The race detector needs cgo, and so a C compiler.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+UNIT = $(shell go list ./... | grep -v /test/e2e)
+
+.PHONY: build demo test unit e2e lint benchmarks tools
+
+build:
+	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
+
+demo: tools build
+	@go run ./test/demo
+
+test: unit e2e
+
+unit:
+	go test $(RACE) $(UNIT)
+
+# These run the built binary, which go test's cache knows nothing of. From
+# inside the directory, go test shows what is skipped.
+e2e: tools
+	cd test/e2e && go test -count=1 -timeout 14m
+
+lint: tools
+	go build ./...
+	go vet ./...
+	golangci-lint run
+	go mod tidy -diff
+
+benchmarks: tools
+	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x
+
+tools:
+	@scripts/tools.sh

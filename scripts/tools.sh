@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Installs the programs that the lab and the linter need, as far as this
+# machine allows, and says what it had to leave out. Safe to repeat.
+#
+# Kubernetes, etcd and golangci-lint come from conda-forge, through a
+# micromamba, mamba or conda that is already here, into $LAB_TOOLS. The rest
+# comes from Debian, and only for root.
+set -euo pipefail
+
+tools=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools}
+conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4 golangci-lint=2.12.2)
+# A file that each Debian package brings, and the package.
+debian_packages=(
+	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
+	busybox:busybox-static ip:iproute2 nsenter:util-linux
+)
+PATH=$PATH:/usr/sbin:/sbin
+
+install_conda() {
+	[[ $(cat "$tools/.packages" 2>/dev/null) == "${conda_packages[*]}" ]] && return
+	local conda
+	if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+		echo "tools: Kubernetes was not installed: that takes micromamba, mamba or conda" >&2
+		return
+	fi
+	local verb=create
+	[[ -d $tools/conda-meta ]] && verb=install
+	echo "tools: installing ${conda_packages[*]} into $tools" >&2
+	if "$conda" "$verb" --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "${conda_packages[@]}" >&2; then
+		echo "${conda_packages[*]}" >"$tools/.packages"
+	else
+		echo "tools: Kubernetes was not installed: $conda failed" >&2
+	fi
+}
+
+have() {
+	local path
+	path=$(command -v "$1") || return
+	# The lab's image has no libraries, so a dynamic busybox is of no use.
+	[[ $1 != busybox ]] || ! ldd "$path" >/dev/null 2>&1
+}
+
+install_debian() {
+	local missing=() entry
+	for entry in "${debian_packages[@]}"; do
+		have "${entry%%:*}" || missing+=("${entry##*:}")
+	done
+	((${#missing[@]})) || return 0
+	if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+		echo "tools: ${missing[*]} not installed: that takes root and apt-get" >&2
+		return
+	fi
+	echo "tools: installing ${missing[*]}" >&2
+	export DEBIAN_FRONTEND=noninteractive
+	if ! { apt-get -qq update && apt-get -qq install --yes --no-install-recommends "${missing[@]}"; } >/dev/null; then
+		echo "tools: ${missing[*]} not installed: apt-get failed" >&2
+	fi
+}
+
+install_conda
+install_debian

@@ -1,0 +1,164 @@
+package lab
+
+import (
+	"net"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// kubeletConfig is what kubeadm would publish, with the settings that a
+// kubelet needs to run in a namespace. Nodes get it only through muster.
+const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication:
+  anonymous: {enabled: false}
+  webhook: {enabled: true}
+  x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
+authorization: {mode: Webhook}
+clusterDNS: [10.96.0.10]
+clusterDomain: lab.internal
+rotateCertificates: true
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available: "0%", nodefs.inodesFree: "0%", imagefs.inodesFree: "0%"}
+resolvConf: ""
+makeIPTablesUtilChains: false
+`
+
+// Cluster is etcd, an API server and a controller manager, with kubeadm's certificates.
+type Cluster struct {
+	// Dir is the cluster's /etc/kubernetes.
+	Dir string
+	// URL is the API server's.
+	URL string
+	// Kubeconfig is an administrator's.
+	Kubeconfig string
+	// CACert and CAKey are the files of the cluster's CA.
+	CACert, CAKey string
+	// Trust is the file of CAs whose client and kubelet certificates the API
+	// server accepts. It starts as a copy of CACert.
+	Trust string
+
+	// APIServerFlags and ControllerFlags come last, so they override the lab's own.
+	APIServerFlags, ControllerFlags []string
+
+	host, port, etcd      string
+	apiServer, controller *Process
+}
+
+// NewCluster makes a cluster's files, and starts nothing.
+func NewCluster(t T) *Cluster {
+	t.Helper()
+	c := &Cluster{Dir: t.TempDir(), host: "127.0.0.1", port: FreePort(t)}
+	if Isolated() {
+		c.host = APIServerIP
+	}
+	endpoint := net.JoinHostPort(c.host, c.port)
+	c.URL, c.Kubeconfig = "https://"+endpoint, filepath.Join(c.Dir, "super-admin.conf")
+	c.CACert, c.CAKey = c.PKI("ca.crt"), c.PKI("ca.key")
+	common := []string{
+		"--kubernetes-version", Cmd("kubeadm", "version", "-o", "short").Run(t), "--cert-dir", c.PKI(""),
+		"--apiserver-advertise-address", APIServerIP, "--control-plane-endpoint", endpoint,
+	}
+	Cmd("kubeadm", "init", "phase", "certs", "all", "--apiserver-cert-extra-sans", "api.lab.example").With(common...).Run(t)
+	for _, user := range []string{"super-admin", "controller-manager"} {
+		Cmd("kubeadm", "init", "phase", "kubeconfig", user, "--kubeconfig-dir", c.Dir).With(common...).Run(t)
+	}
+	c.Trust = WriteFile(t, c.PKI("trust.crt"), ReadFile(t, c.CACert))
+	return c
+}
+
+// StartCluster starts a whole control plane.
+func StartCluster(t T) *Cluster {
+	t.Helper()
+	c := NewCluster(t)
+	c.StartAPIServer(t)
+	c.StartController(t)
+	return c
+}
+
+// PKI returns the path of a file in kubeadm's pki directory.
+func (c *Cluster) PKI(file string) string { return filepath.Join(c.Dir, "pki", file) }
+
+// Kubectl returns kubectl, run as an administrator.
+func (c *Cluster) Kubectl(args ...string) Command { return c.KubectlAs(c.Kubeconfig, args...) }
+
+// KubectlAs returns kubectl, run with another kubeconfig.
+func (c *Cluster) KubectlAs(kubeconfig string, args ...string) Command {
+	return Cmd("kubectl", "--kubeconfig", kubeconfig, "--cache-dir", filepath.Join(c.Dir, "cache")).With(args...)
+}
+
+// StartAPIServer starts the API server, or restarts it with the present flags.
+func (c *Cluster) StartAPIServer(t T) {
+	t.Helper()
+	first := c.apiServer == nil
+	if first {
+		c.etcd = StartEtcd(t)
+	} else {
+		c.StopAPIServer(t)
+	}
+	c.apiServer = Cmd("kube-apiserver",
+		"--etcd-servers", c.etcd, "--bind-address", c.host, "--secure-port", c.port,
+		// It refuses to advertise loopback. Without root, nothing dials this address.
+		"--advertise-address", APIServerIP, "--service-cluster-ip-range", "10.96.0.0/12",
+		"--tls-cert-file", c.PKI("apiserver.crt"), "--tls-private-key-file", c.PKI("apiserver.key"),
+		"--client-ca-file", c.Trust, "--enable-admission-plugins", "NodeRestriction", "--enable-bootstrap-token-auth",
+		"--kubelet-certificate-authority", c.Trust, "--kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname",
+		"--kubelet-client-certificate", c.PKI("apiserver-kubelet-client.crt"), "--kubelet-client-key", c.PKI("apiserver-kubelet-client.key"),
+		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
+		"--service-account-key-file", c.PKI("sa.pub"), "--service-account-signing-key-file", c.PKI("sa.key"),
+	).With(c.authorizationFlags()...).With(c.APIServerFlags...).Start(t)
+	c.apiServer.Await(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Try().Err })
+	if first {
+		c.Kubectl("create", "clusterrolebinding", "kubeadm:cluster-admins", "--clusterrole", "cluster-admin", "--group", "kubeadm:cluster-admins").Run(t)
+		c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config", "--from-literal", "kubelet="+kubeletConfig).Run(t)
+	}
+}
+
+// authorizationFlags gives way to an --authorization-config, which excludes them.
+func (c *Cluster) authorizationFlags() []string {
+	for _, flag := range c.APIServerFlags {
+		if strings.HasPrefix(flag, "--authorization-config") {
+			return nil
+		}
+	}
+	return []string{"--authorization-mode", "Node,RBAC"}
+}
+
+// StopAPIServer kills the API server. Its data stays in etcd.
+func (c *Cluster) StopAPIServer(t T) { c.apiServer.Stop(t, syscall.SIGKILL) }
+
+// StartController starts the controller manager, which signs CSRs, or restarts it.
+func (c *Cluster) StartController(t T) {
+	t.Helper()
+	if c.controller != nil {
+		c.controller.Stop(t, syscall.SIGKILL)
+	}
+	c.controller = Cmd("kube-controller-manager",
+		"--kubeconfig", filepath.Join(c.Dir, "controller-manager.conf"), "--master", c.URL,
+		"--secure-port", "0", "--leader-elect=false", "--use-service-account-credentials",
+		"--controllers", "csrsigning,csrapproving,serviceaccount,root-ca-cert-publisher,clusterrole-aggregation,nodelifecycle",
+		"--cluster-signing-cert-file", c.CACert, "--cluster-signing-key-file", c.CAKey,
+		"--service-account-private-key-file", c.PKI("sa.key"), "--root-ca-file", c.Trust,
+	).With(c.ControllerFlags...).Start(t)
+	c.controller.Await(t, "the controller manager", func() error {
+		return c.Kubectl("get", "serviceaccount/default", "configmap/kube-root-ca.crt").Try().Err
+	})
+}
+
+// StartEtcd starts an etcd of one member, and returns its URL.
+func StartEtcd(t T) string {
+	t.Helper()
+	clients, peers := "http://127.0.0.1:"+FreePort(t), "http://127.0.0.1:"+FreePort(t)
+	etcd := Cmd("etcd", "--name", "lab", "--data-dir", t.TempDir(),
+		"--listen-client-urls", clients, "--advertise-client-urls", clients,
+		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "lab="+peers,
+		"--heartbeat-interval", "20", "--election-timeout", "100",
+	).Start(t)
+	etcd.AwaitLog(t, "ready to serve client requests")
+	return clients
+}

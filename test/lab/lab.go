@@ -1,0 +1,123 @@
+// Package lab runs real Kubernetes programs on one machine, for the tests and
+// the demo: a control plane, and nodes in namespaces of their own. Everything
+// runs inside [Main], which leaves nothing behind.
+package lab
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait. It is far longer than anything should take, so
+// that a slow machine fails no test.
+const Patience = 2 * time.Minute
+
+// T is the part of [testing.TB] that the lab uses, so that the demo can be one.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Logf(format string, args ...any)
+	Cleanup(func())
+	TempDir() string
+	Failed() bool
+}
+
+// What the parts of the lab need, for [Missing] and [Need].
+var (
+	ControlPlane = []string{"etcd", "kubeadm", "kube-apiserver", "kube-controller-manager", "kubectl"}
+	Nodes        = append([]string{Root, "kubelet", "containerd", "ctr", "runc", "busybox", "nsenter", "ip", cniPlugins + "/bridge"}, ControlPlane...)
+)
+
+// Root stands in a list of needs for the right to make namespaces.
+const Root = "root"
+
+// Missing returns those of the programs that this machine lacks.
+func Missing(needs ...string) []string {
+	var missing []string
+	for _, need := range needs {
+		if _, err := exec.LookPath(need); need == Root && !Isolated() || need != Root && err != nil {
+			missing = append(missing, need)
+		}
+	}
+	return missing
+}
+
+// Need skips a test that lacks something, and with CI=true fails it.
+func Need(t testing.TB, needs ...string) {
+	t.Helper()
+	if missing := Missing(needs...); missing != nil {
+		stop := t.Skipf
+		if os.Getenv("CI") == "true" {
+			stop = t.Fatalf
+		}
+		message := fmt.Sprintf("%s needs %s; `make tools` installs what it can", t.Name(), strings.Join(missing, ", "))
+		fmt.Println("SKIPPED:", message) // go test hides a skip's own message without -v
+		stop("%s", message)
+	}
+}
+
+// Await calls check until it returns nil, and gives up after [Patience].
+func Await(t T, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// WriteFile writes a private file, with its parents, and returns its path.
+func WriteFile(t T, path, content string) string {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// ReadFile returns a file's content.
+func ReadFile(t T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	check(t, err)
+	return string(content)
+}
+
+// FreePort returns a TCP port that nothing listens on, and that this process
+// has not handed out. It lies below the range from which Linux picks ports for
+// outgoing connections, so it stays free while a program restarts.
+func FreePort(t T) string {
+	t.Helper()
+	for range portCount {
+		port := fmt.Sprint(firstPort + (int64(os.Getpid())*97+portsTaken.Add(1))%portCount)
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			check(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatalf("no port is free")
+	return ""
+}
+
+const firstPort, portCount = 20000, 10000
+
+var portsTaken atomic.Int64
+
+func check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}

@@ -1,0 +1,96 @@
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/test/lab/issuer"
+)
+
+// Muster is a server that runs from the built binary.
+type Muster struct {
+	*Process
+	DataDir string
+	Address string
+	// Flags are those of the next start.
+	Flags []string
+}
+
+// StartMuster starts a server on a new data directory, where nodes can reach it.
+func StartMuster(t T, flags ...string) *Muster {
+	t.Helper()
+	host := "127.0.0.1"
+	if Isolated() {
+		host = MusterIP
+	}
+	m := &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: net.JoinHostPort(host, FreePort(t)), Flags: flags}
+	m.Restart(t)
+	return m
+}
+
+// Command returns the server's command.
+func (m *Muster) Command() Command {
+	return Cmd("muster", "server", "--data-dir", m.DataDir, "--listen", m.Address).With(m.Flags...)
+}
+
+// Restart stops the server if it runs, and starts it.
+func (m *Muster) Restart(t T) {
+	t.Helper()
+	if m.Process != nil {
+		m.Stop(t, syscall.SIGTERM)
+	}
+	m.Process = m.Command().Start(t)
+	m.AwaitLog(t, "msg=serving")
+}
+
+// Admin returns an administrator's command.
+func (m *Muster) Admin(args ...string) Command {
+	return Command{Args: append([]string{"muster"}, args...), Env: []string{"MUSTER_ADMIN=" + filepath.Join(m.DataDir, "admin.yaml")}}
+}
+
+// Grant returns the document of a grant, given the lines of its spec.
+func Grant(name string, spec ...string) string {
+	return fmt.Sprintf("apiVersion: muster/v1\nkind: Grant\nmetadata:\n  name: %s\nspec:\n  %s\n",
+		name, strings.ReplaceAll(strings.Join(spec, "\n"), "\n", "\n  "))
+}
+
+// Token is the line of a grant that takes a token.
+const Token = "evidence: {token: {}}"
+
+// OIDC returns the lines of a grant that trust an issuer.
+func OIDC(i *issuer.Issuer) string {
+	return fmt.Sprintf("evidence:\n  oidc:\n    issuer: %s\n    audience: %s\n    caBundle: %q", i.URL, issuer.Audience, i.CABundle)
+}
+
+// Apply applies a [Grant].
+func (m *Muster) Apply(t T, name string, spec ...string) {
+	t.Helper()
+	m.Admin("apply", "-f", "-").Input(Grant(name, spec...)).Run(t)
+}
+
+// TicketFile makes a ticket, and returns the file that it is saved in.
+func (m *Muster) TicketFile(t T, grant string, flags ...string) string {
+	t.Helper()
+	return WriteFile(t, filepath.Join(t.TempDir(), "ticket"), m.Admin("ticket", grant).With(flags...).Run(t)+"\n")
+}
+
+// Members returns all members.
+func (m *Muster) Members(t T) []api.Member {
+	t.Helper()
+	var list api.List[api.Member]
+	check(t, json.Unmarshal([]byte(m.Admin("get", "members", "-o", "json").Run(t)), &list))
+	return list.Items
+}
+
+// Agent returns the command of an agent with the given state directory.
+func Agent(stateDir string, flags ...string) Command {
+	return Cmd("muster", "agent", "--state-dir", stateDir).With(flags...)
+}
+
+// Agent returns the command of the node's agent.
+func (n *Node) Agent(flags ...string) Command { return n.Cmd(Agent(n.StateDir(), flags...).Args...) }

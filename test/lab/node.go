@@ -1,0 +1,158 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+)
+
+const cniPlugins = "/usr/lib/cni"
+
+// bootScript is a node's process 1. It gives the node its own copies of the
+// directories that Kubernetes writes to, and then reaps orphans.
+const bootScript = `set -e
+mount -t proc proc /proc
+for dir in /run /var/lib /var/log; do mount -t tmpfs tmpfs $dir; done
+mount --make-rshared /
+echo "$1" > /proc/sys/kernel/hostname
+
+# No name server is in reach, and a kubelet would wait for one.
+echo "127.0.0.1 localhost" > /run/hosts
+echo "nameserver 127.0.0.1" > /run/resolv.conf
+for file in hosts resolv.conf; do [ ! -e /etc/$file ] || mount --bind /run/$file /etc/$file; done
+
+# A kubelet changes these for the whole machine, unless they read as it likes.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+		kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+	file=$(mktemp /run/sysctl.XXXXXX)
+	echo "${setting#*=}" > "$file"
+	mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+
+echo booted
+while :; do sleep 3600 & wait; done
+`
+
+const containerdConfig = `version = 2
+state = %q
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = %q
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = %q
+  conf_dir = %q
+`
+
+const cniConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [{
+  "type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.%d.0/24"}]]}
+}]}`
+
+var nodesMade atomic.Int32
+
+// Node is a machine with nothing on it: namespaces for its network, mounts,
+// processes and host name, wired to the control plane's machine.
+type Node struct {
+	Name string
+	IP   string
+	// Dir has the same path inside and outside.
+	Dir string
+
+	number int32
+	init   *Process
+}
+
+// StartNode boots a node.
+func StartNode(t T, name string) *Node {
+	t.Helper()
+	// Not t.TempDir: removeSandbox looks for these, and sockets need short paths.
+	dir, err := os.MkdirTemp("", "node-")
+	check(t, err)
+	n := &Node{Name: name, Dir: dir, number: nodesMade.Add(1)}
+	t.Cleanup(func() {
+		removeCgroups(n.Dir)
+		check(t, os.RemoveAll(n.Dir))
+	})
+	n.init = Cmd("sh", "-c", bootScript, "init", name).
+		start(t, syscall.CLONE_NEWNET|syscall.CLONE_NEWNS|syscall.CLONE_NEWPID|syscall.CLONE_NEWUTS)
+	n.init.AwaitLog(t, "booted")
+
+	n.IP = fmt.Sprintf("198.18.%d.2", n.number)
+	link, gateway := fmt.Sprintf("node%d", n.number), fmt.Sprintf("198.18.%d.1", n.number)
+	ipBatch(t, nil, "link add %s type veth peer name eth0 netns %s\naddr add %s/24 dev %[1]s\nlink set %[1]s up", link, n.pid(), gateway)
+	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s", n.IP, gateway)
+	return n
+}
+
+func (n *Node) pid() string { return strconv.Itoa(n.init.cmd.Process.Pid) }
+
+func ipBatch(t T, on *Node, format string, args ...any) {
+	t.Helper()
+	Command{Args: []string{"ip", "-batch", "-"}, Stdin: fmt.Sprintf(format+"\n", args...), Node: on}.Run(t)
+}
+
+// Cmd returns a command that runs on the node.
+func (n *Node) Cmd(args ...string) Command { return Command{Args: args, Node: n} }
+
+// StateDir is where the node's agent keeps its files.
+func (n *Node) StateDir() string { return filepath.Join(n.Dir, "muster") }
+
+// StartRuntime starts containerd, with [Image] loaded.
+func (n *Node) StartRuntime(t T) {
+	t.Helper()
+	cni := WriteFile(t, filepath.Join(n.Dir, "cni", "lab.conflist"), fmt.Sprintf(cniConfig, n.number))
+	config := WriteFile(t, filepath.Join(n.Dir, "containerd.toml"),
+		fmt.Sprintf(containerdConfig, filepath.Join(n.Dir, "containerd"), Image, cniPlugins, filepath.Dir(cni)))
+	n.Cmd("containerd", "--config", config).Start(t).AwaitLog(t, "successfully booted")
+	n.Cmd("ctr", "-n", "k8s.io", "images", "import", "-").Input(imageArchive(t)).Run(t)
+}
+
+// Kubelet returns the kubelet's command, with nothing but what the agent wrote.
+func (n *Node) Kubelet() Command {
+	return n.Cmd("sh", "-c", `. "$0/node.env" && exec kubelet --config "$0/kubelet.yaml" --kubeconfig "$KUBECONFIG" --hostname-override "$NODE_NAME"`, n.StateDir())
+}
+
+// AwaitReady waits for a Node to be Ready.
+func (c *Cluster) AwaitReady(t T, node string) {
+	t.Helper()
+	c.Kubectl("get", "node", node, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`).Await(t, "True")
+}
+
+// Pod returns the manifest of a pod that runs a shell script on a node.
+func Pod(name, node, script string) string {
+	return fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec:
+  nodeName: %s
+  containers:
+  - {name: main, image: %s, imagePullPolicy: Never, command: [sh, -c, %q]}
+`, name, node, Image, script)
+}
+
+// RunPod starts a [Pod], and waits for it to run.
+func (c *Cluster) RunPod(t T, name, node, script string) {
+	t.Helper()
+	c.Kubectl("create", "-f", "-").Input(Pod(name, node, script)).Run(t)
+	c.Kubectl("get", "pod", name, "-o", "jsonpath={.status.phase}").Await(t, "Running")
+}
+
+// removeCgroups removes those of the containers of a node that has ended.
+// They are the one thing that it makes outside its namespaces.
+func removeCgroups(nodeDir string) {
+	containers, _ := filepath.Glob(filepath.Join(nodeDir, "containerd", "io.containerd.runtime.v2.task", "k8s.io", "*"))
+	parents, _ := filepath.Glob("/sys/fs/cgroup/*/k8s.io")
+	for _, parent := range append(parents, "/sys/fs/cgroup/k8s.io") {
+		for _, container := range containers {
+			_ = syscall.Rmdir(filepath.Join(parent, filepath.Base(container))) // it may never have been made
+		}
+		if containers != nil {
+			_ = syscall.Rmdir(parent) // this fails while others use it
+		}
+	}
+}
