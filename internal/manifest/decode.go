@@ -82,8 +82,8 @@ func (w *walker) enter(node *yaml.Node, path string) *yaml.Node {
 	}
 	// YAML takes "!" for a tag, and would drop it from `when: ! claims.banned`.
 	if node.Kind == yaml.ScalarNode && node.Line > 0 && node.Line <= len(w.source) {
-		line := []rune(w.source[node.Line-1])
-		if rest := string(line[min(node.Column-1, len(line)):]); strings.HasPrefix(rest, "!") && !strings.HasPrefix(rest, "!!str ") {
+		line := w.source[node.Line-1]
+		if start := string(line[min(node.Column-1, len(line)):min(node.Column+5, len(line))]); strings.HasPrefix(start, "!") && start != "!!str " {
 			w.fail(node, path, `YAML reads "!" at the start of a value as a tag: put the value in quotes`)
 			return nil
 		}

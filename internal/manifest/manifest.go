@@ -19,7 +19,7 @@ const MaxBytes = 1 << 20
 // Document is one YAML document, and where it came from.
 type Document struct {
 	file   string
-	source []string
+	source [][]rune // by line
 	node   *yaml.Node
 	// lines has the line of each field that Decode has seen, by its path.
 	lines map[string]int
@@ -30,7 +30,10 @@ var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
 // Parse returns the documents of a file, without the empty ones.
 func Parse(file, content string) ([]*Document, error) {
 	var documents []*Document
-	source := strings.Split(content, "\n")
+	var source [][]rune
+	for line := range strings.Lines(content) {
+		source = append(source, []rune(line))
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(content))
 	for {
 		var root yaml.Node

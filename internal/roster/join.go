@@ -57,7 +57,10 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 	if err == nil {
 		resp, err = r.admit(ctx, &newcomer{key: key, request: req, grant: g, machine: verdict.Machine})
 	}
-	return resp, r.auditRefusal(ctx, "key/"+string(key), "grant/"+g.Name, err)
+	if err != nil {
+		return nil, r.auditRefusal(ctx, "key/"+string(key), "grant/"+g.Name, err)
+	}
+	return resp, nil
 }
 
 // newcomer is a machine whose evidence is genuine.

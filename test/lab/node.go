@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 )
 
@@ -53,8 +52,6 @@ const cniConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [{
   "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.%d.0/24"}]]}
 }]}`
 
-var nodesMade atomic.Int32
-
 // Node is a machine with nothing on it: namespaces for its network, mounts,
 // processes and host name, wired to the control plane's machine.
 type Node struct {
@@ -63,7 +60,7 @@ type Node struct {
 	// Dir has the same path inside and outside.
 	Dir string
 
-	number int32
+	number int
 	init   *Process
 }
 
@@ -73,7 +70,7 @@ func StartNode(t T, name string) *Node {
 	// Not t.TempDir: removeSandbox looks for these, and sockets need short paths.
 	dir, err := os.MkdirTemp("", "node-")
 	check(t, err)
-	n := &Node{Name: name, Dir: dir, number: nodesMade.Add(1)}
+	n := &Node{Name: name, Dir: dir, number: nextNumber(t)}
 	t.Cleanup(func() {
 		removeCgroups(n.Dir)
 		check(t, os.RemoveAll(n.Dir))
@@ -87,6 +84,16 @@ func StartNode(t T, name string) *Node {
 	ipBatch(t, nil, "link add %s type veth peer name eth0 netns %s\naddr add %s/24 dev %[1]s\nlink set %[1]s up", link, n.pid(), gateway)
 	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s", n.IP, gateway)
 	return n
+}
+
+// nextNumber returns one that no node in this sandbox has had, in any process.
+func nextNumber(t T) int {
+	for number := 1; ; number++ {
+		if err := os.Mkdir(filepath.Join(os.TempDir(), fmt.Sprint("number-", number)), 0o700); !os.IsExist(err) {
+			check(t, err)
+			return number
+		}
+	}
 }
 
 func (n *Node) pid() string { return strconv.Itoa(n.init.cmd.Process.Pid) }

@@ -139,7 +139,7 @@ func furnish() error {
 		return err
 	}
 	ip := exec.Command("ip", "-batch", "-")
-	ip.Stdin = strings.NewReader("link set lo up\naddr add " + APIServerIP + "/32 dev lo\naddr add " + MusterIP + "/32 dev lo\n")
+	ip.Stdin = strings.NewReader("link set lo up\naddr replace " + APIServerIP + "/32 dev lo\naddr replace " + MusterIP + "/32 dev lo\n")
 	if out, err := ip.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}

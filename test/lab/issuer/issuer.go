@@ -18,6 +18,8 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/muster-k8s/muster/test/must"
 )
 
 // Audience is that of a JWT whose claims name no other.
@@ -61,7 +63,7 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.URL.Path == "/.well-known/openid-configuration":
 		url := "https://" + i.server.Listener.Addr().String()
-		_, _ = w.Write(must(json.Marshal(map[string]string{"issuer": url, "jwks_uri": url + "/keys"})))
+		_, _ = w.Write(must.Get(json.Marshal(map[string]string{"issuer": url, "jwks_uri": url + "/keys"})))
 	case r.URL.Path == "/keys":
 		_, _ = w.Write([]byte(i.JWKS()))
 	default:
@@ -70,7 +72,9 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // Rotate replaces the key with a new one, and withdraws the old.
-func (i *Issuer) Rotate() { i.Use(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), jose.ES256) }
+func (i *Issuer) Rotate() {
+	i.Use(must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), jose.ES256)
+}
 
 // Use replaces the key with the given one.
 func (i *Issuer) Use(key crypto.Signer, algorithm jose.SignatureAlgorithm) {
@@ -88,7 +92,7 @@ func (i *Issuer) current() jose.JSONWebKey {
 // JWKS returns the public key set.
 func (i *Issuer) JWKS() string {
 	key := i.current()
-	return string(must(json.Marshal(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{key.Public()}})))
+	return string(must.Get(json.Marshal(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{key.Public()}})))
 }
 
 // JWT signs the claims, on top of an issuer, audience, ID and expiry that are valid.
@@ -97,14 +101,6 @@ func (i *Issuer) JWT(claims Claims) string {
 	maps.Copy(all, claims)
 	maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
 	key := i.current()
-	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, nil))
-	return must(jwt.Signed(signer).Claims(all).Serialize())
-}
-
-// must is for what fails only through a mistake in a test.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	signer := must.Get(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, nil))
+	return must.Get(jwt.Signed(signer).Claims(all).Serialize())
 }

@@ -1,0 +1,175 @@
+// Package rostertest sets up a real roster on a real store, without a network.
+package rostertest
+
+import (
+	"crypto"
+	"crypto/rand"
+	"encoding/json"
+	"net/netip"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/keyset"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/manifest"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/seal"
+	"github.com/muster-k8s/muster/internal/store/bolt"
+	"github.com/muster-k8s/muster/internal/store/storetest"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// Admin is the actor of the tests' administrative acts.
+const Admin = "admin/test"
+
+// Fixture is a roster and what lies beneath it.
+type Fixture struct {
+	*roster.Roster
+	Store *storetest.Faulty
+
+	t       testing.TB
+	dataKey *seal.Key
+	ahead   atomic.Int64
+}
+
+// New returns an empty roster that signs with a generated CA.
+func New(t testing.TB) *Fixture {
+	f := &Fixture{t: t, dataKey: seal.NewKey(), Store: &storetest.Faulty{Store: must.Get(bolt.Open(filepath.Join(t.TempDir(), "db")))}}
+	f.Restart()
+	t.Cleanup(func() {
+		f.Ledger.Close()
+		must.Do(f.Store.Close())
+	})
+	f.SetKubernetes(keyset.Source{Signer: api.SignerGenerated})
+	return f
+}
+
+// Restart replaces the roster with one that has nothing in memory.
+func (f *Fixture) Restart() {
+	config := roster.Config{NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Now: f.now}
+	if f.Roster != nil {
+		f.Ledger.Close()
+		config = f.Config
+	}
+	config.Ledger, config.Keysets = ledger.Open(f.Store, "test", f.now), keyset.NewRing(f.dataKey)
+	f.Roster = roster.New(config)
+}
+
+func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.ahead.Load())) }
+
+// Advance moves the roster's clock.
+func (f *Fixture) Advance(d time.Duration) { f.ahead.Add(int64(d)) }
+
+// SetKubernetes sets who signs, as a server's flags do.
+func (f *Fixture) SetKubernetes(source keyset.Source) {
+	must.Do(f.Ledger.Update(f.t.Context(), func(tx *ledger.Tx) error {
+		return f.Keysets.Ensure(tx, api.KeysetKubernetes, source, func() bool { return false })
+	}))
+}
+
+// Document returns a grant, given the lines of its spec.
+func Document(name string, spec ...string) (grant api.Grant) {
+	must.Do(manifest.Decode(must.Get(manifest.Parse("test", lab.Grant(name, spec...)))[0], &grant))
+	return grant
+}
+
+// SetGrant applies a grant, given the lines of its spec.
+func (f *Fixture) SetGrant(name string, spec ...string) {
+	f.t.Helper()
+	if _, err := f.Apply(f.t.Context(), Admin, api.ApplyRequest{Grants: []api.Grant{Document(name, spec...)}}); err != nil {
+		f.t.Fatalf("%s", must.Get(json.Marshal(err)))
+	}
+}
+
+// Token mints a token with the given uses.
+func (f *Fixture) Token(grant string, uses int) string {
+	return must.Get(f.MintTicket(f.t.Context(), Admin, api.TicketRequest{Grant: grant, Uses: uses})).Token
+}
+
+// AllMembers returns every member.
+func (f *Fixture) AllMembers() []api.Member {
+	return must.Get(f.Members(f.t.Context(), roster.Page{Limit: 1 << 20})).Items
+}
+
+// Get returns a member.
+func (f *Fixture) Get(name string) *api.Member { return must.Get(f.Member(f.t.Context(), name)) }
+
+// Machine speaks the protocol to a roster, one request at a time. A copy of
+// the struct is a copy of the machine's disk.
+type Machine struct {
+	Name      string
+	Signer    crypto.Signer
+	Key       api.KeyID
+	Addresses []netip.Addr
+	Plan      api.Plan
+	// Last is the latest sync request.
+	Last api.SyncRequest
+
+	f *Fixture
+}
+
+// Machine returns a machine with a new key.
+func (f *Fixture) Machine(name string, addresses ...string) *Machine {
+	m := &Machine{Name: name, Signer: must.Get(pki.NewKey()), f: f}
+	m.Key = must.Get(pki.KeyID(m.Signer.Public()))
+	for _, address := range addresses {
+		m.Addresses = append(m.Addresses, netip.MustParseAddr(address))
+	}
+	return m
+}
+
+// Token is the evidence of a token.
+func Token(token string) *api.Evidence {
+	return &api.Evidence{Kind: api.EvidenceToken, Proof: must.Get(json.Marshal(map[string]string{"token": token}))}
+}
+
+// JWT is the evidence of a JWT.
+func JWT(jwt string) *api.Evidence {
+	return &api.Evidence{Kind: api.EvidenceOIDC, Proof: must.Get(json.Marshal(map[string]string{"jwt": jwt}))}
+}
+
+// Join asks for admission.
+func (m *Machine) Join(grant string, evidence *api.Evidence) (*api.JoinResponse, error) {
+	response, err := m.f.Join(m.f.t.Context(), m.Key, api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence})
+	if err == nil {
+		m.Plan = response.Plan
+	}
+	return response, err
+}
+
+// Joined returns a machine that has joined a token grant.
+func (f *Fixture) Joined(grant, name string, addresses ...string) *Machine {
+	m := f.Machine(name, addresses...)
+	must.Get(m.Join(grant, Token(f.Token(grant, 1))))
+	return m
+}
+
+// Next returns the machine's next request, with a CSR for each profile.
+func (m *Machine) Next(profiles ...api.Profile) api.SyncRequest {
+	m.Last = api.SyncRequest{Counter: m.Last.Counter + 1, Nonce: rand.Text(), Previous: m.Last.Nonce, Addresses: m.Addresses}
+	for _, p := range profiles {
+		m.Last.CSRs = append(m.Last.CSRs, api.CSR{Profile: p.Name, DER: must.Get(pki.NewCSR(p, must.Get(pki.NewKey())))})
+	}
+	return m.Last
+}
+
+// Send sends a sync request.
+func (m *Machine) Send(request api.SyncRequest) (*api.SyncResponse, error) {
+	response, err := m.f.Sync(m.f.t.Context(), m.Key, request)
+	if err == nil {
+		m.Plan = response.Plan
+	}
+	return response, err
+}
+
+// Sync asks for the plan alone.
+func (m *Machine) Sync() (*api.SyncResponse, error) { return m.Send(m.Next()) }
+
+// Renew asks for every certificate of the plan.
+func (m *Machine) Renew() (*api.SyncResponse, error) { return m.Send(m.Next(m.Plan.Profiles...)) }
