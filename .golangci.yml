@@ -29,6 +29,8 @@ linters:
         # Reading the files and running the programs that its user names is muster's job.
         - G204
         - G304
+        - G702
+        - G703
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -48,7 +48,7 @@ func TestMalformedGrantIsNamedAndNothingIsApplied(t *testing.T) {
 		profile("commonName: p, groups: ['system:{name}']"):                          {"spec.certificates[0].groups[0]", "could pick"},
 		profile("commonName: p, groups: ['{name}:masters']"):                         {"spec.certificates[0].groups[0]", "could pick"},
 		profile("commonName: 'system:node:other'"):                                   {"spec.certificates[0].commonName", "a node's identity"},
-		profile("commonName: '{nmae}'"):                                              {"spec.certificates[0].commonName", "placeholder"},
+		profile("commonName: '{host}'"):                                              {"spec.certificates[0].commonName", "placeholder"},
 		profile("commonName: p, usages: [ca]"):                                       {"spec.certificates[0].usages[0]", "not a usage"},
 		profile("commonName: p, keyset: root"):                                       {"spec.certificates[0].keyset", "muster's servers"},
 		profile("commonName: p, keyset: none"):                                       {"spec.certificates[0].keyset", "no keyset"},

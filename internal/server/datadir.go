@@ -42,10 +42,9 @@ type header struct {
 	DataKey seal.Wrapped `json:"dataKey"`
 }
 
-const (
-	headers    ledger.Table[header] = "meta/"
-	headerName                      = "header"
-)
+const headers ledger.Table[header] = "meta/"
+
+const headerName = "header"
 
 func (s *Server) path(file string) string { return filepath.Join(s.config.DataDir, file) }
 

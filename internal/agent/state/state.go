@@ -93,7 +93,7 @@ func (s *State) Holding(profile string) (Held, bool) {
 // Encode returns the state as it is stored.
 func (s *State) Encode() ([]byte, error) {
 	s.Format = Format
-	return json.MarshalIndent(s, "", " ") //nolint:gosec // this is where the keys are kept
+	return json.MarshalIndent(s, "", " ")
 }
 
 // Decode reverses [State.Encode]. Errors call the source name.

@@ -43,7 +43,7 @@ func verifierFor(spec api.OIDCSpec, now func() time.Time) evidence.Verifier {
 }
 
 func verify(t *testing.T, v evidence.Verifier, jwt string) (*evidence.Machine, error) {
-	verdict, err := v.Verify(t.Context(), evidence.Attempt{Key: myKey, Proof: must.Get(json.Marshal(proof{JWT: jwt}))})
+	verdict, err := v.Verify(t.Context(), evidence.Attempt{Key: myKey, Proof: must.Get(json.Marshal(proof{JWT: jwt}))}) //nolint:gosec // a test's
 	return verdict.Machine, err
 }
 

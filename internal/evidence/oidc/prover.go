@@ -43,7 +43,7 @@ func (p prover) Prove(ctx context.Context, raw json.RawMessage) (json.RawMessage
 		return nil, api.Errorf(api.CodeInvalid, "%s is not a JWT, or is cut short: a JWT is three parts joined by dots", source).
 			WithHint("it must hold one JWT and nothing else")
 	}
-	return json.Marshal(proof{JWT: jwt})
+	return json.Marshal(proof{JWT: jwt}) //nolint:gosec // it goes to the pinned server
 }
 
 func (p prover) read(ctx context.Context, audience string) (content, source string, err error) {

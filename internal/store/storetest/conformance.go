@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,8 +32,8 @@ func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 
 func put(ctx context.Context, s store.Store, pairs ...string) store.Revision {
 	var txn store.Txn
-	for i := 0; i < len(pairs); i += 2 {
-		txn.Writes = append(txn.Writes, store.Write{Key: pairs[i], Value: []byte(pairs[i+1])})
+	for pair := range slices.Chunk(pairs, 2) {
+		txn.Writes = append(txn.Writes, store.Write{Key: pair[0], Value: []byte(pair[1])})
 	}
 	return must.Get(s.Commit(ctx, txn))
 }
