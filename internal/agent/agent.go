@@ -36,7 +36,7 @@ type Keys interface {
 // what the methods do.
 type Output interface {
 	Credential(profile string) string
-	Write(content output.Content, before []state.File) (files []state.File, changed []string, err error)
+	Write(content output.Content, before []state.File) (output.Written, error)
 }
 
 // Server is the agent's side of the protocol, for one member key.
@@ -106,6 +106,8 @@ type agent struct {
 	Config
 	state  *state.State
 	server Server
+	// addresses replace the saved ones only once they have worked.
+	addresses []string
 
 	ready bool
 	// stopTimeout calls off Config.Timeout.
@@ -135,7 +137,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 	err := a.loop(ctx)
 	if err != nil && errors.Is(context.Cause(ctx), errTimeout) {
 		if a.waiting == nil {
-			a.waiting = fmt.Errorf("the muster server at %v has not answered", a.state.Addresses)
+			a.waiting = fmt.Errorf("the muster server at %v has not answered", a.addresses)
 		}
 		err = &TimeoutError{After: a.Timeout, Waiting: a.waiting}
 	}

@@ -245,3 +245,57 @@ func TestHookIsToldOfEveryChangeUntilItSucceeds(t *testing.T) {
 		must.Equal(t, "calls", strings.Join(calls, ""), allFiles+allFiles+"[pki/ca.crt]")
 	})
 }
+
+func TestNodeBootsWithoutTheServerWhileItsKubeletCanWork(t *testing.T) {
+	for name, before := range map[string]func(*rig){
+		"another profile has expired": func(r *rig) {
+			must.Get(r.once())
+			time.Sleep(time.Minute)
+		},
+		"the clock was set since the last sync": func(r *rig) {
+			r.config.Now = func() time.Time { return time.Now().AddDate(-20, 0, 0) }
+			must.Get(r.once())
+			r.config.Now = time.Now
+		},
+		"a crash left the files ahead of the state": func(r *rig) {
+			must.Get(r.once())
+			old := lab.ReadFile(t, r.path("state.json"))
+			time.Sleep(31 * time.Minute)
+			must.Get(r.once())
+			lab.WriteFile(t, r.path("state.json"), old)
+		},
+	} {
+		inRig(t, func(t *testing.T, r *rig) {
+			before(r)
+			r.ready = 0
+			r.away(true)
+			r.stay()
+			must.Equal(t, "times ready when "+name, r.readyCount(), 1)
+		}, "ttl: 1h", "certificates: [kubelet, {name: p, commonName: p, ttl: 5s}]")
+	}
+}
+
+func TestAddressIsRememberedOnlyOnceItHasWorked(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		must.Get(r.once())
+		saved := func() string { return must.Get(state.Dir(r.dir).Load()).Addresses[0] }
+		r.config.Servers = []string{"other.example:1"}
+		r.away(true)
+		_, _ = r.once()
+		must.Equal(t, "after a failure", saved(), "muster.example:7443")
+		r.away(false)
+		must.Get(r.once())
+		must.Equal(t, "after a success", saved(), "other.example:1")
+	})
+}
+
+func TestBrokenKubeletConfigDoesNotStopRenewal(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		must.Get(r.once())
+		time.Sleep(time.Hour)
+		r.tamper = func(s *api.SyncResponse) { s.Plan.Node.KubeletConfig = "{" }
+		must.Equal(t, "files", fmt.Sprint(must.Get(r.once()).Files), "[pki/kubelet-server.pem pki/kubelet.pem]")
+		must.Contain(t, r.logged(), "keeping the last configuration")
+		must.Equal(t, "kubelet.yaml exists", r.exists("kubelet.yaml"), true)
+	}, "ttl: 1h")
+}

@@ -19,13 +19,16 @@ func (a *agent) write(s *state.State, fresh map[string]string) error {
 		}
 		content.Credentials = append(content.Credentials, output.Credential{Profile: profile, PEM: credential})
 	}
-	files, changed, err := a.Output.Write(content, s.Files)
+	written, err := a.Output.Write(content, s.Files)
 	if err != nil {
 		return err
 	}
-	s.Files, a.changed = files, union(a.changed, changed)
+	if written.Stale != nil {
+		a.warnOnce("keeping the last configuration: " + written.Stale.Error())
+	}
+	s.Files, a.changed = written.Files, union(a.changed, written.Changed)
 	if a.OnChange != nil {
-		s.Unannounced = union(s.Unannounced, changed)
+		s.Unannounced = union(s.Unannounced, written.Changed)
 	}
 	return nil
 }

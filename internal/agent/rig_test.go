@@ -186,12 +186,12 @@ type files struct {
 	r *rig
 }
 
-func (f files) Write(content output.Content, before []state.File) (now []state.File, changed []string, err error) {
+func (f files) Write(content output.Content, before []state.File) (written output.Written, err error) {
 	err = f.r.do("write", func() (err error) {
-		now, changed, err = f.Dir.Write(content, before)
+		written, err = f.Dir.Write(content, before)
 		return err
 	})
-	return now, changed, err
+	return written, err
 }
 
 type wire struct {

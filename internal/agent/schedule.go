@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"crypto/tls"
 	"encoding/json"
 	"hash/crc32"
 	"math"
@@ -53,11 +54,19 @@ func (a *agent) due() []api.Profile {
 	return due
 }
 
-// usable reports whether every profile has a certificate that has not expired.
+// usable reports whether the machine can work with what the output holds: the
+// kubelet's credential or, on a member that has no kubelet, all of them. It
+// reads the files themselves, which after a crash are ahead of the state, and
+// takes either clock's word, since this one may have been set since the last sync.
 func (a *agent) usable() bool {
-	for _, profile := range a.state.Plan.Profiles {
-		held, ok := a.state.Holding(profile.Name)
-		if !ok || a.intact(held) == "" || !a.serverNow().Before(held.Certificate.NotAfter) {
+	needed := a.state.Plan.Profiles
+	if kubelet, ok := a.state.Plan.Profile(api.ProfileKubelet); ok {
+		needed = []api.Profile{kubelet}
+	}
+	for _, profile := range needed {
+		credential := []byte(a.Output.Credential(profile.Name))
+		pair, err := tls.X509KeyPair(credential, credential)
+		if err != nil || a.Now().After(pair.Leaf.NotAfter) && a.serverNow().After(pair.Leaf.NotAfter) {
 			return false
 		}
 	}

@@ -45,6 +45,7 @@ func NoTicket() error {
 func (a *agent) adoptFlags() error {
 	const elsewhere = "to join anew, remove the state directory or use another --state-dir"
 	s := a.state
+	a.addresses = s.Addresses
 	if t := a.Ticket; t != nil {
 		if s.Joined() && t.Pin != s.Pin {
 			return api.Errorf(api.CodeInvalid, "the ticket is for the server with pin %s, and this machine is member %s of the one with pin %s", t.Pin, s.Member.Name, s.Pin).
@@ -53,14 +54,14 @@ func (a *agent) adoptFlags() error {
 		if s.Joined() && t.Grant != s.Member.Grant {
 			a.Log.Warn("the ticket is for another grant, and a member stays in its own", "ticket", t.Grant, "member", s.Member.Grant)
 		}
-		s.Addresses, s.Pin, s.Grant = t.Addresses, t.Pin, t.Grant
+		a.addresses, s.Pin, s.Grant = t.Addresses, t.Pin, t.Grant
 	}
 	if len(a.Servers) > 0 {
-		s.Addresses = a.Servers
+		a.addresses = a.Servers
 	}
 	switch {
 	case !s.Joined():
-		s.Name = cmp.Or(a.Name, a.Hostname)
+		s.Name, s.Addresses = cmp.Or(a.Name, a.Hostname), a.addresses
 	case a.Name != "" && a.Name != s.Name && a.Name != s.Member.Name:
 		return api.Errorf(api.CodeInvalid, "--name is %s, and this machine is already member %s", a.Name, s.Member.Name).
 			WithHint("a member keeps its name; " + elsewhere)
@@ -73,6 +74,6 @@ func (a *agent) connect() error {
 	if err != nil {
 		return fmt.Errorf("cannot use the member key: %w", err)
 	}
-	a.server, err = a.Connect(a.state.Addresses, a.state.Pin, key)
+	a.server, err = a.Connect(a.addresses, a.state.Pin, key)
 	return err
 }

@@ -114,7 +114,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 
 	next := *a.state
 	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
-	next.Pending, next.Held = nil, nil
+	next.Addresses, next.Pending, next.Held = a.addresses, nil, nil
 	fresh := map[string]string{}
 	for _, profile := range response.Plan.Profiles {
 		held, ok := a.state.Holding(profile.Name)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -46,6 +47,9 @@ type invocation struct {
 func (a *admin) command(cmd *cobra.Command, run func(invocation) error) *cobra.Command {
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if slices.ContainsFunc(args, func(arg string) bool { return objectName(arg) == "" }) {
+			return usage("a name is empty").WithHint("is a shell variable unset?")
+		}
 		c, err := a.open()
 		if err != nil {
 			return err

@@ -48,7 +48,7 @@ func newAgent() *cobra.Command {
 
 The agent writes kubelet.kubeconfig, kubelet.yaml, node.env and pki/ into its
 state directory. Once it has joined, it needs neither ticket nor evidence.`,
-		Args: noArgs,
+		Args: cobra.NoArgs,
 	}
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd, p) }
@@ -90,7 +90,9 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	}
 	defer unlock()
 
-	result, err := agent.Run(cmd.Context(), config)
+	ctx, stop := untilSignal(cmd)
+	defer stop()
+	result, err := agent.Run(ctx, config)
 	switch stopped := errors.Is(err, context.Canceled); {
 	case stopped && f.once:
 		return errors.New("stopped by a signal before the work was done; running the command again goes on with it")
@@ -124,6 +126,7 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log,
 		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
 		Waiting: func(reason string) {
+			reason = text.Redact(reason)
 			dir.SetWaiting(reason)
 			notifySystemd(log, "STATUS="+text.Printable(reason))
 		},

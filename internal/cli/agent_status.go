@@ -34,7 +34,7 @@ type heldCertificate struct {
 
 func newAgentStatus() *cobra.Command {
 	var f agentFlags
-	cmd := &cobra.Command{Use: "status", Short: "Show what this machine's agent holds, and what it waits for", Args: noArgs}
+	cmd := &cobra.Command{Use: "status", Short: "Show what this machine's agent holds, and what it waits for", Args: cobra.NoArgs}
 	p := newPrinter(cmd)
 	// All the agent's flags are known, so that its --config can be used here.
 	f.register(cmd.Flags())
@@ -75,8 +75,8 @@ func readAgentStatus(dir state.Dir, s *state.State) agentStatus {
 		status.Certificates = append(status.Certificates, heldCertificate{cert, agent.RenewAt(cert)})
 		if output.Digest(output.Dir(dir).Credential(cert.Profile)) != held.Digest {
 			status.Warnings = append(status.Warnings, "the file of certificate "+cert.Profile+" is missing or damaged; the next sync replaces it")
-		} else if time.Now().Add(s.Skew).After(cert.NotAfter) {
-			status.Warnings = append(status.Warnings, "certificate "+cert.Profile+" has expired; the next sync replaces it")
+		} else if time.Now().After(cert.NotAfter) {
+			status.Warnings = append(status.Warnings, "certificate "+cert.Profile+" has expired, by this machine's clock; the next sync replaces it")
 		}
 	}
 	return status

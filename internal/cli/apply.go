@@ -23,7 +23,7 @@ func newApply(a *admin) *cobra.Command {
 		Use:   "apply -f FILE|DIR|-",
 		Short: "Create or change grants",
 		Long:  "Create or change grants. Every document is checked before anything changes.",
-		Args:  noArgs,
+		Args:  cobra.NoArgs,
 	}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "YAML or JSON `file`, a directory of them, or - for standard input; may be repeated")
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "say what would change, and change nothing")

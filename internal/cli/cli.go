@@ -30,14 +30,10 @@ const (
 
 // Main runs the command that the process was given, and returns its exit status.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-
 	root := newRoot()
 	started := false
 	markStart(root, &started)
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
 	}
@@ -46,6 +42,14 @@ func Main() int {
 	}
 	printError(os.Stderr, err)
 	return exitStatus(err)
+}
+
+// untilSignal is for the commands that stop in good order. A second signal
+// ends them at once, as the first does any other.
+func untilSignal(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 func newRoot() *cobra.Command {
@@ -94,28 +98,12 @@ func group(name, short string, children ...*cobra.Command) *cobra.Command {
 		}
 		problem := fmt.Sprintf("`%s` needs one more word", cmd.CommandPath())
 		if len(args) > 0 {
-			problem = fmt.Sprintf("`%s` does not know %s", cmd.CommandPath(), quoteArgument(args[0]))
+			problem = fmt.Sprintf("`%s` does not know %q", cmd.CommandPath(), args[0])
 		}
 		return usage("%s", problem).WithHint("use one of: %s", strings.Join(choices, ", "))
 	}}
 	cmd.AddCommand(children...)
 	return cmd
-}
-
-// noArgs is [cobra.NoArgs], but does not repeat a ticket that lacks its flag.
-func noArgs(_ *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fmt.Errorf("%s is not expected here", quoteArgument(args[0]))
-	}
-	return nil
-}
-
-// quoteArgument cuts an argument off before a ticket's secret could start.
-func quoteArgument(arg string) string {
-	if len(arg) > 40 {
-		return fmt.Sprintf("%.20q…", arg)
-	}
-	return fmt.Sprintf("%q", arg)
 }
 
 func usage(format string, args ...any) *api.Error {
@@ -136,7 +124,7 @@ func exitStatus(err error) int {
 }
 
 func printError(w io.Writer, err error) {
-	for i, line := range strings.Split(strings.TrimSpace(err.Error()), "\n") {
+	for i, line := range strings.Split(strings.TrimSpace(text.Redact(err.Error())), "\n") {
 		prefix := "  "
 		if i == 0 {
 			prefix = "muster: "
@@ -147,6 +135,6 @@ func printError(w io.Writer, err error) {
 		err = timeout.Waiting
 	}
 	if e, ok := errors.AsType[*api.Error](err); ok && e.Hint != "" {
-		fmt.Fprintln(w, "hint:", text.Printable(e.Hint))
+		fmt.Fprintln(w, "hint:", text.Printable(text.Redact(e.Hint)))
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 
@@ -24,19 +25,21 @@ Who signs the certificates of nodes depends on the flags:
   --kube-ca-cert and --kube-ca-key   the server, with the cluster's CA
   --kubeconfig alone                 the cluster, through its CSR API
   neither                            the server, with a CA that it generates`,
-		Args: noArgs,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if config.Log, err = settings.load(cmd); err != nil {
 				return err
 			}
 			// Package kube reports what matters of client-go's troubles.
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-			s, err := server.Open(cmd.Context(), config)
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			s, err := server.Open(context.WithoutCancel(ctx), config)
 			if err != nil {
 				return err
 			}
 			notifySystemd(config.Log, daemon.SdNotifyReady)
-			return errors.Join(s.Serve(cmd.Context()), s.Close())
+			return errors.Join(s.Serve(ctx), s.Close())
 		},
 	}
 	flags := cmd.Flags()

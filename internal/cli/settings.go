@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -41,14 +42,40 @@ func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 			return nil, usage("--config: %v", err)
 		}
 	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: d.logLevel})), nil
+	return slog.New(slog.NewTextHandler(redacting{cmd.ErrOrStderr()}, &slog.HandlerOptions{Level: d.logLevel})), nil
+}
+
+// redacting is for a log, which writes a line at a time.
+type redacting struct{ w io.Writer }
+
+func (r redacting) Write(line []byte) (int, error) {
+	_, err := io.WriteString(r.w, text.Redact(string(line)))
+	return len(line), err
+}
+
+// alternatives are the flags that give one thing in two ways. Whichever comes
+// from the stronger source wins.
+var alternatives = map[string]string{
+	"ticket": "ticket-file", "ticket-file": "ticket", "jwt-file": "jwt-command", "jwt-command": "jwt-file",
+}
+
+// settled returns the flags that a weaker source must leave alone.
+func settled(flags *pflag.FlagSet) map[string]bool {
+	names := map[string]bool{}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			names[flag.Name], names[alternatives[flag.Name]] = true, true
+		}
+	})
+	return names
 }
 
 func loadEnvironment(flags *pflag.FlagSet) error {
 	var errs []error
+	skip := settled(flags)
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "MUSTER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !flag.Changed {
+		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !skip[flag.Name] {
 			if err := flags.Set(flag.Name, value); err != nil {
 				errs = append(errs, usage("%s: %v", name, err))
 			}
@@ -78,8 +105,9 @@ func loadConfig(flags *pflag.FlagSet, path string) error {
 			known = append(known, flag.Name)
 		}
 	})
+	skip := settled(flags)
 	for _, setting := range settings {
-		if err := applySetting(flags, known, setting); err != nil {
+		if err := applySetting(flags, known, skip, setting); err != nil {
 			return fmt.Errorf("%s: %s: %w", setting.Position, setting.Key, err)
 		}
 	}
@@ -87,7 +115,7 @@ func loadConfig(flags *pflag.FlagSet, path string) error {
 }
 
 // applySetting takes data-dir, dataDir and data_dir alike.
-func applySetting(flags *pflag.FlagSet, known []string, setting manifest.Setting) error {
+func applySetting(flags *pflag.FlagSet, known []string, skip map[string]bool, setting manifest.Setting) error {
 	bare := strings.NewReplacer("-", "", "_", "").Replace
 	i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(bare(name), bare(setting.Key)) })
 	if i < 0 {
@@ -97,7 +125,7 @@ func applySetting(flags *pflag.FlagSet, known []string, setting manifest.Setting
 	if _, isList := flag.Value.(pflag.SliceValue); !isList && len(setting.Values) > 1 {
 		return errors.New("it takes one value, not a list")
 	}
-	if flag.Changed {
+	if skip[flag.Name] {
 		return nil
 	}
 	for _, value := range setting.Values {

@@ -14,7 +14,7 @@ const statusPoll = 100 * time.Millisecond
 
 func newStatus(a *admin) *cobra.Command {
 	var timeout duration
-	cmd := &cobra.Command{Use: "status", Short: "Check that the server answers, and describe it", Args: noArgs}
+	cmd := &cobra.Command{Use: "status", Short: "Check that the server answers, and describe it", Args: cobra.NoArgs}
 	cmd.Flags().Var(&timeout, "timeout", "keep trying for this long, as for a server that is starting")
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

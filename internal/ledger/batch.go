@@ -34,6 +34,7 @@ func newBatch(waiting []*request) (b *batch, later []*request) {
 	return b, later
 }
 
+// fits allows two writes to one key: the second did not read it, so it wins.
 func (b *batch) fits(tx *Tx) bool {
 	checks := len(b.checks)
 	for key, entry := range tx.reads {
@@ -43,11 +44,6 @@ func (b *batch) fits(tx *Tx) bool {
 		}
 		if !checked {
 			checks++
-		}
-	}
-	for key := range tx.writes {
-		if _, written := b.writes[key]; written {
-			return false
 		}
 	}
 	return checks <= batchOps && len(b.writes)+len(tx.writes) <= batchOps && b.size+tx.size() <= batchBytes

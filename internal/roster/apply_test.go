@@ -91,3 +91,11 @@ func TestListingIsPaged(t *testing.T) {
 	second := must.Get(f.Members(t.Context(), roster.Page{After: first.Next, Limit: 2}))
 	must.Equal(t, "pages", fmt.Sprint(len(first.Items), first.Next, len(second.Items), second.Items[0].Name, second.Next), "2b1c")
 }
+
+func TestGrantIsNotDeletedFromUnderAJoin(t *testing.T) {
+	f := withTokenGrant(t)
+	request := api.JoinRequest{Grant: "g", Name: "a", Evidence: rostertest.Token(f.Token("g", 1))}
+	second := f.Second()
+	f.Store.BeforeNext(func() { must.Get(second.Join(t.Context(), f.Machine("a").Key, request)) })
+	must.Fail(t, f.DeleteGrant(t.Context(), rostertest.Admin, "g"), api.CodeInUse)
+}

@@ -36,11 +36,13 @@ func (r *Roster) DeleteGrant(ctx context.Context, actor, name string) error {
 		if grants.Get(tx, name) == nil {
 			return notFound("grant", name)
 		}
+		lastJoins.Revision(tx, name)
 		if err := checkUnused(name, membersByGrant(tx)[name]); err != nil {
 			return err
 		}
 		grants.Delete(tx, name)
 		counts.Delete(tx, name)
+		lastJoins.Delete(tx, name)
 		tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")
 		return nil
 	})

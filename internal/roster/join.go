@@ -161,6 +161,7 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 		return nil, err
 	}
 	members.Put(tx, m.Name, m)
+	lastJoins.Put(tx, m.Grant, &m.JoinedAt)
 	keys.Put(tx, string(m.Key), &holder{m.Name})
 	subjects.Put(tx, subject, &holder{m.Name})
 	tx.Audit("key/"+string(m.Key), audit.Admit, m.object(), fmt.Sprintf("id %s, grant %s, %s subject %q", m.ID, m.Grant, m.Evidence, m.Subject))

@@ -54,10 +54,7 @@ func audited(t *testing.T, f *rostertest.Fixture, action audit.Action) (details 
 
 // race has 50 machines join at once, half of them through a second server.
 func race(t *testing.T, f *rostertest.Fixture, name func(int) string, proof func(int) *api.Evidence, refusal api.Code) (winners int) {
-	config := f.Config
-	config.Ledger = ledger.Open(f.Store, "second", f.Now)
-	defer config.Ledger.Close()
-	servers := []*roster.Roster{f.Roster, roster.New(config)}
+	servers := []*roster.Roster{f.Roster, f.Second()}
 	var running sync.WaitGroup
 	var won atomic.Int32
 	for i := range 50 {
@@ -231,12 +228,21 @@ func TestLimitSetLaterCountsTheMembersThereAre(t *testing.T) {
 
 func TestGrantThatChangesDuringAJoinIsTheOneThatCounts(t *testing.T) {
 	f, i := withOIDCGrant(t)
-	config := f.Config
-	config.Ledger = ledger.Open(f.Store.Store, "second", f.Now)
-	defer config.Ledger.Close()
+	second := f.Second()
 	f.Store.BeforeNext(func() {
 		closed := rostertest.Document("g", lab.OIDC(i), "when: false")
-		must.Get(roster.New(config).Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{closed}}))
+		must.Get(second.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{closed}}))
 	})
 	must.Fail(t, errOf(f.Machine("a").Join("g", rostertest.JWT(i.JWT(issuer.Claims{"sub": "m"})))), api.CodeRuleRefused)
+}
+
+func TestRefusalsCannotFloodTheAuditLog(t *testing.T) {
+	f, i := withOIDCGrant(t)
+	m, jwt := f.Machine("a"), rostertest.JWT(i.JWT(issuer.Claims{"sub": "m", "aud": "another service"}))
+	frozen := time.Now()
+	f.Now = func() time.Time { return frozen }
+	for range 150 {
+		must.Fail(t, errOf(m.Join("g", jwt)), api.CodeEvidenceRefused)
+	}
+	must.Equal(t, "audited refusals", len(audited(t, f, audit.Refuse)), 100)
 }

@@ -25,6 +25,10 @@ const (
 	bearers ledger.Table[bearer] = "bearers/" // by the evidence's digest
 	answers ledger.Table[answer] = "answers/" // by member ID
 	counts  ledger.Table[count]  = "counts/"  // by grant, for those with maxMembers
+
+	// lastJoins is written by each join and read by none, so joins do not
+	// contend for it. Reading it guards a scan of the grant's members.
+	lastJoins ledger.Table[time.Time] = "last-joins/" // by grant
 )
 
 type grantRecord struct {

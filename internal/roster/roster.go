@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -53,11 +55,13 @@ type Roster struct {
 	Config
 	grants ledger.Cache[grantRecord, liveGrant]
 	turns  *turns
+	// refusals limits those that are audited.
+	refusals *rate.Limiter
 }
 
 // New returns the roster that is in the ledger's store.
 func New(config Config) *Roster {
-	r := &Roster{Config: config, turns: newTurns()}
+	r := &Roster{Config: config, turns: newTurns(), refusals: rate.NewLimiter(rate.Every(time.Minute), 100)}
 	r.Reserved = append(names.Always(), config.Reserved...)
 	r.grants.Table, r.grants.Build = grants, r.compileStored
 	return r
@@ -81,13 +85,14 @@ func (r *Roster) reserved(ctx context.Context) (names.Reserved, error) {
 }
 
 // auditRefusal records err if it is a refusal, and returns it. It is for
-// callers whose evidence or key is genuine, so strangers cannot fill the store.
+// callers whose evidence or key is genuine. A public issuer signs for anyone,
+// so beyond a burst only one a minute is recorded; the server logs them all.
 func (r *Roster) auditRefusal(ctx context.Context, actor, object string, err error) error {
 	refusal, ok := errors.AsType[*api.Error](err)
-	if !ok || refusal.Code.Temporary() {
+	if !ok || refusal.Code.Temporary() || !r.refusals.AllowN(r.Now(), 1) {
 		return err
 	}
-	// The refusal stands even if the store cannot record it, and the server logs it too.
+	// The refusal stands even if the store cannot record it.
 	_ = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		tx.Audit(actor, audit.Refuse, object, string(refusal.Code)+": "+refusal.Message)
 		return nil

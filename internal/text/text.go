@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -117,3 +118,10 @@ func Some(names []string) string {
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
+
+// secrets matches tickets and JWTs, whole or cut short.
+var secrets = regexp.MustCompile(`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.[\w-]*){1,2}`)
+
+// Redact hides each ticket and JWT in s. A user can put one into any flag by
+// mistake, and libraries quote what they cannot parse.
+func Redact(s string) string { return secrets.ReplaceAllString(s, "[secret]") }

@@ -13,6 +13,7 @@ import (
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
 )
 
 const banner = "# Written by muster agent, which undoes changes to this file.\n"
@@ -30,6 +31,10 @@ authorization:
   mode: Webhook
 `
 
+const kubeletConfigPath = "kubelet.yaml"
+
+func isKubeletConfig(f state.File) bool { return f.Path == kubeletConfigPath }
+
 func kubeconfigPath(profile string) string { return profile + ".kubeconfig" }
 
 func (d Dir) renderConfigs(content Content) ([]file, error) {
@@ -40,7 +45,7 @@ func (d Dir) renderConfigs(content Content) ([]file, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the cluster's ConfigMap kube-system/kubelet-config cannot be used: %w", err)
 		}
-		files = append(files, file{"kubelet.yaml", banner + config})
+		files = append(files, file{kubeletConfigPath, banner + config})
 		env += "KUBECONFIG=" + quoteEnv(d.abs(kubeconfigPath(api.ProfileKubelet))) + "\n"
 	}
 	files = append(files, file{"node.env", env})

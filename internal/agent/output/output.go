@@ -68,42 +68,54 @@ func (d Dir) Credential(profile string) string {
 	return string(content)
 }
 
-// Write makes the directory hold the content. It is given the files of the
-// last call, and returns the present ones, and the paths that differ from that
-// call's or had to be mended. A file is written after those that it refers to.
-func (d Dir) Write(content Content, before []state.File) (files []state.File, changed []string, err error) {
-	rendered, err := d.render(content)
-	if err != nil {
-		return nil, nil, err
+// Written is what came of a [Dir.Write].
+type Written struct {
+	Files []state.File
+	// Changed are the paths that differ from the last call's, or had to be mended.
+	Changed []string
+	// Stale says why the configuration is still the last call's. The
+	// certificates are written all the same, or they would expire.
+	Stale error
+}
+
+// Write makes the directory hold the content, given the files of the last
+// call. A file is written after those that it refers to.
+func (d Dir) Write(content Content, before []state.File) (w Written, err error) {
+	rendered, whole := credentialFiles(content), content.Complete()
+	if whole {
+		var configs []file
+		if configs, w.Stale = d.renderConfigs(content); w.Stale != nil && !slices.ContainsFunc(before, isKubeletConfig) {
+			return w, w.Stale
+		}
+		rendered, whole = append(rendered, configs...), w.Stale == nil
 	}
 	for _, f := range rendered {
 		written, err := atomicfile.Update(d.abs(f.path), []byte(f.content))
 		if err != nil {
-			return nil, nil, fmt.Errorf("cannot write %s: %w", f.path, err)
+			return w, fmt.Errorf("cannot write %s: %w", f.path, err)
 		}
 		// Comparing with before finds what was written just ahead of a crash.
 		now := state.File{Path: f.path, Digest: Digest(f.content)}
-		if files = append(files, now); written || !slices.Contains(before, now) {
-			changed = append(changed, f.path)
+		if w.Files = append(w.Files, now); written || !slices.Contains(before, now) {
+			w.Changed = append(w.Changed, f.path)
 		}
 	}
 	for _, old := range slices.Backward(before) {
 		switch {
 		case !filepath.IsLocal(old.Path) || slices.ContainsFunc(rendered, func(f file) bool { return f.path == old.Path }):
-		case !content.Complete():
-			files = append(files, old)
+		case !whole:
+			w.Files = append(w.Files, old)
 		default:
 			if _, err := atomicfile.Remove(d.abs(old.Path)); err != nil {
-				return nil, nil, err
+				return w, err
 			}
-			changed = append(changed, old.Path)
+			w.Changed = append(w.Changed, old.Path)
 		}
 	}
-	return files, changed, nil
+	return w, nil
 }
 
-func (d Dir) render(content Content) ([]file, error) {
-	var files []file
+func credentialFiles(content Content) (files []file) {
 	for _, trust := range content.Trust {
 		files = append(files, file{trustPath(trust.Keyset), trust.Bundle})
 	}
@@ -112,9 +124,5 @@ func (d Dir) render(content Content) ([]file, error) {
 			files = append(files, file{credentialPath(c.Profile.Name), c.PEM})
 		}
 	}
-	if !content.Complete() {
-		return files, nil
-	}
-	configs, err := d.renderConfigs(content)
-	return append(files, configs...), err
+	return files
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func write(d Dir, kubeletConfig string) error {
-	_, _, err := d.Write(Content{
+	_, err := d.Write(Content{
 		Member: "a", Node: api.Node{APIServer: "https://api.example", KubeletConfig: kubeletConfig},
 		Trust: []api.Trust{{Keyset: api.KeysetKubernetes, Bundle: "CA"}},
 		Credentials: []Credential{

@@ -57,7 +57,7 @@ func (p prover) read(ctx context.Context, audience string) (content, source stri
 		content, err = text.Read(bytes.NewReader(output), source, MaxJWTBytes)
 		return content, source, err
 	case p.JWTFile != "":
-		content, err = text.ReadFile(p.JWTFile, MaxJWTBytes)
+		content, err = readFile(ctx, p.JWTFile)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("the JWT file %s does not exist yet", p.JWTFile)
 		}
@@ -65,4 +65,21 @@ func (p prover) read(ctx context.Context, audience string) (content, source stri
 	}
 	return "", "", api.Errorf(api.CodeInvalid, "the grant takes a JWT, and the agent has no source for one").
 		WithHint("pass --jwt-file FILE or --jwt-command CMD")
+}
+
+// readFile gives up when ctx ends, since the file may be a pipe that nobody writes to.
+func readFile(ctx context.Context, path string) (string, error) {
+	var content string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		content, err = text.ReadFile(path, MaxJWTBytes)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return content, err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }

@@ -61,6 +61,14 @@ func (f *Fixture) Restart() {
 	f.Roster = roster.New(config)
 }
 
+// Second returns the roster of another server on the same store.
+func (f *Fixture) Second() *roster.Roster {
+	config := f.Config
+	config.Ledger = ledger.Open(f.Store.Store, "second", f.now)
+	f.t.Cleanup(config.Ledger.Close)
+	return roster.New(config)
+}
+
 func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.ahead.Load())) }
 
 // Advance moves the roster's clock.
