@@ -11,6 +11,14 @@ const (
 	PathMembers = "/v1/admin/members"
 	PathTickets = "/v1/admin/tickets"
 	PathKeysets = "/v1/admin/keysets"
+
+	PathInvite  = "/v1/admin/invite"
+	PathApprove = "/v1/admin/approve"
+	PathDeny    = "/v1/admin/deny"
+	PathRevoke  = "/v1/admin/revoke"
+	PathForget  = "/v1/admin/forget"
+	PathRotate  = "/v1/admin/rotate"
+	PathWebhook = "/v1/admin/webhook"
 )
 
 // List is one page of a collection, in order of name.
@@ -27,10 +35,13 @@ type Status struct {
 	Pin       Pin      `json:"pin"`
 	Addresses []string `json:"addresses"`
 	// Signer says who signs for keyset "kubernetes".
-	Signer    Signer    `json:"signer"`
-	APIServer string    `json:"apiServer,omitempty"`
-	Time      time.Time `json:"time"`
-	Warnings  []string  `json:"warnings,omitempty"`
+	Signer    Signer `json:"signer"`
+	APIServer string `json:"apiServer,omitempty"`
+	// Webhook is where the server answers the API server, and AskedAt when it last did.
+	Webhook  string    `json:"webhook,omitempty"`
+	AskedAt  time.Time `json:"askedAt,omitzero"`
+	Time     time.Time `json:"time"`
+	Warnings []string  `json:"warnings,omitempty"`
 }
 
 // ApplyRequest creates and changes documents. All are checked before any is stored.
@@ -106,53 +117,67 @@ type TicketRecord struct {
 	Used      int         `json:"used"`
 	CreatedAt time.Time   `json:"createdAt"`
 	ExpiresAt time.Time   `json:"expiresAt"`
+	// Member is the one name that an invitation's ticket is good for.
+	Member string `json:"member,omitempty"`
 }
 
-// The keysets that every server has.
-const (
-	// KeysetKubernetes is the CA of the cluster's nodes.
-	KeysetKubernetes = "kubernetes"
-	// KeysetRoot is the pinned root. It signs servers' certificates and nothing else.
-	KeysetRoot = "root"
-)
-
-// Signer says who signs for a keyset.
-type Signer string
-
-// The ways of signing.
-const (
-	// SignerGenerated is the server, with a key that it made.
-	SignerGenerated Signer = "generated"
-	// SignerImported is the server, with a key that it was given.
-	SignerImported Signer = "imported"
-	// SignerCluster is the cluster, through its CSR API.
-	SignerCluster Signer = "cluster"
-)
-
-// Keyset is a CA with one or more keypairs: one signs, all are trusted.
-type Keyset struct {
-	Name     string    `json:"name"`
-	Signer   Signer    `json:"signer"`
-	Keypairs []Keypair `json:"keypairs"`
-	// Bundle is the PEM that members are told to trust.
-	Bundle string `json:"bundle"`
+// InviteRequest reserves a name: under a token grant for a new ticket of one
+// use, and under any other for one subject.
+type InviteRequest struct {
+	Name    string `json:"name"`
+	Grant   string `json:"grant"`
+	Subject string `json:"subject,omitempty"`
+	// Replace allows that a member or a Node holds the name.
+	Replace bool `json:"replace,omitempty"`
+	// TTL and Addresses are as in a [TicketRequest].
+	TTL       Duration `json:"ttl,omitzero"`
+	Addresses []string `json:"addresses,omitempty"`
 }
 
-// KeypairState is a keypair's part in its keyset.
-type KeypairState string
+// DecisionRequest approves or denies a key that waits.
+type DecisionRequest struct {
+	Name string `json:"name"`
+	// Fingerprint is the first 16 or more digits of the key's ID. Approval
+	// needs it if several keys wait; denial without it denies them all.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
 
-// The states of a keypair.
-const (
-	// KeypairSigning is the one keypair of a keyset that signs.
-	KeypairSigning KeypairState = "signing"
-	// KeypairTrusted is in the bundle, and does not sign.
-	KeypairTrusted KeypairState = "trusted"
-)
+// RemovalRequest revokes or forgets a member.
+type RemovalRequest struct {
+	Name string `json:"name"`
+	// DeleteNode deletes the member's Node too.
+	DeleteNode bool `json:"deleteNode,omitempty"`
+	// PruneID makes a forget do nothing unless the member still has this ID,
+	// and is not revoked.
+	PruneID string `json:"pruneID,omitempty"`
+}
 
-// Keypair is the public part of one key of a [Keyset].
-type Keypair struct {
-	ID       string       `json:"id"`
-	State    KeypairState `json:"state"`
-	Subject  string       `json:"subject"`
-	NotAfter time.Time    `json:"notAfter"`
+// Outcome says what an act did to a member.
+type Outcome struct {
+	Name string `json:"name"`
+	// Changed is false if there was nothing to do.
+	Changed bool `json:"changed"`
+	// Fingerprints are those of the keys that were approved or denied.
+	Fingerprints []string `json:"fingerprints,omitempty"`
+	NodeDeleted  bool     `json:"nodeDeleted,omitempty"`
+	// NodeError says why the Node could not be deleted. The act itself stands.
+	NodeError string `json:"nodeError,omitempty"`
+	// Secrets and ServiceAccounts are those of the pods on a revoked node, as
+	// NAMESPACE/NAME.
+	Secrets         []string `json:"secrets,omitempty"`
+	ServiceAccounts []string `json:"serviceAccounts,omitempty"`
+	Warnings        []string `json:"warnings,omitempty"`
+}
+
+// WebhookRequest lets the holder of a key, an API server, ask the webhook.
+type WebhookRequest struct {
+	Key KeyID `json:"key"`
+}
+
+// WebhookResponse says how to reach the webhook.
+type WebhookResponse struct {
+	Address string `json:"address"`
+	// ServerName is in its certificate, which CABundle verifies.
+	ServerName string `json:"serverName"`
+	CABundle   string `json:"caBundle"`
 }

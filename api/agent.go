@@ -9,9 +9,15 @@ import (
 
 // The routes that an agent calls. It proves its member key in the TLS handshake.
 const (
-	PathJoin = "/v1/join"
-	PathSync = "/v1/sync"
+	PathJoin  = "/v1/join"
+	PathSync  = "/v1/sync"
+	PathOffer = "/v1/offer"
+	// PathLink is a GET that upgrades to [LinkProtocol].
+	PathLink = "/v1/link"
 )
+
+// LinkProtocol is the value of the Upgrade header with which a link starts.
+const LinkProtocol = "muster-link/1"
 
 // MaxAddresses is the most addresses that an agent may report.
 const MaxAddresses = 256
@@ -24,6 +30,14 @@ type JoinRequest struct {
 	Name      string       `json:"name"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	Evidence  *Evidence    `json:"evidence,omitempty"`
+	// Reattest is set by a member that was told [CodeReattest].
+	Reattest bool `json:"reattest,omitempty"`
+}
+
+// OfferRequest answers [CodeLocked] and [CodeStale]. It is sent with the member
+// key, locks the member, and makes a new key a [Candidate].
+type OfferRequest struct {
+	Key KeyID `json:"key"`
 }
 
 // Evidence answers a [Challenge]. Each kind defines the form of its proof.
@@ -38,7 +52,7 @@ type Challenge struct {
 	Params json.RawMessage `json:"params,omitempty"`
 }
 
-// JoinResponse holds a challenge, or else the member and its plan.
+// JoinResponse holds a challenge, or else the member and, if it is active, its plan.
 type JoinResponse struct {
 	Challenge *Challenge `json:"challenge,omitempty"`
 	Member    Identity   `json:"member,omitzero"`
@@ -66,6 +80,11 @@ type SyncRequest struct {
 	CSRs      []CSR        `json:"csrs,omitempty"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	Version   string       `json:"version,omitempty"`
+	// Stays is set by an agent that holds a link.
+	Stays bool `json:"stays,omitempty"`
+	// Trusted are the IDs of the keypairs that the machine is known to trust:
+	// their bundle is written, and the agent's hook has succeeded since.
+	Trusted []string `json:"trusted,omitempty"`
 }
 
 // CSR asks for the certificate of one profile.
@@ -73,6 +92,8 @@ type CSR struct {
 	Profile string `json:"profile"`
 	// DER is a PKCS #10 request with exactly the profile's subject and SANs.
 	DER []byte `json:"der"`
+	// Keypair is the ID of the one that is to sign. The default is the plan's.
+	Keypair string `json:"keypair,omitempty"`
 }
 
 // SyncResponse holds everything that a member's files are made from.
@@ -81,6 +102,12 @@ type SyncResponse struct {
 	Plan         Plan     `json:"plan"`
 	Certificates []Issued `json:"certificates,omitempty"`
 	Trust        []Trust  `json:"trust"`
+	// Recorded are the fingerprints of all the member's certificates. Any other
+	// that the agent holds is of no use, and must be replaced.
+	Recorded []string `json:"recorded"`
+	// Confirm asks for another sync as soon as [SyncRequest.Trusted] has grown,
+	// because a CA rotation waits for that.
+	Confirm bool `json:"confirm,omitempty"`
 	// Time is the server's clock.
 	Time time.Time `json:"time"`
 }
@@ -102,6 +129,8 @@ type Trust struct {
 type Plan struct {
 	Profiles []Profile `json:"profiles"`
 	Node     Node      `json:"node"`
+	// MaxOffline is the grant's. A staying agent syncs well within it.
+	MaxOffline Duration `json:"maxOffline,omitzero"`
 	// Warnings say what the plan leaves out, and why.
 	Warnings []string `json:"warnings,omitempty"`
 }

@@ -37,17 +37,26 @@ const (
 	CodeGrantFull        Code = "grant_full"
 	CodePlanMismatch     Code = "plan_mismatch"
 	CodeStale            Code = "stale"
+	CodeLocked           Code = "locked"
+	CodeReattest         Code = "reattest"
+	CodeRevoked          Code = "revoked"
+	CodeDenied           Code = "denied"
+	CodeReplaced         Code = "replaced"
+	// CodeBlocked refuses an administrator's act that the present state does not allow.
+	CodeBlocked Code = "blocked"
 )
 
 // Conditions that pass. The same request may succeed later.
 const (
 	CodeUnavailable Code = "unavailable"
 	CodeInternal    Code = "internal"
+	CodePending     Code = "pending"
+	CodeRateLimited Code = "rate_limited"
 )
 
 // Temporary reports whether a request that failed with c is worth repeating.
 func (c Code) Temporary() bool {
-	return c == CodeUnavailable || c == CodeInternal
+	return c == CodeUnavailable || c == CodeInternal || c == CodePending || c == CodeRateLimited
 }
 
 // HTTPStatus is the status with which a server sends c.
@@ -61,8 +70,10 @@ func (c Code) HTTPStatus() int {
 		return http.StatusNotFound
 	case CodeNotGenuine:
 		return http.StatusUnauthorized
-	case CodeInUse, CodeNameTaken, CodeSubjectTaken, CodePlanMismatch, CodeStale:
+	case CodeInUse, CodeNameTaken, CodeSubjectTaken, CodePlanMismatch, CodeStale, CodeBlocked:
 		return http.StatusConflict
+	case CodeRateLimited:
+		return http.StatusTooManyRequests
 	case CodeUnavailable:
 		return http.StatusServiceUnavailable
 	case CodeInternal:

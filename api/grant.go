@@ -51,7 +51,40 @@ type GrantSpec struct {
 	Networks []netip.Prefix `json:"networks,omitempty"`
 	// MaxMembers limits the grant's members. Nil means no limit.
 	MaxMembers *int `json:"maxMembers,omitempty"`
+
+	Approval Approval `json:"approval,omitempty"`
+	// MaxPending limits the machines that wait for approval.
+	MaxPending int     `json:"maxPending,omitempty"`
+	Replace    Replace `json:"replace,omitempty"`
+	// MaxOffline is how long a member may go without a sync before it needs
+	// approval again. Zero means no limit.
+	MaxOffline Duration `json:"maxOffline,omitzero"`
+	// Reattest requires evidence for each renewal.
+	Reattest bool `json:"reattest,omitempty"`
 }
+
+// Approval says whether a person must approve each new member.
+type Approval string
+
+// The values of [Approval].
+const (
+	ApprovalAuto   Approval = "auto"
+	ApprovalManual Approval = "manual"
+)
+
+// Replace says what happens to a newcomer that has a member's subject, or its
+// name as attested by evidence.
+type Replace string
+
+// The values of [Replace].
+const (
+	// ReplaceApprove has it wait for approval, while the member works on.
+	ReplaceApprove Replace = "approve"
+	// ReplaceAuto lets it take over, unless the member is connected.
+	ReplaceAuto Replace = "auto"
+	// ReplaceNever refuses it.
+	ReplaceNever Replace = "never"
+)
 
 // EvidenceKind names a way for a machine to prove what it is.
 type EvidenceKind string
@@ -111,6 +144,16 @@ const (
 	ProfileKubeletServer = "kubelet-server"
 	ProfileKubeProxy     = "kube-proxy"
 )
+
+// The users of the built-in profiles. A node's is the prefix and its name.
+const (
+	NodeUserPrefix = "system:node:"
+	KubeProxyUser  = "system:kube-proxy"
+)
+
+// GroupMembers is in each cluster client certificate of a profile that a grant
+// defines. By it, the API server knows to ask whether that one is revoked.
+const GroupMembers = "muster:members"
 
 // Usage is a side of a TLS connection that a certificate may take.
 type Usage string

@@ -16,6 +16,11 @@ func KeyIDOf(spki []byte) KeyID {
 	return KeyID(hex.EncodeToString(sum[:]))
 }
 
+// Valid reports whether k has the form of a key's ID.
+func (k KeyID) Valid() bool {
+	return len(k) == 2*sha256.Size && strings.Trim(string(k), "0123456789abcdef") == ""
+}
+
 // Short returns the first 64 bits of the ID, for people to compare.
 func (k KeyID) Short() string { return string(k[:min(len(k), 16)]) }
 

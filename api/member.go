@@ -8,8 +8,19 @@ import (
 // State is where a member stands.
 type State string
 
-// StateActive is a member that may sync.
-const StateActive State = "active"
+// The states of a member.
+const (
+	// StateInvited is a name that is reserved, and has no key yet.
+	StateInvited State = "invited"
+	// StatePending awaits approval.
+	StatePending State = "pending"
+	// StateActive may sync.
+	StateActive State = "active"
+	// StateLocked is suspected of having been copied. Nothing new is issued.
+	StateLocked State = "locked"
+	// StateRevoked bars the name, key and subject until the member is forgotten.
+	StateRevoked State = "revoked"
+)
 
 // Member is an admitted machine.
 type Member struct {
@@ -18,11 +29,15 @@ type Member struct {
 	ID    string `json:"id"`
 	Grant string `json:"grant"`
 	State State  `json:"state"`
+	// Reason says why the member is not active.
+	Reason string `json:"reason,omitempty"`
 	// Subject is the one machine that the evidence named, within Issuer.
 	Subject  string       `json:"subject"`
 	Issuer   string       `json:"issuer,omitempty"`
 	Evidence EvidenceKind `json:"evidence"`
 	Key      KeyID        `json:"key"`
+	// Fingerprint is the start of Key, as the member's agent shows it.
+	Fingerprint string `json:"fingerprint,omitempty"`
 	// Connected reports whether the member holds a link to this server.
 	Connected bool      `json:"connected"`
 	JoinedAt  time.Time `json:"joinedAt,omitzero"`
@@ -34,6 +49,36 @@ type Member struct {
 	// Certificates are the latest of each profile and every earlier one that
 	// has not expired, newest first.
 	Certificates []Certificate `json:"certificates"`
+	// Candidates are the keys that wait to take this member's place.
+	Candidates []Candidate `json:"candidates,omitempty"`
+	// Invitation says who may take this name without approval.
+	Invitation *Invitation `json:"invitation,omitempty"`
+}
+
+// Candidate is a machine that is to become a member, or take one's place.
+type Candidate struct {
+	Key         KeyID  `json:"key"`
+	Fingerprint string `json:"fingerprint"`
+	// Copy is set for a key that a holder of a locked member's key offered.
+	// Any other came with evidence.
+	Copy     bool         `json:"copy,omitempty"`
+	Name     string       `json:"name"`
+	Grant    string       `json:"grant"`
+	Evidence EvidenceKind `json:"evidence"`
+	Issuer   string       `json:"issuer,omitempty"`
+	Subject  string       `json:"subject"`
+	// Attested are the addresses that the evidence vouched for.
+	Attested []netip.Addr `json:"attested,omitempty"`
+	Since    time.Time    `json:"since"`
+}
+
+// Invitation gives a name to the holder of one ticket, or to one subject.
+type Invitation struct {
+	Grant   string `json:"grant"`
+	Ticket  string `json:"ticket,omitempty"`
+	Subject string `json:"subject,omitempty"`
+	// Replace allows that a member or a Node holds the name.
+	Replace bool `json:"replace,omitempty"`
 }
 
 // Certificate is the record of one issued certificate.

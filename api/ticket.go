@@ -22,6 +22,7 @@ const (
 	tagGrant   = 2
 	tagAddress = 3
 	tagToken   = 4
+	tagName    = 5
 )
 
 // One case and no punctuation: a double click selects a whole ticket, and no
@@ -37,6 +38,8 @@ type Ticket struct {
 	// Token is "ID.SECRET" for a grant that takes token evidence. Without it,
 	// the ticket is public.
 	Token string `json:"-"`
+	// Name is the one that an invitation gives.
+	Name string `json:"name,omitempty"`
 }
 
 // ID returns the public part of the token, by which the server lists the
@@ -61,6 +64,9 @@ func (t Ticket) Encode() string {
 	}
 	if t.Token != "" {
 		raw = appendField(raw, tagToken, t.Token)
+	}
+	if t.Name != "" {
+		raw = appendField(raw, tagName, t.Name)
 	}
 	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
 	return ticketPrefix + ticketEncoding.EncodeToString(raw)
@@ -123,6 +129,8 @@ func parseFields(raw []byte) (t Ticket, ok bool) {
 			t.Addresses = append(t.Addresses, string(value))
 		case tagToken:
 			t.Token = string(value)
+		case tagName:
+			t.Name = string(value)
 		}
 	}
 	return t, t.Pin != Pin{} && t.Grant != "" && len(t.Addresses) > 0

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-var sample = Ticket{Addresses: []string{"muster.example.com:7443", "[2001:db8::1]:7443"}, Pin: Pin{1, 2, 3}, Grant: "workers", Token: "abcdefghij.topsecret"}
+var sample = Ticket{Addresses: []string{"muster.example.com:7443", "[2001:db8::1]:7443"}, Pin: Pin{1, 2, 3}, Grant: "workers", Token: "abcdefghij.topsecret", Name: "a"}
 
 func TestTicketSurvivesHowPeoplePassItOn(t *testing.T) {
 	word := sample.Encode()

@@ -54,7 +54,7 @@ func (c *Client) Status(ctx context.Context) (*api.Status, error) {
 
 // Apply creates and changes documents.
 func (c *Client) Apply(ctx context.Context, request api.ApplyRequest) (*api.ApplyResponse, error) {
-	return transport.Call[api.ApplyResponse](ctx, c.transport, http.MethodPost, api.PathApply, request)
+	return post[api.ApplyResponse](ctx, c, api.PathApply, request)
 }
 
 // Grants returns all grants.
@@ -82,9 +82,34 @@ func (c *Client) Member(ctx context.Context, name string) (*api.Member, error) {
 	return get[api.Member](ctx, c, item(api.PathMembers, name))
 }
 
+// Invite reserves a name, and returns the ticket for it.
+func (c *Client) Invite(ctx context.Context, request api.InviteRequest) (*api.TicketResponse, error) {
+	return post[api.TicketResponse](ctx, c, api.PathInvite, request)
+}
+
+// Approve activates a pending member, or has a waiting key take a member's place.
+func (c *Client) Approve(ctx context.Context, request api.DecisionRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathApprove, request)
+}
+
+// Deny turns away the keys that wait on a name.
+func (c *Client) Deny(ctx context.Context, request api.DecisionRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathDeny, request)
+}
+
+// Revoke shuts a member out, and bars its name, key and subject.
+func (c *Client) Revoke(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathRevoke, request)
+}
+
+// Forget removes a member, and frees its name, key and subject.
+func (c *Client) Forget(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathForget, request)
+}
+
 // MintTicket returns a new ticket.
 func (c *Client) MintTicket(ctx context.Context, request api.TicketRequest) (*api.TicketResponse, error) {
-	return transport.Call[api.TicketResponse](ctx, c.transport, http.MethodPost, api.PathTickets, request)
+	return post[api.TicketResponse](ctx, c, api.PathTickets, request)
 }
 
 // Tickets returns the records of all tickets that hold a secret.
@@ -110,6 +135,25 @@ func (c *Client) Keysets(ctx context.Context) ([]api.Keyset, error) {
 // Keyset returns one keyset.
 func (c *Client) Keyset(ctx context.Context, name string) (*api.Keyset, error) {
 	return get[api.Keyset](ctx, c, item(api.PathKeysets, name))
+}
+
+// CreateKeyset adds a keyset.
+func (c *Client) CreateKeyset(ctx context.Context, request api.KeysetRequest) (*api.Keyset, error) {
+	return post[api.Keyset](ctx, c, api.PathKeysets, request)
+}
+
+// Rotate takes one step of a CA rotation.
+func (c *Client) Rotate(ctx context.Context, request api.RotateRequest) (*api.RotateResponse, error) {
+	return post[api.RotateResponse](ctx, c, api.PathRotate, request)
+}
+
+// AllowWebhook lets an API server's key ask the webhook, and says how to reach that.
+func (c *Client) AllowWebhook(ctx context.Context, request api.WebhookRequest) (*api.WebhookResponse, error) {
+	return post[api.WebhookResponse](ctx, c, api.PathWebhook, request)
+}
+
+func post[Response, Request any](ctx context.Context, c *Client, path string, request Request) (*Response, error) {
+	return transport.Call[Response](ctx, c.transport, http.MethodPost, path, request)
 }
 
 func (c *Client) remove(ctx context.Context, path string) error {

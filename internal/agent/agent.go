@@ -43,6 +43,10 @@ type Output interface {
 type Server interface {
 	Join(context.Context, api.JoinRequest) (*api.JoinResponse, error)
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
+	Offer(context.Context, api.OfferRequest) error
+	// Link holds a link until it or ctx ends, and calls nudged each time that
+	// the server asks for a sync, the first of them at once.
+	Link(ctx context.Context, nudged func()) error
 	// Close drops idle connections. The server remains usable.
 	Close()
 }
@@ -109,6 +113,14 @@ type agent struct {
 	// addresses replace the saved ones only once they have worked.
 	addresses []string
 
+	// forgotten is set while the server does not know the key that the state says it took.
+	forgotten bool
+	// unconfirmed is set while the server waits to hear that a new CA is trusted.
+	unconfirmed bool
+
+	nudges  chan struct{}
+	endLink func()
+
 	ready bool
 	// stopTimeout calls off Config.Timeout.
 	stopTimeout func() bool
@@ -122,7 +134,7 @@ type agent struct {
 // Run runs an agent until ctx ends, the server refuses it for good, or, with
 // Once, its output is current.
 func Run(ctx context.Context, config Config) (Result, error) {
-	a := &agent{Config: config, warned: map[string]bool{}, stopTimeout: func() bool { return false }}
+	a := &agent{Config: config, nudges: make(chan struct{}, 1), warned: map[string]bool{}, stopTimeout: func() bool { return false }}
 	if err := a.start(); err != nil {
 		return Result{}, err
 	}
@@ -133,6 +145,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 	}
 	defer a.stopTimeout()
 	defer a.Waiting("")
+	defer a.dropLink()
 
 	err := a.loop(ctx)
 	if err != nil && errors.Is(context.Cause(ctx), errTimeout) {
@@ -166,7 +179,11 @@ func (a *agent) loop(ctx context.Context) error {
 			pause = retry.next()
 			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
 		}
+		if a.state.Joined() && (!a.Once || api.CodeOf(err) == api.CodePending) {
+			a.holdLink(ctx)
+		}
 		select {
+		case <-a.nudges:
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return ctx.Err()
@@ -176,13 +193,16 @@ func (a *agent) loop(ctx context.Context) error {
 
 // pass does all that is due: it joins if need be, syncs, and tells who needs to know.
 func (a *agent) pass(ctx context.Context) error {
-	defer a.server.Close()
+	defer func() { a.server.Close() }()
 	if err := a.converge(ctx); err != nil {
 		return err
 	}
 	// The hook may restart a service that waits for this agent, so it comes second.
 	a.signalReady()
-	return a.announce(ctx)
+	if err := a.announce(ctx); err != nil || !a.unconfirmed {
+		return err
+	}
+	return a.converge(ctx)
 }
 
 // isFinal reports whether trying again is pointless.
@@ -191,10 +211,11 @@ func (a *agent) isFinal(err error) bool {
 		return a.Once
 	}
 	switch code := api.CodeOf(err); {
-	case code == "" || code.Temporary() || code == api.CodePlanMismatch:
+	case code == "" || code.Temporary():
 		return false
-	case a.ready && a.state.Joined() && (code == api.CodeUnknownGrant || code == api.CodeNameReserved || code == api.CodeNameInvalid):
-		return false // an administrator can mend these without touching the node
+	case a.ready && !a.Once && !a.forgotten:
+		// Whatever else it is, someone can mend it without touching the node.
+		return code == api.CodeRevoked || code == api.CodeDenied || code == api.CodeReplaced
 	}
 	return true
 }
@@ -202,7 +223,7 @@ func (a *agent) isFinal(err error) bool {
 // resume signals ready at once if the last run's certificates are still good:
 // a node must be able to boot while the server is away.
 func (a *agent) resume() {
-	if a.state.SyncedAt.IsZero() || !a.state.Joined() {
+	if a.state.SyncedAt.IsZero() || a.state.Member.State == api.StateRevoked {
 		return
 	}
 	if err := a.write(a.state, nil); err != nil {
@@ -215,7 +236,9 @@ func (a *agent) resume() {
 func (a *agent) signalReady() {
 	if !a.ready {
 		a.ready = true
-		a.stopTimeout()
+		if !a.Once {
+			a.stopTimeout()
+		}
 		a.Log.Info("ready", "member", a.state.Member.Name)
 		a.Ready()
 	}
@@ -223,6 +246,9 @@ func (a *agent) signalReady() {
 
 // wait says what the agent is waiting for.
 func (a *agent) wait(reason error, level slog.Level, more ...slog.Attr) {
+	if a.waiting != nil && a.waiting.Error() == reason.Error() && api.CodeOf(reason) == api.CodePending {
+		return // this may take days
+	}
 	a.waiting = reason
 	attrs := []slog.Attr{slog.String("reason", reason.Error())}
 	if e, ok := errors.AsType[*api.Error](reason); ok && e.Hint != "" {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/transport"
 )
@@ -39,4 +40,26 @@ func (r remote) Join(ctx context.Context, request api.JoinRequest) (*api.JoinRes
 
 func (r remote) Sync(ctx context.Context, request api.SyncRequest) (*api.SyncResponse, error) {
 	return transport.Call[api.SyncResponse](ctx, r.Client, http.MethodPost, api.PathSync, request)
+}
+
+func (r remote) Offer(ctx context.Context, request api.OfferRequest) error {
+	_, err := transport.Call[transport.Nothing](ctx, r.Client, http.MethodPost, api.PathOffer, request)
+	return err
+}
+
+func (r remote) Link(ctx context.Context, nudged func()) error {
+	conn, err := r.Upgrade(ctx, api.PathLink, api.LinkProtocol)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	l, err := link.Open(conn)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	for err = l.AwaitNudge(); err == nil; err = l.AwaitNudge() {
+		nudged()
+	}
+	return err
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/pki"
 )
 
 // write makes the output match s, with the fresh credentials by profile, and
@@ -29,6 +31,9 @@ func (a *agent) write(s *state.State, fresh map[string]string) error {
 	s.Files, a.changed = written.Files, union(a.changed, written.Changed)
 	if a.OnChange != nil {
 		s.Unannounced = union(s.Unannounced, written.Changed)
+	}
+	if a.OnChange == nil || len(s.Unannounced) == 0 {
+		s.Trusted = keypairsIn(s.Trust)
 	}
 	return nil
 }
@@ -56,8 +61,19 @@ func (a *agent) announce(ctx context.Context) error {
 	if err := a.OnChange(ctx, a.state.Unannounced); err != nil {
 		return &hookError{err}
 	}
-	a.state.Unannounced = nil
-	return a.Home.Save(a.state)
+	next := *a.state
+	next.Unannounced, next.Trusted = nil, keypairsIn(next.Trust)
+	return a.commit(&next)
+}
+
+func keypairsIn(trust []api.Trust) (ids []string) {
+	for _, t := range trust {
+		certs, _ := pki.ParseCerts(t.Bundle) // it parsed when it came
+		for _, cert := range certs {
+			ids = append(ids, pki.KeypairID(cert))
+		}
+	}
+	return ids
 }
 
 func union(a, b []string) []string {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,34 +14,80 @@ import (
 // maxChallenges is more than any kind of evidence needs.
 const maxChallenges = 4
 
-// join asks for admission, and answers the server's challenges. The result is
-// saved with the first sync request; until then, joining again gives the same one.
+// join asks for admission. The result is saved with the first sync request;
+// until then, joining again gives the same one.
 func (a *agent) join(ctx context.Context, addresses []netip.Addr) error {
 	s := a.state
-	request := api.JoinRequest{Grant: s.Grant, Name: s.Name, Addresses: addresses}
+	response, err := a.answerChallenges(ctx, api.JoinRequest{Grant: s.Grant, Name: a.nameToAsk(), Addresses: addresses})
+	if refusal, ok := errors.AsType[*api.Error](err); ok && a.forgotten && !refusal.Code.Temporary() {
+		return api.Errorf(api.CodeUnknownMember, "the server no longer knows member %s, and this machine cannot join again: %v", s.Member.Name, refusal).
+			WithHint("%s", refusal.Hint)
+	} else if err != nil {
+		return err
+	}
+	if err := checkNames(response.Member, response.Plan, nil); err != nil {
+		return err
+	}
+	if s.Member, a.forgotten = response.Member, false; s.Member.State == api.StateActive {
+		s.Plan = response.Plan
+	}
+	a.Log.Info("joined", "member", s.Member.Name, "grant", s.Member.Grant, "state", s.Member.State, "fingerprint", s.KeyID.Short())
+	if a.Name != "" && a.Name != s.Member.Name {
+		a.Log.Warn("the server named this member, and --name has no effect", "member", s.Member.Name)
+	}
+	return nil
+}
+
+func (a *agent) nameToAsk() string {
+	if a.forgotten {
+		return cmp.Or(a.invitedName(), a.state.Member.Name)
+	}
+	return a.state.Name
+}
+
+// reattest shows the evidence that the grant wants before a renewal.
+func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
+	_, err := a.answerChallenges(ctx, api.JoinRequest{Grant: a.state.Member.Grant, Name: a.state.Member.Name, Addresses: addresses, Reattest: true})
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
+		return api.Errorf(api.CodeReattest, "the grant has reattest, so each renewal needs fresh evidence: %v", refusal).WithHint("%s", refusal.Hint)
+	}
+	return err
+}
+
+func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
 	for range maxChallenges + 1 {
 		response, err := a.server.Join(ctx, request)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		a.setClock(response.Time)
-		if response.Challenge != nil {
-			if request.Evidence, err = a.prove(ctx, response.Challenge); err != nil {
-				return err
-			}
-			continue
+		if a.setClock(response.Time); response.Challenge == nil {
+			return response, nil
 		}
-		if err := checkNames(response.Member, response.Plan, nil); err != nil {
-			return err
+		if request.Evidence, err = a.prove(ctx, response.Challenge); err != nil {
+			return nil, err
 		}
-		s.Member, s.Plan = response.Member, response.Plan
-		a.Log.Info("joined", "member", s.Member.Name, "grant", s.Member.Grant)
-		if a.Name != "" && a.Name != s.Member.Name {
-			a.Log.Warn("the server named this member, and --name has no effect", "member", s.Member.Name)
-		}
-		return nil
 	}
-	return errors.New("the server does not stop sending challenges")
+	return nil, errors.New("the server does not stop sending challenges")
+}
+
+// offer has the next key wait on the member, and from then on uses that one.
+func (a *agent) offer(ctx context.Context) error {
+	_, id, err := a.openKey(a.state.NextKey)
+	if err != nil {
+		return err
+	}
+	// A refusal may mean that an earlier offer arrived, and was approved. The
+	// old key is of no use either way, and the next sync tells how things stand.
+	if err := a.server.Offer(ctx, api.OfferRequest{Key: id}); err != nil && !isFinalAnswer(err) {
+		return err
+	}
+	next := *a.state
+	next.Key, next.KeyID, next.NextKey, next.Pending = next.NextKey, id, "", nil
+	if err := a.commit(&next); err != nil {
+		return err
+	}
+	a.server.Close()
+	return a.connect()
 }
 
 func (a *agent) prove(ctx context.Context, challenge *api.Challenge) (*api.Evidence, error) {

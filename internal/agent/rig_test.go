@@ -228,3 +228,10 @@ func (w wire) Sync(ctx context.Context, request api.SyncRequest) (response *api.
 	}
 	return response, err
 }
+
+func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
+	return w.r.do("offer", func() error { return w.r.Offer(ctx, w.key, request) })
+}
+
+// Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
+func (wire) Link(context.Context, func()) error { return errAway }

@@ -19,8 +19,7 @@ const (
 	renewFrom, renewBy = 0.50, 0.58
 
 	// syncEvery is the longest that a staying agent goes without a sync. It
-	// bounds how late it learns of a changed grant, and how long a suspend or
-	// a lost file goes unnoticed.
+	// bounds how long a suspend, a lost file or a new address goes unnoticed.
 	syncEvery = 5 * time.Minute
 	minPause  = 100 * time.Millisecond
 
@@ -100,6 +99,9 @@ func shareOfLife(cert api.Certificate, share float64) time.Time {
 
 func (a *agent) untilNextSync() time.Duration {
 	pause := jitter(syncEvery)
+	if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 {
+		pause = min(pause, limit/4)
+	}
 	for _, held := range a.state.Held {
 		pause = min(pause, a.renewAt(held.Certificate).Sub(a.serverNow()))
 	}

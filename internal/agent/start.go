@@ -2,11 +2,13 @@ package agent
 
 import (
 	"cmp"
+	"crypto"
 	"fmt"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/pki"
 )
 
 // start loads the state or begins one, and squares it with the flags. When it
@@ -28,12 +30,13 @@ func (a *agent) start() (err error) {
 	if err := a.adoptFlags(); err != nil {
 		return err
 	}
-	if s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
-		if err := a.Home.Save(s); err != nil {
-			return err
-		}
+	if err := a.connect(); err != nil {
+		return err
 	}
-	return a.connect()
+	if s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
+		return a.Home.Save(s)
+	}
+	return nil
 }
 
 // NoTicket is the error for an agent with neither state nor a ticket.
@@ -61,7 +64,7 @@ func (a *agent) adoptFlags() error {
 	}
 	switch {
 	case !s.Joined():
-		s.Name, s.Addresses = cmp.Or(a.Name, a.Hostname), a.addresses
+		s.Name, s.Addresses = cmp.Or(a.Name, a.invitedName(), a.Hostname), a.addresses
 	case a.Name != "" && a.Name != s.Name && a.Name != s.Member.Name:
 		return api.Errorf(api.CodeInvalid, "--name is %s, and this machine is already member %s", a.Name, s.Member.Name).
 			WithHint("a member keeps its name; " + elsewhere)
@@ -69,11 +72,29 @@ func (a *agent) adoptFlags() error {
 	return nil
 }
 
-func (a *agent) connect() error {
-	key, err := a.Keys.Open(a.state.Key)
-	if err != nil {
-		return fmt.Errorf("cannot use the member key: %w", err)
+func (a *agent) invitedName() string {
+	if a.Ticket == nil {
+		return ""
 	}
+	return a.Ticket.Name
+}
+
+func (a *agent) connect() error {
+	key, id, err := a.openKey(a.state.Key)
+	if err != nil {
+		return err
+	}
+	a.dropLink()
+	a.state.KeyID = id
 	a.server, err = a.Connect(a.addresses, a.state.Pin, key)
 	return err
+}
+
+func (a *agent) openKey(handle string) (crypto.Signer, api.KeyID, error) {
+	key, err := a.Keys.Open(handle)
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot use the member key: %w", err)
+	}
+	id, err := pki.KeyID(key.Public())
+	return key, id, err
 }

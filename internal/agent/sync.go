@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,37 +17,6 @@ import (
 	"github.com/muster-k8s/muster/internal/version"
 )
 
-// maxSteps bounds the calls of one pass, in case the plan never settles.
-const maxSteps = 8
-
-// converge calls the server until the output holds what the plan says. It
-// judges what is due only by a plan and a clock that it got in this pass.
-func (a *agent) converge(ctx context.Context) error {
-	addresses := a.Addresses()
-	addresses = addresses[:min(len(addresses), api.MaxAddresses)]
-	informed, synced := false, false
-	for range maxSteps {
-		if !a.state.Joined() {
-			if err := a.join(ctx, addresses); err != nil {
-				return err
-			}
-			informed = true
-		}
-		var due []api.Profile
-		if informed {
-			if due = a.due(); len(due) == 0 && synced {
-				return nil
-			}
-		}
-		err := a.sync(ctx, due, addresses)
-		informed, synced = err == nil, err == nil
-		if err != nil && api.CodeOf(err) != api.CodePlanMismatch {
-			return err
-		}
-	}
-	return errors.New("the server's plan changes with every sync")
-}
-
 // sync sends the unanswered request if there is one, and otherwise a new one
 // for the given profiles.
 func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []netip.Addr) error {
@@ -56,32 +26,68 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 		if err != nil {
 			return err
 		}
-		// Nothing in memory runs ahead of the disk: a request that was not
-		// saved must never be sent.
+		pending.Request.Stays = !a.Once
 		next := *s
 		next.Pending, next.Counter, next.Nonce = pending, pending.Request.Counter, pending.Request.Nonce
-		if err := a.Home.Save(&next); err != nil {
+		if err := a.commit(&next); err != nil {
 			return err
 		}
-		*s = next
 	}
 	if a.waiting == nil && slices.ContainsFunc(s.Pending.Orders, func(o state.Order) bool { return o.Profile.ClusterSigns }) {
 		a.wait(errors.New("the cluster has yet to sign: its CSR API needs a kube-controller-manager that signs"), slog.LevelInfo)
 	}
 
 	response, err := a.server.Sync(ctx, s.Pending.Request)
-	if code := api.CodeOf(err); code != "" && !code.Temporary() {
-		s.Pending = nil // a refusal is an answer
-		return errors.Join(err, a.Home.Save(s))
-	} else if err != nil {
-		return err
+	if err != nil {
+		return cmp.Or(a.noteRefusal(err), err)
 	}
 	return a.install(response)
 }
 
+// commit saves the state and only then adopts it, so that nothing in memory
+// runs ahead of the disk: what was not saved is never sent.
+func (a *agent) commit(next *state.State) error {
+	if err := a.Home.Save(next); err != nil {
+		return err
+	}
+	*a.state = *next
+	return nil
+}
+
+func isFinalAnswer(err error) bool {
+	code := api.CodeOf(err)
+	return code != "" && !code.Temporary()
+}
+
+// noteRefusal saves what a failed sync says about the request and the member.
+func (a *agent) noteRefusal(refusal error) (err error) {
+	next := *a.state
+	switch api.CodeOf(refusal) {
+	case api.CodePending:
+		if next.Member.State != api.StateLocked {
+			next.Member.State = api.StatePending
+		}
+	case api.CodeRevoked, api.CodeDenied, api.CodeReplaced:
+		next.Member.State = api.StateRevoked
+	case api.CodeLocked, api.CodeStale:
+		a.Log.Warn("offering a new key", "reason", refusal)
+		next.Member.State = api.StateLocked
+		if next.NextKey, err = a.Keys.Generate(); err != nil {
+			return err
+		}
+	}
+	// A request that waits out the cap on issue would hold up all other news.
+	if isFinalAnswer(refusal) || api.CodeOf(refusal) == api.CodeRateLimited {
+		next.Pending = nil
+	} else if next.Member == a.state.Member {
+		return nil
+	}
+	return a.commit(&next)
+}
+
 func newPending(s *state.State, profiles []api.Profile, addresses []netip.Addr) (*state.Pending, error) {
 	pending := &state.Pending{Request: api.SyncRequest{
-		Counter: s.Counter + 1, Nonce: rand.Text(), Previous: s.Nonce, Addresses: addresses, Version: version.String(),
+		Counter: s.Counter + 1, Nonce: rand.Text(), Previous: s.Nonce, Addresses: addresses, Version: version.String(), Trusted: s.Trusted,
 	}}
 	for _, profile := range profiles {
 		key, err := pki.NewKey()
@@ -93,7 +99,7 @@ func newPending(s *state.State, profiles []api.Profile, addresses []netip.Addr) 
 		if err := errors.Join(csrErr, err); err != nil {
 			return nil, fmt.Errorf("cannot make the CSR for profile %s: %w", profile.Name, err)
 		}
-		pending.Request.CSRs = append(pending.Request.CSRs, api.CSR{Profile: profile.Name, DER: der})
+		pending.Request.CSRs = append(pending.Request.CSRs, api.CSR{Profile: profile.Name, DER: der, Keypair: profile.Keypair})
 		pending.Orders = append(pending.Orders, state.Order{Profile: profile, Key: keyPEM})
 	}
 	return pending, nil
@@ -125,17 +131,17 @@ func (a *agent) install(response *api.SyncResponse) error {
 			}
 			ok = true
 		}
-		if ok {
+		if ok && slices.Contains(response.Recorded, held.Certificate.Fingerprint) {
 			next.Held = append(next.Held, held)
 		}
 	}
 	if err := a.write(&next, fresh); err != nil {
 		return err
 	}
-	if err := a.Home.Save(&next); err != nil {
+	if err := a.commit(&next); err != nil {
 		return err
 	}
-	*a.state = next
+	a.unconfirmed = response.Confirm
 
 	for _, warning := range response.Plan.Warnings {
 		a.warnOnce(warning)

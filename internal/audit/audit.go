@@ -27,6 +27,23 @@ const (
 	// Request records a key before the cluster is asked to certify it.
 	Request Action = "request"
 	Issue   Action = "issue"
+
+	Invite  Action = "invite"
+	Approve Action = "approve"
+	Deny    Action = "deny"
+	Expire  Action = "expire"
+	// Wait records a key that waits to take a member's place.
+	Wait    Action = "wait"
+	Replace Action = "replace"
+	Lock    Action = "lock"
+	// Suspend records that a member was offline for too long.
+	Suspend  Action = "suspend"
+	Reattest Action = "reattest"
+	Revoke   Action = "revoke"
+	Forget   Action = "forget"
+	Rotate   Action = "rotate"
+	// AllowCaller records a key that may ask the webhook.
+	AllowCaller Action = "allow-caller"
 )
 
 // ActorServer is the actor of what a server does unasked.

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,6 +15,7 @@ import (
 // agentStatus is what `muster agent status` reports. It holds no secret.
 type agentStatus struct {
 	api.Identity
+	Fingerprint  string            `json:"fingerprint"`
 	Joined       bool              `json:"joined"`
 	Running      bool              `json:"running"`
 	Waiting      string            `json:"waiting,omitempty"`
@@ -61,7 +61,7 @@ func newAgentStatus() *cobra.Command {
 
 func readAgentStatus(dir state.Dir, s *state.State) agentStatus {
 	status := agentStatus{
-		Identity: s.Member, Joined: s.Joined(), Running: dir.Running(), Addresses: s.Addresses, Pin: s.Pin,
+		Identity: s.Member, Fingerprint: s.KeyID.Short(), Joined: s.Joined(), Running: dir.Running(), Addresses: s.Addresses, Pin: s.Pin,
 		SyncedAt: s.SyncedAt, SkewSeconds: int(-s.Skew / time.Second), Certificates: []heldCertificate{}, Warnings: s.Plan.Warnings,
 	}
 	if !s.Joined() {
@@ -89,10 +89,11 @@ func (s agentStatus) describe(p *page) {
 	} else {
 		p.field("State", "not joined")
 	}
+	p.field("Fingerprint", s.Fingerprint)
 	p.field("Grant", s.Grant)
 	p.field("Server", joined(s.Addresses))
 	p.field("Pin", s.Pin.String())
-	p.field("Agent running", strconv.FormatBool(s.Running))
+	p.field("Agent running", yesNo(s.Running))
 	p.field("Waiting", s.Waiting)
 	p.field("Last sync", moment(s.SyncedAt))
 	if s.SkewSeconds != 0 {

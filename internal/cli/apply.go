@@ -58,11 +58,15 @@ func describeChanges(p *page, changes []api.Change, dryRun bool) {
 		if len(change.Fields) > 0 {
 			line += ": " + joined(change.Fields)
 		}
-		if dryRun {
-			line += " (dry run)"
-		}
-		p.line("%s", line)
+		p.line("%s%s", line, dryRunMark(dryRun))
 	}
+}
+
+func dryRunMark(dryRun bool) string {
+	if dryRun {
+		return " (dry run)"
+	}
+	return ""
 }
 
 // sources are the documents of an apply, by the name that the server's problems use.
@@ -116,18 +120,22 @@ func (s sources) add(document *manifest.Document, request *api.ApplyRequest) err
 }
 
 func parseFile(file string, stdin io.Reader) ([]*manifest.Document, error) {
-	var content string
-	var err error
-	if file == "-" {
-		file = "standard input"
-		content, err = text.Read(stdin, file, manifest.MaxBytes)
-	} else {
-		content, err = text.ReadFile(file, manifest.MaxBytes)
-	}
+	content, source, err := readInput(file, stdin, manifest.MaxBytes)
 	if err != nil {
 		return nil, err
 	}
-	return manifest.Parse(file, content)
+	return manifest.Parse(source, content)
+}
+
+// readInput reads a file, or for "-" standard input, and says what to call it.
+func readInput(file string, stdin io.Reader, limit int) (content, source string, err error) {
+	if file != "-" {
+		content, err = text.ReadFile(file, limit)
+		return content, file, err
+	}
+	source = "standard input"
+	content, err = text.Read(stdin, source, limit)
+	return content, source, err
 }
 
 // expandDirectories replaces each directory with the YAML and JSON files

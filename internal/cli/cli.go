@@ -70,7 +70,8 @@ func newRoot() *cobra.Command {
 	a.register(root)
 	root.AddCommand(
 		newServer(), newAgent(), newStatus(a), newApply(a), newGet(a), newDescribe(a), newDelete(a),
-		newTicket(a), newInspect(), newCA(a),
+		newTicket(a), newInspect(), newCA(a), newKube(a),
+		newInvite(a), newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a),
 	)
 	return root
 }

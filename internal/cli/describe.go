@@ -47,15 +47,34 @@ func describeMember(p *page, m api.Member) {
 	p.field("Name", m.Name)
 	p.field("ID", m.ID)
 	p.field("State", string(m.State))
+	p.field("Reason", m.Reason)
 	p.field("Grant", m.Grant)
 	p.field("Evidence", string(m.Evidence))
 	p.field("Issuer", m.Issuer)
 	p.field("Subject", m.Subject)
 	p.field("Key", string(m.Key))
+	p.field("Fingerprint", m.Fingerprint)
+	p.field("Connected", yesNo(m.Connected))
 	p.field("Addresses", joined(m.Addresses))
 	p.field("Agent", m.Version)
 	p.field("Joined", moment(m.JoinedAt))
 	p.field("Last sync", moment(m.SyncedAt))
+	if i := m.Invitation; i != nil && i.Ticket != "" {
+		p.field("Invited", "the holder of ticket "+i.Ticket+" of grant "+i.Grant)
+	} else if i != nil {
+		p.field("Invited", "subject "+i.Subject+" of grant "+i.Grant)
+	}
+	if len(m.Candidates) > 0 {
+		p.blank()
+		p.row("WAITING", "AS", "GRANT", "SUBJECT", "AGE")
+	}
+	for _, c := range m.Candidates {
+		as := "a replacement, named " + c.Name
+		if c.Copy {
+			as = "a holder of the locked key"
+		}
+		p.row(c.Fingerprint, as, c.Grant, c.Subject, age(c.Since))
+	}
 	if len(m.Certificates) > 0 {
 		p.blank()
 		p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
@@ -69,6 +88,7 @@ func describeTicket(p *page, t api.TicketRecord) {
 	p.field("Name", t.Name)
 	p.field("State", string(t.State))
 	p.field("Grant", t.Grant)
+	p.field("For member", t.Member)
 	p.field("Used", fmt.Sprintf("%d of %d", t.Used, t.Uses))
 	p.field("Created", moment(t.CreatedAt))
 	p.field("Expires", moment(t.ExpiresAt))

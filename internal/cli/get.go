@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ var (
 	}
 	members = collection[api.Member]{
 		"member", (*client.Client).Members, (*client.Client).Member,
-		[]string{"NAME", "STATE", "GRANT", "KEY", "SYNCED", "EXPIRES", "AGE"}, memberRow, describeMember,
+		[]string{"NAME", "STATE", "GRANT", "FINGERPRINT", "WAITING", "CONNECTED", "SYNCED", "EXPIRES", "AGE"}, memberRow, describeMember,
 	}
 	tickets = collection[api.TicketRecord]{
 		"ticket", (*client.Client).Tickets, (*client.Client).Ticket,
@@ -88,7 +89,14 @@ func grantRow(g api.Grant) []string {
 }
 
 func memberRow(m api.Member) []string {
-	return []string{m.Name, string(m.State), m.Grant, m.Key.Short(), relative(m.SyncedAt), relative(firstExpiry(m)), age(m.JoinedAt)}
+	var waiting []string
+	for _, c := range m.Candidates {
+		waiting = append(waiting, c.Fingerprint)
+	}
+	return []string{
+		m.Name, string(m.State), m.Grant, m.Fingerprint, strings.Join(waiting, ","), yesNo(m.Connected),
+		relative(m.SyncedAt), relative(firstExpiry(m)), age(m.JoinedAt),
+	}
 }
 
 // firstExpiry is when the member's latest certificates stop being a full set.

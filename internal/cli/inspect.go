@@ -34,6 +34,7 @@ func newInspect() *cobra.Command {
 			p.field("Grant", ticket.Grant)
 			p.field("Addresses", joined(ticket.Addresses))
 			p.field("Pin", ticket.Pin.String())
+			p.field("For member", ticket.Name)
 			p.field("ID", ticket.ID())
 			if ticket.Token == "" {
 				p.field("Secret", "none: this ticket may be public")

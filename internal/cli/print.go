@@ -144,3 +144,17 @@ func joined[T any](items []T) string {
 	}
 	return strings.Join(words, ", ")
 }
+
+func yesNo(b bool) string {
+	if b {
+		return "yes"
+	}
+	return "no"
+}
+
+// warn writes each warning to standard error.
+func (p *printer) warn(warnings []string) {
+	for _, warning := range warnings {
+		p.note("warning: %s", warning)
+	}
+}

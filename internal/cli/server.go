@@ -48,6 +48,7 @@ Who signs the certificates of nodes depends on the flags:
 	flags.StringVar(&config.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
 	flags.StringSliceVar(&config.Advertise, "advertise", nil, "`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
 	flags.StringVar(&config.TokenFile, "token-file", "", "`file` with the token that seals the store (default: one is generated in the data directory)")
+	flags.StringVar(&config.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
 	flags.StringVar(&config.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
 	flags.StringVar(&config.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
 	flags.StringVar(&config.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -32,6 +33,10 @@ func newStatus(a *admin) *cobra.Command {
 			p.field("Pin", status.Pin.String())
 			p.field("Signer", describeSigner(status.Signer))
 			p.field("API server", status.APIServer)
+			p.field("Webhook", status.Webhook)
+			if status.Webhook != "" {
+				p.field("Last asked", cmp.Or(relative(status.AskedAt), "never"))
+			}
 			for _, warning := range status.Warnings {
 				p.field("Warning", warning)
 			}

@@ -25,7 +25,7 @@ secret, and does not expire.`,
 	flags := cmd.Flags()
 	flags.IntVar(&request.Uses, "uses", 0, "how many machines may join with it, for a token grant (default 1)")
 	flags.Var(&ttl, "ttl", "how long it lasts, for a token grant (default 24h)")
-	flags.StringSliceVar(&request.Addresses, "address", nil, "`HOST:PORT` to use in place of the server's advertised addresses; may be repeated")
+	addressFlag(cmd, &request.Addresses)
 	return a.command(cmd, func(in invocation) error {
 		if flags.Changed("uses") && request.Uses < 1 || flags.Changed("ttl") && ttl == 0 {
 			return usage("--uses and --ttl must be more than zero: a secret that never runs out is what muster is there to replace")
@@ -55,4 +55,8 @@ func showTicket(p *printer, response *api.TicketResponse) error {
 	}
 	p.note("  %s", strings.TrimSpace(command+" "+kinds.AgentFlags(response.Evidence)))
 	return nil
+}
+
+func addressFlag(cmd *cobra.Command, addresses *[]string) {
+	cmd.Flags().StringSliceVar(addresses, "address", nil, "`HOST:PORT` to use in place of the server's advertised addresses; may be repeated")
 }

@@ -63,6 +63,9 @@ type Verdict struct {
 	Params  json.RawMessage
 }
 
+// MaxSubject limits a subject's bytes.
+const MaxSubject = 512
+
 // Machine is what genuine evidence says.
 type Machine struct {
 	// Subject names one machine among those of Issuer.

@@ -25,6 +25,9 @@ const (
 	// every 5 minutes, too little time to find it.
 	shortTTL = api.Duration(30 * time.Minute)
 
+	defaultMaxPending = 100
+	maxMaxPending     = 5000
+
 	// maxList limits each of a grant's lists.
 	maxList = 256
 )
@@ -51,9 +54,9 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 		r.Fail("kind", "it must be %s", api.KindGrant)
 	}
 	r.check("metadata.name", names.CheckLabel(g.Name))
-	if g.Spec.Role != api.RoleNode {
-		r.Fail("spec.role", "%.40q is not a role that this version has: use %s", g.Spec.Role, api.RoleNode)
-	}
+	checkChoice(r, "spec.role", g.Spec.Role, api.RoleNode)
+	checkChoice(r, "spec.approval", g.Spec.Approval, api.ApprovalAuto, api.ApprovalManual)
+	checkChoice(r, "spec.replace", g.Spec.Replace, api.ReplaceApprove, api.ReplaceAuto, api.ReplaceNever)
 	g.compileEvidence(r, newVerifier, env)
 	g.when = compileRule[bool](r, "spec.when", g.Spec.When)
 	g.memberName = compileRule[string](r, "spec.memberName", g.Spec.MemberName)
@@ -70,6 +73,9 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	spec.Role = cmp.Or(spec.Role, api.RoleNode)
 	spec.TTL = cmp.Or(spec.TTL, defaultTTL)
+	spec.Approval = cmp.Or(spec.Approval, api.ApprovalAuto)
+	spec.MaxPending = cmp.Or(spec.MaxPending, defaultMaxPending)
+	spec.Replace = cmp.Or(spec.Replace, api.ReplaceApprove)
 	if spec.Certificates == nil {
 		spec.Certificates = []api.ProfileSpec{{Name: api.ProfileKubelet}, {Name: api.ProfileKubeletServer}}
 	}
@@ -111,6 +117,15 @@ func (g *Grant) checkLimits(r *Report) {
 	r.checkTTL("spec.ttl", g.Spec.TTL)
 	if limit := g.Spec.MaxMembers; limit != nil && *limit < 0 {
 		r.Fail("spec.maxMembers", "it must not be negative; leave it out for no limit")
+	}
+	if g.Spec.MaxPending < 1 || g.Spec.MaxPending > maxMaxPending {
+		r.Fail("spec.maxPending", "it must be from 1 to %d", maxMaxPending)
+	}
+	if g.Spec.MaxOffline != 0 && g.Spec.MaxOffline < api.Duration(time.Second) {
+		r.Fail("spec.maxOffline", "it must be at least 1s")
+	}
+	if g.Spec.Reattest && g.Spec.Evidence.Kind() == api.EvidenceToken {
+		r.Warn("spec.reattest", "with token evidence, each renewal spends one use of a ticket")
 	}
 	for i, domain := range checkLength(r, "spec.domains", g.Spec.Domains, maxList) {
 		r.check(fmt.Sprintf("spec.domains[%d]", i), names.CheckDNS(domain))

@@ -21,14 +21,14 @@ const (
 	maxSubjectPart = 256
 
 	placeholder = "{name}"
-	nodeUser    = "system:node:"
+	nodeUser    = api.NodeUserPrefix
 	nodeGroup   = "system:nodes"
 )
 
 var builtIn = map[string]api.ProfileSpec{
 	api.ProfileKubelet:       {CommonName: nodeUser + placeholder, Groups: []string{nodeGroup}},
 	api.ProfileKubeletServer: {CommonName: nodeUser + placeholder, Groups: []string{nodeGroup}, Usages: []api.Usage{api.UsageServer}},
-	api.ProfileKubeProxy:     {CommonName: "system:kube-proxy"},
+	api.ProfileKubeProxy:     {CommonName: api.KubeProxyUser},
 }
 
 // Profiles returns the certificates of the named member, in the grant's
@@ -37,13 +37,17 @@ func (g *Grant) Profiles(member string) []api.Profile {
 	profiles := make([]api.Profile, len(g.Spec.Certificates))
 	for i, spec := range g.Spec.Certificates {
 		p := api.Profile{Name: spec.Name, Keyset: cmp.Or(spec.Keyset, api.KeysetKubernetes), TTL: cmp.Or(spec.TTL, g.Spec.TTL)}
-		if fixed, ok := builtIn[spec.Name]; ok {
+		fixed, isBuiltIn := builtIn[spec.Name]
+		if isBuiltIn {
 			spec = fixed
 		}
 		p.CommonName = strings.ReplaceAll(spec.CommonName, placeholder, member)
 		p.Groups = expand(spec.Groups, member)
 		if p.Usages = spec.Usages; len(p.Usages) == 0 {
 			p.Usages = []api.Usage{api.UsageClient}
+		}
+		if !isBuiltIn && p.Keyset == api.KeysetKubernetes && p.Has(api.UsageClient) && !slices.Contains(p.Groups, api.GroupMembers) {
+			p.Groups = append(p.Groups, api.GroupMembers)
 		}
 		if p.Has(api.UsageServer) {
 			p.DNSNames = expand(append([]string{placeholder}, spec.DNSNames...), member)
@@ -95,9 +99,7 @@ func (r *Report) checkDefinition(field string, spec api.ProfileSpec) {
 		r.Fail(field+".keyset", "keyset %s signs only the certificates of muster's servers", api.KeysetRoot)
 	}
 	for i, usage := range checkLength(r, field+".usages", spec.Usages, 2) {
-		if usage != api.UsageClient && usage != api.UsageServer {
-			r.Fail(fmt.Sprintf("%s.usages[%d]", field, i), "%.40q is not a usage: use %s or %s", usage, api.UsageClient, api.UsageServer)
-		}
+		checkChoice(r, fmt.Sprintf("%s.usages[%d]", field, i), usage, api.UsageClient, api.UsageServer)
 	}
 
 	r.checkSubjectPart(field+".commonName", spec.CommonName)

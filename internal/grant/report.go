@@ -2,6 +2,7 @@ package grant
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/muster-k8s/muster/api"
 )
@@ -45,4 +46,10 @@ func checkLength[T any](r *Report, field string, list []T, limit int) []T {
 		return nil
 	}
 	return list
+}
+
+func checkChoice[T ~string](r *Report, field string, value T, choices ...T) {
+	if !slices.Contains(choices, value) {
+		r.Fail(field, "%.40q is not one of %v", value, choices)
+	}
 }

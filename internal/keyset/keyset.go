@@ -26,7 +26,25 @@ type Keypair struct {
 
 // Signing returns the keypair that signs.
 func (k *Keyset) Signing() Keypair {
-	return k.Keypairs[slices.IndexFunc(k.Keypairs, func(p Keypair) bool { return p.State == api.KeypairSigning })]
+	keypair, _ := k.InState(api.KeypairSigning)
+	return keypair
+}
+
+// InState returns the keypair that is in the given state.
+func (k *Keyset) InState(state api.KeypairState) (Keypair, bool) {
+	return k.find(func(p Keypair) bool { return p.State == state })
+}
+
+// ByID returns the keypair with the given ID, unless it is retired.
+func (k *Keyset) ByID(id string) (Keypair, bool) {
+	return k.find(func(p Keypair) bool { return p.ID() == id })
+}
+
+func (k *Keyset) find(match func(Keypair) bool) (Keypair, bool) {
+	if i := slices.IndexFunc(k.Keypairs, match); i >= 0 {
+		return k.Keypairs[i], true
+	}
+	return Keypair{}, false
 }
 
 // IssuerOf returns the keypair that signed the first certificate of a chain,

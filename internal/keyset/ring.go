@@ -1,6 +1,7 @@
 package keyset
 
 import (
+	"context"
 	"crypto/x509"
 	"fmt"
 	"slices"
@@ -19,6 +20,9 @@ type record struct {
 	Keypairs []keypairRecord `json:"keypairs"`
 	// AlsoTrust is PEM of CAs that are in the bundle without being keypairs.
 	AlsoTrust string `json:"alsoTrust,omitempty"`
+	// Retired are the IDs of the keypairs that were dropped. They stay out of
+	// the bundle even if the server's flags still name them.
+	Retired []string `json:"retired,omitempty"`
 }
 
 type keypairRecord struct {
@@ -76,7 +80,9 @@ func (r *Ring) open(rec *record) (*Keyset, error) {
 		if err != nil {
 			return nil, fmt.Errorf("keyset %s: %w", rec.Name, err)
 		}
-		trusted = append(trusted, others...)
+		trusted = append(trusted, slices.DeleteFunc(others, func(c *x509.Certificate) bool {
+			return slices.Contains(rec.Retired, pki.KeypairID(c))
+		})...)
 	}
 	for i, cert := range trusted {
 		if !slices.ContainsFunc(trusted[:i], cert.Equal) {
@@ -110,3 +116,9 @@ func (r *Ring) sealKeypair(keyset string, keypair pki.Keypair, state api.Keypair
 }
 
 func label(keyset, keypair string) string { return string(records) + keyset + "/" + keypair }
+
+// Follow calls changed with the name of each keyset, and again whenever one
+// changes, until ctx ends.
+func Follow(ctx context.Context, l *ledger.Ledger, changed func(name string)) {
+	records.Follow(ctx, l, ledger.Follower[record]{Changed: func(name string, _ *record) { changed(name) }})
+}

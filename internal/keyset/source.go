@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
@@ -70,6 +71,7 @@ func (r *Ring) adapt(old *record, source Source) (*record, error) {
 	for _, ca := range source.CAs {
 		i := slices.IndexFunc(rec.Keypairs, func(stored keypairRecord) bool { return stored.ID == ca.ID() })
 		if i < 0 {
+			shared = shared || slices.Contains(rec.Retired, ca.ID()) // the flags lag behind a rotation
 			continue
 		}
 		given, err := r.sealKeypair(rec.Name, ca, rec.Keypairs[i].State)
@@ -91,7 +93,7 @@ func (r *Ring) adapt(old *record, source Source) (*record, error) {
 func (r *Ring) create(tx *ledger.Tx, name string, source Source) (*record, error) {
 	cas := source.CAs
 	if source.Signer == api.SignerGenerated {
-		ca, err := pki.NewCA("muster "+name, tx.Now())
+		ca, err := Generate(name, tx.Now())
 		if err != nil {
 			return nil, err
 		}
@@ -121,5 +123,11 @@ func mismatch(old *record) error {
 	}
 	return api.Errorf(api.CodeInvalid, "members depend on keypair %s of keyset %s (signer: %s), and these flags would replace it with another CA",
 		old.signing().ID, old.Name, old.Signer).
-		WithHint("start the server %s; for another cluster, use another --data-dir", flags[old.Signer])
+		WithHint("start the server %s; to change the CA, use `muster ca rotate`; for another cluster, use another --data-dir", flags[old.Signer])
+}
+
+// Generate returns a new CA for the named keyset. Its subject has the time,
+// because some verifiers cannot tell two CAs of one subject apart.
+func Generate(name string, now time.Time) (pki.Keypair, error) {
+	return pki.NewCA(fmt.Sprintf("muster %.40s %d", name, now.UnixMilli()), now)
 }

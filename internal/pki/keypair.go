@@ -136,3 +136,10 @@ func checkLive(ca *x509.Certificate, now time.Time) error {
 }
 
 func selfIssued(cert *x509.Certificate) bool { return bytes.Equal(cert.RawSubject, cert.RawIssuer) }
+
+// SelfSigned returns a certificate that says nothing but its key, for a client
+// that a server knows by its key.
+func SelfSigned(key crypto.Signer) (*x509.Certificate, error) {
+	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
+	return create(template, template, key.Public(), key)
+}

@@ -124,7 +124,7 @@ func prunable(tx *ledger.Tx, keep []*grant.Grant) ([]string, error) {
 	if unnamed == nil {
 		return nil, nil
 	}
-	byGrant := membersByGrant(tx)
+	byGrant := membersByGrant(tx, (*member).needsGrant)
 	for _, name := range unnamed {
 		if err := checkUnused(name, byGrant[name]); err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package roster_test
 
 import (
 	"context"
+	"crypto"
 	"crypto/x509"
 	"net/netip"
 	"slices"
@@ -64,4 +65,8 @@ func (c *cluster) Sign(_ context.Context, p api.Profile, csr *x509.CertificateRe
 		return nil, c.down
 	}
 	return []*x509.Certificate{cert}, err
+}
+
+func (c *cluster) Try(context.Context, []*x509.Certificate, crypto.Signer, string) error {
+	return c.down
 }

@@ -37,7 +37,7 @@ func (r *Roster) DeleteGrant(ctx context.Context, actor, name string) error {
 			return notFound("grant", name)
 		}
 		lastJoins.Revision(tx, name)
-		if err := checkUnused(name, membersByGrant(tx)[name]); err != nil {
+		if err := checkUnused(name, membersByGrant(tx, (*member).needsGrant)[name]); err != nil {
 			return err
 		}
 		grants.Delete(tx, name)
@@ -53,7 +53,7 @@ func checkUnused(name string, members []string) error {
 		return nil
 	}
 	return api.Errorf(api.CodeInUse, "grant %s has %s, whose renewals need it: %s", name, text.Count(len(members), "member"), text.Some(members)).
-		WithHint("to stop new joins, set its maxMembers to 0")
+		WithHint("to stop new joins, set its maxMembers to 0; to shut its members out, run `muster prune --grant %s --keep /dev/null --allow-empty`, and `muster forget` any that are invited", name)
 }
 
 // grant returns the named grant, or the refusal for an agent that needs it.

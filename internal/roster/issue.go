@@ -1,10 +1,12 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,8 +21,10 @@ import (
 // order is one CSR of a sync, on its way to a certificate.
 type order struct {
 	name string
-	csr  *x509.CertificateRequest
-	key  api.KeyID
+	// keypair is the ID of the one that was asked for, if any.
+	keypair string
+	csr     *x509.CertificateRequest
+	key     api.KeyID
 
 	profile api.Profile
 	// fromCluster is the chain that the cluster's CSR API returned.
@@ -39,7 +43,7 @@ func parseOrders(memberKey api.KeyID, csrs []api.CSR) ([]*order, error) {
 		if err != nil {
 			return nil, api.Errorf(api.CodeInvalid, "the CSR for profile %.70q is refused: %v", asked.Profile, err)
 		}
-		o := &order{name: asked.Profile, csr: csr, key: api.KeyIDOf(csr.RawSubjectPublicKeyInfo)}
+		o := &order{name: asked.Profile, keypair: asked.Keypair, csr: csr, key: api.KeyIDOf(csr.RawSubjectPublicKeyInfo)}
 		if o.key == memberKey || slices.ContainsFunc(orders, func(other *order) bool { return other.name == o.name || other.key == o.key }) {
 			return nil, api.Errorf(api.CodeInvalid, "the CSR for profile %.70q is refused: each profile takes one CSR, with a key of its own", o.name)
 		}
@@ -58,6 +62,29 @@ func (s *syncing) matchOrders(p *plan) error {
 		}
 		if err := pki.CheckCSR(o.profile, o.csr); err != nil {
 			return api.Errorf(api.CodePlanMismatch, "the CSR for profile %s differs from the plan: %v", o.name, err).WithHint(hint)
+		}
+		o.profile.Keypair = cmp.Or(o.keypair, o.profile.Keypair)
+		if keypair, ok := p.keysets[o.profile.Keyset].ByID(o.profile.Keypair); !ok || keypair.Key == nil && !o.profile.ClusterSigns {
+			return api.Errorf(api.CodePlanMismatch, "keyset %s has no keypair %.40q to sign with: it is unknown or retired", o.profile.Keyset, o.profile.Keypair).WithHint(hint)
+		}
+	}
+	return nil
+}
+
+// issueBurst is how many live certificates of one profile a member gets as
+// fast as it asks; honest use needs two or three. Past that, it gets as many
+// again in each certificate's life, which also bounds its record.
+const issueBurst = 50
+
+func (s *syncing) checkRate(tx *ledger.Tx, m *member) error {
+	for _, o := range s.orders {
+		live := slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool { return c.Profile != o.name || tx.Now().After(c.NotAfter) })
+		if len(live) < issueBurst {
+			continue
+		}
+		if next := live[0].IssuedAt.Add(time.Duration(o.profile.TTL) / issueBurst); tx.Now().Before(next) {
+			return api.Errorf(api.CodeRateLimited, "member %s has %d live %s certificates, and its rate of issue is capped: it gets no other before %s", m.Name, len(live), o.name, stamp(next)).
+				WithHint("find out what removes or changes the files in its state directory")
 		}
 	}
 	return nil
@@ -112,6 +139,7 @@ func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error)
 	m.dropExpired(tx.Now())
 	m.Requested = nil
 	if issued != nil {
+		m.ReattestedAt = time.Time{}
 		answers.Put(tx, m.ID, &answer{Nonce: s.request.Nonce, Certificates: issued})
 	}
 	return issued, nil
@@ -119,7 +147,7 @@ func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error)
 
 func (o *order) certify(tx *ledger.Tx, k *keyset.Keyset) ([]*x509.Certificate, keyset.Keypair, error) {
 	if !o.profile.ClusterSigns {
-		keypair := k.Signing()
+		keypair, _ := k.ByID(o.profile.Keypair)
 		cert, err := keypair.Sign(o.profile, o.csr.PublicKey, tx.Now())
 		return append([]*x509.Certificate{cert}, keypair.Intermediates()...), keypair, err
 	}

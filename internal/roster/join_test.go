@@ -200,12 +200,6 @@ func TestRulesDecideWhoJoinsAndUnderWhichName(t *testing.T) {
 	must.Equal(t, "name", must.Get(join(issuer.Claims{"host": "A.any.example"})).Member.Name, "a.any.example")
 }
 
-func TestSubjectHasOneMember(t *testing.T) {
-	f, i := withOIDCGrant(t)
-	must.Get(f.Machine("a").Join("g", rostertest.JWT(i.JWT(issuer.Claims{"sub": "m"}))))
-	must.Fail(t, errOf(f.Machine("b").Join("g", rostertest.JWT(i.JWT(issuer.Claims{"sub": "m"})))), api.CodeSubjectTaken, "member a")
-}
-
 func TestJWTServesOneKeyAcrossGrantsAndRestarts(t *testing.T) {
 	f, i := withOIDCGrant(t)
 	f.SetGrant("other", lab.OIDC(i)+"\n    subject: claims.jti", "when: true")

@@ -11,34 +11,67 @@ import (
 
 // Members returns a page of the members.
 func (r *Roster) Members(ctx context.Context, page Page) (api.List[api.Member], error) {
-	return list(ctx, r.Ledger, members, page, showMember)
+	return list(ctx, r.Ledger, members, page, r.showMember)
 }
 
 // Member returns one member.
 func (r *Roster) Member(ctx context.Context, name string) (*api.Member, error) {
-	return get(ctx, r.Ledger, members, "member", name, showMember)
+	return get(ctx, r.Ledger, members, "member", name, r.showMember)
 }
 
-func showMember(tx *ledger.Tx, m *member) *api.Member {
+func (r *Roster) showMember(tx *ledger.Tx, m *member) *api.Member {
+	if !m.exists() {
+		return nil
+	}
 	m.dropExpired(tx.Now())
+	m.Connected = m.hasKey() && r.Presence(m.Key) == Present
 	return &m.Member
 }
 
-func memberByKey(tx *ledger.Tx, key api.KeyID) *member {
-	if h := keys.Get(tx, string(key)); h != nil {
-		return members.Get(tx, h.Member)
+// HasMembers reports whether any machine may hold a certificate that is of use.
+func HasMembers(tx *ledger.Tx) bool {
+	for _, m := range members.Scan(tx, "") {
+		if m.Admitted && m.counts() {
+			return true
+		}
 	}
-	return nil
+	return false
 }
 
-// membersByGrant names the members of each grant. It reads every member, so
-// it is not for the path of a join or a sync.
-func membersByGrant(tx *ledger.Tx) map[string][]string {
+// recordOf returns the record of a name, which is a blank one if there is none.
+func recordOf(tx *ledger.Tx, name string) *member {
+	if m := members.Get(tx, name); m != nil {
+		return m
+	}
+	return &member{Member: api.Member{Name: name, State: stateForgotten}}
+}
+
+// membersByGrant names the members of each grant that match. It reads every
+// member, so it is not for the usual path of a join or a sync.
+func membersByGrant(tx *ledger.Tx, match func(*member) bool) map[string][]string {
 	byGrant := map[string][]string{}
 	for name, m := range members.Scan(tx, "") {
-		byGrant[m.Grant] = append(byGrant[m.Grant], name)
+		if match(m) {
+			byGrant[m.Grant] = append(byGrant[m.Grant], name)
+		}
 	}
 	return byGrant
+}
+
+func (m *member) exists() bool { return m.State != stateForgotten }
+
+func (m *member) hasKey() bool { return m.Key != "" }
+
+// counts reports whether the member takes one of its grant's places.
+func (m *member) counts() bool { return m.hasKey() && m.State != api.StateRevoked }
+
+func (m *member) needsGrant() bool { return m.counts() || m.State == api.StateInvited }
+
+func (m *member) subjectKey() string {
+	if !m.hasKey() {
+		return ""
+	}
+	return subjectKey(m.Evidence, m.Issuer, m.Subject)
 }
 
 func (m *member) identity() api.Identity {
@@ -47,14 +80,35 @@ func (m *member) identity() api.Identity {
 
 func (m *member) object() string { return "member/" + m.Name }
 
-// dropExpired forgets each certificate that has expired and has a successor.
-func (m *member) dropExpired(now time.Time) {
-	kept := make([]api.Certificate, 0, len(m.Certificates))
+func (m *member) lastSeen() time.Time {
+	if m.SyncedAt.IsZero() {
+		return m.JoinedAt
+	}
+	return m.SyncedAt
+}
+
+// latest returns the newest certificate of each profile: the ones in use.
+func (m *member) latest() (latest []api.Certificate) {
 	for _, cert := range m.Certificates {
-		latest := !slices.ContainsFunc(kept, func(newer api.Certificate) bool { return newer.Profile == cert.Profile })
-		if latest || !now.After(cert.NotAfter) {
-			kept = append(kept, cert)
+		if !slices.ContainsFunc(latest, func(newer api.Certificate) bool { return newer.Profile == cert.Profile }) {
+			latest = append(latest, cert)
 		}
 	}
-	m.Certificates = kept
+	return latest
+}
+
+// dropExpired forgets each certificate that has expired and has a successor.
+func (m *member) dropExpired(now time.Time) {
+	latest := m.latest()
+	m.Certificates = slices.DeleteFunc(append([]api.Certificate{}, m.Certificates...), func(cert api.Certificate) bool {
+		return now.After(cert.NotAfter) && !slices.Contains(latest, cert)
+	})
+}
+
+func fingerprints(certs []api.Certificate) []string {
+	all := make([]string, len(certs))
+	for i, cert := range certs {
+		all[i] = cert.Fingerprint
+	}
+	return all
 }

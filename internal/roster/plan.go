@@ -48,7 +48,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	if p.keysets[api.KeysetKubernetes], err = r.Keysets.Get(tx, api.KeysetKubernetes); err != nil {
 		return nil, err
 	}
-	p.Node.APIServer = r.APIServer
+	p.Node.APIServer, p.MaxOffline = r.APIServer, g.Spec.MaxOffline
 	if r.Cluster != nil {
 		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
 	}
@@ -137,4 +137,17 @@ func (r *Roster) otherNodeAt(ip netip.Addr, self string) (why string, found bool
 
 func (p *plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// known returns those of the keypair IDs that are in the plan's keysets now.
+func (p *plan) known(ids []string) (known []string) {
+	for _, k := range p.keysets {
+		for _, keypair := range k.Keypairs {
+			if id := keypair.ID(); slices.Contains(ids, id) {
+				known = append(known, id)
+			}
+		}
+	}
+	slices.Sort(known)
+	return known
 }

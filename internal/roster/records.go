@@ -22,6 +22,11 @@ const (
 	keys     ledger.Table[holder] = "keys/"     // by key ID
 	subjects ledger.Table[holder] = "subjects/" // by subjectKey
 
+	invitees ledger.Table[holder] = "invitees/" // by inviteeKey
+	// queues holds the keys that wait for approval with evidence, so that they
+	// can be counted and expired without reading every member.
+	queues ledger.Table[queue] = "queues/" // by grant
+
 	bearers ledger.Table[bearer] = "bearers/" // by the evidence's digest
 	answers ledger.Table[answer] = "answers/" // by member ID
 	counts  ledger.Table[count]  = "counts/"  // by grant, for those with maxMembers
@@ -44,17 +49,54 @@ type ticket struct {
 	Cancelled bool   `json:"cancelled,omitempty"`
 }
 
+// stateForgotten is that of a name which no member has now. Its record stays,
+// unlisted, so that the certificates once issued under it stay refused.
+const stateForgotten api.State = "forgotten"
+
+// member is all that is known about one name.
 type member struct {
 	api.Member
 	// Attested are the addresses that the evidence vouched for.
 	Attested []netip.Addr `json:"attested,omitempty"`
-	History  history      `json:"history,omitzero"`
-	// Requested are the keys that the cluster was asked to certify in the last sync.
+	// Admitted is whether this member was ever active.
+	Admitted bool `json:"admitted,omitempty"`
+	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
+	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
+
+	// From its last sync.
+	History history  `json:"history,omitzero"`
+	Stays   bool     `json:"stays,omitempty"`
+	Trusted []string `json:"trusted,omitempty"`
+	// Requested are the keys that the cluster was asked to certify.
 	Requested []api.KeyID `json:"requested,omitempty"`
+
+	Past past `json:"past,omitzero"`
+}
+
+// past is what a name keeps from one member to the next.
+type past struct {
+	// Guarded is whether any member of this name was ever active.
+	Guarded bool `json:"guarded,omitempty"`
+	// Key and Subject, as a subjectKey, are those of the last such member to leave.
+	Key     api.KeyID `json:"key,omitempty"`
+	Subject string    `json:"subject,omitempty"`
+	// Refused are earlier members' certificates that do not bear the node's name.
+	Refused []api.Certificate `json:"refused,omitempty"`
 }
 
 type holder struct {
 	Member string `json:"member"`
+	// Gone is set for a key that was denied or replaced, so that its agent can
+	// be told so, until Expires.
+	Gone    api.Code  `json:"gone,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+type queue map[api.KeyID]queued
+
+type queued struct {
+	Member string    `json:"member"`
+	Since  time.Time `json:"since"`
 }
 
 // bearer says which key owns evidence that is bound to none.
@@ -79,5 +121,7 @@ func subjectKey(kind api.EvidenceKind, issuer, subject string) string {
 	sum := sha256.Sum256([]byte(string(kind) + "\n" + issuer + "\n" + subject))
 	return hex.EncodeToString(sum[:])
 }
+
+func inviteeKey(grant, subject string) string { return subjectKey("", grant, subject) }
 
 func newID() string { return strings.ToLower(rand.Text()) }

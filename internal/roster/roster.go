@@ -5,6 +5,7 @@ package roster
 
 import (
 	"context"
+	"crypto"
 	"crypto/x509"
 	"errors"
 	"net/netip"
@@ -31,8 +32,21 @@ type Config struct {
 	APIServer string
 	// Reserved holds the server's own addresses, and those of APIServer.
 	Reserved names.Reserved
+	// Presence says whether a key holds a link.
+	Presence func(api.KeyID) Presence
 	Now      func() time.Time
 }
+
+// Presence is whether a key holds a link.
+type Presence int
+
+// The values of [Presence].
+const (
+	Absent Presence = iota
+	Present
+	// Expected is a key that has not come back yet to a server that has just started.
+	Expected
+)
 
 // Cluster is the Kubernetes cluster that members join. Its errors have
 // [api.CodeUnavailable].
@@ -48,6 +62,9 @@ type Cluster interface {
 	HasNode(ctx context.Context, name string) (bool, error)
 	// Sign has the cluster's CSR API sign a request, and returns the chain.
 	Sign(ctx context.Context, profile api.Profile, csr *x509.CertificateRequest) ([]*x509.Certificate, error)
+	// Try connects as the holder of a client certificate who trusts only the
+	// bundle, and fails unless each side accepts the other.
+	Try(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) error
 }
 
 // Roster is safe for concurrent use, and any number may share a store.
@@ -65,14 +82,6 @@ func New(config Config) *Roster {
 	r.Reserved = append(names.Always(), config.Reserved...)
 	r.grants.Table, r.grants.Build = grants, r.compileStored
 	return r
-}
-
-// HasMembers reports whether any machine was admitted.
-func HasMembers(tx *ledger.Tx) bool {
-	for range members.Scan(tx, "") {
-		return true
-	}
-	return false
 }
 
 // reserved returns every name and address that no member may have.

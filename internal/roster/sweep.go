@@ -18,20 +18,26 @@ const (
 	sweepBatch = 50
 )
 
-// Sweep removes the records that time has made pointless. No decision depends
-// on how often it runs.
+// Sweep turns away the machines that have waited too long for approval, and
+// removes the records that time has made pointless.
 func (r *Roster) Sweep(ctx context.Context) error {
 	return errors.Join(
+		r.expireWaiting(ctx),
+		sweep(ctx, r.Ledger, keys, func(h *holder) time.Time { return h.Expires }),
 		sweep(ctx, r.Ledger, tickets, func(t *ticket) time.Time { return t.ExpiresAt.Add(ticketMemory) }),
 		sweep(ctx, r.Ledger, bearers, func(b *bearer) time.Time { return b.Expires.Add(bearerMemory) }),
 	)
 }
 
+// sweep removes the records whose time, unless it is zero, has passed.
 func sweep[T any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], keepUntil func(*T) time.Time) error {
+	isDue := func(tx *ledger.Tx, record *T) bool {
+		return record != nil && !keepUntil(record).IsZero() && tx.Now().After(keepUntil(record))
+	}
 	var due []string
 	err := l.View(ctx, func(tx *ledger.Tx) error {
 		for name, record := range table.Scan(tx, "") {
-			if tx.Now().After(keepUntil(record)) {
+			if isDue(tx, record) {
 				due = append(due, name)
 			}
 		}
@@ -43,7 +49,7 @@ func sweep[T any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], 
 		}
 		err = l.Update(ctx, func(tx *ledger.Tx) error {
 			for _, name := range batch {
-				if record := table.Get(tx, name); record != nil && tx.Now().After(keepUntil(record)) {
+				if isDue(tx, table.Get(tx, name)) {
 					table.Delete(tx, name)
 				}
 			}

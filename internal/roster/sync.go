@@ -1,11 +1,15 @@
 package roster
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
@@ -27,7 +31,7 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 	}
 	// What the cluster signs takes two transactions: one records the keys
 	// before the cluster hears of them, and one the certificates.
-	if err == nil && s.response == nil {
+	if err == nil && s.response == nil && s.refusal == nil {
 		if err = s.askCluster(ctx); err == nil {
 			err = r.Ledger.Update(ctx, s.decide)
 		}
@@ -37,6 +41,8 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 		return nil, r.auditRefusal(ctx, s.member, s.member, err)
 	case err != nil:
 		return nil, err
+	case s.refusal != nil:
+		return nil, s.refusal
 	case s.response == nil:
 		return nil, api.Errorf(api.CodeUnavailable, "the keyset's signer changed during the sync")
 	}
@@ -50,7 +56,9 @@ type syncing struct {
 	request api.SyncRequest
 	orders  []*order
 
-	member string // for the audit log, once the key is known to be a member's
+	member string // for the audit log, once the key is known to be an active member's
+	// refusal is one that comes with a change, and so must commit.
+	refusal error
 	// response is nil while the cluster has yet to sign.
 	response *api.SyncResponse
 }
@@ -68,20 +76,30 @@ func (s *syncing) parse() (err error) {
 }
 
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.response = nil
-	m := memberByKey(tx, s.key)
-	if m == nil {
-		return api.Errorf(api.CodeUnknownMember, "the server has no member with this key").WithHint("join again, with a ticket")
+	s.response, s.refusal = nil, nil
+	m, err := s.activeMember(tx, s.key)
+	if err != nil {
+		return err
 	}
 	s.member = m.object()
 	position := m.History.place(s.request)
-	if position == behind || position == fork {
-		return api.Errorf(api.CodeStale, "the server has seen a later or different sync from the key of member %s", m.Name).
-			WithHint("this state directory is a copy, or was restored from a backup")
+	switch position {
+	case behind:
+		// This alone locks nobody: the request may be a delayed one, whose
+		// answer is never read. An agent that does read it offers a new key.
+		return api.Errorf(api.CodeStale, "the server has seen a later sync from the key of member %s: this state directory is a copy, or was restored from a backup", m.Name)
+	case fork:
+		s.refusal = lockedError(m)
+		return s.lock(tx, m)
 	}
 	p, err := s.plan(tx, m, s.request.Addresses)
 	if err != nil {
 		return err
+	}
+	if limit := time.Duration(p.MaxOffline); limit > 0 && tx.Now().Sub(m.lastSeen()) > limit {
+		m.State, m.Reason = api.StatePending, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", p.MaxOffline)
+		s.refusal = pendingError(m, m.Key)
+		return s.change(tx, m, m.object(), audit.Suspend, m.Reason)
 	}
 	if position == repeat {
 		if certs, answered := s.earlierAnswer(tx, m); answered {
@@ -92,8 +110,12 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err := s.matchOrders(p); err != nil {
 		return err
 	}
+	if err := cmp.Or(s.checkRate(tx, m), s.checkReattested(tx, m, p)); err != nil {
+		return err
+	}
 
-	m.History, m.SyncedAt, m.Version, m.Addresses = historyOf(s.request), tx.Now(), s.request.Version, p.ips
+	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
+	m.Version, m.Stays, m.Trusted = s.request.Version, s.request.Stays, p.known(s.request.Trusted)
 	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
 		if position != repeat {
 			s.recordRequests(tx, m)
@@ -123,6 +145,11 @@ func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, a
 func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
 	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Time: tx.Now()}
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
-		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: p.keysets[name].Bundle})
+		k := p.keysets[name]
+		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: k.Bundle})
+		if staged, ok := k.InState(api.KeypairStaged); ok && !slices.Contains(m.Trusted, staged.ID()) {
+			s.response.Confirm = true
+		}
 	}
+	s.response.Recorded = fingerprints(m.Certificates)
 }

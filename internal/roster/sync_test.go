@@ -37,7 +37,7 @@ func TestGrantDecidesEachCertificate(t *testing.T) {
 	must.Equal(t, "certificates", strings.Join(got, "\n"), `CN=system:node:a,O=system:nodes [clientAuth] [] [] false 2h0m0s
 CN=system:node:a,O=system:nodes [serverAuth] [a] [10.0.0.5] false 2h0m0s
 CN=system:kube-proxy [clientAuth] [] [] false 2h0m0s
-CN=peer:a,O=peers [clientAuth serverAuth] [a a.mesh.example] [10.0.0.5] false 1h0m0s`)
+CN=peer:a,O=peers+O=muster:members [clientAuth serverAuth] [a a.mesh.example] [10.0.0.5] false 1h0m0s`)
 }
 
 func TestServingCertificateIsIssuedAtJoinForCheckedAddressesOnly(t *testing.T) {

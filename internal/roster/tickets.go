@@ -32,32 +32,37 @@ func (r *Roster) MintTicket(ctx context.Context, actor string, req api.TicketReq
 	if req.Uses < 0 || req.Uses > maxTicketUses {
 		return minted, api.Errorf(api.CodeInvalid, "a ticket has 1 to %d uses", maxTicketUses)
 	}
-	err = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		g := grants.Get(tx, req.Grant)
-		if g == nil {
-			return notFound("grant", req.Grant)
-		}
-		minted = Minted{Evidence: g.Grant.Spec.Evidence.Kind()}
-		if minted.Evidence != api.EvidenceToken {
-			if req.Uses != 0 || req.TTL != 0 {
-				return api.Errorf(api.CodeInvalid, "grant %s takes %s evidence, so its ticket holds no secret, and has neither uses nor an expiry", req.Grant, minted.Evidence).
-					WithHint("leave out --uses and --ttl; the grant's `when` and maxMembers limit who joins")
-			}
-			return nil
-		}
-		t := &ticket{GrantID: g.ID, TicketRecord: api.TicketRecord{
-			Grant: req.Grant, Uses: cmp.Or(req.Uses, 1),
-			CreatedAt: tx.Now(), ExpiresAt: tx.Now().Add(time.Duration(cmp.Or(req.TTL, defaultTicketTTL))),
-		}}
-		for t.Name == "" || tickets.Get(tx, t.Name) != nil {
-			minted.Token, t.Name, t.Hash = token.Mint()
-		}
-		tickets.Put(tx, t.Name, t)
-		tx.Audit(actor, audit.MintTicket, "ticket/"+t.Name, fmt.Sprintf("grant %s, %s, expires %s", t.Grant, text.Count(t.Uses, "use"), stamp(t.ExpiresAt)))
-		minted.Record = showTicket(tx, t)
-		return nil
+	err = r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+		minted, err = mint(tx, actor, req, "")
+		return err
 	})
 	return minted, err
+}
+
+// mint makes a ticket that is good for the named member alone, or with "" for any.
+func mint(tx *ledger.Tx, actor string, req api.TicketRequest, member string) (minted Minted, err error) {
+	g := grants.Get(tx, req.Grant)
+	if g == nil {
+		return minted, notFound("grant", req.Grant)
+	}
+	if minted.Evidence = g.Grant.Spec.Evidence.Kind(); minted.Evidence != api.EvidenceToken {
+		if req.Uses != 0 || req.TTL != 0 {
+			return minted, api.Errorf(api.CodeInvalid, "grant %s takes %s evidence, so its ticket holds no secret, and has neither uses nor an expiry", req.Grant, minted.Evidence).
+				WithHint("leave out --uses and --ttl; the grant's `when` and maxMembers limit who joins")
+		}
+		return minted, nil
+	}
+	t := &ticket{GrantID: g.ID, TicketRecord: api.TicketRecord{
+		Grant: req.Grant, Uses: cmp.Or(req.Uses, 1), Member: member,
+		CreatedAt: tx.Now(), ExpiresAt: tx.Now().Add(time.Duration(cmp.Or(req.TTL, defaultTicketTTL))),
+	}}
+	for t.Name == "" || tickets.Get(tx, t.Name) != nil {
+		minted.Token, t.Name, t.Hash = token.Mint()
+	}
+	tickets.Put(tx, t.Name, t)
+	tx.Audit(actor, audit.MintTicket, "ticket/"+t.Name, fmt.Sprintf("grant %s, %s, expires %s", t.Grant, text.Count(t.Uses, "use"), stamp(t.ExpiresAt)))
+	minted.Record = showTicket(tx, t)
+	return minted, nil
 }
 
 // Tickets returns a page of the tickets that hold a secret and were not cancelled.
@@ -137,7 +142,18 @@ func spendTicket(tx *ledger.Tx, id string, g *liveGrant) error {
 		tickets.Put(tx, id, t)
 		return nil
 	}
+	if t := tickets.Get(tx, id); t != nil && t.Member != "" {
+		return refusal.WithHint("make a new one with `muster invite %s --grant %s --replace`", t.Member, g.Name)
+	}
 	return refusal.WithHint("make a new one with `muster ticket %s`", g.Name)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// cancelUnused cancels the ticket of an invitation that is withdrawn.
+func cancelUnused(tx *ledger.Tx, id string) {
+	if t := tickets.Get(tx, id); t != nil && t.Used == 0 {
+		t.Cancelled = true
+		tickets.Put(tx, id, t)
+	}
+}

@@ -33,6 +33,10 @@ type call struct {
 	// actor names an administrator for the audit log.
 	actor string
 	body  []byte
+
+	response http.ResponseWriter
+	// hijacked is set by a handler that has taken over the connection.
+	hijacked bool
 }
 
 // route is one row of the server's API.
@@ -75,8 +79,11 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		status := http.StatusOK
-		body, err := s.run(r, &call{Request: request})
+		status, c := http.StatusOK, &call{Request: request, response: w}
+		body, err := s.run(r, c)
+		if c.hijacked {
+			return
+		}
 		if err != nil {
 			refusal := s.explain(request, err)
 			status = refusal.Code.HTTPStatus()
@@ -120,7 +127,9 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 func (s *Server) explain(request *http.Request, err error) *api.Error {
 	log := s.log.With("route", request.Pattern, "from", request.RemoteAddr)
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		if refusal.Code.Temporary() {
+		if refusal.Code == api.CodePending {
+			log.Debug("pending", "reason", refusal.Message)
+		} else if refusal.Code.Temporary() {
 			log.Warn("cannot answer now", "reason", refusal.Message)
 		} else {
 			log.Info("refused", "code", refusal.Code, "reason", refusal.Message)

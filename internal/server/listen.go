@@ -37,9 +37,8 @@ func (s *Server) listen() (err error) {
 
 	bound := s.listener.Addr().(*net.TCPAddr).AddrPort()
 	at := func(ip netip.Addr) string { return netip.AddrPortFrom(ip.Unmap(), bound.Port()).String() }
-	a := addresses{advertised: s.config.Advertise, local: at(bound.Addr())}
+	a := addresses{advertised: s.config.Advertise, local: localAddress(s.listener)}
 	if bound.Addr().IsUnspecified() {
-		a.local = at(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 		for _, ip := range host.Addresses() {
 			a.own = append(a.own, at(ip))
 		}
@@ -51,7 +50,17 @@ func (s *Server) listen() (err error) {
 		a.advertised = a.own[:min(len(a.own), maxTicketAddresses)]
 	}
 	s.addresses = a
-	return nil
+	return s.listenForWebhook()
+}
+
+// localAddress returns the address at which its own machine reaches a listener.
+func localAddress(listener net.Listener) string {
+	bound := listener.Addr().(*net.TCPAddr).AddrPort()
+	ip := bound.Addr().Unmap()
+	if ip.IsUnspecified() {
+		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return netip.AddrPortFrom(ip, bound.Port()).String()
 }
 
 func listenOn(flag, address string) (net.Listener, error) {

@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/transport"
 	"github.com/muster-k8s/muster/internal/version"
@@ -19,6 +18,8 @@ func (s *Server) table() []route {
 	return []route{
 		{"POST " + api.PathJoin, anyKey, accept(s.join)},
 		{"POST " + api.PathSync, anyKey, accept(s.sync)},
+		{"POST " + api.PathOffer, anyKey, accept(s.offer)},
+		{"GET " + api.PathLink, anyKey, s.openLink},
 
 		{"GET " + api.PathStatus, adminOnly, reply(s.status)},
 		{"POST " + api.PathApply, adminOnly, act(s.roster.Apply)},
@@ -31,8 +32,16 @@ func (s *Server) table() []route {
 		{"GET " + api.PathTickets, adminOnly, list(s.roster.Tickets)},
 		{"GET " + api.PathTickets + one, adminOnly, get(s.roster.Ticket)},
 		{"DELETE " + api.PathTickets + one, adminOnly, remove(s.roster.CancelTicket)},
-		{"GET " + api.PathKeysets, adminOnly, list(s.listKeysets)},
-		{"GET " + api.PathKeysets + one, adminOnly, get(s.getKeyset)},
+		{"GET " + api.PathKeysets, adminOnly, list(s.roster.AllKeysets)},
+		{"GET " + api.PathKeysets + one, adminOnly, get(s.roster.Keyset)},
+		{"POST " + api.PathKeysets, adminOnly, act(s.roster.CreateKeyset)},
+		{"POST " + api.PathRotate, adminOnly, act(s.roster.Rotate)},
+		{"POST " + api.PathInvite, adminOnly, act(s.invite)},
+		{"POST " + api.PathApprove, adminOnly, act(s.roster.Approve)},
+		{"POST " + api.PathDeny, adminOnly, act(s.roster.Deny)},
+		{"POST " + api.PathRevoke, adminOnly, act(s.revoke)},
+		{"POST " + api.PathForget, adminOnly, act(s.forget)},
+		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
 
 		{"/", anyKey, noRoute},
 	}
@@ -75,7 +84,7 @@ func act[Request, Response any](f func(ctx context.Context, actor string, reques
 
 func (s *Server) join(ctx context.Context, c *call, request api.JoinRequest) (*api.JoinResponse, error) {
 	response, err := s.roster.Join(ctx, c.key, request)
-	if err == nil && response.Challenge == nil {
+	if err == nil && response.Challenge == nil && !request.Reattest {
 		s.log.Info("joined", "member", response.Member.Name, "grant", response.Member.Grant, "state", response.Member.State, "from", c.RemoteAddr)
 	}
 	return response, err
@@ -89,10 +98,17 @@ func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*a
 	return response, err
 }
 
+func (s *Server) offer(ctx context.Context, c *call, request api.OfferRequest) (transport.Nothing, error) {
+	return transport.Nothing{}, s.roster.Offer(ctx, c.key, request)
+}
+
 func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 	status := api.Status{
 		Version: version.String(), Pin: s.pin, Addresses: s.addresses.advertised, Signer: s.signer,
 		APIServer: s.cluster.apiServer, Time: s.config.Now().UTC(),
+	}
+	if s.webhook != nil {
+		status.Webhook, status.AskedAt = s.webhook.address, s.webhook.AskedAt()
 	}
 	status.Warnings = append(status.Warnings, s.cluster.warnings...)
 	if s.cluster.kube != nil {
@@ -101,44 +117,4 @@ func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 		}
 	}
 	return status, nil
-}
-
-func (s *Server) mintTicket(ctx context.Context, actor string, request api.TicketRequest) (*api.TicketResponse, error) {
-	if err := checkAddresses(request.Addresses); err != nil {
-		return nil, invalid("%v", err)
-	}
-	minted, err := s.roster.MintTicket(ctx, actor, request)
-	if err != nil {
-		return nil, err
-	}
-	ticket := api.Ticket{Addresses: request.Addresses, Pin: s.pin, Grant: request.Grant, Token: minted.Token}
-	if len(ticket.Addresses) == 0 {
-		ticket.Addresses = s.addresses.advertised
-	}
-	return &api.TicketResponse{Ticket: ticket.Encode(), Evidence: minted.Evidence, Record: minted.Record}, nil
-}
-
-func (s *Server) listKeysets(ctx context.Context, _ roster.Page) (all api.List[api.Keyset], err error) {
-	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
-		for _, name := range s.keysets.Names(tx) {
-			k, err := s.keysets.Get(tx, name)
-			if err != nil {
-				return err
-			}
-			all.Items = append(all.Items, k.Public())
-		}
-		return nil
-	})
-	return all, err
-}
-
-func (s *Server) getKeyset(ctx context.Context, name string) (public *api.Keyset, err error) {
-	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
-		k, err := s.keysets.Get(tx, name)
-		if err == nil {
-			public = new(k.Public())
-		}
-		return err
-	})
-	return public, err
 }

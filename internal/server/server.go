@@ -13,10 +13,13 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/transport"
@@ -31,7 +34,7 @@ const (
 	maxHeaderBytes = 16 << 10
 	// stopGrace is how long requests get to finish at a stop, and then to clean up.
 	stopGrace  = 3 * time.Second
-	sweepEvery = time.Hour
+	sweepEvery = 10 * time.Minute
 )
 
 // Config is a server's flags.
@@ -40,6 +43,8 @@ type Config struct {
 	Listen    string
 	Advertise []string
 	TokenFile string
+	// WebhookListen is where API servers ask about members; "" is nowhere.
+	WebhookListen string
 
 	Kubeconfig   string
 	KubeCACert   string
@@ -63,8 +68,13 @@ type Server struct {
 	listener  net.Listener
 	addresses addresses
 	tls       *tls.Config
+	links     *links
+	webhook   *webhook // nil without --webhook-listen
+	// work lasts as long as requests and links may.
+	work context.Context
 
 	id      string
+	root    pki.Keypair
 	pin     api.Pin
 	signer  api.Signer
 	store   store.Store
@@ -82,7 +92,7 @@ func Open(ctx context.Context, config Config) (_ *Server, err error) {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Server{config: config, log: config.Log}
+	s := &Server{config: config, log: config.Log, links: newLinks()}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.Close())
@@ -104,13 +114,16 @@ func Open(ctx context.Context, config Config) (_ *Server, err error) {
 		return nil, err
 	}
 	rosterConfig := roster.Config{
-		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Now: config.Now,
+		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		APIServer: s.cluster.apiServer, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
 	}
 	if s.cluster.kube != nil {
 		rosterConfig.Cluster = s.cluster.kube
 	}
 	s.roster = roster.New(rosterConfig)
+	if err := s.openWebhook(); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -130,8 +143,9 @@ func (s *Server) openKeysets(ctx context.Context) error {
 		if err = errors.Join(rootErr, err); err != nil {
 			return err
 		}
-		s.signer, s.pin = kubernetes.Signer, api.PinOf(root.Signing().Cert().RawSubjectPublicKeyInfo)
-		s.tls, err = transport.ServerConfig(root.Signing().Keypair, s.addresses.forAdmin(), tx.Now())
+		s.signer, s.root = kubernetes.Signer, root.Signing().Keypair
+		s.pin = api.PinOf(s.root.Cert().RawSubjectPublicKeyInfo)
+		s.tls, err = transport.ServerConfig(s.root, s.addresses.forAdmin(), tx.Now())
 		return err
 	})
 }
@@ -140,27 +154,39 @@ func (s *Server) openKeysets(ctx context.Context) error {
 func (s *Server) Serve(ctx context.Context) error {
 	// Requests outlive ctx by the grace period, and what they use outlives them.
 	work, endWork := context.WithCancel(context.WithoutCancel(ctx))
+	s.work = work
 	var background sync.WaitGroup
-	defer background.Wait()
-	defer endWork()
 	background.Go(func() { s.sweep(work) })
+	background.Go(func() { s.followLinks(work) })
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
 	}
 
+	listeners, ctx := errgroup.WithContext(ctx)
+	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(s.listener, s.tls), s.routes()) })
+	if w := s.webhook; w != nil {
+		background.Go(func() { w.gate.Run(work) })
+		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })
+	}
 	for _, warning := range s.cluster.warnings {
 		s.log.Warn(warning)
 	}
 	s.log.Info("serving", "listen", s.listener.Addr(), "advertise", s.addresses.advertised, "pin", s.pin, "signer", s.signer, "admin", s.adminPath())
-	err := s.serveHTTP(ctx, work, endWork)
+
+	<-ctx.Done()
+	defer time.AfterFunc(stopGrace, endWork).Stop()
+	err := listeners.Wait()
+	endWork()
+	background.Wait()
+	s.links.running.Wait()
 	s.log.Info("stopped")
 	return err
 }
 
-func (s *Server) serveHTTP(ctx, work context.Context, endWork func()) error {
+func (s *Server) serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
-		Handler:           s.routes(),
-		BaseContext:       func(net.Listener) context.Context { return work },
+		Handler:           handler,
+		BaseContext:       func(net.Listener) context.Context { return s.work },
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      3 * requestTimeout,
@@ -170,13 +196,12 @@ func (s *Server) serveHTTP(ctx, work context.Context, endWork func()) error {
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(tls.NewListener(s.listener, s.tls)) }()
+	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
 	}
-	defer time.AfterFunc(stopGrace, endWork).Stop()
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stopGrace)
 	defer cancel()
 	if server.Shutdown(grace) != nil {
@@ -186,11 +211,12 @@ func (s *Server) serveHTTP(ctx, work context.Context, endWork func()) error {
 }
 
 func (s *Server) sweep(ctx context.Context) {
-	for {
+	// The first comes soon, so that restarts cannot put it off for ever.
+	for pause := sweepEvery / 10; ; pause = sweepEvery {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(sweepEvery):
+		case <-time.After(pause):
 		}
 		if err := s.roster.Sweep(ctx); err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot remove expired records", "error", err)

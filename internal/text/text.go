@@ -112,7 +112,7 @@ func Count(n int, noun string) string {
 
 // Some lists the first few of names, and counts the rest.
 func Some(names []string) string {
-	const shown = 10
+	const shown = 50
 	if len(names) <= shown {
 		return strings.Join(names, ", ")
 	}
@@ -125,3 +125,13 @@ var secrets = regexp.MustCompile(`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.
 // Redact hides each ticket and JWT in s. A user can put one into any flag by
 // mistake, and libraries quote what they cannot parse.
 func Redact(s string) string { return secrets.ReplaceAllString(s, "[secret]") }
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellQuote returns s as one word of a command that a user may paste.
+func ShellQuote(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

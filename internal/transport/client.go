@@ -10,7 +10,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -81,28 +80,53 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, body []byte
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	response, err := c.do(ctx, method, path, body, http.Header{"Content-Type": {"application/json"}}, http.StatusOK)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Close()
+	answer, err := io.ReadAll(io.LimitReader(response, maxResponseBytes))
+	if err != nil {
+		return nil, fmt.Errorf("the muster server's answer was cut short: %w", err)
+	}
+	return answer, nil
+}
+
+// Upgrade returns a connection that has switched to another protocol. It
+// outlives ctx.
+func (c *Client) Upgrade(ctx context.Context, path, protocol string) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	response, err := c.do(ctx, http.MethodGet, path, nil, http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}, http.StatusSwitchingProtocols)
+	if err != nil {
+		return nil, err
+	}
+	conn, ok := response.(io.ReadWriteCloser)
+	if !ok {
+		return nil, errors.Join(errors.New("the muster server did not switch protocols"), response.Close())
+	}
+	return conn, nil
+}
+
+// do returns the body of a response with the wanted status.
+func (c *Client) do(ctx context.Context, method, path string, body []byte, header http.Header, want int) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "https://muster"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header = header
 	response, err := c.http.Do(request)
 	if unreachable, ok := errors.AsType[UnreachableError](err); ok {
 		return nil, unreachable
-	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("the muster server did not answer: %w", wrapped.Err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the muster server did not answer: %w", errors.Unwrap(err)) // without the made-up URL
+	}
+	if response.StatusCode == want {
+		return response.Body, nil
 	}
 	defer response.Body.Close()
-
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
-	if err != nil {
-		return nil, fmt.Errorf("the muster server's answer was cut short: %w", err)
-	}
-	if response.StatusCode == http.StatusOK {
-		return answer, nil
-	}
 	refusal := new(api.Error)
-	if json.Unmarshal(answer, refusal) != nil || refusal.Code == "" {
+	if json.NewDecoder(io.LimitReader(response.Body, maxResponseBytes)).Decode(refusal) != nil || refusal.Code == "" {
 		return nil, fmt.Errorf("the muster server answered with status %d", response.StatusCode)
 	}
 	return nil, refusal

@@ -4,7 +4,6 @@ package transport
 
 import (
 	"crypto"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -73,14 +72,13 @@ func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
 // ClientConfig returns the TLS settings with which the holder of key talks to
 // the server that has the pin.
 func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
-	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	cert, err := pki.SelfSigned(key)
 	if err != nil {
 		return nil, err
 	}
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}},
 		// The usual check needs a host name that survives NAT, and a clock
 		// that is right. The pin needs neither.
 		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection takes its place

@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"internal/cli"},
 	{"internal/server", "internal/agent"},
 	{"client", "internal/roster", "internal/kube"},
-	{"internal/grant", "internal/keyset", "internal/transport"},
+	{"internal/grant", "internal/keyset", "internal/transport", "internal/link"},
 	{"internal/evidence", "internal/ledger"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal"},
 	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/host", "internal/version"},

@@ -24,8 +24,11 @@ type State struct {
 	Name string `json:"name"`
 
 	// Key is the member key, in the form of whatever made it.
-	Key string `json:"key"`
-	// Member is zero until the server has admitted the key.
+	Key   string    `json:"key"`
+	KeyID api.KeyID `json:"keyID"`
+	// NextKey is to be offered in its place, because the server has seen a copy of it.
+	NextKey string `json:"nextKey,omitempty"`
+	// Member is zero until the server has taken the key.
 	Member api.Identity `json:"member,omitzero"`
 
 	// Counter and Nonce are those of the latest sync request. Pending is that
@@ -46,6 +49,8 @@ type State struct {
 	// that have changed since --on-change last succeeded.
 	Files       []File   `json:"files,omitempty"`
 	Unannounced []string `json:"unannounced,omitempty"`
+	// Trusted are the keypairs in the bundles as they were when nothing was unannounced.
+	Trusted []string `json:"trusted,omitempty"`
 }
 
 // Pending is a sync request, and the keys of its CSRs.
@@ -77,8 +82,8 @@ type File struct {
 	Digest string `json:"digest"`
 }
 
-// Joined reports whether the server has admitted the key.
-func (s *State) Joined() bool { return s.Member.ID != "" }
+// Joined reports whether the server has taken the key, if only as one that waits.
+func (s *State) Joined() bool { return s.Member.Name != "" }
 
 // Holding returns the certificate held for a profile.
 func (s *State) Holding(profile string) (Held, bool) {

@@ -2,7 +2,6 @@
 package oidc
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
@@ -20,13 +19,11 @@ type proof struct {
 	JWT string `json:"jwt"`
 }
 
-var keyID = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
 // boundAudience is the audience that names both a grant's and a member key.
 func boundAudience(audience string, key api.KeyID) string { return audience + ":" + string(key) }
 
 // isBound reports whether aud is the bound audience of some key.
 func isBound(aud, audience string) bool {
 	key, ok := strings.CutPrefix(aud, audience+":")
-	return ok && keyID.MatchString(key)
+	return ok && api.KeyID(key).Valid()
 }

@@ -24,10 +24,7 @@ import (
 // leeway allows for the difference between the issuer's clock and the server's.
 const leeway = 60 * time.Second
 
-const (
-	defaultSubject = "claims.sub"
-	maxSubject     = 512
-)
+const defaultSubject = "claims.sub"
 
 // algorithms are asymmetric only: with an HMAC, whoever can verify can sign.
 var algorithms = []jose.SignatureAlgorithm{
@@ -122,8 +119,8 @@ func (v *verifier) judge(payload []byte, key api.KeyID) (*evidence.Machine, erro
 	}
 
 	subject, err := v.subject.Eval(claims)
-	if err == nil && (subject == "" || len(subject) > maxSubject) {
-		err = errors.New("it is empty, or longer than 512 bytes")
+	if err == nil && (subject == "" || len(subject) > evidence.MaxSubject) {
+		err = errors.New("it is empty, or longer than " + text.Size(evidence.MaxSubject))
 	}
 	if err != nil {
 		return nil, refuse("the JWT gives no subject: %v", err).

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,6 +37,7 @@ type Fixture struct {
 	t       testing.TB
 	dataKey *seal.Key
 	ahead   atomic.Int64
+	present sync.Map
 }
 
 // New returns an empty roster that signs with a generated CA.
@@ -52,7 +54,7 @@ func New(t testing.TB) *Fixture {
 
 // Restart replaces the roster with one that has nothing in memory.
 func (f *Fixture) Restart() {
-	config := roster.Config{NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Now: f.now}
+	config := roster.Config{NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now}
 	if f.Roster != nil {
 		f.Ledger.Close()
 		config = f.Config
@@ -70,6 +72,17 @@ func (f *Fixture) Second() *roster.Roster {
 }
 
 func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.ahead.Load())) }
+
+func (f *Fixture) presence(key api.KeyID) roster.Presence {
+	stored, _ := f.present.Load(key)
+	presence, _ := stored.(roster.Presence)
+	return presence
+}
+
+// SetPresence says whether a key holds a link.
+func (f *Fixture) SetPresence(key api.KeyID, presence roster.Presence) {
+	f.present.Store(key, presence)
+}
 
 // Advance moves the roster's clock.
 func (f *Fixture) Advance(d time.Duration) { f.ahead.Add(int64(d)) }

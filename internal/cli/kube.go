@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"cmp"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+func newKube(a *admin) *cobra.Command {
+	return group("kube", "Set up the Kubernetes API server to work with muster", newKubeSetup(a))
+}
+
+// kubeSetup is what `muster kube setup` reports.
+type kubeSetup struct {
+	Changed bool     `json:"changed"`
+	Files   []string `json:"files"`
+	// Flags are for kube-apiserver.
+	Flags []string `json:"flags"`
+}
+
+func newKubeSetup(a *admin) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "setup --out DIR",
+		Short: "Write the files with which the API server enforces revocation",
+		Args:  cobra.NoArgs,
+	}
+	flags := cmd.Flags()
+	out := flags.String("out", "", "`directory` to write to; the API server must see it at the same path")
+	failClosed := flags.Bool("fail-closed", false, "refuse all nodes while muster does not answer")
+	address := flags.String("address", "", "`HOST:PORT` at which the API server reaches the webhook (default: from the server's own machine)")
+	return a.command(cmd, func(in invocation) error {
+		dir, err := filepath.Abs(*out)
+		if *out == "" || err != nil {
+			return usage("kube setup needs --out DIR").WithHint("kubeadm's API server sees /etc/kubernetes/pki/muster without a further mount")
+		}
+		if err := names.CheckAddress(*address); *address != "" && err != nil {
+			return usage("--address: %v", err)
+		}
+		setup := kube.Setup(dir)
+		key, err := setup.Key()
+		if err != nil {
+			return err
+		}
+		id, err := pki.KeyID(key.Public())
+		if err != nil {
+			return err
+		}
+		webhook, err := in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id})
+		if err != nil {
+			return err
+		}
+		webhook.Address = cmp.Or(*address, webhook.Address)
+		result := kubeSetup{
+			Files: []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)},
+			Flags: []string{"--authorization-config=" + setup.Path(kube.AuthorizationFile)},
+		}
+		if result.Changed, err = setup.Write(*webhook, key, *failClosed); err != nil {
+			return err
+		}
+		in.note("Wrote %s.", joined(result.Files))
+		in.note("Start each API server (Kubernetes 1.32 or later) with this flag, in place of --authorization-mode:")
+		return show(in.printer, result, func(p *page) { p.line("%s", result.Flags[0]) })
+	})
+}

@@ -1,0 +1,115 @@
+package kube
+
+import (
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+// The files that an API server needs.
+const (
+	AuthorizationFile = "authorization.yaml"
+	WebhookKubeconfig = "webhook.kubeconfig"
+)
+
+// The API server caches each answer for its TTL, which is therefore how long
+// a revocation can take to bite.
+const authorizationConfig = `# Written by muster kube setup, for kube-apiserver's --authorization-config.
+apiVersion: apiserver.config.k8s.io/v1beta1
+kind: AuthorizationConfiguration
+authorizers:
+- type: Webhook
+  name: muster
+  webhook:
+    timeout: 1s
+    authorizedTTL: 500ms
+    unauthorizedTTL: 500ms
+    failurePolicy: %s
+    subjectAccessReviewVersion: v1
+    matchConditionSubjectAccessReviewVersion: v1
+    connectionInfo:
+      type: KubeConfigFile
+      kubeConfigFile: %q
+    matchConditions:
+    - expression: >-
+        request.user.startsWith('` + api.NodeUserPrefix + `') || request.user == '` + api.KubeProxyUser + `' ||
+        '` + api.GroupMembers + `' in request.groups
+- type: Node
+  name: node
+- type: RBAC
+  name: rbac
+`
+
+const setupName = "muster"
+
+// Setup is a directory, by its absolute path, of the files that have an API
+// server ask muster's webhook.
+type Setup string
+
+// Path returns that of one of the files.
+func (s Setup) Path(file string) string { return filepath.Join(string(s), file) }
+
+// Key returns the key with which the API server asks: the one that is there,
+// so that a repeated set-up changes nothing, or else a new one.
+func (s Setup) Key() (crypto.Signer, error) {
+	if user := s.user(); user != nil {
+		if key, err := pki.ParseKey(string(user.ClientKeyData)); err == nil {
+			return key, nil
+		}
+	}
+	return pki.NewKey()
+}
+
+func (s Setup) user() *clientcmdapi.AuthInfo {
+	if config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig)); err == nil {
+		return config.AuthInfos[setupName]
+	}
+	return nil
+}
+
+// Write writes the files. With failClosed, members are refused while muster does not answer.
+func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed bool) (changed bool, err error) {
+	keyPEM, keyErr := pki.EncodeKey(key)
+	cert, err := s.certificate(key)
+	if err := errors.Join(keyErr, err); err != nil {
+		return false, err
+	}
+	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
+		CurrentContext: setupName,
+		Contexts:       map[string]*clientcmdapi.Context{setupName: {Cluster: setupName, AuthInfo: setupName}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{setupName: {ClientCertificateData: []byte(pki.EncodeCerts(cert)), ClientKeyData: []byte(keyPEM)}},
+		Clusters: map[string]*clientcmdapi.Cluster{setupName: {
+			Server: "https://" + webhook.Address + WebhookPath, TLSServerName: webhook.ServerName, CertificateAuthorityData: []byte(webhook.CABundle),
+		}},
+	})
+	if err != nil {
+		return false, err
+	}
+	if changed, err = atomicfile.Update(s.Path(WebhookKubeconfig), kubeconfig); err != nil {
+		return false, err
+	}
+	policy := "NoOpinion"
+	if failClosed {
+		policy = "Deny"
+	}
+	also, err := atomicfile.Update(s.Path(AuthorizationFile), fmt.Appendf(nil, authorizationConfig, policy, s.Path(WebhookKubeconfig)))
+	return changed || also, err
+}
+
+func (s Setup) certificate(key crypto.Signer) (*x509.Certificate, error) {
+	if user := s.user(); user != nil {
+		if certs, err := pki.ParseCerts(string(user.ClientCertificateData)); err == nil && pki.SameKey(certs[0].PublicKey, key.Public()) {
+			return certs[0], nil
+		}
+	}
+	return pki.SelfSigned(key)
+}

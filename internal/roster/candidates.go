@@ -1,0 +1,155 @@
+package roster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/ledger"
+)
+
+// A replacement and a copy end the same way: a new key waits on a member as a
+// candidate, until it is seated in the member's place or turned away.
+
+// maxCandidates limits the keys that wait on one member.
+const maxCandidates = 8
+
+func (m *member) candidate(key api.KeyID) (api.Candidate, bool) {
+	if i := slices.IndexFunc(m.Candidates, func(c api.Candidate) bool { return c.Key == key }); i >= 0 {
+		return m.Candidates[i], true
+	}
+	return api.Candidate{}, false
+}
+
+// asCandidate describes the member's own machine.
+func (m *member) asCandidate() api.Candidate {
+	return api.Candidate{
+		Key: m.Key, Fingerprint: m.Fingerprint, Name: m.Name, Grant: m.Grant,
+		Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Attested: m.Attested, Since: m.JoinedAt,
+	}
+}
+
+// waiting returns every key that an approval of this name could mean.
+func (m *member) waiting() []api.Candidate {
+	if m.State == api.StatePending {
+		return append([]api.Candidate{m.asCandidate()}, m.Candidates...)
+	}
+	return slices.Clone(m.Candidates)
+}
+
+func (r *Roster) addCandidate(tx *ledger.Tx, m *member, c api.Candidate, actor string) error {
+	if len(m.Candidates) >= maxCandidates {
+		return api.Errorf(api.CodeRateLimited, "%d keys already wait to take the place of member %s", len(m.Candidates), m.Name).
+			WithHint("an administrator sees them with `muster describe member %s`, and can run `muster deny %[1]s`", m.Name)
+	}
+	m.Candidates = append(m.Candidates, c)
+	return r.change(tx, m, actor, audit.Wait, describe(c))
+}
+
+func describe(c api.Candidate) string {
+	return fmt.Sprintf("key %s, grant %s, %s subject %q", c.Key, c.Grant, c.Evidence, c.Subject)
+}
+
+// mayTakeOver reports whether a candidate needs no approval now.
+func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
+	g, err := r.grant(tx, c.Grant)
+	if err != nil || c.Copy || c.Grant != m.Grant || g.Spec.Replace != api.ReplaceAuto || m.State != api.StateActive {
+		return false
+	}
+	if g.Spec.Approval == api.ApprovalManual && subjectKey(c.Evidence, c.Issuer, c.Subject) != m.subjectKey() {
+		return false // nobody has approved this machine
+	}
+	presence := r.Presence(m.Key)
+	return presence == Absent || presence == Expected && !m.Stays
+}
+
+// seat gives a candidate the place of m, which may be the record of a name that
+// is free, and returns the new member. Every other key of m is then replaced,
+// and none of m's certificates is accepted any more.
+func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State, actor string, action audit.Action) (*member, error) {
+	if h := subjects.Get(tx, subjectKey(c.Evidence, c.Issuer, c.Subject)); h != nil && h.Member != m.Name {
+		return nil, subjectTaken(c, h.Member)
+	}
+	next := m.vacated(tx.Now())
+	if c.Name != m.Name {
+		// The machine's evidence gives it a new name.
+		if err := r.change(tx, next, actor, audit.Forget, "its machine is now named "+c.Name); err != nil {
+			return nil, err
+		}
+		if next = recordOf(tx, c.Name); next.exists() {
+			return nil, nameTaken(c, "another member")
+		}
+	}
+	next.Member = api.Member{
+		Name: c.Name, ID: newID(), Grant: c.Grant, State: state, Key: c.Key, Fingerprint: c.Fingerprint,
+		Evidence: c.Evidence, Issuer: c.Issuer, Subject: c.Subject, JoinedAt: tx.Now(),
+	}
+	if c.Copy {
+		next.ID, next.JoinedAt, next.SyncedAt = m.ID, m.JoinedAt, tx.Now()
+	}
+	next.Attested = c.Attested
+	if state == api.StateActive {
+		next.Admitted, next.Past.Guarded = true, true
+	}
+	if err := r.change(tx, next, actor, action, "id "+next.ID+", "+describe(c)); err != nil {
+		return nil, err
+	}
+	dismiss(tx, c.Name, api.CodeReplaced, slices.DeleteFunc(m.keys(), func(key string) bool { return key == string(c.Key) })...)
+	return next, nil
+}
+
+// vacated returns the record of m's name once m is gone.
+func (m *member) vacated(now time.Time) *member {
+	left := &member{Member: api.Member{Name: m.Name, State: stateForgotten}, Past: m.Past}
+	if m.Admitted {
+		left.Past.Key, left.Past.Subject = m.Key, m.subjectKey()
+	}
+	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.Past.Refused, m.shared()), func(c api.Certificate) bool { return now.After(c.NotAfter) })
+	return left
+}
+
+// shared returns the member's cluster certificates that do not bear the node's name.
+func (m *member) shared() []api.Certificate {
+	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
+		return c.Profile == api.ProfileKubelet || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
+	})
+}
+
+func (r *Roster) lock(tx *ledger.Tx, m *member) error {
+	m.State, m.Reason = api.StateLocked, "two machines use its key"
+	return r.change(tx, m, m.object(), audit.Lock, m.Reason)
+}
+
+// Offer has a new key wait on the member whose key made the call, and locks
+// that member: only an agent that knows of a copy makes an offer.
+func (r *Roster) Offer(ctx context.Context, key api.KeyID, req api.OfferRequest) error {
+	if !req.Key.Valid() {
+		return api.Errorf(api.CodeInvalid, "the offered key's ID must be 64 hex digits")
+	}
+	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		m, err := knownMember(tx, key)
+		if err != nil {
+			return err
+		}
+		if _, again := m.candidate(req.Key); again {
+			return nil
+		}
+		if m.Key != key || !m.Admitted {
+			return pendingError(m, key)
+		}
+		if keys.Get(tx, string(req.Key)) != nil {
+			return api.Errorf(api.CodeInvalid, "the offered key is not a new one")
+		}
+		if m.State != api.StateLocked {
+			if err := r.lock(tx, m); err != nil {
+				return err
+			}
+		}
+		c := m.asCandidate()
+		c.Key, c.Fingerprint, c.Copy, c.Since = req.Key, req.Key.Short(), true, tx.Now()
+		return r.addCandidate(tx, m, c, m.object())
+	})
+}

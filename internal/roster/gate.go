@@ -1,0 +1,109 @@
+package roster
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
+)
+
+// Gate says which credentials the API server must refuse. It answers from a
+// copy in memory, which follows the store.
+type Gate struct {
+	ledger *ledger.Ledger
+	// current is closed once the copy is whole.
+	current chan struct{}
+
+	mu    sync.RWMutex
+	names map[string]guard
+	// refused has the name of each certificate in a guard's list of that name.
+	refused map[string]string
+}
+
+// guard is the part of a name's record that the gate needs.
+type guard struct {
+	state api.State
+	// accepted are the fingerprints that may bear the node's name, and refused
+	// those that must not pass under another identity.
+	accepted, refused []string
+}
+
+// NewGate returns a gate that answers once [Gate.Run] has read the store.
+func (r *Roster) NewGate() *Gate {
+	return &Gate{ledger: r.Ledger, current: make(chan struct{}), names: map[string]guard{}, refused: map[string]string{}}
+}
+
+// Run follows the store until ctx ends.
+func (g *Gate) Run(ctx context.Context) {
+	members.Follow(ctx, g.ledger, ledger.Follower[member]{Changed: g.update, Current: sync.OnceFunc(func() { close(g.current) })})
+}
+
+func guardOf(m *member) (_ guard, guarded bool) {
+	if m == nil || !m.Past.Guarded {
+		return guard{}, false
+	}
+	if m.State == api.StateRevoked {
+		return guard{state: m.State, refused: fingerprints(slices.Concat(m.Past.Refused, m.shared()))}, true
+	}
+	return guard{state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}, true
+}
+
+func (g *Gate) update(name string, m *member) {
+	next, guarded := guardOf(m)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, fingerprint := range g.names[name].refused {
+		delete(g.refused, fingerprint)
+	}
+	delete(g.names, name)
+	if guarded {
+		g.names[name] = next
+		for _, fingerprint := range next.refused {
+			g.refused[fingerprint] = name
+		}
+	}
+}
+
+// Judge returns why a user with the given certificate must be refused, or "",
+// and whether the user is the node of a name that muster has admitted.
+func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal string, isMember bool, err error) {
+	select {
+	case <-g.current:
+	case <-ctx.Done():
+		return "", false, ctx.Err()
+	}
+	name, isNode := strings.CutPrefix(user, api.NodeUserPrefix)
+	g.mu.RLock()
+	guard, guarded := g.names[name]
+	owner, refused := g.refused[fingerprint]
+	g.mu.RUnlock()
+	switch {
+	case refused:
+		return "this certificate was issued to member " + owner + ", and is revoked", true, nil
+	case !isNode || !guarded:
+		return "", false, nil
+	case slices.Contains(guard.accepted, fingerprint):
+		return "", true, nil
+	}
+
+	// A certificate that was issued an instant ago may not be in the copy yet.
+	// If the store cannot say so, the refusal stands.
+	_ = g.ledger.View(ctx, func(tx *ledger.Tx) error {
+		if m := members.Get(tx, name); m != nil {
+			guard, guarded = guardOf(m)
+		}
+		return nil
+	})
+	switch {
+	case !guarded || slices.Contains(guard.accepted, fingerprint):
+		return "", guarded, nil
+	case guard.state == api.StateRevoked:
+		return "member " + name + " is revoked", true, nil
+	case fingerprint == "":
+		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true, nil
+	}
+	return "muster did not issue this certificate to the present member " + name, true, nil
+}

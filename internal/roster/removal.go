@@ -1,0 +1,49 @@
+package roster
+
+import (
+	"context"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/ledger"
+)
+
+// Removal is the outcome of a revoke or a forget.
+type Removal struct {
+	*api.Outcome
+	// Admitted is whether the member was ever active. If not, a Node of that
+	// name is not its own.
+	Admitted bool
+}
+
+// Revoke bars a member's name, key and subject. All else that revocation
+// means follows from this one record.
+func (r *Roster) Revoke(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
+	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+		if removal.Admitted, outcome.Changed = m.Admitted, m.State != api.StateRevoked; !outcome.Changed {
+			return nil
+		}
+		return r.revoke(tx, m, actor)
+	})
+	return removal, err
+}
+
+func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
+	waiting := m.keys()[1:]
+	m.State, m.Reason, m.Candidates, m.Invitation = api.StateRevoked, "revoked by "+actor+" at "+stamp(tx.Now()), nil, nil
+	err := r.change(tx, m, actor, audit.Revoke, "id "+m.ID)
+	dismiss(tx, m.Name, api.CodeRevoked, waiting...)
+	return err
+}
+
+// Forget frees a member's name, key and subject. Its certificates stay refused.
+func (r *Roster) Forget(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
+	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+		outcome.Changed = req.PruneID == "" || req.PruneID == m.ID && m.State != api.StateRevoked
+		if removal.Admitted = m.Admitted && outcome.Changed; !outcome.Changed {
+			return nil
+		}
+		return r.change(tx, m.vacated(tx.Now()), actor, audit.Forget, "id "+m.ID)
+	})
+	return removal, err
+}

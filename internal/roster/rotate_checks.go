@@ -1,0 +1,129 @@
+package roster
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/text"
+)
+
+// trialProfile is that of a certificate that only ever says hello to the API server.
+var trialProfile = api.Profile{Name: "trial", CommonName: "muster-trial", Usages: []api.Usage{api.UsageClient}, TTL: minClusterTTL}
+
+func (ro *rotation) block(format string, args ...any) {
+	ro.blockers = append(ro.blockers, fmt.Sprintf(format, args...))
+}
+
+// checkMembers names the members that the step would break.
+func (ro *rotation) checkMembers(tx *ledger.Tx) error {
+	var harmed, ignored []string
+	for _, m := range members.Scan(tx, "") {
+		if !m.Admitted || !m.counts() {
+			continue
+		}
+		g, err := ro.grant(tx, m.Grant)
+		if err != nil {
+			return err
+		}
+		profiles := slices.DeleteFunc(g.Profiles(m.Name), func(p api.Profile) bool { return p.Keyset != ro.request.Name })
+		if len(profiles) == 0 && ro.request.Name != api.KeysetKubernetes {
+			continue
+		}
+		ro.users++
+		away := time.Duration(ro.request.IgnoreOffline)
+		switch {
+		case !ro.harms(m, profiles, tx.Now()):
+		case away > 0 && tx.Now().Sub(m.lastSeen()) >= away && ro.Presence(m.Key) != Present:
+			ignored = append(ignored, m.Name)
+		default:
+			harmed = append(harmed, m.Name)
+		}
+	}
+	fault := "a live certificate that it signed is in use on"
+	if ro.request.Step == api.RotatePromote {
+		fault = "the new bundle is not confirmed by"
+	}
+	if harmed != nil {
+		ro.block("%s %s: %s", fault, text.Count(len(harmed), "member"), text.Some(harmed))
+	}
+	if ignored != nil {
+		ro.warnings = append(ro.warnings, "disregarding those that are offline, which recover when they are back: "+text.Some(ignored))
+	}
+	return nil
+}
+
+func (ro *rotation) harms(m *member, profiles []api.Profile, now time.Time) bool {
+	switch ro.request.Step {
+	case api.RotateStage:
+		return false
+	case api.RotatePromote:
+		return m.State == api.StateActive && m.History.Counter > 0 && !slices.Contains(m.Trusted, ro.keypair.ID())
+	}
+	return slices.ContainsFunc(m.latest(), func(c api.Certificate) bool {
+		planned := slices.ContainsFunc(profiles, func(p api.Profile) bool { return p.Name == c.Profile })
+		return planned && c.Keypair == ro.keypair.ID() && now.Before(c.NotAfter)
+	})
+}
+
+// checkCluster tries what a node will do after the step: connect to the API
+// server with a new certificate, and trust only the new bundle.
+func (ro *rotation) checkCluster(ctx context.Context, actor string) {
+	if ro.request.Name != api.KeysetKubernetes || ro.request.Step == api.RotateStage {
+		return
+	}
+	if ro.Cluster == nil {
+		ro.warnings = append(ro.warnings, "without --kubeconfig, the server could not try the outcome on the API server")
+		return
+	}
+	key, err := pki.NewKey()
+	var chain []*x509.Certificate
+	if err == nil {
+		chain, err = ro.trialCertificate(ctx, actor, key)
+	}
+	if err == nil {
+		err = ro.Cluster.Try(ctx, chain, key, ro.after.Bundle)
+	}
+	if err != nil {
+		ro.block("%v", err)
+	}
+}
+
+func (ro *rotation) trialCertificate(ctx context.Context, actor string, key crypto.Signer) ([]*x509.Certificate, error) {
+	id, err := pki.KeyID(key.Public())
+	if err != nil {
+		return nil, err
+	}
+	err = ro.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		tx.Audit(actor, audit.Request, "keyset/"+ro.request.Name, "trial certificate, key "+string(id))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	signing := ro.after.Signing()
+	if ro.after.Signer != api.SignerCluster {
+		cert, err := signing.Sign(trialProfile, key.Public(), ro.Now())
+		return append([]*x509.Certificate{cert}, signing.Intermediates()...), err
+	}
+
+	der, err := pki.NewCSR(trialProfile, key)
+	if err != nil {
+		return nil, err
+	}
+	chain, err := ro.Cluster.Sign(ctx, trialProfile, &x509.CertificateRequest{Raw: der, PublicKey: key.Public()})
+	if err != nil {
+		return nil, err
+	}
+	if signer, ok := ro.after.IssuerOf(chain); !ok || signer.ID() != signing.ID() {
+		return nil, fmt.Errorf("the cluster does not sign with keypair %s: when nothing else is listed here, give that CA to kube-controller-manager's --cluster-signing-cert-file and --cluster-signing-key-file", signing.ID())
+	}
+	return chain, nil
+}

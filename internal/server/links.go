@@ -1,0 +1,208 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/keyset"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/roster"
+)
+
+const (
+	// maxLinksPerKey allows for links whose death is not noticed yet.
+	maxLinksPerKey = 4
+	// comeback is how long agents may take to find a server that has restarted.
+	comeback = 45 * time.Second
+)
+
+// links holds the links of this server, and follows the store to nudge and
+// close them. Nothing that changes the store knows of it.
+type links struct {
+	mu     sync.Mutex
+	byName map[string][]*heldLink
+	byKey  map[api.KeyID][]*heldLink
+	// returned are the keys that have linked since the start. It is nil once
+	// all have had the time to.
+	returned map[api.KeyID]bool
+	running  sync.WaitGroup
+}
+
+type heldLink struct {
+	key api.KeyID
+	// standing is the last that was seen, and is guarded by links.mu.
+	standing roster.Standing
+	nudges   chan struct{}
+	end      context.CancelFunc
+}
+
+func newLinks() *links {
+	return &links{byName: map[string][]*heldLink{}, byKey: map[api.KeyID][]*heldLink{}, returned: map[api.KeyID]bool{}}
+}
+
+func (h *heldLink) nudge() {
+	select {
+	case h.nudges <- struct{}{}:
+	default: // one is on its way
+	}
+}
+
+func (ls *links) presence(key api.KeyID) roster.Presence {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	switch {
+	case len(ls.byKey[key]) > 0:
+		return roster.Present
+	case ls.returned != nil && !ls.returned[key]:
+		return roster.Expected
+	}
+	return roster.Absent
+}
+
+func (ls *links) add(h *heldLink) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if others := ls.byKey[h.key]; len(others) >= maxLinksPerKey {
+		others[len(others)-maxLinksPerKey].end()
+	}
+	ls.byKey[h.key] = append(ls.byKey[h.key], h)
+	ls.byName[h.standing.Name] = append(ls.byName[h.standing.Name], h)
+	if ls.returned != nil {
+		ls.returned[h.key] = true
+	}
+}
+
+func (ls *links) remove(h *heldLink) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	unlist(ls.byKey, h.key, h)
+	unlist(ls.byName, h.standing.Name, h)
+	if h.key == h.standing.Key {
+		for _, other := range ls.byName[h.standing.Name] {
+			other.nudge() // a replacement may have waited for this
+		}
+	}
+}
+
+func unlist[K comparable](index map[K][]*heldLink, key K, h *heldLink) {
+	if index[key] = slices.DeleteFunc(index[key], func(other *heldLink) bool { return other == h }); len(index[key]) == 0 {
+		delete(index, key)
+	}
+}
+
+// update nudges the links whose standing has changed, and ends those that have none.
+func (ls *links) update(standing roster.Standing) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, h := range ls.byName[standing.Name] {
+		before, _ := h.standing.Of(h.key)
+		if now, stands := standing.Of(h.key); !stands {
+			h.nudge() // so that the agent learns why
+			h.end()
+		} else if now != before {
+			h.nudge()
+		}
+		h.standing = standing
+	}
+}
+
+func (ls *links) nudgeAll(match func(roster.Standing) bool) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, held := range ls.byName {
+		for _, h := range held {
+			if match(h.standing) {
+				h.nudge()
+			}
+		}
+	}
+}
+
+// followLinks keeps the links in step with the store until ctx ends.
+func (s *Server) followLinks(ctx context.Context) {
+	ls := s.links
+	defer time.AfterFunc(comeback, func() {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		ls.returned = nil
+	}).Stop()
+	var following sync.WaitGroup
+	following.Go(func() { s.roster.FollowMembers(ctx, ls.update) })
+	following.Go(func() {
+		s.roster.FollowGrants(ctx, func(name string) { ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == name }) })
+	})
+	following.Go(func() {
+		keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeAll(func(roster.Standing) bool { return true }) })
+	})
+	following.Wait()
+}
+
+// openLink takes over the connection of a known key.
+func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
+	if !strings.EqualFold(c.Header.Get("Upgrade"), api.LinkProtocol) {
+		return nil, invalid("a link starts with the header Upgrade: %s", api.LinkProtocol)
+	}
+	standing, err := s.roster.StandingOf(ctx, c.key)
+	if err != nil {
+		return nil, err
+	}
+	life, end := context.WithCancel(s.work)
+	h := &heldLink{key: c.key, standing: standing, nudges: make(chan struct{}, 1), end: end}
+	s.links.add(h)
+	// The key may have been revoked just before it was listed.
+	var conn net.Conn
+	if _, err = s.roster.StandingOf(ctx, c.key); err == nil {
+		conn, _, err = http.NewResponseController(c.response).Hijack()
+	}
+	if err != nil {
+		end()
+		s.links.remove(h)
+		return nil, err
+	}
+	c.hijacked = true
+	s.links.running.Go(func() {
+		defer end()
+		defer s.links.remove(h)
+		if err := h.serve(life, conn); err != nil {
+			s.log.Debug("a link failed", "member", standing.Name, "error", err)
+		}
+	})
+	return nil, nil
+}
+
+func (h *heldLink) serve(ctx context.Context, conn net.Conn) error {
+	defer conn.Close()
+	// Whatever a peer does, its link is gone this long after it was ended.
+	const lastWord = 200 * time.Millisecond
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(lastWord)) })()
+
+	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.LinkProtocol+"\r\n\r\n"); err != nil {
+		return err
+	}
+	l, err := link.Serve(conn)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	// The first nudge makes up for those that the agent missed without a link.
+	for err = l.Nudge(); err == nil; err = l.Nudge() {
+		select {
+		case <-h.nudges:
+		case <-l.Done():
+			return nil
+		case <-ctx.Done():
+			if len(h.nudges) > 0 {
+				return l.Nudge()
+			}
+			return nil
+		}
+	}
+	return err
+}
