@@ -30,7 +30,7 @@ lint: tools
 	go mod tidy -diff
 
 benchmarks: tools
-	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x
+	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x -timeout 10m
 
 tools:
 	@scripts/tools.sh

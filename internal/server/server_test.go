@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/store"
@@ -207,4 +208,60 @@ func TestStoreThatCannotBeOpenedIsLeftUntouched(t *testing.T) {
 	}))
 	r.stop()
 	refused("format")
+}
+
+func TestWebhookAnswersOnlyTheKeyFromKubeSetup(t *testing.T) {
+	config := newConfig(t)
+	config.WebhookListen = "127.0.0.1:0"
+	r, allowed, member := start(t, config), must.Get(pki.NewKey()), must.Get(pki.NewKey())
+	r.joinWith(t, member, r.token(t))
+	address := must.Get(r.admin.AllowWebhook(t.Context(), api.WebhookRequest{Key: must.Get(pki.KeyID(allowed.Public()))})).Address
+	ask := func(key crypto.Signer, user string) (string, error) {
+		c := http.Client{Transport: &http.Transport{TLSClientConfig: must.Get(transport.ClientConfig(r.pin, key))}}
+		defer c.CloseIdleConnections()
+		response, err := c.Post("https://"+address+"/authorize", "application/json", strings.NewReader(`{"spec": {"user": "`+user+`"}}`))
+		if err != nil {
+			return "", err
+		}
+		defer response.Body.Close()
+		return string(must.Get(io.ReadAll(response.Body))), nil
+	}
+	for _, key := range []crypto.Signer{member, must.Get(r.adminKey())} {
+		if answer, err := ask(key, "system:node:a"); err == nil {
+			t.Errorf("another key was told %s", answer)
+		}
+	}
+	must.Contain(t, r.enforcementWarning(), "no API server is asking")
+	must.Contain(t, must.Get(ask(allowed, "system:node:a")), `"denied":true`)
+	must.Contain(t, must.Get(ask(allowed, "system:node:other")), `"status":{"allowed":false}`)
+	must.Equal(t, "warning", r.enforcementWarning(), "")
+	must.Equal(t, "on the admin API", r.send(t, allowed, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
+}
+
+func TestLinkIsForKnownKeysAndEndsWithTheirStanding(t *testing.T) {
+	r, key := start(t, newConfig(t)), must.Get(pki.NewKey())
+	open := func() (*link.Link, error) {
+		conn, err := must.Get(transport.NewClient([]string{r.addresses.local}, r.pin, key)).Upgrade(t.Context(), api.PathLink, api.LinkProtocol)
+		if err != nil {
+			return nil, err
+		}
+		l := must.Get(link.Open(conn))
+		return l, l.AwaitNudge()
+	}
+	_, err := open()
+	must.Fail(t, err, api.CodeUnknownMember)
+	r.joinWith(t, key, r.token(t))
+
+	var held []*link.Link
+	for range maxLinksPerKey + 1 {
+		held = append(held, must.Get(open()))
+	}
+	<-held[0].Done()
+	must.Equal(t, "connected", must.Get(r.admin.Member(t.Context(), "a")).Connected, true)
+	must.Get(r.admin.Revoke(t.Context(), api.RemovalRequest{Name: "a"}))
+	for _, l := range held {
+		<-l.Done()
+	}
+	_, err = open()
+	must.Fail(t, err, api.CodeRevoked)
 }

@@ -20,7 +20,7 @@ func TestAPIServerTakesTheNodeForThatNodeAloneUnderEachWayOfSigning(t *testing.T
 	lab.WriteFile(t, c.Trust, servers["generated"].Admin("ca", "export", "kubernetes").Run(t))
 	c.StartAPIServer(t)
 	c.StartController(t)
-	servers["imported"] = lab.StartMuster(t, "--kubeconfig", c.Kubeconfig, "--kube-ca-cert", c.CACert, "--kube-ca-key", c.CAKey)
+	servers["imported"] = lab.StartMuster(t, append(c.CAFlags(), "--kubeconfig", c.Kubeconfig)...)
 	servers["cluster"] = lab.StartMuster(t, "--kubeconfig", c.Kubeconfig)
 	c.Kubectl("create", "-f", "-").Input(nodeObject("neighbour", "")).Run(t)
 	c.Kubectl("create", "secret", "generic", "private").Run(t)
@@ -96,7 +96,7 @@ func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
 func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
 	c, node := lab.NewCluster(t), lab.StartNode(t, "worker")
-	m := lab.StartMuster(t, "--kubeconfig", c.Kubeconfig, "--kube-ca-cert", c.CACert, "--kube-ca-key", c.CAKey)
+	m := lab.StartMuster(t, append(c.CAFlags(), "--kubeconfig", c.Kubeconfig)...)
 	m.Apply(t, "g", lab.Token, "domains: [example, internal]", "networks: [0.0.0.0/0]")
 	agent := node.Agent("--once", "--ticket-file", m.TicketFile(t, "g"))
 

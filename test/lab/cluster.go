@@ -2,6 +2,7 @@ package lab
 
 import (
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -57,19 +58,32 @@ func NewCluster(t T) *Cluster {
 	if Isolated() {
 		c.host = APIServerIP
 	}
-	endpoint := net.JoinHostPort(c.host, c.port)
-	c.URL, c.Kubeconfig = "https://"+endpoint, filepath.Join(c.Dir, "super-admin.conf")
+	c.URL, c.Kubeconfig = "https://"+net.JoinHostPort(c.host, c.port), filepath.Join(c.Dir, "super-admin.conf")
 	c.CACert, c.CAKey = c.PKI("ca.crt"), c.PKI("ca.key")
-	common := []string{
-		"--kubernetes-version", Cmd("kubeadm", "version", "-o", "short").Run(t), "--cert-dir", c.PKI(""),
-		"--apiserver-advertise-address", APIServerIP, "--control-plane-endpoint", endpoint,
-	}
-	Cmd("kubeadm", "init", "phase", "certs", "all", "--apiserver-cert-extra-sans", "api.lab.example").With(common...).Run(t)
-	for _, user := range []string{"super-admin", "controller-manager"} {
-		Cmd("kubeadm", "init", "phase", "kubeconfig", user, "--kubeconfig-dir", c.Dir).With(common...).Run(t)
-	}
+	c.IssueCertificates(t)
 	c.Trust = WriteFile(t, c.PKI("trust.crt"), ReadFile(t, c.CACert))
 	return c
+}
+
+// IssueCertificates has kubeadm make the control plane's certificates and
+// kubeconfigs anew, with the CA in CACert and CAKey, which it makes if need be.
+func (c *Cluster) IssueCertificates(t T) {
+	t.Helper()
+	for _, file := range strings.Fields(`pki/apiserver.crt pki/apiserver.key pki/apiserver-kubelet-client.crt
+			pki/apiserver-kubelet-client.key super-admin.conf controller-manager.conf`) {
+		check(t, os.RemoveAll(filepath.Join(c.Dir, file)))
+	}
+	common := []string{"--cert-dir", c.PKI(""), "--apiserver-advertise-address", APIServerIP, "--control-plane-endpoint", net.JoinHostPort(c.host, c.port)}
+	Kubeadm(t, "certs", "all", "--apiserver-cert-extra-sans", "api.lab.example").With(common...).Run(t)
+	for _, user := range []string{"super-admin", "controller-manager"} {
+		Kubeadm(t, "kubeconfig", user, "--kubeconfig-dir", c.Dir).With(common...).Run(t)
+	}
+}
+
+// Kubeadm returns a phase of `kubeadm init`. Given its version, it works offline.
+func Kubeadm(t T, phase ...string) Command {
+	t.Helper()
+	return Cmd("kubeadm", "init", "phase").With(phase...).With("--kubernetes-version", Cmd("kubeadm", "version", "-o", "short").Run(t))
 }
 
 // StartCluster starts a whole control plane.
@@ -114,7 +128,13 @@ func (c *Cluster) StartAPIServer(t T) {
 	).With(c.authorizationFlags()...).With(c.APIServerFlags...).Start(t)
 	c.apiServer.Await(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Try().Err })
 	if first {
-		c.Kubectl("create", "clusterrolebinding", "kubeadm:cluster-admins", "--clusterrole", "cluster-admin", "--group", "kubeadm:cluster-admins").Run(t)
+		// The bindings that kubeadm makes.
+		for group, role := range map[string]string{
+			"kubeadm:cluster-admins": "cluster-admin",
+			"system:nodes":           "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
+		} {
+			c.Kubectl("create", "clusterrolebinding", "lab:"+group, "--clusterrole", role, "--group", group).Run(t)
+		}
 		c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config", "--from-literal", "kubelet="+kubeletConfig).Run(t)
 	}
 }

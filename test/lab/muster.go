@@ -94,3 +94,33 @@ func Agent(stateDir string, flags ...string) Command {
 
 // Agent returns the command of the node's agent.
 func (n *Node) Agent(flags ...string) Command { return n.Cmd(Agent(n.StateDir(), flags...).Args...) }
+
+// StartEnforced starts the cluster and a server for it, whose webhook the API
+// server asks. The flags are the server's further ones.
+func (c *Cluster) StartEnforced(t T, flags ...string) *Muster {
+	t.Helper()
+	m := StartMuster(t, append(flags, "--kubeconfig", c.Kubeconfig, "--webhook-listen", "127.0.0.1:"+FreePort(t))...)
+	c.APIServerFlags = append(c.APIServerFlags, m.Admin("kube", "setup", "--out", c.PKI("muster")).Run(t))
+	c.StartAPIServer(t)
+	c.StartController(t)
+	m.Restart(t) // which is quicker than its own next try at the API server
+	return m
+}
+
+// CAFlags are those with which a server signs with the cluster's CA.
+func (c *Cluster) CAFlags() []string {
+	return []string{"--kube-ca-cert", c.CACert, "--kube-ca-key", c.CAKey}
+}
+
+// AwaitMember waits for a member to be as wanted.
+func (m *Muster) AwaitMember(t T, name, what string, wanted func(api.Member) bool) (member api.Member) {
+	t.Helper()
+	Await(t, "member "+name+" to be "+what, func() error {
+		result := m.Admin("get", "member", name, "-o", "json").Try()
+		if member = (api.Member{}); result.Err != nil || json.Unmarshal([]byte(result.Stdout), &member) != nil || !wanted(member) {
+			return fmt.Errorf("it is %s%s", result.Stdout, result.Stderr)
+		}
+		return nil
+	})
+	return member
+}

@@ -1,0 +1,216 @@
+package agent_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster/rostertest"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+const member = "node-1"
+
+func (r *rig) fingerprint() string { return must.Get(state.Dir(r.dir).Load()).KeyID.Short() }
+
+func (r *rig) approve() {
+	must.Get(r.Approve(r.t.Context(), rostertest.Admin, api.DecisionRequest{Name: member, Fingerprint: r.fingerprint()}))
+}
+
+func (r *rig) rotate(step api.RotateStep, force bool) (*api.RotateResponse, error) {
+	return r.Rotate(r.t.Context(), rostertest.Admin, api.RotateRequest{Step: step, Force: force, KeysetRequest: api.KeysetRequest{Name: api.KeysetKubernetes}})
+}
+
+// waits runs the agent once, and checks that it is still waiting at the timeout.
+func (r *rig) waits(says ...string) {
+	r.t.Helper()
+	_, err := r.once()
+	must.Fail(r.t, err, "", append(says, "timed out")...)
+}
+
+func (r *rig) newEvidence() {
+	r.config.Provers = kinds.Provers(evidence.Sources{Token: r.Token("g", 1)})
+}
+
+func TestCertificatesRenewWhileTheAgentRuns(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.stay()
+		last, issued, shares := r.cert("kubelet"), time.Now(), map[time.Duration]bool{}
+		for range 20 {
+			time.Sleep(time.Until(issued.Add(61 * time.Minute)))
+			renewed := r.cert("kubelet")
+			must.Equal(t, "same key", pki.SameKey(renewed.PublicKey, last.PublicKey), false)
+			at := r.Get(member).Certificates[0].IssuedAt
+			if shares[at.Sub(issued)] = true; at.Sub(issued) < 50*time.Minute || at.Sub(issued) > 60*time.Minute {
+				t.Fatalf("renewed after %s of 100m", at.Sub(issued))
+			}
+			last, issued = renewed, at
+		}
+		if len(shares) < 10 {
+			t.Errorf("20 renewals came at only %d different ages", len(shares))
+		}
+	}, "ttl: 100m", "maxOffline: 4m")
+}
+
+func TestNodeThatWasOffThroughExpiryAndARotationRecoversAlone(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.tamper = func(s *api.SyncResponse) {
+			if len(s.Certificates) > 0 && len(r.Get(member).Certificates) > 2 {
+				r.away(true) // it goes off with a renewal half done
+				s.Member.Name = ""
+			}
+		}
+		must.Get(r.once())
+		time.Sleep(100 * time.Hour)
+		r.waits()
+		r.forgetTicket()
+		for _, step := range []api.RotateStep{api.RotateStage, api.RotatePromote, api.RotateRetire} {
+			must.Get(r.rotate(step, true))
+		}
+		time.Sleep(365 * 24 * time.Hour)
+
+		r.tamper = nil
+		r.away(false)
+		must.Get(r.once())
+		cert, cas := r.cert("kubelet"), must.Get(pki.ReadCerts(r.path("pki/ca.crt")))
+		must.Do(cert.CheckSignatureFrom(cas[0]))
+		must.Equal(t, "CAs, and life left", [2]int{len(cas), int(time.Until(cert.NotAfter).Round(time.Hour).Hours())}, [2]int{1, 168})
+	})
+}
+
+func TestPendingAgentKeepsItsKeyAcrossRestarts(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.waits("pending approval")
+		r.forgetTicket()
+		r.waits(r.Get(member).Fingerprint)
+		must.Equal(t, "certificate exists", r.exists("pki/kubelet.pem"), false)
+		must.Equal(t, "times ready", r.ready, 0)
+		r.approve()
+		must.Get(r.once())
+		r.cert("kubelet")
+	}, "approval: manual")
+}
+
+func TestCopiedStateDirectoryIsNoticedHoweverFarBehindItIs(t *testing.T) {
+	for _, syncsAhead := range []int{1, 2, 30} {
+		inRig(t, func(t *testing.T, r *rig) {
+			must.Get(r.once())
+			copied := newRig(t, r.Fixture)
+			must.Do(os.CopyFS(copied.dir, os.DirFS(r.dir)))
+			for range syncsAhead {
+				must.Get(r.once())
+			}
+			old := r.cert("kubelet")
+
+			copied.waits("locked")
+			must.Equal(t, "state", r.Get(member).State, api.StateLocked)
+			r.ready = 0
+			r.stay()
+			must.Equal(t, "times ready while locked", r.readyCount(), 1)
+			must.Equal(t, "keys that wait", len(r.Get(member).Candidates), 2)
+
+			r.approve()
+			time.Sleep(30 * time.Second)
+			must.Equal(t, "same certificate", r.cert("kubelet").Equal(old), false)
+			_, err := copied.once()
+			must.Fail(t, err, api.CodeReplaced)
+		})
+	}
+}
+
+func TestOfferWhoseAnswerIsLostEndsWellEvenIfApprovedMeanwhile(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		must.Get(r.once())
+		backup := lab.ReadFile(t, r.path("state.json"))
+		must.Get(r.once())
+		lab.WriteFile(t, r.path("state.json"), backup)
+		r.onStep(func(what string) error {
+			if what == "after offer" {
+				return errAway
+			}
+			return nil
+		})
+		r.waits()
+		must.Get(r.Approve(t.Context(), rostertest.Admin, api.DecisionRequest{Name: member}))
+		r.onStep(nil)
+		must.Get(r.once())
+		r.cert("kubelet")
+	})
+}
+
+func TestForgottenAgentJoinsAgainIfItHasEvidence(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		first := must.Get(r.once()).Member.ID
+		must.Get(r.Forget(t.Context(), rostertest.Admin, api.RemovalRequest{Name: member}))
+		r.forgetTicket()
+		_, err := r.once()
+		must.Fail(t, err, api.CodeUnknownMember, "no longer knows member node-1")
+		refusal, _ := errors.AsType[*api.Error](err)
+		must.Contain(t, refusal.Hint, "muster ticket")
+
+		r.newEvidence()
+		if again := must.Get(r.once()).Member; again.ID == first || again.Name != member {
+			t.Errorf("got %+v", again)
+		}
+		r.cert("kubelet")
+	})
+}
+
+func TestRevokedAgentEndsAndIsNotReadyAgain(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		stop := r.stay()
+		must.Get(r.Revoke(t.Context(), rostertest.Admin, api.RemovalRequest{Name: member}))
+		time.Sleep(5 * time.Minute)
+		must.Fail(t, stop(), api.CodeRevoked)
+		must.Fail(t, r.stay()(), api.CodeRevoked)
+		must.Equal(t, "times ready", r.readyCount(), 1)
+	})
+}
+
+func TestAgentShowsEvidenceForEachRenewalWhenAsked(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		must.Get(r.once())
+		r.forgetTicket()
+		must.Get(r.once())
+		time.Sleep(31 * time.Minute)
+		_, err := r.once()
+		must.Fail(t, err, api.CodeReattest, "fresh evidence")
+		r.newEvidence()
+		must.Equal(t, "renewed", must.Get(r.once()).Changed, true)
+	}, "ttl: 1h", "reattest: true")
+}
+
+func TestNewBundleIsConfirmedOnlyOnceTheHookHasSucceeded(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		broken := filepath.Join(t.TempDir(), "broken")
+		r.config.OnChange = func(_ context.Context, changed []string) error {
+			if _, err := os.Stat(broken); err == nil && slices.Contains(changed, "pki/ca.crt") {
+				return errors.New("the kubelet does not restart")
+			}
+			return nil
+		}
+		r.stay()
+		lab.WriteFile(t, broken, "")
+		staged := must.Get(r.rotate(api.RotateStage, false)).Keypair
+		time.Sleep(time.Hour)
+		must.Equal(t, "CAs in the file", len(must.Get(pki.ReadCerts(r.path("pki/ca.crt")))), 2)
+		_, err := r.rotate(api.RotatePromote, false)
+		must.Fail(t, err, api.CodeBlocked, member)
+
+		must.Do(os.Remove(broken))
+		time.Sleep(30 * time.Second)
+		must.Get(r.rotate(api.RotatePromote, false))
+		time.Sleep(5 * time.Minute)
+		must.Equal(t, "keypair", r.Get(member).Certificates[0].Keypair, staged)
+	})
+}

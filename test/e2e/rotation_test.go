@@ -1,0 +1,71 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// The numbers are those of the steps in docs/ca-rotation.md.
+func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
+	lab.Need(t, lab.Nodes...)
+	for _, signer := range []string{"imported", "cluster"} {
+		t.Run(signer, func(t *testing.T) {
+			c, newDir := lab.NewCluster(t), t.TempDir()
+			newCert, newKey := filepath.Join(newDir, "ca.crt"), filepath.Join(newDir, "ca.key")
+			var serverFlags, keyFlag []string
+			if signer == "imported" {
+				serverFlags, keyFlag = c.CAFlags(), []string{"--key", newKey}
+			}
+			m := c.StartEnforced(t, serverFlags...)
+			m.Apply(t, "g", lab.Token, "networks: ["+lab.NodeNetwork+"]")
+			rotate := func(step string) lab.Command { return m.Admin("ca", "rotate", step, "kubernetes") }
+			exportAndRestart := func() {
+				lab.WriteFile(t, c.Trust, m.Admin("ca", "export", "kubernetes").Run(t))
+				c.StartAPIServer(t)
+				c.StartController(t)
+			}
+			node := startKubelet(t, c, m, "a", "--on-change", `sh -c 'case $MUSTER_CHANGED in *pki/ca.crt*) [ ! -e /run/kubelet.pid ] || kill $(cat /run/kubelet.pid); esac'`)
+			c.RunPod(t, "before", "a", "echo before; exec sleep 3600")
+
+			// 1.
+			lab.Kubeadm(t, "certs", "ca", "--cert-dir", newDir).Run(t)
+			rotate("stage").With("--cert", newCert).With(keyFlag...).Run(t)
+			if signer == "imported" {
+				fails(t, rotate("promote"), 3, "rejects a trial certificate")
+			}
+			// 2.
+			exportAndRestart()
+			// 3.
+			if signer == "cluster" {
+				fails(t, rotate("promote"), 3, "the cluster does not sign with")
+				c.ControllerFlags = []string{"--cluster-signing-cert-file", newCert, "--cluster-signing-key-file", newKey}
+				c.StartController(t)
+			}
+			rotate("promote").Await(t, "signs")
+			// 4.
+			fails(t, rotate("retire"), 3, "no longer trust the API server's own certificate")
+			lab.WriteFile(t, c.CACert, lab.ReadFile(t, newCert))
+			must.Do(os.Rename(newKey, c.CAKey))
+			c.ControllerFlags = nil
+			c.IssueCertificates(t)
+			exportAndRestart()
+			m.Restart(t)
+			// 5.
+			rotate("retire").Await(t, "leaves")
+			exportAndRestart()
+
+			must.Equal(t, "the API server trusts the new CA alone", strings.TrimSpace(lab.ReadFile(t, newCert)), lab.ReadFile(t, c.Trust))
+			c.RunPod(t, "after", "a", "echo after; exec sleep 3600")
+			c.Kubectl("logs", "before").Await(t, "before")
+			c.AwaitReady(t, "a")
+			must.Equal(t, "restarts of the first pod", c.Kubectl("get", "pod", "before", "-o", "jsonpath={.status.containerStatuses[0].restartCount}").Run(t), "0")
+			must.Equal(t, "the node's bundle", lab.ReadFile(t, filepath.Join(node.StateDir(), "pki", "ca.crt")), pki.EncodeCerts(must.Get(pki.ReadCerts(newCert))...))
+		})
+	}
+}
