@@ -85,6 +85,8 @@ type SyncRequest struct {
 	// Trusted are the IDs of the keypairs that the machine is known to trust:
 	// their bundle is written, and the agent's hook has succeeded since.
 	Trusted []string `json:"trusted,omitempty"`
+	// InUse are, in the same way, those that signed the certificates that it uses.
+	InUse []string `json:"inUse,omitempty"`
 }
 
 // CSR asks for the certificate of one profile.
@@ -105,7 +107,7 @@ type SyncResponse struct {
 	// Recorded are the fingerprints of all the member's certificates. Any other
 	// that the agent holds is of no use, and must be replaced.
 	Recorded []string `json:"recorded"`
-	// Confirm asks for another sync as soon as [SyncRequest.Trusted] has grown,
+	// Confirm asks for another sync as soon as Trusted or InUse has changed,
 	// because a CA rotation waits for that.
 	Confirm bool `json:"confirm,omitempty"`
 	// Time is the server's clock.

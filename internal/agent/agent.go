@@ -115,7 +115,7 @@ type agent struct {
 
 	// forgotten is set while the server does not know the key that the state says it took.
 	forgotten bool
-	// unconfirmed is set while the server waits to hear that a new CA is trusted.
+	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
 	unconfirmed bool
 
 	nudges  chan struct{}
@@ -177,6 +177,9 @@ func (a *agent) loop(ctx context.Context) error {
 			return err
 		default:
 			pause = retry.next()
+			if _, hook := errors.AsType[*hookError](err); hook {
+				pause = min(pause, a.untilNextSync())
+			}
 			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
 		}
 		if a.state.Joined() && (!a.Once || api.CodeOf(err) == api.CodePending) {
@@ -199,6 +202,9 @@ func (a *agent) pass(ctx context.Context) error {
 	}
 	// The hook may restart a service that waits for this agent, so it comes second.
 	a.signalReady()
+	if !a.Once {
+		a.holdLink(ctx)
+	}
 	if err := a.announce(ctx); err != nil || !a.unconfirmed {
 		return err
 	}

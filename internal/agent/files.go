@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/pki"
@@ -33,7 +32,7 @@ func (a *agent) write(s *state.State, fresh map[string]string) error {
 		s.Unannounced = union(s.Unannounced, written.Changed)
 	}
 	if a.OnChange == nil || len(s.Unannounced) == 0 {
-		s.Trusted = keypairsIn(s.Trust)
+		settle(s)
 	}
 	return nil
 }
@@ -62,18 +61,22 @@ func (a *agent) announce(ctx context.Context) error {
 		return &hookError{err}
 	}
 	next := *a.state
-	next.Unannounced, next.Trusted = nil, keypairsIn(next.Trust)
+	settle(&next)
 	return a.commit(&next)
 }
 
-func keypairsIn(trust []api.Trust) (ids []string) {
-	for _, t := range trust {
-		certs, _ := pki.ParseCerts(t.Bundle) // it parsed when it came
+// settle notes that the machine's programs have what the files hold.
+func settle(s *state.State) {
+	s.Unannounced, s.Trusted, s.InUse = nil, nil, nil
+	for _, trust := range s.Trust {
+		certs, _ := pki.ParseCerts(trust.Bundle) // it parsed when it came
 		for _, cert := range certs {
-			ids = append(ids, pki.KeypairID(cert))
+			s.Trusted = append(s.Trusted, pki.KeypairID(cert))
 		}
 	}
-	return ids
+	for _, held := range s.Held {
+		s.InUse = union(s.InUse, []string{held.Certificate.Keypair})
+	}
 }
 
 func union(a, b []string) []string {

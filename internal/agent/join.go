@@ -76,9 +76,8 @@ func (a *agent) offer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A refusal may mean that an earlier offer arrived, and was approved. The
-	// old key is of no use either way, and the next sync tells how things stand.
-	if err := a.server.Offer(ctx, api.OfferRequest{Key: id}); err != nil && !isFinalAnswer(err) {
+	// A member that was forgotten meanwhile joins again with the new key.
+	if err := a.server.Offer(ctx, api.OfferRequest{Key: id}); err != nil && api.CodeOf(err) != api.CodeUnknownMember {
 		return err
 	}
 	next := *a.state

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -190,11 +189,11 @@ func TestAgentShowsEvidenceForEachRenewalWhenAsked(t *testing.T) {
 	}, "ttl: 1h", "reattest: true")
 }
 
-func TestNewBundleIsConfirmedOnlyOnceTheHookHasSucceeded(t *testing.T) {
+func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		broken := filepath.Join(t.TempDir(), "broken")
 		r.config.OnChange = func(_ context.Context, changed []string) error {
-			if _, err := os.Stat(broken); err == nil && slices.Contains(changed, "pki/ca.crt") {
+			if _, err := os.Stat(broken); err == nil && len(changed) > 0 {
 				return errors.New("the kubelet does not restart")
 			}
 			return nil
@@ -210,7 +209,14 @@ func TestNewBundleIsConfirmedOnlyOnceTheHookHasSucceeded(t *testing.T) {
 		must.Do(os.Remove(broken))
 		time.Sleep(30 * time.Second)
 		must.Get(r.rotate(api.RotatePromote, false))
-		time.Sleep(5 * time.Minute)
+		lab.WriteFile(t, broken, "")
+		time.Sleep(time.Hour)
 		must.Equal(t, "keypair", r.Get(member).Certificates[0].Keypair, staged)
+		_, err = r.rotate(api.RotateRetire, false)
+		must.Fail(t, err, api.CodeBlocked, member)
+
+		must.Do(os.Remove(broken))
+		time.Sleep(30 * time.Second)
+		must.Get(r.rotate(api.RotateRetire, false))
 	})
 }

@@ -87,7 +87,7 @@ func (a *agent) noteRefusal(refusal error) (err error) {
 
 func newPending(s *state.State, profiles []api.Profile, addresses []netip.Addr) (*state.Pending, error) {
 	pending := &state.Pending{Request: api.SyncRequest{
-		Counter: s.Counter + 1, Nonce: rand.Text(), Previous: s.Nonce, Addresses: addresses, Version: version.String(), Trusted: s.Trusted,
+		Counter: s.Counter + 1, Nonce: rand.Text(), Previous: s.Nonce, Addresses: addresses, Version: version.String(), Trusted: s.Trusted, InUse: s.InUse,
 	}}
 	for _, profile := range profiles {
 		key, err := pki.NewKey()

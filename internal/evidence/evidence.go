@@ -73,15 +73,17 @@ type Machine struct {
 	Claims          rule.Claims
 	// Addresses are the IP addresses that the evidence attests.
 	Addresses []netip.Addr
-	// Bearer is set if the evidence would serve any key that presents it.
+	// Bearer is set if the evidence could be presented again.
 	Bearer *Bearer
 	// Ticket is the ID of the ticket that an admission spends one use of.
 	Ticket string
 }
 
-// Bearer identifies evidence that is not bound to a key, so that the first
-// key to be admitted with it can own it.
+// Bearer identifies a piece of evidence, so that the first key to be admitted
+// with it can own it, and a fresh one can be told from it.
 type Bearer struct {
+	// Bound is set if it serves only one key by itself.
+	Bound bool
 	// Digest is the same for every encoding of the evidence.
 	Digest string
 	// Expires is when the verifier stops accepting it.

@@ -133,7 +133,8 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 		}
 		return r.seat(tx, named, c, api.StateActive, n.actor(), audit.Admit)
 	case named.State == api.StateInvited:
-		return nil, nameTaken(c, "an invitation for another machine")
+		return nil, api.Errorf(api.CodeNameTaken, "the name %s is taken by an invitation for another machine", c.Name).
+			WithHint("use that invitation's ticket; or withdraw it with `muster deny %s`", c.Name)
 	case named.exists() && (rival == nil && n.source == attested || rival != nil && rival.Name == named.Name):
 		return r.replace(tx, named, c, n)
 	case named.exists():

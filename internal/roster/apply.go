@@ -145,6 +145,9 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) (change api.Change, e
 		}
 		change.Action = api.ActionChanged
 	}
+	if record.Grant.Spec.MaxOffline != g.Spec.MaxOffline {
+		record.OfflineLimitSet = tx.Now()
+	}
 	record.Grant = api.Grant{APIVersion: api.Version, Kind: api.KindGrant, Metadata: api.Metadata{Name: g.Name}, Spec: g.Spec}
 	grants.Put(tx, g.Name, record)
 	counts.Delete(tx, g.Name) // it was not kept up while the grant had no limit

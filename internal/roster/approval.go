@@ -49,11 +49,13 @@ func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequ
 			return err
 		}
 		if len(chosen) > 1 {
-			return api.Errorf(api.CodeBlocked, "%d keys wait on member %s, with the fingerprints %s", len(chosen), m.Name, listFingerprints(chosen)).
-				WithHint("see which the right machine's agent shows, and run `muster approve %s --fingerprint FINGERPRINT`", m.Name)
+			return ambiguous(m, chosen, "approve")
 		}
 		c := chosen[0]
 		outcome.Changed, outcome.Fingerprints = true, []string{c.Fingerprint}
+		if c.Copy && req.Fingerprint == "" {
+			outcome.Warnings = []string{"two machines held the old key, and only one has offered a new one: if the right machine's agent does not show " + c.Fingerprint + ", run `muster revoke " + m.Name + "`"}
+		}
 		if c.Key != m.Key {
 			_, err := r.seat(tx, m, c, api.StateActive, actor, audit.Approve)
 			return err
@@ -67,15 +69,26 @@ func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequ
 	})
 }
 
-// Deny turns away the keys that wait on a name. A machine that was never
+// Deny turns away the keys that wait on a name, or if there are none, withdraws
+// its invitation. A machine that was never
 // admitted leaves the name free; a member that waits for approval again is revoked.
 func (r *Roster) Deny(ctx context.Context, actor string, req api.DecisionRequest) (*api.Outcome, error) {
 	return r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+		outcome.Changed = true
+		if m.Invitation != nil && len(m.waiting()) == 0 && req.Fingerprint == "" {
+			outcome.Warnings = []string{"no key waited, so the invitation to " + m.Name + " was withdrawn"}
+			return r.withdraw(tx, m, actor, audit.Deny)
+		}
 		chosen, err := m.choose(req.Fingerprint)
 		if err != nil {
 			return err
 		}
-		outcome.Changed = true
+		if m.State == api.StateLocked {
+			if len(chosen) > 1 {
+				return ambiguous(m, chosen, "deny") // one of them is the right machine's
+			}
+			outcome.Warnings = []string{"member " + m.Name + " stays locked, and the certificates of its old key work on every machine that has them, until you approve another key or revoke it"}
+		}
 		for _, c := range slices.Backward(chosen) {
 			outcome.Fingerprints = append(outcome.Fingerprints, c.Fingerprint)
 			if m = recordOf(tx, m.Name); c.Key == m.Key && m.Admitted {
@@ -101,7 +114,7 @@ func (m *member) choose(fingerprint string) ([]api.Candidate, error) {
 		return nil, revokedError(m)
 	case len(waiting) == 0 && m.State == api.StateLocked:
 		return nil, api.Errorf(api.CodeBlocked, "member %s is locked, and no new key waits on it yet", m.Name).
-			WithHint("run the agent on the right machine: it offers a new key, and shows its fingerprint")
+			WithHint("run the agent on the right machine: it offers a new key, and shows its fingerprint; if that was denied, remove its state directory, and join with `%s`", inviteCommand(m.Name, m.asCandidate()))
 	case len(waiting) == 0:
 		return nil, api.Errorf(api.CodeBlocked, "member %s is %s, and no key waits on it", m.Name, m.State).
 			WithHint("`muster revoke` shuts a member out, and `muster forget` frees its name")
@@ -113,6 +126,11 @@ func (m *member) choose(fingerprint string) ([]api.Candidate, error) {
 	}
 	return nil, api.Errorf(api.CodeBlocked, "no key with fingerprint %.70q waits on member %s; there is %s", fingerprint, m.Name, listFingerprints(waiting)).
 		WithHint("if the machine that you mean shows none of these, another is asking for its name")
+}
+
+func ambiguous(m *member, waiting []api.Candidate, verb string) error {
+	return api.Errorf(api.CodeBlocked, "%d keys wait on member %s, with the fingerprints %s", len(waiting), m.Name, listFingerprints(waiting)).
+		WithHint("see which the right machine's agent shows, and run `muster %s %s --fingerprint FINGERPRINT`", verb, m.Name)
 }
 
 func matches(key api.KeyID, fingerprint string) bool {
@@ -135,11 +153,7 @@ func (r *Roster) turnAway(tx *ledger.Tx, m *member, c api.Candidate, actor strin
 		m.Candidates = slices.DeleteFunc(m.Candidates, func(other api.Candidate) bool { return other.Key == c.Key })
 		return r.change(tx, m, actor, action, describe(c))
 	}
-	next := m.vacated(tx.Now())
-	if m.Invitation != nil {
-		next.invite(*m.Invitation, tx.Now())
-	}
-	return r.change(tx, next, actor, action, describe(c))
+	return r.change(tx, m.vacatedForInvitee(tx.Now()), actor, action, describe(c))
 }
 
 func (r *Roster) expireWaiting(ctx context.Context) error {

@@ -55,6 +55,9 @@ func describe(c api.Candidate) string {
 
 // mayTakeOver reports whether a candidate needs no approval now.
 func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
+	if i := m.Invitation; i != nil && !c.Copy && i.Grant == c.Grant && i.Subject == c.Subject && c.Name == m.Name {
+		return true // it was invited while it waited
+	}
 	g, err := r.grant(tx, c.Grant)
 	if err != nil || c.Copy || c.Grant != m.Grant || g.Spec.Replace != api.ReplaceAuto || m.State != api.StateActive {
 		return false
@@ -62,8 +65,17 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 	if g.Spec.Approval == api.ApprovalManual && subjectKey(c.Evidence, c.Issuer, c.Subject) != m.subjectKey() {
 		return false // nobody has approved this machine
 	}
-	presence := r.Presence(m.Key)
-	return presence == Absent || presence == Expected && !m.Stays
+	switch r.Presence(m.Key) {
+	case Present:
+		return false
+	case Expected:
+		return !m.Stays
+	case JustLeft:
+		// A key that came while the member was there must not win by a blip.
+		_, waited := m.candidate(c.Key)
+		return !waited
+	}
+	return true
 }
 
 // seat gives a candidate the place of m, which may be the record of a name that
@@ -130,17 +142,18 @@ func (r *Roster) Offer(ctx context.Context, key api.KeyID, req api.OfferRequest)
 		return api.Errorf(api.CodeInvalid, "the offered key's ID must be 64 hex digits")
 	}
 	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		old, offered := keys.Get(tx, string(key)), keys.Get(tx, string(req.Key))
+		if old != nil && offered != nil && old.Member == offered.Member && key != req.Key {
+			return nil // this is a repeat, and the new key will learn how it fared
+		}
 		m, err := knownMember(tx, key)
 		if err != nil {
 			return err
 		}
-		if _, again := m.candidate(req.Key); again {
-			return nil
-		}
 		if m.Key != key || !m.Admitted {
 			return pendingError(m, key)
 		}
-		if keys.Get(tx, string(req.Key)) != nil {
+		if offered != nil {
 			return api.Errorf(api.CodeInvalid, "the offered key is not a new one")
 		}
 		if m.State != api.StateLocked {

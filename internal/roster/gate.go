@@ -5,10 +5,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
+
+// secondLook is well within the time that the API server waits.
+const secondLook = 200 * time.Millisecond
 
 // Gate says which credentials the API server must refuse. It answers from a
 // copy in memory, which follows the store.
@@ -87,10 +91,15 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 		return "", false, nil
 	case slices.Contains(guard.accepted, fingerprint):
 		return "", true, nil
+	case guard.state == api.StateRevoked:
+		return "member " + name + " is revoked", true, nil
 	}
 
 	// A certificate that was issued an instant ago may not be in the copy yet.
-	// If the store cannot say so, the refusal stands.
+	// If the store cannot say so in time, the refusal stands: a late answer
+	// would count as none.
+	ctx, cancel := context.WithTimeout(ctx, secondLook)
+	defer cancel()
 	_ = g.ledger.View(ctx, func(tx *ledger.Tx) error {
 		if m := members.Get(tx, name); m != nil {
 			guard, guarded = guardOf(m)
@@ -100,8 +109,6 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 	switch {
 	case !guarded || slices.Contains(guard.accepted, fingerprint):
 		return "", guarded, nil
-	case guard.state == api.StateRevoked:
-		return "member " + name + " is revoked", true, nil
 	case fingerprint == "":
 		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true, nil
 	}

@@ -3,6 +3,7 @@ package roster
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
@@ -15,7 +16,8 @@ import (
 // liveGrant is one revision of a stored grant, compiled.
 type liveGrant struct {
 	*grant.Grant
-	id string
+	id              string
+	offlineLimitSet time.Time
 }
 
 // Grants returns a page of the grants.
@@ -76,5 +78,5 @@ func (r *Roster) compileStored(record *grantRecord) (*liveGrant, error) {
 		first := report.Problems[0]
 		return nil, fmt.Errorf("the stored %s is not valid: %s: %s", first.Document, first.Field, first.Message)
 	}
-	return &liveGrant{Grant: g, id: record.ID}, nil
+	return &liveGrant{Grant: g, id: record.ID, offlineLimitSet: record.OfflineLimitSet}, nil
 }

@@ -51,7 +51,7 @@ func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) er
 		return revokedError(m)
 	}
 	if h := invitees.Get(tx, inviteeKey(i.Grant, i.Subject)); h != nil && h.Member != m.Name {
-		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, h.Member).WithHint("withdraw that with `muster forget %s`", h.Member)
+		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, h.Member).WithHint("withdraw that with `muster deny %s`", h.Member)
 	}
 	const replace = "add --replace to give it to the invited machine"
 	// Inviting the same again only makes a new ticket.
@@ -70,6 +70,22 @@ func (m *member) invite(i api.Invitation, now time.Time) {
 		m.Member = api.Member{Name: m.Name, ID: newID(), Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
 	}
 	m.Invitation = &i
+}
+
+func (r *Roster) withdraw(tx *ledger.Tx, m *member, actor string, action audit.Action) error {
+	if m.Invitation = nil; !m.hasKey() {
+		m = m.vacated(tx.Now())
+	}
+	return r.change(tx, m, actor, action, "invitation")
+}
+
+// vacatedForInvitee is [member.vacated], but keeps an invitation.
+func (m *member) vacatedForInvitee(now time.Time) *member {
+	left := m.vacated(now)
+	if m.Invitation != nil {
+		left.invite(*m.Invitation, now)
+	}
+	return left
 }
 
 // invitedName returns the name to which a machine is invited, or "".

@@ -92,7 +92,7 @@ func (r *Roster) spendEvidence(tx *ledger.Tx, n *newcomer) error {
 	if current, err := r.grants.Get(tx, n.grant.Name); err != nil || current != n.grant {
 		return errRestart
 	}
-	if b := n.machine.Bearer; b != nil {
+	if b := n.machine.Bearer; b != nil && (!b.Bound || n.grant.Spec.Reattest) {
 		if owner := bearers.Get(tx, b.Digest); owner != nil && owner.Key != n.key {
 			return api.Errorf(api.CodeEvidenceReplayed, "this evidence was already used by another key, and cannot be replayed").
 				WithHint("get fresh evidence for this machine; if it never joined before, someone else has its evidence")

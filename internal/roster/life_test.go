@@ -225,6 +225,8 @@ func TestAutoReplacementTakesOverUnlessTheMemberIsThere(t *testing.T) {
 	must.Fail(t, errOf(third.Sync()), api.CodePending)
 	f.SetPresence(second.Key, roster.Expected)
 	must.Fail(t, errOf(third.Sync()), api.CodePending)
+	f.SetPresence(second.Key, roster.JustLeft)
+	must.Fail(t, errOf(third.Sync()), api.CodePending)
 	f.SetPresence(second.Key, roster.Absent)
 	must.Get(third.Sync())
 	must.Fail(t, errOf(second.Sync()), api.CodeReplaced)
@@ -297,7 +299,10 @@ func TestTwoHistoriesLockTheMemberAndUnlockingReplacesTheKey(t *testing.T) {
 				must.Do(f.Offer(t.Context(), original.Key, api.OfferRequest{Key: m.Key}))
 				must.Fail(t, errOf(m.Sync()), api.CodePending, "locked")
 			}
+			must.Fail(t, f.deny("a", ""), api.CodeBlocked, "2 keys")
 			must.Do(f.approve("a", mine.Key.Short()))
+			must.Do(f.Offer(t.Context(), original.Key, api.OfferRequest{Key: mine.Key}))
+			must.Fail(t, f.Offer(t.Context(), original.Key, api.OfferRequest{Key: f.Machine("").Key}), api.CodeReplaced)
 			must.Equal(t, "ID", certify(mine).Member.ID, id)
 			must.Equal(t, "accepted certificates of the old key", f.accepted(certs), 0)
 			must.Fail(t, errOf(copied.Sync()), api.CodeReplaced)
@@ -417,9 +422,12 @@ func TestReattestNeedsTheMembersOwnEvidenceForEachRenewal(t *testing.T) {
 	must.Fail(t, reattest(issuer.Claims{"sub": "m", "pool": "retired"}), api.CodeRuleRefused)
 	must.Fail(t, errOf(m.Renew()), api.CodeReattest)
 
-	must.Do(reattest(issuer.Claims{"sub": "m"}))
+	once := issuer.Claims{"sub": "m", "jti": "1", "exp": f.Now().Add(time.Hour).Unix(), "aud": "muster:" + m.Key}
+	must.Do(reattest(once))
+	must.Do(reattest(once))
 	must.Get(m.Renew())
 	must.Get(m.Send(m.Last))
+	must.Fail(t, reattest(once), api.CodeEvidenceRefused, "not fresh")
 	must.Fail(t, errOf(m.Renew()), api.CodeReattest)
 	must.Do(reattest(issuer.Claims{"sub": "m"}))
 	f.Advance(6 * time.Minute)
@@ -438,4 +446,45 @@ func TestRateOfIssueIsCapped(t *testing.T) {
 	f.Advance(time.Hour)
 	must.Get(m.Renew())
 	must.Fail(t, errOf(m.Renew()), api.CodeRateLimited)
+}
+
+func TestStayingMemberIsNotOfflineWhileTheServerIsAway(t *testing.T) {
+	f := newFleet(t)
+	stay := func(m *rostertest.Machine) error {
+		request := m.Next()
+		request.Stays = true
+		return errOf(m.Send(request))
+	}
+	running, gone := f.join("m", "a"), f.join("n", "b")
+	must.Do(errors.Join(stay(running), stay(gone)))
+	f.Advance(2 * time.Hour)
+	f.SetGrant("g", lab.OIDC(f.issuer), "when: true", "maxOffline: 1h")
+	must.Do(stay(running))
+
+	f.Advance(50 * time.Minute)
+	must.Do(errors.Join(stay(running), f.NoteAlive(t.Context(), false)))
+	f.Advance(10 * time.Hour)
+	must.Do(f.NoteAlive(t.Context(), true))
+	f.Advance(11 * time.Minute)
+	must.Do(stay(running))
+	must.Fail(t, stay(gone), api.CodePending, "maxOffline")
+}
+
+func TestInvitationOnAHeldNameOutlastsAPruneAndCanBeWithdrawn(t *testing.T) {
+	f := newFleet(t)
+	replace := func(name, subject string) {
+		must.Get(f.invite(api.InviteRequest{Name: name, Subject: subject, Replace: true}))
+	}
+	live := f.join("m", "a")
+	replace("a", "wrong")
+	must.Do(f.deny("a", ""))
+	waiting := f.join("wrong", "a")
+	must.Fail(t, errOf(waiting.Sync()), api.CodePending)
+	must.Get(live.Sync())
+	replace("a", "wrong")
+	must.Get(waiting.Sync())
+
+	replace("a", "next")
+	must.Get(f.Forget(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a", PruneID: f.Get("a").ID}))
+	must.Equal(t, "name", must.Get(f.join("next", "whatever").Sync()).Member.Name, "a")
 }

@@ -27,8 +27,12 @@ func (r *Roster) reattest(ctx context.Context, n *newcomer) (resp *api.JoinRespo
 			return api.Errorf(api.CodeEvidenceRefused, "the evidence is that of subject %q, and member %s is subject %q", n.machine.Subject, m.Name, m.Subject).
 				WithHint("a member renews only with its own machine's evidence")
 		}
-		// A repeated request must not spend a second use.
-		if n.machine.Ticket == "" || !m.reattested(tx) {
+		// A repeated request finds its evidence spent, and needs no more.
+		if !m.reattested(tx) {
+			if b := n.machine.Bearer; b != nil && bearers.Get(tx, b.Digest) != nil || invitedName(tx, m.Grant, n.machine) != "" && n.machine.Ticket != "" {
+				return api.Errorf(api.CodeEvidenceRefused, "grant %s has reattest, and this evidence is not fresh: it was used before, or is an invitation", m.Grant).
+					WithHint("give the agent new evidence; --jwt-command gets some for each renewal")
+			}
 			if err := r.spendEvidence(tx, n); err != nil {
 				return err
 			}

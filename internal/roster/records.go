@@ -40,6 +40,8 @@ type grantRecord struct {
 	// ID tells a grant from a deleted one of the same name.
 	ID    string    `json:"id"`
 	Grant api.Grant `json:"grant"`
+	// OfflineLimitSet is when maxOffline last changed.
+	OfflineLimitSet time.Time `json:"offlineLimitSet,omitzero"`
 }
 
 type ticket struct {
@@ -67,6 +69,7 @@ type member struct {
 	History history  `json:"history,omitzero"`
 	Stays   bool     `json:"stays,omitempty"`
 	Trusted []string `json:"trusted,omitempty"`
+	InUse   []string `json:"inUse,omitempty"`
 	// Requested are the keys that the cluster was asked to certify.
 	Requested []api.KeyID `json:"requested,omitempty"`
 

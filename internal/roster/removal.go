@@ -43,7 +43,11 @@ func (r *Roster) Forget(ctx context.Context, actor string, req api.RemovalReques
 		if removal.Admitted = m.Admitted && outcome.Changed; !outcome.Changed {
 			return nil
 		}
-		return r.change(tx, m.vacated(tx.Now()), actor, audit.Forget, "id "+m.ID)
+		left := m.vacated(tx.Now())
+		if req.PruneID != "" {
+			left = m.vacatedForInvitee(tx.Now()) // its successor is on the way
+		}
+		return r.change(tx, left, actor, audit.Forget, "id "+m.ID)
 	})
 	return removal, err
 }

@@ -46,6 +46,8 @@ const (
 	Present
 	// Expected is a key that has not come back yet to a server that has just started.
 	Expected
+	// JustLeft is a key whose link ended so recently that it may be a mere restart.
+	JustLeft
 )
 
 // Cluster is the Kubernetes cluster that members join. Its errors have

@@ -24,7 +24,7 @@ func (ro *rotation) block(format string, args ...any) {
 
 // checkMembers names the members that the step would break.
 func (ro *rotation) checkMembers(tx *ledger.Tx) error {
-	var harmed, ignored []string
+	var harmed, ignored, inactive []string
 	for _, m := range members.Scan(tx, "") {
 		if !m.Admitted || !m.counts() {
 			continue
@@ -41,6 +41,8 @@ func (ro *rotation) checkMembers(tx *ledger.Tx) error {
 		away := time.Duration(ro.request.IgnoreOffline)
 		switch {
 		case !ro.harms(m, profiles, tx.Now()):
+		case ro.request.Step == api.RotatePromote && m.State != api.StateActive:
+			inactive = append(inactive, m.Name)
 		case away > 0 && tx.Now().Sub(m.lastSeen()) >= away && ro.Presence(m.Key) != Present:
 			ignored = append(ignored, m.Name)
 		default:
@@ -54,6 +56,9 @@ func (ro *rotation) checkMembers(tx *ledger.Tx) error {
 	if harmed != nil {
 		ro.block("%s %s: %s", fault, text.Count(len(harmed), "member"), text.Some(harmed))
 	}
+	if inactive != nil {
+		ro.warnings = append(ro.warnings, "those that are locked or pending get the new bundle only once approved: "+text.Some(inactive))
+	}
 	if ignored != nil {
 		ro.warnings = append(ro.warnings, "disregarding those that are offline, which recover when they are back: "+text.Some(ignored))
 	}
@@ -65,9 +70,14 @@ func (ro *rotation) harms(m *member, profiles []api.Profile, now time.Time) bool
 	case api.RotateStage:
 		return false
 	case api.RotatePromote:
-		return m.State == api.StateActive && m.History.Counter > 0 && !slices.Contains(m.Trusted, ro.keypair.ID())
+		return m.History.Counter > 0 && !slices.Contains(m.Trusted, ro.keypair.ID())
 	}
-	return slices.ContainsFunc(m.latest(), func(c api.Certificate) bool {
+	// Until the member says otherwise, its programs may not have the latest.
+	inUse := m.latest()
+	if slices.Contains(m.InUse, ro.keypair.ID()) {
+		inUse = m.Certificates
+	}
+	return slices.ContainsFunc(inUse, func(c api.Certificate) bool {
 		planned := slices.ContainsFunc(profiles, func(p api.Profile) bool { return p.Name == c.Profile })
 		return planned && c.Keypair == ro.keypair.ID() && now.Before(c.NotAfter)
 	})

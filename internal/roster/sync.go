@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
@@ -96,7 +95,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
-	if limit := time.Duration(p.MaxOffline); limit > 0 && tx.Now().Sub(m.lastSeen()) > limit {
+	if tooLongOffline(tx, m, p.grant) {
 		m.State, m.Reason = api.StatePending, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", p.MaxOffline)
 		s.refusal = pendingError(m, m.Key)
 		return s.change(tx, m, m.object(), audit.Suspend, m.Reason)
@@ -115,7 +114,8 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	}
 
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
-	m.Version, m.Stays, m.Trusted = s.request.Version, s.request.Stays, p.known(s.request.Trusted)
+	m.Version, m.Stays = s.request.Version, s.request.Stays
+	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
 	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
 		if position != repeat {
 			s.recordRequests(tx, m)
@@ -147,8 +147,11 @@ func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued)
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
 		k := p.keysets[name]
 		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: k.Bundle})
-		if staged, ok := k.InState(api.KeypairStaged); ok && !slices.Contains(m.Trusted, staged.ID()) {
-			s.response.Confirm = true
+		for _, keypair := range k.Keypairs {
+			if keypair.State == api.KeypairStaged && !slices.Contains(m.Trusted, keypair.ID()) ||
+				keypair.State == api.KeypairPrevious && slices.Contains(m.InUse, keypair.ID()) {
+				s.response.Confirm = true
+			}
 		}
 	}
 	s.response.Recorded = fingerprints(m.Certificates)

@@ -21,6 +21,8 @@ const (
 	maxLinksPerKey = 4
 	// comeback is how long agents may take to find a server that has restarted.
 	comeback = 45 * time.Second
+	// blip is how long an agent that is restarted, or loses its link, takes to link again.
+	blip = 5 * time.Second
 )
 
 // links holds the links of this server, and follows the store to nudge and
@@ -32,7 +34,9 @@ type links struct {
 	// returned are the keys that have linked since the start. It is nil once
 	// all have had the time to.
 	returned map[api.KeyID]bool
-	running  sync.WaitGroup
+	// left counts the links of each key that ended within the last blip.
+	left    map[api.KeyID]int
+	running sync.WaitGroup
 }
 
 type heldLink struct {
@@ -44,7 +48,7 @@ type heldLink struct {
 }
 
 func newLinks() *links {
-	return &links{byName: map[string][]*heldLink{}, byKey: map[api.KeyID][]*heldLink{}, returned: map[api.KeyID]bool{}}
+	return &links{byName: map[string][]*heldLink{}, byKey: map[api.KeyID][]*heldLink{}, returned: map[api.KeyID]bool{}, left: map[api.KeyID]int{}}
 }
 
 func (h *heldLink) nudge() {
@@ -60,6 +64,8 @@ func (ls *links) presence(key api.KeyID) roster.Presence {
 	switch {
 	case len(ls.byKey[key]) > 0:
 		return roster.Present
+	case ls.left[key] > 0:
+		return roster.JustLeft
 	case ls.returned != nil && !ls.returned[key]:
 		return roster.Expected
 	}
@@ -84,11 +90,19 @@ func (ls *links) remove(h *heldLink) {
 	defer ls.mu.Unlock()
 	unlist(ls.byKey, h.key, h)
 	unlist(ls.byName, h.standing.Name, h)
-	if h.key == h.standing.Key {
-		for _, other := range ls.byName[h.standing.Name] {
-			other.nudge() // a replacement may have waited for this
+	ls.left[h.key]++
+	time.AfterFunc(blip, func() {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		if ls.left[h.key]--; ls.left[h.key] == 0 {
+			delete(ls.left, h.key)
 		}
-	}
+		for _, other := range ls.byName[h.standing.Name] {
+			if other.key != other.standing.Key {
+				other.nudge() // a replacement may have waited for this
+			}
+		}
+	})
 }
 
 func unlist[K comparable](index map[K][]*heldLink, key K, h *heldLink) {

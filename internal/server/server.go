@@ -155,6 +155,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	// Requests outlive ctx by the grace period, and what they use outlives them.
 	work, endWork := context.WithCancel(context.WithoutCancel(ctx))
 	s.work = work
+	s.noteAlive(work, true)
 	var background sync.WaitGroup
 	background.Go(func() { s.sweep(work) })
 	background.Go(func() { s.followLinks(work) })
@@ -176,6 +177,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	<-ctx.Done()
 	defer time.AfterFunc(stopGrace, endWork).Stop()
 	err := listeners.Wait()
+	s.noteAlive(work, false)
 	endWork()
 	background.Wait()
 	s.links.running.Wait()
@@ -218,9 +220,16 @@ func (s *Server) sweep(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
+		s.noteAlive(ctx, false)
 		if err := s.roster.Sweep(ctx); err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot remove expired records", "error", err)
 		}
+	}
+}
+
+func (s *Server) noteAlive(ctx context.Context, starting bool) {
+	if err := s.roster.NoteAlive(ctx, starting); err != nil && ctx.Err() == nil {
+		s.log.Warn("cannot record that the server runs", "error", err)
 	}
 }
 

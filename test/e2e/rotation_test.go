@@ -16,8 +16,9 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
 	for _, signer := range []string{"imported", "cluster"} {
 		t.Run(signer, func(t *testing.T) {
-			c, newDir := lab.NewCluster(t), t.TempDir()
-			newCert, newKey := filepath.Join(newDir, "ca.crt"), filepath.Join(newDir, "ca.key")
+			// `kubeadm init phase certs ca` by itself wants a default route, which the lab lacks.
+			c, spare := lab.NewCluster(t), lab.NewCluster(t)
+			newCert, newKey := spare.CACert, spare.CAKey
 			var serverFlags, keyFlag []string
 			if signer == "imported" {
 				serverFlags, keyFlag = c.CAFlags(), []string{"--key", newKey}
@@ -34,7 +35,6 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 			c.RunPod(t, "before", "a", "echo before; exec sleep 3600")
 
 			// 1.
-			lab.Kubeadm(t, "certs", "ca", "--cert-dir", newDir).Run(t)
 			rotate("stage").With("--cert", newCert).With(keyFlag...).Run(t)
 			if signer == "imported" {
 				fails(t, rotate("promote"), 3, "rejects a trial certificate")

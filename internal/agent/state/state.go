@@ -49,8 +49,10 @@ type State struct {
 	// that have changed since --on-change last succeeded.
 	Files       []File   `json:"files,omitempty"`
 	Unannounced []string `json:"unannounced,omitempty"`
-	// Trusted are the keypairs in the bundles as they were when nothing was unannounced.
+	// Trusted and InUse are the keypairs of the bundles and of the held
+	// certificates, as they were when nothing was unannounced.
 	Trusted []string `json:"trusted,omitempty"`
+	InUse   []string `json:"inUse,omitempty"`
 }
 
 // Pending is a sync request, and the keys of its CSRs.

@@ -81,7 +81,7 @@ func TestClaimsOfAGenuineJWT(t *testing.T) {
 		}
 		if machine, err := verify(t, v, i.JWT(c.claims)); c.code != "" {
 			must.Fail(t, err, c.code, c.says)
-		} else if err != nil || machine.Subject != "machine" || machine.Bearer == nil {
+		} else if err != nil || machine.Subject != "machine" || machine.Bearer.Bound {
 			t.Errorf("%v: got %+v, %v", c.claims, machine, err)
 		}
 	}
@@ -95,7 +95,7 @@ func TestBindKeyTakesOnlyTheAudienceOfTheChallenge(t *testing.T) {
 	must.Do(json.Unmarshal(must.Get(v.Verify(t.Context(), evidence.Attempt{Key: myKey})).Params, &asked))
 
 	machine := must.Get(verify(t, v, i.JWT(lab.Claims{"id": "m", "aud": asked.Audience})))
-	if machine.Subject != "m" || machine.Bearer != nil {
+	if machine.Subject != "m" || !machine.Bearer.Bound {
 		t.Errorf("got %+v", machine)
 	}
 	_, err := verify(t, v, i.JWT(lab.Claims{"id": "m"}))

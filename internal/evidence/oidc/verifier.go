@@ -126,14 +126,11 @@ func (v *verifier) judge(payload []byte, key api.KeyID) (*evidence.Machine, erro
 		return nil, refuse("the JWT gives no subject: %v", err).
 			WithHint("set the grant's evidence.oidc.subject to the claim that names one machine")
 	}
-	machine := &evidence.Machine{Issuer: v.spec.Issuer, Subject: subject, Claims: claims}
-	if !bound {
-		// The decoded payload, because a signature can be made again, and
-		// base64 has several spellings of the same bytes.
-		digest := sha256.Sum256(payload)
-		machine.Bearer = &evidence.Bearer{Digest: hex.EncodeToString(digest[:]), Expires: standard.Expiry.Time().Add(leeway)}
-	}
-	return machine, nil
+	// The decoded payload, because a signature can be made again, and base64
+	// has several spellings of the same bytes.
+	digest := sha256.Sum256(payload)
+	bearer := &evidence.Bearer{Bound: bound, Digest: hex.EncodeToString(digest[:]), Expires: standard.Expiry.Time().Add(leeway)}
+	return &evidence.Machine{Issuer: v.spec.Issuer, Subject: subject, Claims: claims, Bearer: bearer}, nil
 }
 
 func (v *verifier) checkTime(c jwt.Claims) error {
