@@ -17,6 +17,7 @@ const (
 	PathDeny    = "/v1/admin/deny"
 	PathRevoke  = "/v1/admin/revoke"
 	PathForget  = "/v1/admin/forget"
+	PathRelease = "/v1/admin/release"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
 )
@@ -46,10 +47,11 @@ type Status struct {
 
 // ApplyRequest creates and changes documents. All are checked before any is stored.
 type ApplyRequest struct {
-	Grants []Grant `json:"grants"`
+	Grants      []Grant              `json:"grants"`
+	Invitations []InvitationDocument `json:"invitations,omitempty"`
 	// DryRun reports the changes and makes none.
 	DryRun bool `json:"dryRun,omitempty"`
-	// Prune deletes the grants that the request does not name.
+	// Prune deletes the grants and declared invitations that the request does not name.
 	Prune bool `json:"prune,omitempty"`
 }
 
@@ -78,6 +80,10 @@ type Change struct {
 	Action Action `json:"action"`
 	// Fields are the fields of the spec that differ, for [ActionChanged].
 	Fields []string `json:"fields,omitempty"`
+	// Diff has a line for each value that goes, with "-", and each that comes, with "+".
+	Diff []string `json:"diff,omitempty"`
+	// Ticket is that of a new invitation under a token grant. It is not shown again.
+	Ticket string `json:"ticket,omitempty"`
 }
 
 // TicketRequest asks for a ticket. Uses and TTL apply to token grants only.
@@ -142,7 +148,7 @@ type DecisionRequest struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
-// RemovalRequest revokes or forgets a member.
+// RemovalRequest revokes, forgets or releases a member.
 type RemovalRequest struct {
 	Name string `json:"name"`
 	// DeleteNode deletes the member's Node too.

@@ -12,6 +12,7 @@ const (
 	PathJoin  = "/v1/join"
 	PathSync  = "/v1/sync"
 	PathOffer = "/v1/offer"
+	PathTurn  = "/v1/turn"
 	// PathLink is a GET that upgrades to [LinkProtocol].
 	PathLink = "/v1/link"
 )
@@ -38,6 +39,11 @@ type JoinRequest struct {
 // key, locks the member, and makes a new key a [Candidate].
 type OfferRequest struct {
 	Key KeyID `json:"key"`
+}
+
+// TurnRequest asks for a turn to restart the kubelet, or with Done gives it back.
+type TurnRequest struct {
+	Done bool `json:"done,omitempty"`
 }
 
 // Evidence answers a [Challenge]. Each kind defines the form of its proof.
@@ -149,6 +155,7 @@ func (p Plan) Profile(name string) (Profile, bool) {
 
 // Node holds the settings that a node needs to work in its cluster.
 type Node struct {
+	NodeSettings
 	// APIServer is the URL for kubeconfigs, if the server knows one.
 	APIServer string `json:"apiServer,omitempty"`
 	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if it has one.

@@ -42,6 +42,7 @@ const (
 	CodeRevoked          Code = "revoked"
 	CodeDenied           Code = "denied"
 	CodeReplaced         Code = "replaced"
+	CodeReleased         Code = "released"
 	// CodeBlocked refuses an administrator's act that the present state does not allow.
 	CodeBlocked Code = "blocked"
 )
@@ -52,11 +53,13 @@ const (
 	CodeInternal    Code = "internal"
 	CodePending     Code = "pending"
 	CodeRateLimited Code = "rate_limited"
+	// CodeBusy is a conflict that can pass, such as a name that a departing machine still holds.
+	CodeBusy Code = "busy"
 )
 
 // Temporary reports whether a request that failed with c is worth repeating.
 func (c Code) Temporary() bool {
-	return c == CodeUnavailable || c == CodeInternal || c == CodePending || c == CodeRateLimited
+	return c == CodeUnavailable || c == CodeInternal || c == CodePending || c == CodeRateLimited || c == CodeBusy
 }
 
 // HTTPStatus is the status with which a server sends c.
@@ -70,7 +73,7 @@ func (c Code) HTTPStatus() int {
 		return http.StatusNotFound
 	case CodeNotGenuine:
 		return http.StatusUnauthorized
-	case CodeInUse, CodeNameTaken, CodeSubjectTaken, CodePlanMismatch, CodeStale, CodeBlocked:
+	case CodeInUse, CodeNameTaken, CodeSubjectTaken, CodePlanMismatch, CodeStale, CodeBlocked, CodeBusy:
 		return http.StatusConflict
 	case CodeRateLimited:
 		return http.StatusTooManyRequests

@@ -9,8 +9,9 @@ import (
 
 // The apiVersion and kinds of the documents that `muster apply` reads.
 const (
-	Version   = "muster/v1"
-	KindGrant = "Grant"
+	Version        = "muster/v1"
+	KindGrant      = "Grant"
+	KindInvitation = "Invitation"
 )
 
 // Grant is a rule: which evidence is accepted, and what its bearer gets.
@@ -61,6 +62,26 @@ type GrantSpec struct {
 	MaxOffline Duration `json:"maxOffline,omitzero"`
 	// Reattest requires evidence for each renewal.
 	Reattest bool `json:"reattest,omitempty"`
+
+	Node NodeSpec `json:"node,omitzero"`
+	// ForgetWithNode forgets a member when its Node is deleted.
+	ForgetWithNode bool `json:"forgetWithNode,omitempty"`
+}
+
+// InvitationDocument declares what `muster invite` does. Its name is the member's.
+type InvitationDocument struct {
+	APIVersion string         `json:"apiVersion"`
+	Kind       string         `json:"kind"`
+	Metadata   Metadata       `json:"metadata"`
+	Spec       InvitationSpec `json:"spec"`
+}
+
+// InvitationSpec has the fields of an [InviteRequest].
+type InvitationSpec struct {
+	Grant   string   `json:"grant"`
+	Subject string   `json:"subject,omitempty"`
+	Replace bool     `json:"replace,omitempty"`
+	TTL     Duration `json:"ttl,omitzero"`
 }
 
 // Approval says whether a person must approve each new member.
@@ -91,14 +112,16 @@ type EvidenceKind string
 
 // The kinds of evidence.
 const (
-	EvidenceToken EvidenceKind = "token"
-	EvidenceOIDC  EvidenceKind = "oidc"
+	EvidenceToken   EvidenceKind = "token"
+	EvidenceOIDC    EvidenceKind = "oidc"
+	EvidenceKubelet EvidenceKind = "kubelet"
 )
 
 // EvidenceSpec holds the settings of exactly one kind of evidence.
 type EvidenceSpec struct {
-	Token *TokenSpec `json:"token,omitempty"`
-	OIDC  *OIDCSpec  `json:"oidc,omitempty"`
+	Token   *TokenSpec   `json:"token,omitempty"`
+	OIDC    *OIDCSpec    `json:"oidc,omitempty"`
+	Kubelet *KubeletSpec `json:"kubelet,omitempty"`
 }
 
 // Kinds lists the kinds that are set. A valid spec has one.
@@ -109,6 +132,9 @@ func (s EvidenceSpec) Kinds() []EvidenceKind {
 	}
 	if s.OIDC != nil {
 		kinds = append(kinds, EvidenceOIDC)
+	}
+	if s.Kubelet != nil {
+		kinds = append(kinds, EvidenceKubelet)
 	}
 	return kinds
 }
@@ -123,6 +149,9 @@ func (s EvidenceSpec) Kind() EvidenceKind {
 
 // TokenSpec accepts the secret in a ticket that the server minted.
 type TokenSpec struct{}
+
+// KubeletSpec accepts the certificate of a node that is already in the cluster.
+type KubeletSpec struct{}
 
 // OIDCSpec accepts a JWT from one issuer.
 type OIDCSpec struct {
@@ -145,9 +174,10 @@ const (
 	ProfileKubeProxy     = "kube-proxy"
 )
 
-// The users of the built-in profiles. A node's is the prefix and its name.
+// The identities of the built-in profiles. A node's is the prefix and its name.
 const (
 	NodeUserPrefix = "system:node:"
+	NodeGroup      = "system:nodes"
 	KubeProxyUser  = "system:kube-proxy"
 )
 

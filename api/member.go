@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"net/netip"
 	"time"
 )
@@ -42,6 +43,10 @@ type Member struct {
 	Connected bool      `json:"connected"`
 	JoinedAt  time.Time `json:"joinedAt,omitzero"`
 	SyncedAt  time.Time `json:"syncedAt,omitzero"`
+	// ReleasedAt is set for a member that is being handed back to the cluster.
+	ReleasedAt time.Time `json:"releasedAt,omitzero"`
+	// Claims are those of the evidence. A list leaves them out.
+	Claims json.RawMessage `json:"claims,omitempty"`
 	// Addresses are the IP addresses in the member's plan.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// Version is that of the agent at its last sync.
@@ -68,8 +73,13 @@ type Candidate struct {
 	Issuer   string       `json:"issuer,omitempty"`
 	Subject  string       `json:"subject"`
 	// Attested are the addresses that the evidence vouched for.
-	Attested []netip.Addr `json:"attested,omitempty"`
-	Since    time.Time    `json:"since"`
+	Attested []netip.Addr    `json:"attested,omitempty"`
+	Claims   json.RawMessage `json:"claims,omitempty"`
+	// Adopted is the certificate with which a node proved its name.
+	Adopted *Certificate `json:"adopted,omitempty"`
+	// ControlPlane is set for a machine whose own name is an API server's too.
+	ControlPlane bool      `json:"controlPlane,omitempty"`
+	Since        time.Time `json:"since"`
 }
 
 // Invitation gives a name to the holder of one ticket, or to one subject.
@@ -79,7 +89,12 @@ type Invitation struct {
 	Subject string `json:"subject,omitempty"`
 	// Replace allows that a member or a Node holds the name.
 	Replace bool `json:"replace,omitempty"`
+	// Declared is set for one that an apply made, and so may prune.
+	Declared bool `json:"declared,omitempty"`
 }
+
+// ProfileAdopted stands for the profile of a certificate that a node had before it joined.
+const ProfileAdopted = "(adopted)"
 
 // Certificate is the record of one issued certificate.
 type Certificate struct {

@@ -107,6 +107,11 @@ func (c *Client) Forget(ctx context.Context, request api.RemovalRequest) (*api.O
 	return post[api.Outcome](ctx, c, api.PathForget, request)
 }
 
+// Release hands a node back to the cluster.
+func (c *Client) Release(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathRelease, request)
+}
+
 // MintTicket returns a new ticket.
 func (c *Client) MintTicket(ctx context.Context, request api.TicketRequest) (*api.TicketResponse, error) {
 	return post[api.TicketResponse](ctx, c, api.PathTickets, request)

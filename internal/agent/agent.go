@@ -44,6 +44,7 @@ type Server interface {
 	Join(context.Context, api.JoinRequest) (*api.JoinResponse, error)
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
 	Offer(context.Context, api.OfferRequest) error
+	Turn(context.Context, api.TurnRequest) error
 	// Link holds a link until it or ctx ends, and calls nudged each time that
 	// the server asks for a sync, the first of them at once.
 	Link(ctx context.Context, nudged func()) error
@@ -77,6 +78,9 @@ type Config struct {
 	Waiting func(reason string)
 	// OnChange is told which files changed, again and again until it succeeds.
 	OnChange func(ctx context.Context, changed []string) error
+	// Restart is called, in a turn that the server gives, once files have changed
+	// that the kubelet reads only at its start. It too is repeated until it succeeds.
+	Restart func(context.Context) error
 
 	Connect   func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 	Addresses func() []netip.Addr
@@ -221,7 +225,7 @@ func (a *agent) isFinal(err error) bool {
 		return false
 	case a.ready && !a.Once && !a.forgotten:
 		// Whatever else it is, someone can mend it without touching the node.
-		return code == api.CodeRevoked || code == api.CodeDenied || code == api.CodeReplaced
+		return code == api.CodeRevoked || code == api.CodeDenied || code == api.CodeReplaced || code == api.CodeReleased
 	}
 	return true
 }

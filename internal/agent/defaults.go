@@ -47,6 +47,11 @@ func (r remote) Offer(ctx context.Context, request api.OfferRequest) error {
 	return err
 }
 
+func (r remote) Turn(ctx context.Context, request api.TurnRequest) error {
+	_, err := transport.Call[transport.Nothing](ctx, r.Client, http.MethodPost, api.PathTurn, request)
+	return err
+}
+
 func (r remote) Link(ctx context.Context, nudged func()) error {
 	conn, err := r.Upgrade(ctx, api.PathLink, api.LinkProtocol)
 	if err != nil {

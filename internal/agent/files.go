@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/pki"
@@ -27,13 +28,12 @@ func (a *agent) write(s *state.State, fresh map[string]string) error {
 	if written.Stale != nil {
 		a.warnOnce("keeping the last configuration: " + written.Stale.Error())
 	}
+	s.RestartDue = a.Restart != nil && (s.RestartDue || written.NeedsRestart)
+	if s.Unannounced = union(s.Unannounced, written.Changed); a.OnChange == nil {
+		s.Unannounced = nil
+	}
 	s.Files, a.changed = written.Files, union(a.changed, written.Changed)
-	if a.OnChange != nil {
-		s.Unannounced = union(s.Unannounced, written.Changed)
-	}
-	if a.OnChange == nil || len(s.Unannounced) == 0 {
-		settle(s)
-	}
+	settle(s)
 	return nil
 }
 
@@ -45,29 +45,54 @@ func (a *agent) intact(held state.Held) string {
 	return ""
 }
 
-// hookError is a failure of Config.OnChange.
-type hookError struct{ err error }
-
-func (e *hookError) Error() string {
-	return "the files are in place, but --on-change failed: " + e.err.Error()
+// hookError is a failure to have the machine's programs take up the files.
+type hookError struct {
+	what string
+	err  error
 }
 
-// announce runs the hook for the changes that it has not yet succeeded for.
+func (e *hookError) Error() string {
+	return "the files are in place, but " + e.what + ": " + e.err.Error()
+}
+
+// announce runs the hook and the restart, for the changes that each has not yet succeeded for.
 func (a *agent) announce(ctx context.Context) error {
-	if a.OnChange == nil || len(a.state.Unannounced) == 0 {
+	if a.OnChange != nil && len(a.state.Unannounced) > 0 {
+		if err := a.OnChange(ctx, a.state.Unannounced); err != nil {
+			return &hookError{"--on-change failed", err}
+		}
+		if err := a.announced(func(s *state.State) { s.Unannounced = nil }); err != nil {
+			return err
+		}
+	}
+	if a.Restart == nil || !a.state.RestartDue {
 		return nil
 	}
-	if err := a.OnChange(ctx, a.state.Unannounced); err != nil {
-		return &hookError{err}
+	err := a.server.Turn(ctx, api.TurnRequest{})
+	if err == nil {
+		err = a.Restart(ctx)
 	}
+	if err != nil {
+		return &hookError{"the kubelet is not restarted", err}
+	}
+	a.Log.Info("restarted the kubelet")
+	_ = a.server.Turn(ctx, api.TurnRequest{Done: true}) // or the turn runs out by itself
+	return a.announced(func(s *state.State) { s.RestartDue = false })
+}
+
+func (a *agent) announced(done func(*state.State)) error {
 	next := *a.state
+	done(&next)
 	settle(&next)
 	return a.commit(&next)
 }
 
-// settle notes that the machine's programs have what the files hold.
+// settle notes what the machine's programs have, if that is what the files hold.
 func settle(s *state.State) {
-	s.Unannounced, s.Trusted, s.InUse = nil, nil, nil
+	if len(s.Unannounced) > 0 || s.RestartDue {
+		return
+	}
+	s.Trusted, s.InUse = nil, nil
 	for _, trust := range s.Trust {
 		certs, _ := pki.ParseCerts(trust.Bundle) // it parsed when it came
 		for _, cert := range certs {

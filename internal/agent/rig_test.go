@@ -235,3 +235,7 @@ func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
 
 // Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
 func (wire) Link(context.Context, func()) error { return errAway }
+
+func (w wire) Turn(ctx context.Context, request api.TurnRequest) error {
+	return w.r.do("turn", func() error { return w.r.Turn(ctx, w.key, request) })
+}

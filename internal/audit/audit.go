@@ -41,6 +41,7 @@ const (
 	Reattest Action = "reattest"
 	Revoke   Action = "revoke"
 	Forget   Action = "forget"
+	Release  Action = "release"
 	Rotate   Action = "rotate"
 	// AllowCaller records a key that may ask the webhook.
 	AllowCaller Action = "allow-caller"

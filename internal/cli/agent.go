@@ -1,11 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/host"
+	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/text"
 )
@@ -34,7 +35,9 @@ type agentFlags struct {
 	stateDir, name      string
 	servers             []string
 	jwtFile, jwtCommand string
+	kubeletKubeconfig   string
 	onChange            string
+	restartKubelet      bool
 	once                bool
 	timeout             duration
 }
@@ -53,7 +56,7 @@ state directory. Once it has joined, it needs neither ticket nor evidence.`,
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd, p) }
 	f.register(cmd.Flags())
-	cmd.AddCommand(newAgentStatus())
+	cmd.AddCommand(newAgentStatus(), newAgentInstall(), newAgentUninstall())
 	return cmd
 }
 
@@ -66,33 +69,48 @@ func (f *agentFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
 	flags.StringVar(&f.jwtFile, "jwt-file", "", "`file` that holds a JWT, for an oidc grant")
 	flags.StringVar(&f.jwtCommand, "jwt-command", "", "`command` that prints a JWT; {audience} in it is replaced")
+	flags.StringVar(&f.kubeletKubeconfig, "kubelet-kubeconfig", "", "the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
+	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false, "restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
 	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: for ever)")
 }
 
-func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
-	log, err := f.load(cmd)
+func (f *agentFlags) load(cmd *cobra.Command) (state.Dir, *slog.Logger, error) {
+	log, err := f.daemonFlags.load(cmd)
 	if err != nil {
-		return err
+		return "", nil, err
 	}
-	dir, err := stateDir(f.stateDir)
+	dir, err := f.dir(cmd, "state-dir", "agent")
+	return state.Dir(dir), log, err
+}
+
+func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error) {
+	dir, log, err := f.load(cmd)
 	if err != nil {
-		return err
+		return "", agent.Config{}, err
 	}
 	config, err := f.agentConfig(dir, log)
-	if err != nil {
-		return err
-	}
+	return dir, config, err
+}
+
+func runAgent(ctx context.Context, dir state.Dir, config agent.Config) (agent.Result, error) {
 	unlock, err := dir.Lock()
 	if err != nil {
-		return err
+		return agent.Result{}, err
 	}
 	defer unlock()
+	return agent.Run(ctx, config)
+}
 
+func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
+	dir, config, err := f.prepare(cmd)
+	if err != nil {
+		return err
+	}
 	ctx, stop := untilSignal(cmd)
 	defer stop()
-	result, err := agent.Run(ctx, config)
+	result, err := runAgent(ctx, dir, config)
 	switch stopped := errors.Is(err, context.Canceled); {
 	case stopped && f.once:
 		return errors.New("stopped by a signal before the work was done; running the command again goes on with it")
@@ -110,14 +128,6 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	})
 }
 
-func stateDir(path string) (state.Dir, error) {
-	if path == "" || path != text.Printable(path) {
-		return "", usage("--state-dir must be a path without control characters")
-	}
-	abs, err := filepath.Abs(path)
-	return state.Dir(abs), err
-}
-
 // agentConfig checks the flags. It changes nothing, so bad input leaves no trace.
 func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.Config, err error) {
 	config = agent.Config{
@@ -130,6 +140,9 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 			dir.SetWaiting(reason)
 			notifySystemd(log, "STATUS="+text.Printable(reason))
 		},
+	}
+	if f.restartKubelet {
+		config.Restart = f.root.RestartKubelet
 	}
 	config.Hostname, _ = os.Hostname() // without one, the server says that the name is not valid
 	if f.name != "" {
@@ -189,7 +202,7 @@ func readTicket(path string) (api.Ticket, error) {
 }
 
 func (f *agentFlags) sources(ticket *api.Ticket) (sources evidence.Sources, err error) {
-	sources.JWTFile = f.jwtFile
+	sources.JWTFile, sources.KubeletKubeconfig = f.jwtFile, cmp.Or(f.kubeletKubeconfig, f.root.Path(install.KubeletKubeconfig))
 	if ticket != nil {
 		sources.Token = ticket.Token
 	}

@@ -40,10 +40,7 @@ func newAgentStatus() *cobra.Command {
 	f.register(cmd.Flags())
 	hideFlagsBut(cmd, "state-dir", "config", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := f.load(cmd); err != nil {
-			return err
-		}
-		dir, err := stateDir(f.stateDir)
+		dir, _, err := f.load(cmd)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/manifest"
+	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -21,13 +22,13 @@ func newApply(a *admin) *cobra.Command {
 	var request api.ApplyRequest
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE|DIR|-",
-		Short: "Create or change grants",
-		Long:  "Create or change grants. Every document is checked before anything changes.",
+		Short: "Create or change grants and invitations",
+		Long:  "Create or change grants and invitations. Every document is checked before anything changes.",
 		Args:  cobra.NoArgs,
 	}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "YAML or JSON `file`, a directory of them, or - for standard input; may be repeated")
-	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "say what would change, and change nothing")
-	cmd.Flags().BoolVar(&request.Prune, "prune", false, "delete the grants that the files do not name")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "show a diff, and change nothing")
+	cmd.Flags().BoolVar(&request.Prune, "prune", false, "delete the grants, and the open invitations from earlier files, that these files do not name")
 	return a.command(cmd, func(in invocation) error {
 		if len(paths) == 0 {
 			return usage("apply needs -f FILE, -f DIR or -f -")
@@ -58,7 +59,15 @@ func describeChanges(p *page, changes []api.Change, dryRun bool) {
 		if len(change.Fields) > 0 {
 			line += ": " + joined(change.Fields)
 		}
+		if change.Ticket != "" {
+			line += "; its ticket is " + change.Ticket
+		}
 		p.line("%s%s", line, dryRunMark(dryRun))
+		for _, line := range change.Diff {
+			if dryRun {
+				p.line("  %s", line)
+			}
+		}
 	}
 }
 
@@ -103,20 +112,26 @@ func readDocuments(paths []string, stdin io.Reader, request *api.ApplyRequest) (
 	return nil, fmt.Errorf("there is no document in %s", joined(paths))
 }
 
-func (s sources) add(document *manifest.Document, request *api.ApplyRequest) error {
-	if kind := document.Scalar("kind"); kind != "" && kind != api.KindGrant {
-		return fmt.Errorf("%s: kind: %.40q is not a kind that muster applies: use %s", document.Position(""), kind, api.KindGrant)
+func (s sources) add(document *manifest.Document, request *api.ApplyRequest) (err error) {
+	var name string
+	switch kind := document.Scalar("kind"); kind {
+	case api.KindGrant, "":
+		var grant api.Grant
+		err = manifest.Decode(document, &grant)
+		name, request.Grants = "grant/"+grant.Metadata.Name, append(request.Grants, grant)
+	case api.KindInvitation:
+		var invitation api.InvitationDocument
+		err = manifest.Decode(document, &invitation)
+		invitation.Metadata.Name = names.Normalize(invitation.Metadata.Name)
+		name, request.Invitations = "invitation/"+invitation.Metadata.Name, append(request.Invitations, invitation)
+	default:
+		err = fmt.Errorf("%s: kind: %.40q is not a kind that muster applies: use %s or %s", document.Position(""), kind, api.KindGrant, api.KindInvitation)
 	}
-	var grant api.Grant
-	if err := manifest.Decode(document, &grant); err != nil {
-		return err
-	}
-	name := "grant/" + grant.Metadata.Name
-	if first, twice := s[name]; twice {
+	if first, twice := s[name]; twice && err == nil {
 		return fmt.Errorf("%s: %s is defined twice; the other is in %s", document.Position("metadata.name"), name, first.Position("metadata.name"))
 	}
-	s[name], request.Grants = document, append(request.Grants, grant)
-	return nil
+	s[name] = document
+	return err
 }
 
 func parseFile(file string, stdin io.Reader) ([]*manifest.Document, error) {

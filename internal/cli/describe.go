@@ -56,6 +56,7 @@ func describeMember(p *page, m api.Member) {
 	p.field("Fingerprint", m.Fingerprint)
 	p.field("Connected", yesNo(m.Connected))
 	p.field("Addresses", joined(m.Addresses))
+	p.field("Released", moment(m.ReleasedAt))
 	p.field("Agent", m.Version)
 	p.field("Joined", moment(m.JoinedAt))
 	p.field("Last sync", moment(m.SyncedAt))

@@ -22,6 +22,8 @@ type kubeSetup struct {
 	Files   []string `json:"files"`
 	// Flags are for kube-apiserver.
 	Flags []string `json:"flags"`
+	// ClusterConfiguration is the same, as YAML to add to kubeadm's.
+	ClusterConfiguration string `json:"clusterConfiguration"`
 }
 
 func newKubeSetup(a *admin) *cobra.Command {
@@ -37,7 +39,7 @@ func newKubeSetup(a *admin) *cobra.Command {
 	return a.command(cmd, func(in invocation) error {
 		dir, err := filepath.Abs(*out)
 		if *out == "" || err != nil {
-			return usage("kube setup needs --out DIR").WithHint("kubeadm's API server sees /etc/kubernetes/pki/muster without a further mount")
+			return usage("kube setup needs --out DIR").WithHint("such as /etc/kubernetes/muster")
 		}
 		if err := names.CheckAddress(*address); *address != "" && err != nil {
 			return usage("--address: %v", err)
@@ -57,14 +59,16 @@ func newKubeSetup(a *admin) *cobra.Command {
 		}
 		webhook.Address = cmp.Or(*address, webhook.Address)
 		result := kubeSetup{
-			Files: []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)},
-			Flags: []string{"--authorization-config=" + setup.Path(kube.AuthorizationFile)},
+			Files:                []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)},
+			Flags:                []string{"--authorization-config=" + setup.Path(kube.AuthorizationFile)},
+			ClusterConfiguration: setup.ClusterConfiguration(),
 		}
 		if result.Changed, err = setup.Write(*webhook, key, *failClosed); err != nil {
 			return err
 		}
 		in.note("Wrote %s.", joined(result.Files))
-		in.note("Start each API server (Kubernetes 1.32 or later) with this flag, in place of --authorization-mode:")
-		return show(in.printer, result, func(p *page) { p.line("%s", result.Flags[0]) })
+		in.note("Each API server (Kubernetes 1.32 or later) needs %s in place of --authorization-mode.", result.Flags[0])
+		in.note("With kubeadm, add this to your ClusterConfiguration, so that an upgrade keeps it:")
+		return show(in.printer, result, func(p *page) { p.lines(result.ClusterConfiguration) })
 	})
 }

@@ -68,3 +68,12 @@ func describeOutcome(p *page, o api.Outcome, done string) {
 		}
 	}
 }
+
+// membersOf returns the members of a grant, which must exist.
+func (in invocation) membersOf(grant string) ([]api.Member, error) {
+	if _, err := in.client.Grant(in.ctx, grant); err != nil {
+		return nil, err
+	}
+	all, err := in.client.Members(in.ctx)
+	return slices.DeleteFunc(all, func(m api.Member) bool { return m.Grant != grant }), err
+}

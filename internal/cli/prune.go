@@ -36,17 +36,14 @@ Revoked members and invitations stay.`,
 		} else if len(keep) == 0 && !*allowEmpty {
 			return usage("the list is empty, so nothing was forgotten: whatever made it may have failed").WithHint("if no machine exists, add --allow-empty")
 		}
-		if _, err := in.client.Grant(in.ctx, *grant); err != nil {
-			return err
-		}
-		all, err := in.client.Members(in.ctx)
+		all, err := in.membersOf(*grant)
 		if err != nil {
 			return err
 		}
 		var absent []string
 		ids := map[string]string{}
 		for _, m := range all {
-			if m.Grant == *grant && !keep[m.Name] && m.State != api.StateRevoked && m.State != api.StateInvited {
+			if !keep[m.Name] && m.State != api.StateRevoked && m.State != api.StateInvited {
 				absent, ids[m.Name] = append(absent, m.Name), m.ID
 			}
 		}

@@ -4,17 +4,46 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/server"
 )
 
+type serverFlags struct {
+	daemonFlags
+	server.Config
+}
+
+func (f *serverFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	f.daemonFlags.register(flags)
+	flags.StringVar(&f.DataDir, "data-dir", defaultDir("server"), "`directory` for the store, the token and admin.yaml")
+	flags.StringVar(&f.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
+	flags.StringSliceVar(&f.Advertise, "advertise", nil, "`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
+	flags.StringVar(&f.TokenFile, "token-file", "", "`file` with the token that seals the store (default: one is generated in the data directory)")
+	flags.StringVar(&f.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
+	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
+	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
+	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
+	flags.StringVar(&f.KubeServer, "kube-server", "", "the API server's `URL` for nodes (default: the kubeconfig's)")
+	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "", "`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
+	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
+}
+
+func (f *serverFlags) load(cmd *cobra.Command) (err error) {
+	if f.Log, err = f.daemonFlags.load(cmd); err == nil {
+		f.DataDir, err = f.dir(cmd, "data-dir", "server")
+	}
+	return err
+}
+
 func newServer() *cobra.Command {
-	var settings daemonFlags
-	var config server.Config
+	var f serverFlags
 	cmd := &cobra.Command{
 		Use:   "server",
 		Short: "Run the server",
@@ -26,34 +55,74 @@ Who signs the certificates of nodes depends on the flags:
   --kubeconfig alone                 the cluster, through its CSR API
   neither                            the server, with a CA that it generates`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if config.Log, err = settings.load(cmd); err != nil {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.load(cmd); err != nil {
 				return err
 			}
-			// Package kube reports what matters of client-go's troubles.
-			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 			ctx, stop := untilSignal(cmd)
 			defer stop()
-			s, err := server.Open(context.WithoutCancel(ctx), config)
+			s, err := server.Open(context.WithoutCancel(ctx), f.Config)
 			if err != nil {
 				return err
 			}
-			notifySystemd(config.Log, daemon.SdNotifyReady)
+			notifySystemd(f.Log, daemon.SdNotifyReady)
 			return errors.Join(s.Serve(ctx), s.Close())
 		},
 	}
-	flags := cmd.Flags()
-	settings.register(flags)
-	flags.StringVar(&config.DataDir, "data-dir", defaultDir("server"), "`directory` for the store, the token and admin.yaml")
-	flags.StringVar(&config.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
-	flags.StringSliceVar(&config.Advertise, "advertise", nil, "`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
-	flags.StringVar(&config.TokenFile, "token-file", "", "`file` with the token that seals the store (default: one is generated in the data directory)")
-	flags.StringVar(&config.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
-	flags.StringVar(&config.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
-	flags.StringVar(&config.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
-	flags.StringVar(&config.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
-	flags.StringVar(&config.KubeServer, "kube-server", "", "the API server's `URL` for nodes (default: the kubeconfig's)")
-	flags.StringVar(&config.KubeServerCA, "kube-server-ca", "", "`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
+	f.register(cmd)
+	cmd.AddCommand(newServerInit(), newServerInstall())
+	return cmd
+}
+
+func newServerInit() *cobra.Command {
+	var f serverFlags
+	cmd := &cobra.Command{Use: "init", Short: "Create the data directory and print the pin, without serving", Args: cobra.NoArgs}
+	f.register(cmd)
+	p := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.load(cmd); err != nil {
+			return err
+		}
+		pin, err := server.Init(cmd.Context(), f.Config)
+		if err != nil {
+			return err
+		}
+		return show(p, struct {
+			Pin api.Pin `json:"pin"`
+		}{pin}, func(p *page) { p.line("%s", pin) })
+	}
+	return cmd
+}
+
+func newServerInstall() *cobra.Command {
+	var f serverFlags
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Set the server up as a systemd service",
+		Long: `Set the server up as a systemd service, with these flags. It can be repeated.
+
+--kubeconfig is an administrator's, by default ` + install.AdminKubeconfig + `. It is
+used once, to give the server a ServiceAccount with only the rights that it needs.`,
+		Args: cobra.NoArgs,
+	}
+	f.register(cmd)
+	p := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.load(cmd); err != nil {
+			return err
+		}
+		if _, err := os.Stat(f.root.Path(install.AdminKubeconfig)); err == nil && !cmd.Flags().Changed("kubeconfig") {
+			f.Kubeconfig = f.root.Path(install.AdminKubeconfig)
+		}
+		if f.Kubeconfig == "" {
+			p.note("warning: without --kubeconfig, the server will not see the cluster")
+		}
+		changes, err := f.root.Server(cmd.Context(), f.Config, serviceFlags(cmd, "data-dir", "kubeconfig"))
+		if err != nil {
+			return err
+		}
+		return showChanges(p, f.root, changes)
+	}
 	return cmd
 }
 

@@ -13,8 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/manifest"
 	"github.com/muster-k8s/muster/internal/text"
 )
@@ -23,11 +25,15 @@ import (
 type daemonFlags struct {
 	config   string
 	logLevel slog.Level
+	rootDir  string
+	// root is set by load.
+	root install.Root
 }
 
 func (d *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&d.config, "config", "", "YAML or JSON `file` with a value for any flag; MUSTER_<FLAG> overrides it")
 	flags.TextVar(&d.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+	rootFlag(flags, &d.rootDir)
 }
 
 // load gives each flag that the command line left out its value from the
@@ -42,7 +48,22 @@ func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 			return nil, usage("--config: %v", err)
 		}
 	}
+	// Package kube reports what matters of client-go's troubles.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	var err error
+	if d.root, err = findRoot(d.rootDir); err != nil {
+		return nil, err
+	}
 	return slog.New(slog.NewTextHandler(redacting{cmd.ErrOrStderr()}, &slog.HandlerOptions{Level: d.logLevel})), nil
+}
+
+// dir returns the absolute directory that a flag names, or else the default, under the root.
+func (d *daemonFlags) dir(cmd *cobra.Command, name, part string) (string, error) {
+	flag := cmd.Flags().Lookup(name)
+	if d.root != "" && !flag.Changed {
+		return d.root.Path("/var/lib/muster/" + part), nil
+	}
+	return absolute("--"+name, flag.Value.String())
 }
 
 // redacting is for a log, which writes a line at a time.

@@ -5,6 +5,7 @@ package evidence
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -25,9 +26,10 @@ type Prover interface {
 // Sources are where an agent's provers may find evidence.
 type Sources struct {
 	// Token is the secret in the ticket.
-	Token      string
-	JWTFile    string
-	JWTCommand command.Command
+	Token             string
+	JWTFile           string
+	JWTCommand        command.Command
+	KubeletKubeconfig string
 }
 
 // Verifier judges the proofs for one grant. It is safe for concurrent use, and
@@ -47,6 +49,8 @@ type Env struct {
 	Now func() time.Time
 	// TokenHash returns the hash that is stored for a ticket's ID, or nil.
 	TokenHash func(ctx context.Context, id string) ([]byte, error)
+	// ClusterTrust returns the PEM bundle of the cluster's keyset.
+	ClusterTrust func(context.Context) (string, error)
 }
 
 // Attempt is one request of a join.
@@ -73,6 +77,9 @@ type Machine struct {
 	Claims          rule.Claims
 	// Addresses are the IP addresses that the evidence attests.
 	Addresses []netip.Addr
+	// Node is the certificate with which the machine proved that it is the
+	// cluster's node named Subject.
+	Node *x509.Certificate
 	// Bearer is set if the evidence could be presented again.
 	Bearer *Bearer
 	// Ticket is the ID of the ticket that an admission spends one use of.

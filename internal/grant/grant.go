@@ -41,6 +41,8 @@ type Grant struct {
 
 	when       *rule.Rule[bool]
 	memberName *rule.Rule[string]
+	labels     map[string]*rule.Rule[string]
+	providerID *rule.Rule[string]
 }
 
 // Compile checks a document. If the report has problems, the grant is nil.
@@ -60,6 +62,7 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	g.compileEvidence(r, newVerifier, env)
 	g.when = compileRule[bool](r, "spec.when", g.Spec.When)
 	g.memberName = compileRule[string](r, "spec.memberName", g.Spec.MemberName)
+	g.compileNode(r)
 	g.checkLimits(r)
 	g.checkProfiles(r)
 	if len(r.Problems) > 0 {
@@ -99,6 +102,9 @@ func (g *Grant) compileEvidence(r *Report, newVerifier evidence.NewVerifier, env
 		field, err = field+"."+inField.Field, inField.Err
 	}
 	r.check(field, err)
+	if kinds[0] == api.EvidenceKubelet && g.Spec.Reattest {
+		r.Fail("spec.reattest", "an adopted node has no evidence but the certificate that muster replaces")
+	}
 	if kinds[0] == api.EvidenceOIDC && g.Spec.When == "" {
 		r.Fail("spec.when", `it is required for oidc, so that no grant admits a whole issuer by accident: write a condition such as claims.pool == "workers"`)
 	}
@@ -168,6 +174,12 @@ func (g *Grant) NameFor(m *evidence.Machine, chosen string) (name string, attest
 		hint = "the name comes from the evidence: correct the claim, or the memberName of grant " + g.Name
 	}
 	name = names.Normalize(name)
+	if m.Node != nil {
+		if attested && name != m.Subject {
+			return "", false, api.Errorf(api.CodeNameInvalid, "node %s keeps its name, and the grant's memberName gives %.70q", m.Subject, name).WithHint("take memberName out of grant %s", g.Name)
+		}
+		name, attested = m.Subject, true
+	}
 	if err := names.CheckDNS(name); err != nil {
 		return "", false, api.Errorf(api.CodeNameInvalid, "%v", err).WithHint("%s", hint)
 	}

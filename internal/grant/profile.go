@@ -22,7 +22,7 @@ const (
 
 	placeholder = "{name}"
 	nodeUser    = api.NodeUserPrefix
-	nodeGroup   = "system:nodes"
+	nodeGroup   = api.NodeGroup
 )
 
 var builtIn = map[string]api.ProfileSpec{

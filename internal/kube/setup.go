@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -49,8 +50,6 @@ authorizers:
   name: rbac
 `
 
-const setupName = "muster"
-
 // Setup is a directory, by its absolute path, of the files that have an API
 // server ask muster's webhook.
 type Setup string
@@ -71,7 +70,7 @@ func (s Setup) Key() (crypto.Signer, error) {
 
 func (s Setup) user() *clientcmdapi.AuthInfo {
 	if config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig)); err == nil {
-		return config.AuthInfos[setupName]
+		return config.AuthInfos[contextName]
 	}
 	return nil
 }
@@ -83,14 +82,9 @@ func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed 
 	if err := errors.Join(keyErr, err); err != nil {
 		return false, err
 	}
-	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: setupName,
-		Contexts:       map[string]*clientcmdapi.Context{setupName: {Cluster: setupName, AuthInfo: setupName}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{setupName: {ClientCertificateData: []byte(pki.EncodeCerts(cert)), ClientKeyData: []byte(keyPEM)}},
-		Clusters: map[string]*clientcmdapi.Cluster{setupName: {
-			Server: "https://" + webhook.Address + WebhookPath, TLSServerName: webhook.ServerName, CertificateAuthorityData: []byte(webhook.CABundle),
-		}},
-	})
+	kubeconfig, err := Kubeconfig{
+		Server: "https://" + webhook.Address + WebhookPath, ServerName: webhook.ServerName, CAs: webhook.CABundle, Cert: pki.EncodeCerts(cert), Key: keyPEM,
+	}.Encode()
 	if err != nil {
 		return false, err
 	}
@@ -112,4 +106,22 @@ func (s Setup) certificate(key crypto.Signer) (*x509.Certificate, error) {
 		}
 	}
 	return pki.SelfSigned(key)
+}
+
+// ClusterConfiguration returns what to add to kubeadm's, so that an upgrade
+// keeps the set-up. Given this flag, kubeadm leaves out --authorization-mode.
+func (s Setup) ClusterConfiguration() string {
+	return fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+apiServer:
+  extraArgs:
+  - name: authorization-config
+    value: %s
+  extraVolumes:
+  - name: muster
+    hostPath: %s
+    mountPath: %[2]s
+    readOnly: true
+    pathType: Directory
+`, strconv.Quote(s.Path(AuthorizationFile)), strconv.Quote(string(s)))
 }

@@ -24,6 +24,8 @@ const (
 	// firstViewWait is how long a request waits for a server that has just started.
 	firstViewWait = 2 * time.Second
 
+	deletedBacklog = 4096
+
 	kubeletConfigMap = "kubelet-config"
 	kubeletConfigKey = "kubelet"
 	byAddress        = "address"
@@ -35,6 +37,7 @@ type view struct {
 	nodes     cache.TypedSharedIndexInformer[*core.Node]
 	config    cache.SharedIndexInformer
 	endpoints cache.SharedIndexInformer
+	deleted   chan string
 	// lastErr says why the view is not complete yet.
 	lastErr atomic.Pointer[error]
 	// domain caches the clusterDomain of the last kubelet configuration.
@@ -47,11 +50,18 @@ type clusterDomain struct {
 }
 
 func newView(c *Cluster) (*view, error) {
-	v := &view{}
+	v := &view{deleted: make(chan string, deletedBacklog)}
 	v.nodes = cache.NewTypedSharedIndexInformer[*core.Node](informer(v, c.core.Nodes(), &core.Node{}, "", ""))
 	v.config = informer(v, c.core.ConfigMaps(meta.NamespaceSystem), &core.ConfigMap{}, "metadata.name="+kubeletConfigMap, "")
 	v.endpoints = informer(v, c.discovery.EndpointSlices(meta.NamespaceDefault), &discovery.EndpointSlice{}, "", discovery.LabelServiceName+"=kubernetes")
+	_, err := v.nodes.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*core.Node]{DeleteFunc: func(gone cache.DeletedObject[*core.Node]) {
+		select {
+		case v.deleted <- gone.GetName():
+		default:
+		}
+	}})
 	return v, errors.Join(
+		err,
 		v.nodes.SetTransform(keepAddresses),
 		v.nodes.AddTypedIndexers(cache.TypedIndexers[*core.Node]{byAddress: addressesOf}),
 	)
@@ -179,6 +189,18 @@ func (c *Cluster) NodesAt(ip netip.Addr) []string {
 	nodes, _ := c.view.nodes.GetIndexer().IndexKeys(byAddress, ip.String()) // fails only for an index that does not exist
 	return nodes
 }
+
+// NodeUID returns that of the named Node, or "".
+func (c *Cluster) NodeUID(name string) string {
+	object, _, _ := c.view.nodes.GetStore().GetByKey(name) // a store in memory does not fail
+	if node, ok := object.(*core.Node); ok {
+		return string(node.UID)
+	}
+	return ""
+}
+
+// DeletedNodes yields the name of each Node that goes. A reader that falls far behind misses some.
+func (c *Cluster) DeletedNodes() <-chan string { return c.view.deleted }
 
 // HasNode asks the API server whether there is a Node of this name.
 func (c *Cluster) HasNode(ctx context.Context, name string) (bool, error) {

@@ -11,6 +11,7 @@ import (
 
 	authorization "k8s.io/api/authorization/v1"
 	certificates "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/muster-k8s/muster/api"
@@ -21,9 +22,16 @@ const WebhookPath = "/authorize"
 
 // Since Kubernetes 1.32, the API server names a client certificate this way.
 const (
-	credentialKey    = "authentication.kubernetes.io/credential-id" //nolint:gosec // a field's name
-	credentialPrefix = "X509SHA256="
+	credentialKey     = "authentication.kubernetes.io/credential-id"
+	fingerprintPrefix = "X509SHA256="
 )
+
+const reasonPrefix = "muster: "
+
+// DeniedByMuster reports whether the API server refused a call at the webhook's word.
+func DeniedByMuster(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), reasonPrefix)
+}
 
 // Judge returns why a user with a certificate must be refused, or "", and
 // whether the user is a member's node.
@@ -65,7 +73,7 @@ func (w *Webhook) ServeHTTP(response http.ResponseWriter, request *http.Request)
 	}
 	answer := verdict{TypeMeta: meta.TypeMeta{APIVersion: authorization.SchemeGroupVersion.String(), Kind: "SubjectAccessReview"}}
 	if refusal != "" {
-		answer.Status = authorization.SubjectAccessReviewStatus{Denied: true, Reason: "muster: " + refusal}
+		answer.Status = authorization.SubjectAccessReviewStatus{Denied: true, Reason: reasonPrefix + refusal}
 	}
 	response.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(response).Encode(answer) // the API server's failure policy covers a lost answer
@@ -73,8 +81,8 @@ func (w *Webhook) ServeHTTP(response http.ResponseWriter, request *http.Request)
 
 func (w *Webhook) decide(ctx context.Context, spec authorization.SubjectAccessReviewSpec) (refusal string, err error) {
 	fingerprint := ""
-	if ids := spec.Extra[credentialKey]; len(ids) == 1 && strings.HasPrefix(ids[0], credentialPrefix) {
-		fingerprint = ids[0][len(credentialPrefix):]
+	if ids := spec.Extra[credentialKey]; len(ids) == 1 && strings.HasPrefix(ids[0], fingerprintPrefix) {
+		fingerprint = ids[0][len(fingerprintPrefix):]
 	}
 	refusal, isMember, err := w.Judge(ctx, spec.User, fingerprint)
 	if refusal == "" && (isMember || slices.Contains(spec.Groups, api.GroupMembers)) && createsCSR(spec.ResourceAttributes) {

@@ -19,7 +19,7 @@ type forgetful struct {
 }
 
 func (f forgetful) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx) //nolint:gosec // the test calls it
 	f.breakWatch <- cancel
 	return f.Store.Watch(ctx, prefix)
 }

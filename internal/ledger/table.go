@@ -32,6 +32,12 @@ func (t Table[T]) Revision(tx *Tx, name string) store.Revision {
 	return tx.read(string(t) + name).Revision
 }
 
+// Written reports whether this transaction has put or deleted the record.
+func (t Table[T]) Written(tx *Tx, name string) bool {
+	_, written := tx.writes[string(t)+name]
+	return written
+}
+
 // Put stores the record as it is now.
 func (t Table[T]) Put(tx *Tx, name string, record *T) {
 	value, err := json.Marshal(record)

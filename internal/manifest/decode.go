@@ -119,6 +119,14 @@ func (w *walker) value(node *yaml.Node, path string, v reflect.Value) {
 		}
 	case v.Kind() == reflect.Struct && len(fieldNames(v.Type())) > 0 || v.Kind() == reflect.Struct && !isText:
 		w.fields(node, path, v)
+	case v.Kind() == reflect.Map:
+		v.Set(reflect.MakeMap(v.Type()))
+		w.pairs(node, path, func(key, value *yaml.Node) {
+			item := reflect.New(v.Type().Elem()).Elem()
+			w.lines[path+"."+key.Value] = key.Line
+			w.value(value, path+"."+key.Value, item)
+			v.SetMapIndex(reflect.ValueOf(key.Value), item)
+		})
 	case v.Kind() == reflect.Slice:
 		w.fail(node, path, "it must be a list, as in [a, b]")
 	default:

@@ -2,6 +2,7 @@ package names
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,8 @@ type Reservation struct {
 	Network netip.Prefix
 	// Why completes the sentence "it is …".
 	Why string
+	// OfMachine is set for a name or address that may be one machine's own.
+	OfMachine bool
 }
 
 // Always returns what is reserved in every cluster.
@@ -50,9 +53,9 @@ func ClusterDomain(domain string) Reservation {
 func Host(host, why string) Reservation {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		ip = Plain(ip)
-		return Reservation{Network: netip.PrefixFrom(ip, ip.BitLen()), Why: why}
+		return Reservation{Network: netip.PrefixFrom(ip, ip.BitLen()), Why: why, OfMachine: true}
 	}
-	return Reservation{Name: canonical(host), Why: why}
+	return Reservation{Name: canonical(host), Why: why, OfMachine: true}
 }
 
 func canonical(name string) string { return strings.TrimSuffix(Normalize(name), ".") }
@@ -60,6 +63,13 @@ func canonical(name string) string { return strings.TrimSuffix(Normalize(name), 
 // Plain returns the one form of an address that a certificate holds: without
 // a zone, and IPv4 not wrapped in IPv6.
 func Plain(ip netip.Addr) netip.Addr { return ip.WithZone("").Unmap() }
+
+// Except returns the list without one control-plane machine's own name and addresses.
+func (r Reserved) Except(name string, own func(netip.Addr) bool) Reserved {
+	return slices.DeleteFunc(slices.Clone(r), func(e Reservation) bool {
+		return e.OfMachine && (e.Name == name || e.Network.IsValid() && own(e.Network.Addr()))
+	})
+}
 
 // Name says why a DNS name is reserved, if it is.
 func (r Reserved) Name(name string) (why string, reserved bool) {

@@ -64,3 +64,20 @@ func Fingerprint(cert *x509.Certificate) string {
 	sum := sha256.Sum256(cert.Raw)
 	return hex.EncodeToString(sum[:])
 }
+
+// SignMessage signs with SHA-256, in the one way that each type of key is used here.
+func SignMessage(key crypto.Signer, message []byte) ([]byte, error) {
+	hash := crypto.SHA256
+	if _, ok := key.Public().(ed25519.PublicKey); ok {
+		hash = 0 // Ed25519 hashes for itself
+	}
+	return crypto.SignMessage(key, rand.Reader, message, hash)
+}
+
+// VerifyMessage checks a signature of [SignMessage] by the certificate's key.
+func VerifyMessage(cert *x509.Certificate, message, signature []byte) error {
+	algorithms := map[x509.PublicKeyAlgorithm]x509.SignatureAlgorithm{
+		x509.ECDSA: x509.ECDSAWithSHA256, x509.RSA: x509.SHA256WithRSA, x509.Ed25519: x509.PureEd25519,
+	}
+	return cert.CheckSignature(algorithms[cert.PublicKeyAlgorithm], message, signature)
+}

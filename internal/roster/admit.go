@@ -2,11 +2,14 @@ package roster
 
 import (
 	"context"
+	"errors"
+	"net/netip"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -35,6 +38,12 @@ func (r *Roster) admit(ctx context.Context, n *newcomer) (resp *api.JoinResponse
 		}
 		return err
 	})
+	// Where members go with their Nodes, a name or a place that is taken may soon be free.
+	if refusal, ok := errors.AsType[*api.Error](err); ok && (refusal.Code == api.CodeNameTaken || refusal.Code == api.CodeGrantFull) {
+		if spec := n.grant.Spec; spec.ForgetWithNode || spec.Replace == api.ReplaceAuto && n.source == attested && n.isNode {
+			refusal.Code = api.CodeBusy
+		}
+	}
 	return resp, err
 }
 
@@ -67,22 +76,27 @@ func (r *Roster) lookUpName(ctx context.Context, n *newcomer) error {
 			n.source = attested
 		}
 	}
-	if n.isNode, err = r.lookUpInCluster(ctx, n.name); err == nil && n.source == chosen {
+	if n.isNode, n.controlPlane, err = r.lookUpInCluster(ctx, n.name, n.source == invited || n.machine.Node != nil); err == nil && n.source == chosen {
 		err = n.grant.CheckChosen(n.name)
 	}
 	return err
 }
 
 // lookUpInCluster refuses a reserved name, and reports whether a Node has it.
-func (r *Roster) lookUpInCluster(ctx context.Context, name string) (isNode bool, err error) {
+// An API server's certificate names its machine, so for a machine that is known
+// to be that Node, this one reason gives way.
+func (r *Roster) lookUpInCluster(ctx context.Context, name string, isThatNode bool) (isNode, controlPlane bool, err error) {
 	reserved, err := r.reserved(ctx)
-	if err == nil {
-		err = checkUnreserved(reserved, name)
+	if err == nil && r.Cluster != nil {
+		isNode, err = r.Cluster.HasNode(ctx, name)
 	}
-	if err != nil || r.Cluster == nil {
-		return false, err
+	if err != nil {
+		return false, false, err
 	}
-	return r.Cluster.HasNode(ctx, name)
+	if _, controlPlane = reserved.Name(name); controlPlane && isNode && isThatNode {
+		reserved = reserved.Except(name, func(netip.Addr) bool { return false })
+	}
+	return isNode, controlPlane, checkUnreserved(reserved, name)
 }
 
 func checkUnreserved(reserved names.Reserved, name string) error {
@@ -107,6 +121,7 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	c := api.Candidate{
 		Key: n.key, Fingerprint: n.key.Short(), Name: n.name, Grant: n.grant.Name, Since: tx.Now(),
 		Evidence: n.grant.Spec.Evidence.Kind(), Issuer: n.machine.Issuer, Subject: n.machine.Subject, Attested: n.machine.Addresses,
+		Claims: n.machine.Claims.JSON(), ControlPlane: n.controlPlane,
 	}
 	subject := subjectKey(c.Evidence, c.Issuer, c.Subject)
 
@@ -121,12 +136,24 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 			c.Name, named = rival.Name, rival // the machine is known, and so is its name
 		}
 	}
-	// A Node that outlived its member is still that machine's.
-	foreignNode := n.isNode && named.Past.Key != c.Key && named.Past.Subject != subject
+	if cert := n.machine.Node; cert != nil {
+		c.Adopted = &api.Certificate{
+			Profile: api.ProfileAdopted, Fingerprint: pki.Fingerprint(cert), Keyset: api.KeysetKubernetes, IssuedAt: cert.NotBefore, NotAfter: cert.NotAfter,
+		}
+	}
+	// A Node that outlived its member is still that machine's, unless the grant
+	// lets the next machine of that attested name take its place.
+	outlived := named.Past.Key == c.Key || named.Past.Subject == subject ||
+		named.Past.Guarded && n.source == attested && n.grant.Spec.Replace == api.ReplaceAuto
+	foreignNode := n.isNode && c.Adopted == nil && !outlived
 
 	switch {
 	case named.State == api.StateRevoked:
 		return nil, revokedError(named)
+	case c.Adopted != nil && !guardOf(named).lets(c.Adopted.Fingerprint) && named.Past.Key != c.Key:
+		// What the API server is told to refuse proves nothing here either.
+		return nil, api.Errorf(api.CodeEvidenceRefused, "this certificate of node %s is not its present member's, so it is no longer valid", c.Name).
+			WithHint("if this machine is that node, run `muster release %s` once no member has the name, or invite it under a token grant", c.Name)
 	case n.source == invited:
 		if foreignNode && (named.Invitation == nil || !named.Invitation.Replace) {
 			return nil, nameTaken(c, "a Node that is already in the cluster")

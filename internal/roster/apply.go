@@ -1,11 +1,9 @@
 package roster
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -16,54 +14,122 @@ import (
 	"github.com/muster-k8s/muster/internal/text"
 )
 
-// Apply checks every document, and then stores each in a transaction of its
+// step is one document's part of an apply.
+type step func(*ledger.Tx) (api.Change, error)
+
+// Apply rehearses every document, and then stores each in a transaction of its
 // own. If the store fails in between, applying again finishes the work.
 func (r *Roster) Apply(ctx context.Context, actor string, req api.ApplyRequest) (*api.ApplyResponse, error) {
-	resp := &api.ApplyResponse{Items: []api.Change{}}
-	var checked []*grant.Grant
-	var unnamed []string
-	err := r.Ledger.View(ctx, func(tx *ledger.Tx) (err error) {
-		if checked, resp.Warnings, err = r.checkGrants(tx, req.Grants); err == nil && req.Prune {
-			unnamed, err = prunable(tx, checked)
-		}
-		return err
-	})
-	if err != nil {
+	if len(req.Grants)+len(req.Invitations) == 0 {
+		return nil, api.Errorf(api.CodeInvalid, "there is no document to apply")
+	}
+	a := &applying{Roster: r, actor: actor, declarations: r.lookUpDeclarations(ctx, req.Invitations)}
+	if err := r.Ledger.View(ctx, func(tx *ledger.Tx) error { return a.rehearse(tx, req) }); err != nil {
 		return nil, err
 	}
-
-	run := r.Ledger.Update
-	if req.DryRun {
-		run = r.Ledger.View
-	}
-	for _, g := range checked {
-		var change api.Change
-		err := run(ctx, func(tx *ledger.Tx) (err error) {
-			change, err = putGrant(tx, actor, g)
+	resp := &a.response
+	for i, step := range a.steps {
+		resp.Items[i].Ticket = "" // a rehearsal's is no ticket
+		if resp.Items[i].Action == api.ActionUnchanged {
+			continue
+		}
+		if resp.Changed = true; req.DryRun {
+			continue
+		}
+		err := r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+			resp.Items[i], err = step(tx)
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		resp.Items = append(resp.Items, change)
 	}
-	for _, name := range unnamed {
-		if !req.DryRun {
-			if err := r.DeleteGrant(ctx, actor, name); err != nil {
-				return nil, err
-			}
-		}
-		resp.Items = append(resp.Items, api.Change{Kind: api.KindGrant, Name: name, Action: api.ActionDeleted})
-	}
-	resp.Changed = slices.ContainsFunc(resp.Items, func(c api.Change) bool { return c.Action != api.ActionUnchanged })
 	return resp, nil
 }
 
-func (r *Roster) checkGrants(tx *ledger.Tx, docs []api.Grant) (checked []*grant.Grant, warnings []api.Problem, err error) {
-	if len(docs) == 0 {
-		return nil, nil, api.Errorf(api.CodeInvalid, "there is no document to apply")
+// applying is one apply under way.
+type applying struct {
+	*Roster
+	actor        string
+	declarations []*declaration
+
+	steps    []step
+	response api.ApplyResponse
+}
+
+func (a *applying) try(tx *ledger.Tx, s step) error {
+	change, err := s(tx)
+	a.steps, a.response.Items = append(a.steps, s), append(a.response.Items, change)
+	return err
+}
+
+// rehearse takes every step in one transaction that is thrown away, so that
+// each sees those before it.
+func (a *applying) rehearse(tx *ledger.Tx, req api.ApplyRequest) error {
+	checked, problems, warnings := a.checkGrants(tx, req.Grants)
+	if a.response.Warnings = warnings; len(problems) > 0 {
+		return rejected(problems)
 	}
-	var problems []api.Problem
+	var err error
+	for _, g := range checked {
+		err = errors.Join(err, a.try(tx, func(tx *ledger.Tx) (api.Change, error) { return putGrant(tx, a.actor, g), nil }))
+	}
+	if req.Prune {
+		err = errors.Join(err, a.pruneInvitations(tx))
+	}
+	seen := map[string]bool{}
+	for _, d := range a.declarations {
+		refusal := a.try(tx, func(tx *ledger.Tx) (api.Change, error) { return a.declare(tx, a.actor, d) })
+		if seen[d.Metadata.Name] {
+			refusal = api.Errorf(api.CodeInvalid, "another document has the same name")
+		}
+		seen[d.Metadata.Name] = true
+		found, other := problemWith(d, refusal)
+		problems, err = append(problems, found...), cmp.Or(err, other)
+	}
+	if len(problems) > 0 {
+		return rejected(problems)
+	}
+	if req.Prune && err == nil {
+		err = a.pruneGrants(tx, checked)
+	}
+	return err
+}
+
+func rejected(problems []api.Problem) error {
+	invalid := api.Errorf(api.CodeInvalid, "nothing was applied, because of %s", text.Count(len(problems), "problem"))
+	invalid.Problems = problems
+	return invalid
+}
+
+func (a *applying) pruneInvitations(tx *ledger.Tx) (err error) {
+	for _, name := range undeclared(tx, a.declarations) {
+		err = errors.Join(err, a.try(tx, func(tx *ledger.Tx) (api.Change, error) {
+			return api.Change{Kind: api.KindInvitation, Name: name, Action: api.ActionDeleted}, a.withdraw(tx, recordOf(tx, name), a.actor, audit.Forget)
+		}))
+	}
+	return err
+}
+
+func (a *applying) pruneGrants(tx *ledger.Tx, keep []*grant.Grant) error {
+	for name := range grants.Scan(tx, "") {
+		if slices.ContainsFunc(keep, func(g *grant.Grant) bool { return g.Name == name }) {
+			continue
+		}
+		err := a.try(tx, func(tx *ledger.Tx) (api.Change, error) {
+			return api.Change{Kind: api.KindGrant, Name: name, Action: api.ActionDeleted}, deleteGrant(tx, a.actor, name)
+		})
+		if slices.ContainsFunc(a.declarations, func(d *declaration) bool { return d.Spec.Grant == name }) {
+			err = api.Errorf(api.CodeInvalid, "--prune would delete grant %s, which an invitation here needs", name).WithHint("apply that grant too")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Roster) checkGrants(tx *ledger.Tx, docs []api.Grant) (checked []*grant.Grant, problems, warnings []api.Problem) {
 	seen := map[string]bool{}
 	for _, doc := range docs {
 		g, report := r.compile(doc)
@@ -72,21 +138,19 @@ func (r *Roster) checkGrants(tx *ledger.Tx, docs []api.Grant) (checked []*grant.
 		}
 		seen[doc.Metadata.Name] = true
 		if g != nil {
-			r.checkSigning(tx, g, report)
+			r.checkAbilities(tx, g, report)
 		}
 		checked = append(checked, g)
 		problems, warnings = append(problems, report.Problems...), append(warnings, report.Warnings...)
 	}
-	if len(problems) > 0 {
-		invalid := api.Errorf(api.CodeInvalid, "nothing was applied, because of %s", text.Count(len(problems), "problem"))
-		invalid.Problems = problems
-		return nil, nil, invalid
-	}
-	return checked, warnings, nil
+	return checked, problems, warnings
 }
 
-// checkSigning reports the certificates that this server could not give.
-func (r *Roster) checkSigning(tx *ledger.Tx, g *grant.Grant, report *grant.Report) {
+// checkAbilities reports what the grant asks that this server cannot do.
+func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Report) {
+	if r.Cluster == nil && (g.Spec.ForgetWithNode || len(g.Spec.Node.Labels) > 0) {
+		report.Warn("spec", "without --kubeconfig, the server can neither set labels nor see a Node go")
+	}
 	warned := false
 	for i, p := range g.Profiles("name") {
 		field := grant.ProfileField(i)
@@ -113,37 +177,15 @@ func (r *Roster) checkSigning(tx *ledger.Tx, g *grant.Grant, report *grant.Repor
 	}
 }
 
-// prunable names the stored grants that are not among keep, if all can go.
-func prunable(tx *ledger.Tx, keep []*grant.Grant) ([]string, error) {
-	var unnamed []string
-	for name := range grants.Scan(tx, "") {
-		if !slices.ContainsFunc(keep, func(g *grant.Grant) bool { return g.Name == name }) {
-			unnamed = append(unnamed, name)
-		}
-	}
-	if unnamed == nil {
-		return nil, nil
-	}
-	byGrant := membersByGrant(tx, (*member).needsGrant)
-	for _, name := range unnamed {
-		if err := checkUnused(name, byGrant[name]); err != nil {
-			return nil, err
-		}
-	}
-	return unnamed, nil
-}
-
-func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) (change api.Change, err error) {
-	change = api.Change{Kind: api.KindGrant, Name: g.Name, Action: api.ActionCreated}
+func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
+	change := api.Change{Kind: api.KindGrant, Name: g.Name, Action: api.ActionChanged}
 	record := grants.Get(tx, g.Name)
 	if record == nil {
-		record = &grantRecord{ID: newID()}
-	} else {
-		if change.Fields, err = changedFields(record.Grant.Spec, g.Spec); len(change.Fields) == 0 {
-			change.Action = api.ActionUnchanged
-			return change, err
-		}
-		change.Action = api.ActionChanged
+		record, change.Action = &grantRecord{ID: newID()}, api.ActionCreated
+		_, change.Diff = diff(api.GrantSpec{}, g.Spec)
+	} else if change.Fields, change.Diff = diff(record.Grant.Spec, g.Spec); change.Fields == nil {
+		change.Action = api.ActionUnchanged
+		return change
 	}
 	if record.Grant.Spec.MaxOffline != g.Spec.MaxOffline {
 		record.OfflineLimitSet = tx.Now()
@@ -152,26 +194,5 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) (change api.Change, e
 	grants.Put(tx, g.Name, record)
 	counts.Delete(tx, g.Name) // it was not kept up while the grant had no limit
 	tx.Audit(actor, audit.ApplyGrant, "grant/"+g.Name, strings.TrimSpace(string(change.Action)+" "+strings.Join(change.Fields, ",")))
-	return change, nil
-}
-
-func changedFields(before, after api.GrantSpec) ([]string, error) {
-	old, oldErr := fieldsOf(before)
-	next, nextErr := fieldsOf(after)
-	if err := errors.Join(oldErr, nextErr); err != nil {
-		return nil, err
-	}
-	all := maps.Clone(old)
-	maps.Copy(all, next)
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(field string) bool {
-		return bytes.Equal(old[field], next[field])
-	}), nil
-}
-
-func fieldsOf(spec api.GrantSpec) (fields map[string]json.RawMessage, err error) {
-	raw, err := json.Marshal(spec)
-	if err == nil {
-		err = json.Unmarshal(raw, &fields)
-	}
-	return fields, err
+	return change
 }

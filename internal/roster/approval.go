@@ -62,7 +62,7 @@ func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequ
 		}
 		rivals := m.keys()[1:]
 		m.State, m.Reason, m.Candidates, m.SyncedAt = api.StateActive, "", nil, tx.Now()
-		m.Admitted, m.Past.Guarded = true, true
+		m.Admitted, m.Past.Guarded = true, m.ReleasedAt.IsZero()
 		err = r.change(tx, m, actor, audit.Approve, describe(c))
 		dismiss(tx, m.Name, api.CodeReplaced, rivals...)
 		return err

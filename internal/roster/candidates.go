@@ -28,7 +28,8 @@ func (m *member) candidate(key api.KeyID) (api.Candidate, bool) {
 func (m *member) asCandidate() api.Candidate {
 	return api.Candidate{
 		Key: m.Key, Fingerprint: m.Fingerprint, Name: m.Name, Grant: m.Grant,
-		Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Attested: m.Attested, Since: m.JoinedAt,
+		Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Attested: m.Attested, Claims: m.Claims,
+		ControlPlane: m.ControlPlane, Since: m.JoinedAt,
 	}
 }
 
@@ -97,12 +98,21 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 	}
 	next.Member = api.Member{
 		Name: c.Name, ID: newID(), Grant: c.Grant, State: state, Key: c.Key, Fingerprint: c.Fingerprint,
-		Evidence: c.Evidence, Issuer: c.Issuer, Subject: c.Subject, JoinedAt: tx.Now(),
+		Evidence: c.Evidence, Issuer: c.Issuer, Subject: c.Subject, Claims: c.Claims, JoinedAt: tx.Now(),
 	}
-	if c.Copy {
-		next.ID, next.JoinedAt, next.SyncedAt = m.ID, m.JoinedAt, tx.Now()
+	next.Attested, next.ControlPlane = c.Attested, c.ControlPlane
+	switch {
+	case c.Copy:
+		next.ID, next.JoinedAt, next.SyncedAt, next.Invited, next.Node = m.ID, m.JoinedAt, tx.Now(), m.Invited, m.Node
+	case c.Adopted != nil:
+		next.Certificates = []api.Certificate{*c.Adopted}
+	case m.Invitation != nil && m.Invitation.Grant == c.Grant && (m.Invitation.Subject == c.Subject || c.Evidence == api.EvidenceToken):
+		next.Invited = true
+	default:
+		// The Node of another machine has that one's provider ID, pods and volumes.
+		another := next.Past.Subject != next.subjectKey() && next.Past.Key != c.Key
+		next.Node.Stale = next.Past.Guarded && (another || action == audit.Replace)
 	}
-	next.Attested = c.Attested
 	if state == api.StateActive {
 		next.Admitted, next.Past.Guarded = true, true
 	}
@@ -126,7 +136,7 @@ func (m *member) vacated(now time.Time) *member {
 // shared returns the member's cluster certificates that do not bear the node's name.
 func (m *member) shared() []api.Certificate {
 	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-		return c.Profile == api.ProfileKubelet || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
+		return c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
 	})
 }
 

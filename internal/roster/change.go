@@ -24,6 +24,7 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	reindex(tx, keys, m.Name, old.keys(), m.keys())
 	reindex(tx, subjects, m.Name, []string{old.subjectKey()}, []string{m.subjectKey()})
 	reindex(tx, invitees, m.Name, []string{old.inviteeKey()}, []string{m.inviteeKey()})
+	reindex(tx, releases, m.Name, []string{old.releaseKey()}, []string{m.releaseKey()})
 	if withdrawn := old.Invitation; withdrawn != nil && withdrawn.Ticket != "" && (m.Invitation == nil || *m.Invitation != *withdrawn) {
 		cancelUnused(tx, withdrawn.Ticket)
 	}
@@ -33,7 +34,7 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	if m.needsGrant() && (!old.needsGrant() || old.Grant != m.Grant) {
 		lastJoins.Put(tx, m.Grant, new(tx.Now()))
 	}
-	if m.exists() || m.Past.Guarded {
+	if m.exists() || m.Past.Guarded || len(m.Past.Refused) > 0 {
 		members.Put(tx, m.Name, m)
 	} else {
 		members.Delete(tx, m.Name)

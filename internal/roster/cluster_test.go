@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/x509"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ import (
 type cluster struct {
 	nodes map[string][]string
 	down  error
+	// deeds are what was done to Nodes.
+	deeds []string
 	ca    pki.Keypair
 	// signing is called before each signature, and may change what is signed.
 	signing func(*api.Profile)
@@ -69,4 +72,23 @@ func (c *cluster) Sign(_ context.Context, p api.Profile, csr *x509.CertificateRe
 
 func (c *cluster) Try(context.Context, []*x509.Certificate, crypto.Signer, string) error {
 	return c.down
+}
+
+func (c *cluster) NodeUID(name string) string {
+	if _, ok := c.nodes[name]; ok {
+		return "uid-" + name
+	}
+	return ""
+}
+
+func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
+	c.deeds = append(c.deeds, "delete "+name)
+	return c.down
+}
+
+func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSettings, create bool) (string, error) {
+	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
+		c.nodes[name], c.deeds = c.nodes[name], append(c.deeds, fmt.Sprint("set ", name, " ", next))
+	}
+	return c.NodeUID(name), c.down
 }

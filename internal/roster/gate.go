@@ -29,7 +29,9 @@ type Gate struct {
 
 // guard is the part of a name's record that the gate needs.
 type guard struct {
-	state api.State
+	// guarded is false for a name that was released, or never admitted.
+	guarded bool
+	state   api.State
 	// accepted are the fingerprints that may bear the node's name, and refused
 	// those that must not pass under another identity.
 	accepted, refused []string
@@ -45,29 +47,34 @@ func (g *Gate) Run(ctx context.Context) {
 	members.Follow(ctx, g.ledger, ledger.Follower[member]{Changed: g.update, Current: sync.OnceFunc(func() { close(g.current) })})
 }
 
-func guardOf(m *member) (_ guard, guarded bool) {
-	if m == nil || !m.Past.Guarded {
-		return guard{}, false
+func guardOf(m *member) guard {
+	if m == nil {
+		return guard{}
 	}
+	g := guard{guarded: m.Past.Guarded, state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}
 	if m.State == api.StateRevoked {
-		return guard{state: m.State, refused: fingerprints(slices.Concat(m.Past.Refused, m.shared()))}, true
+		g.accepted, g.refused = nil, append(g.refused, fingerprints(m.shared())...)
 	}
-	return guard{state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}, true
+	return g
+}
+
+// lets reports whether a certificate may bear the node's name.
+func (g guard) lets(fingerprint string) bool {
+	return !g.guarded || slices.Contains(g.accepted, fingerprint)
 }
 
 func (g *Gate) update(name string, m *member) {
-	next, guarded := guardOf(m)
+	next := guardOf(m)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, fingerprint := range g.names[name].refused {
 		delete(g.refused, fingerprint)
 	}
-	delete(g.names, name)
-	if guarded {
-		g.names[name] = next
-		for _, fingerprint := range next.refused {
-			g.refused[fingerprint] = name
-		}
+	if g.names[name] = next; m == nil {
+		delete(g.names, name)
+	}
+	for _, fingerprint := range next.refused {
+		g.refused[fingerprint] = name
 	}
 }
 
@@ -81,16 +88,16 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 	}
 	name, isNode := strings.CutPrefix(user, api.NodeUserPrefix)
 	g.mu.RLock()
-	guard, guarded := g.names[name]
+	guard := g.names[name]
 	owner, refused := g.refused[fingerprint]
 	g.mu.RUnlock()
 	switch {
 	case refused:
 		return "this certificate was issued to member " + owner + ", and is revoked", true, nil
-	case !isNode || !guarded:
+	case !isNode:
 		return "", false, nil
-	case slices.Contains(guard.accepted, fingerprint):
-		return "", true, nil
+	case guard.lets(fingerprint):
+		return "", guard.guarded, nil
 	case guard.state == api.StateRevoked:
 		return "member " + name + " is revoked", true, nil
 	}
@@ -101,14 +108,14 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 	ctx, cancel := context.WithTimeout(ctx, secondLook)
 	defer cancel()
 	_ = g.ledger.View(ctx, func(tx *ledger.Tx) error {
-		if m := members.Get(tx, name); m != nil {
-			guard, guarded = guardOf(m)
+		if m := members.Get(tx, name); tx.Err() == nil {
+			guard = guardOf(m)
 		}
 		return nil
 	})
 	switch {
-	case !guarded || slices.Contains(guard.accepted, fingerprint):
-		return "", guarded, nil
+	case guard.lets(fingerprint):
+		return "", guard.guarded, nil
 	case fingerprint == "":
 		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true, nil
 	}

@@ -34,20 +34,26 @@ func showGrant(_ *ledger.Tx, record *grantRecord) *api.Grant { return &record.Gr
 
 // DeleteGrant deletes a grant that has no members. Its tickets stop working.
 func (r *Roster) DeleteGrant(ctx context.Context, actor, name string) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if grants.Get(tx, name) == nil {
-			return notFound("grant", name)
-		}
-		lastJoins.Revision(tx, name)
-		if err := checkUnused(name, membersByGrant(tx, (*member).needsGrant)[name]); err != nil {
-			return err
-		}
-		grants.Delete(tx, name)
-		counts.Delete(tx, name)
-		lastJoins.Delete(tx, name)
-		tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")
-		return nil
+	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error { return deleteGrant(tx, actor, name) })
+}
+
+func deleteGrant(tx *ledger.Tx, actor, name string) error {
+	if grants.Get(tx, name) == nil {
+		return notFound("grant", name)
+	}
+	lastJoins.Revision(tx, name)
+	users := membersByGrant(tx, func(m *member) bool {
+		// A scan does not see an invitation that this transaction has withdrawn.
+		return m.Grant == name && m.needsGrant() && (m.hasKey() || !members.Written(tx, m.Name))
 	})
+	if err := checkUnused(name, users[name]); err != nil {
+		return err
+	}
+	grants.Delete(tx, name)
+	counts.Delete(tx, name)
+	lastJoins.Delete(tx, name)
+	tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")
+	return nil
 }
 
 func checkUnused(name string, members []string) error {
@@ -69,7 +75,7 @@ func (r *Roster) grant(tx *ledger.Tx, name string) (*liveGrant, error) {
 }
 
 func (r *Roster) compile(doc api.Grant) (*grant.Grant, *grant.Report) {
-	return grant.Compile(doc, r.NewVerifier, evidence.Env{Now: r.Now, TokenHash: r.tokenHash})
+	return grant.Compile(doc, r.NewVerifier, evidence.Env{Now: r.Now, TokenHash: r.tokenHash, ClusterTrust: r.clusterTrust})
 }
 
 func (r *Roster) compileStored(record *grantRecord) (*liveGrant, error) {

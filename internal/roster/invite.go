@@ -15,29 +15,39 @@ import (
 
 // Invite reserves a name. Whoever takes up the invitation needs no approval.
 func (r *Roster) Invite(ctx context.Context, actor string, req api.InviteRequest) (minted Minted, err error) {
-	if err := names.CheckDNS(req.Name); err != nil {
-		return minted, api.Errorf(api.CodeInvalid, "%v", err)
+	isNode, err := r.lookUpInvited(ctx, req.Name)
+	if err == nil {
+		err = r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+			minted, err = r.invite(tx, actor, req, isNode, false)
+			return err
+		})
 	}
-	isNode, err := r.lookUpInCluster(ctx, req.Name)
+	return minted, err
+}
+
+func (r *Roster) lookUpInvited(ctx context.Context, name string) (isNode bool, err error) {
+	if err := names.CheckDNS(name); err != nil {
+		return false, api.Errorf(api.CodeInvalid, "%v", err)
+	}
+	isNode, _, err = r.lookUpInCluster(ctx, name, true)
+	return isNode, err
+}
+
+func (r *Roster) invite(tx *ledger.Tx, actor string, req api.InviteRequest, isNode, declared bool) (Minted, error) {
+	minted, err := mint(tx, actor, api.TicketRequest{Grant: req.Grant, TTL: req.TTL}, req.Name)
 	if err != nil {
 		return minted, err
 	}
-	err = r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
-		if minted, err = mint(tx, actor, api.TicketRequest{Grant: req.Grant, TTL: req.TTL}, req.Name); err != nil {
-			return err
-		}
-		invitation := api.Invitation{Grant: req.Grant, Subject: req.Subject, Replace: req.Replace}
-		if minted.Record != nil {
-			invitation.Ticket = minted.Record.Name
-		}
-		m := recordOf(tx, req.Name)
-		if err := checkInvitation(tx, m, invitation, isNode); err != nil {
-			return err
-		}
-		m.invite(invitation, tx.Now())
-		return r.change(tx, m, actor, audit.Invite, fmt.Sprintf("grant %s, ticket %q, subject %q, replace %t", req.Grant, invitation.Ticket, req.Subject, req.Replace))
-	})
-	return minted, err
+	invitation := api.Invitation{Grant: req.Grant, Subject: req.Subject, Replace: req.Replace, Declared: declared}
+	if minted.Record != nil {
+		invitation.Ticket = minted.Record.Name
+	}
+	m := recordOf(tx, req.Name)
+	if err := checkInvitation(tx, m, invitation, isNode); err != nil {
+		return minted, err
+	}
+	m.invite(invitation, tx.Now())
+	return minted, r.change(tx, m, actor, audit.Invite, fmt.Sprintf("grant %s, ticket %q, subject %q, replace %t", req.Grant, invitation.Ticket, req.Subject, req.Replace))
 }
 
 func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) error {
@@ -54,8 +64,9 @@ func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) er
 		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, h.Member).WithHint("withdraw that with `muster deny %s`", h.Member)
 	}
 	const replace = "add --replace to give it to the invited machine"
-	// Inviting the same again only makes a new ticket.
-	if again := m.State == api.StateInvited && m.Grant == i.Grant && m.Subject == i.Subject; m.exists() && !again && !i.Replace {
+	// Inviting the same again only makes a new ticket, and a document may change its own.
+	again := m.State == api.StateInvited && (m.Grant == i.Grant && m.Subject == i.Subject || i.Declared && m.Invitation.Declared)
+	if m.exists() && !again && !i.Replace {
 		return api.Errorf(api.CodeNameTaken, "the name %s is taken by a member, which is %s", m.Name, m.State).WithHint(replace)
 	}
 	if isNode && !i.Replace {

@@ -80,6 +80,8 @@ type newcomer struct {
 	source nameSource
 	// isNode is whether the cluster has a Node of that name.
 	isNode bool
+	// controlPlane is whether that Node's name is an API server's too.
+	controlPlane bool
 	// nameErr is why the name cannot be had, or cannot be judged now.
 	nameErr error
 }

@@ -106,3 +106,11 @@ func keypairFor(req api.KeysetRequest, needsKey bool, now time.Time) (ca pki.Key
 	}
 	return ca, nil
 }
+
+func (r *Roster) clusterTrust(ctx context.Context) (string, error) {
+	k, err := r.Keyset(ctx, api.KeysetKubernetes)
+	if err != nil {
+		return "", err
+	}
+	return k.Bundle, nil
+}

@@ -11,7 +11,13 @@ import (
 
 // Members returns a page of the members.
 func (r *Roster) Members(ctx context.Context, page Page) (api.List[api.Member], error) {
-	return list(ctx, r.Ledger, members, page, r.showMember)
+	return list(ctx, r.Ledger, members, page, func(tx *ledger.Tx, m *member) *api.Member {
+		m.Claims = nil
+		for i := range m.Candidates {
+			m.Candidates[i].Claims = nil
+		}
+		return r.showMember(tx, m)
+	})
 }
 
 // Member returns one member.
@@ -90,7 +96,7 @@ func (m *member) lastSeen() time.Time {
 // latest returns the newest certificate of each profile: the ones in use.
 func (m *member) latest() (latest []api.Certificate) {
 	for _, cert := range m.Certificates {
-		if !slices.ContainsFunc(latest, func(newer api.Certificate) bool { return newer.Profile == cert.Profile }) {
+		if cert.Profile != api.ProfileAdopted && !slices.ContainsFunc(latest, func(newer api.Certificate) bool { return newer.Profile == cert.Profile }) {
 			latest = append(latest, cert)
 		}
 	}

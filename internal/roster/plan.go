@@ -55,6 +55,17 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	if p.Node.APIServer == "" {
 		p.warn("the kubeconfigs name no API server, because the muster server has neither --kubeconfig nor --kube-server")
 	}
+	if p.Node.NodeSettings, err = g.NodeSettings(m.Claims); err != nil {
+		if m.History.Counter == 0 {
+			return nil, err
+		}
+		// A grant that changed under a working node must not stop its renewals.
+		p.Node.NodeSettings = m.Node.Applied
+		p.warn("the Node keeps its settings, because %v", err)
+	}
+	if m.ControlPlane && r.Cluster != nil {
+		reserved = reserved.Except(m.Name, func(ip netip.Addr) bool { return slices.Contains(r.Cluster.NodesAt(ip), m.Name) })
+	}
 	r.planAddresses(p, m, reported, reserved)
 
 	p.Profiles = g.Profiles(m.Name)

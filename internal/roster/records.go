@@ -62,6 +62,11 @@ type member struct {
 	Attested []netip.Addr `json:"attested,omitempty"`
 	// Admitted is whether this member was ever active.
 	Admitted bool `json:"admitted,omitempty"`
+	// Invited is whether it came by an invitation.
+	Invited bool `json:"invited,omitempty"`
+	// ControlPlane is whether its name is an API server's too.
+	ControlPlane bool       `json:"controlPlane,omitempty"`
+	Node         nodeRecord `json:"node,omitzero"`
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
 
@@ -78,7 +83,7 @@ type member struct {
 
 // past is what a name keeps from one member to the next.
 type past struct {
-	// Guarded is whether any member of this name was ever active.
+	// Guarded is whether any member of this name was ever active, and not released since.
 	Guarded bool `json:"guarded,omitempty"`
 	// Key and Subject, as a subjectKey, are those of the last such member to leave.
 	Key     api.KeyID `json:"key,omitempty"`

@@ -2,6 +2,7 @@ package roster
 
 import (
 	"context"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
@@ -31,6 +32,7 @@ func (r *Roster) Revoke(ctx context.Context, actor string, req api.RemovalReques
 func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
 	waiting := m.keys()[1:]
 	m.State, m.Reason, m.Candidates, m.Invitation = api.StateRevoked, "revoked by "+actor+" at "+stamp(tx.Now()), nil, nil
+	m.Past.Guarded, m.ReleasedAt = m.Past.Guarded || m.Admitted, time.Time{} // this overrides a release
 	err := r.change(tx, m, actor, audit.Revoke, "id "+m.ID)
 	dismiss(tx, m.Name, api.CodeRevoked, waiting...)
 	return err

@@ -32,6 +32,10 @@ type Config struct {
 	APIServer string
 	// Reserved holds the server's own addresses, and those of APIServer.
 	Reserved names.Reserved
+	// TicketFor adds the way to this server to a ticket, and encodes it.
+	TicketFor func(api.Ticket) string
+	// MaxRestarts is how many kubelets may restart at a time.
+	MaxRestarts int
 	// Presence says whether a key holds a link.
 	Presence func(api.KeyID) Presence
 	Now      func() time.Time
@@ -54,14 +58,21 @@ const (
 // [api.CodeUnavailable].
 type Cluster interface {
 	// Reserved returns the API servers' names and addresses, and the cluster's
-	// domain. NodesAt and KubeletConfig are valid once it has succeeded.
+	// domain. NodesAt, NodeUID and KubeletConfig are valid once it has succeeded.
 	Reserved(ctx context.Context) (names.Reserved, error)
 	// NodesAt names the Nodes that list the address.
 	NodesAt(ip netip.Addr) []string
+	// NodeUID returns that of the named Node, or "".
+	NodeUID(name string) string
 	// KubeletConfig returns the YAML for the cluster's kubelets, or "".
 	KubeletConfig() string
 	// HasNode asks the API server itself, and no cache.
 	HasNode(ctx context.Context, name string) (bool, error)
+	// DeleteStaleNode deletes the Node, unless it was made for the member with this ID.
+	DeleteStaleNode(ctx context.Context, name, member string) error
+	// SetNode replaces old settings with new ones, and returns the Node's UID,
+	// or "" if there is none and create is false.
+	SetNode(ctx context.Context, name, member string, old, next api.NodeSettings, create bool) (string, error)
 	// Sign has the cluster's CSR API sign a request, and returns the chain.
 	Sign(ctx context.Context, profile api.Profile, csr *x509.CertificateRequest) ([]*x509.Certificate, error)
 	// Try connects as the holder of a client certificate who trusts only the

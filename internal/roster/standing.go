@@ -27,6 +27,8 @@ func whoIs(tx *ledger.Tx, key api.KeyID) (*member, error) {
 		return nil, api.Errorf(api.CodeDenied, "an administrator denied this machine the name %s", h.Member).WithHint(anew)
 	case api.CodeReplaced:
 		return nil, api.Errorf(api.CodeReplaced, "this machine was replaced: another key is now member %s", h.Member).WithHint(anew)
+	case api.CodeReleased:
+		return nil, api.Errorf(api.CodeReleased, "node %s was released, and the cluster now renews its certificate", h.Member).WithHint("run `muster agent uninstall`")
 	case api.CodeRevoked:
 		return nil, api.Errorf(api.CodeRevoked, "member %s was revoked while this machine waited to take its place", h.Member).WithHint(anew)
 	}

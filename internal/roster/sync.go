@@ -16,6 +16,7 @@ const (
 	minNonce   = 16
 	maxNonce   = 64
 	maxVersion = 64
+	maxRounds  = 3
 	// maxCounter is exact in every language's JSON, and cannot overflow.
 	maxCounter = 1 << 53
 )
@@ -25,13 +26,16 @@ const (
 func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
 	s := &syncing{Roster: r, key: key, request: req}
 	err := s.parse()
-	if err == nil {
-		err = r.Ledger.Update(ctx, s.decide)
-	}
-	// What the cluster signs takes two transactions: one records the keys
-	// before the cluster hears of them, and one the certificates.
-	if err == nil && s.response == nil && s.refusal == nil {
-		if err = s.askCluster(ctx); err == nil {
+	// What the cluster must do comes between transactions: first the Node, and
+	// then its signatures, whose keys commit before the cluster hears of them.
+	for round := 0; err == nil && s.response == nil && s.refusal == nil && round < maxRounds; round++ {
+		switch {
+		case s.nodeChange != nil:
+			err = s.setUpNode(ctx)
+		case round > 0:
+			err = s.askCluster(ctx)
+		}
+		if err == nil {
 			err = r.Ledger.Update(ctx, s.decide)
 		}
 	}
@@ -58,7 +62,10 @@ type syncing struct {
 	member string // for the audit log, once the key is known to be an active member's
 	// refusal is one that comes with a change, and so must commit.
 	refusal error
-	// response is nil while the cluster has yet to sign.
+	// nodeChange is what the Node needs first, and node its record once that is done.
+	nodeChange *nodeChange
+	node       *nodeRecord
+	// response is nil while the cluster has work to do.
 	response *api.SyncResponse
 }
 
@@ -75,7 +82,7 @@ func (s *syncing) parse() (err error) {
 }
 
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.response, s.refusal = nil, nil
+	s.response, s.refusal, s.nodeChange = nil, nil, nil
 	m, err := s.activeMember(tx, s.key)
 	if err != nil {
 		return err
@@ -113,6 +120,12 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		return err
 	}
 
+	if s.node != nil {
+		m.Node = *s.node
+	} else if s.nodeChange = s.nodeWork(m, p); s.nodeChange != nil {
+		return nil
+	}
+
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
 	m.Version, m.Stays = s.request.Version, s.request.Stays
 	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
@@ -129,6 +142,16 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	}
 	members.Put(tx, m.Name, m)
 	s.respond(tx, m, p, certs)
+	return nil
+}
+
+// setUpNode lets no certificate out before a member's Node is as its grant
+// says. A Node that is already in use does not hold up a renewal.
+func (s *syncing) setUpNode(ctx context.Context) error {
+	node, err := s.prepareNode(ctx, s.nodeChange)
+	if s.node = &node; s.nodeChange.create {
+		return err
+	}
 	return nil
 }
 

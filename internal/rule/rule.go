@@ -37,13 +37,17 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 type Claims struct {
 	// The issuer chooses their shape, so they have no Go type.
 	values map[string]any
+	object []byte
 }
+
+// JSON returns the object that the claims were read from.
+func (c Claims) JSON() []byte { return c.object }
 
 // ParseClaims reads a JSON object. Integers keep all their digits.
 func ParseClaims(object []byte) (Claims, error) {
 	decoder := json.NewDecoder(bytes.NewReader(object))
 	decoder.UseNumber()
-	var claims Claims
+	claims := Claims{object: object}
 	err := decoder.Decode(&claims.values)
 	return claims, err
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/atomicfile"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/keyset"
@@ -89,7 +90,7 @@ func (s *Server) openStore() error {
 	}
 	db, err := bolt.Open(s.path(storeFile))
 	if errors.Is(err, bolt.ErrInUse) {
-		return fmt.Errorf("the data directory %s is in use by another muster server; stop that one, or choose another with --data-dir", dir)
+		return api.Errorf(api.CodeBusy, "the data directory %s is in use by another muster server", dir).WithHint("stop that one, or choose another with --data-dir")
 	} else if err != nil {
 		return fmt.Errorf("cannot open the store %s: %w", s.path(storeFile), err)
 	}

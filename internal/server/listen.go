@@ -27,18 +27,53 @@ type addresses struct {
 }
 
 func (s *Server) listen() (err error) {
-	if err := checkAddresses(s.config.Advertise); err != nil {
-		return invalid("--advertise: %v", err)
+	if err := s.resolve(); err != nil {
+		return err
 	}
 	if s.listener, err = listenOn("--listen", s.config.Listen); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.listener.Close)
+	s.setAddresses(s.listener.Addr()) // only now is port 0 a number
+	return s.listenForWebhook()
+}
 
-	bound := s.listener.Addr().(*net.TCPAddr).AddrPort()
+// resolve works out the addresses without listening.
+func (s *Server) resolve() error {
+	if err := checkAddresses(s.config.Advertise); err != nil {
+		return invalid("--advertise: %v", err)
+	}
+	if s.config.MaxRestarts < 0 {
+		return invalid("--max-restarts must be 1 or more")
+	}
+	address, err := resolveListen("--listen", s.config.Listen)
+	if err == nil && s.config.WebhookListen != "" {
+		_, err = resolveListen("--webhook-listen", s.config.WebhookListen)
+	}
+	if err == nil {
+		s.setAddresses(address)
+	}
+	return err
+}
+
+func resolveListen(flag, address string) (*net.TCPAddr, error) {
+	_, port, _ := net.SplitHostPort(address)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil || portErr != nil {
+		return nil, invalid("%s: %.70q is not an address: write HOST:PORT, or :PORT for every address of this machine", flag, address)
+	}
+	if resolved.IP == nil {
+		resolved.IP = net.IPv6unspecified
+	}
+	return resolved, nil
+}
+
+func (s *Server) setAddresses(listen net.Addr) {
+	bound := listen.(*net.TCPAddr).AddrPort()
 	at := func(ip netip.Addr) string { return netip.AddrPortFrom(ip.Unmap(), bound.Port()).String() }
-	a := addresses{advertised: s.config.Advertise, local: localAddress(s.listener)}
-	if bound.Addr().IsUnspecified() {
+	a := addresses{advertised: s.config.Advertise, local: localAddress(listen)}
+	if bound.Addr().Unmap().IsUnspecified() {
 		for _, ip := range host.Addresses() {
 			a.own = append(a.own, at(ip))
 		}
@@ -50,12 +85,11 @@ func (s *Server) listen() (err error) {
 		a.advertised = a.own[:min(len(a.own), maxTicketAddresses)]
 	}
 	s.addresses = a
-	return s.listenForWebhook()
 }
 
 // localAddress returns the address at which its own machine reaches a listener.
-func localAddress(listener net.Listener) string {
-	bound := listener.Addr().(*net.TCPAddr).AddrPort()
+func localAddress(listen net.Addr) string {
+	bound := listen.(*net.TCPAddr).AddrPort()
 	ip := bound.Addr().Unmap()
 	if ip.IsUnspecified() {
 		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -64,10 +98,6 @@ func localAddress(listener net.Listener) string {
 }
 
 func listenOn(flag, address string) (net.Listener, error) {
-	_, port, err := net.SplitHostPort(address)
-	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
-		return nil, invalid("%s: %.70q is not an address: write HOST:PORT, or :PORT for every address of this machine", flag, address)
-	}
 	listener, err := net.Listen("tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("cannot listen on %s: the address is already in use; stop what is using that port, or choose another with %s", address, flag)

@@ -31,10 +31,15 @@ func (s *Server) ticket(ticket api.Ticket, mint func() (roster.Minted, error)) (
 	if err != nil {
 		return nil, err
 	}
-	if ticket.Pin, ticket.Token = s.pin, minted.Token; len(ticket.Addresses) == 0 {
+	ticket.Token = minted.Token
+	return &api.TicketResponse{Ticket: s.ticketFor(ticket), Evidence: minted.Evidence, Record: minted.Record}, nil
+}
+
+func (s *Server) ticketFor(ticket api.Ticket) string {
+	if ticket.Pin = s.pin; len(ticket.Addresses) == 0 {
 		ticket.Addresses = s.addresses.advertised
 	}
-	return &api.TicketResponse{Ticket: ticket.Encode(), Evidence: minted.Evidence, Record: minted.Record}, nil
+	return ticket.Encode()
 }
 
 // revoke commits first, and waits for no cluster: the rest is a report.

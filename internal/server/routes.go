@@ -18,7 +18,8 @@ func (s *Server) table() []route {
 	return []route{
 		{"POST " + api.PathJoin, anyKey, accept(s.join)},
 		{"POST " + api.PathSync, anyKey, accept(s.sync)},
-		{"POST " + api.PathOffer, anyKey, accept(s.offer)},
+		{"POST " + api.PathOffer, anyKey, tell(s.roster.Offer)},
+		{"POST " + api.PathTurn, anyKey, tell(s.roster.Turn)},
 		{"GET " + api.PathLink, anyKey, s.openLink},
 
 		{"GET " + api.PathStatus, adminOnly, reply(s.status)},
@@ -41,6 +42,7 @@ func (s *Server) table() []route {
 		{"POST " + api.PathDeny, adminOnly, act(s.roster.Deny)},
 		{"POST " + api.PathRevoke, adminOnly, act(s.revoke)},
 		{"POST " + api.PathForget, adminOnly, act(s.forget)},
+		{"POST " + api.PathRelease, adminOnly, act(s.roster.Release)},
 		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
 
 		{"/", anyKey, noRoute},
@@ -98,8 +100,11 @@ func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*a
 	return response, err
 }
 
-func (s *Server) offer(ctx context.Context, c *call, request api.OfferRequest) (transport.Nothing, error) {
-	return transport.Nothing{}, s.roster.Offer(ctx, c.key, request)
+// tell is the shape of a member's call that has no answer but its success.
+func tell[Request any](f func(context.Context, api.KeyID, Request) error) handlerFunc {
+	return accept(func(ctx context.Context, c *call, request Request) (transport.Nothing, error) {
+		return transport.Nothing{}, f(ctx, c.key, request)
+	})
 }
 
 func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {

@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -37,6 +38,9 @@ const (
 	sweepEvery = 10 * time.Minute
 )
 
+// DefaultMaxRestarts is the default of [Config.MaxRestarts].
+const DefaultMaxRestarts = 3
+
 // Config is a server's flags.
 type Config struct {
 	DataDir   string
@@ -51,6 +55,9 @@ type Config struct {
 	KubeCAKey    string
 	KubeServer   string
 	KubeServerCA string
+
+	// MaxRestarts is how many kubelets may restart at a time; zero is [DefaultMaxRestarts].
+	MaxRestarts int
 
 	Log *slog.Logger
 	// Now is the clock; nil is the system's.
@@ -88,7 +95,28 @@ type Server struct {
 
 // Open readies a server, and on the first start creates all that it needs.
 // It checks its inputs and takes its port before it writes anything.
-func Open(ctx context.Context, config Config) (_ *Server, err error) {
+func Open(ctx context.Context, config Config) (*Server, error) {
+	return open(ctx, config, (*Server).listen)
+}
+
+// Init creates the data directory as a first start would, without taking a
+// port, and returns the pin. It changes nothing that is there.
+func Init(ctx context.Context, config Config) (api.Pin, error) {
+	s, err := open(ctx, config, (*Server).resolve)
+	if err != nil {
+		return api.Pin{}, err
+	}
+	return s.pin, s.Close()
+}
+
+// Check returns what is wrong with the flags, and changes nothing.
+func Check(config Config) error {
+	config.Now = time.Now
+	_, err := loadCluster(config)
+	return cmp.Or(err, (&Server{config: config}).resolve())
+}
+
+func open(ctx context.Context, config Config, findAddresses func(*Server) error) (_ *Server, err error) {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
@@ -101,7 +129,7 @@ func Open(ctx context.Context, config Config) (_ *Server, err error) {
 	if s.cluster, err = loadCluster(config); err != nil {
 		return nil, err
 	}
-	if err := s.listen(); err != nil {
+	if err := findAddresses(s); err != nil {
 		return nil, err
 	}
 	if err := s.openDataDir(ctx); err != nil {
@@ -115,6 +143,7 @@ func Open(ctx context.Context, config Config) (_ *Server, err error) {
 	}
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
+		TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		APIServer: s.cluster.apiServer, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
 	}
 	if s.cluster.kube != nil {
@@ -161,6 +190,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	background.Go(func() { s.followLinks(work) })
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
+		background.Go(func() { s.followNodes(work) })
 	}
 
 	listeners, ctx := errgroup.WithContext(ctx)

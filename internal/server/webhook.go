@@ -51,7 +51,7 @@ func (s *Server) listenForWebhook() error {
 		return err
 	}
 	s.closers = append(s.closers, listener.Close)
-	s.webhook = &webhook{listener: listener, address: localAddress(listener)}
+	s.webhook = &webhook{listener: listener, address: localAddress(listener.Addr())}
 	return nil
 }
 

@@ -66,14 +66,13 @@ func run() int {
 }
 
 func (d *demo) startServer() {
-	var flags []string
 	if d.cluster == nil {
 		d.say("Start muster. With no cluster to ask, it generates a CA.")
+		d.muster = lab.StartMuster(d)
 	} else {
-		d.say("Start muster. It has the cluster sign, so no CA key leaves the control plane.")
-		flags = []string{"--kubeconfig", d.cluster.Kubeconfig}
+		d.say("Start muster, with the few rights that `muster server install` gives it. It has the cluster sign, so no CA key leaves the control plane.")
+		d.muster = d.cluster.StartMuster(d)
 	}
-	d.muster = lab.StartMuster(d, flags...)
 	d.shorten(d.muster.DataDir, "/var/lib/muster/server")
 	d.echo(d.muster.Command())
 	d.run(d.muster.Admin("status"))

@@ -20,8 +20,8 @@ func TestAPIServerTakesTheNodeForThatNodeAloneUnderEachWayOfSigning(t *testing.T
 	lab.WriteFile(t, c.Trust, servers["generated"].Admin("ca", "export", "kubernetes").Run(t))
 	c.StartAPIServer(t)
 	c.StartController(t)
-	servers["imported"] = lab.StartMuster(t, append(c.CAFlags(), "--kubeconfig", c.Kubeconfig)...)
-	servers["cluster"] = lab.StartMuster(t, "--kubeconfig", c.Kubeconfig)
+	servers["imported"] = c.StartMuster(t, c.CAFlags()...)
+	servers["cluster"] = c.StartMuster(t) // last, since the two share an account, and this needs more
 	c.Kubectl("create", "-f", "-").Input(nodeObject("neighbour", "")).Run(t)
 	c.Kubectl("create", "secret", "generic", "private").Run(t)
 
@@ -60,7 +60,9 @@ func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
 	c := lab.NewCluster(t)
 	c.StartAPIServer(t)
-	m := lab.StartMuster(t, "--kubeconfig", c.Kubeconfig)
+	c.ControllerFlags = []string{"--cluster-signing-cert-file=", "--cluster-signing-key-file="}
+	c.StartController(t)
+	m := c.StartMuster(t)
 	m.Apply(t, "g", lab.Token)
 	requests := c.Kubectl("get", "csr", "-o", "name")
 	awaitNone := func() {
@@ -87,6 +89,7 @@ func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
 	m.Restart(t)
 	awaitNone()
 
+	c.ControllerFlags = nil
 	c.StartController(t)
 	command.Run(t)
 	must.Equal(t, "subject", certificate(dir, "kubelet").Subject.CommonName, "system:node:a")
@@ -106,7 +109,8 @@ func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 	waiting.Stop(t, syscall.SIGKILL)
 	c.StartAPIServer(t)
 	c.Kubectl("create", "-f", "-").Input(nodeObject("existing", "198.18.200.1")).Run(t)
-	m.Restart(t)
+	c.StartController(t)
+	m.Install(t, c)
 
 	fails(t, agent.With("--name", "existing"), 3, "existing is taken by a Node")
 	fails(t, agent.With("--name", "api.lab.example"), 3, "reserved", "API server")

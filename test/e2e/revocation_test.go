@@ -81,7 +81,7 @@ func startKubelet(t *testing.T, c *lab.Cluster, m *lab.Muster, name string, agen
 	return node
 }
 
-const podWithSecrets = `apiVersion: v1
+const exposedPod = `apiVersion: v1
 kind: Pod
 metadata: {name: app}
 spec:
@@ -99,7 +99,7 @@ func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 	m.Apply(t, "g", lab.Token, "networks: ["+lab.NodeNetwork+"]", `certificates: [kubelet, kubelet-server, kube-proxy, {name: own, commonName: shared}]`)
 	c.Kubectl("create", "clusterrolebinding", "shared", "--clusterrole", "system:node-proxier", "--user", "shared").Run(t)
 	stolen, neighbour := startKubelet(t, c, m, "stolen"), startKubelet(t, c, m, "neighbour")
-	c.Kubectl("create", "-f", "-").Input(podWithSecrets).Run(t)
+	c.Kubectl("create", "-f", "-").Input(exposedPod).Run(t)
 	profiles := []string{"kubelet", "kube-proxy", "own"}
 	for _, profile := range profiles {
 		holderOf(c, stolen.StateDir(), profile).works(t)

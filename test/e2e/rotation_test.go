@@ -55,7 +55,7 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 			c.ControllerFlags = nil
 			c.IssueCertificates(t)
 			exportAndRestart()
-			m.Restart(t)
+			m.Install(t, c)
 			// 5.
 			rotate("retire").Await(t, "leaves")
 			exportAndRestart()

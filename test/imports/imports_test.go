@@ -19,6 +19,7 @@ const module = "github.com/muster-k8s/muster/"
 var layers = [][]string{
 	{"cmd/muster"},
 	{"internal/cli"},
+	{"internal/install"},
 	{"internal/server", "internal/agent"},
 	{"client", "internal/roster", "internal/kube"},
 	{"internal/grant", "internal/keyset", "internal/transport", "internal/link"},

@@ -8,9 +8,9 @@ import (
 	"syscall"
 )
 
-// kubeletConfig is what kubeadm would publish, with the settings that a
+// KubeletConfig is what kubeadm would publish, with the settings that a
 // kubelet needs to run in a namespace. Nodes get it only through muster.
-const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+const KubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication:
   anonymous: {enabled: false}
@@ -135,7 +135,7 @@ func (c *Cluster) StartAPIServer(t T) {
 		} {
 			c.Kubectl("create", "clusterrolebinding", "lab:"+group, "--clusterrole", role, "--group", group).Run(t)
 		}
-		c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config", "--from-literal", "kubelet="+kubeletConfig).Run(t)
+		c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config", "--from-literal", "kubelet="+KubeletConfig).Run(t)
 	}
 }
 
@@ -161,7 +161,7 @@ func (c *Cluster) StartController(t T) {
 	c.controller = Cmd("kube-controller-manager",
 		"--kubeconfig", filepath.Join(c.Dir, "controller-manager.conf"), "--master", c.URL,
 		"--secure-port", "0", "--leader-elect=false", "--use-service-account-credentials",
-		"--controllers", "csrsigning,csrapproving,serviceaccount,root-ca-cert-publisher,clusterrole-aggregation,nodelifecycle",
+		"--controllers", "csrsigning,csrapproving,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation,nodelifecycle",
 		"--cluster-signing-cert-file", c.CACert, "--cluster-signing-key-file", c.CAKey,
 		"--service-account-private-key-file", c.PKI("sa.key"), "--root-ca-file", c.Trust,
 	).With(c.ControllerFlags...).Start(t)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -19,18 +20,24 @@ type Muster struct {
 	Address string
 	// Flags are those of the next start.
 	Flags []string
+	// Root has the files of the last [Muster.Install].
+	Root string
 }
 
 // StartMuster starts a server on a new data directory, where nodes can reach it.
 func StartMuster(t T, flags ...string) *Muster {
 	t.Helper()
+	m := newMuster(t, flags)
+	m.Restart(t)
+	return m
+}
+
+func newMuster(t T, flags []string) *Muster {
 	host := "127.0.0.1"
 	if Isolated() {
 		host = MusterIP
 	}
-	m := &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: net.JoinHostPort(host, FreePort(t)), Flags: flags}
-	m.Restart(t)
-	return m
+	return &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: net.JoinHostPort(host, FreePort(t)), Flags: flags}
 }
 
 // Command returns the server's command.
@@ -95,15 +102,38 @@ func Agent(stateDir string, flags ...string) Command {
 // Agent returns the command of the node's agent.
 func (n *Node) Agent(flags ...string) Command { return n.Cmd(Agent(n.StateDir(), flags...).Args...) }
 
+// StartMuster starts a server for the running cluster. The flags are its further ones.
+func (c *Cluster) StartMuster(t T, flags ...string) *Muster {
+	t.Helper()
+	m := newMuster(t, flags)
+	m.Install(t, c)
+	return m
+}
+
+// Install runs `muster server install`, and starts the server anew on the
+// kubeconfig that it made: the lab's servers have no more rights than real ones.
+func (m *Muster) Install(t T, c *Cluster) {
+	t.Helper()
+	if i := slices.Index(m.Flags, "--kubeconfig"); i >= 0 {
+		m.Flags = slices.Delete(m.Flags, i, i+2)
+	}
+	m.Root = t.TempDir()
+	Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig).With(m.Command().Args[2:]...).Run(t)
+	m.Flags = append(m.Flags, "--kubeconfig", filepath.Join(m.DataDir, "kubeconfig"))
+	m.Restart(t)
+}
+
 // StartEnforced starts the cluster and a server for it, whose webhook the API
 // server asks. The flags are the server's further ones.
 func (c *Cluster) StartEnforced(t T, flags ...string) *Muster {
 	t.Helper()
 	m := StartMuster(t, append(flags, "--kubeconfig", c.Kubeconfig, "--webhook-listen", "127.0.0.1:"+FreePort(t))...)
-	c.APIServerFlags = append(c.APIServerFlags, m.Admin("kube", "setup", "--out", c.PKI("muster")).Run(t))
+	var setup struct{ Flags []string }
+	check(t, json.Unmarshal([]byte(m.Admin("kube", "setup", "--out", c.PKI("muster"), "-o", "json").Run(t)), &setup))
+	c.APIServerFlags = append(c.APIServerFlags, setup.Flags...)
 	c.StartAPIServer(t)
 	c.StartController(t)
-	m.Restart(t) // which is quicker than its own next try at the API server
+	m.Install(t, c)
 	return m
 }
 

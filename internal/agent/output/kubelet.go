@@ -77,7 +77,27 @@ func (d Dir) kubeconfig(profile, apiServer string) (string, error) {
 // kubeletConfig edits the YAML as a tree, so that settings of any version of
 // the kubelet pass through untouched.
 func (d Dir) kubeletConfig(content Content) (string, error) {
-	source := content.Node.KubeletConfig
+	return editKubeletConfig(content.Node, d.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
+		// With either on, the kubelet would replace muster's certificates with its own.
+		*field(root, "rotateCertificates") = boolean(false)
+		*field(root, "serverTLSBootstrap") = boolean(false)
+		if content.has(api.ProfileKubeletServer) {
+			field(root, "tlsCertFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
+			field(root, "tlsPrivateKeyFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
+		}
+	})
+}
+
+// OwnKubeletConfig returns the configuration of a kubelet that renews its own
+// certificate, for a node that leaves muster.
+func OwnKubeletConfig(node api.Node, caFile string) (string, error) {
+	return editKubeletConfig(node, caFile, func(root *yaml.Node) {
+		*field(root, "rotateCertificates") = boolean(true)
+	})
+}
+
+func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node)) (string, error) {
+	source := node.KubeletConfig
 	if strings.TrimSpace(source) == "" {
 		source = defaultKubeletConfig
 	}
@@ -90,14 +110,17 @@ func (d Dir) kubeletConfig(content Content) (string, error) {
 	}
 	root := document.Content[0]
 	root.Style = 0 // JSON becomes YAML, which may have the banner
+	field(field(field(root, "authentication"), "x509"), "clientCAFile").SetString(caFile)
+	edit(root)
 
-	// With either on, the kubelet would replace muster's certificates with its own.
-	*field(root, "rotateCertificates") = boolean(false)
-	*field(root, "serverTLSBootstrap") = boolean(false)
-	field(field(field(root, "authentication"), "x509"), "clientCAFile").SetString(d.abs(trustPath(api.KeysetKubernetes)))
-	if content.has(api.ProfileKubeletServer) {
-		field(root, "tlsCertFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
-		field(root, "tlsPrivateKeyFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
+	// These count when the kubelet makes its Node itself.
+	if node.ProviderID != "" {
+		field(root, "providerID").SetString(node.ProviderID)
+	}
+	if len(node.Taints) > 0 {
+		if err := field(root, "registerWithTaints").Encode(node.Taints); err != nil {
+			return "", err
+		}
 	}
 
 	var out bytes.Buffer

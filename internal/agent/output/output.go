@@ -73,6 +73,8 @@ type Written struct {
 	Files []state.File
 	// Changed are the paths that differ from the last call's, or had to be mended.
 	Changed []string
+	// NeedsRestart is set if a file that the kubelet reads only at its start has new content.
+	NeedsRestart bool
 	// Stale says why the configuration is still the last call's. The
 	// certificates are written all the same, or they would expire.
 	Stale error
@@ -98,6 +100,9 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 		now := state.File{Path: f.path, Digest: Digest(f.content)}
 		if w.Files = append(w.Files, now); written || !slices.Contains(before, now) {
 			w.Changed = append(w.Changed, f.path)
+		}
+		if f.path == trustPath(api.KeysetKubernetes) || f.path == kubeletConfigPath || f.path == kubeconfigPath(api.ProfileKubelet) {
+			w.NeedsRestart = w.NeedsRestart || slices.ContainsFunc(before, func(old state.File) bool { return old.Path == now.Path && old != now })
 		}
 	}
 	for _, old := range slices.Backward(before) {

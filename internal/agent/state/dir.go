@@ -106,3 +106,26 @@ func (d Dir) Waiting() string {
 	reason, _ := text.ReadFile(d.path(waitFile), maxStateBytes)
 	return reason
 }
+
+// Remove deletes the state, the output that it lists and the named files, and
+// then the directory, unless something else is in it.
+func (d Dir) Remove(s *State, more ...string) error {
+	unlock, err := d.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, f := range s.Files {
+		more = append(more, f.Path)
+	}
+	for _, file := range append(more, waitFile, stateFile) {
+		if !filepath.IsLocal(file) {
+			continue
+		}
+		if _, err := atomicfile.Remove(d.path(file)); err != nil {
+			return err
+		}
+		_ = os.Remove(filepath.Dir(d.path(file))) // it goes with its last file
+	}
+	return nil
+}

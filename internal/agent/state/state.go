@@ -49,6 +49,8 @@ type State struct {
 	// that have changed since --on-change last succeeded.
 	Files       []File   `json:"files,omitempty"`
 	Unannounced []string `json:"unannounced,omitempty"`
+	// RestartDue is set while the kubelet has yet to be restarted for a change.
+	RestartDue bool `json:"restartDue,omitempty"`
 	// Trusted and InUse are the keypairs of the bundles and of the held
 	// certificates, as they were when nothing was unannounced.
 	Trusted []string `json:"trusted,omitempty"`

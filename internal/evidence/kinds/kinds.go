@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/kubelet"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
 	"github.com/muster-k8s/muster/internal/evidence/token"
 )
@@ -16,8 +17,9 @@ var table = map[api.EvidenceKind]struct {
 	// flags are what an agent needs besides the ticket.
 	flags string
 }{
-	api.EvidenceToken: {token.NewVerifier, token.NewProver, ""},
-	api.EvidenceOIDC:  {oidc.NewVerifier, oidc.NewProver, "--jwt-file FILE"},
+	api.EvidenceToken:   {token.NewVerifier, token.NewProver, ""},
+	api.EvidenceOIDC:    {oidc.NewVerifier, oidc.NewProver, "--jwt-file FILE"},
+	api.EvidenceKubelet: {kubelet.NewVerifier, kubelet.NewProver, "--kubelet-kubeconfig /etc/kubernetes/kubelet.conf"},
 }
 
 // NewVerifier is the [evidence.NewVerifier] for every kind.

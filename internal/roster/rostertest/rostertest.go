@@ -54,7 +54,10 @@ func New(t testing.TB) *Fixture {
 
 // Restart replaces the roster with one that has nothing in memory.
 func (f *Fixture) Restart() {
-	config := roster.Config{NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now}
+	config := roster.Config{
+		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
+		MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+	}
 	if f.Roster != nil {
 		f.Ledger.Close()
 		config = f.Config

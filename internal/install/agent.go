@@ -1,0 +1,123 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+const (
+	agentUnit = "muster-agent.service"
+	// kubeletDropIn sorts after kubeadm's, whose command line it replaces.
+	kubeletDropIn = unitDir + "/kubelet.service.d/20-muster.conf"
+	ticketFile    = "ticket"
+
+	// KubeletKubeconfig is where kubeadm keeps a kubelet's own.
+	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
+)
+
+const agentUnitText = `# Written by muster agent install.
+[Unit]
+Description=muster agent
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart=%s
+# It is ready once it has its certificates, which may wait for a person's approval.
+TimeoutStartSec=infinity
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+`
+
+// The flags that the machine already gives its kubelet stay. Those that follow them win.
+const kubeletDropInText = `# Written by muster agent install.
+[Unit]
+Wants=muster-agent.service
+After=muster-agent.service
+
+[Service]
+EnvironmentFile=-%s
+EnvironmentFile=-%s
+EnvironmentFile=-%s
+EnvironmentFile=%s
+ExecStart=
+ExecStart=%s $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS %s --hostname-override=${NODE_NAME}
+`
+
+// Agent is an agent that has joined, and is to become a service.
+type Agent struct {
+	Node     Node
+	StateDir string
+	// Ticket is kept, so that the agent can join again if it is forgotten.
+	Ticket *api.Ticket
+	// NewFiles is whether its files have changed since a kubelet may have read them.
+	NewFiles bool
+	// Flags are the service's, but for the directory and the ticket.
+	Flags []string
+}
+
+// Agent installs the service, and has the kubelet run on its files.
+func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	args, ticket := []string{self, "agent", "--state-dir=" + a.StateDir, "--restart-kubelet"}, filepath.Join(a.StateDir, ticketFile)
+	if r != "" {
+		args = append(args, "--root="+string(r))
+	}
+	if a.Ticket != nil {
+		if _, err := changes.write(ticket, a.Ticket.Encode()+"\n"); err != nil {
+			return changes, err
+		}
+	}
+	if _, err := os.Stat(ticket); err == nil {
+		args = append(args, "--ticket-file="+ticket)
+	}
+	if _, err := r.enable(&changes, agentUnit, fmt.Sprintf(agentUnitText, words(append(args, a.Flags...)...))); err != nil {
+		return changes, err
+	}
+	agentChanged := len(changes) > 0
+	kubeletChanged, err := changes.writePublic(r.Path(kubeletDropIn), r.kubeletDropIn(a))
+	if err != nil {
+		return changes, err
+	}
+	if err := r.start(ctx, agentUnit, agentChanged); err != nil {
+		return changes, err
+	}
+	return changes, cmp.Or(r.systemctl(ctx, "enable", "kubelet"), r.start(ctx, "kubelet", kubeletChanged || a.NewFiles))
+}
+
+func (r Root) kubeletDropIn(a Agent) string {
+	config := filepath.Join(a.StateDir, "kubelet.yaml")
+	return fmt.Sprintf(kubeletDropInText,
+		unitPath(r.Path("/var/lib/kubelet/kubeadm-flags.env")), unitPath(r.Path("/etc/default/kubelet")), unitPath(r.Path("/etc/sysconfig/kubelet")),
+		unitPath(filepath.Join(a.StateDir, "node.env")), words(a.Node.command(config)...),
+		words("--config="+config, "--kubeconfig="+filepath.Join(a.StateDir, "kubelet.kubeconfig")))
+}
+
+// command starts a kubelet's command line. It names the runtime unless the
+// configuration does, or it is the one that a kubelet assumes.
+func (n Node) command(configFile string) []string {
+	var config struct {
+		Runtime string `json:"containerRuntimeEndpoint"`
+	}
+	content, _ := os.ReadFile(configFile)
+	_ = yaml.Unmarshal(content, &config) // one that cannot be read names no runtime
+	if config.Runtime != "" || n.Runtime == "" || n.Runtime == runtimeSockets[0] {
+		return []string{n.Kubelet}
+	}
+	return []string{n.Kubelet, "--container-runtime-endpoint=unix://" + n.Runtime}
+}

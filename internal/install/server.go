@@ -1,0 +1,80 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/server"
+)
+
+const (
+	serverUnit = "muster-server.service"
+	// AdminKubeconfig is where kubeadm leaves an administrator's.
+	AdminKubeconfig = "/etc/kubernetes/admin.conf"
+)
+
+const serverUnitText = `# Written by muster server install.
+[Unit]
+Description=muster server
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart=%s
+Restart=always
+RestartSec=2
+NoNewPrivileges=yes
+ProtectSystem=strict
+ReadWritePaths=%s
+
+[Install]
+WantedBy=multi-user.target
+`
+
+// Server installs the service. The config's kubeconfig is an administrator's,
+// and is used only to give the server a lesser one of its own. The flags are
+// the service's, but for that and the data directory.
+func (r Root) Server(ctx context.Context, config server.Config, flags []string) (changes Changes, err error) {
+	if err := r.checkSystemd(); err != nil {
+		return nil, err
+	}
+	if err := server.Check(config); err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	args, newRights := append([]string{self, "server", "--data-dir=" + config.DataDir}, flags...), false
+	if config.Kubeconfig != "" {
+		cluster, err := kube.Load(config.Kubeconfig, config.Log)
+		if err != nil {
+			return nil, err
+		}
+		own, err := cluster.Enrol(ctx, config.KubeCACert == "")
+		if err != nil {
+			return nil, err
+		}
+		config.Kubeconfig = filepath.Join(config.DataDir, "kubeconfig")
+		if newRights, err = changes.write(config.Kubeconfig, string(own)); err != nil {
+			return changes, err
+		}
+		args = append(args, "--kubeconfig="+config.Kubeconfig)
+	}
+	// A server that runs has made its data directory, and holds it.
+	if _, err := server.Init(ctx, config); err != nil && api.CodeOf(err) != api.CodeBusy {
+		return changes, err
+	}
+	changed, err := r.enable(&changes, serverUnit, fmt.Sprintf(serverUnitText, words(args...), unitPath(strconv.Quote(config.DataDir))))
+	if err != nil {
+		return changes, err
+	}
+	return changes, r.start(ctx, serverUnit, changed || newRights)
+}

@@ -1,0 +1,232 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/issuer"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+func agentCommand(node *lab.Node, root, verb string, flags ...string) lab.Command {
+	return node.Cmd("muster", "agent", verb, "--root", root, "--state-dir", node.StateDir()).With(flags...)
+}
+
+func enableForwarding(t *testing.T, node *lab.Node, setting string) {
+	node.Cmd("sh", "-c", "echo "+setting+" > /proc/sys/net/ipv4/ip_forward").Run(t)
+}
+
+func awaitNames(t *testing.T, m *lab.Muster, want string) {
+	t.Helper()
+	lab.Await(t, "the members to be "+want, func() error {
+		var names []string
+		for _, member := range m.Members(t) {
+			names = append(names, member.Name)
+		}
+		if got := fmt.Sprint(names); got != want {
+			return errors.New(got)
+		}
+		return nil
+	})
+}
+
+func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T) {
+	lab.Need(t, append(lab.Nodes, "systemd-analyze")...)
+	c, id, node := lab.NewCluster(t), startIssuer(t), lab.StartNode(t, "bare")
+	m, root := c.StartEnforced(t), node.MakeRoot(t)
+	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.sub", "networks: ["+lab.NodeNetwork+"]", `node:
+  labels: {node-role.kubernetes.io/worker: '""', pool: claims.pool}
+  taints: ["dedicated=gpu:NoSchedule"]
+  providerID: '"lab://" + claims.sub'`)
+	jwt := tempFile(t, id.JWT(issuer.Claims{"sub": "gpu-1", "pool": "gpu"}))
+	install := agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt, "--on-change", `echo "100% $HOME"`)
+
+	enableForwarding(t, node, "0")
+	lab.WriteFile(t, filepath.Join(root, "proc/swaps"), "Filename Type\n/swapfile file\n")
+	fails(t, install, 1, "nothing was changed", "enable --now containerd", "swapoff -a", "net.ipv4.ip_forward = 1")
+	must.Equal(t, "what a failed check left", lab.Cmd("sh", "-c", `ls -d "$0" "$1"/etc 2>/dev/null; true`, node.StateDir(), root).Run(t), "")
+	must.Equal(t, "members", len(m.Members(t)), 0)
+
+	enableForwarding(t, node, "1")
+	must.Do(os.Remove(filepath.Join(root, "proc/swaps")))
+	node.StartRuntime(t)
+	must.Contain(t, install.Try().Stderr, "Node gpu-1 is Ready")
+	must.Contain(t, c.Kubectl("get", "node", "gpu-1", "-o", "jsonpath={.spec.providerID} {.spec.taints} {.metadata.labels}").Run(t),
+		"lab://gpu-1", `{"effect":"NoSchedule","key":"dedicated","value":"gpu"}`, `"node-role.kubernetes.io/worker":""`, `"pool":"gpu"`)
+	c.RunPod(t, "dns", "gpu-1", "cat /etc/resolv.conf; exec sleep 3600")
+	c.Kubectl("logs", "dns").Await(t, "nameserver 10.96.0.10")
+	m.AwaitMember(t, "gpu-1", "connected", connected)
+	must.Equal(t, "a second install", install.Run(t), "nothing to change")
+
+	units := filepath.Join(root, "etc/systemd/system")
+	lab.WriteFile(t, filepath.Join(units, "kubelet.service"), "[Service]\nExecStart=/bin/true\n")
+	must.Do(os.Chmod(filepath.Join(units, "kubelet.service"), 0o644)) //nolint:gosec // or systemd warns
+	verify := lab.Cmd("systemd-analyze", "verify", filepath.Join(units, "muster-agent.service"), filepath.Join(units, "kubelet.service"),
+		filepath.Join(m.Root, "etc/systemd/system/muster-server.service")).Try()
+	must.Do(verify.Err)
+	must.Equal(t, "what systemd has to say", verify.Stderr+verify.Stdout, "")
+
+	// A new bundle restarts the kubelet, and only then is it confirmed.
+	pid := lab.ReadFile(t, filepath.Join(root, "run/kubelet.service.pid"))
+	m.Admin("ca", "rotate", "stage", "kubernetes", "--cert", lab.NewCluster(t).CACert).Run(t)
+	lab.Await(t, "the member to confirm", func() error {
+		if says := m.Admin("ca", "rotate", "promote", "kubernetes").Try().Stderr; strings.Contains(says, "not confirmed") {
+			return errors.New(says)
+		}
+		return nil
+	})
+	must.Equal(t, "same kubelet", lab.ReadFile(t, filepath.Join(root, "run/kubelet.service.pid")) == pid, false)
+
+	uninstall := agentCommand(node, root, "uninstall")
+	fails(t, uninstall, 3, "muster release gpu-1")
+	m.Admin("release", "--grant", "g").Run(t)
+	uninstall.Await(t, "changed")
+	awaitNames(t, m, "[]")
+	must.Equal(t, "what is left of muster", lab.Cmd("sh", "-c", `ls -d "$0" 2>/dev/null; find "$1" -name '*muster*'`, node.StateDir(), units).Run(t), "")
+	c.RunPod(t, "after", "gpu-1", "exec sleep 3600")
+}
+
+// bootstrap joins a node by Kubernetes' own TLS bootstrap, as `kubeadm join` does.
+func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
+	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef", "--type", "bootstrap.kubernetes.io/token",
+		"--from-literal", "token-id=abcdef", "--from-literal", "token-secret=0123456789abcdef", "--from-literal", "usage-bootstrap-authentication=true").Run(t)
+	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
+		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
+	}
+	first := must.Get(kube.Kubeconfig{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode()) //nolint:gosec // the lab's
+	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1))
+	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
+	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(
+		"[Service]\nExecStart=kubelet --bootstrap-kubeconfig=%s --kubeconfig=%s/etc/kubernetes/kubelet.conf --cert-dir=%[2]s/var/lib/kubelet/pki --config=%s\n",
+		tempFile(t, string(first)), root, config))
+	node.Cmd(filepath.Join(root, "usr/bin/systemctl"), "start", "kubelet").Run(t)
+	c.AwaitReady(t, node.Name)
+}
+
+func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
+	lab.Need(t, lab.Nodes...)
+	c, node := lab.NewCluster(t), lab.StartNode(t, "old")
+	m, root := c.StartEnforced(t), node.MakeRoot(t)
+	node.StartRuntime(t)
+	enableForwarding(t, node, "1")
+	bootstrap(t, c, node, root)
+	c.RunPod(t, "app", "old", "echo up; exec sleep 3600")
+	identity := c.Kubectl("get", "node/old", "pod/app", "-o", "jsonpath={..uid} {..containerID} {..restartCount}")
+	before := identity.Run(t)
+	current := filepath.Join(root, "var/lib/kubelet/pki/kubelet-client-current.pem")
+	own := func() string { return pki.Fingerprint(must.Get(tls.LoadX509KeyPair(current, current)).Leaf) }
+
+	grant := []string{"evidence: {kubelet: {}}", "networks: [" + lab.NodeNetwork + "]"}
+	m.Apply(t, "g", grant...)
+	agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g")).Run(t)
+	must.Contain(t, m.Admin("describe", "member", "old").Run(t), own())
+	c.Kubectl("logs", "app").Await(t, "up") // which takes muster's serving certificate
+	must.Contain(t, node.Cmd("sh", "-c", `cat /proc/$(cat "$0"/run/kubelet.service.pid)/cmdline`, root).Run(t), "--node-labels=from=kubeadm", node.StateDir())
+	m.Apply(t, "g", append(grant, "ttl: 1h")...)
+	m.AwaitMember(t, "old", "renewed", func(old api.Member) bool { return len(old.Certificates) == 5 })
+
+	// The cluster backdates by 5 minutes, so a kubelet renews these within seconds.
+	c.ControllerFlags = []string{"--cluster-signing-duration", "45s"}
+	c.StartController(t)
+	m.Admin("release", "old").Run(t)
+	must.Equal(t, "members until the node has left", len(m.Members(t)), 1)
+	agentCommand(node, root, "uninstall").Await(t, "changed")
+	awaitNames(t, m, "[]")
+	m.Stop(t, syscall.SIGTERM)
+
+	last := own()
+	lab.Await(t, "the kubelet to renew through the cluster", func() error {
+		if own() == last {
+			return errors.New("it has the same certificate")
+		}
+		return nil
+	})
+	c.RunPod(t, "after", "old", "exec sleep 3600")
+	must.Equal(t, "the Node and its first pod", identity.Run(t), before)
+}
+
+func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *testing.T) {
+	lab.Need(t, lab.ControlPlane...)
+	c, id := lab.StartCluster(t), startIssuer(t)
+	m := c.StartMuster(t, c.CAFlags()...)
+	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.host", "replace: auto", "forgetWithNode: true", "maxMembers: 20", "node: {providerID: claims.sub}")
+	ticket := m.TicketFile(t, "g")
+	name := func(n int) string { return fmt.Sprintf("n%02d", n) }
+	deleteNodes := func(which func(int) bool) {
+		command := c.Kubectl("delete", "node", "--wait=false")
+		for n := range 20 {
+			if which(n) {
+				command = command.With(name(n))
+			}
+		}
+		command.Run(t)
+	}
+
+	// Some machines go with their Node, and others die and leave it behind.
+	for generation := range 10 {
+		var booting sync.WaitGroup
+		for n := range 20 {
+			jwt := tempFile(t, id.JWT(issuer.Claims{"sub": fmt.Sprint("machine-", generation, "-", n), "host": name(n)}))
+			agent := lab.Agent(t.TempDir(), "--once", "--ticket-file", ticket, "--jwt-file", jwt)
+			booting.Go(func() {
+				if err := agent.Try().Err; err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		booting.Wait()
+		if generation < 9 {
+			deleteNodes(func(n int) bool { return (n+generation)%3 == 0 })
+		}
+	}
+
+	// These go while the server is away, and one of them is revoked.
+	m.Admin("revoke", name(19)).Run(t)
+	m.Stop(t, syscall.SIGKILL)
+	deleteNodes(func(n int) bool { return n >= 10 })
+	m.Restart(t)
+	deleteNodes(func(n int) bool { return n > 2 && n < 10 })
+	awaitNames(t, m, "[n00 n01 n02 n19]")
+	must.Equal(t, "the Nodes' machines", c.Kubectl("get", "nodes", "-o", "jsonpath={..providerID}").Run(t), "machine-9-0 machine-9-1 machine-9-2")
+	must.Equal(t, "a member's machine", m.Members(t)[2].Subject, "machine-9-2")
+
+	// A cluster that cannot be listed has not lost its Nodes.
+	c.StopAPIServer(t)
+	m.Restart(t)
+	m.AwaitLog(t, "cannot bring the members in step")
+	must.Equal(t, "members", len(m.Members(t)), 4)
+}
+
+func TestServersAccountHasNoMoreRightsThanItNeeds(t *testing.T) {
+	lab.Need(t, lab.ControlPlane...)
+	c := lab.StartCluster(t)
+	m := c.StartMuster(t, c.CAFlags()...)
+	for _, ask := range []string{"get secrets -A", "create pods", "list configmaps -n kube-system", "create certificatesigningrequests", "create clusterrolebindings"} {
+		must.Equal(t, ask, c.KubectlAs(filepath.Join(m.DataDir, "kubeconfig"), "auth", "can-i").With(strings.Fields(ask)...).Try().Stdout, "no\n")
+	}
+	must.Equal(t, "a second install", lab.Cmd("muster", "server", "install", "--root", m.Root).With(m.Command().Args[2:]...).With("--kubeconfig", c.Kubeconfig).Run(t), "nothing to change")
+}
+
+func TestKubeadmTakesTheConfigurationThatKubeSetupPrints(t *testing.T) {
+	lab.Need(t, "kubeadm")
+	m, dir := lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t)), t.TempDir()
+	config := m.Admin("kube", "setup", "--out", dir).Run(t) + "\nkubernetesVersion: " + lab.Cmd("kubeadm", "version", "-o", "short").Run(t) +
+		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: " + lab.APIServerIP + "}\n"
+	kubeadm := lab.Cmd("kubeadm", "init", "phase", "control-plane", "apiserver", "--dry-run", "--config", tempFile(t, config))
+	kubeadm.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + t.TempDir()}
+	kubeadm.Run(t)
+	manifest := lab.Cmd("sh", "-c", `find "$0" -name kube-apiserver.yaml -exec cat {} +`, strings.TrimPrefix(kubeadm.Env[0], "KUBEADM_INIT_DRYRUN_DIR=")).Run(t)
+	must.Contain(t, manifest, "--authorization-config="+dir+"/authorization.yaml", "mountPath: "+dir)
+	must.Equal(t, "has --authorization-mode", strings.Contains(manifest, "--authorization-mode"), false)
+}
