@@ -220,3 +220,29 @@ func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *test
 		must.Get(r.rotate(api.RotateRetire, false))
 	})
 }
+
+func TestKubeletIsRestartedInItsTurnAndOnlyForWhatItReadsOnce(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		restarts := 0
+		r.config.Restart = func(context.Context) error { restarts++; return nil }
+		must.Get(r.once())
+		time.Sleep(100 * time.Hour)
+		must.Equal(t, "renewed", must.Get(r.once()).Changed, true)
+		must.Equal(t, "restarts for a join and a renewal", restarts, 0)
+
+		for _, name := range []string{"a", "b"} {
+			must.Do(r.Turn(t.Context(), r.Joined("g", name).Key, api.TurnRequest{}))
+		}
+		must.Get(r.rotate(api.RotateStage, false))
+		_, err := r.once()
+		must.Fail(t, err, "", "waits for its turn after a, b")
+		_, err = r.rotate(api.RotatePromote, false)
+		must.Fail(t, err, api.CodeBlocked, member)
+
+		time.Sleep(3 * time.Minute)
+		must.Get(r.once())
+		must.Get(r.once())
+		must.Equal(t, "restarts for a new bundle", restarts, 1)
+		must.Get(r.rotate(api.RotatePromote, false))
+	})
+}
