@@ -111,10 +111,12 @@ func loadConfig(flags *pflag.FlagSet, path string) error {
 		return err
 	}
 	documents, err := manifest.Parse(path, content)
-	if err != nil || len(documents) == 0 {
+	if err != nil {
 		return err
-	} else if len(documents) > 1 {
-		return fmt.Errorf("%s has %d documents, and must have one", path, len(documents))
+	}
+	// An empty one, as a failed export leaves, must not start a server on the defaults.
+	if len(documents) != 1 {
+		return fmt.Errorf("%s has %d documents, and must have one; for no settings, write {}", path, len(documents))
 	}
 	settings, err := documents[0].Settings()
 	if err != nil {

@@ -27,14 +27,14 @@ func checkLabelKey(key string) error {
 		name = prefix
 	}
 	if !labelPart.MatchString(name) || prefixed && names.CheckDNS(prefix) != nil {
-		return fmt.Errorf("%.70q is not a valid key: write an optional DNS name and a slash, and then 1 to 63 letters, digits and inner - _ or .", key)
+		return fmt.Errorf("%.70q is not a valid key: write an optional DNS name and a slash, and then 1 to 63 letters, digits, and inner dots, hyphens and underscores", key)
 	}
 	return nil
 }
 
 func checkLabelValue(value string) error {
 	if value != "" && !labelPart.MatchString(value) {
-		return fmt.Errorf("%.70q is not a valid value: it may have up to 63 letters, digits and inner - _ or .", value)
+		return fmt.Errorf("%.70q is not a valid value: it may have up to 63 letters, digits, and inner dots, hyphens and underscores", value)
 	}
 	return nil
 }

@@ -27,6 +27,19 @@ type Document struct {
 
 var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
 
+// likelyCause names what pasting leaves in a file, and the parser's message does not.
+func likelyCause(content string) string {
+	switch {
+	case strings.Contains(content, "```"):
+		return "; remove the ``` lines of Markdown"
+	case strings.Contains(content, "\u00a0"):
+		return "; it has no-break spaces, which must be plain ones"
+	case tabIndent.MatchString(content):
+		return "; YAML is indented with spaces, and this file has tabs"
+	}
+	return ""
+}
+
 // Parse returns the documents of a file, without the empty ones.
 func Parse(file, content string) ([]*Document, error) {
 	var documents []*Document
@@ -40,11 +53,7 @@ func Parse(file, content string) ([]*Document, error) {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			advice := ""
-			if tabIndent.MatchString(content) {
-				advice = "; YAML is indented with spaces, and this file has tabs"
-			}
-			return nil, fmt.Errorf("%s is not valid YAML: %s%s", file, strings.TrimPrefix(err.Error(), "yaml: "), advice)
+			return nil, fmt.Errorf("%s is not valid YAML: %s%s", file, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(content))
 		}
 		if node := root.Content[0]; !isNull(node) {
 			documents = append(documents, &Document{file: file, source: source, node: node})

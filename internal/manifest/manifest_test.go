@@ -45,6 +45,8 @@ func TestFaultsAreNamedByLine(t *testing.T) {
 		"when: !claims.banned":               "line 1: when: YAML reads",
 		"when: ! has(claims.banned)":         "line 1: when: YAML reads",
 		"evidence:\n\ttoken: {}":             "has tabs",
+		"```yaml\nttl: 1h\n```":              "Markdown",
+		"a: b\nttl:\u00a01h\nc: d":           "no-break",
 		"- a":                                "it must be a mapping",
 		"&a {<<: *a}":                        "expands to more than",
 	} {

@@ -88,7 +88,7 @@ func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 
 func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSettings, create bool) (string, error) {
 	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
-		c.nodes[name], c.deeds = c.nodes[name], append(c.deeds, fmt.Sprint("set ", name, " ", next))
+		c.nodes[name], c.deeds = nil, append(c.deeds, fmt.Sprint("set ", name, " ", next))
 	}
 	return c.NodeUID(name), c.down
 }

@@ -104,7 +104,7 @@ func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
 	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
 		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
 	}
-	first := must.Get(kube.Kubeconfig{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode()) //nolint:gosec // the lab's
+	first := must.Get(kube.Kubeconfig{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode())
 	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1))
 	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
 	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(
