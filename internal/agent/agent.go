@@ -108,6 +108,9 @@ func (e *TimeoutError) Error() string {
 	return fmt.Sprintf("timed out after %s: %v", e.After, e.Waiting)
 }
 
+// bootWait is how long an installed agent holds up a kubelet whose certificate has expired.
+const bootWait = time.Minute
+
 var errTimeout = errors.New("the timeout passed")
 
 type agent struct {
@@ -166,7 +169,7 @@ func (a *agent) loop(ctx context.Context) error {
 		a.resume()
 	}
 	var retry backoff
-	for {
+	for began := time.Now(); ; {
 		err := a.pass(ctx)
 		var pause time.Duration
 		switch {
@@ -185,6 +188,11 @@ func (a *agent) loop(ctx context.Context) error {
 				pause = min(pause, a.untilNextSync())
 			}
 			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
+		}
+		// The kubelet that waits for this agent may be the one that runs the API
+		// server, without which there is no renewal.
+		if a.Restart != nil && !a.Once && len(a.state.Held) > 0 && time.Since(began) >= bootWait {
+			a.signalReady()
 		}
 		if a.state.Joined() && (!a.Once || api.CodeOf(err) == api.CodePending) {
 			a.holdLink(ctx)

@@ -246,3 +246,16 @@ func TestKubeletIsRestartedInItsTurnAndOnlyForWhatItReadsOnce(t *testing.T) {
 		must.Get(r.rotate(api.RotatePromote, false))
 	})
 }
+
+func TestInstalledAgentLetsAKubeletWithExpiredCertificatesStartInTheEnd(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.config.Restart = func(context.Context) error { return nil }
+		must.Get(r.once())
+		time.Sleep(200 * time.Hour)
+		r.away(true)
+		r.stay()
+		must.Equal(t, "times ready at first", r.readyCount(), 1)
+		time.Sleep(2 * time.Minute)
+		must.Equal(t, "times ready", r.readyCount(), 2)
+	})
+}

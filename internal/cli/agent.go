@@ -35,6 +35,7 @@ type agentFlags struct {
 	stateDir, name      string
 	servers             []string
 	jwtFile, jwtCommand string
+	kubeletConfig       string
 	kubeletKubeconfig   string
 	onChange            string
 	restartKubelet      bool
@@ -70,6 +71,7 @@ func (f *agentFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.jwtFile, "jwt-file", "", "`file` that holds a JWT, for an oidc grant")
 	flags.StringVar(&f.jwtCommand, "jwt-command", "", "`command` that prints a JWT; {audience} in it is replaced")
 	flags.StringVar(&f.kubeletKubeconfig, "kubelet-kubeconfig", "", "the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
+	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
 	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false, "restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
@@ -140,6 +142,9 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 			dir.SetWaiting(reason)
 			notifySystemd(log, "STATUS="+text.Printable(reason))
 		},
+	}
+	if f.kubeletConfig != "" {
+		config.Output = output.OnBase{Dir: output.Dir(dir), Base: f.kubeletConfig}
 	}
 	if f.restartKubelet {
 		config.Restart = f.root.RestartKubelet

@@ -38,6 +38,12 @@ Ready. It can be repeated.`,
 	socket := cmd.Flags().String("runtime-endpoint", "", "the container runtime's `socket` (default: containerd's, CRI-O's or cri-dockerd's)")
 	skip := cmd.Flags().StringSlice("skip-check", nil, fmt.Sprintf("a `check` to skip: %s", joined(install.Checks)))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if _, _, err := f.load(cmd); err != nil {
+			return err
+		}
+		if own := f.root.OwnKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
+			_ = cmd.Flags().Set("kubelet-config", own) // any string will do
+		}
 		dir, config, err := f.prepare(cmd)
 		if err != nil {
 			return err
@@ -50,7 +56,7 @@ Ready. It can be repeated.`,
 			return err
 		}
 		// Joining here shows a refusal to the user, before there is a service to clean up.
-		result, err := joinForInstall(cmd.Context(), dir, config)
+		result, err := joinForInstall(cmd.Context(), dir, config, f.root.Live())
 		if err != nil {
 			return err
 		}
@@ -69,7 +75,7 @@ Ready. It can be repeated.`,
 	return cmd
 }
 
-func joinForInstall(ctx context.Context, dir state.Dir, config agent.Config) (result agent.Result, err error) {
+func joinForInstall(ctx context.Context, dir state.Dir, config agent.Config, live bool) (result agent.Result, err error) {
 	if !dir.Running() {
 		config.Once, config.Restart = true, nil
 		if result, err = runAgent(ctx, dir, config); err != nil {
@@ -85,6 +91,9 @@ func joinForInstall(ctx context.Context, dir state.Dir, config agent.Config) (re
 	if _, ok := saved.Plan.Profile(api.ProfileKubelet); !ok {
 		return result, usage("grant %s gives no kubelet certificate, so this machine cannot be a node", saved.Member.Grant)
 	}
+	if live && saved.Plan.Node.APIServer == "" {
+		return result, usage("the muster server knows no API server to send the kubelet to, so the kubelet was left as it is").WithHint("give the server --kubeconfig or --kube-server")
+	}
 	result.Member = saved.Member
 	return result, nil
 }
@@ -92,7 +101,7 @@ func joinForInstall(ctx context.Context, dir state.Dir, config agent.Config) (re
 func awaitReady(ctx context.Context, p *printer, dir state.Dir, name string, timeout time.Duration, log *slog.Logger) error {
 	cluster, err := kube.Load(filepath.Join(string(dir), "kubelet.kubeconfig"), log)
 	if err != nil {
-		return fmt.Errorf("the node has no way to the API server: %w; give the muster server --kube-server", err)
+		return err
 	}
 	for said, end := "", time.Now().Add(timeout); ; time.Sleep(500 * time.Millisecond) {
 		err := cluster.CheckReady(ctx, name)

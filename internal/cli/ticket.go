@@ -53,6 +53,10 @@ func showTicket(p *printer, response *api.TicketResponse) error {
 	} else {
 		p.note("This ticket holds no secret, and does not expire. On the node, run:")
 	}
+	if response.Evidence == api.EvidenceKubelet {
+		// An adopted kubelet can no longer renew for itself, so it must move to the agent's files.
+		command = strings.Replace(command, "agent", "agent install", 1)
+	}
 	p.note("  %s", strings.TrimSpace(command+" "+kinds.AgentFlags(response.Evidence)))
 	return nil
 }

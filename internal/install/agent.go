@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -10,12 +9,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/atomicfile"
 )
 
 const (
 	agentUnit = "muster-agent.service"
 	// kubeletDropIn sorts after kubeadm's, whose command line it replaces.
 	kubeletDropIn = unitDir + "/kubelet.service.d/20-muster.conf"
+	restartMarker = ".restart-kubelet"
 	ticketFile    = "ticket"
 
 	// KubeletKubeconfig is where kubeadm keeps a kubelet's own.
@@ -56,6 +57,14 @@ ExecStart=
 ExecStart=%s $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS %s --hostname-override=${NODE_NAME}
 `
 
+// OwnKubeletConfig returns the file of a node that has its own configuration, or "".
+func (r Root) OwnKubeletConfig() string {
+	if r.exists(kubeletConfig) {
+		return r.Path(kubeletConfig)
+	}
+	return ""
+}
+
 // Agent is an agent that has joined, and is to become a service.
 type Agent struct {
 	Node     Node
@@ -90,18 +99,38 @@ func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
 		return changes, err
 	}
 	agentChanged := len(changes) > 0
-	kubeletChanged, err := changes.writePublic(r.Path(kubeletDropIn), r.kubeletDropIn(a))
-	if err != nil {
+	dropIn := r.kubeletDropIn(a)
+	// The marker lets the next run finish one that is cut short before the restart.
+	marker := filepath.Join(a.StateDir, restartMarker)
+	if old, _ := os.ReadFile(r.Path(kubeletDropIn)); r.Live() && (string(old) != dropIn || a.NewFiles) {
+		if err := atomicfile.Write(marker, nil); err != nil {
+			return changes, err
+		}
+	}
+	if _, err := changes.writePublic(r.Path(kubeletDropIn), dropIn); err != nil {
 		return changes, err
 	}
 	if err := r.start(ctx, agentUnit, agentChanged); err != nil {
 		return changes, err
 	}
-	return changes, cmp.Or(r.systemctl(ctx, "enable", "kubelet"), r.start(ctx, "kubelet", kubeletChanged || a.NewFiles))
+	if err := r.systemctl(ctx, "enable", "kubelet"); err != nil {
+		return changes, err
+	}
+	if _, err := os.Stat(marker); err != nil {
+		return changes, r.systemctl(ctx, "start", "kubelet")
+	}
+	// An adopted Node stays Ready for a while whatever its kubelet does, so this is the check that counts.
+	if err := r.RestartKubelet(ctx); err != nil {
+		return changes, fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
+	}
+	return changes, os.Remove(marker)
 }
 
 func (r Root) kubeletDropIn(a Agent) string {
 	config := filepath.Join(a.StateDir, "kubelet.yaml")
+	if r.OwnKubeletConfig() != "" {
+		a.Node.Runtime = "" // it has one already, which need not be the first that was found
+	}
 	return fmt.Sprintf(kubeletDropInText,
 		unitPath(r.Path("/var/lib/kubelet/kubeadm-flags.env")), unitPath(r.Path("/etc/default/kubelet")), unitPath(r.Path("/etc/sysconfig/kubelet")),
 		unitPath(filepath.Join(a.StateDir, "node.env")), words(a.Node.command(config)...),

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
@@ -38,8 +40,8 @@ ExecStart=%s $KUBELET_EXTRA_ARGS %s
 `
 
 // Uninstall gives the kubelet credentials that it renews itself, and only then
-// removes the agent and its state. Unless force is set, it changes nothing if
-// the cluster will not give the node a certificate.
+// removes the agent and its state. Unless force is set, it changes nothing on a
+// running machine if the cluster will not give the node a certificate.
 func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slog.Logger) (changes Changes, err error) {
 	if err := r.checkSystemd(); err != nil {
 		return nil, err
@@ -48,6 +50,10 @@ func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slo
 	if err != nil && !force {
 		return nil, err
 	}
+	if saved == nil && r.exists(kubeletDropIn) && !force {
+		return nil, api.Errorf(api.CodeInvalid, "the kubelet runs on an agent's files, and there is no state in %s, so nothing was changed", dir).
+			WithHint("pass the --state-dir that %s has; or --force, to leave the kubelet without credentials", r.Path(unitDir+"/"+agentUnit))
+	}
 	credential := output.Dir(dir).Credential(api.ProfileKubelet)
 	handOver := saved != nil && credential != "" && saved.Member.State != api.StateRevoked
 	if handOver {
@@ -55,6 +61,8 @@ func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slo
 		if kube.DeniedByMuster(err) && !force {
 			return nil, api.Errorf(api.CodeBlocked, "the cluster does not let node %s renew for itself, so nothing was changed: %v", saved.Member.Name, err).
 				WithHint("run `muster release %s` first; or pass --force", saved.Member.Name)
+		} else if err != nil && r.Live() && !force {
+			return nil, fmt.Errorf("the cluster gives node %s no certificate, so nothing was changed: %w; mend that, or pass --force", saved.Member.Name, err)
 		} else if err != nil {
 			log.Warn("the cluster gave the node no certificate, so the kubelet keeps muster's, and must renew it before it expires", "reason", err)
 		}
@@ -80,7 +88,7 @@ func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slo
 	if saved == nil {
 		return changes, nil
 	}
-	if err := dir.Remove(saved, ticketFile); err != nil {
+	if err := dir.Remove(saved, ticketFile, restartMarker); err != nil {
 		return changes, err
 	}
 	return append(changes, string(dir)), nil
@@ -125,7 +133,11 @@ func (r Root) handOver(ctx context.Context, changes *Changes, s *state.State, cr
 	if err := cmp.Or(os.Symlink(filepath.Base(dated), current+".new"), os.Rename(current+".new", current)); err != nil {
 		return err
 	}
-	kubeconfig, err := kube.Kubeconfig{Server: s.Plan.Node.APIServer, CAs: bundle, File: current}.Encode()
+	server := s.Plan.Node.APIServer
+	if own, err := clientcmd.BuildConfigFromFlags("", r.Path(KubeletKubeconfig)); err == nil {
+		server = own.Host // a control-plane machine's is its own API server
+	}
+	kubeconfig, err := kube.Kubeconfig{Server: server, CAs: bundle, File: current}.Encode()
 	if err == nil {
 		_, err = changes.write(r.Path(KubeletKubeconfig), string(kubeconfig))
 	}

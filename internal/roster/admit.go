@@ -150,10 +150,10 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	switch {
 	case named.State == api.StateRevoked:
 		return nil, revokedError(named)
-	case c.Adopted != nil && !guardOf(named).lets(c.Adopted.Fingerprint) && named.Past.Key != c.Key:
+	case c.Adopted != nil && guardOf(named).refuses(c.Adopted.Fingerprint):
 		// What the API server is told to refuse proves nothing here either.
 		return nil, api.Errorf(api.CodeEvidenceRefused, "this certificate of node %s is not its present member's, so it is no longer valid", c.Name).
-			WithHint("if this machine is that node, run `muster release %s` once no member has the name, or invite it under a token grant", c.Name)
+			WithHint("if this machine is that node, join with the ticket from `muster invite %s --grant GRANT --replace`, under a token grant", c.Name)
 	case n.source == invited:
 		if foreignNode && (named.Invitation == nil || !named.Invitation.Replace) {
 			return nil, nameTaken(c, "a Node that is already in the cluster")

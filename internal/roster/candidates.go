@@ -111,7 +111,7 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 	default:
 		// The Node of another machine has that one's provider ID, pods and volumes.
 		another := next.Past.Subject != next.subjectKey() && next.Past.Key != c.Key
-		next.Node.Stale = next.Past.Guarded && (another || action == audit.Replace)
+		next.Node.Stale = next.Past.Guarded && another && !m.ControlPlane
 	}
 	if state == api.StateActive {
 		next.Admitted, next.Past.Guarded = true, true
@@ -129,14 +129,18 @@ func (m *member) vacated(now time.Time) *member {
 	if m.Admitted {
 		left.Past.Key, left.Past.Subject = m.Key, m.subjectKey()
 	}
-	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.Past.Refused, m.shared()), func(c api.Certificate) bool { return now.After(c.NotAfter) })
+	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.toRefuse(), m.Past.Refused), func(c api.Certificate) bool { return now.After(c.NotAfter) })
 	return left
 }
 
-// shared returns the member's cluster certificates that do not bear the node's name.
-func (m *member) shared() []api.Certificate {
+// toRefuse returns the certificates that must be refused one by one once the
+// member is gone: those that do not bear the node's name and, if they may be
+// stolen, those that do as well, so that no release of the name revives them.
+func (m *member) toRefuse() []api.Certificate {
+	suspect := m.State == api.StateRevoked || m.State == api.StateLocked
 	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-		return c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
+		nodes := c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet
+		return nodes && !suspect || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
 	})
 }
 

@@ -53,7 +53,7 @@ func guardOf(m *member) guard {
 	}
 	g := guard{guarded: m.Past.Guarded, state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}
 	if m.State == api.StateRevoked {
-		g.accepted, g.refused = nil, append(g.refused, fingerprints(m.shared())...)
+		g.accepted, g.refused = nil, append(g.refused, fingerprints(m.toRefuse())...)
 	}
 	return g
 }
@@ -61,6 +61,10 @@ func guardOf(m *member) guard {
 // lets reports whether a certificate may bear the node's name.
 func (g guard) lets(fingerprint string) bool {
 	return !g.guarded || slices.Contains(g.accepted, fingerprint)
+}
+
+func (g guard) refuses(fingerprint string) bool {
+	return !g.lets(fingerprint) || slices.Contains(g.refused, fingerprint)
 }
 
 func (g *Gate) update(name string, m *member) {

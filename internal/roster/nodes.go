@@ -90,7 +90,7 @@ func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
 	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		m := recordOf(tx, name)
 		// A member that has yet to get its Node may have had a stale one deleted.
-		if !m.counts() || m.Node.Stale || m.Node.UID == "" && len(m.Certificates) == 0 {
+		if !m.counts() || m.State == api.StateLocked || m.Node.Stale || m.Node.UID == "" && len(m.Certificates) == 0 {
 			return nil
 		}
 		g, err := r.grant(tx, m.Grant)

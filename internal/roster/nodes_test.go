@@ -93,7 +93,8 @@ func TestAdoptedCertificateIsRecordedAndRevocationCoversIt(t *testing.T) {
 	f, c := withKubeletGrant(t, "replace: auto")
 	c.nodes["a.any.example"] = nil
 	old, other := newOldNode(t, c.ca, nodeProfile("a.any.example")), newOldNode(t, c.ca, nodeProfile("a.any.example"))
-	certify(must.Get(f.adopt(old)))
+	m := must.Get(f.adopt(old))
+	certify(m)
 	must.Equal(t, "what was done to the Node", len(c.deeds), 0)
 	must.Equal(t, "accepted: its own, and another", fmt.Sprint(f.accepts(old), f.accepts(other)), "true false")
 	must.Fail(t, errOf(f.adopt(other)), api.CodeEvidenceRefused, "no longer valid")
@@ -102,6 +103,10 @@ func TestAdoptedCertificateIsRecordedAndRevocationCoversIt(t *testing.T) {
 	must.Equal(t, "accepted once revoked", f.accepts(old), false)
 	must.Fail(t, errOf(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a.any.example"})), api.CodeRevoked)
 	must.Do(f.forget("a.any.example"))
+	must.Fail(t, errOf(m.Join("g", old.evidence(t, m.Key))), api.CodeEvidenceRefused, "no longer valid")
+
+	must.Get(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a.any.example"}))
+	must.Equal(t, "accepted once the name is released", fmt.Sprint(f.accepts(old), f.accepts(other)), "false true")
 	must.Fail(t, errOf(f.adopt(old)), api.CodeEvidenceRefused, "no longer valid")
 }
 
@@ -210,6 +215,8 @@ func TestDeadMachinesNodeIsDeletedBeforeItsSuccessorIsCertified(t *testing.T) {
 	must.Do(f.NodeDeleted(t.Context(), "a"))
 	certify(next)
 	must.Equal(t, "deeds", strings.Join(c.deeds, ", "), "delete a, set a {map[] [] }")
+	certify(f.join("new", "a"))
+	must.Equal(t, "deeds after the same machine joined anew", len(c.deeds), 2)
 	must.Fail(t, errOf(f.try("x", "foreign")), api.CodeBusy, "Node")
 }
 

@@ -88,7 +88,7 @@ type past struct {
 	// Key and Subject, as a subjectKey, are those of the last such member to leave.
 	Key     api.KeyID `json:"key,omitempty"`
 	Subject string    `json:"subject,omitempty"`
-	// Refused are earlier members' certificates that do not bear the node's name.
+	// Refused are earlier members' certificates, as by toRefuse.
 	Refused []api.Certificate `json:"refused,omitempty"`
 }
 

@@ -23,8 +23,8 @@ func (r *Roster) Release(ctx context.Context, actor string, req api.RemovalReque
 		case !m.exists() && !m.Past.Guarded:
 			return notFound("member", req.Name)
 		case m.State == api.StateRevoked:
-			return api.Errorf(api.CodeRevoked, "member %s is revoked, and releasing it would let its certificates work again", m.Name).
-				WithHint("if that is what you want, run `muster forget %s` first", m.Name)
+			return api.Errorf(api.CodeRevoked, "member %s is revoked, so it cannot be released", m.Name).
+				WithHint("to free its name for another way of joining, run `muster forget %s` first", m.Name)
 		case m.exists() && m.State != api.StateActive:
 			return api.Errorf(api.CodeBlocked, "member %s is %s, and only an active one can be released", m.Name, m.State)
 		case !outcome.Changed:

@@ -89,6 +89,7 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 	must.Equal(t, "same kubelet", lab.ReadFile(t, filepath.Join(root, "run/kubelet.service.pid")) == pid, false)
 
 	uninstall := agentCommand(node, root, "uninstall")
+	fails(t, uninstall.With("--state-dir", t.TempDir()), 2, "no state")
 	fails(t, uninstall, 3, "muster release gpu-1")
 	m.Admin("release", "--grant", "g").Run(t)
 	uninstall.Await(t, "changed")
@@ -105,7 +106,7 @@ func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
 		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
 	}
 	first := must.Get(kube.Kubeconfig{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode())
-	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1))
+	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)+"maxPods: 77\n")
 	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
 	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(
 		"[Service]\nExecStart=kubelet --bootstrap-kubeconfig=%s --kubeconfig=%s/etc/kubernetes/kubelet.conf --cert-dir=%[2]s/var/lib/kubelet/pki --config=%s\n",
@@ -131,6 +132,7 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	m.Apply(t, "g", grant...)
 	agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g")).Run(t)
 	must.Contain(t, m.Admin("describe", "member", "old").Run(t), own())
+	must.Contain(t, lab.ReadFile(t, filepath.Join(node.StateDir(), "kubelet.yaml")), "maxPods: 77", "rotateCertificates: false")
 	c.Kubectl("logs", "app").Await(t, "up") // which takes muster's serving certificate
 	must.Contain(t, node.Cmd("sh", "-c", `cat /proc/$(cat "$0"/run/kubelet.service.pid)/cmdline`, root).Run(t), "--node-labels=from=kubeadm", node.StateDir())
 	m.Apply(t, "g", append(grant, "ttl: 1h")...)

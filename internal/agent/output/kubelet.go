@@ -2,6 +2,7 @@ package output
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/text"
 )
 
 const banner = "# Written by muster agent, which undoes changes to this file.\n"
@@ -31,7 +33,10 @@ authorization:
   mode: Webhook
 `
 
-const kubeletConfigPath = "kubelet.yaml"
+const (
+	kubeletConfigPath = "kubelet.yaml"
+	maxBaseBytes      = 1 << 20
+)
 
 func isKubeletConfig(f state.File) bool { return f.Path == kubeletConfigPath }
 
@@ -43,7 +48,7 @@ func (d Dir) renderConfigs(content Content) ([]file, error) {
 	if content.has(api.ProfileKubelet) {
 		config, err := d.kubeletConfig(content)
 		if err != nil {
-			return nil, fmt.Errorf("the cluster's ConfigMap kube-system/kubelet-config cannot be used: %w", err)
+			return nil, fmt.Errorf("%s cannot be used: %w", cmp.Or(content.base, "the cluster's ConfigMap kube-system/kubelet-config"), err)
 		}
 		files = append(files, file{kubeletConfigPath, banner + config})
 		env += "KUBECONFIG=" + quoteEnv(d.abs(kubeconfigPath(api.ProfileKubelet))) + "\n"
@@ -76,7 +81,12 @@ func (d Dir) kubeconfig(profile, apiServer string) (string, error) {
 
 // kubeletConfig edits the YAML as a tree, so that settings of any version of
 // the kubelet pass through untouched.
-func (d Dir) kubeletConfig(content Content) (string, error) {
+func (d Dir) kubeletConfig(content Content) (_ string, err error) {
+	if content.base != "" {
+		if content.Node.KubeletConfig, err = text.ReadFile(content.base, maxBaseBytes); err != nil {
+			return "", err
+		}
+	}
 	return editKubeletConfig(content.Node, d.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
 		// With either on, the kubelet would replace muster's certificates with its own.
 		*field(root, "rotateCertificates") = boolean(false)

@@ -22,6 +22,9 @@ type Content struct {
 	Trust  []api.Trust
 	// Credentials has one entry for each profile of the plan.
 	Credentials []Credential
+
+	// base is the file of the kubelet's configuration, if it is not the cluster's.
+	base string
 }
 
 // Credential is a profile's certificate, then its key. PEM is empty while the
@@ -118,6 +121,19 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 		}
 	}
 	return w, nil
+}
+
+// OnBase is a [Dir] whose kubelet configuration builds on a file of the node's
+// own. An adopted node has its static pods, runtime and patches there.
+type OnBase struct {
+	Dir
+	Base string
+}
+
+// Write is [Dir.Write].
+func (o OnBase) Write(content Content, before []state.File) (Written, error) {
+	content.base = o.Base
+	return o.Dir.Write(content, before)
 }
 
 func credentialFiles(content Content) (files []file) {
