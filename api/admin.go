@@ -18,6 +18,8 @@ const (
 	PathRevoke  = "/v1/admin/revoke"
 	PathForget  = "/v1/admin/forget"
 	PathRelease = "/v1/admin/release"
+	// PathForward, with "/MEMBER?service=NAME", upgrades to a connection to that.
+	PathForward = "/v1/admin/forward"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
 )
@@ -38,6 +40,8 @@ type Status struct {
 	// Signer says who signs for keyset "kubernetes".
 	Signer    Signer `json:"signer"`
 	APIServer string `json:"apiServer,omitempty"`
+	// EgressSocket is the path at which the server carries the API server's calls to nodes.
+	EgressSocket string `json:"egressSocket,omitempty"`
 	// Webhook is where the server answers the API server, and AskedAt when it last did.
 	Webhook  string    `json:"webhook,omitempty"`
 	AskedAt  time.Time `json:"askedAt,omitzero"`

@@ -137,6 +137,10 @@ type Trust struct {
 type Plan struct {
 	Profiles []Profile `json:"profiles"`
 	Node     Node      `json:"node"`
+	// Services are those that the member may reach over its link.
+	Services []string `json:"services,omitempty"`
+	// APIServers are the addresses at which the agent is to stand in for the API server.
+	APIServers []netip.AddrPort `json:"apiServers,omitempty"`
 	// MaxOffline is the grant's. A staying agent syncs well within it.
 	MaxOffline Duration `json:"maxOffline,omitzero"`
 	// Warnings say what the plan leaves out, and why.

@@ -63,6 +63,9 @@ type GrantSpec struct {
 	// Reattest requires evidence for each renewal.
 	Reattest bool `json:"reattest,omitempty"`
 
+	// Services are what a member may reach over its link.
+	Services []string `json:"services,omitempty"`
+
 	Node NodeSpec `json:"node,omitzero"`
 	// ForgetWithNode forgets a member when its Node is deleted.
 	ForgetWithNode bool `json:"forgetWithNode,omitempty"`

@@ -41,6 +41,7 @@ type Member struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Connected reports whether the member holds a link to this server.
 	Connected bool      `json:"connected"`
+	Link      *Link     `json:"link,omitempty"`
 	JoinedAt  time.Time `json:"joinedAt,omitzero"`
 	SyncedAt  time.Time `json:"syncedAt,omitzero"`
 	// ReleasedAt is set for a member that is being handed back to the cluster.

@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 
@@ -110,6 +111,17 @@ func (c *Client) Forget(ctx context.Context, request api.RemovalRequest) (*api.O
 // Release hands a node back to the cluster.
 func (c *Client) Release(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
 	return post[api.Outcome](ctx, c, api.PathRelease, request)
+}
+
+// Conn is a connection to a member's service.
+type Conn interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// Dial connects to a service that a member's agent exposes.
+func (c *Client) Dial(ctx context.Context, member, service string) (Conn, error) {
+	return c.transport.Upgrade(ctx, item(api.PathForward, member)+"?service="+url.QueryEscape(service), api.StreamProtocol)
 }
 
 // MintTicket returns a new ticket.

@@ -12,7 +12,7 @@ conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-clien
 # A file that each Debian package brings, and the package.
 debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
-	busybox:busybox-static ip:iproute2 nsenter:util-linux systemd-analyze:systemd
+	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
 )
 PATH=$PATH:/usr/sbin:/sbin
 

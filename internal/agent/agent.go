@@ -15,7 +15,9 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/backoff"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/link"
 )
 
 // Home is where the state lives. The agent is its only user.
@@ -45,9 +47,8 @@ type Server interface {
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
 	Offer(context.Context, api.OfferRequest) error
 	Turn(context.Context, api.TurnRequest) error
-	// Link holds a link until it or ctx ends, and calls nudged each time that
-	// the server asks for a sync, the first of them at once.
-	Link(ctx context.Context, nudged func()) error
+	// Link opens a link, which outlives ctx.
+	Link(context.Context) (*link.Link, error)
 	// Close drops idle connections. The server remains usable.
 	Close()
 }
@@ -57,6 +58,8 @@ type Config struct {
 	Home   Home
 	Keys   Keys
 	Output Output
+	// Tunnel is nil for an agent that carries no services.
+	Tunnel Tunnel
 
 	// Ticket may be nil once there is state.
 	Ticket *api.Ticket
@@ -76,6 +79,8 @@ type Config struct {
 	Ready func()
 	// Waiting is told what the agent waits for, and "" when it no longer does.
 	Waiting func(reason string)
+	// Linked, if set, is told now and then how the link runs, and nil when it ends.
+	Linked func(*api.Link)
 	// OnChange is told which files changed, again and again until it succeeds.
 	OnChange func(ctx context.Context, changed []string) error
 	// Restart is called, in a turn that the server gives, once files have changed
@@ -166,9 +171,9 @@ func Run(ctx context.Context, config Config) (Result, error) {
 
 func (a *agent) loop(ctx context.Context) error {
 	if !a.Once {
-		a.resume()
+		a.resume(ctx)
 	}
-	var retry backoff
+	var retry backoff.Backoff
 	for began := time.Now(); ; {
 		err := a.pass(ctx)
 		var pause time.Duration
@@ -176,14 +181,14 @@ func (a *agent) loop(ctx context.Context) error {
 		case err == nil && a.Once:
 			return nil
 		case err == nil:
-			retry, a.waiting, pause = backoff{}, nil, a.untilNextSync()
+			retry, a.waiting, pause = backoff.Backoff{}, nil, a.untilNextSync()
 			a.Waiting("")
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case a.isFinal(err):
 			return err
 		default:
-			pause = retry.next()
+			pause = retry.Next()
 			if _, hook := errors.AsType[*hookError](err); hook {
 				pause = min(pause, a.untilNextSync())
 			}
@@ -210,6 +215,9 @@ func (a *agent) loop(ctx context.Context) error {
 func (a *agent) pass(ctx context.Context) error {
 	defer func() { a.server.Close() }()
 	if err := a.converge(ctx); err != nil {
+		return err
+	}
+	if err := a.openTunnel(ctx); err != nil {
 		return err
 	}
 	// The hook may restart a service that waits for this agent, so it comes second.
@@ -240,13 +248,13 @@ func (a *agent) isFinal(err error) bool {
 
 // resume signals ready at once if the last run's certificates are still good:
 // a node must be able to boot while the server is away.
-func (a *agent) resume() {
+func (a *agent) resume(ctx context.Context) {
 	if a.state.SyncedAt.IsZero() || a.state.Member.State == api.StateRevoked {
 		return
 	}
 	if err := a.write(a.state, nil); err != nil {
 		a.Log.Warn("cannot check the files yet", "error", err)
-	} else if a.usable() {
+	} else if err := a.openTunnel(ctx); err == nil && a.usable() { // the first pass reports what fails
 		a.signalReady()
 	}
 }

@@ -52,19 +52,11 @@ func (r remote) Turn(ctx context.Context, request api.TurnRequest) error {
 	return err
 }
 
-func (r remote) Link(ctx context.Context, nudged func()) error {
+func (r remote) Link(ctx context.Context) (*link.Link, error) {
 	conn, err := r.Upgrade(ctx, api.PathLink, api.LinkProtocol)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	l, err := link.Open(conn)
-	if err != nil {
-		return err
-	}
-	defer l.Close()
-	for err = l.AwaitNudge(); err == nil; err = l.AwaitNudge() {
-		nudged()
-	}
-	return err
+	return link.Open(conn)
 }

@@ -6,10 +6,19 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/backoff"
+	"github.com/muster-k8s/muster/internal/link"
 )
 
-// healthyAfter is how long a link must last for its back-off to start afresh.
-const healthyAfter = time.Minute
+// Tunnel carries services over the agent's links. Package tunnel says what the methods do.
+type Tunnel interface {
+	Serve(context.Context, *link.Link)
+	Follow(ctx context.Context, plan api.Plan, servers []string) (warnings []string, err error)
+	Renewed()
+}
+
+// reportEvery is how often Config.Linked hears of a link that stays up.
+const reportEvery = time.Minute
 
 // holdLink keeps a link open in the background, until dropLink. Each of the
 // server's nudges cuts the loop's pause short.
@@ -20,7 +29,7 @@ func (a *agent) holdLink(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	server := a.server
-	running.Go(func() { a.relink(ctx, server) })
+	running.Go(func() { backoff.Keep(ctx, func() time.Duration { return a.useLink(ctx, server) }) })
 	a.endLink = func() {
 		cancel()
 		running.Wait()
@@ -34,37 +43,67 @@ func (a *agent) dropLink() {
 	}
 }
 
-func (a *agent) relink(ctx context.Context, server Server) {
-	nudge := func() {
-		select {
-		case a.nudges <- struct{}{}:
-		default: // one is waiting
-		}
+func (a *agent) nudge() {
+	select {
+	case a.nudges <- struct{}{}:
+	default: // one is waiting
 	}
-	for retry := (backoff{}); ; {
-		var up time.Time
-		err := server.Link(ctx, func() {
-			if up.IsZero() {
-				up = time.Now()
-			}
-			nudge()
-		})
-		if ctx.Err() != nil {
+}
+
+// useLink opens one link, and returns how long it lasted.
+func (a *agent) useLink(ctx context.Context, server Server) time.Duration {
+	l, err := server.Link(ctx)
+	if err != nil {
+		if isFinalAnswer(err) && api.CodeOf(err) != api.CodeNotFound {
+			a.nudge() // a sync finds out what the refusal means
+		}
+		if ctx.Err() == nil {
+			a.Log.Info("no link to the server", "reason", err)
+		}
+		return 0
+	}
+	up := time.Now()
+	defer context.AfterFunc(ctx, l.Close)()
+	var serving sync.WaitGroup
+	if a.Tunnel != nil {
+		serving.Go(func() { a.Tunnel.Serve(ctx, l) })
+	}
+	if a.Linked != nil {
+		serving.Go(func() { a.reportLink(l) })
+	}
+	for l.AwaitNudge() == nil {
+		a.nudge()
+	}
+	l.Close()
+	serving.Wait()
+	if ctx.Err() == nil {
+		a.Log.Info("the link to the server is down")
+	}
+	return time.Since(up)
+}
+
+func (a *agent) reportLink(l *link.Link) {
+	defer a.Linked(nil)
+	// The first round trip takes a moment to measure.
+	for pause := 50 * time.Millisecond; ; pause = min(4*pause, reportEvery) {
+		select {
+		case <-time.After(pause):
+			a.Linked(new(l.Status()))
+		case <-l.Done():
 			return
 		}
-		if !up.IsZero() {
-			a.Log.Info("the link to the server is down", "reason", err)
-			if time.Since(up) >= healthyAfter {
-				retry = backoff{}
-			}
-		}
-		if code := api.CodeOf(err); code != "" && !code.Temporary() && code != api.CodeNotFound {
-			nudge() // a sync finds out what the refusal means
-		}
-		select {
-		case <-time.After(retry.next()):
-		case <-ctx.Done():
-			return
-		}
 	}
+}
+
+// openTunnel has the listeners match the plan. Nothing may be told that the
+// agent is ready before they do.
+func (a *agent) openTunnel(ctx context.Context) error {
+	if a.Tunnel == nil {
+		return nil
+	}
+	warnings, err := a.Tunnel.Follow(ctx, a.state.Plan, a.addresses)
+	for _, warning := range warnings {
+		a.warnOnce(warning)
+	}
+	return err
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
@@ -234,7 +235,7 @@ func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
 }
 
 // Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
-func (wire) Link(context.Context, func()) error { return errAway }
+func (wire) Link(context.Context) (*link.Link, error) { return nil, errAway }
 
 func (w wire) Turn(ctx context.Context, request api.TurnRequest) error {
 	return w.r.do("turn", func() error { return w.r.Turn(ctx, w.key, request) })

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"hash/crc32"
 	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/backoff"
 )
 
 const (
@@ -25,8 +25,6 @@ const (
 
 	// skewWarning is how wrong the clock may be before the agent says so.
 	skewWarning = time.Minute
-
-	minBackoff, maxBackoff = time.Second, 30 * time.Second
 )
 
 // setClock learns the server's time, by which everything is scheduled.
@@ -98,7 +96,7 @@ func shareOfLife(cert api.Certificate, share float64) time.Time {
 }
 
 func (a *agent) untilNextSync() time.Duration {
-	pause := jitter(syncEvery)
+	pause := backoff.Jitter(syncEvery)
 	if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 {
 		pause = min(pause, limit/4)
 	}
@@ -106,17 +104,4 @@ func (a *agent) untilNextSync() time.Duration {
 		pause = min(pause, a.renewAt(held.Certificate).Sub(a.serverNow()))
 	}
 	return max(pause, minPause)
-}
-
-// backoff gives the pauses between failed tries: from 1 s, doubling, to 30 s.
-type backoff struct{ ceiling time.Duration }
-
-func (b *backoff) next() time.Duration {
-	b.ceiling = min(2*max(b.ceiling, minBackoff), maxBackoff)
-	return jitter(b.ceiling)
-}
-
-// jitter returns a time between half of d and d.
-func jitter(d time.Duration) time.Duration {
-	return d/2 + rand.N(d/2) //nolint:gosec // this spreads load, and guards no secret
 }

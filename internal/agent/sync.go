@@ -142,6 +142,9 @@ func (a *agent) install(response *api.SyncResponse) error {
 		return err
 	}
 	a.unconfirmed = response.Confirm
+	if len(fresh) > 0 && a.Tunnel != nil {
+		a.Tunnel.Renewed()
+	}
 
 	for _, warning := range response.Plan.Warnings {
 		a.warnOnce(warning)

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/agent/tunnel"
 	"github.com/muster-k8s/muster/internal/command"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
@@ -31,8 +33,11 @@ const hookTimeout = 2 * time.Minute
 
 type agentFlags struct {
 	daemonFlags
-	ticket, ticketFile  string
-	stateDir, name      string
+	ticket, ticketFile string
+	stateDir, name     string
+	forward, expose    []string
+	// forwards and exposes are those two, once checked.
+	forwards, exposes   []api.Service
 	servers             []string
 	jwtFile, jwtCommand string
 	kubeletConfig       string
@@ -68,6 +73,8 @@ func (f *agentFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"), "`directory` for the agent's state and the files that it writes")
 	flags.StringVar(&f.name, "name", "", "`name` to ask for, unless the grant takes it from the evidence (default: the host name)")
 	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
+	flags.StringSliceVar(&f.forward, "forward", nil, "`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
+	flags.StringSliceVar(&f.expose, "expose", nil, "`NAME=HOST:PORT`: let the server reach that; may be repeated")
 	flags.StringVar(&f.jwtFile, "jwt-file", "", "`file` that holds a JWT, for an oidc grant")
 	flags.StringVar(&f.jwtCommand, "jwt-command", "", "`command` that prints a JWT; {audience} in it is replaced")
 	flags.StringVar(&f.kubeletKubeconfig, "kubelet-kubeconfig", "", "the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
@@ -96,12 +103,20 @@ func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error
 	return dir, config, err
 }
 
-func runAgent(ctx context.Context, dir state.Dir, config agent.Config) (agent.Result, error) {
+func (f *agentFlags) runAgent(ctx context.Context, dir state.Dir, config agent.Config) (agent.Result, error) {
 	unlock, err := dir.Lock()
 	if err != nil {
 		return agent.Result{}, err
 	}
 	defer unlock()
+	if !config.Once {
+		t, err := tunnel.Open(f.forwards, f.exposes, config.Log)
+		if err != nil {
+			return agent.Result{}, err
+		}
+		defer t.Close()
+		config.Tunnel = t
+	}
 	return agent.Run(ctx, config)
 }
 
@@ -110,9 +125,12 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	if err != nil {
 		return err
 	}
+	if f.once && len(f.forwards)+len(f.exposes) > 0 {
+		config.Log.Warn("with --once there is no link, so --forward and --expose have no effect")
+	}
 	ctx, stop := untilSignal(cmd)
 	defer stop()
-	result, err := runAgent(ctx, dir, config)
+	result, err := f.runAgent(ctx, dir, config)
 	switch stopped := errors.Is(err, context.Canceled); {
 	case stopped && f.once:
 		return errors.New("stopped by a signal before the work was done; running the command again goes on with it")
@@ -137,9 +155,16 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 		Servers: f.servers, Name: names.Normalize(f.name), Once: f.once, Timeout: time.Duration(f.timeout),
 		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log,
 		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
+		Linked: func(link *api.Link) {
+			var note []byte
+			if link != nil {
+				note, _ = json.Marshal(link) // it is two plain values
+			}
+			dir.Leave(state.Link, string(note))
+		},
 		Waiting: func(reason string) {
 			reason = text.Redact(reason)
-			dir.SetWaiting(reason)
+			dir.Leave(state.Waiting, reason)
 			notifySystemd(log, "STATUS="+text.Printable(reason))
 		},
 	}
@@ -159,6 +184,12 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 		if err := names.CheckAddress(address); err != nil {
 			return config, usage("--server: %v", err)
 		}
+	}
+	if f.forwards, err = parseServices("--forward", f.forward); err != nil {
+		return config, err
+	}
+	if f.exposes, err = parseServices("--expose", f.expose); err != nil {
+		return config, err
 	}
 	if config.OnChange, err = f.hook(dir); err != nil {
 		return config, err

@@ -56,7 +56,7 @@ Ready. It can be repeated.`,
 			return err
 		}
 		// Joining here shows a refusal to the user, before there is a service to clean up.
-		result, err := joinForInstall(cmd.Context(), dir, config, f.root.Live())
+		result, err := f.joinForInstall(cmd.Context(), dir, config, f.root.Live())
 		if err != nil {
 			return err
 		}
@@ -75,10 +75,10 @@ Ready. It can be repeated.`,
 	return cmd
 }
 
-func joinForInstall(ctx context.Context, dir state.Dir, config agent.Config, live bool) (result agent.Result, err error) {
+func (f *agentFlags) joinForInstall(ctx context.Context, dir state.Dir, config agent.Config, live bool) (result agent.Result, err error) {
 	if !dir.Running() {
 		config.Once, config.Restart = true, nil
-		if result, err = runAgent(ctx, dir, config); err != nil {
+		if result, err = f.runAgent(ctx, dir, config); err != nil {
 			return result, err
 		}
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -19,6 +20,7 @@ type agentStatus struct {
 	Joined       bool              `json:"joined"`
 	Running      bool              `json:"running"`
 	Waiting      string            `json:"waiting,omitempty"`
+	Link         *api.Link         `json:"link,omitempty"`
 	Addresses    []string          `json:"addresses"`
 	Pin          api.Pin           `json:"pin"`
 	SyncedAt     time.Time         `json:"syncedAt,omitzero"`
@@ -65,7 +67,8 @@ func readAgentStatus(dir state.Dir, s *state.State) agentStatus {
 		status.Name, status.Grant = s.Name, s.Grant
 	}
 	if status.Running {
-		status.Waiting = dir.Waiting()
+		status.Waiting = dir.Read(state.Waiting)
+		_ = json.Unmarshal([]byte(dir.Read(state.Link)), &status.Link) // without the note, there is no link
 	}
 	for _, held := range s.Held {
 		cert := held.Certificate
@@ -91,6 +94,7 @@ func (s agentStatus) describe(p *page) {
 	p.field("Server", joined(s.Addresses))
 	p.field("Pin", s.Pin.String())
 	p.field("Agent running", yesNo(s.Running))
+	p.field("Link", describeLink(s.Link))
 	p.field("Waiting", s.Waiting)
 	p.field("Last sync", moment(s.SyncedAt))
 	if s.SkewSeconds != 0 {

@@ -71,7 +71,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newServer(), newAgent(), newStatus(a), newApply(a), newGet(a), newDescribe(a), newDelete(a),
 		newTicket(a), newInspect(), newCA(a), newKube(a),
-		newInvite(a), newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a), newRelease(a),
+		newInvite(a), newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a), newRelease(a), newForward(a), newRelay(),
 	)
 	return root
 }

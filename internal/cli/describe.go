@@ -54,7 +54,7 @@ func describeMember(p *page, m api.Member) {
 	p.field("Subject", m.Subject)
 	p.field("Key", string(m.Key))
 	p.field("Fingerprint", m.Fingerprint)
-	p.field("Connected", yesNo(m.Connected))
+	p.field("Link", describeLink(m.Link))
 	p.field("Addresses", joined(m.Addresses))
 	p.field("Released", moment(m.ReleasedAt))
 	p.field("Agent", m.Version)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,7 @@ var (
 	}
 	members = collection[api.Member]{
 		"member", (*client.Client).Members, (*client.Client).Member,
-		[]string{"NAME", "STATE", "GRANT", "FINGERPRINT", "WAITING", "CONNECTED", "SYNCED", "EXPIRES", "AGE"}, memberRow, describeMember,
+		[]string{"NAME", "STATE", "GRANT", "FINGERPRINT", "WAITING", "LINK", "SYNCED", "EXPIRES", "AGE"}, memberRow, describeMember,
 	}
 	tickets = collection[api.TicketRecord]{
 		"ticket", (*client.Client).Tickets, (*client.Client).Ticket,
@@ -94,9 +95,19 @@ func memberRow(m api.Member) []string {
 		waiting = append(waiting, c.Fingerprint)
 	}
 	return []string{
-		m.Name, string(m.State), m.Grant, m.Fingerprint, strings.Join(waiting, ","), yesNo(m.Connected),
+		m.Name, string(m.State), m.Grant, m.Fingerprint, strings.Join(waiting, ","), describeLink(m.Link),
 		relative(m.SyncedAt), relative(firstExpiry(m)), age(m.JoinedAt),
 	}
+}
+
+func describeLink(l *api.Link) string {
+	switch {
+	case l == nil:
+		return "none"
+	case l.Relayed:
+		return fmt.Sprintf("relayed, %.1f ms", l.RoundTripMs)
+	}
+	return fmt.Sprintf("direct, %.1f ms", l.RoundTripMs)
 }
 
 // firstExpiry is when the member's latest certificates stop being a full set.

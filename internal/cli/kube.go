@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,7 @@ type kubeSetup struct {
 func newKubeSetup(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup --out DIR",
-		Short: "Write the files with which the API server enforces revocation",
+		Short: "Write the files with which the API server enforces revocation, and reaches nodes behind NAT",
 		Args:  cobra.NoArgs,
 	}
 	flags := cmd.Flags()
@@ -44,31 +45,47 @@ func newKubeSetup(a *admin) *cobra.Command {
 		if err := names.CheckAddress(*address); *address != "" && err != nil {
 			return usage("--address: %v", err)
 		}
-		setup := kube.Setup(dir)
-		key, err := setup.Key()
+		status, err := in.client.Status(in.ctx)
 		if err != nil {
 			return err
 		}
-		id, err := pki.KeyID(key.Public())
-		if err != nil {
-			return err
+		setup, socket := kube.Setup(dir), status.EgressSocket
+		var result kubeSetup
+		if status.Webhook != "" || socket == "" { // with neither, the server says what is missing
+			if result.Changed, err = setUpWebhook(in, setup, *address, *failClosed); err != nil {
+				return err
+			}
+			result.Files = []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)}
 		}
-		webhook, err := in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id})
-		if err != nil {
-			return err
+		if socket != "" {
+			changed, err := setup.WriteEgress(socket)
+			if err != nil {
+				return err
+			}
+			result.Changed, result.Files = result.Changed || changed, append(result.Files, setup.Path(kube.EgressFile))
 		}
-		webhook.Address = cmp.Or(*address, webhook.Address)
-		result := kubeSetup{
-			Files:                []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)},
-			Flags:                []string{"--authorization-config=" + setup.Path(kube.AuthorizationFile)},
-			ClusterConfiguration: setup.ClusterConfiguration(),
-		}
-		if result.Changed, err = setup.Write(*webhook, key, *failClosed); err != nil {
-			return err
-		}
+		result.Flags = setup.Flags(status.Webhook != "", socket)
+		result.ClusterConfiguration = setup.ClusterConfiguration(result.Flags, socket)
 		in.note("Wrote %s.", joined(result.Files))
-		in.note("Each API server (Kubernetes 1.32 or later) needs %s in place of --authorization-mode.", result.Flags[0])
+		in.note("Each API server (Kubernetes 1.32 or later) needs %s.", strings.Join(result.Flags, " "))
 		in.note("With kubeadm, add this to your ClusterConfiguration, so that an upgrade keeps it:")
 		return show(in.printer, result, func(p *page) { p.lines(result.ClusterConfiguration) })
 	})
+}
+
+func setUpWebhook(in invocation, setup kube.Setup, address string, failClosed bool) (changed bool, err error) {
+	key, err := setup.Key()
+	if err != nil {
+		return false, err
+	}
+	id, err := pki.KeyID(key.Public())
+	if err != nil {
+		return false, err
+	}
+	webhook, err := in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id})
+	if err != nil {
+		return false, err
+	}
+	webhook.Address = cmp.Or(address, webhook.Address)
+	return setup.Write(*webhook, key, failClosed)
 }

@@ -17,6 +17,7 @@ import (
 type serverFlags struct {
 	daemonFlags
 	server.Config
+	services []string
 }
 
 func (f *serverFlags) register(cmd *cobra.Command) {
@@ -32,12 +33,21 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
 	flags.StringVar(&f.KubeServer, "kube-server", "", "the API server's `URL` for nodes (default: the kubeconfig's)")
 	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "", "`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
+	flags.StringSliceVar(&f.services, "service", nil, "`NAME=HOST:PORT` that grants may let members reach; may be repeated")
+	flags.StringVar(&f.EgressSocket, "egress-socket", "", "Unix socket `file` through which the API server reaches nodes; see muster kube setup")
+	flags.StringSliceVar(&f.Relays, "relay", nil, "`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")
 	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
 }
 
 func (f *serverFlags) load(cmd *cobra.Command) (err error) {
 	if f.Log, err = f.daemonFlags.load(cmd); err == nil {
 		f.DataDir, err = f.dir(cmd, "data-dir", "server")
+	}
+	if err == nil && f.EgressSocket != "" {
+		f.EgressSocket, err = absolute("--egress-socket", f.EgressSocket)
+	}
+	if err == nil {
+		f.Services, err = parseServices("--service", f.services)
 	}
 	return err
 }

@@ -136,6 +136,9 @@ func (g *Grant) checkLimits(r *Report) {
 	for i, domain := range checkLength(r, "spec.domains", g.Spec.Domains, maxList) {
 		r.check(fmt.Sprintf("spec.domains[%d]", i), names.CheckDNS(domain))
 	}
+	for i, service := range checkLength(r, "spec.services", g.Spec.Services, maxList) {
+		r.check(fmt.Sprintf("spec.services[%d]", i), names.CheckLabel(service))
+	}
 	for i, network := range checkLength(r, "spec.networks", g.Spec.Networks, maxList) {
 		field := fmt.Sprintf("spec.networks[%d]", i)
 		if !network.IsValid() || network.Addr().Is4In6() {

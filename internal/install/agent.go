@@ -37,7 +37,7 @@ ExecStart=%s
 TimeoutStartSec=infinity
 Restart=always
 RestartSec=10
-
+%s
 [Install]
 WantedBy=multi-user.target
 `
@@ -95,7 +95,11 @@ func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
 	if _, err := os.Stat(ticket); err == nil {
 		args = append(args, "--ticket-file="+ticket)
 	}
-	if _, err := r.enable(&changes, agentUnit, fmt.Sprintf(agentUnitText, words(append(args, a.Flags...)...))); err != nil {
+	more, err := changes.keepProxy(a.StateDir)
+	if err != nil {
+		return changes, err
+	}
+	if _, err := r.enable(&changes, agentUnit, fmt.Sprintf(agentUnitText, words(append(args, a.Flags...)...), more)); err != nil {
 		return changes, err
 	}
 	agentChanged := len(changes) > 0

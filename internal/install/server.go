@@ -33,7 +33,7 @@ RestartSec=2
 NoNewPrivileges=yes
 ProtectSystem=strict
 ReadWritePaths=%s
-
+%s
 [Install]
 WantedBy=multi-user.target
 `
@@ -72,7 +72,14 @@ func (r Root) Server(ctx context.Context, config server.Config, flags []string) 
 	if _, err := server.Init(ctx, config); err != nil && api.CodeOf(err) != api.CodeBusy {
 		return changes, err
 	}
-	changed, err := r.enable(&changes, serverUnit, fmt.Sprintf(serverUnitText, words(args...), unitPath(strconv.Quote(config.DataDir))))
+	more, err := changes.keepProxy(config.DataDir)
+	if err != nil {
+		return changes, err
+	}
+	if dir := filepath.Dir(config.EgressSocket); config.EgressSocket != "" {
+		more += "ExecStartPre=+mkdir -p " + words(dir) + "\nReadWritePaths=" + unitPath(strconv.Quote("-"+dir)) + "\n"
+	}
+	changed, err := r.enable(&changes, serverUnit, fmt.Sprintf(serverUnitText, words(args...), unitPath(strconv.Quote(config.DataDir)), more))
 	if err != nil {
 		return changes, err
 	}

@@ -15,12 +15,15 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpproxy"
+
 	"github.com/muster-k8s/muster/internal/atomicfile"
 	"github.com/muster-k8s/muster/internal/command"
 )
 
 const (
-	unitDir = "/etc/systemd/system"
+	proxyFile = "proxy.env"
+	unitDir   = "/etc/systemd/system"
 
 	systemctlTimeout = 2 * time.Minute
 	// settleTime is how long a restarted kubelet must stay up to count as started.
@@ -121,6 +124,19 @@ func (c *Changes) remove(path string) error {
 		*c = append(*c, path)
 	}
 	return err
+}
+
+// keepProxy saves this process's proxy settings, which may hold a password, in
+// dir, and returns the line with which a unit gets them.
+func (c *Changes) keepProxy(dir string) (line string, err error) {
+	path := filepath.Join(dir, proxyFile)
+	if proxy := httpproxy.FromEnvironment(); proxy.HTTPSProxy != "" {
+		_, err = c.write(path, fmt.Sprintf("HTTPS_PROXY=%q\nNO_PROXY=%q\n", proxy.HTTPSProxy, proxy.NoProxy))
+	}
+	if _, missing := os.Stat(path); missing == nil {
+		line = "EnvironmentFile=" + unitPath(path) + "\n"
+	}
+	return line, err
 }
 
 func (r Root) wantsLink(unit string) string {

@@ -88,7 +88,7 @@ func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slo
 	if saved == nil {
 		return changes, nil
 	}
-	if err := dir.Remove(saved, ticketFile, restartMarker); err != nil {
+	if err := dir.Remove(saved, ticketFile, restartMarker, proxyFile); err != nil {
 		return changes, err
 	}
 	return append(changes, string(dir)), nil

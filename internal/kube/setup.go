@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strconv"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -19,6 +19,7 @@ import (
 // The files that an API server needs.
 const (
 	AuthorizationFile = "authorization.yaml"
+	EgressFile        = "egress.yaml"
 	WebhookKubeconfig = "webhook.kubeconfig"
 )
 
@@ -108,20 +109,49 @@ func (s Setup) certificate(key crypto.Signer) (*x509.Certificate, error) {
 	return pki.SelfSigned(key)
 }
 
-// ClusterConfiguration returns what to add to kubeadm's, so that an upgrade
-// keeps the set-up. Given this flag, kubeadm leaves out --authorization-mode.
-func (s Setup) ClusterConfiguration() string {
-	return fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
-kind: ClusterConfiguration
-apiServer:
-  extraArgs:
-  - name: authorization-config
-    value: %s
-  extraVolumes:
-  - name: muster
-    hostPath: %s
-    mountPath: %[2]s
-    readOnly: true
-    pathType: Directory
-`, strconv.Quote(s.Path(AuthorizationFile)), strconv.Quote(string(s)))
+const egressConfig = `# Written by muster kube setup, for kube-apiserver's --egress-selector-config-file.
+apiVersion: apiserver.k8s.io/v1beta1
+kind: EgressSelectorConfiguration
+egressSelections:
+- name: cluster
+  connection:
+    proxyProtocol: HTTPConnect
+    transport:
+      uds:
+        udsName: %q
+`
+
+// WriteEgress writes the file with which the API server calls nodes through the socket.
+func (s Setup) WriteEgress(socket string) (changed bool, err error) {
+	return atomicfile.Update(s.Path(EgressFile), fmt.Appendf(nil, egressConfig, socket))
+}
+
+// Flags returns the API server's, for a server with a webhook, an egress socket or both.
+func (s Setup) Flags(webhook bool, socket string) (flags []string) {
+	if webhook {
+		flags = append(flags, "--authorization-config="+s.Path(AuthorizationFile))
+	}
+	if socket != "" {
+		// The socket finds a node by its name.
+		flags = append(flags, "--egress-selector-config-file="+s.Path(EgressFile), "--kubelet-preferred-address-types=Hostname,InternalIP,ExternalIP")
+	}
+	return flags
+}
+
+// ClusterConfiguration returns the flags and their mounts as what to add to
+// kubeadm's, so that an upgrade keeps them. Given --authorization-config,
+// kubeadm leaves out --authorization-mode.
+func (s Setup) ClusterConfiguration(flags []string, socket string) string {
+	const mount = "  - {name: %s, hostPath: %q, mountPath: %[2]q, readOnly: true, pathType: DirectoryOrCreate}\n"
+	config := "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\napiServer:\n  extraArgs:\n"
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+		config += fmt.Sprintf("  - {name: %s, value: %q}\n", name, value)
+	}
+	config += "  extraVolumes:\n" + fmt.Sprintf(mount, "muster", string(s))
+	// Its directory, since the socket is made anew at each start.
+	if dir := filepath.Dir(socket); socket != "" && dir != string(s) {
+		config += fmt.Sprintf(mount, "muster-egress", dir)
+	}
+	return config
 }

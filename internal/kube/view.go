@@ -34,10 +34,11 @@ const (
 // view is the cluster as last seen. It outlasts an outage of the API server,
 // so that members can still renew.
 type view struct {
-	nodes     cache.TypedSharedIndexInformer[*core.Node]
-	config    cache.SharedIndexInformer
-	endpoints cache.SharedIndexInformer
-	deleted   chan string
+	nodes      cache.TypedSharedIndexInformer[*core.Node]
+	config     cache.SharedIndexInformer
+	endpoints  cache.SharedIndexInformer
+	deleted    chan string
+	advertised atomic.Pointer[[]netip.AddrPort]
 	// lastErr says why the view is not complete yet.
 	lastErr atomic.Pointer[error]
 	// domain caches the clusterDomain of the last kubelet configuration.
@@ -197,6 +198,31 @@ func (c *Cluster) NodeUID(name string) string {
 		return string(node.UID)
 	}
 	return ""
+}
+
+// APIServers returns the addresses that they advertise. One that stops takes
+// its own away, so while there is none, the last that were seen stand.
+func (c *Cluster) APIServers() []netip.AddrPort {
+	if endpoints := c.view.apiServerEndpoints(); len(endpoints) > 0 {
+		c.view.advertised.Store(&endpoints)
+	}
+	if last := c.view.advertised.Load(); last != nil {
+		return *last
+	}
+	return nil
+}
+
+// AddressOf returns the first IP address of the named Node.
+func (c *Cluster) AddressOf(name string) (netip.Addr, bool) {
+	object, _, _ := c.view.nodes.GetStore().GetByKey(name) // a store in memory does not fail
+	if node, ok := object.(*core.Node); ok {
+		for _, address := range node.Status.Addresses {
+			if ip, err := netip.ParseAddr(address.Address); err == nil {
+				return ip, true
+			}
+		}
+	}
+	return netip.Addr{}, false
 }
 
 // DeletedNodes yields the name of each Node that goes. A reader that falls far behind misses some.

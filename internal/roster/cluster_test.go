@@ -92,3 +92,7 @@ func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSet
 	}
 	return c.NodeUID(name), c.down
 }
+
+func (c *cluster) APIServers() []netip.AddrPort {
+	return []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:6443")}
+}

@@ -488,3 +488,22 @@ func TestInvitationOnAHeldNameOutlastsAPruneAndCanBeWithdrawn(t *testing.T) {
 	must.Get(f.Forget(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a", PruneID: f.Get("a").ID}))
 	must.Equal(t, "name", must.Get(f.join("next", "whatever").Sync()).Member.Name, "a")
 }
+
+func TestOnlyAMembersOwnMachinesReachItsGrantsServices(t *testing.T) {
+	f := newFleet(t, "approval: manual", "services: [apiserver]")
+	withCluster(f.Fixture)
+	reach := func(m *rostertest.Machine, service string) error { return f.MayReach(t.Context(), m.Key, service) }
+	m := f.join("m", "a")
+	must.Fail(t, reach(m, "apiserver"), api.CodePending)
+	must.Do(errors.Join(f.approve("a", ""), reach(m, "apiserver")))
+	plan := must.Get(m.Sync()).Plan
+	must.Equal(t, "the way to the API server", fmt.Sprint(plan.APIServers, plan.Node.APIServer), "[10.0.0.1:6443]https://10.0.0.1:6443")
+	must.Fail(t, reach(m, "vault"), api.CodeForbidden)
+	must.Fail(t, reach(f.join("m", "a"), "apiserver"), api.CodePending)
+	must.Fail(t, reach(f.Machine(""), "apiserver"), api.CodeUnknownMember)
+
+	next := f.Machine("")
+	must.Do(errors.Join(f.Offer(t.Context(), m.Key, api.OfferRequest{Key: next.Key}), reach(next, "apiserver"), f.revoke("a")))
+	must.Fail(t, reach(m, "apiserver"), api.CodeRevoked)
+	must.Fail(t, reach(next, "apiserver"), api.CodeRevoked)
+}

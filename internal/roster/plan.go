@@ -52,7 +52,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	if r.Cluster != nil {
 		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
 	}
-	if p.Node.APIServer == "" {
+	if r.planAPIServers(p); p.Node.APIServer == "" {
 		p.warn("the kubeconfigs name no API server, because the muster server has neither --kubeconfig nor --kube-server")
 	}
 	if p.Node.NodeSettings, err = g.NodeSettings(m.Claims); err != nil {

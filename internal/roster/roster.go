@@ -62,6 +62,8 @@ type Cluster interface {
 	Reserved(ctx context.Context) (names.Reserved, error)
 	// NodesAt names the Nodes that list the address.
 	NodesAt(ip netip.Addr) []string
+	// APIServers returns the addresses that they advertise.
+	APIServers() []netip.AddrPort
 	// NodeUID returns that of the named Node, or "".
 	NodeUID(name string) string
 	// KubeletConfig returns the YAML for the cluster's kubelets, or "".

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"io"
@@ -37,6 +38,21 @@ type call struct {
 	response http.ResponseWriter
 	// hijacked is set by a handler that has taken over the connection.
 	hijacked bool
+}
+
+// upgrade takes over the connection, which from then on speaks the protocol.
+func (c *call) upgrade(protocol string) (*tls.Conn, error) {
+	if !strings.EqualFold(c.Header.Get("Upgrade"), protocol) {
+		return nil, invalid("this route needs the header Upgrade: %s", protocol)
+	}
+	c.response.Header().Set("Connection", "Upgrade")
+	c.response.Header().Set("Upgrade", protocol)
+	c.response.WriteHeader(http.StatusSwitchingProtocols)
+	conn, _, err := http.NewResponseController(c.response).Hijack()
+	if c.hijacked = true; err != nil {
+		return nil, err
+	}
+	return conn.(*tls.Conn), nil
 }
 
 // route is one row of the server's API.

@@ -2,17 +2,16 @@ package server
 
 import (
 	"context"
-	"io"
 	"net"
-	"net/http"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
 )
 
@@ -45,6 +44,10 @@ type heldLink struct {
 	standing roster.Standing
 	nudges   chan struct{}
 	end      context.CancelFunc
+	// link is nil until it is up.
+	link atomic.Pointer[link.Link]
+	// streams has the service of each [*link.Stream] that the member has open.
+	streams sync.Map
 }
 
 func newLinks() *links {
@@ -70,6 +73,18 @@ func (ls *links) presence(key api.KeyID) roster.Presence {
 		return roster.Expected
 	}
 	return roster.Absent
+}
+
+// linkOf returns the key's newest link, or nil.
+func (ls *links) linkOf(key api.KeyID) *link.Link {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, h := range slices.Backward(ls.byKey[key]) {
+		if l := h.link.Load(); l != nil {
+			return l
+		}
+	}
+	return nil
 }
 
 func (ls *links) add(h *heldLink) {
@@ -160,9 +175,6 @@ func (s *Server) followLinks(ctx context.Context) {
 
 // openLink takes over the connection of a known key.
 func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
-	if !strings.EqualFold(c.Header.Get("Upgrade"), api.LinkProtocol) {
-		return nil, invalid("a link starts with the header Upgrade: %s", api.LinkProtocol)
-	}
 	standing, err := s.roster.StandingOf(ctx, c.key)
 	if err != nil {
 		return nil, err
@@ -173,42 +185,41 @@ func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
 	// The key may have been revoked just before it was listed.
 	var conn net.Conn
 	if _, err = s.roster.StandingOf(ctx, c.key); err == nil {
-		conn, _, err = http.NewResponseController(c.response).Hijack()
+		conn, err = c.upgrade(api.LinkProtocol)
 	}
 	if err != nil {
 		end()
 		s.links.remove(h)
 		return nil, err
 	}
-	c.hijacked = true
 	s.links.running.Go(func() {
 		defer end()
 		defer s.links.remove(h)
-		if err := h.serve(life, conn); err != nil {
+		if err := s.serveLink(life, h, conn); err != nil {
 			s.log.Debug("a link failed", "member", standing.Name, "error", err)
 		}
 	})
 	return nil, nil
 }
 
-func (h *heldLink) serve(ctx context.Context, conn net.Conn) error {
+func (s *Server) serveLink(ctx context.Context, h *heldLink, conn net.Conn) error {
 	defer conn.Close()
 	// Whatever a peer does, its link is gone this long after it was ended.
 	const lastWord = 200 * time.Millisecond
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(lastWord)) })()
 
-	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.LinkProtocol+"\r\n\r\n"); err != nil {
-		return err
-	}
-	l, err := link.Serve(conn)
+	l, err := link.Serve(conn, conn.LocalAddr().Network() == relay.Network)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
+	h.link.Store(l)
+	go l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) { return s.reach(ctx, h, service) })
 	// The first nudge makes up for those that the agent missed without a link.
 	for err = l.Nudge(); err == nil; err = l.Nudge() {
 		select {
 		case <-h.nudges:
+			s.recheck(ctx, h) // its grant or its standing may have changed
 		case <-l.Done():
 			return nil
 		case <-ctx.Done():

@@ -1,13 +1,10 @@
 package server
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
-	"syscall"
 
 	"github.com/muster-k8s/muster/internal/host"
 	"github.com/muster-k8s/muster/internal/names"
@@ -30,43 +27,33 @@ func (s *Server) listen() (err error) {
 	if err := s.resolve(); err != nil {
 		return err
 	}
-	if s.listener, err = listenOn("--listen", s.config.Listen); err != nil {
+	if s.listener, err = host.Listen("--listen", s.config.Listen); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.listener.Close)
 	s.setAddresses(s.listener.Addr()) // only now is port 0 a number
-	return s.listenForWebhook()
+	if err := s.listenForWebhook(); err != nil {
+		return err
+	}
+	return s.listenForEgress()
 }
 
 // resolve works out the addresses without listening.
 func (s *Server) resolve() error {
-	if err := checkAddresses(s.config.Advertise); err != nil {
-		return invalid("--advertise: %v", err)
+	if err := checkAddresses(slices.Concat(s.config.Advertise, s.config.Relays)); err != nil {
+		return invalid("--advertise and --relay: %v", err)
 	}
 	if s.config.MaxRestarts < 0 {
 		return invalid("--max-restarts must be 1 or more")
 	}
-	address, err := resolveListen("--listen", s.config.Listen)
+	address, err := host.Resolve("--listen", s.config.Listen)
 	if err == nil && s.config.WebhookListen != "" {
-		_, err = resolveListen("--webhook-listen", s.config.WebhookListen)
+		_, err = host.Resolve("--webhook-listen", s.config.WebhookListen)
 	}
 	if err == nil {
 		s.setAddresses(address)
 	}
 	return err
-}
-
-func resolveListen(flag, address string) (*net.TCPAddr, error) {
-	_, port, _ := net.SplitHostPort(address)
-	_, portErr := strconv.ParseUint(port, 10, 16)
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil || portErr != nil {
-		return nil, invalid("%s: %.70q is not an address: write HOST:PORT, or :PORT for every address of this machine", flag, address)
-	}
-	if resolved.IP == nil {
-		resolved.IP = net.IPv6unspecified
-	}
-	return resolved, nil
 }
 
 func (s *Server) setAddresses(listen net.Addr) {
@@ -82,8 +69,9 @@ func (s *Server) setAddresses(listen net.Addr) {
 		a.own = []string{a.local}
 	}
 	if len(a.advertised) == 0 {
-		a.advertised = a.own[:min(len(a.own), maxTicketAddresses)]
+		a.advertised = a.own[:min(len(a.own), maxTicketAddresses-len(s.config.Relays))]
 	}
+	a.advertised = slices.Concat(a.advertised, s.config.Relays)
 	s.addresses = a
 }
 
@@ -95,16 +83,6 @@ func localAddress(listen net.Addr) string {
 		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return netip.AddrPortFrom(ip, bound.Port()).String()
-}
-
-func listenOn(flag, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("cannot listen on %s: the address is already in use; stop what is using that port, or choose another with %s", address, flag)
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
-	}
-	return listener, nil
 }
 
 func checkAddresses(list []string) error {

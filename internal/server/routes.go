@@ -27,8 +27,8 @@ func (s *Server) table() []route {
 		{"GET " + api.PathGrants, adminOnly, list(s.roster.Grants)},
 		{"GET " + api.PathGrants + one, adminOnly, get(s.roster.Grant)},
 		{"DELETE " + api.PathGrants + one, adminOnly, remove(s.roster.DeleteGrant)},
-		{"GET " + api.PathMembers, adminOnly, list(s.roster.Members)},
-		{"GET " + api.PathMembers + one, adminOnly, get(s.roster.Member)},
+		{"GET " + api.PathMembers, adminOnly, list(s.members)},
+		{"GET " + api.PathMembers + one, adminOnly, get(s.member)},
 		{"POST " + api.PathTickets, adminOnly, act(s.mintTicket)},
 		{"GET " + api.PathTickets, adminOnly, list(s.roster.Tickets)},
 		{"GET " + api.PathTickets + one, adminOnly, get(s.roster.Ticket)},
@@ -43,6 +43,7 @@ func (s *Server) table() []route {
 		{"POST " + api.PathRevoke, adminOnly, act(s.revoke)},
 		{"POST " + api.PathForget, adminOnly, act(s.forget)},
 		{"POST " + api.PathRelease, adminOnly, act(s.roster.Release)},
+		{"GET " + api.PathForward + one, adminOnly, s.forward},
 		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
 
 		{"/", anyKey, noRoute},
@@ -110,7 +111,7 @@ func tell[Request any](f func(context.Context, api.KeyID, Request) error) handle
 func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 	status := api.Status{
 		Version: version.String(), Pin: s.pin, Addresses: s.addresses.advertised, Signer: s.signer,
-		APIServer: s.cluster.apiServer, Time: s.config.Now().UTC(),
+		APIServer: s.cluster.apiServer, EgressSocket: s.config.EgressSocket, Time: s.config.Now().UTC(),
 	}
 	if s.webhook != nil {
 		status.Webhook, status.AskedAt = s.webhook.address, s.webhook.AskedAt()

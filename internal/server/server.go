@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/transport"
@@ -56,6 +57,12 @@ type Config struct {
 	KubeServer   string
 	KubeServerCA string
 
+	// Services are what members may be granted, besides the API server.
+	Services []api.Service
+	// EgressSocket is an absolute path, or "" for none.
+	EgressSocket string
+	Relays       []string
+
 	// MaxRestarts is how many kubelets may restart at a time; zero is [DefaultMaxRestarts].
 	MaxRestarts int
 
@@ -76,7 +83,8 @@ type Server struct {
 	addresses addresses
 	tls       *tls.Config
 	links     *links
-	webhook   *webhook // nil without --webhook-listen
+	webhook   *webhook     // nil without --webhook-listen
+	egress    net.Listener // nil without --egress-socket
 	// work lasts as long as requests and links may.
 	work context.Context
 
@@ -195,6 +203,13 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	listeners, ctx := errgroup.WithContext(ctx)
 	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(s.listener, s.tls), s.routes()) })
+	for _, address := range s.config.Relays {
+		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)
+		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(listener, s.tls), s.routes()) })
+	}
+	if s.egress != nil {
+		listeners.Go(func() error { return s.serveHTTP(ctx, s.egress, http.HandlerFunc(s.serveEgress)) })
+	}
 	if w := s.webhook; w != nil {
 		background.Go(func() { w.gate.Run(work) })
 		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })

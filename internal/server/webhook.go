@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/host"
 	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/roster"
@@ -46,7 +47,7 @@ func (s *Server) listenForWebhook() error {
 	if s.config.WebhookListen == "" {
 		return nil
 	}
-	listener, err := listenOn("--webhook-listen", s.config.WebhookListen)
+	listener, err := host.Listen("--webhook-listen", s.config.WebhookListen)
 	if err != nil {
 		return err
 	}

@@ -92,16 +92,22 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, body []byte
 	return answer, nil
 }
 
+// Conn is a connection whose writing side can be closed by itself.
+type Conn interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
 // Upgrade returns a connection that has switched to another protocol. It
 // outlives ctx.
-func (c *Client) Upgrade(ctx context.Context, path, protocol string) (io.ReadWriteCloser, error) {
+func (c *Client) Upgrade(ctx context.Context, path, protocol string) (Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	response, err := c.do(ctx, http.MethodGet, path, nil, http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}, http.StatusSwitchingProtocols)
 	if err != nil {
 		return nil, err
 	}
-	conn, ok := response.(io.ReadWriteCloser)
+	conn, ok := response.(Conn)
 	if !ok {
 		return nil, errors.Join(errors.New("the muster server did not switch protocols"), response.Close())
 	}

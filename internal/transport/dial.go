@@ -68,10 +68,7 @@ func dial(ctx context.Context, addresses []string, config *tls.Config) (net.Conn
 }
 
 func dialOne(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		err = op.Err // without the address a second time
-	}
+	conn, err := DialTLS(ctx, address, config)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("no answer")
 	}

@@ -79,10 +79,11 @@ func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}},
+		ServerName:   ServerName(pin),
 		// The usual check needs a host name that survives NAT, and a clock
 		// that is right. The pin needs neither.
 		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection takes its place
-		VerifyConnection:   func(state tls.ConnectionState) error { return checkPin(pin, state.PeerCertificates) },
+		VerifyConnection:   func(state tls.ConnectionState) error { return CheckPin(pin, state.PeerCertificates) },
 	}, nil
 }
 
@@ -101,7 +102,12 @@ func (e *PinError) Error() string {
 		e.Saw, e.Subject, e.Issuer, e.Want)
 }
 
-func checkPin(pin api.Pin, chain []*x509.Certificate) error {
+// ServerName is what a client asks for in its first TLS message, so that a
+// relay can tell which server it wants.
+func ServerName(pin api.Pin) string { return fmt.Sprintf("%x.%x.muster.invalid", pin[:16], pin[16:]) }
+
+// CheckPin returns a [*PinError] unless the chain is a server's under the pin.
+func CheckPin(pin api.Pin, chain []*x509.Certificate) error {
 	leaf, root := chain[0], chain[len(chain)-1]
 	saw := api.PinOf(root.RawSubjectPublicKeyInfo)
 	if saw == pin && leaf.CheckSignatureFrom(root) == nil && slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {

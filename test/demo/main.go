@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 )
@@ -32,16 +33,15 @@ func run() int {
 	noCluster, noNode := lab.Missing(lab.ControlPlane...), lab.Missing(lab.Nodes...)
 
 	if noCluster == nil {
-		d.say("Start a control plane: etcd, kube-apiserver and kube-controller-manager.")
-		d.cluster = lab.StartCluster(d)
+		d.cluster = lab.NewCluster(d)
 		d.shorten(d.cluster.Kubeconfig, "admin.conf")
 		d.hide("--kubeconfig admin.conf --cache-dir " + filepath.Join(d.cluster.Dir, "cache") + " ")
 		d.hide("--cache-dir " + filepath.Join(d.cluster.Dir, "cache") + " ")
 	}
 	d.stateDir = filepath.Join(d.TempDir(), "agent")
 	if noNode == nil {
-		d.say("Boot a node, in namespaces of its own. It has containerd and a kubelet, and no credentials.")
-		d.node = lab.StartNode(d, nodeName)
+		d.say("Boot a node behind a NAT. It has containerd and a kubelet, no credentials, and no route to the API server.")
+		d.node = lab.StartBehindNAT(d, nodeName, nil)
 		d.node.StartRuntime(d)
 		d.stateDir = d.node.StateDir()
 	}
@@ -55,13 +55,14 @@ func run() int {
 		return 0
 	}
 	d.say("The API server takes these credentials for this node's.")
-	d.run(d.cluster.KubectlAs(filepath.Join(d.stateDir, "kubelet.kubeconfig"), "auth", "whoami"))
+	d.run(d.asNode("auth", "whoami"))
 	if noNode != nil {
 		d.say("Stopped at the API server accepting the node's credentials: a kubelet needs %s.", strings.Join(noNode, ", "))
 		return 0
 	}
 	d.runPod()
-	d.say("Done: a real kubelet is Ready and runs a pod, on credentials and a configuration that only muster gave it.")
+	d.revoke()
+	d.say("Done: a real kubelet behind NAT was Ready and ran a pod, on credentials and a configuration that only muster gave it, until one command shut it out.")
 	return 0
 }
 
@@ -70,8 +71,10 @@ func (d *demo) startServer() {
 		d.say("Start muster. With no cluster to ask, it generates a CA.")
 		d.muster = lab.StartMuster(d)
 	} else {
-		d.say("Start muster, with the few rights that `muster server install` gives it. It has the cluster sign, so no CA key leaves the control plane.")
-		d.muster = d.cluster.StartMuster(d)
+		d.say("Start etcd, kube-apiserver, kube-controller-manager and muster. The cluster signs, so no CA key leaves the control plane.")
+		socket := lab.SocketPath(d)
+		d.shorten(socket, "/run/muster/egress.sock")
+		d.muster = d.cluster.StartEnforced(d, "--egress-socket", socket)
 	}
 	d.shorten(d.muster.DataDir, "/var/lib/muster/server")
 	d.echo(d.muster.Command())
@@ -82,7 +85,11 @@ func (d *demo) join() {
 	d.say("Say who may join: machines to which this OIDC issuer gives the claim pool=workers.")
 	id := issuer.Start()
 	d.Cleanup(id.Close)
-	grant := lab.Grant("workers", lab.OIDC(id), `when: claims.pool == "workers"`, "memberName: claims.hostname", "networks: ["+lab.NodeNetwork+"]")
+	spec := []string{lab.OIDC(id), `when: claims.pool == "workers"`, "memberName: claims.hostname"}
+	if d.node != nil {
+		spec = append(spec, "services: [apiserver]")
+	}
+	grant := lab.Grant("workers", spec...)
 	d.shorten(fmt.Sprintf("%q", id.CABundle), "(the issuer's CA)")
 	d.print(grant)
 	d.run(d.muster.Admin("apply", "-f", d.file("workers.yaml", grant)))
@@ -92,9 +99,11 @@ func (d *demo) join() {
 
 	d.say("On the node, join with the ticket and the JWT that the node got from its platform.")
 	jwt := d.file("node.jwt", id.JWT(issuer.Claims{"sub": "machine-42", "pool": "workers", "hostname": nodeName}))
-	agent := lab.Agent(d.stateDir, "--ticket-file", ticket, "--jwt-file", jwt, "--once")
+	agent := lab.Agent(d.stateDir, "--ticket-file", ticket, "--jwt-file", jwt)
 	agent.Node = d.node
-	d.run(agent)
+	d.echo(agent)
+	agent.Start(d).AwaitLog(d, "msg=ready")
+	d.muster.AwaitMember(d, nodeName, "linked", func(m api.Member) bool { return m.Link != nil && m.Link.RoundTripMs > 0 })
 	d.run(d.muster.Admin("get", "members"))
 }
 
@@ -130,9 +139,33 @@ func (d *demo) runPod() {
 	d.cluster.AwaitReady(d, nodeName)
 	d.run(d.cluster.Kubectl("get", "nodes"))
 
-	d.say("Run a pod. To fetch its log, the API server verifies the kubelet's serving certificate.")
+	d.say("Run a pod. To fetch its log, the API server goes back over the node's link, and verifies the kubelet's serving certificate.")
 	d.run(d.cluster.Kubectl("create", "-f", d.file("hello.yaml", lab.Pod("hello", nodeName, "echo hello from "+nodeName+"; exec sleep 3600"))))
 	d.run(d.cluster.Kubectl("wait", "--for=condition=Ready", "--timeout=2m", "pod/hello"))
 	d.run(d.cluster.Kubectl("get", "pods"))
 	d.run(d.cluster.Kubectl("logs", "hello"))
+}
+
+// asNode returns kubectl with the node's credentials, on the node if there is one.
+func (d *demo) asNode(args ...string) lab.Command {
+	command := d.cluster.KubectlAs(filepath.Join(d.stateDir, "kubelet.kubeconfig"), args...)
+	command.Node = d.node
+	return command
+}
+
+func (d *demo) revoke() {
+	d.say("Revoke the node. Its link is cut, and the API server refuses its certificate, even from elsewhere.")
+	d.run(d.muster.Admin("revoke", nodeName))
+	stolen := d.asNode("get", "node", nodeName)
+	stolen.Node = nil
+	d.echo(stolen)
+	lab.Await(d, "the refusal", func() error {
+		result := stolen.Try()
+		if !strings.Contains(result.Stderr, "revoked") {
+			return fmt.Errorf("kubectl printed %s%s", result.Stdout, result.Stderr)
+		}
+		d.print(result.Stderr)
+		return nil
+	})
+	d.run(d.muster.Admin("get", "members"))
 }

@@ -21,11 +21,11 @@ var layers = [][]string{
 	{"internal/cli"},
 	{"internal/install"},
 	{"internal/server", "internal/agent"},
-	{"client", "internal/roster", "internal/kube"},
+	{"client", "internal/roster", "internal/kube", "internal/relay"},
 	{"internal/grant", "internal/keyset", "internal/transport", "internal/link"},
 	{"internal/evidence", "internal/ledger"},
-	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal"},
-	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/host", "internal/version"},
+	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
+	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/backoff", "internal/version"},
 }
 
 func list(format string, packages ...string) []string {

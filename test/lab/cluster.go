@@ -121,11 +121,11 @@ func (c *Cluster) StartAPIServer(t T) {
 		"--advertise-address", APIServerIP, "--service-cluster-ip-range", "10.96.0.0/12",
 		"--tls-cert-file", c.PKI("apiserver.crt"), "--tls-private-key-file", c.PKI("apiserver.key"),
 		"--client-ca-file", c.Trust, "--enable-admission-plugins", "NodeRestriction", "--enable-bootstrap-token-auth",
-		"--kubelet-certificate-authority", c.Trust, "--kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname",
+		"--kubelet-certificate-authority", c.Trust,
 		"--kubelet-client-certificate", c.PKI("apiserver-kubelet-client.crt"), "--kubelet-client-key", c.PKI("apiserver-kubelet-client.key"),
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file", c.PKI("sa.pub"), "--service-account-signing-key-file", c.PKI("sa.key"),
-	).With(c.authorizationFlags()...).With(c.APIServerFlags...).Start(t)
+	).With(c.defaultFlags()...).With(c.APIServerFlags...).Start(t)
 	c.apiServer.Await(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Try().Err })
 	if first {
 		// The bindings that kubeadm makes.
@@ -139,14 +139,17 @@ func (c *Cluster) StartAPIServer(t T) {
 	}
 }
 
-// authorizationFlags gives way to an --authorization-config, which excludes them.
-func (c *Cluster) authorizationFlags() []string {
-	for _, flag := range c.APIServerFlags {
-		if strings.HasPrefix(flag, "--authorization-config") {
-			return nil
+// defaultFlags are those of kubeadm's that `muster kube setup` replaces.
+func (c *Cluster) defaultFlags() (flags []string) {
+	for replacement, flag := range map[string]string{
+		"--authorization-config":            "--authorization-mode=Node,RBAC",
+		"--kubelet-preferred-address-types": "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname",
+	} {
+		if !strings.Contains(strings.Join(c.APIServerFlags, " "), replacement) {
+			flags = append(flags, flag)
 		}
 	}
-	return []string{"--authorization-mode", "Node,RBAC"}
+	return flags
 }
 
 // StopAPIServer kills the API server. Its data stays in etcd.

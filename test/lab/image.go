@@ -21,7 +21,7 @@ func imageArchive(t T) string {
 	busybox, err := exec.LookPath("busybox")
 	check(t, err)
 	files := []tarEntry{{name: "bin/"}, {name: "bin/busybox", content: ReadFile(t, busybox)}}
-	for _, applet := range strings.Fields("sh sleep cat echo nc httpd wget") {
+	for _, applet := range strings.Fields("sh sleep cat echo nc httpd wget mkdir") {
 		files = append(files, tarEntry{name: "bin/" + applet, linkTo: "busybox"})
 	}
 	layer := tarOf(t, files...)

@@ -32,7 +32,7 @@ type T interface {
 // What the parts of the lab need, for [Missing] and [Need].
 var (
 	ControlPlane = []string{"etcd", "kubeadm", "kube-apiserver", "kube-controller-manager", "kubectl"}
-	Nodes        = append([]string{Root, "kubelet", "containerd", "ctr", "runc", "busybox", "nsenter", "ip", cniPlugins + "/bridge"}, ControlPlane...)
+	Nodes        = append([]string{Root, "kubelet", "containerd", "ctr", "runc", "busybox", "nsenter", "ip", "nft", cniPlugins + "/bridge"}, ControlPlane...)
 )
 
 // Root stands in a list of needs for the right to make namespaces.

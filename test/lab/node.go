@@ -61,11 +61,22 @@ type Node struct {
 	Dir string
 
 	number int
-	init   *Process
+	// port is the interface that leads to the node, on its gateway.
+	port string
+	init *Process
+	// router is the NAT in front of it, if any.
+	router *Node
 }
 
-// StartNode boots a node.
+// StartNode boots a node that the control plane can reach, and the other way round.
 func StartNode(t T, name string) *Node {
+	t.Helper()
+	n := boot(t, name)
+	n.wire(t, nil, fmt.Sprint("198.18.", n.number))
+	return n
+}
+
+func boot(t T, name string) *Node {
 	t.Helper()
 	// Not t.TempDir: removeSandbox looks for these, and sockets need short paths.
 	dir, err := os.MkdirTemp("", "node-")
@@ -78,12 +89,21 @@ func StartNode(t T, name string) *Node {
 	n.init = Cmd("sh", "-c", bootScript, "init", name).
 		start(t, syscall.CLONE_NEWNET|syscall.CLONE_NEWNS|syscall.CLONE_NEWPID|syscall.CLONE_NEWUTS)
 	n.init.AwaitLog(t, "booted")
-
-	n.IP = fmt.Sprintf("198.18.%d.2", n.number)
-	link, gateway := fmt.Sprintf("node%d", n.number), fmt.Sprintf("198.18.%d.1", n.number)
-	ipBatch(t, nil, "link add %s type veth peer name eth0 netns %s\naddr add %s/24 dev %[1]s\nlink set %[1]s up", link, n.pid(), gateway)
-	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s", n.IP, gateway)
 	return n
+}
+
+// wire plugs the node into another, or with nil into the control plane's
+// machine, which becomes its gateway in a /24 that starts with the given octets.
+func (n *Node) wire(t T, upstream *Node, network string) {
+	t.Helper()
+	n.IP, n.port = network+".2", fmt.Sprint("node", n.number)
+	// The peer's namespace is named by a process ID, which only the control plane's machine knows.
+	ipBatch(t, nil, "link add %s type veth peer name eth0 netns %s", n.port, n.pid())
+	if upstream != nil {
+		ipBatch(t, nil, "link set %s netns %s", n.port, upstream.pid())
+	}
+	ipBatch(t, upstream, "addr add %s.1/24 dev %s\nlink set %[2]s up", network, n.port)
+	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s.1", n.IP, network)
 }
 
 // nextNumber returns one that no node in this sandbox has had, in any process.

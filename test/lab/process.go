@@ -186,6 +186,13 @@ func (p *Process) Wait(t T) int {
 // Stop sends a signal, and returns the exit status.
 func (p *Process) Stop(t T, signal syscall.Signal) int {
 	t.Helper()
+	p.Signal(t, signal)
+	return p.Wait(t)
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(t T, signal syscall.Signal) {
+	t.Helper()
 	pid := p.cmd.Process.Pid
 	if p.command.Node != nil {
 		// nsenter passes no signal on, and ends when its child does.
@@ -199,5 +206,4 @@ func (p *Process) Stop(t T, signal syscall.Signal) int {
 	if !p.Ended() {
 		check(t, syscall.Kill(pid, signal))
 	}
-	return p.Wait(t)
 }

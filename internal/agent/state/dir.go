@@ -14,10 +14,7 @@ import (
 )
 
 const (
-	stateFile = "state.json"
-	// waitFile says what the running agent waits for.
-	waitFile = ".waiting"
-
+	stateFile     = "state.json"
 	maxStateBytes = 16 << 20
 
 	// An agent that is just ending, or a look by Running, holds the lock briefly.
@@ -91,20 +88,28 @@ func (d Dir) Save(s *State) error {
 	return nil
 }
 
-// SetWaiting notes what the agent waits for, or with "" that it does not wait.
-// The note is a courtesy to `muster agent status`, so failing to leave it is no error.
-func (d Dir) SetWaiting(reason string) {
-	if reason == "" {
-		_ = os.Remove(d.path(waitFile))
+// Note is something that a running agent leaves for `muster agent status`.
+type Note string
+
+// The notes: what the agent waits for, and the JSON of its link.
+const (
+	Waiting Note = ".waiting"
+	Link    Note = ".link"
+)
+
+// Leave leaves a note, or with "" takes it away. It is a courtesy, so failing to is no error.
+func (d Dir) Leave(note Note, content string) {
+	if content == "" {
+		_ = os.Remove(d.path(string(note)))
 	} else {
-		_ = os.WriteFile(d.path(waitFile), []byte(reason), 0o600)
+		_ = os.WriteFile(d.path(string(note)), []byte(content), 0o600)
 	}
 }
 
-// Waiting returns the note of SetWaiting.
-func (d Dir) Waiting() string {
-	reason, _ := text.ReadFile(d.path(waitFile), maxStateBytes)
-	return reason
+// Read returns a note, or "".
+func (d Dir) Read(note Note) string {
+	content, _ := text.ReadFile(d.path(string(note)), maxStateBytes)
+	return content
 }
 
 // Remove deletes the state, the output that it lists and the named files, and
@@ -118,7 +123,7 @@ func (d Dir) Remove(s *State, more ...string) error {
 	for _, f := range s.Files {
 		more = append(more, f.Path)
 	}
-	for _, file := range append(more, waitFile, stateFile) {
+	for _, file := range append(more, string(Waiting), string(Link), stateFile) {
 		if !filepath.IsLocal(file) {
 			continue
 		}

@@ -1,0 +1,82 @@
+package link
+
+import (
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// pair returns both ends of a link, of which the server's takes up to limit
+// streams, and hands them out on the channel.
+func pair(t *testing.T, limit int) (agent, server *Link, accepted chan *Stream) {
+	a, b := net.Pipe()
+	served := make(chan *Link)
+	go func() { served <- must.Get(Serve(b, false)) }()
+	agent, server, accepted = must.Get(Open(a)), <-served, make(chan *Stream, 100)
+	t.Cleanup(func() {
+		agent.Close()
+		server.Close()
+	})
+	go server.Accept(limit, func(string) (func(*Stream), error) { return func(s *Stream) { accepted <- s }, nil })
+	return agent, server, accepted
+}
+
+func TestStalledStreamIsHeldBackAndStallsNoOther(t *testing.T) {
+	agent, _, accepted := pair(t, 10)
+	stalled := must.Get(agent.Dial("s"))
+	<-accepted
+	must.Do(stalled.SetWriteDeadline(time.Now().Add(200 * time.Millisecond)))
+	if n, err := stalled.Write(make([]byte, 8<<20)); err == nil || n > 256<<10 {
+		t.Errorf("a stream that nobody reads took %d bytes: %v", n, err)
+	}
+
+	near := must.Get(agent.Dial("s"))
+	far := <-accepted
+	must.Get(near.Write([]byte("question")))
+	must.Do(near.CloseWrite())
+	must.Equal(t, "after a half-close", string(must.Get(io.ReadAll(far))), "question")
+	must.Get(far.Write([]byte("half an ans")))
+	must.Do(far.Close())
+	if got, err := io.ReadAll(near); string(got) != "half an ans" || !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("from a peer that went away: got %q, %v", got, err)
+	}
+}
+
+func TestPeerThatOpensStreamsWithoutEndIsRefusedAndThenCutOff(t *testing.T) {
+	agent, _, accepted := pair(t, 3)
+	for range 3 {
+		must.Get(agent.Dial("s"))
+	}
+	_, err := agent.Dial("s")
+	must.Fail(t, err, api.CodeRateLimited, "3 open streams")
+	must.Do((<-accepted).Close())
+	for try := 0; err != nil && try < 1000; try++ { // the refused one gives its place back a moment later
+		_, err = agent.Dial("s")
+	}
+	must.Do(err)
+
+	for range 20 {
+		_, _ = agent.session.OpenStream()
+	}
+	<-agent.Done()
+}
+
+func TestDeadPeerIsNoticedWithin15Seconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := net.Pipe()
+		defer b.Close()
+		go func() { _, _ = io.Copy(io.Discard, b) }() // it takes everything, and answers nothing
+		start, l := time.Now(), must.Get(Serve(a, false))
+		<-l.Done()
+		// A peer may die just after it has answered one ping.
+		if took := time.Since(start) + pingEvery; took > 15*time.Second {
+			t.Errorf("it may take %s", took)
+		}
+	})
+}

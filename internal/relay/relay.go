@@ -1,0 +1,186 @@
+// Package relay lets agents reach a server that is behind NAT too.
+//
+// The server dials the relay, proves that its certificate is under an allowed
+// pin, and holds a link. An agent dials the relay as it would the server. The
+// relay reads the pin from the server name in the agent's first TLS message,
+// and passes the bytes on; the handshake is between agent and server.
+package relay
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/transport"
+)
+
+const (
+	// protocol is the ALPN name with which a server registers.
+	protocol = "muster-relay/1"
+
+	// DefaultMaxConnections is the default of [Relay.MaxConnections].
+	DefaultMaxConnections = 16384
+	helloTimeout          = 5 * time.Second
+	maxHello              = 16 << 10
+	// maxRegistrations allows for several servers of one pin, and for links
+	// whose death is not noticed yet.
+	maxRegistrations = 16
+)
+
+// Relay keeps nothing but its open connections.
+type Relay struct {
+	Allow          []api.Pin
+	MaxConnections int
+	Log            *slog.Logger
+
+	tls *tls.Config
+	mu  sync.Mutex
+	// servers has the links of each server name, oldest first.
+	servers map[string][]*link.Link
+}
+
+// Serve relays until ctx ends, and closes the listener.
+func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
+	key, err := pki.NewKey()
+	if err != nil {
+		return err
+	}
+	// Nobody trusts a relay, so its certificate need say nothing.
+	cert, err := pki.SelfSigned(key)
+	if err != nil {
+		return err
+	}
+	r.servers, r.tls = map[string][]*link.Link{}, &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, SessionTicketsDisabled: true,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}}, ClientAuth: tls.RequireAnyClientCert,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			_, err := r.allowed(state)
+			return err
+		},
+	}
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	link.Forward(netutil.LimitListener(listener, r.MaxConnections), func(conn net.Conn) (link.Conn, error) {
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		return nil, r.route(conn)
+	}, func(err error) { r.Log.Debug("dropped a connection", "reason", err) })
+	return nil
+}
+
+func (r *Relay) allowed(state tls.ConnectionState) (api.Pin, error) {
+	for _, pin := range r.Allow {
+		if transport.CheckPin(pin, state.PeerCertificates) == nil {
+			return pin, nil
+		}
+	}
+	chain := state.PeerCertificates
+	err := fmt.Errorf("it has not proved a pin of --allow-server; it claims %s", api.PinOf(chain[len(chain)-1].RawSubjectPublicKeyInfo))
+	r.Log.Warn("refused a server", "reason", err)
+	return api.Pin{}, err
+}
+
+func (r *Relay) route(raw net.Conn) error {
+	if err := raw.SetDeadline(time.Now().Add(helloTimeout)); err != nil {
+		return err
+	}
+	hello, conn, err := peek(raw)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(hello.SupportedProtos, protocol) {
+		return r.register(tls.Server(conn, r.tls))
+	}
+	r.mu.Lock()
+	links := r.servers[hello.ServerName]
+	r.mu.Unlock()
+	if len(links) == 0 {
+		return errors.New("no server with that pin is registered")
+	}
+	stream, err := links[len(links)-1].Dial(raw.RemoteAddr().String())
+	if err != nil {
+		return err
+	}
+	_ = raw.SetDeadline(time.Time{}) // from here, the server's deadlines hold
+	link.Splice(conn, stream)
+	return nil
+}
+
+func (r *Relay) register(conn *tls.Conn) error {
+	if err := conn.Handshake(); err != nil {
+		return err
+	}
+	pin, err := r.allowed(conn.ConnectionState())
+	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err != nil {
+		return err
+	}
+	l, err := link.Serve(conn, false)
+	if err != nil {
+		return err
+	}
+	r.Log.Info("a server registered", "pin", pin, "from", conn.RemoteAddr())
+	name := transport.ServerName(pin)
+	r.update(name, func(links []*link.Link) []*link.Link {
+		if len(links) >= maxRegistrations {
+			links[0].Close()
+		}
+		return append(links, l)
+	})
+	l.Accept(0, nil) // a server has no reason to open a stream, and loses its link if it does
+	r.update(name, func(links []*link.Link) []*link.Link {
+		return slices.DeleteFunc(links, func(other *link.Link) bool { return other == l })
+	})
+	r.Log.Info("a server left", "pin", pin)
+	return nil
+}
+
+func (r *Relay) update(name string, change func([]*link.Link) []*link.Link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.servers[name] = change(slices.Clone(r.servers[name]))
+}
+
+// peek parses the first TLS message, and returns a connection that reads it again.
+func peek(conn net.Conn) (hello *tls.ClientHelloInfo, _ *rewound, err error) {
+	var seen bytes.Buffer
+	reader := &rewound{Conn: conn, reader: io.TeeReader(io.LimitReader(conn, maxHello), &seen), mute: true}
+	err = tls.Server(reader, &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+		hello = h
+		return nil, io.EOF // that is all that was wanted
+	}}).Handshake()
+	if hello == nil {
+		return nil, nil, err
+	}
+	return hello, &rewound{Conn: conn, reader: io.MultiReader(&seen, conn)}, nil
+}
+
+// rewound is a connection that reads from elsewhere first.
+type rewound struct {
+	net.Conn
+	reader io.Reader
+	mute   bool
+}
+
+func (c *rewound) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+func (c *rewound) Write(p []byte) (int, error) {
+	if c.mute {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+// CloseWrite closes both ways: TLS says goodbye by itself, and a client that
+// lingers after it must not keep its place.
+func (c *rewound) CloseWrite() error { return c.Close() }

@@ -1,0 +1,137 @@
+package server
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/roster"
+)
+
+// reach decides on a stream that a member opens.
+func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*link.Stream), error) {
+	service, endpoint, _ := strings.Cut(asked, "/")
+	if err := s.roster.MayReach(ctx, h.key, service); err != nil {
+		return nil, err
+	}
+	address, err := s.destination(service, endpoint)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := link.DialTCP(ctx, net.Dialer{}, address)
+	if err != nil {
+		s.log.Warn("cannot reach a service", "service", service, "error", err)
+		return nil, api.Errorf(api.CodeUnavailable, "the server cannot reach service %s", service)
+	}
+	return func(stream *link.Stream) {
+		h.streams.Store(stream, service)
+		defer h.streams.Delete(stream)
+		if s.roster.MayReach(ctx, h.key, service) != nil { // it may have lost the right before the stream was listed
+			_ = stream.Close()
+		}
+		link.Splice(stream, conn)
+	}, nil
+}
+
+// destination returns where a service is. Nothing that a member says is ever dialled.
+func (s *Server) destination(service, endpoint string) (string, error) {
+	if i := slices.IndexFunc(s.config.Services, func(offered api.Service) bool { return offered.Name == service }); i >= 0 {
+		return s.config.Services[i].Address, nil
+	}
+	if service != api.ServiceAPIServer || s.cluster.apiServer == "" {
+		return "", api.Errorf(api.CodeNotFound, "the server does not offer service %s", service).WithHint("start it with --service %s=HOST:PORT", service)
+	}
+	way := s.cluster.apiServer
+	if k := s.cluster.kube; k != nil {
+		// Of several API servers, each has only its own address in its certificate.
+		if wanted, err := netip.ParseAddrPort(endpoint); err == nil && len(k.APIServers()) > 1 && slices.Contains(k.APIServers(), wanted) {
+			return wanted.String(), nil
+		}
+		way = k.URL()
+	}
+	u, err := url.Parse(way)
+	if err != nil {
+		return "", err
+	} else if u.Port() == "" {
+		return net.JoinHostPort(u.Hostname(), "443"), nil
+	}
+	return u.Host, nil
+}
+
+// recheck closes the link's streams to services that it may no longer reach.
+func (s *Server) recheck(ctx context.Context, h *heldLink) {
+	for stream, service := range h.streams.Range {
+		if code := api.CodeOf(s.roster.MayReach(ctx, h.key, service.(string))); code != "" {
+			_ = stream.(*link.Stream).Close()
+		}
+	}
+}
+
+// dialMember opens a stream to what a member's agent exposes. It returns nil
+// and no error if the name is no member's, or the member has no link.
+func (s *Server) dialMember(ctx context.Context, name, service string) (*link.Stream, error) {
+	m, err := s.roster.Member(ctx, name)
+	switch {
+	case api.CodeOf(err) == api.CodeNotFound:
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case m.State == api.StateRevoked:
+		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", name)
+	}
+	// Of a locked member's machines, nobody knows which is the right one.
+	l := s.links.linkOf(m.Key)
+	if l == nil || m.State != api.StateActive {
+		return nil, nil
+	}
+	return l.Dial(service)
+}
+
+// forward joins an administrator's connection to what a member exposes.
+func (s *Server) forward(ctx context.Context, c *call) ([]byte, error) {
+	name := c.PathValue("name")
+	stream, err := s.dialMember(ctx, name, c.URL.Query().Get("service"))
+	if err != nil {
+		return nil, err
+	} else if stream == nil {
+		if _, err := s.roster.Member(ctx, name); err != nil {
+			return nil, err
+		}
+		return nil, api.Errorf(api.CodeUnavailable, "member %s is not active, or has no link", name).WithHint("see `muster describe member %s`", name)
+	}
+	conn, err := c.upgrade(api.StreamProtocol)
+	if err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	s.log.Info("forwarding", "actor", c.actor, "member", name)
+	go link.Splice(conn, stream) // it ends with the link
+	return nil, nil
+}
+
+func (s *Server) members(ctx context.Context, page roster.Page) (api.List[api.Member], error) {
+	list, err := s.roster.Members(ctx, page)
+	for i := range list.Items {
+		s.addLink(&list.Items[i])
+	}
+	return list, err
+}
+
+func (s *Server) member(ctx context.Context, name string) (*api.Member, error) {
+	m, err := s.roster.Member(ctx, name)
+	if err == nil {
+		s.addLink(m)
+	}
+	return m, err
+}
+
+func (s *Server) addLink(m *api.Member) {
+	if l := s.links.linkOf(m.Key); l != nil {
+		m.Link = new(l.Status())
+	}
+}

@@ -1,0 +1,62 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// PrivateIP is the address of every node behind a NAT.
+const PrivateIP = "192.168.0.2"
+
+// A router lets out only what its node starts, and nothing to the API server.
+const routerRules = `table ip nat {
+	chain out { type nat hook postrouting priority srcnat; oifname "eth0" masquerade; }
+	chain through {
+		type filter hook forward priority filter;
+		ip daddr ` + APIServerIP + ` drop
+		iifname "eth0" ct state new drop
+	}
+}
+`
+
+// StartBehindNAT boots a node and a router in front of it. The router is
+// plugged into the given machine, or with nil into the control plane's.
+func StartBehindNAT(t T, name string, upstream *Node) *Node {
+	t.Helper()
+	router := boot(t, "router")
+	router.wire(t, upstream, fmt.Sprint("198.18.", router.number))
+	router.Cmd("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward").Run(t)
+	router.Cmd("nft", "-f", "-").Input(routerRules).Run(t)
+	n := boot(t, name)
+	n.wire(t, router, "192.168.0")
+	n.router = router
+	return n
+}
+
+// StartInternet boots a machine in front of which the control plane is behind
+// NAT: it can dial out to it, and nothing comes in from there.
+func StartInternet(t T) *Node {
+	t.Helper()
+	n := StartNode(t, "internet")
+	Cmd("nft", "-f", "-").Input(fmt.Sprintf(`table ip %s {
+	chain out { type nat hook postrouting priority srcnat; oifname %[1]q masquerade; }
+	chain in { type filter hook input priority filter; iifname %[1]q ct state new drop; }
+}
+`, n.port)).Run(t)
+	return n
+}
+
+// Partition has the node's router drop every packet, until heal is called.
+func (n *Node) Partition(t T) (heal func()) {
+	t.Helper()
+	n.router.Cmd("nft", "-f", "-").Input("table ip partition { chain all { type filter hook forward priority -10; policy drop; }; }\n").Run(t)
+	return func() { n.router.Cmd("nft", "delete", "table", "ip", "partition").Run(t) }
+}
+
+// SocketPath returns a new path that is short enough for a Unix socket.
+func SocketPath(t T) string {
+	dir, err := os.MkdirTemp("", "socket-")
+	check(t, err)
+	return filepath.Join(dir, "egress.sock")
+}
