@@ -49,6 +49,8 @@ type Server interface {
 	Turn(context.Context, api.TurnRequest) error
 	// Link opens a link, which outlives ctx.
 	Link(context.Context) (*link.Link, error)
+	// Reached returns the address that last led to the server, or "".
+	Reached() string
 	// Close drops idle connections. The server remains usable.
 	Close()
 }

@@ -13,7 +13,7 @@ import (
 // Tunnel carries services over the agent's links. Package tunnel says what the methods do.
 type Tunnel interface {
 	Serve(context.Context, *link.Link)
-	Follow(ctx context.Context, plan api.Plan, servers []string) (warnings []string, err error)
+	Follow(ctx context.Context, plan api.Plan, server string) (warnings []string, err error)
 	Renewed()
 }
 
@@ -101,7 +101,7 @@ func (a *agent) openTunnel(ctx context.Context) error {
 	if a.Tunnel == nil {
 		return nil
 	}
-	warnings, err := a.Tunnel.Follow(ctx, a.state.Plan, a.addresses)
+	warnings, err := a.Tunnel.Follow(ctx, a.state.Plan, a.state.Reached)
 	for _, warning := range warnings {
 		a.warnOnce(warning)
 	}

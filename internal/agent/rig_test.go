@@ -202,6 +202,8 @@ type wire struct {
 
 func (wire) Close() {}
 
+func (wire) Reached() string { return "" }
+
 // viaJSON copies a message as the network would.
 func viaJSON[T any](message T) (copied T) {
 	must.Do(json.Unmarshal(must.Get(json.Marshal(message)), &copied))

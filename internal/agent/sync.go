@@ -121,6 +121,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 	next := *a.state
 	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
 	next.Addresses, next.Pending, next.Held = a.addresses, nil, nil
+	next.Reached = a.server.Reached()
 	fresh := map[string]string{}
 	for _, profile := range response.Plan.Profiles {
 		held, ok := a.state.Holding(profile.Name)

@@ -6,6 +6,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"io"
 	"sync/atomic"
@@ -32,6 +33,8 @@ const (
 type Link struct {
 	session *yamux.Session
 	control *yamux.Stream
+	// life ends with the session.
+	life context.Context
 
 	relayed   atomic.Bool
 	roundTrip atomic.Int64
@@ -61,7 +64,7 @@ func start(
 ) (*Link, error) {
 	config := yamux.DefaultConfig()
 	config.EnableKeepAlive = false // ping does that, and keeps the round trip
-	config.StreamCloseTimeout = 30 * time.Second
+	config.StreamCloseTimeout = 0  // its reset would drop what a slow reader has yet to read
 	config.LogOutput = io.Discard
 	session, err := side(conn, config)
 	if err != nil {
@@ -73,10 +76,16 @@ func start(
 		l.Close()
 		return nil, err
 	}
-	go l.ping()
+	var end context.CancelFunc
+	l.life, end = context.WithCancel(context.Background())
+	go func() {
+		defer end()
+		l.ping()
+	}()
 	return l, nil
 }
 
+// ping returns once the link has ended.
 func (l *Link) ping() {
 	for {
 		watchdog, sent := time.AfterFunc(pingTimeout, l.Close), time.Now()

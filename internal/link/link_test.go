@@ -80,3 +80,32 @@ func TestDeadPeerIsNoticedWithin15Seconds(t *testing.T) {
 		}
 	})
 }
+
+// stuck is a connection whose far end neither reads nor writes.
+type stuck struct{ net.Conn }
+
+func (stuck) CloseWrite() error { return nil }
+
+func TestSpliceThatIsStalledBothWaysEndsWithItsLink(t *testing.T) {
+	agent, server, accepted := pair(t, 10)
+	must.Get(must.Get(agent.Dial("s")).Write([]byte("never read")))
+	near, far := net.Pipe()
+	defer far.Close()
+	time.AfterFunc(0, server.Close)
+	Splice(<-accepted, stuck{near})
+	if _, err := far.Write([]byte("x")); err == nil {
+		t.Error("the service's connection is still open")
+	}
+}
+
+func TestSlowReaderGetsAllThatWasSentBeforeTheClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		agent, _, accepted := pair(t, 10)
+		near := must.Get(agent.Dial("s"))
+		far := <-accepted
+		must.Get(far.Write([]byte("the tail")))
+		must.Do(errors.Join(far.CloseWrite(), far.Close()))
+		time.Sleep(time.Hour)
+		must.Equal(t, "read", string(must.Get(io.ReadAll(near))), "the tail")
+	})
+}

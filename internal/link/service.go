@@ -55,7 +55,7 @@ func (l *Link) Dial(service string) (*Stream, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the link is down: %w", err)
 	}
-	s := newStream(raw, func() {})
+	s := l.newStream(raw, func() {})
 	var answer greeting
 	if err = errors.Join(s.SetDeadline(time.Now().Add(openTimeout)), s.send(greeting{Service: service})); err == nil {
 		answer, err = s.receive()
@@ -88,7 +88,7 @@ func (l *Link) Accept(limit int, handle Handler) {
 			return
 		}
 		over := l.opened.Add(1) > int64(limit)
-		s := newStream(raw, func() { l.opened.Add(-1) })
+		s := l.newStream(raw, func() { l.opened.Add(-1) })
 		go s.answer(func(service string) (func(*Stream), error) {
 			if over {
 				return nil, api.Errorf(api.CodeRateLimited, "the link has %d open streams, which is the limit", limit)

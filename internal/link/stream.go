@@ -1,10 +1,11 @@
 package link
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
-	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,19 +37,19 @@ type Stream struct {
 	buffer  []byte
 	done    atomic.Bool // whether the empty chunk was written
 
-	close  func()
-	closed atomic.Bool
+	// life ends when the stream is closed here, or its link ends.
+	life  context.Context
+	close func()
 }
 
-func newStream(raw *yamux.Stream, closed func()) *Stream {
-	s := &Stream{Stream: raw}
-	s.close = sync.OnceFunc(func() {
-		s.closed.Store(true)
+func (l *Link) newStream(raw *yamux.Stream, closed func()) *Stream {
+	life, end := context.WithCancel(l.life)
+	return &Stream{Stream: raw, life: life, close: sync.OnceFunc(func() {
+		end()
 		_ = raw.SetDeadline(time.Now()) // or a Read would go on waiting
 		_ = raw.Close()
 		closed()
-	})
-	return s
+	})}
 }
 
 // Read returns io.EOF only if the peer closed its side in good order.
@@ -56,7 +57,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 	for !s.ended && s.remaining == 0 {
 		n, err := s.Stream.Read(s.header[s.have:])
 		if s.have += n; err != nil {
-			return 0, cutShort(err)
+			return 0, translate(err)
 		}
 		if s.have == headerSize {
 			s.have, s.remaining = 0, int(binary.BigEndian.Uint16(s.header[:]))
@@ -68,12 +69,15 @@ func (s *Stream) Read(p []byte) (int, error) {
 	}
 	n, err := s.Stream.Read(p[:min(len(p), s.remaining)])
 	s.remaining -= n
-	return n, cutShort(err)
+	return n, translate(err)
 }
 
-func cutShort(err error) error {
-	if errors.Is(err, io.EOF) {
+func translate(err error) error {
+	switch {
+	case errors.Is(err, io.EOF):
 		return io.ErrUnexpectedEOF
+	case errors.Is(err, yamux.ErrTimeout):
+		return os.ErrDeadlineExceeded // TLS gives up for good on any other timeout
 	}
 	return err
 }
@@ -111,36 +115,5 @@ func (s *Stream) Close() error {
 	return nil
 }
 
-// Closed reports whether Close was called.
-func (s *Stream) Closed() bool { return s.closed.Load() }
-
-// Conn is what [Splice] joins: a TCP, Unix or TLS connection, or a [Stream].
-type Conn interface {
-	io.ReadWriteCloser
-	CloseWrite() error
-}
-
-// Splice copies both ways, passing each half-close on, until both ways have
-// ended or either has failed. Then it closes both.
-func Splice(a, b Conn) {
-	ended := make(chan error, 4)
-	pump := func(dst, src Conn) {
-		_, err := io.Copy(dst, src)
-		if err == nil {
-			err = dst.CloseWrite()
-		}
-		ended <- err
-		// A peer that has finished sending may still go away for good.
-		if stream, ok := src.(*Stream); ok && err == nil {
-			if _, _ = stream.Stream.Read(stream.header[:]); !stream.done.Load() {
-				ended <- net.ErrClosed
-			}
-		}
-	}
-	go pump(a, b)
-	go pump(b, a)
-	if <-ended == nil {
-		<-ended
-	}
-	_, _ = a.Close(), b.Close()
-}
+// Closed reports whether the stream was closed here, or its link has ended.
+func (s *Stream) Closed() bool { return s.life.Err() != nil }

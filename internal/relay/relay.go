@@ -19,7 +19,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
+	"golang.org/x/time/rate"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/link"
@@ -35,6 +35,8 @@ const (
 	DefaultMaxConnections = 16384
 	helloTimeout          = 5 * time.Second
 	maxHello              = 16 << 10
+	// maxSilent is how many connections of one address may have yet to say hello.
+	maxSilent = 256
 	// maxRegistrations allows for several servers of one pin, and for links
 	// whose death is not noticed yet.
 	maxRegistrations = 16
@@ -47,7 +49,11 @@ type Relay struct {
 	Log            *slog.Logger
 
 	tls *tls.Config
-	mu  sync.Mutex
+	// silent are the connections that have yet to say hello, and relayed those
+	// of agents. A server's registration counts against neither for long.
+	silent, relayed pool
+	warnings        rate.Sometimes
+	mu              sync.Mutex
 	// servers has the links of each server name, oldest first.
 	servers map[string][]*link.Link
 }
@@ -71,8 +77,12 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 			return err
 		},
 	}
+	// A whole fleet may be behind one address, so its share is large; but it leaves room for others.
+	r.silent.total, r.silent.each = r.MaxConnections, min(maxSilent, r.MaxConnections/2)
+	r.relayed.total, r.relayed.each = r.MaxConnections, r.MaxConnections-r.MaxConnections/4
+	r.warnings.Interval = 10 * time.Second
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	link.Forward(netutil.LimitListener(listener, r.MaxConnections), func(conn net.Conn) (link.Conn, error) {
+	link.Forward(listener, func(conn net.Conn) (link.Conn, error) {
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		return nil, r.route(conn)
 	}, func(err error) { r.Log.Debug("dropped a connection", "reason", err) })
@@ -95,7 +105,12 @@ func (r *Relay) route(raw net.Conn) error {
 	if err := raw.SetDeadline(time.Now().Add(helloTimeout)); err != nil {
 		return err
 	}
+	source, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+	if !r.silent.take(source) {
+		return r.warn("too many connections have not started TLS", source)
+	}
 	hello, conn, err := peek(raw)
+	r.silent.giveBack(source)
 	if err != nil {
 		return err
 	}
@@ -106,8 +121,13 @@ func (r *Relay) route(raw net.Conn) error {
 	links := r.servers[hello.ServerName]
 	r.mu.Unlock()
 	if len(links) == 0 {
-		return errors.New("no server with that pin is registered")
+		_, _ = raw.Write([]byte{21, 3, 3, 0, 2, 2, transport.AlertUnknownServer}) // a TLS record with one fatal alert
+		return r.warn("the server that a client wants is not registered", source)
 	}
+	if !r.relayed.take(source) {
+		return r.warn("the relay is at --max-connections, or one address has its share of them", source)
+	}
+	defer r.relayed.giveBack(source)
 	stream, err := links[len(links)-1].Dial(raw.RemoteAddr().String())
 	if err != nil {
 		return err
@@ -115,6 +135,11 @@ func (r *Relay) route(raw net.Conn) error {
 	_ = raw.SetDeadline(time.Time{}) // from here, the server's deadlines hold
 	link.Splice(conn, stream)
 	return nil
+}
+
+func (r *Relay) warn(reason, source string) error {
+	r.warnings.Do(func() { r.Log.Warn("dropping connections", "reason", reason, "from", source) })
+	return errors.New(reason)
 }
 
 func (r *Relay) register(conn *tls.Conn) error {

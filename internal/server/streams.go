@@ -73,7 +73,7 @@ func (s *Server) recheck(ctx context.Context, h *heldLink) {
 }
 
 // dialMember opens a stream to what a member's agent exposes. It returns nil
-// and no error if the name is no member's, or the member has no link.
+// and no error if the name is no member's, or the member may be reached without one.
 func (s *Server) dialMember(ctx context.Context, name, service string) (*link.Stream, error) {
 	m, err := s.roster.Member(ctx, name)
 	switch {
@@ -85,11 +85,18 @@ func (s *Server) dialMember(ctx context.Context, name, service string) (*link.St
 		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", name)
 	}
 	// Of a locked member's machines, nobody knows which is the right one.
-	l := s.links.linkOf(m.Key)
-	if l == nil || m.State != api.StateActive {
-		return nil, nil
+	if l := s.links.linkOf(m.Key); l != nil && m.State == api.StateActive {
+		return l.Dial(service)
 	}
-	return l.Dial(service)
+	// Its address is one behind its own NAT, and here belongs to some other machine.
+	if g, err := s.roster.Grant(ctx, m.Grant); err == nil && m.Key != "" && slices.Contains(g.Spec.Services, api.ServiceAPIServer) {
+		return nil, unlinked(name)
+	}
+	return nil, nil
+}
+
+func unlinked(name string) error {
+	return api.Errorf(api.CodeUnavailable, "member %s has no link, or is not active", name).WithHint("see `muster describe member %s`", name)
 }
 
 // forward joins an administrator's connection to what a member exposes.
@@ -102,7 +109,7 @@ func (s *Server) forward(ctx context.Context, c *call) ([]byte, error) {
 		if _, err := s.roster.Member(ctx, name); err != nil {
 			return nil, err
 		}
-		return nil, api.Errorf(api.CodeUnavailable, "member %s is not active, or has no link", name).WithHint("see `muster describe member %s`", name)
+		return nil, unlinked(name)
 	}
 	conn, err := c.upgrade(api.StreamProtocol)
 	if err != nil {

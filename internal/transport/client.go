@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -26,7 +27,8 @@ const (
 
 // Client calls one server, at whichever of its addresses answers.
 type Client struct {
-	http *http.Client
+	http    *http.Client
+	reached atomic.Pointer[string]
 }
 
 // NewClient returns a client that proves key, and trusts only pin.
@@ -38,14 +40,31 @@ func NewClient(addresses []string, pin api.Pin, key crypto.Signer) (*Client, err
 	if err != nil {
 		return nil, err
 	}
-	return &Client{http: &http.Client{
+	c := new(Client)
+	c.http = &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
-			DialTLSContext:     func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, addresses, config) },
+			DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				conn, err := dial(ctx, addresses, config)
+				if err != nil {
+					return nil, err
+				}
+				c.reached.Store(&conn.address)
+				return conn.Conn, nil
+			},
 			IdleConnTimeout:    idleTimeout,
 			DisableCompression: true,
 		},
-	}}, nil
+	}
+	return c, nil
+}
+
+// Reached returns the address of the latest connection, or "".
+func (c *Client) Reached() string {
+	if address := c.reached.Load(); address != nil {
+		return *address
+	}
+	return ""
 }
 
 // Close closes the idle connections. The client remains usable.

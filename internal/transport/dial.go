@@ -17,6 +17,9 @@ const (
 	headStart = 300 * time.Millisecond
 )
 
+// AlertUnknownServer is the TLS alert unrecognized_name, with which a relay turns a client away.
+const AlertUnknownServer = 112
+
 // UnreachableError holds why each of a server's addresses failed.
 type UnreachableError []error
 
@@ -30,12 +33,17 @@ func (e UnreachableError) Error() string {
 
 func (e UnreachableError) Unwrap() []error { return e }
 
+type dialled struct {
+	net.Conn
+	address string
+}
+
 // dial returns a connection to the first of the addresses to pass the
 // handshake. One that is silent delays the others only by headStart.
-func dial(ctx context.Context, addresses []string, config *tls.Config) (net.Conn, error) {
+func dial(ctx context.Context, addresses []string, config *tls.Config) (*dialled, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conns, errs, decided := make(chan net.Conn), make(chan error, len(addresses)), make(chan struct{})
+	conns, errs, decided := make(chan *dialled), make(chan error, len(addresses)), make(chan struct{})
 	defer close(decided)
 
 	var failed UnreachableError
@@ -49,7 +57,7 @@ func dial(ctx context.Context, addresses []string, config *tls.Config) (net.Conn
 					return
 				}
 				select {
-				case conns <- conn:
+				case conns <- &dialled{conn, address}:
 				case <-decided:
 					_ = conn.Close() // another address won
 				}
@@ -71,6 +79,8 @@ func dialOne(ctx context.Context, address string, config *tls.Config) (net.Conn,
 	conn, err := DialTLS(ctx, address, config)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("no answer")
+	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Err.Error() == tls.AlertError(AlertUnknownServer).Error() {
+		err = errors.New("it is a relay at which this server is not registered: check the server's --relay, and the relay's --allow-server")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)

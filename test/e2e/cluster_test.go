@@ -130,5 +130,5 @@ func TestDemoEndsWithAPodOnAReadyNode(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
 	// The demo takes this sandbox for its own.
 	output := lab.Cmd("go", "run", "../demo").Run(t)
-	must.Contain(t, strings.Join(strings.Fields(output), " "), "worker-1 Ready", "hello 1/1 Running", "hello from worker-1", "member worker-1 is revoked", "# Done")
+	must.Contain(t, strings.Join(strings.Fields(output), " "), "worker-1 Ready", "hello 1/1 Running", "hello from worker-1", "member worker-1, and is revoked", "# Done")
 }

@@ -140,7 +140,7 @@ func TestRelayServesOnlyTheServersThatItIsToldTo(t *testing.T) {
 	relay.AwaitLog(t, "refused a server")
 	m.Apply(t, "g", lab.Token)
 	command, _ := joinCommand(t, m, "g", "a")
-	command.With("--server", address).Start(t).AwaitLog(t, "cannot reach the muster server")
+	command.With("--server", address).Start(t).AwaitLog(t, "a relay at which this server is not registered")
 	must.Equal(t, "members", len(m.Members(t)), 0)
 }
 
@@ -198,7 +198,7 @@ func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
 	must.Do(open.SetDeadline(time.Now().Add(lab.Patience)))
 	must.Get(io.WriteString(open, large)) // more than any buffer, so the stream is open by now
 	m.Apply(t, "g", lab.Token)
-	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
+	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v", err)
 	}
 }

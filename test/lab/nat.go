@@ -50,7 +50,7 @@ func StartInternet(t T) *Node {
 // Partition has the node's router drop every packet, until heal is called.
 func (n *Node) Partition(t T) (heal func()) {
 	t.Helper()
-	n.router.Cmd("nft", "-f", "-").Input("table ip partition { chain all { type filter hook forward priority -10; policy drop; }; }\n").Run(t)
+	n.router.Cmd("nft", "-f", "-").Input("table ip partition {\nchain cut {\ntype filter hook forward priority -10; policy drop;\n}\n}\n").Run(t)
 	return func() { n.router.Cmd("nft", "delete", "table", "ip", "partition").Run(t) }
 }
 

@@ -20,6 +20,8 @@ type State struct {
 	Addresses []string `json:"addresses"`
 	Pin       api.Pin  `json:"pin"`
 	Grant     string   `json:"grant"`
+	// Reached is the address by which the last sync went.
+	Reached string `json:"reached,omitempty"`
 	// Name is the one that the agent asked for, which the grant may override.
 	Name string `json:"name"`
 

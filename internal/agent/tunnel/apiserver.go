@@ -25,13 +25,13 @@ import (
 
 const lookupTimeout = 2 * time.Second
 
-func (t *Tunnel) takeAPIServers(ctx context.Context, addresses []netip.AddrPort, servers []string) error {
+func (t *Tunnel) takeAPIServers(ctx context.Context, addresses []netip.AddrPort, server string) error {
 	t.dropAPIServers(addresses)
 	for _, address := range addresses {
 		if t.apiServers[address] != nil {
 			continue
 		}
-		if err := checkHarmless(ctx, address.Addr(), servers); err != nil {
+		if err := checkHarmless(ctx, address.Addr(), server); err != nil {
 			return err
 		}
 		if err := onLoopback(netlink.AddrReplace, address.Addr()); errors.Is(err, os.ErrPermission) {
@@ -42,6 +42,7 @@ func (t *Tunnel) takeAPIServers(ctx context.Context, addresses []netip.AddrPort,
 		}
 		listener, err := net.Listen("tcp", address.String())
 		if err != nil {
+			_ = onLoopback(netlink.AddrDel, address.Addr()) // or it would swallow the traffic
 			return fmt.Errorf("cannot stand in for the API server: %w; stop what uses that port on this machine", err)
 		}
 		t.apiServers[address] = listener
@@ -72,7 +73,7 @@ func onLoopback(change func(netlink.Link, *netlink.Addr) error, ip netip.Addr) e
 }
 
 // checkHarmless refuses an address that this machine needs for something else.
-func checkHarmless(ctx context.Context, ip netip.Addr, servers []string) error {
+func checkHarmless(ctx context.Context, ip netip.Addr, server string) error {
 	refuse := func(what, fix string) error {
 		return api.Errorf(api.CodeInvalid, "the agent cannot take the API server's address %s, because it is %s", ip, what).
 			WithHint("%s; or take apiserver out of the grant's services", fix)
@@ -88,10 +89,8 @@ func checkHarmless(ctx context.Context, ip netip.Addr, servers []string) error {
 	if slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.Gw.Equal(ip.AsSlice()) }) {
 		return refuse("this machine's gateway", readvertise)
 	}
-	for _, server := range servers {
-		if !slices.Contains(firstHopIPs(ctx, server), ip) {
-			return nil // one way that stays open is enough
-		}
+	if !slices.Contains(firstHopIPs(ctx, server), ip) {
+		return nil
 	}
 	return refuse("this machine's own way to the muster server", "reach the server at another address or through a relay, with --server or `muster ticket --address`")
 }

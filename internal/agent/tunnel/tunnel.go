@@ -121,9 +121,9 @@ func (t *Tunnel) exposed(service string) (string, error) {
 	return "", api.Errorf(api.CodeForbidden, "the agent does not expose %.70q", service).WithHint("start it with --expose NAME=HOST:PORT")
 }
 
-// Follow makes the tunnel match a plan, and returns its warnings. The servers
-// are the addresses by which the agent reaches muster.
-func (t *Tunnel) Follow(ctx context.Context, plan api.Plan, servers []string) (warnings []string, err error) {
+// Follow makes the tunnel match a plan, and returns its warnings. The server
+// is the address by which the agent is known to reach muster.
+func (t *Tunnel) Follow(ctx context.Context, plan api.Plan, server string) (warnings []string, err error) {
 	for _, forward := range t.forwards {
 		if !slices.Contains(plan.Services, forward.Name) {
 			warnings = append(warnings, fmt.Sprintf("--forward %s leads nowhere: that service is not in the grant's services", forward.Name))
@@ -132,7 +132,7 @@ func (t *Tunnel) Follow(ctx context.Context, plan api.Plan, servers []string) (w
 	t.mu.Lock()
 	_, t.kubelet = plan.Profile(api.ProfileKubelet)
 	t.mu.Unlock()
-	return warnings, t.takeAPIServers(ctx, plan.APIServers, servers)
+	return warnings, t.takeAPIServers(ctx, plan.APIServers, server)
 }
 
 // Close closes the listeners, and gives the API server's addresses back.
