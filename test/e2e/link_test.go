@@ -84,8 +84,9 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	c.Kubectl("logs", "a").Await(t, "log of a")
 	awaitHeartbeat(t, c, "a")
 
+	// Without resourceVersion=0 a watch waits for progress reports that an older etcd does not send.
 	watch := func() *lab.Process {
-		command := c.KubectlAs(kubeconfig(a.StateDir()), "get", "--raw", "/api/v1/services?watch=true")
+		command := c.KubectlAs(kubeconfig(a.StateDir()), "get", "--raw", "/api/v1/services?watch=true&resourceVersion=0")
 		command.Node = a
 		process := command.Start(t)
 		process.AwaitLog(t, "ADDED")
