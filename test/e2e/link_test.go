@@ -53,6 +53,7 @@ func reachesBothWays(t *testing.T, c *lab.Cluster, name string) {
 func awaitHeartbeat(t *testing.T, c *lab.Cluster, name string) {
 	t.Helper()
 	lease := c.Kubectl("-n", "kube-node-lease", "get", "lease", name, "-o", "jsonpath={.spec.renewTime}")
+	lease.Await(t, "Z") // a new kubelet may be Ready before it has a lease
 	before := lease.Run(t)
 	lab.Await(t, "a heartbeat of "+name, func() error {
 		if lease.Run(t) == before {

@@ -118,7 +118,7 @@ func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 	// Neither forgetting it nor a restart lets its certificates back in.
 	must.Contain(t, m.Admin("forget", "stolen", "--delete-node").Run(t), "node/stolen deleted")
 	m.Restart(t)
-	holderOf(c, stolen.StateDir(), "kubelet").awaitRefusal(t, "did not issue")
+	holderOf(c, stolen.StateDir(), "kubelet").awaitRefusal(t, "revoked")
 	holderOf(c, stolen.StateDir(), "kube-proxy").awaitRefusal(t, "revoked")
 
 	// With muster stopped, the cluster works on.
