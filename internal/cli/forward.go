@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"net"
 	"slices"
 	"strings"
 
@@ -28,9 +27,9 @@ func newForward(a *admin) *cobra.Command {
 		}
 		ctx, stop := untilSignal(cmd)
 		defer stop()
-		open := func(net.Conn) (link.Conn, error) { return in.client.Dial(ctx, member, service) }
+		open := func() (link.Conn, error) { return in.client.Dial(ctx, member, service) }
 		// One try now says what is wrong, where a dropped connection later could not.
-		if first, err := open(nil); err == nil {
+		if first, err := open(); err == nil {
 			_ = first.Close()
 		} else if !api.CodeOf(err).Temporary() {
 			return err

@@ -133,7 +133,19 @@ func DialTCP(ctx context.Context, dialer net.Dialer, address string) (*net.TCPCo
 
 // Forward serves a listener until it is closed, and joins each connection to
 // what open returns. It tells failed of each that it has to drop.
-func Forward(listener net.Listener, open func(net.Conn) (Conn, error), failed func(error)) {
+func Forward(listener net.Listener, open func() (Conn, error), failed func(error)) {
+	EachConn(listener, func(conn net.Conn) error {
+		far, err := open()
+		if err == nil {
+			Splice(conn.(Conn), far)
+		}
+		return err
+	}, failed)
+}
+
+// EachConn serves a listener until it is closed. It runs handle for each
+// connection, concurrently, and then closes that. Errors go to failed.
+func EachConn(listener net.Listener, handle func(net.Conn) error, failed func(error)) {
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -145,10 +157,8 @@ func Forward(listener net.Listener, open func(net.Conn) (Conn, error), failed fu
 		}
 		go func() {
 			defer conn.Close()
-			if far, err := open(conn); err != nil {
+			if err := handle(conn); err != nil {
 				failed(err)
-			} else if far != nil {
-				Splice(conn.(Conn), far)
 			}
 		}()
 	}

@@ -82,9 +82,9 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	r.relayed.total, r.relayed.each = r.MaxConnections, r.MaxConnections-r.MaxConnections/4
 	r.warnings.Interval = 10 * time.Second
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	link.Forward(listener, func(conn net.Conn) (link.Conn, error) {
+	link.EachConn(listener, func(conn net.Conn) error {
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-		return nil, r.route(conn)
+		return r.route(conn)
 	}, func(err error) { r.Log.Debug("dropped a connection", "reason", err) })
 	return nil
 }

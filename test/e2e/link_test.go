@@ -150,10 +150,10 @@ func TestRelayServesOnlyTheServersThatItIsToldTo(t *testing.T) {
 func echo(t *testing.T) string {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = listener.Close() })
-	go link.Forward(listener, func(conn net.Conn) (link.Conn, error) {
+	go link.EachConn(listener, func(conn net.Conn) error {
 		all, _ := io.ReadAll(conn)
 		_, err := conn.Write(all)
-		return nil, err
+		return err
 	}, func(error) {})
 	return listener.Addr().String()
 }

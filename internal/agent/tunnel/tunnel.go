@@ -58,7 +58,7 @@ func Open(forwards, exposes []api.Service, log *slog.Logger) (*Tunnel, error) {
 }
 
 func (t *Tunnel) forward(listener net.Listener, service string, opened func(*link.Stream)) {
-	link.Forward(listener, func(net.Conn) (link.Conn, error) {
+	link.Forward(listener, func() (link.Conn, error) {
 		stream, err := t.dial(service)
 		if err != nil {
 			return nil, err
