@@ -23,23 +23,10 @@ const (
 	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 )
 
-const agentUnitText = `# Written by muster agent install.
-[Unit]
-Description=muster agent
-Wants=network-online.target
-After=network-online.target
-StartLimitIntervalSec=0
-
-[Service]
-Type=notify
-ExecStart=%s
-# It is ready once it has its certificates, which may wait for a person's approval.
+const agentSettings = `# It is ready once it has its certificates, which may wait for a person's approval.
 TimeoutStartSec=infinity
 Restart=always
 RestartSec=10
-%s
-[Install]
-WantedBy=multi-user.target
 `
 
 // The flags that the machine already gives its kubelet stay. Those that follow them win.
@@ -99,7 +86,7 @@ func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
 	if err != nil {
 		return changes, err
 	}
-	if _, err := r.enable(&changes, agentUnit, fmt.Sprintf(agentUnitText, words(append(args, a.Flags...)...), more)); err != nil {
+	if _, err := r.enable(&changes, agentUnit, unitText("agent", append(args, a.Flags...), agentSettings+more)); err != nil {
 		return changes, err
 	}
 	agentChanged := len(changes) > 0

@@ -18,24 +18,11 @@ const (
 	AdminKubeconfig = "/etc/kubernetes/admin.conf"
 )
 
-const serverUnitText = `# Written by muster server install.
-[Unit]
-Description=muster server
-Wants=network-online.target
-After=network-online.target
-StartLimitIntervalSec=0
-
-[Service]
-Type=notify
-ExecStart=%s
-Restart=always
+const serverSettings = `Restart=always
 RestartSec=2
 NoNewPrivileges=yes
 ProtectSystem=strict
 ReadWritePaths=%s
-%s
-[Install]
-WantedBy=multi-user.target
 `
 
 // Server installs the service. The config's kubeconfig is an administrator's,
@@ -79,7 +66,8 @@ func (r Root) Server(ctx context.Context, config server.Config, flags []string) 
 	if dir := filepath.Dir(config.EgressSocket); config.EgressSocket != "" {
 		more += "ExecStartPre=+mkdir -p " + words(dir) + "\nReadWritePaths=" + unitPath(strconv.Quote("-"+dir)) + "\n"
 	}
-	changed, err := r.enable(&changes, serverUnit, fmt.Sprintf(serverUnitText, words(args...), unitPath(strconv.Quote(config.DataDir)), more))
+	settings := fmt.Sprintf(serverSettings, unitPath(strconv.Quote(config.DataDir))) + more
+	changed, err := r.enable(&changes, serverUnit, unitText("server", args, settings))
 	if err != nil {
 		return changes, err
 	}

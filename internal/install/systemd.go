@@ -143,6 +143,26 @@ func (r Root) wantsLink(unit string) string {
 	return r.Path(unitDir + "/multi-user.target.wants/" + unit)
 }
 
+const unitFrame = `# Written by muster %[1]s install.
+[Unit]
+Description=muster %[1]s
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart=%[2]s
+%[3]s
+[Install]
+WantedBy=multi-user.target
+`
+
+// unitText returns the unit of muster's agent or server. The settings are lines of [Service].
+func unitText(role string, args []string, settings string) string {
+	return fmt.Sprintf(unitFrame, role, words(args...), settings)
+}
+
 // enable writes a unit, and has it start at boot. It makes the link that
 // `systemctl enable` would, so that this works in a tree of files too.
 func (r Root) enable(c *Changes, unit, content string) (changed bool, err error) {
