@@ -15,7 +15,7 @@ demo: tools build
 
 test: unit e2e
 
-unit:
+unit: tools
 	go test $(RACE) $(UNIT)
 
 # These run the built binary, which go test's cache knows nothing of. From

@@ -56,6 +56,8 @@ type Evidence struct {
 type Challenge struct {
 	Kind   EvidenceKind    `json:"kind"`
 	Params json.RawMessage `json:"params,omitempty"`
+	// CallbackPort, if set, is where the agent must serve TLS with its member key until the join ends.
+	CallbackPort int `json:"callbackPort,omitempty"`
 }
 
 // JoinResponse holds a challenge, or else the member and, if it is active, its plan.

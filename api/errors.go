@@ -98,6 +98,8 @@ type Error struct {
 	Reference string `json:"reference,omitempty"`
 	// Problems lists each fault in a rejected apply.
 	Problems []Problem `json:"problems,omitempty"`
+	// Private is for the server's logs alone, and is never sent.
+	Private string `json:"-"`
 }
 
 // Problem is a remark on one field of one applied document.

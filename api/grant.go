@@ -37,6 +37,8 @@ const RoleNode Role = "node"
 type GrantSpec struct {
 	Role     Role         `json:"role,omitempty"`
 	Evidence EvidenceSpec `json:"evidence"`
+	// Callback is a second check, for any kind of evidence.
+	Callback *CallbackSpec `json:"callback,omitempty"`
 	// When is a CEL condition on the verified claims.
 	When string `json:"when,omitempty"`
 	// MemberName is a CEL expression that takes the name from the verified
@@ -109,66 +111,6 @@ const (
 	// ReplaceNever refuses it.
 	ReplaceNever Replace = "never"
 )
-
-// EvidenceKind names a way for a machine to prove what it is.
-type EvidenceKind string
-
-// The kinds of evidence.
-const (
-	EvidenceToken   EvidenceKind = "token"
-	EvidenceOIDC    EvidenceKind = "oidc"
-	EvidenceKubelet EvidenceKind = "kubelet"
-)
-
-// EvidenceSpec holds the settings of exactly one kind of evidence.
-type EvidenceSpec struct {
-	Token   *TokenSpec   `json:"token,omitempty"`
-	OIDC    *OIDCSpec    `json:"oidc,omitempty"`
-	Kubelet *KubeletSpec `json:"kubelet,omitempty"`
-}
-
-// Kinds lists the kinds that are set. A valid spec has one.
-func (s EvidenceSpec) Kinds() []EvidenceKind {
-	var kinds []EvidenceKind
-	if s.Token != nil {
-		kinds = append(kinds, EvidenceToken)
-	}
-	if s.OIDC != nil {
-		kinds = append(kinds, EvidenceOIDC)
-	}
-	if s.Kubelet != nil {
-		kinds = append(kinds, EvidenceKubelet)
-	}
-	return kinds
-}
-
-// Kind returns the one kind that is set, or "" if there is not exactly one.
-func (s EvidenceSpec) Kind() EvidenceKind {
-	if kinds := s.Kinds(); len(kinds) == 1 {
-		return kinds[0]
-	}
-	return ""
-}
-
-// TokenSpec accepts the secret in a ticket that the server minted.
-type TokenSpec struct{}
-
-// KubeletSpec accepts the certificate of a node that is already in the cluster.
-type KubeletSpec struct{}
-
-// OIDCSpec accepts a JWT from one issuer.
-type OIDCSpec struct {
-	Issuer   string `json:"issuer"`
-	Audience string `json:"audience"`
-	// Subject is a CEL expression for the claim that names one machine.
-	Subject string `json:"subject,omitempty"`
-	// CABundle is PEM that replaces the system's roots for this issuer.
-	CABundle string `json:"caBundle,omitempty"`
-	// JWKS is a JSON key set. With it, the server never contacts the issuer.
-	JWKS string `json:"jwks,omitempty"`
-	// BindKey requires an audience that names the member key.
-	BindKey bool `json:"bindKey,omitempty"`
-}
 
 // The built-in profiles.
 const (

@@ -32,6 +32,8 @@ type Home interface {
 type Keys interface {
 	Generate() (handle string, err error)
 	Open(handle string) (crypto.Signer, error)
+	// Suits reports whether the key is kept where Generate would keep one.
+	Suits(handle string) bool
 }
 
 // Output is where the member's programs find what it holds. [output.Dir] says
@@ -123,6 +125,7 @@ var errTimeout = errors.New("the timeout passed")
 type agent struct {
 	Config
 	state  *state.State
+	key    crypto.Signer
 	server Server
 	// addresses replace the saved ones only once they have worked.
 	addresses []string

@@ -26,6 +26,9 @@ func (SoftwareKeys) Generate() (string, error) {
 // Open implements [Keys].
 func (SoftwareKeys) Open(handle string) (crypto.Signer, error) { return pki.ParseKey(handle) }
 
+// Suits implements [Keys].
+func (SoftwareKeys) Suits(string) bool { return true }
+
 // Connect returns the [Server] at the given addresses.
 func Connect(addresses []string, pin api.Pin, key crypto.Signer) (Server, error) {
 	client, err := transport.NewClient(addresses, pin, key)

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/callback"
+	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/names"
 )
 
@@ -55,6 +57,7 @@ func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
 }
 
 func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
+	listening := false
 	for range maxChallenges + 1 {
 		response, err := a.server.Join(ctx, request)
 		if err != nil {
@@ -62,6 +65,15 @@ func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (
 		}
 		if a.setClock(response.Time); response.Challenge == nil {
 			return response, nil
+		}
+		if port := response.Challenge.CallbackPort; port != 0 && !listening {
+			listening = true
+			// Whether that matters is for the server to say: the port may be taken on another address only.
+			if stop, err := callback.Listen(port, a.key); err != nil {
+				a.Log.Warn("cannot listen for the server's callback", "error", err)
+			} else {
+				defer stop()
+			}
 		}
 		if request.Evidence, err = a.prove(ctx, response.Challenge); err != nil {
 			return nil, err
@@ -99,7 +111,7 @@ func (a *agent) prove(ctx context.Context, challenge *api.Challenge) (*api.Evide
 	if before == nil {
 		a.waiting = fmt.Errorf("the source of the %s evidence has not answered", challenge.Kind)
 	}
-	proof, err := prover.Prove(ctx, challenge.Params)
+	proof, err := prover.Prove(ctx, evidence.Question{Params: challenge.Params, Key: a.key, KeyID: a.state.KeyID, Pin: a.state.Pin, Now: a.serverNow()})
 	if err != nil {
 		return nil, err
 	}

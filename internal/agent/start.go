@@ -22,18 +22,23 @@ func (a *agent) start() (err error) {
 			return NoTicket()
 		}
 		a.state = new(state.State)
-		if a.state.Key, err = a.Keys.Generate(); err != nil {
-			return fmt.Errorf("cannot make the member key: %w", err)
-		}
 	}
 	s, before := a.state, *a.state
+	// A first try without --tpm leaves a key that a later one has no use for.
+	if s.Key == "" || !s.Joined() && !a.Keys.Suits(s.Key) {
+		if s.Key, err = a.Keys.Generate(); err != nil {
+			return fmt.Errorf("cannot make the member key: %w", err)
+		}
+	} else if !a.Keys.Suits(s.Key) {
+		a.Log.Warn("the member key stays in the state directory: only a new member's is made in the TPM")
+	}
 	if err := a.adoptFlags(); err != nil {
 		return err
 	}
 	if err := a.connect(); err != nil {
 		return err
 	}
-	if s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
+	if s.Key != before.Key || s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
 		return a.Home.Save(s)
 	}
 	return nil
@@ -85,7 +90,7 @@ func (a *agent) connect() error {
 		return err
 	}
 	a.dropLink()
-	a.state.KeyID = id
+	a.key, a.state.KeyID = key, id
 	a.server, err = a.Connect(a.addresses, a.state.Pin, key)
 	return err
 }

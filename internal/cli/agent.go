@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,10 +19,8 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/agent/tunnel"
 	"github.com/muster-k8s/muster/internal/command"
-	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/text"
 )
@@ -37,15 +34,14 @@ type agentFlags struct {
 	stateDir, name     string
 	forward, expose    []string
 	// forwards and exposes are those two, once checked.
-	forwards, exposes   []api.Service
-	servers             []string
-	jwtFile, jwtCommand string
-	kubeletConfig       string
-	kubeletKubeconfig   string
-	onChange            string
-	restartKubelet      bool
-	once                bool
-	timeout             duration
+	forwards, exposes []api.Service
+	servers           []string
+	evidence          evidenceFlags
+	kubeletConfig     string
+	onChange          string
+	restartKubelet    bool
+	once              bool
+	timeout           duration
 }
 
 func newAgent() *cobra.Command {
@@ -75,9 +71,7 @@ func (f *agentFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
 	flags.StringSliceVar(&f.forward, "forward", nil, "`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
 	flags.StringSliceVar(&f.expose, "expose", nil, "`NAME=HOST:PORT`: let the server reach that; may be repeated")
-	flags.StringVar(&f.jwtFile, "jwt-file", "", "`file` that holds a JWT, for an oidc grant")
-	flags.StringVar(&f.jwtCommand, "jwt-command", "", "`command` that prints a JWT; {audience} in it is replaced")
-	flags.StringVar(&f.kubeletKubeconfig, "kubelet-kubeconfig", "", "the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
+	f.evidence.register(flags)
 	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
 	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false, "restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
@@ -151,7 +145,7 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 // agentConfig checks the flags. It changes nothing, so bad input leaves no trace.
 func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.Config, err error) {
 	config = agent.Config{
-		Home: dir, Keys: agent.SoftwareKeys{}, Output: output.Dir(dir),
+		Home: dir, Output: output.Dir(dir),
 		Servers: f.servers, Name: names.Normalize(f.name), Once: f.once, Timeout: time.Duration(f.timeout),
 		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log,
 		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
@@ -194,20 +188,22 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 	if config.OnChange, err = f.hook(dir); err != nil {
 		return config, err
 	}
-	if config.Ticket, err = f.findTicket(dir, log); err != nil {
+	saved, err := dir.Load()
+	if err != nil {
 		return config, err
 	}
-	sources, err := f.sources(config.Ticket)
+	if config.Ticket, err = f.findTicket(saved, log); err != nil {
+		return config, err
+	}
+	config.Keys = f.evidence.keys(saved)
+	sources, err := f.evidence.sources(f.root, config.Ticket)
 	config.Provers = kinds.Provers(sources)
 	return config, err
 }
 
 // findTicket returns nil if the agent has state and can do without.
-func (f *agentFlags) findTicket(dir state.Dir, log *slog.Logger) (*api.Ticket, error) {
-	saved, err := dir.Load()
+func (f *agentFlags) findTicket(saved *state.State, log *slog.Logger) (*api.Ticket, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case f.ticket != "" && f.ticketFile != "":
 		return nil, usage("give --ticket or --ticket-file, not both")
 	case f.ticket != "":
@@ -235,24 +231,6 @@ func readTicket(path string) (api.Ticket, error) {
 		return api.Ticket{}, usage("cannot read the ticket: %v", err)
 	}
 	return api.ParseTicket(text.Word(content))
-}
-
-func (f *agentFlags) sources(ticket *api.Ticket) (sources evidence.Sources, err error) {
-	sources.JWTFile, sources.KubeletKubeconfig = f.jwtFile, cmp.Or(f.kubeletKubeconfig, f.root.Path(install.KubeletKubeconfig))
-	if ticket != nil {
-		sources.Token = ticket.Token
-	}
-	switch {
-	case f.jwtFile != "" && f.jwtCommand != "":
-		return sources, usage("give --jwt-file or --jwt-command, not both")
-	case strings.HasPrefix(f.jwtFile, "eyJ") && strings.Count(f.jwtFile, ".") == 2:
-		return sources, usage("--jwt-file was given a JWT, not the name of a file").WithHint("save the JWT in a file that only root can read")
-	case f.jwtCommand != "":
-		if sources.JWTCommand, err = command.Parse(f.jwtCommand); err != nil {
-			return sources, usage("--jwt-command: %v", err)
-		}
-	}
-	return sources, nil
 }
 
 func (f *agentFlags) hook(dir state.Dir) (func(context.Context, []string) error, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/rule"
 )
 
 func newDescribe(a *admin) *cobra.Command {
@@ -65,6 +67,7 @@ func describeMember(p *page, m api.Member) {
 	} else if i != nil {
 		p.field("Invited", "subject "+i.Subject+" of grant "+i.Grant)
 	}
+	describeClaims(p, "CLAIM", m.Claims)
 	if len(m.Candidates) > 0 {
 		p.blank()
 		p.row("WAITING", "AS", "GRANT", "SUBJECT", "AGE")
@@ -76,12 +79,28 @@ func describeMember(p *page, m api.Member) {
 		}
 		p.row(c.Fingerprint, as, c.Grant, c.Subject, age(c.Since))
 	}
+	for _, c := range m.Candidates {
+		if !c.Copy {
+			describeClaims(p, "CLAIM OF "+c.Fingerprint, c.Claims)
+		}
+	}
 	if len(m.Certificates) > 0 {
 		p.blank()
 		p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
 	}
 	for _, cert := range m.Certificates {
 		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
+	}
+}
+
+func describeClaims(p *page, heading string, object json.RawMessage) {
+	claims, _ := rule.ParseClaims(object) // an invited member has none
+	for i, reading := range claims.Readings() {
+		if i == 0 {
+			p.blank()
+			p.row(heading, "VALUE")
+		}
+		p.row(reading.Claim, reading.Value)
 	}
 }
 

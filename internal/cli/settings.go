@@ -74,20 +74,23 @@ func (r redacting) Write(line []byte) (int, error) {
 	return len(line), err
 }
 
-// alternatives are the flags that give one thing in two ways. Whichever comes
+// alternatives are the flags that give one thing in several ways. Whichever comes
 // from the stronger source wins.
-var alternatives = map[string]string{
-	"ticket": "ticket-file", "ticket-file": "ticket", "jwt-file": "jwt-command", "jwt-command": "jwt-file",
-}
+var alternatives = [][]string{{"ticket", "ticket-file"}, {"jwt-file", "jwt-command", "jwt-source"}}
 
 // settled returns the flags that a weaker source must leave alone.
 func settled(flags *pflag.FlagSet) map[string]bool {
 	names := map[string]bool{}
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed {
-			names[flag.Name], names[alternatives[flag.Name]] = true, true
-		}
+		names[flag.Name] = flag.Changed
 	})
+	for _, ways := range alternatives {
+		if slices.ContainsFunc(ways, func(way string) bool { return names[way] }) {
+			for _, way := range ways {
+				names[way] = true
+			}
+		}
+	}
 	return names
 }
 

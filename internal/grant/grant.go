@@ -43,6 +43,8 @@ type Grant struct {
 	memberName *rule.Rule[string]
 	labels     map[string]*rule.Rule[string]
 	providerID *rule.Rule[string]
+	subject    *rule.Rule[string]
+	callback   *rule.Rule[string]
 }
 
 // Compile checks a document. If the report has problems, the grant is nil.
@@ -60,8 +62,9 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	checkChoice(r, "spec.approval", g.Spec.Approval, api.ApprovalAuto, api.ApprovalManual)
 	checkChoice(r, "spec.replace", g.Spec.Replace, api.ReplaceApprove, api.ReplaceAuto, api.ReplaceNever)
 	g.compileEvidence(r, newVerifier, env)
-	g.when = compileRule[bool](r, "spec.when", g.Spec.When)
-	g.memberName = compileRule[string](r, "spec.memberName", g.Spec.MemberName)
+	g.when = compileRule[bool](g, r, "spec.when", g.Spec.When)
+	g.memberName = compileRule[string](g, r, "spec.memberName", g.Spec.MemberName)
+	g.compileCallback(r)
 	g.compileNode(r)
 	g.checkLimits(r)
 	g.checkProfiles(r)
@@ -82,6 +85,9 @@ func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	if spec.Certificates == nil {
 		spec.Certificates = []api.ProfileSpec{{Name: api.ProfileKubelet}, {Name: api.ProfileKubeletServer}}
 	}
+	if c := spec.Callback; c != nil {
+		spec.Callback = &api.CallbackSpec{Port: cmp.Or(c.Port, defaultCallbackPort), Address: c.Address}
+	}
 	spec.Domains = slices.Clone(spec.Domains)
 	for i, domain := range spec.Domains {
 		spec.Domains[i] = strings.Trim(names.Normalize(domain), ".")
@@ -101,22 +107,46 @@ func (g *Grant) compileEvidence(r *Report, newVerifier evidence.NewVerifier, env
 	if inField, ok := errors.AsType[*evidence.SpecError](err); ok {
 		field, err = field+"."+inField.Field, inField.Err
 	}
-	r.check(field, err)
+	if r.check(field, err); err == nil {
+		g.subject = compileRule[string](g, r, field+".subject", g.Spec.Evidence.SubjectRule())
+	}
 	if kinds[0] == api.EvidenceKubelet && g.Spec.Reattest {
 		r.Fail("spec.reattest", "an adopted node has no evidence but the certificate that muster replaces")
 	}
 	if kinds[0] == api.EvidenceOIDC && g.Spec.When == "" {
 		r.Fail("spec.when", `it is required for oidc, so that no grant admits a whole issuer by accident: write a condition such as claims.pool == "workers"`)
 	}
+	if kinds[0] == api.EvidenceAWS && !strings.Contains(g.Spec.When, "role") {
+		r.Warn("spec.when", `whoever can assume any role in these accounts can pose as an instance: name a role that only EC2 may assume, as in claims.role == "nodes"`)
+	}
+	if tpm := g.Spec.Evidence.TPM; tpm != nil && tpm.EKCAs != "" && g.Spec.When == "" && g.Spec.Approval == api.ApprovalAuto {
+		r.Warn("spec.evidence.tpm.ekCAs", "a maker's CA vouches for every TPM that it has sold: unless this CA is your own, add `when` or `approval: manual`")
+	}
 }
 
-func compileRule[T bool | string](r *Report, field, expression string) *rule.Rule[T] {
+func compileRule[T bool | string](g *Grant, r *Report, field, expression string) *rule.Rule[T] {
 	if expression == "" {
 		return nil
 	}
 	compiled, err := rule.Compile[T](expression)
-	r.check(field, err)
+	if r.check(field, err); err == nil {
+		g.checkClaims(r, field, compiled.Claims())
+	}
 	return compiled
+}
+
+// checkClaims warns of each claim that a rule reads, and the evidence never has.
+func (g *Grant) checkClaims(r *Report, field string, read []string) {
+	typed, ok := g.Verifier.(evidence.Typed)
+	if !ok {
+		return
+	}
+	known := typed.BlankClaims().Names()
+	for _, name := range read {
+		if !slices.Contains(known, name) {
+			r.Warn(field, "%s evidence has no claim %.70q; it has %s", g.Spec.Evidence.Kind(), name, strings.Join(known, ", "))
+		}
+	}
 }
 
 func (g *Grant) checkLimits(r *Report) {
@@ -159,8 +189,13 @@ func (g *Grant) Admits(m *evidence.Machine) error {
 		return g.ruleFailed("when", m, err)
 	}
 	if !admitted {
-		return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: its rule `when` is false for these claims", g.Name, m.Subject).
-			WithHint("compare the claims with `muster describe grant %s`", g.Name)
+		refusal := g.refusal(m, "its rule `when` is false for these claims")
+		// A stranger with genuine evidence need not learn the rule.
+		clauses := g.when.Clauses(m.Claims)
+		if i := slices.IndexFunc(clauses, func(c rule.Clause) bool { return !c.Holds }); i >= 0 {
+			refusal.Private = clauses[i].String()
+		}
+		return refusal
 	}
 	return nil
 }
@@ -204,6 +239,10 @@ func (g *Grant) InNetworks(ip netip.Addr) bool {
 }
 
 func (g *Grant) ruleFailed(field string, m *evidence.Machine, err error) error {
-	return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: its rule `%s` failed: %v", g.Name, m.Subject, field, err).
-		WithHint("compare the claims with `muster describe grant %s`", g.Name)
+	return g.refusal(m, fmt.Sprintf("its rule `%s` failed: %v", field, err))
+}
+
+func (g *Grant) refusal(m *evidence.Machine, why string) *api.Error {
+	return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: %s", g.Name, m.Subject, why).
+		WithHint("an administrator finds more in the server's log, and with `muster try %s --claims FILE`", g.Name)
 }

@@ -55,6 +55,7 @@ func (g *Grant) compileNode(r *Report) {
 			r.check(field, checkLabelValue(value))
 		}
 		g.labels[key] = compiled
+		g.checkClaims(r, field, compiled.Claims())
 	}
 	for i, taint := range checkLength(r, "spec.node.taints", spec.Taints, maxNodeList) {
 		field := fmt.Sprintf("spec.node.taints[%d]", i)
@@ -65,7 +66,7 @@ func (g *Grant) compileNode(r *Report) {
 			r.Fail(field, "another taint has the same key and effect")
 		}
 	}
-	g.providerID = compileRule[string](r, "spec.node.providerID", spec.ProviderID)
+	g.providerID = compileRule[string](g, r, "spec.node.providerID", spec.ProviderID)
 }
 
 // NodeSettings returns what the grant sets on the Node of a machine with these claims.

@@ -16,7 +16,8 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-var oidSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
+// OIDSubjectAltName identifies the extension that holds SANs.
+var OIDSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
 
 // NewCSR returns the DER of the request for a profile's certificate.
 func NewCSR(p api.Profile, key crypto.Signer) ([]byte, error) {
@@ -43,7 +44,7 @@ func ParseCSR(der []byte) (*x509.CertificateRequest, error) {
 // cluster's signer copies what the request says, so nothing is overlooked.
 func CheckCSR(p api.Profile, csr *x509.CertificateRequest) error {
 	for _, extension := range csr.Extensions {
-		if !extension.Id.Equal(oidSubjectAltName) {
+		if !extension.Id.Equal(OIDSubjectAltName) {
 			return fmt.Errorf("it asks for extension %s", extension.Id)
 		}
 	}

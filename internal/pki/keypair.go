@@ -143,3 +143,12 @@ func SelfSigned(key crypto.Signer) (*x509.Certificate, error) {
 	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
 	return create(template, template, key.Public(), key)
 }
+
+// Pool returns a pool of the certificates.
+func Pool(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}

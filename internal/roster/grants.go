@@ -75,7 +75,7 @@ func (r *Roster) grant(tx *ledger.Tx, name string) (*liveGrant, error) {
 }
 
 func (r *Roster) compile(doc api.Grant) (*grant.Grant, *grant.Report) {
-	return grant.Compile(doc, r.NewVerifier, evidence.Env{Now: r.Now, TokenHash: r.tokenHash, ClusterTrust: r.clusterTrust})
+	return grant.Compile(doc, r.NewVerifier, evidence.Env{Now: r.Now, Pin: r.Pin, DataKey: r.DataKey, TokenHash: r.tokenHash, ClusterTrust: r.clusterTrust})
 }
 
 func (r *Roster) compileStored(record *grantRecord) (*liveGrant, error) {

@@ -55,10 +55,13 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 	}
 	verdict, err := n.grant.Verifier.Verify(ctx, attempt)
 	if n.machine = verdict.Machine; err == nil && n.machine == nil {
-		return &api.JoinResponse{Challenge: &api.Challenge{Kind: kind, Params: verdict.Params}, Time: r.Now()}, nil
+		return &api.JoinResponse{Challenge: &api.Challenge{Kind: kind, Params: verdict.Params, CallbackPort: n.grant.CallbackPort()}, Time: r.Now()}, nil
 	}
 	if err == nil {
 		err = n.grant.Admits(n.machine)
+	}
+	if err == nil && n.grant.Spec.Callback != nil {
+		err = r.callBack(ctx, n)
 	}
 	if err == nil {
 		resp, err = decide(ctx, n)
@@ -67,6 +70,14 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 		return nil, r.auditRefusal(ctx, n.actor(), "grant/"+n.grant.Name, err)
 	}
 	return resp, nil
+}
+
+func (r *Roster) callBack(ctx context.Context, n *newcomer) error {
+	address, err := n.grant.CallbackAddress(n.machine)
+	if err != nil {
+		return err
+	}
+	return r.CallBack(ctx, address, n.key, n.grant.MayCallBack)
 }
 
 // newcomer is a machine that brings evidence.

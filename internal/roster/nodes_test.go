@@ -2,7 +2,6 @@ package roster_test
 
 import (
 	"crypto"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -44,8 +43,7 @@ func withKey(t *testing.T, issued api.Issued, key crypto.Signer) oldNode {
 }
 
 func (o oldNode) evidence(t *testing.T, key api.KeyID) *api.Evidence {
-	params := must.Get(json.Marshal(map[string]api.KeyID{"key": key}))
-	return &api.Evidence{Kind: api.EvidenceKubelet, Proof: must.Get(kubelet.NewProver(evidence.Sources{KubeletKubeconfig: o.kubeconfig}).Prove(t.Context(), params))}
+	return &api.Evidence{Kind: api.EvidenceKubelet, Proof: must.Get(kubelet.NewProver(evidence.Sources{KubeletKubeconfig: o.kubeconfig}).Prove(t.Context(), evidence.Question{KeyID: key}))}
 }
 
 func (f fleet) adopt(o oldNode, addresses ...string) (*rostertest.Machine, error) {

@@ -8,7 +8,9 @@ import (
 	"crypto"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/seal"
 )
 
 // Config is what a roster works with.
@@ -26,6 +29,11 @@ type Config struct {
 	Ledger      *ledger.Ledger
 	Keysets     *keyset.Ring
 	NewVerifier evidence.NewVerifier
+	DataKey     *seal.Key
+	Pin         api.Pin
+	// CallBack returns a refusal unless the holder of key answers at HOST:PORT.
+	// It dials only an IP address for which mayDial returns nil.
+	CallBack func(ctx context.Context, address string, key api.KeyID, mayDial func(netip.Addr) error) error
 	// Cluster is nil for a server that has no kubeconfig.
 	Cluster Cluster
 	// APIServer is the URL at which nodes reach the API server, if known.
@@ -87,13 +95,13 @@ type Roster struct {
 	Config
 	grants ledger.Cache[grantRecord, liveGrant]
 	turns  *turns
-	// refusals limits those that are audited.
-	refusals *rate.Limiter
+	// These limit what is audited. Impostors must not crowd out the others.
+	refusals, impostors *rate.Limiter
 }
 
 // New returns the roster that is in the ledger's store.
 func New(config Config) *Roster {
-	r := &Roster{Config: config, turns: newTurns(), refusals: rate.NewLimiter(rate.Every(time.Minute), 100)}
+	r := &Roster{Config: config, turns: newTurns(), refusals: rate.NewLimiter(rate.Every(time.Minute), 100), impostors: rate.NewLimiter(rate.Every(time.Minute), 100)}
 	r.Reserved = append(names.Always(), config.Reserved...)
 	r.grants.Table, r.grants.Build = grants, r.compileStored
 	return r
@@ -108,17 +116,21 @@ func (r *Roster) reserved(ctx context.Context) (names.Reserved, error) {
 	return append(reserved, r.Reserved...), err
 }
 
-// auditRefusal records err if it is a refusal, and returns it. It is for
-// callers whose evidence or key is genuine. A public issuer signs for anyone,
-// so beyond a burst only one a minute is recorded; the server logs them all.
+// auditRefusal records err if it is a refusal, and returns it. A public issuer
+// signs for anyone, and anyone can pose as a device, so beyond a burst only one
+// a minute is recorded; the server logs them all.
 func (r *Roster) auditRefusal(ctx context.Context, actor, object string, err error) error {
-	refusal, ok := errors.AsType[*api.Error](err)
-	if !ok || refusal.Code.Temporary() || !r.refusals.AllowN(r.Now(), 1) {
+	var detail string
+	if refusal, ok := errors.AsType[*api.Error](err); ok && !refusal.Code.Temporary() && r.refusals.AllowN(r.Now(), 1) {
+		detail = strings.TrimSuffix(string(refusal.Code)+": "+refusal.Message+"; "+refusal.Private, "; ")
+	} else if forged, ok := errors.AsType[*evidence.ForgedError](err); ok && forged.Audited && r.impostors.AllowN(r.Now(), 1) {
+		detail = string(api.CodeNotGenuine) + ": " + forged.Reason
+	} else {
 		return err
 	}
 	// The refusal stands even if the store cannot record it.
 	_ = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		tx.Audit(actor, audit.Refuse, object, string(refusal.Code)+": "+refusal.Message)
+		tx.Audit(actor, audit.Refuse, object, fmt.Sprintf("%.2000s", detail))
 		return nil
 	})
 	return err

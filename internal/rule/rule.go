@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"cel.dev/cel-go/cel"
@@ -28,6 +30,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.ParserExpressionSizeLimit(MaxLength),
 		cel.CrossTypeNumericComparisons(true),
 		cel.OptionalTypes(),
+		cel.EnableMacroCallTracking(), // so that a clause can be written out again
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
 		ext.Strings(),
 	)
@@ -52,9 +55,20 @@ func ParseClaims(object []byte) (Claims, error) {
 	return claims, err
 }
 
+// ClaimsOf returns the claims that a struct's JSON has.
+func ClaimsOf[T any](fields T) Claims {
+	object, _ := json.Marshal(fields) // claims are strings, and lists and maps of them
+	claims, _ := ParseClaims(object)
+	return claims
+}
+
+// Names returns those of the claims, in order.
+func (c Claims) Names() []string { return slices.Sorted(maps.Keys(c.values)) }
+
 // Rule is a compiled expression that gives a T.
 type Rule[T bool | string] struct {
 	program cel.Program
+	ast     *cel.Ast
 }
 
 // Compile checks the expression's syntax, type and cost.
@@ -82,7 +96,7 @@ func Compile[T bool | string](expression string) (*Rule[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("the CEL does not compile: %w", err)
 	}
-	return &Rule[T]{program: program}, nil
+	return &Rule[T]{program: program, ast: ast}, nil
 }
 
 // Eval evaluates the rule. A claim that is missing is an error, not false.
@@ -112,6 +126,10 @@ func (assumedSizes) EstimateSize(cost.AstNode) *cost.SizeEstimate {
 	return &cost.SizeEstimate{Max: assumedSize}
 }
 
-func (assumedSizes) EstimateCallCost(string, string, *cost.AstNode, []cost.AstNode) *cost.CallEstimate {
+// EstimateCallCost gives an optional's value a size, which CEL would take to be boundless.
+func (assumedSizes) EstimateCallCost(function, _ string, _ *cost.AstNode, _ []cost.AstNode) *cost.CallEstimate {
+	if function == "orValue" || function == "value" || function == "or" {
+		return &cost.CallEstimate{CostEstimate: cost.Estimate{Min: 1, Max: 1}, ResultSize: &cost.SizeEstimate{Max: assumedSize}}
+	}
 	return nil
 }

@@ -10,10 +10,12 @@ import (
 func TestRulesReadClaims(t *testing.T) {
 	claims := must.Get(ParseClaims([]byte(`{"id": 9007199254740993, "host": "A.example", "tags": ["x", "y"], "k8s.io": {"ns": "n", "n": 2}}`)))
 	for expression, want := range map[string]string{
-		`string(claims.id)`:                      "9007199254740993",
-		`claims.host.split(".")[0].lowerAscii()`: "a",
-		`claims["k8s.io"].ns`:                    "n",
-		`claims.?pool.orValue("none")`:           "none",
+		`string(claims.id)`:                                   "9007199254740993",
+		`claims.host.split(".")[0].lowerAscii()`:              "a",
+		`claims["k8s.io"].ns`:                                 "n",
+		`claims.?pool.orValue("none")`:                        "none",
+		`claims.?pool.orValue(claims.host).lowerAscii()`:      "a.example",
+		`claims.?pool.or(claims.?host).value().split(".")[1]`: "example",
 	} {
 		must.Equal(t, expression, must.Get(must.Get(Compile[string](expression)).Eval(claims)), want)
 	}

@@ -72,11 +72,10 @@ func (s *Server) openDataDir(ctx context.Context) error {
 	s.ledger = ledger.Open(s.store, s.id, s.config.Now)
 	s.closers = append(s.closers, func() error { s.ledger.Close(); return nil })
 
-	dataKey, err := s.unseal(ctx, token)
-	if err != nil {
+	if s.dataKey, err = s.unseal(ctx, token); err != nil {
 		return err
 	}
-	s.keysets = keyset.NewRing(dataKey)
+	s.keysets = keyset.NewRing(s.dataKey)
 	if newID {
 		return atomicfile.Write(s.path(idFile), []byte(s.id+"\n"))
 	}

@@ -143,6 +143,9 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 func (s *Server) explain(request *http.Request, err error) *api.Error {
 	log := s.log.With("route", request.Pattern, "from", request.RemoteAddr)
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		if refusal.Private != "" {
+			log = log.With("detail", refusal.Private)
+		}
 		if refusal.Code == api.CodePending {
 			log.Debug("pending", "reason", refusal.Message)
 		} else if refusal.Code.Temporary() {

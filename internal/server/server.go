@@ -17,12 +17,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/seal"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/transport"
 )
@@ -94,6 +96,7 @@ type Server struct {
 	signer  api.Signer
 	store   store.Store
 	ledger  *ledger.Ledger
+	dataKey *seal.Key
 	keysets *keyset.Ring
 	roster  *roster.Roster
 
@@ -151,7 +154,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	}
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
-		TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
+		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		APIServer: s.cluster.apiServer, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
 	}
 	if s.cluster.kube != nil {

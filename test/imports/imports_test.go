@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"internal/install"},
 	{"internal/server", "internal/agent"},
 	{"client", "internal/roster", "internal/kube", "internal/relay"},
-	{"internal/grant", "internal/keyset", "internal/transport", "internal/link"},
+	{"internal/grant", "internal/keyset", "internal/transport", "internal/link", "internal/callback"},
 	{"internal/evidence", "internal/ledger"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
 	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/backoff", "internal/version"},

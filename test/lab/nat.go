@@ -58,5 +58,6 @@ func (n *Node) Partition(t T) (heal func()) {
 func SocketPath(t T) string {
 	dir, err := os.MkdirTemp("", "socket-")
 	check(t, err)
-	return filepath.Join(dir, "egress.sock")
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	return filepath.Join(dir, "socket")
 }

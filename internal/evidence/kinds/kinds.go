@@ -6,9 +6,12 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/aws"
+	"github.com/muster-k8s/muster/internal/evidence/devicecert"
 	"github.com/muster-k8s/muster/internal/evidence/kubelet"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
 	"github.com/muster-k8s/muster/internal/evidence/token"
+	"github.com/muster-k8s/muster/internal/evidence/tpm"
 )
 
 var table = map[api.EvidenceKind]struct {
@@ -20,6 +23,9 @@ var table = map[api.EvidenceKind]struct {
 	api.EvidenceToken:   {token.NewVerifier, token.NewProver, ""},
 	api.EvidenceOIDC:    {oidc.NewVerifier, oidc.NewProver, "--jwt-file FILE"},
 	api.EvidenceKubelet: {kubelet.NewVerifier, kubelet.NewProver, "--kubelet-kubeconfig /etc/kubernetes/kubelet.conf"},
+	api.EvidenceTPM:     {tpm.NewVerifier, tpm.NewProver, "--tpm " + string(tpm.Default)},
+	api.EvidenceAWS:     {aws.NewVerifier, aws.NewProver, ""},
+	api.EvidenceX509:    {devicecert.NewVerifier, devicecert.NewProver, "--x509-cert FILE --x509-key FILE"},
 }
 
 // NewVerifier is the [evidence.NewVerifier] for every kind.

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -23,16 +22,8 @@ import (
 	"github.com/muster-k8s/muster/internal/rule"
 )
 
-const maxChain = 5
-
 type params struct {
 	Key api.KeyID `json:"key"`
-}
-
-type proof struct {
-	// Chain is PEM, and Signature is over the statement.
-	Chain     string `json:"chain"`
-	Signature []byte `json:"signature"`
 }
 
 type claims struct {
@@ -51,21 +42,17 @@ type prover string
 // NewProver returns a prover that reads a kubelet's kubeconfig anew for each try.
 func NewProver(s evidence.Sources) evidence.Prover { return prover(s.KubeletKubeconfig) }
 
-func (p prover) Prove(_ context.Context, raw json.RawMessage) (json.RawMessage, error) {
-	var asked params
-	if err := json.Unmarshal(raw, &asked); err != nil || !asked.Key.Valid() {
-		return nil, errors.New("the server's challenge is malformed")
-	}
+func (p prover) Prove(_ context.Context, q evidence.Question) (json.RawMessage, error) {
 	chain, key, err := p.load()
 	if err != nil {
 		return nil, api.Errorf(api.CodeInvalid, "the grant takes a kubelet's certificate, and the agent has none: %v", err).
 			WithHint("pass the kubelet's own kubeconfig with --kubelet-kubeconfig; kubeadm's is /etc/kubernetes/kubelet.conf")
 	}
-	signature, err := pki.SignMessage(key, statement(asked.Key))
+	signed, err := evidence.Sign(chain, key, statement(q.KeyID))
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(proof{Chain: pki.EncodeCerts(chain...), Signature: signature})
+	return json.Marshal(signed)
 }
 
 func (p prover) load() ([]*x509.Certificate, crypto.Signer, error) {
@@ -93,8 +80,7 @@ func NewVerifier(_ api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error
 
 func (v verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evidence.Verdict, err error) {
 	if a.Proof == nil {
-		verdict.Params, err = json.Marshal(params{Key: a.Key})
-		return verdict, err
+		return evidence.Ask(params{Key: a.Key})
 	}
 	cert, err := v.genuine(ctx, a)
 	if err != nil {
@@ -102,51 +88,35 @@ func (v verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evide
 	}
 	name, isNode := strings.CutPrefix(cert.Subject.CommonName, api.NodeUserPrefix)
 	if !isNode || !slices.Contains(cert.Subject.Organization, api.NodeGroup) || !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) {
-		return verdict, api.Errorf(api.CodeEvidenceRefused, "the certificate of %.200q is not a node's client certificate", cert.Subject).
+		return verdict, evidence.Refuse("the certificate of %.200q is not a node's client certificate", cert.Subject).
 			WithHint("pass the kubelet's own kubeconfig with --kubelet-kubeconfig")
 	}
-	if now := v.Now(); now.After(cert.NotAfter) || now.Add(time.Minute).Before(cert.NotBefore) {
-		return verdict, api.Errorf(api.CodeEvidenceRefused, "the kubelet's certificate has expired, or is not valid yet: it lasts from %s to %s",
-			cert.NotBefore.Format(time.RFC3339), cert.NotAfter.Format(time.RFC3339)).
-			WithHint("join this node with the ticket from `muster invite NAME --grant GRANT --replace`, under a token grant")
+	if refusal := evidence.CheckDates("the kubelet's certificate", cert, v.Now()); refusal != nil {
+		return verdict, refusal.WithHint("join this node with the ticket from `muster invite NAME --grant GRANT --replace`, under a token grant")
 	}
-	object, err := json.Marshal(claims{Name: name, Groups: cert.Subject.Organization})
-	if err != nil {
-		return verdict, err
-	}
-	verdict.Machine = &evidence.Machine{Subject: name, Node: cert}
-	verdict.Machine.Claims, err = rule.ParseClaims(object)
-	return verdict, err
+	verdict.Machine = &evidence.Machine{Subject: name, Node: cert, Claims: rule.ClaimsOf(claims{Name: name, Groups: cert.Subject.Organization})}
+	return verdict, nil
 }
+
+func (verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
 // genuine returns the certificate, if the cluster's CA once issued it to the caller.
 func (v verifier) genuine(ctx context.Context, a evidence.Attempt) (*x509.Certificate, error) {
-	var p proof
+	var p evidence.Signed
 	if json.Unmarshal(a.Proof, &p) != nil {
 		return nil, evidence.Forged("the proof is malformed")
-	}
-	chain, err := pki.ParseCerts(p.Chain)
-	if err != nil || len(chain) > maxChain || slices.ContainsFunc(chain, func(c *x509.Certificate) bool { return pki.CheckKey(c.PublicKey) != nil }) {
-		return nil, evidence.Forged("the proof needs 1 to %d certificates with sound keys", maxChain)
-	}
-	cert := chain[0]
-	if err := pki.VerifyMessage(cert, statement(a.Key), p.Signature); err != nil {
-		return nil, evidence.Forged("the key of certificate %.200q did not sign for this member key", cert.Subject)
 	}
 	bundle, err := v.ClusterTrust(ctx)
 	if err != nil {
 		return nil, err
 	}
-	options := x509.VerifyOptions{
-		Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}, CurrentTime: v.Now(),
+	roots, err := pki.ParseCerts(bundle)
+	if err != nil {
+		return nil, err
 	}
-	options.Roots.AppendCertsFromPEM([]byte(bundle))
-	options.Intermediates.AppendCertsFromPEM([]byte(pki.EncodeCerts(chain[1:]...)))
-	// The caller judges the certificate's own dates, so that it can name them.
-	timeless := *cert
-	timeless.NotBefore, timeless.NotAfter = options.CurrentTime, options.CurrentTime
-	if _, err := timeless.Verify(options); err != nil {
-		return nil, evidence.Forged("certificate %.200q is not from this cluster's CA: %v", cert.Subject, err)
+	cert, err := p.Verify(statement(a.Key), roots, v.Now())
+	if err != nil {
+		return nil, evidence.Forged("%v", err)
 	}
 	return cert, nil
 }

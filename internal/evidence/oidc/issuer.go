@@ -3,7 +3,6 @@ package oidc
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,10 +45,7 @@ func newIssuer(spec api.OIDCSpec) (*issuer, error) {
 		if err != nil {
 			return nil, &evidence.SpecError{Field: "caBundle", Err: err}
 		}
-		config.RootCAs = x509.NewCertPool()
-		for _, cert := range certs {
-			config.RootCAs.AddCert(cert)
-		}
+		config.RootCAs = pki.Pool(certs)
 	}
 	i.client = &http.Client{
 		CheckRedirect: sameOrigin,
@@ -64,13 +60,7 @@ func newIssuer(spec api.OIDCSpec) (*issuer, error) {
 }
 
 func (i *issuer) checkURL(raw string) error {
-	u, err := url.Parse(raw)
-	if err != nil || u.Hostname() == "" || u.User != nil {
-		return fmt.Errorf("%.200q is not a URL", raw)
-	}
-	ip, _ := netip.ParseAddr(u.Hostname())
-	loopback := ip.IsLoopback() || u.Hostname() == "localhost"
-	if u.Scheme == "https" || u.Scheme == "http" && i.plainHTTP && loopback {
+	if u, err := url.Parse(raw); err == nil && evidence.IsSecure(u) && (u.Scheme == "https" || i.plainHTTP) {
 		return nil
 	}
 	return fmt.Errorf("%.200q is not an https URL", raw)

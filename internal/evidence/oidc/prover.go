@@ -20,15 +20,19 @@ const commandTimeout = 30 * time.Second
 
 type prover evidence.Sources
 
-// NewProver returns a prover that gets a JWT anew for each try, from a file or a command.
+// NewProver returns a prover that gets a JWT anew for each try, from a file, a command or the platform.
 func NewProver(s evidence.Sources) evidence.Prover { return prover(s) }
 
-func (p prover) Prove(ctx context.Context, raw json.RawMessage) (json.RawMessage, error) {
-	var asked params
-	if err := json.Unmarshal(raw, &asked); err != nil {
-		return nil, fmt.Errorf("the server's challenge is malformed: %w", err)
+func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
+	asked, err := evidence.Decode[params](q)
+	if err != nil {
+		return nil, err
 	}
-	content, source, err := p.read(ctx, asked.Audience)
+	plain, isMine := strings.CutSuffix(asked.Audience, boundAudience("", q.KeyID))
+	if !isMine {
+		return nil, errors.New("the server asks for an audience that is not bound to this machine's key")
+	}
+	content, source, err := p.read(ctx, plain, asked.Audience)
 	if errors.Is(err, text.ErrTooLarge) {
 		return nil, api.Errorf(api.CodeTooLarge, "%v", err).WithHint("it must hold one JWT and nothing else")
 	} else if err != nil {
@@ -46,8 +50,11 @@ func (p prover) Prove(ctx context.Context, raw json.RawMessage) (json.RawMessage
 	return json.Marshal(proof{JWT: jwt}) //nolint:gosec // it goes to the pinned server
 }
 
-func (p prover) read(ctx context.Context, audience string) (content, source string, err error) {
+func (p prover) read(ctx context.Context, plain, audience string) (content, source string, err error) {
 	switch {
+	case p.JWTPlatform != nil:
+		content, err = p.JWTPlatform(ctx, plain, audience)
+		return content, "the answer of --jwt-source", err
 	case p.JWTCommand != nil:
 		source = "the output of --jwt-command"
 		output, err := p.JWTCommand.Replace("{audience}", audience).Run(ctx, commandTimeout)
@@ -64,7 +71,7 @@ func (p prover) read(ctx context.Context, audience string) (content, source stri
 		return content, p.JWTFile, err
 	}
 	return "", "", api.Errorf(api.CodeInvalid, "the grant takes a JWT, and the agent has no source for one").
-		WithHint("pass --jwt-file FILE or --jwt-command CMD")
+		WithHint("pass --jwt-file FILE, --jwt-command CMD or --jwt-source gcp|azure|kubernetes")
 }
 
 // readFile gives up when ctx ends, since the file may be a pipe that nobody writes to.

@@ -1,7 +1,6 @@
 package oidc
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -23,8 +22,6 @@ import (
 
 // leeway allows for the difference between the issuer's clock and the server's.
 const leeway = 60 * time.Second
-
-const defaultSubject = "claims.sub"
 
 // algorithms are asymmetric only: with an HMAC, whoever can verify can sign.
 var algorithms = []jose.SignatureAlgorithm{
@@ -57,7 +54,7 @@ func NewVerifier(s api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error
 		}
 	}
 	var err error
-	if v.subject, err = rule.Compile[string](cmp.Or(v.spec.Subject, defaultSubject)); err != nil {
+	if v.subject, err = rule.Compile[string](s.SubjectRule()); err != nil {
 		return nil, &evidence.SpecError{Field: "subject", Err: err}
 	}
 	if v.spec.JWKS != "" {
@@ -76,8 +73,7 @@ func NewVerifier(s api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error
 
 func (v *verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evidence.Verdict, err error) {
 	if a.Proof == nil {
-		verdict.Params, err = json.Marshal(params{Audience: boundAudience(v.spec.Audience, a.Key)})
-		return verdict, err
+		return evidence.Ask(params{Audience: boundAudience(v.spec.Audience, a.Key)})
 	}
 	var p proof
 	if json.Unmarshal(a.Proof, &p) != nil || len(p.JWT) > MaxJWTBytes {
@@ -104,10 +100,10 @@ func (v *verifier) judge(payload []byte, key api.KeyID) (*evidence.Machine, erro
 	var standard jwt.Claims
 	claims, err := rule.ParseClaims(payload)
 	if err = errors.Join(err, josejson.Unmarshal(payload, &standard)); err != nil {
-		return nil, refuse("the JWT's claims are malformed: %v", err)
+		return nil, evidence.Refuse("the JWT's claims are malformed: %v", err)
 	}
 	if standard.Issuer != v.spec.Issuer {
-		return nil, refuse("the JWT's issuer is %.200q, and the grant's is %q", standard.Issuer, v.spec.Issuer).
+		return nil, evidence.Refuse("the JWT's issuer is %.200q, and the grant's is %q", standard.Issuer, v.spec.Issuer).
 			WithHint("use a JWT of the grant's issuer, or correct the grant: the two must match exactly")
 	}
 	if err := v.checkTime(standard); err != nil {
@@ -118,12 +114,9 @@ func (v *verifier) judge(payload []byte, key api.KeyID) (*evidence.Machine, erro
 		return nil, err
 	}
 
-	subject, err := v.subject.Eval(claims)
-	if err == nil && (subject == "" || len(subject) > evidence.MaxSubject) {
-		err = errors.New("it is empty, or longer than " + text.Size(evidence.MaxSubject))
-	}
+	subject, err := evidence.SubjectBy(v.subject, claims)
 	if err != nil {
-		return nil, refuse("the JWT gives no subject: %v", err).
+		return nil, evidence.Refuse("the JWT gives no subject: %v", err).
 			WithHint("set the grant's evidence.oidc.subject to the claim that names one machine")
 	}
 	// The decoded payload, because a signature can be made again, and base64
@@ -137,12 +130,12 @@ func (v *verifier) checkTime(c jwt.Claims) error {
 	now := v.now()
 	switch {
 	case c.Expiry == nil:
-		return refuse("the JWT has no expiry (exp)").WithHint("have the issuer set one")
+		return evidence.Refuse("the JWT has no expiry (exp)").WithHint("have the issuer set one")
 	case now.After(c.Expiry.Time().Add(leeway)):
-		return refuse("the JWT expired at %s, and the server's time is %s", stamp(c.Expiry.Time()), stamp(now)).
+		return evidence.Refuse("the JWT expired at %s, and the server's time is %s", stamp(c.Expiry.Time()), stamp(now)).
 			WithHint("get a fresh one; --jwt-command does so on each try")
 	case c.NotBefore != nil && now.Before(c.NotBefore.Time().Add(-leeway)):
-		return refuse("the JWT is not valid before %s (nbf), and the server's time is %s", stamp(c.NotBefore.Time()), stamp(now)).
+		return evidence.Refuse("the JWT is not valid before %s (nbf), and the server's time is %s", stamp(c.NotBefore.Time()), stamp(now)).
 			WithHint("check the clocks of the issuer and the server")
 	}
 	return nil
@@ -156,16 +149,12 @@ func (v *verifier) checkAudience(aud jwt.Audience, key api.KeyID) (bound bool, e
 	case slices.ContainsFunc(aud, func(a string) bool { return isBound(a, want) }):
 		return false, api.Errorf(api.CodeEvidenceReplayed, "the JWT's audience is bound to another key").WithHint(bind)
 	case !aud.Contains(want):
-		return false, refuse("the JWT's audience is %.200q, and the grant's is %q", strings.Join(aud, ","), want).
+		return false, evidence.Refuse("the JWT's audience is %.200q, and the grant's is %q", strings.Join(aud, ","), want).
 			WithHint("ask the issuer for a JWT with the grant's audience")
 	case v.spec.BindKey:
-		return false, refuse("the grant has bindKey, and the JWT's audience is not bound to this machine's key").WithHint(bind)
+		return false, evidence.Refuse("the grant has bindKey, and the JWT's audience is not bound to this machine's key").WithHint(bind)
 	}
 	return false, nil
-}
-
-func refuse(format string, args ...any) *api.Error {
-	return api.Errorf(api.CodeEvidenceRefused, format, args...)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -44,7 +44,7 @@ type prover string
 // NewProver returns a prover that presents the ticket's token.
 func NewProver(s evidence.Sources) evidence.Prover { return prover(s.Token) }
 
-func (p prover) Prove(context.Context, json.RawMessage) (json.RawMessage, error) {
+func (p prover) Prove(context.Context, evidence.Question) (json.RawMessage, error) {
 	if p == "" {
 		return nil, api.Errorf(api.CodeInvalid, "the grant takes a token, and the agent was given no ticket that holds one").
 			WithHint("make one with `muster ticket GRANT`, and pass it with --ticket-file")
@@ -78,11 +78,7 @@ func (v verifier) Verify(ctx context.Context, a evidence.Attempt) (evidence.Verd
 		return evidence.Verdict{}, evidence.Forged("the secret is not that of ticket %s", id)
 	}
 
-	object, err := json.Marshal(claims{Ticket: id})
-	if err != nil {
-		return evidence.Verdict{}, err
-	}
-	machine := &evidence.Machine{Subject: id + "/" + string(a.Key), Ticket: id}
-	machine.Claims, err = rule.ParseClaims(object)
-	return evidence.Verdict{Machine: machine}, err
+	return evidence.Verdict{Machine: &evidence.Machine{Subject: id + "/" + string(a.Key), Ticket: id, Claims: rule.ClaimsOf(claims{Ticket: id})}}, nil
 }
+
+func (verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }

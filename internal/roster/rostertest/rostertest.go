@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -56,7 +57,7 @@ func New(t testing.TB) *Fixture {
 func (f *Fixture) Restart() {
 	config := roster.Config{
 		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
-		MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+		DataKey: f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
 	}
 	if f.Roster != nil {
 		f.Ledger.Close()
@@ -134,14 +135,15 @@ type Machine struct {
 	Plan      api.Plan
 	// Last is the latest sync request.
 	Last api.SyncRequest
+	// Shown is the latest evidence of [Machine.Prove].
+	Shown *api.Evidence
 
 	f *Fixture
 }
 
 // Machine returns a machine with a new key.
 func (f *Fixture) Machine(name string, addresses ...string) *Machine {
-	m := &Machine{Name: name, Signer: must.Get(pki.NewKey()), f: f}
-	m.Key = must.Get(pki.KeyID(m.Signer.Public()))
+	m := (&Machine{Name: name, f: f}).WithKey(must.Get(pki.NewKey()))
 	for _, address := range addresses {
 		m.Addresses = append(m.Addresses, netip.MustParseAddr(address))
 	}

@@ -1,0 +1,178 @@
+// Package cloud stands in for the clouds' services, on loopback. Each checks
+// what the real one is documented to check.
+package cloud
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// The region, and the account of the muster server.
+const (
+	Region  = "eu-west-1"
+	Account = "123456789012"
+)
+
+// Instance is a machine in EC2.
+type Instance struct {
+	ID, Account, Role, IP, State string
+}
+
+// Credentials are those of one identity.
+type Credentials struct {
+	ID, Secret, Token string
+	account, arn      string
+}
+
+// AWS is STS and EC2.
+type AWS struct {
+	URL string
+	// Before, if set, is called first, and reports whether it has answered.
+	Before atomic.Pointer[func(w http.ResponseWriter, action string) bool]
+
+	mu          sync.Mutex
+	credentials map[string]Credentials
+	instances   map[string]Instance
+}
+
+// StartAWS starts one, until the test ends.
+func StartAWS(t testing.TB) *AWS {
+	a := &AWS{credentials: map[string]Credentials{}, instances: map[string]Instance{}}
+	server := httptest.NewServer(a)
+	t.Cleanup(server.Close)
+	a.URL = server.URL
+	return a
+}
+
+// Identity returns credentials for an ARN's resource, such as "assumed-role/ROLE/SESSION".
+func (a *AWS) Identity(account, resource string) Credentials {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	c := Credentials{ID: "ASIA" + rand.Text()[:16], Secret: rand.Text(), Token: rand.Text() + "/+=", account: account, arn: "arn:aws:sts::" + account + ":" + resource}
+	a.credentials[c.ID] = c
+	return c
+}
+
+// Launch adds an instance, or changes it, and returns its role's credentials.
+func (a *AWS) Launch(i Instance) Credentials {
+	a.mu.Lock()
+	a.instances[i.ID] = i
+	a.mu.Unlock()
+	return a.Identity(i.Account, "assumed-role/"+i.Role+"/"+i.ID)
+}
+
+// Env has the SDK use these credentials, and nothing outside the test.
+func (c Credentials) Env() []string {
+	return []string{
+		"AWS_ACCESS_KEY_ID=" + c.ID, "AWS_SECRET_ACCESS_KEY=" + c.Secret, "AWS_SESSION_TOKEN=" + c.Token,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null", "AWS_PROFILE=",
+	}
+}
+
+var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/` + Region + `/(\w+)/aws4_request), SignedHeaders=(\S+), Signature=(\w+)$`)
+
+// authenticate checks a signature of version 4, without the SDK that made it.
+func (a *AWS) authenticate(r *http.Request, body []byte, service string) (c Credentials, failure string) {
+	parts := authorization.FindStringSubmatch(r.Header.Get("Authorization"))
+	if parts == nil || parts[3] != service {
+		return c, "SignatureDoesNotMatch"
+	}
+	a.mu.Lock()
+	c, known := a.credentials[parts[1]]
+	a.mu.Unlock()
+	if !known || c.Token != r.Header.Get("X-Amz-Security-Token") {
+		return c, "InvalidClientTokenId"
+	}
+	r.Header.Set("Host", r.Host)
+	canonical := r.Method + "\n" + r.URL.Path + "\n" + r.URL.RawQuery + "\n"
+	for name := range strings.SplitSeq(parts[4], ";") {
+		canonical += name + ":" + r.Header.Get(name) + "\n"
+	}
+	canonical += fmt.Sprintf("\n%s\n%x", parts[4], sha256.Sum256(body))
+	date := r.Header.Get("X-Amz-Date")
+	key := []byte("AWS4" + c.Secret)
+	for _, step := range append(strings.Split(parts[2], "/"), fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", date, parts[2], sha256.Sum256([]byte(canonical)))) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(step))
+		key = mac.Sum(nil)
+	}
+	if signed, _ := time.Parse("20060102T150405Z", date); fmt.Sprintf("%x", key) != parts[5] || time.Since(signed).Abs() > 15*time.Minute {
+		return c, "SignatureDoesNotMatch"
+	}
+	return c, ""
+}
+
+const (
+	stsError = `<ErrorResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><Error><Type>Sender</Type><Code>%s</Code></Error></ErrorResponse>`
+	ec2Error = `<Response><Errors><Error><Code>%s</Code></Error></Errors></Response>`
+	identity = `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
+<Arn>%s</Arn><Account>%s</Account></GetCallerIdentityResult></GetCallerIdentityResponse>`
+	assumed = `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>
+<SessionToken>%s</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`
+	described = `<DescribeInstancesResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/"><reservationSet><item><ownerId>%s</ownerId>
+<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState><privateDnsName>ip-%s.` + Region + `.compute.internal</privateDnsName>
+<privateIpAddress>%s</privateIpAddress><placement><availabilityZone>` + Region + `a</availabilityZone></placement>
+<tagSet><item><key>pool</key><value>workers</value></item></tagSet></item></instancesSet></item></reservationSet></DescribeInstancesResponse>`
+)
+
+func (a *AWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	form, _ := url.ParseQuery(string(body))
+	if before := a.Before.Load(); before != nil && (*before)(w, form.Get("Action")) {
+		return
+	}
+	status, answer := a.answer(r, body, form)
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, answer)
+}
+
+func (a *AWS) answer(r *http.Request, body []byte, form url.Values) (status int, answer string) {
+	if form.Get("Action") == "DescribeInstances" {
+		caller, failure := a.authenticate(r, body, "ec2")
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		switch i := a.instances[form.Get("InstanceId.1")]; {
+		case failure != "":
+			return http.StatusUnauthorized, fmt.Sprintf(ec2Error, "AuthFailure")
+		case i.Account != caller.account:
+			return http.StatusBadRequest, fmt.Sprintf(ec2Error, "InvalidInstanceID.NotFound")
+		default:
+			return http.StatusOK, fmt.Sprintf(described, i.Account, i.ID, i.State, strings.ReplaceAll(i.IP, ".", "-"), i.IP)
+		}
+	}
+	switch caller, failure := a.authenticate(r, body, "sts"); {
+	case failure != "":
+		return http.StatusForbidden, fmt.Sprintf(stsError, failure)
+	case form.Get("Action") == "AssumeRole":
+		role := strings.Split(form.Get("RoleArn"), ":")
+		c := a.Identity(role[4], "assumed-"+role[5]+"/"+form.Get("RoleSessionName"))
+		return http.StatusOK, fmt.Sprintf(assumed, c.ID, c.Secret, c.Token)
+	default:
+		return http.StatusOK, fmt.Sprintf(identity, caller.arn, caller.account)
+	}
+}
+
+// Use sets [Credentials.Env] in this process, until the test ends.
+func (c Credentials) Use(t testing.TB) {
+	for _, variable := range c.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+}
+
+// Evidence returns the lines of a grant that trust the accounts. More fields of `aws` may follow.
+func (a *AWS) Evidence(accounts ...string) string {
+	return fmt.Sprintf("evidence:\n  aws:\n    accounts: [%s]\n    region: %s\n    stsEndpoint: %s\n    ec2Endpoint: %[3]s", strings.Join(accounts, ","), Region, a.URL)
+}

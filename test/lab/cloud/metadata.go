@@ -1,0 +1,79 @@
+package cloud
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"github.com/muster-k8s/muster/test/lab/issuer"
+)
+
+func serve(t testing.TB, routes map[string]http.HandlerFunc) string {
+	mux := http.NewServeMux()
+	for pattern, handler := range routes {
+		mux.Handle(pattern, handler)
+	}
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// EC2Metadata starts an instance's metadata service, which insists on version 2, and returns its URL.
+func EC2Metadata(t testing.TB, c Credentials) string {
+	const session, roles = "session", "GET /latest/meta-data/iam/security-credentials/"
+	inSession := func(answer string) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("X-Aws-Ec2-Metadata-Token") != session {
+				w.WriteHeader(http.StatusUnauthorized)
+				return
+			}
+			_, _ = io.WriteString(w, answer)
+		}
+	}
+	return serve(t, map[string]http.HandlerFunc{
+		"PUT /latest/api/token": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "300")
+			_, _ = io.WriteString(w, session)
+		},
+		roles + "{$}":  inSession("role"),
+		roles + "role": inSession(`{"Code":"Success","AccessKeyId":"` + c.ID + `","SecretAccessKey":"` + c.Secret + `","Token":"` + c.Token + `","Expiration":"2100-01-01T00:00:00Z"}`),
+	})
+}
+
+// GCEMetadata starts that of an instance in project my-project. All have one service account.
+func GCEMetadata(t testing.TB, i *issuer.Issuer, name, id string) string {
+	return serve(t, map[string]http.HandlerFunc{"GET /computeMetadata/v1/instance/service-accounts/default/identity": func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Metadata-Flavor") != "Google" {
+			http.Error(w, "Missing Metadata-Flavor:Google header.", http.StatusForbidden)
+			return
+		}
+		claims := issuer.Claims{"aud": r.FormValue("audience"), "sub": "107517467455664443765"}
+		if r.FormValue("format") == "full" {
+			claims["email"] = "nodes@my-project.iam.gserviceaccount.com"
+			claims["google"] = issuer.Claims{"compute_engine": issuer.Claims{"project_id": "my-project", "zone": "europe-west1-b", "instance_name": name, "instance_id": id}}
+		}
+		_, _ = io.WriteString(w, i.JWT(claims))
+	}})
+}
+
+// AzureMetadata starts that of a machine with a user-assigned identity, which
+// all share. It knows one audience, and hands out the same token again and again.
+func AzureMetadata(t testing.TB, i *issuer.Issuer, audience, name string) string {
+	const group = "/subscriptions/SUBSCRIPTION/resourcegroups/nodes/providers/"
+	token := sync.OnceValue(func() string {
+		return i.JWT(issuer.Claims{
+			"aud": audience, "sub": "PRINCIPAL", "oid": "PRINCIPAL",
+			"xms_mirid": group + "Microsoft.ManagedIdentity/userAssignedIdentities/nodes", "xms_az_rid": group + "Microsoft.Compute/virtualMachines/" + name,
+		})
+	})
+	return serve(t, map[string]http.HandlerFunc{"GET /metadata/identity/oauth2/token": func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Metadata") != "true" || r.FormValue("api-version") == "" || r.FormValue("resource") != audience {
+			http.Error(w, `{"error":"invalid_resource"}`, http.StatusBadRequest)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(map[string]string{"access_token": token(), "token_type": "Bearer"})
+	}})
+}

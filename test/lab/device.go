@@ -1,0 +1,52 @@
+package lab
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"path/filepath"
+	"time"
+
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+// Factory is a root CA, and beneath it one that certifies devices.
+type Factory struct {
+	// Root is PEM.
+	Root string
+	ca   pki.Keypair
+}
+
+// NewFactory returns one with new keys.
+func NewFactory(t T) Factory {
+	asCA := func(c *x509.Certificate) {
+		c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
+	}
+	root := certify(t, nil, "root", asCA)
+	return Factory{Root: pki.EncodeCerts(root.Cert()), ca: certify(t, &root, "line 1", asCA)}
+}
+
+// Device returns a file with a new device's chain and key. The edits change its certificate.
+func (f Factory) Device(t T, name string, edits ...func(*x509.Certificate)) string {
+	device := certify(t, &f.ca, name, edits...)
+	key, err := pki.EncodeKey(device.Key)
+	check(t, err)
+	return WriteFile(t, filepath.Join(t.TempDir(), "device.pem"), pki.EncodeCerts(device.Cert(), f.ca.Cert())+key)
+}
+
+func certify(t T, issuer *pki.Keypair, name string, edits ...func(*x509.Certificate)) pki.Keypair {
+	key, err := pki.NewKey()
+	check(t, err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name, Organization: []string{"Acme"}}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour)}
+	for _, edit := range edits {
+		edit(template)
+	}
+	if issuer == nil {
+		issuer = &pki.Keypair{Chain: []*x509.Certificate{template}, Key: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Cert(), key.Public(), issuer.Key)
+	check(t, err)
+	cert, err := x509.ParseCertificate(der)
+	check(t, err)
+	return pki.Keypair{Chain: []*x509.Certificate{cert}, Key: key}
+}
