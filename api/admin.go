@@ -22,6 +22,11 @@ const (
 	PathForward = "/v1/admin/forward"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
+
+	PathSecretPut    = "/v1/admin/secrets/put"
+	PathSecretGet    = "/v1/admin/secrets/get"
+	PathSecretList   = "/v1/admin/secrets/list"
+	PathSecretDelete = "/v1/admin/secrets/delete"
 )
 
 // List is one page of a collection, in order of name.
@@ -43,10 +48,13 @@ type Status struct {
 	// EgressSocket is the path at which the server carries the API server's calls to nodes.
 	EgressSocket string `json:"egressSocket,omitempty"`
 	// Webhook is where the server answers the API server, and AskedAt when it last did.
-	Webhook  string    `json:"webhook,omitempty"`
-	AskedAt  time.Time `json:"askedAt,omitzero"`
-	Time     time.Time `json:"time"`
-	Warnings []string  `json:"warnings,omitempty"`
+	Webhook string    `json:"webhook,omitempty"`
+	AskedAt time.Time `json:"askedAt,omitzero"`
+	// Vault is its URL, and VaultPrefix starts every name that the server makes there.
+	Vault       string    `json:"vault,omitempty"`
+	VaultPrefix string    `json:"vaultPrefix,omitempty"`
+	Time        time.Time `json:"time"`
+	Warnings    []string  `json:"warnings,omitempty"`
 }
 
 // ApplyRequest creates and changes documents. All are checked before any is stored.

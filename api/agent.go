@@ -95,6 +95,8 @@ type SyncRequest struct {
 	Trusted []string `json:"trusted,omitempty"`
 	// InUse are, in the same way, those that signed the certificates that it uses.
 	InUse []string `json:"inUse,omitempty"`
+	// Secrets is the [Secrets.Digest] of those that the agent holds.
+	Secrets string `json:"secrets,omitempty"`
 }
 
 // CSR asks for the certificate of one profile.
@@ -117,9 +119,18 @@ type SyncResponse struct {
 	Recorded []string `json:"recorded"`
 	// Confirm asks for another sync as soon as Trusted or InUse has changed,
 	// because a CA rotation waits for that.
-	Confirm bool `json:"confirm,omitempty"`
+	Confirm bool     `json:"confirm,omitempty"`
+	Secrets Delivery `json:"secrets,omitzero"`
+	// Bootstrap is set for a k3s node that has yet to register.
+	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 	// Time is the server's clock.
 	Time time.Time `json:"time"`
+}
+
+// Bootstrap is a Kubernetes bootstrap token, or why there is none now.
+type Bootstrap struct {
+	Token   string `json:"token,omitempty"`
+	Delayed string `json:"delayed,omitempty"`
 }
 
 // Issued is a certificate that answers a [CSR].
@@ -166,6 +177,9 @@ type Node struct {
 	APIServer string `json:"apiServer,omitempty"`
 	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if it has one.
 	KubeletConfig string `json:"kubeletConfig,omitempty"`
+	// Output is set unless it is the kubelet's. For k3s, ServerCA is the very file that the token pins.
+	Output   Output `json:"output,omitempty"`
+	ServerCA string `json:"serverCA,omitempty"`
 }
 
 // Profile is exactly what one certificate of one member says.

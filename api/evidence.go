@@ -81,6 +81,9 @@ type OIDCSpec struct {
 	BindKey bool `json:"bindKey,omitempty"`
 }
 
+// BoundAudience is the audience that names both the grant's and a member key.
+func (s OIDCSpec) BoundAudience(key KeyID) string { return s.Audience + ":" + string(key) }
+
 // TPMSpec accepts a TPM 2.0 whose endorsement key either field allows.
 type TPMSpec struct {
 	// EKCAs is PEM: the CAs of TPM makers, with their intermediates.

@@ -68,10 +68,23 @@ type GrantSpec struct {
 	// Services are what a member may reach over its link.
 	Services []string `json:"services,omitempty"`
 
+	Secrets SecretsSpec `json:"secrets,omitzero"`
+	// Output is what the agent writes files for. The default is [OutputKubelet].
+	Output Output `json:"output,omitempty"`
+
 	Node NodeSpec `json:"node,omitzero"`
 	// ForgetWithNode forgets a member when its Node is deleted.
 	ForgetWithNode bool `json:"forgetWithNode,omitempty"`
 }
+
+// Output is the program that runs a node.
+type Output string
+
+// The values of [Output].
+const (
+	OutputKubelet Output = "kubelet"
+	OutputK3s     Output = "k3s"
+)
 
 // InvitationDocument declares what `muster invite` does. Its name is the member's.
 type InvitationDocument struct {

@@ -59,6 +59,8 @@ type Member struct {
 	Candidates []Candidate `json:"candidates,omitempty"`
 	// Invitation says who may take this name without approval.
 	Invitation *Invitation `json:"invitation,omitempty"`
+	// Vault is set if the server has one. A list leaves it out.
+	Vault *VaultStatus `json:"vault,omitempty"`
 }
 
 // Candidate is a machine that is to become a member, or take one's place.

@@ -23,6 +23,7 @@ const (
 	tagAddress = 3
 	tagToken   = 4
 	tagName    = 5
+	tagOutput  = 6
 )
 
 // One case and no punctuation: a double click selects a whole ticket, and no
@@ -40,6 +41,8 @@ type Ticket struct {
 	Token string `json:"-"`
 	// Name is the one that an invitation gives.
 	Name string `json:"name,omitempty"`
+	// Output is the grant's, unless that is the kubelet, so that a machine can be checked before it joins.
+	Output Output `json:"output,omitempty"`
 }
 
 // ID returns the public part of the token, by which the server lists the
@@ -67,6 +70,9 @@ func (t Ticket) Encode() string {
 	}
 	if t.Name != "" {
 		raw = appendField(raw, tagName, t.Name)
+	}
+	if t.Output != "" {
+		raw = appendField(raw, tagOutput, string(t.Output))
 	}
 	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
 	return ticketPrefix + ticketEncoding.EncodeToString(raw)
@@ -131,6 +137,8 @@ func parseFields(raw []byte) (t Ticket, ok bool) {
 			t.Token = string(value)
 		case tagName:
 			t.Name = string(value)
+		case tagOutput:
+			t.Output = Output(value)
 		}
 	}
 	return t, t.Pin != Pin{} && t.Grant != "" && len(t.Addresses) > 0

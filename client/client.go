@@ -169,6 +169,26 @@ func (c *Client) AllowWebhook(ctx context.Context, request api.WebhookRequest) (
 	return post[api.WebhookResponse](ctx, c, api.PathWebhook, request)
 }
 
+// PutSecret sets a secret of a member or a grant.
+func (c *Client) PutSecret(ctx context.Context, request api.SecretRequest) (*api.Change, error) {
+	return post[api.Change](ctx, c, api.PathSecretPut, request)
+}
+
+// Secret returns one secret, with its value.
+func (c *Client) Secret(ctx context.Context, request api.SecretRequest) (*api.Secret, error) {
+	return post[api.Secret](ctx, c, api.PathSecretGet, request)
+}
+
+// Secrets returns a member's or a grant's own secrets, without their values.
+func (c *Client) Secrets(ctx context.Context, request api.SecretRequest) (*api.List[api.Secret], error) {
+	return post[api.List[api.Secret]](ctx, c, api.PathSecretList, request)
+}
+
+// DeleteSecret deletes one secret.
+func (c *Client) DeleteSecret(ctx context.Context, request api.SecretRequest) (*api.Change, error) {
+	return post[api.Change](ctx, c, api.PathSecretDelete, request)
+}
+
 func post[Response, Request any](ctx context.Context, c *Client, path string, request Request) (*Response, error) {
 	return transport.Call[Response](ctx, c.transport, http.MethodPost, path, request)
 }

@@ -2,18 +2,18 @@
 # Installs the programs that the lab and the linter need, as far as this
 # machine allows, and says what it had to leave out. Safe to repeat.
 #
-# Kubernetes, etcd and golangci-lint come from conda-forge, through a
+# Kubernetes, etcd, Vault and golangci-lint come from conda-forge, through a
 # micromamba, mamba or conda that is already here, into $LAB_TOOLS. The rest
 # comes from Debian, and only for root.
 set -euo pipefail
 
 tools=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools}
-conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4 golangci-lint=2.12.2)
+conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4 vault=2.0 golangci-lint=2.12.2)
 # A file that each Debian package brings, and the package.
 debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
 	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
-	swtpm:swtpm swtpm_setup:swtpm-tools
+	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl
 )
 PATH=$PATH:/usr/sbin:/sbin
 

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"errors"
@@ -40,6 +41,7 @@ type Keys interface {
 // what the methods do.
 type Output interface {
 	Credential(profile string) string
+	Secrets() api.Secrets
 	Write(content output.Content, before []state.File) (output.Written, error)
 }
 
@@ -64,6 +66,8 @@ type Config struct {
 	Output Output
 	// Tunnel is nil for an agent that carries no services.
 	Tunnel Tunnel
+	// Links is given each link while it is up.
+	Links *link.Holder
 
 	// Ticket may be nil once there is state.
 	Ticket *api.Ticket
@@ -71,7 +75,7 @@ type Config struct {
 	Servers []string
 	// Name is the one that the user gave, and Hostname stands in for it.
 	Name, Hostname string
-	Provers        map[api.EvidenceKind]evidence.Prover
+	Sources        evidence.Sources
 
 	// Once ends the agent at its first success.
 	Once bool
@@ -89,7 +93,7 @@ type Config struct {
 	OnChange func(ctx context.Context, changed []string) error
 	// Restart is called, in a turn that the server gives, once files have changed
 	// that the kubelet reads only at its start. It too is repeated until it succeeds.
-	Restart func(context.Context) error
+	Restart func(context.Context, api.Output) error
 
 	Connect   func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 	Addresses func() []netip.Addr
@@ -104,6 +108,8 @@ type Result struct {
 	// Changed is whether any file did, and Files says which.
 	Changed bool     `json:"changed"`
 	Files   []string `json:"files"`
+	// SecretsDelayed says why the secrets are those of an earlier run, if any.
+	SecretsDelayed string `json:"secretsDelayed,omitempty"`
 }
 
 // TimeoutError means that [Config.Timeout] passed.
@@ -134,6 +140,12 @@ type agent struct {
 	forgotten bool
 	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
 	unconfirmed bool
+
+	// delayed and tokenDelayed say why the last sync brought no secrets, and no
+	// bootstrap token. lacks says what keeps the output from being of use.
+	delayed, tokenDelayed, lacks error
+	// login is set if the agent is to read its secrets from Vault.
+	login *api.VaultLogin
 
 	nudges  chan struct{}
 	endLink func()
@@ -171,7 +183,11 @@ func Run(ctx context.Context, config Config) (Result, error) {
 		}
 		err = &TimeoutError{After: a.Timeout, Waiting: a.waiting}
 	}
-	return Result{Member: a.state.Member, Changed: len(a.changed) > 0, Files: append([]string{}, a.changed...)}, err
+	result := Result{Member: a.state.Member, Changed: len(a.changed) > 0, Files: append([]string{}, a.changed...)}
+	if a.delayed != nil {
+		result.SecretsDelayed = a.delayed.Error()
+	}
+	return result, err
 }
 
 func (a *agent) loop(ctx context.Context) error {
@@ -222,7 +238,7 @@ func (a *agent) pass(ctx context.Context) error {
 	if err := a.converge(ctx); err != nil {
 		return err
 	}
-	if err := a.openTunnel(ctx); err != nil {
+	if err := cmp.Or(a.openTunnel(ctx), a.readVault(ctx), a.missingToken()); err != nil {
 		return err
 	}
 	// The hook may restart a service that waits for this agent, so it comes second.
@@ -230,10 +246,14 @@ func (a *agent) pass(ctx context.Context) error {
 	if !a.Once {
 		a.holdLink(ctx)
 	}
-	if err := a.announce(ctx); err != nil || !a.unconfirmed {
+	err := a.announce(ctx)
+	if err == nil && a.unconfirmed {
+		err = a.converge(ctx)
+	}
+	if err != nil || a.Once {
 		return err
 	}
-	return a.converge(ctx)
+	return a.missingSecrets()
 }
 
 // isFinal reports whether trying again is pointless.
@@ -257,9 +277,9 @@ func (a *agent) resume(ctx context.Context) {
 	if a.state.SyncedAt.IsZero() || a.state.Member.State == api.StateRevoked {
 		return
 	}
-	if err := a.write(a.state, nil); err != nil {
+	if err := a.write(a.state, nil, nil); err != nil {
 		a.Log.Warn("cannot check the files yet", "error", err)
-	} else if err := a.openTunnel(ctx); err == nil && a.usable() { // the first pass reports what fails
+	} else if err := a.openTunnel(ctx); err == nil && a.usable() && a.lacks == nil { // the first pass reports what fails
 		a.signalReady()
 	}
 }

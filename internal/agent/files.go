@@ -10,10 +10,13 @@ import (
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
-// write makes the output match s, with the fresh credentials by profile, and
-// notes in s what changed.
-func (a *agent) write(s *state.State, fresh map[string]string) error {
-	content := output.Content{Member: s.Member.Name, Node: s.Plan.Node, Trust: s.Trust}
+// write makes the output match s, with the fresh credentials by profile and,
+// unless they are nil, these secrets. It notes in s what changed.
+func (a *agent) write(s *state.State, fresh map[string]string, secrets api.Secrets) error {
+	if secrets == nil {
+		secrets = a.Output.Secrets()
+	}
+	content := output.Content{Member: s.Member.Name, Node: s.Plan.Node, Trust: s.Trust, Secrets: secrets, BootstrapToken: s.BootstrapToken}
 	for _, profile := range s.Plan.Profiles {
 		credential := fresh[profile.Name]
 		if held, ok := s.Holding(profile.Name); ok && credential == "" {
@@ -25,7 +28,7 @@ func (a *agent) write(s *state.State, fresh map[string]string) error {
 	if err != nil {
 		return err
 	}
-	if written.Stale != nil {
+	if a.lacks = written.Lacks; written.Stale != nil {
 		a.warnOnce("keeping the last configuration: " + written.Stale.Error())
 	}
 	s.RestartDue = a.Restart != nil && (s.RestartDue || written.NeedsRestart)
@@ -45,7 +48,7 @@ func (a *agent) intact(held state.Held) string {
 	return ""
 }
 
-// hookError is a failure to have the machine's programs take up the files.
+// hookError is a failure that leaves the certificates as they should be.
 type hookError struct {
 	what string
 	err  error
@@ -70,7 +73,7 @@ func (a *agent) announce(ctx context.Context) error {
 	}
 	err := a.server.Turn(ctx, api.TurnRequest{})
 	if err == nil {
-		err = a.Restart(ctx)
+		err = a.Restart(ctx, a.state.Plan.Node.Output)
 	}
 	if err != nil {
 		return &hookError{"the kubelet is not restarted", err}

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/names"
 )
 
@@ -102,7 +103,7 @@ func (a *agent) offer(ctx context.Context) error {
 }
 
 func (a *agent) prove(ctx context.Context, challenge *api.Challenge) (*api.Evidence, error) {
-	prover, ok := a.Provers[challenge.Kind]
+	prover, ok := kinds.Provers(a.Sources)[challenge.Kind]
 	if !ok {
 		return nil, api.Errorf(api.CodeInvalid, "the grant takes %.40q evidence, which this muster cannot give", challenge.Kind).
 			WithHint("upgrade muster on this machine")

@@ -11,7 +11,6 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
@@ -38,7 +37,7 @@ func (r *rig) waits(says ...string) {
 }
 
 func (r *rig) newEvidence() {
-	r.config.Provers = kinds.Provers(evidence.Sources{Token: r.Token("g", 1)})
+	r.config.Sources = evidence.Sources{Token: r.Token("g", 1)}
 }
 
 func TestCertificatesRenewWhileTheAgentRuns(t *testing.T) {
@@ -224,7 +223,7 @@ func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *test
 func TestKubeletIsRestartedInItsTurnAndOnlyForWhatItReadsOnce(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		restarts := 0
-		r.config.Restart = func(context.Context) error { restarts++; return nil }
+		r.config.Restart = func(context.Context, api.Output) error { restarts++; return nil }
 		must.Get(r.once())
 		time.Sleep(100 * time.Hour)
 		must.Equal(t, "renewed", must.Get(r.once()).Changed, true)
@@ -249,7 +248,7 @@ func TestKubeletIsRestartedInItsTurnAndOnlyForWhatItReadsOnce(t *testing.T) {
 
 func TestInstalledAgentLetsAKubeletWithExpiredCertificatesStartInTheEnd(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.config.Restart = func(context.Context) error { return nil }
+		r.config.Restart = func(context.Context, api.Output) error { return nil }
 		must.Get(r.once())
 		time.Sleep(200 * time.Hour)
 		r.away(true)

@@ -64,6 +64,7 @@ func (a *agent) useLink(ctx context.Context, server Server) time.Duration {
 	}
 	up := time.Now()
 	defer context.AfterFunc(ctx, l.Close)()
+	defer a.Links.Hold(l)()
 	var serving sync.WaitGroup
 	if a.Tunnel != nil {
 		serving.Go(func() { a.Tunnel.Serve(ctx, l) })

@@ -23,7 +23,6 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
@@ -65,7 +64,7 @@ func newRig(t *testing.T, f *rostertest.Fixture) *rig {
 	r.config = agent.Config{
 		Home: home{state.Dir(r.dir), r}, Keys: agent.SoftwareKeys{}, Output: files{output.Dir(r.dir), r},
 		Ticket:  &api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Grant: "g"},
-		Provers: kinds.Provers(evidence.Sources{Token: r.token}), Hostname: "Node-1",
+		Sources: evidence.Sources{Token: r.token}, Links: new(link.Holder), Hostname: "Node-1",
 		Ready:   func() { r.locked(func() { r.ready++ }) },
 		Waiting: func(string) {},
 		Connect: func(_ []string, _ api.Pin, key crypto.Signer) (agent.Server, error) {
@@ -126,7 +125,7 @@ func (r *rig) do(what string, deed func() error) error {
 
 // forgetTicket leaves the agent with neither ticket nor evidence.
 func (r *rig) forgetTicket() {
-	r.config.Ticket, r.config.Provers = nil, kinds.Provers(evidence.Sources{})
+	r.config.Ticket, r.config.Sources = nil, evidence.Sources{}
 }
 
 func (r *rig) once() (agent.Result, error) {

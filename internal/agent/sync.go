@@ -26,7 +26,7 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 		if err != nil {
 			return err
 		}
-		pending.Request.Stays = !a.Once
+		pending.Request.Stays, pending.Request.Secrets = !a.Once, a.Output.Secrets().Digest()
 		next := *s
 		next.Pending, next.Counter, next.Nonce = pending, pending.Request.Counter, pending.Request.Nonce
 		if err := a.commit(&next); err != nil {
@@ -68,7 +68,12 @@ func (a *agent) noteRefusal(refusal error) (err error) {
 			next.Member.State = api.StatePending
 		}
 	case api.CodeRevoked, api.CodeDenied, api.CodeReplaced:
-		next.Member.State = api.StateRevoked
+		next.Member.State, next.BootstrapToken = api.StateRevoked, ""
+		if len(a.Output.Secrets()) > 0 {
+			if err := a.write(&next, nil, api.Secrets{}); err != nil {
+				return err
+			}
+		}
 	case api.CodeLocked, api.CodeStale:
 		a.Log.Warn("offering a new key", "reason", refusal)
 		next.Member.State = api.StateLocked
@@ -116,9 +121,16 @@ func (a *agent) install(response *api.SyncResponse) error {
 			return fmt.Errorf("the server's bundle for keyset %s is refused: %w", trust.Keyset, err)
 		}
 	}
+	secrets, err := a.takeSecrets(response.Secrets)
+	if err != nil {
+		return err
+	}
 	a.setClock(response.Time)
 
 	next := *a.state
+	if next.BootstrapToken, a.tokenDelayed = cmp.Or(response.Bootstrap.Token, next.BootstrapToken), nil; response.Bootstrap.Delayed != "" {
+		a.tokenDelayed = errors.New(response.Bootstrap.Delayed)
+	}
 	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
 	next.Addresses, next.Pending, next.Held = a.addresses, nil, nil
 	next.Reached = a.server.Reached()
@@ -126,7 +138,6 @@ func (a *agent) install(response *api.SyncResponse) error {
 	for _, profile := range response.Plan.Profiles {
 		held, ok := a.state.Holding(profile.Name)
 		if i := slices.IndexFunc(a.state.Pending.Orders, func(o state.Order) bool { return o.Profile.Name == profile.Name }); i >= 0 {
-			var err error
 			if held, fresh[profile.Name], err = receive(a.state.Pending.Orders[i], response.Certificates); err != nil {
 				return fmt.Errorf("the server's certificate for profile %s is refused: %w", profile.Name, err)
 			}
@@ -136,7 +147,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 			next.Held = append(next.Held, held)
 		}
 	}
-	if err := a.write(&next, fresh); err != nil {
+	if err := a.write(&next, fresh, secrets); err != nil {
 		return err
 	}
 	if err := a.commit(&next); err != nil {

@@ -37,12 +37,17 @@ const (
 	Replace Action = "replace"
 	Lock    Action = "lock"
 	// Suspend records that a member was offline for too long.
-	Suspend  Action = "suspend"
-	Reattest Action = "reattest"
-	Revoke   Action = "revoke"
-	Forget   Action = "forget"
-	Release  Action = "release"
-	Rotate   Action = "rotate"
+	Suspend      Action = "suspend"
+	Reattest     Action = "reattest"
+	Revoke       Action = "revoke"
+	Forget       Action = "forget"
+	Release      Action = "release"
+	Rotate       Action = "rotate"
+	PutSecret    Action = "put-secret"
+	ReadSecret   Action = "read-secret"
+	DeleteSecret Action = "delete-secret"
+	// MintBootstrap records a bootstrap token's ID before the cluster is given it.
+	MintBootstrap Action = "mint-bootstrap"
 	// AllowCaller records a key that may ask the webhook.
 	AllowCaller Action = "allow-caller"
 )

@@ -19,8 +19,8 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/agent/tunnel"
 	"github.com/muster-k8s/muster/internal/command"
-	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/host"
+	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/text"
 )
@@ -51,8 +51,8 @@ func newAgent() *cobra.Command {
 		Short: "Join this machine, and keep its certificates current",
 		Long: `Join this machine, and keep its certificates current.
 
-The agent writes kubelet.kubeconfig, kubelet.yaml, node.env and pki/ into its
-state directory. Once it has joined, it needs neither ticket nor evidence.`,
+The agent writes kubelet.kubeconfig, kubelet.yaml, node.env, pki/ and secrets/
+into its state directory. Once it has joined, it needs neither ticket nor evidence.`,
 		Args: cobra.NoArgs,
 	}
 	p := newPrinter(cmd)
@@ -104,7 +104,7 @@ func (f *agentFlags) runAgent(ctx context.Context, dir state.Dir, config agent.C
 	}
 	defer unlock()
 	if !config.Once {
-		t, err := tunnel.Open(f.forwards, f.exposes, config.Log)
+		t, err := tunnel.Open(f.forwards, f.exposes, config.Links, config.Log)
 		if err != nil {
 			return agent.Result{}, err
 		}
@@ -133,6 +133,9 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	case err != nil:
 		return err
 	}
+	if result.SecretsDelayed != "" {
+		p.note("warning: the secrets are delayed: %s", text.Redact(result.SecretsDelayed))
+	}
 	return show(p, result, func(page *page) {
 		if result.Changed {
 			page.line("member %s: updated %s in %s", result.Member.Name, strings.Join(result.Files, ", "), dir)
@@ -145,7 +148,7 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 // agentConfig checks the flags. It changes nothing, so bad input leaves no trace.
 func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.Config, err error) {
 	config = agent.Config{
-		Home: dir, Output: output.Dir(dir),
+		Home: dir, Output: output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Root: string(f.root)}, Links: new(link.Holder),
 		Servers: f.servers, Name: names.Normalize(f.name), Once: f.once, Timeout: time.Duration(f.timeout),
 		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log,
 		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
@@ -162,11 +165,8 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 			notifySystemd(log, "STATUS="+text.Printable(reason))
 		},
 	}
-	if f.kubeletConfig != "" {
-		config.Output = output.OnBase{Dir: output.Dir(dir), Base: f.kubeletConfig}
-	}
 	if f.restartKubelet {
-		config.Restart = f.root.RestartKubelet
+		config.Restart = f.root.RestartNode
 	}
 	config.Hostname, _ = os.Hostname() // without one, the server says that the name is not valid
 	if f.name != "" {
@@ -196,8 +196,7 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 		return config, err
 	}
 	config.Keys = f.evidence.keys(saved)
-	sources, err := f.evidence.sources(f.root, config.Ticket)
-	config.Provers = kinds.Provers(sources)
+	config.Sources, err = f.evidence.sources(f.root, config.Ticket)
 	return config, err
 }
 

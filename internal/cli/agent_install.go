@@ -30,7 +30,8 @@ func newAgentInstall() *cobra.Command {
 
 This checks the machine, joins, makes the agent a systemd service with these
 flags, has the kubelet run on the agent's files, and waits for the Node to be
-Ready. It can be repeated.`,
+Ready. It can be repeated. Under a grant with output: k3s, it has k3s-agent wait
+for the agent instead.`,
 		Args: cobra.NoArgs,
 	}
 	p := newPrinter(cmd)
@@ -51,7 +52,11 @@ Ready. It can be repeated.`,
 		if i := slices.IndexFunc(*skip, func(check string) bool { return !slices.Contains(install.Checks, check) }); i >= 0 {
 			return usage("--skip-check: %q is not one of %s", (*skip)[i], joined(install.Checks))
 		}
-		node, err := f.root.CheckNode(cmd.Context(), *socket, *skip)
+		node, unfit := f.root.CheckNode(cmd.Context(), *socket, *skip)
+		// k3s brings its own kubelet and runtime.
+		if err = unfit; expectedOutput(dir, config.Ticket) == api.OutputK3s {
+			err = f.root.CheckSystemd()
+		}
 		if err != nil {
 			return err
 		}
@@ -60,19 +65,33 @@ Ready. It can be repeated.`,
 		if err != nil {
 			return err
 		}
+		output := expectedOutput(dir, nil)
+		if output != api.OutputK3s && unfit != nil {
+			return unfit // the grant has changed since the ticket was made
+		}
 		changes, err := f.root.Agent(cmd.Context(), install.Agent{
-			Node: node, StateDir: string(dir), Ticket: config.Ticket, NewFiles: result.Changed,
+			Output: output, Node: node, StateDir: string(dir), Ticket: config.Ticket, NewFiles: result.Changed,
 			Flags: serviceFlags(cmd, "ticket", "ticket-file", "state-dir", "once", "timeout", "restart-kubelet", "runtime-endpoint", "skip-check"),
 		})
 		if err == nil {
 			err = showChanges(p, f.root, changes)
 		}
-		if err != nil || !f.root.Live() {
+		if err != nil || !f.root.Live() || output == api.OutputK3s {
 			return err
 		}
 		return awaitReady(cmd.Context(), p, dir, result.Member.Name, cmp.Or(config.Timeout, readyTimeout), config.Log)
 	}
 	return cmd
+}
+
+// expectedOutput goes by the last plan, or else by the ticket.
+func expectedOutput(dir state.Dir, ticket *api.Ticket) api.Output {
+	if saved, _ := dir.Load(); saved != nil && !saved.SyncedAt.IsZero() {
+		return saved.Plan.Node.Output
+	} else if ticket != nil {
+		return ticket.Output
+	}
+	return api.OutputKubelet
 }
 
 func (f *agentFlags) joinForInstall(ctx context.Context, dir state.Dir, config agent.Config, live bool) (result agent.Result, err error) {
@@ -88,7 +107,7 @@ func (f *agentFlags) joinForInstall(ctx context.Context, dir state.Dir, config a
 	} else if saved == nil || saved.SyncedAt.IsZero() {
 		return result, fmt.Errorf("an agent is running on %s, and has no certificates yet; see `muster agent status`", dir)
 	}
-	if _, ok := saved.Plan.Profile(api.ProfileKubelet); !ok {
+	if _, ok := saved.Plan.Profile(api.ProfileKubelet); !ok && saved.Plan.Node.Output != api.OutputK3s {
 		return result, usage("grant %s gives no kubelet certificate, so this machine cannot be a node", saved.Member.Grant)
 	}
 	if live && saved.Plan.Node.APIServer == "" {

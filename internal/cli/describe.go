@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -62,6 +63,7 @@ func describeMember(p *page, m api.Member) {
 	p.field("Agent", m.Version)
 	p.field("Joined", moment(m.JoinedAt))
 	p.field("Last sync", moment(m.SyncedAt))
+	describeVault(p, m.Vault)
 	if i := m.Invitation; i != nil && i.Ticket != "" {
 		p.field("Invited", "the holder of ticket "+i.Ticket+" of grant "+i.Grant)
 	} else if i != nil {
@@ -90,6 +92,19 @@ func describeMember(p *page, m api.Member) {
 	}
 	for _, cert := range m.Certificates {
 		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
+	}
+}
+
+func describeVault(p *page, v *api.VaultStatus) {
+	if v == nil {
+		return
+	}
+	switch p.field("Vault path", v.Path); {
+	case v.Login == nil:
+	case v.Login.Usable:
+		p.field("Vault login", strings.TrimSuffix("usable; "+v.Login.Reason, "; "))
+	default:
+		p.field("Vault login", "not usable: "+v.Login.Reason)
 	}
 }
 

@@ -36,6 +36,10 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.services, "service", nil, "`NAME=HOST:PORT` that grants may let members reach; may be repeated")
 	flags.StringVar(&f.EgressSocket, "egress-socket", "", "Unix socket `file` through which the API server reaches nodes; see muster kube setup")
 	flags.StringSliceVar(&f.Relays, "relay", nil, "`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")
+	flags.StringVar(&f.Vault.URL, "vault-addr", "", "`URL` of the Vault or OpenBao to keep secrets in (default: they are sealed in the store)")
+	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "`file` with the server's token for that")
+	flags.StringVar(&f.Vault.CAFile, "vault-ca", "", "`file` with the CA of its certificate (default: the system's)")
+	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "`name` of its mount of KV version 2 (default: secret)")
 	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
 }
 
@@ -116,18 +120,23 @@ used once, to give the server a ServiceAccount with only the rights that it need
 		Args: cobra.NoArgs,
 	}
 	f.register(cmd)
+	forK3s := cmd.Flags().Bool("k3s", false, "the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.load(cmd); err != nil {
 			return err
 		}
-		if _, err := os.Stat(f.root.Path(install.AdminKubeconfig)); err == nil && !cmd.Flags().Changed("kubeconfig") {
-			f.Kubeconfig = f.root.Path(install.AdminKubeconfig)
+		usual := f.root.Path(install.AdminKubeconfig)
+		if *forK3s {
+			usual = f.root.Path(install.K3sKubeconfig)
+		}
+		if _, err := os.Stat(usual); err == nil && !cmd.Flags().Changed("kubeconfig") {
+			f.Kubeconfig = usual
 		}
 		if f.Kubeconfig == "" {
 			p.note("warning: without --kubeconfig, the server will not see the cluster")
 		}
-		changes, err := f.root.Server(cmd.Context(), f.Config, serviceFlags(cmd, "data-dir", "kubeconfig"))
+		changes, err := f.root.Server(cmd.Context(), f.Config, *forK3s, serviceFlags(cmd, "data-dir", "kubeconfig", "k3s"))
 		if err != nil {
 			return err
 		}

@@ -33,6 +33,8 @@ func newStatus(a *admin) *cobra.Command {
 			p.field("Pin", status.Pin.String())
 			p.field("Signer", describeSigner(status.Signer))
 			p.field("API server", status.APIServer)
+			p.field("Vault", status.Vault)
+			p.field("Vault prefix", status.VaultPrefix)
 			p.field("Webhook", status.Webhook)
 			if status.Webhook != "" {
 				p.field("Last asked", cmp.Or(relative(status.AskedAt), "never"))

@@ -11,8 +11,6 @@ import (
 )
 
 func newTicket(a *admin) *cobra.Command {
-	var request api.TicketRequest
-	var ttl duration
 	cmd := &cobra.Command{
 		Use:   "ticket GRANT",
 		Short: "Print a ticket with which machines join",
@@ -22,21 +20,31 @@ For a token grant the ticket holds a new secret. For any other it holds nothing
 secret, and does not expire.`,
 		Args: cobra.ExactArgs(1),
 	}
-	flags := cmd.Flags()
-	flags.IntVar(&request.Uses, "uses", 0, "how many machines may join with it, for a token grant (default 1)")
-	flags.Var(&ttl, "ttl", "how long it lasts, for a token grant (default 24h)")
-	addressFlag(cmd, &request.Addresses)
+	mint := ticketFlags(cmd)
 	return a.command(cmd, func(in invocation) error {
-		if flags.Changed("uses") && request.Uses < 1 || flags.Changed("ttl") && ttl == 0 {
-			return usage("--uses and --ttl must be more than zero: a secret that never runs out is what muster is there to replace")
-		}
-		request.Grant, request.TTL = objectName(in.args[0]), api.Duration(ttl)
-		response, err := in.client.MintTicket(in.ctx, request)
+		response, err := mint(in)
 		if err != nil {
 			return err
 		}
 		return showTicket(in.printer, response)
 	})
+}
+
+// ticketFlags adds a ticket's flags, and returns what mints one for the grant in the first argument.
+func ticketFlags(cmd *cobra.Command) func(invocation) (*api.TicketResponse, error) {
+	var request api.TicketRequest
+	var ttl duration
+	flags := cmd.Flags()
+	flags.IntVar(&request.Uses, "uses", 0, "how many machines may join with it, for a token grant (default 1)")
+	flags.Var(&ttl, "ttl", "how long it lasts, for a token grant (default 24h)")
+	addressFlag(cmd, &request.Addresses)
+	return func(in invocation) (*api.TicketResponse, error) {
+		if flags.Changed("uses") && request.Uses < 1 || flags.Changed("ttl") && ttl == 0 {
+			return nil, usage("--uses and --ttl must be more than zero: a secret that never runs out is what muster is there to replace")
+		}
+		request.Grant, request.TTL = objectName(in.args[0]), api.Duration(ttl)
+		return in.client.MintTicket(in.ctx, request)
+	}
 }
 
 // showTicket prints the ticket alone, and on standard error how to use it.

@@ -66,6 +66,8 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	g.memberName = compileRule[string](g, r, "spec.memberName", g.Spec.MemberName)
 	g.compileCallback(r)
 	g.compileNode(r)
+	g.checkSecrets(r)
+	g.checkOutput(r)
 	g.checkLimits(r)
 	g.checkProfiles(r)
 	if len(r.Problems) > 0 {
@@ -82,7 +84,12 @@ func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	spec.Approval = cmp.Or(spec.Approval, api.ApprovalAuto)
 	spec.MaxPending = cmp.Or(spec.MaxPending, defaultMaxPending)
 	spec.Replace = cmp.Or(spec.Replace, api.ReplaceApprove)
-	if spec.Certificates == nil {
+	if spec.Output == api.OutputKubelet {
+		spec.Output = "" // as in every grant that names none
+	}
+	if spec.Certificates == nil && spec.Output == api.OutputK3s {
+		spec.Certificates = []api.ProfileSpec{}
+	} else if spec.Certificates == nil {
 		spec.Certificates = []api.ProfileSpec{{Name: api.ProfileKubelet}, {Name: api.ProfileKubeletServer}}
 	}
 	if c := spec.Callback; c != nil {

@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -106,4 +107,19 @@ func checkProviderID(id string) error {
 		return fmt.Errorf("%.70q is not up to %d printable characters", id, maxProviderID)
 	}
 	return nil
+}
+
+func (g *Grant) checkOutput(r *Report) {
+	checkChoice(r, "spec.output", cmp.Or(g.Spec.Output, api.OutputKubelet), api.OutputKubelet, api.OutputK3s)
+	if g.Spec.Output != api.OutputK3s {
+		return
+	}
+	for i, profile := range g.Spec.Certificates {
+		if _, fixed := builtIn[profile.Name]; fixed {
+			r.Fail(ProfileField(i), "k3s issues a node's certificates itself: leave out %s", profile.Name)
+		}
+	}
+	if !slices.Contains(g.Spec.Services, api.ServiceAPIServer) {
+		r.Warn("spec.output", "k3s issues its own certificates, and ties no token to a name, so a node that reaches it directly can take another name, and outlive its revocation: make the link its only way in, with `services: [apiserver]`")
+	}
 }

@@ -16,6 +16,7 @@ const (
 	agentUnit = "muster-agent.service"
 	// kubeletDropIn sorts after kubeadm's, whose command line it replaces.
 	kubeletDropIn = unitDir + "/kubelet.service.d/20-muster.conf"
+	k3sDropIn     = unitDir + "/k3s-agent.service.d/20-muster.conf"
 	restartMarker = ".restart-kubelet"
 	ticketFile    = "ticket"
 
@@ -29,12 +30,14 @@ Restart=always
 RestartSec=10
 `
 
-// The flags that the machine already gives its kubelet stay. Those that follow them win.
-const kubeletDropInText = `# Written by muster agent install.
+const afterAgent = `# Written by muster agent install.
 [Unit]
 Wants=muster-agent.service
 After=muster-agent.service
+`
 
+// The flags that the machine already gives its kubelet stay. Those that follow them win.
+const kubeletDropInText = afterAgent + `
 [Service]
 EnvironmentFile=-%s
 EnvironmentFile=-%s
@@ -54,6 +57,8 @@ func (r Root) OwnKubeletConfig() string {
 
 // Agent is an agent that has joined, and is to become a service.
 type Agent struct {
+	Output api.Output
+	// Node is for a kubelet.
 	Node     Node
 	StateDir string
 	// Ticket is kept, so that the agent can join again if it is forgotten.
@@ -64,7 +69,7 @@ type Agent struct {
 	Flags []string
 }
 
-// Agent installs the service, and has the kubelet run on its files.
+// Agent installs the service, and has the kubelet or k3s run on its files.
 func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -89,32 +94,54 @@ func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
 	if _, err := r.enable(&changes, agentUnit, unitText("agent", append(args, a.Flags...), agentSettings+more)); err != nil {
 		return changes, err
 	}
-	agentChanged := len(changes) > 0
+	if a.Output == api.OutputK3s {
+		err = r.runK3s(ctx, &changes)
+	} else {
+		err = r.runKubelet(ctx, &changes, a)
+	}
+	return changes, err
+}
+
+// runK3s works whether k3s is installed before or after.
+func (r Root) runK3s(ctx context.Context, changes *Changes) error {
+	agentChanged := len(*changes) > 0
+	first, err := changes.writePublic(r.Path(k3sDropIn), afterAgent)
+	if err == nil {
+		err = r.start(ctx, agentUnit, agentChanged)
+	}
+	if err == nil && first && r.systemctl(ctx, "is-enabled", "--quiet", nodeUnit(api.OutputK3s)) == nil {
+		err = r.systemctl(ctx, "restart", "--no-block", nodeUnit(api.OutputK3s))
+	}
+	return err
+}
+
+func (r Root) runKubelet(ctx context.Context, changes *Changes, a Agent) error {
+	agentChanged := len(*changes) > 0
 	dropIn := r.kubeletDropIn(a)
 	// The marker lets the next run finish one that is cut short before the restart.
 	marker := filepath.Join(a.StateDir, restartMarker)
 	if old, _ := os.ReadFile(r.Path(kubeletDropIn)); r.Live() && (string(old) != dropIn || a.NewFiles) {
 		if err := atomicfile.Write(marker, nil); err != nil {
-			return changes, err
+			return err
 		}
 	}
 	if _, err := changes.writePublic(r.Path(kubeletDropIn), dropIn); err != nil {
-		return changes, err
+		return err
 	}
 	if err := r.start(ctx, agentUnit, agentChanged); err != nil {
-		return changes, err
+		return err
 	}
 	if err := r.systemctl(ctx, "enable", "kubelet"); err != nil {
-		return changes, err
+		return err
 	}
 	if _, err := os.Stat(marker); err != nil {
-		return changes, r.systemctl(ctx, "start", "kubelet")
+		return r.systemctl(ctx, "start", "kubelet")
 	}
 	// An adopted Node stays Ready for a while whatever its kubelet does, so this is the check that counts.
-	if err := r.RestartKubelet(ctx); err != nil {
-		return changes, fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
+	if err := r.RestartNode(ctx, api.OutputKubelet); err != nil {
+		return fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
 	}
-	return changes, os.Remove(marker)
+	return os.Remove(marker)
 }
 
 func (r Root) kubeletDropIn(a Agent) string {

@@ -31,7 +31,7 @@ type Node struct {
 // fix, and changes nothing. An empty socket means the usual ones.
 func (r Root) CheckNode(ctx context.Context, socket string, skip []string) (Node, error) {
 	node := Node{Kubelet: r.program("kubelet"), Runtime: strings.TrimPrefix(socket, "unix://")}
-	errs := []error{r.checkSystemd()}
+	errs := []error{r.CheckSystemd()}
 	if node.Kubelet == "" {
 		var err error
 		if node.Kubelet, err = exec.LookPath("kubelet"); err != nil {

@@ -16,6 +16,8 @@ const (
 	serverUnit = "muster-server.service"
 	// AdminKubeconfig is where kubeadm leaves an administrator's.
 	AdminKubeconfig = "/etc/kubernetes/admin.conf"
+	// K3sKubeconfig is where k3s does.
+	K3sKubeconfig = "/etc/rancher/k3s/k3s.yaml"
 )
 
 const serverSettings = `Restart=always
@@ -28,8 +30,8 @@ ReadWritePaths=%s
 // Server installs the service. The config's kubeconfig is an administrator's,
 // and is used only to give the server a lesser one of its own. The flags are
 // the service's, but for that and the data directory.
-func (r Root) Server(ctx context.Context, config server.Config, flags []string) (changes Changes, err error) {
-	if err := r.checkSystemd(); err != nil {
+func (r Root) Server(ctx context.Context, config server.Config, forK3s bool, flags []string) (changes Changes, err error) {
+	if err := r.CheckSystemd(); err != nil {
 		return nil, err
 	}
 	if err := server.Check(config); err != nil {
@@ -45,7 +47,7 @@ func (r Root) Server(ctx context.Context, config server.Config, flags []string) 
 		if err != nil {
 			return nil, err
 		}
-		own, err := cluster.Enrol(ctx, config.KubeCACert == "")
+		own, err := cluster.Enrol(ctx, kube.Rights{Sign: config.KubeCACert == "", K3s: forK3s})
 		if err != nil {
 			return nil, err
 		}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/atomicfile"
 	"github.com/muster-k8s/muster/internal/command"
 )
@@ -65,8 +66,8 @@ func (r Root) systemctl(ctx context.Context, args ...string) error {
 	return nil
 }
 
-// checkSystemd refuses a machine on which units would never run.
-func (r Root) checkSystemd() error {
+// CheckSystemd refuses a machine on which units would never run.
+func (r Root) CheckSystemd() error {
 	if r == "" && os.Geteuid() != 0 {
 		return errors.New("this takes root: run it with sudo")
 	}
@@ -76,22 +77,31 @@ func (r Root) checkSystemd() error {
 	return nil
 }
 
-// RestartKubelet restarts a kubelet that runs, and fails unless it comes back.
-func (r Root) RestartKubelet(ctx context.Context) error {
+// nodeUnit returns the service that runs a node.
+func nodeUnit(output api.Output) string {
+	if output == api.OutputK3s {
+		return "k3s-agent"
+	}
+	return "kubelet"
+}
+
+// RestartNode restarts a kubelet or k3s that runs, and fails unless it comes back.
+func (r Root) RestartNode(ctx context.Context, output api.Output) error {
 	if !r.Live() {
 		return errors.New("systemd is not running")
 	}
-	if r.systemctl(ctx, "is-enabled", "--quiet", "kubelet") != nil && r.systemctl(ctx, "is-active", "--quiet", "kubelet") != nil {
+	unit := nodeUnit(output)
+	if r.systemctl(ctx, "is-enabled", "--quiet", unit) != nil && r.systemctl(ctx, "is-active", "--quiet", unit) != nil {
 		return nil // it was turned off, and reads the files when it is turned on
 	}
-	if err := r.systemctl(ctx, "restart", "kubelet"); err != nil {
+	if err := r.systemctl(ctx, "restart", unit); err != nil {
 		return err
 	}
 	select {
 	case <-time.After(settleTime):
 	case <-ctx.Done():
 	}
-	return r.systemctl(ctx, "is-active", "kubelet")
+	return r.systemctl(ctx, "is-active", unit)
 }
 
 // Changes are the paths that an installation wrote or removed.

@@ -43,7 +43,7 @@ ExecStart=%s $KUBELET_EXTRA_ARGS %s
 // removes the agent and its state. Unless force is set, it changes nothing on a
 // running machine if the cluster will not give the node a certificate.
 func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slog.Logger) (changes Changes, err error) {
-	if err := r.checkSystemd(); err != nil {
+	if err := r.CheckSystemd(); err != nil {
 		return nil, err
 	}
 	saved, err := dir.Load()
@@ -77,7 +77,8 @@ func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slo
 		}
 	}
 	ranOnMuster := r.exists(kubeletDropIn)
-	if err := errors.Join(changes.remove(r.Path(kubeletDropIn)), changes.remove(r.wantsLink(agentUnit)), changes.remove(r.Path(unitDir+"/"+agentUnit))); err != nil {
+	if err := errors.Join(changes.remove(r.Path(kubeletDropIn)), changes.remove(r.Path(k3sDropIn)),
+		changes.remove(r.wantsLink(agentUnit)), changes.remove(r.Path(unitDir+"/"+agentUnit))); err != nil {
 		return changes, err
 	}
 	if ranOnMuster {

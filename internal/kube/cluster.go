@@ -33,6 +33,7 @@ type Cluster struct {
 	config *rest.Config
 	log    *slog.Logger
 	cas    []*x509.Certificate
+	caFile string
 
 	core         corev1.CoreV1Interface
 	discovery    discoveryv1.DiscoveryV1Interface
@@ -88,9 +89,12 @@ func (c *Cluster) loadCAs() (err error) {
 	case tls.Insecure || !rest.IsConfigTransportTLS(*c.config):
 		return errors.New("it does not verify the API server: give it an https server and a certificate-authority")
 	case len(tls.CAData) > 0:
-		c.cas, err = pki.ParseCerts(string(tls.CAData))
+		c.caFile = string(tls.CAData)
+		c.cas, err = pki.ParseCerts(c.caFile)
 	case tls.CAFile != "":
-		c.cas, err = pki.ReadCerts(tls.CAFile)
+		if c.cas, err = pki.ReadCerts(tls.CAFile); err == nil {
+			c.caFile, err = pki.ReadVerbatim(tls.CAFile)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("its certificate-authority: %w", err)
@@ -103,6 +107,9 @@ func (c *Cluster) URL() string { return c.config.Host }
 
 // CAs returns the certificate authorities in the kubeconfig.
 func (c *Cluster) CAs() []*x509.Certificate { return c.cas }
+
+// CAFile returns their PEM, byte for byte.
+func (c *Cluster) CAFile() string { return c.caFile }
 
 // Start follows the cluster until ctx ends; wait returns once that has stopped.
 // The server's ID marks its signing requests. If signs is false it makes none,

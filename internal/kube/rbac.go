@@ -10,8 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	rbacv1 "k8s.io/client-go/kubernetes/typed/rbac/v1"
-
-	"github.com/muster-k8s/muster/internal/pki"
 )
 
 const (
@@ -29,44 +27,56 @@ func only(rule rbac.PolicyRule, names ...string) rbac.PolicyRule {
 	return rule
 }
 
+// Rights are those that only some servers need.
+type Rights struct {
+	// Sign is for a server that has the cluster sign.
+	Sign bool
+	// K3s is for bootstrap tokens and node passwords.
+	K3s bool
+}
+
 // rules returns all that a server does in a cluster, by namespace; "" is the whole cluster.
-func rules(clusterSigns bool) map[string][]rbac.PolicyRule {
+func rules(rights Rights) map[string][]rbac.PolicyRule {
 	const certificates, requests = "certificates.k8s.io", "certificatesigningrequests"
 	everywhere := []rbac.PolicyRule{
 		allow("", "nodes", "get", "list", "watch", "create", "update", "delete"),
 		allow("", "pods", "list"),             // for the report of revoke
 		allow(certificates, requests, "list"), // to see that a released node has left
 	}
-	if clusterSigns {
+	if rights.Sign {
 		everywhere = append(everywhere,
 			allow(certificates, requests, "create", "get", "watch", "delete"),
 			allow(certificates, requests+"/approval", "update"),
 			only(allow(certificates, "signers", "approve"),
 				"kubernetes.io/kube-apiserver-client-kubelet", "kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client"))
 	}
+	system := []rbac.PolicyRule{only(allow("", "configmaps", "list", "watch"), kubeletConfigMap)}
+	if rights.K3s {
+		system = append(system, allow("", "secrets", "create", "get", "delete"))
+	}
 	return map[string][]rbac.PolicyRule{
 		"":                    everywhere,
-		meta.NamespaceSystem:  {only(allow("", "configmaps", "list", "watch"), kubeletConfigMap)},
+		meta.NamespaceSystem:  system,
 		meta.NamespaceDefault: {allow("discovery.k8s.io", "endpointslices", "list", "watch")},
 	}
 }
 
 // Enrol uses this connection's rights to give a server its own, and returns a
 // kubeconfig for them. Its token is a Secret's, which does not expire.
-func (c *Cluster) Enrol(ctx context.Context, clusterSigns bool) ([]byte, error) {
+func (c *Cluster) Enrol(ctx context.Context, rights Rights) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, tokenWait)
 	defer cancel()
-	if err := c.grantRights(ctx, clusterSigns); err != nil {
+	if err := c.grantRights(ctx, rights); err != nil {
 		return nil, fmt.Errorf("cannot set up the server's RBAC: %w; --kubeconfig must be an administrator's", err)
 	}
 	token, err := c.accountToken(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot get a token for ServiceAccount kube-system/%s: %w", account, err)
 	}
-	return Kubeconfig{Server: c.URL(), ServerName: c.config.ServerName, CAs: pki.EncodeCerts(c.cas...), Token: token}.Encode()
+	return Kubeconfig{Server: c.URL(), ServerName: c.config.ServerName, CAs: c.caFile, Token: token}.Encode()
 }
 
-func (c *Cluster) grantRights(ctx context.Context, clusterSigns bool) error {
+func (c *Cluster) grantRights(ctx context.Context, rights Rights) error {
 	client, err := rbacv1.NewForConfig(c.config)
 	if err != nil {
 		return err
@@ -74,7 +84,7 @@ func (c *Cluster) grantRights(ctx context.Context, clusterSigns bool) error {
 	name := meta.ObjectMeta{Name: account}
 	subjects := []rbac.Subject{{Kind: rbac.ServiceAccountKind, Namespace: meta.NamespaceSystem, Name: account}}
 	// Updating an RBAC object that is not there creates it.
-	for namespace, rules := range rules(clusterSigns) {
+	for namespace, rules := range rules(rights) {
 		if namespace == "" {
 			if _, err = client.ClusterRoles().Update(ctx, &rbac.ClusterRole{ObjectMeta: name, Rules: rules}, meta.UpdateOptions{}); err == nil {
 				binding := &rbac.ClusterRoleBinding{ObjectMeta: name, Subjects: subjects, RoleRef: rbac.RoleRef{Kind: "ClusterRole", Name: account}}

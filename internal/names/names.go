@@ -3,6 +3,7 @@
 package names
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -38,6 +39,17 @@ func Normalize(name string) string {
 func CheckLabel(name string) error {
 	if len(name) > maxLabel || !label.MatchString(name) {
 		return fmt.Errorf("%.70q is not a valid name: use 1 to %d lower-case letters, digits and inner hyphens", name, maxLabel)
+	}
+	return nil
+}
+
+var secretKey = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+
+// CheckSecretKey accepts the key of a secret, which becomes the name of a file.
+// Its error does not quote the key: a value may have been given in its place.
+func CheckSecretKey(key string) error {
+	if !secretKey.MatchString(key) {
+		return errors.New("that is not a valid key for a secret: use 1 to 128 letters, digits, underscores, dots and hyphens, and start with neither a dot nor a hyphen")
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/muster-k8s/muster/internal/text"
@@ -105,6 +106,20 @@ func pemBlocks(s string) ([]*pem.Block, error) {
 
 // ReadCerts is [ParseCerts] on the named file.
 func ReadCerts(path string) ([]*x509.Certificate, error) { return readPEM(path, ParseCerts) }
+
+// ReadVerbatim returns a file of certificates as it is, for whoever hashes it.
+// One that has anything else, such as a key, it returns without that.
+func ReadVerbatim(path string) (string, error) {
+	certs, err := ReadCerts(path)
+	if err != nil {
+		return "", err
+	}
+	raw, err := os.ReadFile(path)
+	if strings.Count(string(raw), "-----BEGIN ") != len(certs) {
+		return EncodeCerts(certs...), err
+	}
+	return string(raw), err
+}
 
 // ReadKey is [ParseKey] on the named file.
 func ReadKey(path string) (crypto.Signer, error) { return readPEM(path, ParseKey) }

@@ -151,6 +151,14 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 	if r.Cluster == nil && (g.Spec.ForgetWithNode || len(g.Spec.Node.Labels) > 0) {
 		report.Warn("spec", "without --kubeconfig, the server can neither set labels nor see a Node go")
 	}
+	if g.Spec.Secrets.VaultLogin && r.Secrets.Remote == nil {
+		report.Fail("spec.secrets.vaultLogin", "the server has no Vault: start it with --vault-addr")
+	}
+	if k3s := g.Spec.Output == api.OutputK3s; k3s && (r.ServerCA == "" || r.APIServer == "") {
+		report.Warn("spec.output", "nodes will wait until the server knows k3s's address and CA: give it --kubeconfig, or --kube-server and --kube-server-ca")
+	} else if k3s && r.Cluster == nil {
+		report.Warn("spec.output", "without --kubeconfig, the server mints no token, so each node needs a secret named token")
+	}
 	warned := false
 	for i, p := range g.Profiles("name") {
 		field := grant.ProfileField(i)

@@ -60,7 +60,7 @@ func (r *Roster) declare(tx *ledger.Tx, actor string, d *declaration) (api.Chang
 	}
 	minted, err := r.invite(tx, actor, api.InviteRequest{Name: name, Grant: spec.Grant, Subject: spec.Subject, Replace: spec.Replace, TTL: spec.TTL}, d.isNode, true)
 	if minted.Token != "" {
-		change.Ticket = r.TicketFor(api.Ticket{Grant: spec.Grant, Name: name, Token: minted.Token})
+		change.Ticket = r.TicketFor(api.Ticket{Grant: spec.Grant, Name: name, Token: minted.Token, Output: minted.Output})
 	}
 	return change, err
 }

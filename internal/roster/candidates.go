@@ -101,6 +101,12 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 		Evidence: c.Evidence, Issuer: c.Issuer, Subject: c.Subject, Claims: c.Claims, JoinedAt: tx.Now(),
 	}
 	next.Attested, next.ControlPlane = c.Attested, c.ControlPlane
+	if g := grants.Get(tx, c.Grant); g != nil {
+		next.Output = g.Grant.Spec.Output
+	}
+	if m.State == api.StateInvited {
+		next.ID = m.ID // with the secrets that wait for it
+	}
 	switch {
 	case c.Copy:
 		next.ID, next.JoinedAt, next.SyncedAt, next.Invited, next.Node = m.ID, m.JoinedAt, tx.Now(), m.Invited, m.Node

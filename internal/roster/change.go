@@ -7,6 +7,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/secret"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -30,6 +31,9 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	}
 	if old.hasKey() && old.Key != m.Key {
 		answers.Delete(tx, old.ID)
+	}
+	if old.keepsSecrets() && (!m.keepsSecrets() || old.ID != m.ID) {
+		secret.Drop(tx, old.owner())
 	}
 	if m.needsGrant() && (!old.needsGrant() || old.Grant != m.Grant) {
 		lastJoins.Put(tx, m.Grant, new(tx.Now()))

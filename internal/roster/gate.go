@@ -32,6 +32,8 @@ type guard struct {
 	// guarded is false for a name that was released, or never admitted.
 	guarded bool
 	state   api.State
+	// byName is set while the name is a k3s member's, whose certificates muster never sees.
+	byName bool
 	// accepted are the fingerprints that may bear the node's name, and refused
 	// those that must not pass under another identity.
 	accepted, refused []string
@@ -52,6 +54,7 @@ func guardOf(m *member) guard {
 		return guard{}
 	}
 	g := guard{guarded: m.Past.Guarded, state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}
+	g.byName = m.Output == api.OutputK3s && m.Admitted && m.counts()
 	if m.State == api.StateRevoked {
 		g.accepted, g.refused = nil, append(g.refused, fingerprints(m.toRefuse())...)
 	}
@@ -60,7 +63,7 @@ func guardOf(m *member) guard {
 
 // lets reports whether a certificate may bear the node's name.
 func (g guard) lets(fingerprint string) bool {
-	return !g.guarded || slices.Contains(g.accepted, fingerprint)
+	return !g.guarded || g.byName || slices.Contains(g.accepted, fingerprint)
 }
 
 func (g guard) refuses(fingerprint string) bool {

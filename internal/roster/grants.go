@@ -10,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/grant"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/secret"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -38,7 +39,8 @@ func (r *Roster) DeleteGrant(ctx context.Context, actor, name string) error {
 }
 
 func deleteGrant(tx *ledger.Tx, actor, name string) error {
-	if grants.Get(tx, name) == nil {
+	record := grants.Get(tx, name)
+	if record == nil {
 		return notFound("grant", name)
 	}
 	lastJoins.Revision(tx, name)
@@ -50,6 +52,7 @@ func deleteGrant(tx *ledger.Tx, actor, name string) error {
 		return err
 	}
 	grants.Delete(tx, name)
+	secret.Drop(tx, record.owner())
 	counts.Delete(tx, name)
 	lastJoins.Delete(tx, name)
 	tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")

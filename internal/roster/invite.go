@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -78,7 +79,7 @@ func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) er
 // invite puts an invitation on the name. A member that holds it works on.
 func (m *member) invite(i api.Invitation, now time.Time) {
 	if !m.hasKey() {
-		m.Member = api.Member{Name: m.Name, ID: newID(), Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
+		m.Member = api.Member{Name: m.Name, ID: cmp.Or(m.ID, newID()), Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
 	}
 	m.Invitation = &i
 }

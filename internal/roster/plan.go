@@ -52,6 +52,9 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	if r.Cluster != nil {
 		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
 	}
+	if g.Spec.Output == api.OutputK3s {
+		p.Node.Output, p.Node.ServerCA = g.Spec.Output, r.ServerCA
+	}
 	if r.planAPIServers(p); p.Node.APIServer == "" {
 		p.warn("the kubeconfigs name no API server, because the muster server has neither --kubeconfig nor --kube-server")
 	}

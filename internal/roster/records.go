@@ -67,6 +67,8 @@ type member struct {
 	// ControlPlane is whether its name is an API server's too.
 	ControlPlane bool       `json:"controlPlane,omitempty"`
 	Node         nodeRecord `json:"node,omitzero"`
+	// Output is its grant's, as of its last sync.
+	Output api.Output `json:"output,omitempty"`
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
 

@@ -22,12 +22,14 @@ import (
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/seal"
+	"github.com/muster-k8s/muster/internal/secret"
 )
 
 // Config is what a roster works with.
 type Config struct {
 	Ledger      *ledger.Ledger
 	Keysets     *keyset.Ring
+	Secrets     *secret.Keeper
 	NewVerifier evidence.NewVerifier
 	DataKey     *seal.Key
 	Pin         api.Pin
@@ -38,6 +40,8 @@ type Config struct {
 	Cluster Cluster
 	// APIServer is the URL at which nodes reach the API server, if known.
 	APIServer string
+	// ServerCA is the file of the API server's own CA, if known.
+	ServerCA string
 	// Reserved holds the server's own addresses, and those of APIServer.
 	Reserved names.Reserved
 	// TicketFor adds the way to this server to a ticket, and encodes it.

@@ -23,7 +23,7 @@ func (r *Roster) MayReach(ctx context.Context, key api.KeyID, service string) er
 			return pendingError(m, key)
 		}
 		g, err := r.grant(tx, m.Grant)
-		if err == nil && !slices.Contains(g.Spec.Services, service) {
+		if err == nil && !slices.Contains(g.Spec.Services, service) && (service != api.ServiceVault || !g.Spec.Secrets.VaultLogin) {
 			err = api.Errorf(api.CodeForbidden, "service %.70q is not in the services of grant %s", service, g.Name)
 		}
 		return err

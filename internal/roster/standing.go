@@ -2,6 +2,7 @@ package roster
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"time"
 
@@ -107,14 +108,14 @@ func pendingError(m *member, key api.KeyID) error {
 
 // Standing is what those who act on the roster's decisions need of one name.
 type Standing struct {
-	Name, Grant string
-	State       api.State
-	Key         api.KeyID
-	Candidates  []api.KeyID
+	Name, ID, Grant string
+	State           api.State
+	Key             api.KeyID
+	Candidates      []api.KeyID
 }
 
 func (m *member) standing() Standing {
-	s := Standing{Name: m.Name, Grant: m.Grant, State: m.State, Key: m.Key}
+	s := Standing{Name: m.Name, ID: m.ID, Grant: m.Grant, State: m.State, Key: m.Key}
 	for _, c := range m.Candidates {
 		s.Candidates = append(s.Candidates, c.Key)
 	}
@@ -129,6 +130,9 @@ func (s Standing) Of(key api.KeyID) (api.State, bool) {
 	return s.State, key == s.Key && s.State != api.StateRevoked
 }
 
+// StandingIn returns that of a name, for a transaction that must not outlast it.
+func StandingIn(tx *ledger.Tx, name string) Standing { return recordOf(tx, name).standing() }
+
 // StandingOf returns the standing of the name that a key has, or waits for.
 func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err error) {
 	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
@@ -142,13 +146,16 @@ func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err
 }
 
 // FollowMembers calls changed with the standing of each name, and again
-// whenever its record changes, until ctx ends.
+// whenever that changes, until ctx ends.
 func (r *Roster) FollowMembers(ctx context.Context, changed func(Standing)) {
+	last := map[string]Standing{}
 	members.Follow(ctx, r.Ledger, ledger.Follower[member]{Changed: func(name string, m *member) {
 		if m == nil {
+			delete(last, name)
 			changed(Standing{Name: name})
-		} else {
-			changed(m.standing())
+		} else if now := m.standing(); !reflect.DeepEqual(now, last[name]) {
+			last[name] = now
+			changed(now)
 		}
 	}})
 }

@@ -49,6 +49,7 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 	case s.response == nil:
 		return nil, api.Errorf(api.CodeUnavailable, "the keyset's signer changed during the sync")
 	}
+	s.response.Secrets = r.deliver(ctx, s.entitled, req.Secrets)
 	return s.response, nil
 }
 
@@ -67,6 +68,7 @@ type syncing struct {
 	node       *nodeRecord
 	// response is nil while the cluster has work to do.
 	response *api.SyncResponse
+	entitled entitlement
 }
 
 func (s *syncing) parse() (err error) {
@@ -127,7 +129,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	}
 
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
-	m.Version, m.Stays = s.request.Version, s.request.Stays
+	m.Version, m.Stays, m.Output = s.request.Version, s.request.Stays, p.Node.Output
 	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
 	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
 		if position != repeat {
@@ -167,6 +169,7 @@ func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, a
 
 func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
 	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Time: tx.Now()}
+	s.entitled = entitlement{own: m.owner(), shared: p.grant.owner(), spec: p.grant.Spec.Secrets}
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
 		k := p.keysets[name]
 		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: k.Bundle})

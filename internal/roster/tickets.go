@@ -21,6 +21,7 @@ const (
 // Minted is the roster's part of a new ticket.
 type Minted struct {
 	Evidence api.EvidenceKind
+	Output   api.Output
 	// Token and Record are set for a grant that takes a token.
 	Token  string
 	Record *api.TicketRecord
@@ -45,7 +46,7 @@ func mint(tx *ledger.Tx, actor string, req api.TicketRequest, member string) (mi
 	if g == nil {
 		return minted, notFound("grant", req.Grant)
 	}
-	if minted.Evidence = g.Grant.Spec.Evidence.Kind(); minted.Evidence != api.EvidenceToken {
+	if minted.Evidence, minted.Output = g.Grant.Spec.Evidence.Kind(), g.Grant.Spec.Output; minted.Evidence != api.EvidenceToken {
 		if req.Uses != 0 || req.TTL != 0 {
 			return minted, api.Errorf(api.CodeInvalid, "grant %s takes %s evidence, so its ticket holds no secret, and has neither uses nor an expiry", req.Grant, minted.Evidence).
 				WithHint("leave out --uses and --ttl; the grant's `when` and maxMembers limit who joins")

@@ -55,7 +55,7 @@ func (r *Rule[T]) Clauses(claims Claims) (clauses []Clause) {
 			c.Error = err.Error()
 		}
 		for _, path := range paths(ast.NavigateExpr(whole, part)) {
-			if reading := claims.read(path); !slices.Contains(c.Readings, reading) {
+			if reading := claims.read(path); len(path) > 0 && !slices.Contains(c.Readings, reading) {
 				c.Readings = append(c.Readings, reading)
 			}
 		}
@@ -67,11 +67,30 @@ func (r *Rule[T]) Clauses(claims Claims) (clauses []Clause) {
 // Claims names those that the rule reads.
 func (r *Rule[T]) Claims() (names []string) {
 	for _, path := range paths(ast.NavigateAST(r.ast.NativeRep())) {
-		if !slices.Contains(names, path[0]) {
+		if len(path) > 0 && !slices.Contains(names, path[0]) {
 			names = append(names, path[0])
 		}
 	}
 	return names
+}
+
+// Binding is a claim that is a string, by its path.
+type Binding struct {
+	Path  []string
+	Value string
+}
+
+// Bindings returns the claims that decide the rule's result: any others that
+// agree in these give the same. It fails unless they are all strings.
+func (r *Rule[T]) Bindings(claims Claims) (all []Binding, err error) {
+	for _, path := range paths(ast.NavigateAST(r.ast.NativeRep())) {
+		b := Binding{Path: path}
+		if reading := claims.read(path); !strings.HasPrefix(reading.Value, `"`) || json.Unmarshal([]byte(reading.Value), &b.Value) != nil {
+			return nil, fmt.Errorf("it reads %s, which is missing or not a string", strings.Join(append([]string{"claims"}, path...), "."))
+		}
+		all = append(all, b)
+	}
+	return all, nil
 }
 
 func conjuncts(e ast.Expr) (all []ast.Expr) {
@@ -84,9 +103,10 @@ func conjuncts(e ast.Expr) (all []ast.Expr) {
 	return all
 }
 
-// paths returns each fixed path into the claims that an expression takes.
+// paths returns each fixed path into the claims that an expression takes. Any
+// other use of them counts as the empty path.
 func paths(e ast.NavigableExpr) (all [][]string) {
-	if path, ok := pathOf(e); ok && len(path) > 0 {
+	if path, ok := pathOf(e); ok {
 		return [][]string{path}
 	}
 	for _, child := range e.Children() {

@@ -17,8 +17,10 @@ type clusterSetup struct {
 	kube      *kube.Cluster
 	source    keyset.Source
 	apiServer string
-	reserved  names.Reserved
-	warnings  []string
+	// serverCA is the file of the CA that signs the API server's own certificates.
+	serverCA string
+	reserved names.Reserved
+	warnings []string
 }
 
 func loadCluster(config Config) (c *clusterSetup, err error) {
@@ -29,7 +31,7 @@ func loadCluster(config Config) (c *clusterSetup, err error) {
 		if c.kube, err = kube.Load(config.Kubeconfig, config.Log); err != nil {
 			return nil, invalid("--kubeconfig %s: %v", config.Kubeconfig, err)
 		}
-		c.source.AlsoTrust = c.kube.CAs()
+		c.source.AlsoTrust, c.serverCA = c.kube.CAs(), c.kube.CAFile()
 		if c.apiServer == "" {
 			c.apiServer = c.kube.URL()
 		}
@@ -47,6 +49,9 @@ func loadCluster(config Config) (c *clusterSetup, err error) {
 	}
 	if config.KubeServerCA != "" {
 		certs, err := pki.ReadCerts(config.KubeServerCA)
+		if err == nil {
+			c.serverCA, err = pki.ReadVerbatim(config.KubeServerCA)
+		}
 		if err != nil {
 			return nil, invalid("--kube-server-ca: %v", err)
 		}

@@ -101,7 +101,7 @@ func (s *Server) handler(r route) http.Handler {
 			return
 		}
 		if err != nil {
-			refusal := s.explain(request, err)
+			refusal := s.explain(request.Pattern, request.RemoteAddr, err)
 			status = refusal.Code.HTTPStatus()
 			body, _ = json.Marshal(refusal) // it holds only strings
 		}
@@ -140,8 +140,8 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 }
 
 // explain logs an error, and returns what the caller may know of it.
-func (s *Server) explain(request *http.Request, err error) *api.Error {
-	log := s.log.With("route", request.Pattern, "from", request.RemoteAddr)
+func (s *Server) explain(route, from string, err error) *api.Error {
+	log := s.log.With("route", route, "from", from)
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		if refusal.Private != "" {
 			log = log.With("detail", refusal.Private)

@@ -13,6 +13,7 @@ import (
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/secret"
 )
 
 const (
@@ -154,6 +155,18 @@ func (ls *links) nudgeAll(match func(roster.Standing) bool) {
 	}
 }
 
+func (ls *links) nudgeOwner(o secret.Owner) {
+	if o.Kind == secret.Grant {
+		ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == o.Name })
+		return
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, h := range ls.byName[o.Name] {
+		h.nudge()
+	}
+}
+
 // followLinks keeps the links in step with the store until ctx ends.
 func (s *Server) followLinks(ctx context.Context) {
 	ls := s.links
@@ -170,6 +183,7 @@ func (s *Server) followLinks(ctx context.Context) {
 	following.Go(func() {
 		keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeAll(func(roster.Standing) bool { return true }) })
 	})
+	following.Go(func() { s.roster.Secrets.Follow(ctx, ls.nudgeOwner) })
 	following.Wait()
 }
 

@@ -31,7 +31,7 @@ func (s *Server) ticket(ticket api.Ticket, mint func() (roster.Minted, error)) (
 	if err != nil {
 		return nil, err
 	}
-	ticket.Token = minted.Token
+	ticket.Token, ticket.Output = minted.Token, minted.Output
 	return &api.TicketResponse{Ticket: s.ticketFor(ticket), Evidence: minted.Evidence, Record: minted.Record}, nil
 }
 

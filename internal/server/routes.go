@@ -45,6 +45,10 @@ func (s *Server) table() []route {
 		{"POST " + api.PathRelease, adminOnly, act(s.roster.Release)},
 		{"GET " + api.PathForward + one, adminOnly, s.forward},
 		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
+		{"POST " + api.PathSecretPut, adminOnly, act(s.roster.PutSecret)},
+		{"POST " + api.PathSecretGet, adminOnly, act(s.roster.Secret)},
+		{"POST " + api.PathSecretList, adminOnly, act(s.roster.ListSecrets)},
+		{"POST " + api.PathSecretDelete, adminOnly, act(s.roster.DeleteSecret)},
 
 		{"/", anyKey, noRoute},
 	}
@@ -95,10 +99,14 @@ func (s *Server) join(ctx context.Context, c *call, request api.JoinRequest) (*a
 
 func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*api.SyncResponse, error) {
 	response, err := s.roster.Sync(ctx, c.key, request)
-	if err == nil && len(response.Certificates) > 0 {
+	if err != nil {
+		return nil, err
+	}
+	if len(response.Certificates) > 0 {
 		s.log.Info("issued", "member", response.Member.Name, "certificates", len(response.Certificates))
 	}
-	return response, err
+	s.complete(ctx, response)
+	return response, nil
 }
 
 // tell is the shape of a member's call that has no answer but its success.
@@ -122,5 +130,6 @@ func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 			status.Warnings = append(status.Warnings, err.Error())
 		}
 	}
+	s.addVaultStatus(ctx, &status)
 	return status, nil
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/muster-k8s/muster/internal/seal"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/vault"
 )
 
 const (
@@ -59,6 +60,8 @@ type Config struct {
 	KubeServer   string
 	KubeServerCA string
 
+	Vault vault.Config
+
 	// Services are what members may be granted, besides the API server.
 	Services []api.Service
 	// EgressSocket is an absolute path, or "" for none.
@@ -80,6 +83,7 @@ type Server struct {
 	config  Config
 	log     *slog.Logger
 	cluster *clusterSetup
+	vault   *vault.Vault // nil without --vault-addr
 
 	listener  net.Listener
 	addresses addresses
@@ -124,7 +128,8 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 func Check(config Config) error {
 	config.Now = time.Now
 	_, err := loadCluster(config)
-	return cmp.Or(err, (&Server{config: config}).resolve())
+	_, vaultErr := loadVault(config)
+	return cmp.Or(err, vaultErr, (&Server{config: config}).resolve())
 }
 
 func open(ctx context.Context, config Config, findAddresses func(*Server) error) (_ *Server, err error) {
@@ -138,6 +143,9 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		}
 	}()
 	if s.cluster, err = loadCluster(config); err != nil {
+		return nil, err
+	}
+	if s.vault, err = loadVault(config); err != nil {
 		return nil, err
 	}
 	if err := findAddresses(s); err != nil {
@@ -155,7 +163,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
-		APIServer: s.cluster.apiServer, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
+		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
 	}
 	if s.cluster.kube != nil {
 		rosterConfig.Cluster = s.cluster.kube
@@ -202,6 +210,10 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
 		background.Go(func() { s.followNodes(work) })
+		background.Go(func() { s.reconcile(work, "k3s", s.tokens().Reconcile) })
+	}
+	if s.vault != nil {
+		background.Go(func() { s.keepVault(work) })
 	}
 
 	listeners, ctx := errgroup.WithContext(ctx)

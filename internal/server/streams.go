@@ -43,6 +43,9 @@ func (s *Server) destination(service, endpoint string) (string, error) {
 	if i := slices.IndexFunc(s.config.Services, func(offered api.Service) bool { return offered.Name == service }); i >= 0 {
 		return s.config.Services[i].Address, nil
 	}
+	if service == api.ServiceVault && s.vault != nil {
+		return s.vault.Address(), nil
+	}
 	if service != api.ServiceAPIServer || s.cluster.apiServer == "" {
 		return "", api.Errorf(api.CodeNotFound, "the server does not offer service %s", service).WithHint("start it with --service %s=HOST:PORT", service)
 	}
@@ -133,6 +136,7 @@ func (s *Server) member(ctx context.Context, name string) (*api.Member, error) {
 	m, err := s.roster.Member(ctx, name)
 	if err == nil {
 		s.addLink(m)
+		err = s.addVault(ctx, m)
 	}
 	return m, err
 }

@@ -19,11 +19,12 @@ const module = "github.com/muster-k8s/muster/"
 var layers = [][]string{
 	{"cmd/muster"},
 	{"internal/cli"},
-	{"internal/install"},
+	{"internal/install", "internal/cloudinit"},
 	{"internal/server", "internal/agent"},
-	{"client", "internal/roster", "internal/kube", "internal/relay"},
-	{"internal/grant", "internal/keyset", "internal/transport", "internal/link", "internal/callback"},
-	{"internal/evidence", "internal/ledger"},
+	{"internal/bootstrap"},
+	{"client", "internal/roster", "internal/kube", "internal/relay", "internal/vault"},
+	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback"},
+	{"internal/evidence", "internal/ledger", "internal/k3s"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
 	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/backoff", "internal/version"},
 }

@@ -1,5 +1,5 @@
 // Package output turns a member's certificates and plan into what its
-// programs read: for a node, the files of the kubelet.
+// programs read: for a node, the files of the kubelet or of k3s.
 package output
 
 import (
@@ -21,10 +21,14 @@ type Content struct {
 	Node   api.Node
 	Trust  []api.Trust
 	// Credentials has one entry for each profile of the plan.
-	Credentials []Credential
+	Credentials    []Credential
+	Secrets        api.Secrets
+	BootstrapToken string
 
 	// base is the file of the kubelet's configuration, if it is not the cluster's.
 	base string
+	// root stands for "/".
+	root string
 }
 
 // Credential is a profile's certificate, then its key. PEM is empty while the
@@ -54,7 +58,12 @@ type Dir string
 
 type file struct{ path, content string }
 
-func (d Dir) abs(path string) string { return filepath.Join(string(d), path) }
+func (d Dir) abs(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(string(d), path)
+}
 
 func credentialPath(profile string) string { return "pki/" + profile + ".pem" }
 
@@ -81,18 +90,25 @@ type Written struct {
 	// Stale says why the configuration is still the last call's. The
 	// certificates are written all the same, or they would expire.
 	Stale error
+	// Lacks says why there are no files for k3s yet.
+	Lacks error
 }
 
 // Write makes the directory hold the content, given the files of the last
 // call. A file is written after those that it refers to.
 func (d Dir) Write(content Content, before []state.File) (w Written, err error) {
-	rendered, whole := credentialFiles(content), content.Complete()
+	rendered, whole := append(credentialFiles(content), secretFiles(content.Secrets)...), content.Complete()
 	if whole {
 		var configs []file
 		if configs, w.Stale = d.renderConfigs(content); w.Stale != nil && !slices.ContainsFunc(before, isKubeletConfig) {
 			return w, w.Stale
 		}
 		rendered, whole = append(rendered, configs...), w.Stale == nil
+	}
+	if content.Node.Output == api.OutputK3s {
+		var files []file
+		files, w.Lacks = k3sFiles(content)
+		rendered, whole = append(rendered, files...), whole && w.Lacks == nil
 	}
 	for _, f := range rendered {
 		written, err := atomicfile.Update(d.abs(f.path), []byte(f.content))
@@ -104,14 +120,14 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 		if w.Files = append(w.Files, now); written || !slices.Contains(before, now) {
 			w.Changed = append(w.Changed, f.path)
 		}
-		if f.path == trustPath(api.KeysetKubernetes) || f.path == kubeletConfigPath || f.path == kubeconfigPath(api.ProfileKubelet) {
+		if f.path == trustPath(api.KeysetKubernetes) || f.path == kubeletConfigPath || f.path == kubeconfigPath(api.ProfileKubelet) || filepath.IsAbs(f.path) {
 			w.NeedsRestart = w.NeedsRestart || slices.ContainsFunc(before, func(old state.File) bool { return old.Path == now.Path && old != now })
 		}
 	}
-	for _, old := range slices.Backward(before) {
+	for _, old := range slices.Backward(d.withStraySecrets(before)) {
 		switch {
 		case !filepath.IsLocal(old.Path) || slices.ContainsFunc(rendered, func(f file) bool { return f.path == old.Path }):
-		case !whole:
+		case !whole && !isSecret(old.Path):
 			w.Files = append(w.Files, old)
 		default:
 			if _, err := atomicfile.Remove(d.abs(old.Path)); err != nil {
@@ -123,17 +139,20 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 	return w, nil
 }
 
-// OnBase is a [Dir] whose kubelet configuration builds on a file of the node's
-// own. An adopted node has its static pods, runtime and patches there.
-type OnBase struct {
+// Machine is a [Dir] on a machine that has more to say about it.
+type Machine struct {
 	Dir
+	// Base is the file of the node's own that the kubelet's configuration builds
+	// on, if any. An adopted node has its static pods, runtime and patches there.
 	Base string
+	// Root stands for "/" in the paths of k3s's files.
+	Root string
 }
 
 // Write is [Dir.Write].
-func (o OnBase) Write(content Content, before []state.File) (Written, error) {
-	content.base = o.Base
-	return o.Dir.Write(content, before)
+func (m Machine) Write(content Content, before []state.File) (Written, error) {
+	content.base, content.root = m.Base, m.Root
+	return m.Dir.Write(content, before)
 }
 
 func credentialFiles(content Content) (files []file) {

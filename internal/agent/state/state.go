@@ -47,6 +47,9 @@ type State struct {
 	Skew time.Duration `json:"skew,omitempty"`
 	Held []Held        `json:"held,omitempty"`
 
+	// BootstrapToken is a k3s node's latest.
+	BootstrapToken string `json:"bootstrapToken,omitempty"`
+
 	// Files are those that the output last wrote. Unannounced names the ones
 	// that have changed since --on-change last succeeded.
 	Files       []File   `json:"files,omitempty"`
@@ -83,7 +86,7 @@ type Held struct {
 
 // File is a file of the output.
 type File struct {
-	// Path is relative to the state directory.
+	// Path is relative to the state directory, or absolute.
 	Path   string `json:"path"`
 	Digest string `json:"digest"`
 }

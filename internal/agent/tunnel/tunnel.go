@@ -4,7 +4,6 @@ package tunnel
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -13,26 +12,20 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/host"
 	"github.com/muster-k8s/muster/internal/link"
 )
 
-// linkWait is how long a connection waits for a link that is down.
-const linkWait = 5 * time.Second
-
 // Tunnel outlives the links that it is given, and so do its listeners.
 type Tunnel struct {
 	forwards, exposes []api.Service
+	links             *link.Holder
 	log               *slog.Logger
 	listeners         []net.Listener
 
-	mu   sync.Mutex
-	link *link.Link
-	// linked is closed while there is a link.
-	linked  chan struct{}
+	mu      sync.Mutex
 	kubelet bool
 	// apiServers has a listener for each address that was taken, and apiConns its connections.
 	apiServers map[netip.AddrPort]net.Listener
@@ -40,10 +33,10 @@ type Tunnel struct {
 }
 
 // Open listens for each forward.
-func Open(forwards, exposes []api.Service, log *slog.Logger) (*Tunnel, error) {
+func Open(forwards, exposes []api.Service, links *link.Holder, log *slog.Logger) (*Tunnel, error) {
 	t := &Tunnel{
-		forwards: forwards, exposes: exposes, log: log,
-		linked: make(chan struct{}), apiServers: map[netip.AddrPort]net.Listener{}, apiConns: map[*link.Stream]bool{},
+		forwards: forwards, exposes: exposes, links: links, log: log,
+		apiServers: map[netip.AddrPort]net.Listener{}, apiConns: map[*link.Stream]bool{},
 	}
 	for _, forward := range forwards {
 		listener, err := host.Listen("--forward", forward.Address)
@@ -59,7 +52,7 @@ func Open(forwards, exposes []api.Service, log *slog.Logger) (*Tunnel, error) {
 
 func (t *Tunnel) forward(listener net.Listener, service string, opened func(*link.Stream)) {
 	link.Forward(listener, func() (link.Conn, error) {
-		stream, err := t.dial(service)
+		stream, err := t.links.Dial(context.Background(), service)
 		if err != nil {
 			return nil, err
 		}
@@ -68,28 +61,8 @@ func (t *Tunnel) forward(listener net.Listener, service string, opened func(*lin
 	}, func(err error) { t.log.Warn("dropped a connection", "service", service, "reason", err) })
 }
 
-func (t *Tunnel) dial(service string) (*link.Stream, error) {
-	for timeout := time.After(linkWait); ; {
-		t.mu.Lock()
-		l, linked := t.link, t.linked
-		t.mu.Unlock()
-		if l != nil {
-			return l.Dial(service)
-		}
-		select {
-		case <-linked:
-		case <-timeout:
-			return nil, errors.New("there is no link to the server")
-		}
-	}
-}
-
-// Serve uses a link until it ends. One call must return before the next.
+// Serve answers the streams that the server opens on a link, until that ends.
 func (t *Tunnel) Serve(ctx context.Context, l *link.Link) {
-	t.mu.Lock()
-	t.link = l
-	close(t.linked)
-	t.mu.Unlock()
 	l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) {
 		address, err := t.exposed(service)
 		if err != nil {
@@ -98,9 +71,6 @@ func (t *Tunnel) Serve(ctx context.Context, l *link.Link) {
 		conn, err := link.DialTCP(ctx, net.Dialer{}, address)
 		return func(s *link.Stream) { link.Splice(s, conn) }, err
 	})
-	t.mu.Lock()
-	t.link, t.linked = nil, make(chan struct{})
-	t.mu.Unlock()
 }
 
 // exposed finds a destination by its name, or by ":PORT" for the API server.

@@ -2,7 +2,9 @@ package oidc
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -48,6 +50,19 @@ func parseKeys(document []byte) (keySet, error) {
 		return nil, errors.New("it has no usable signing key: ECDSA, Ed25519, or RSA of 2048 bits or more")
 	}
 	return keys, nil
+}
+
+// PublicKeys returns the keys that a grant's jwks trusts, each as PEM.
+func PublicKeys(jwks string) (all []string, err error) {
+	keys, err := parseKeys([]byte(jwks))
+	for _, key := range keys {
+		der, err := x509.MarshalPKIXPublicKey(key.Key)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+	}
+	return all, err
 }
 
 func (s keySet) verify(_ context.Context, jws *jose.JSONWebSignature) ([]byte, error) {

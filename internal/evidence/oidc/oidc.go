@@ -19,9 +19,6 @@ type proof struct {
 	JWT string `json:"jwt"`
 }
 
-// boundAudience is the audience that names both a grant's and a member key.
-func boundAudience(audience string, key api.KeyID) string { return audience + ":" + string(key) }
-
 // isBound reports whether aud is the bound audience of some key.
 func isBound(aud, audience string) bool {
 	key, ok := strings.CutPrefix(aud, audience+":")

@@ -72,7 +72,7 @@ func TestClaimsOfAGenuineJWT(t *testing.T) {
 		{lab.Claims{"aud": []string{"vault", lab.Audience}}, "", ""},
 		{lab.Claims{"aud": "vault"}, api.CodeEvidenceRefused, "audience"},
 		{lab.Claims{"aud": nil}, api.CodeEvidenceRefused, "audience"},
-		{lab.Claims{"aud": []string{lab.Audience, boundAudience(lab.Audience, otherKey)}}, api.CodeEvidenceReplayed, "another key"},
+		{lab.Claims{"aud": []string{lab.Audience, api.OIDCSpec{Audience: lab.Audience}.BoundAudience(otherKey)}}, api.CodeEvidenceReplayed, "another key"},
 		{lab.Claims{"iss": i.URL + "/"}, api.CodeEvidenceRefused, "issuer"},
 		{lab.Claims{"sub": ""}, api.CodeEvidenceRefused, "no subject"},
 	} {
@@ -186,7 +186,7 @@ func TestIssuerThatCannotBeTrustedOrReachedMeansRetry(t *testing.T) {
 
 func TestCacheOverTime(t *testing.T) {
 	i := start(t)
-	parse := func() *jose.JSONWebSignature { return must.Get(jose.ParseSignedCompact(i.JWT(nil), algorithms)) }
+	parse := func() *jose.JSONWebSignature { return must.Get(jose.ParseSignedCompact(i.JWT(nil), Algorithms)) }
 	oldKeys, old := must.Get(parseKeys([]byte(i.JWKS()))), parse()
 	i.Rotate()
 	newKeys, current := must.Get(parseKeys([]byte(i.JWKS()))), parse()

@@ -28,26 +28,35 @@ func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage
 	if err != nil {
 		return nil, err
 	}
-	plain, isMine := strings.CutSuffix(asked.Audience, boundAudience("", q.KeyID))
-	if !isMine {
-		return nil, errors.New("the server asks for an audience that is not bound to this machine's key")
-	}
-	content, source, err := p.read(ctx, plain, asked.Audience)
-	if errors.Is(err, text.ErrTooLarge) {
-		return nil, api.Errorf(api.CodeTooLarge, "%v", err).WithHint("it must hold one JWT and nothing else")
-	} else if err != nil {
+	jwt, err := Fetch(ctx, evidence.Sources(p), asked.Audience, q.KeyID)
+	if err != nil {
 		return nil, err
+	}
+	return json.Marshal(proof{JWT: jwt}) //nolint:gosec // it goes to the pinned server
+}
+
+// Fetch gets a JWT: for the audience, which is bound to key, if its source takes one.
+func Fetch(ctx context.Context, s evidence.Sources, audience string, key api.KeyID) (string, error) {
+	plain, isMine := strings.CutSuffix(audience, api.OIDCSpec{}.BoundAudience(key))
+	if !isMine {
+		return "", errors.New("the server asks for an audience that is not bound to this machine's key")
+	}
+	content, source, err := prover(s).read(ctx, plain, audience)
+	if errors.Is(err, text.ErrTooLarge) {
+		return "", api.Errorf(api.CodeTooLarge, "%v", err).WithHint("it must hold one JWT and nothing else")
+	} else if err != nil {
+		return "", err
 	}
 	jwt := strings.TrimPrefix(text.Word(content), "Bearer ")
 	if jwt == "" {
-		return nil, fmt.Errorf("%s holds no JWT yet", source)
+		return "", fmt.Errorf("%s holds no JWT yet", source)
 	}
 	// Whatever else was named by mistake may be a secret, and stays here.
 	if strings.Count(jwt, ".") != 2 || strings.ContainsAny(jwt, " {}\",:") {
-		return nil, api.Errorf(api.CodeInvalid, "%s is not a JWT, or is cut short: a JWT is three parts joined by dots", source).
+		return "", api.Errorf(api.CodeInvalid, "%s is not a JWT, or is cut short: a JWT is three parts joined by dots", source).
 			WithHint("it must hold one JWT and nothing else")
 	}
-	return json.Marshal(proof{JWT: jwt}) //nolint:gosec // it goes to the pinned server
+	return jwt, nil
 }
 
 func (p prover) read(ctx context.Context, plain, audience string) (content, source string, err error) {

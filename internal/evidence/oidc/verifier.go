@@ -23,8 +23,8 @@ import (
 // leeway allows for the difference between the issuer's clock and the server's.
 const leeway = 60 * time.Second
 
-// algorithms are asymmetric only: with an HMAC, whoever can verify can sign.
-var algorithms = []jose.SignatureAlgorithm{
+// Algorithms are asymmetric only: with an HMAC, whoever can verify can sign.
+var Algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
@@ -73,13 +73,13 @@ func NewVerifier(s api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error
 
 func (v *verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evidence.Verdict, err error) {
 	if a.Proof == nil {
-		return evidence.Ask(params{Audience: boundAudience(v.spec.Audience, a.Key)})
+		return evidence.Ask(params{Audience: v.spec.BoundAudience(a.Key)})
 	}
 	var p proof
 	if json.Unmarshal(a.Proof, &p) != nil || len(p.JWT) > MaxJWTBytes {
 		return verdict, evidence.Forged("the proof is malformed, or its JWT is over %s", text.Size(MaxJWTBytes))
 	}
-	jws, err := jose.ParseSignedCompact(p.JWT, algorithms)
+	jws, err := jose.ParseSignedCompact(p.JWT, Algorithms)
 	if wrong, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {
 		return verdict, evidence.Forged("the JWT is unsigned or has a symmetric signature: its algorithm is %.20q", wrong.Got)
 	} else if err != nil {
@@ -144,7 +144,7 @@ func (v *verifier) checkTime(c jwt.Claims) error {
 func (v *verifier) checkAudience(aud jwt.Audience, key api.KeyID) (bound bool, err error) {
 	const bind = "use --jwt-command, and have it ask the issuer for the audience {audience}"
 	switch want := v.spec.Audience; {
-	case aud.Contains(boundAudience(want, key)):
+	case aud.Contains(v.spec.BoundAudience(key)):
 		return true, nil
 	case slices.ContainsFunc(aud, func(a string) bool { return isBound(a, want) }):
 		return false, api.Errorf(api.CodeEvidenceReplayed, "the JWT's audience is bound to another key").WithHint(bind)

@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/seal"
+	"github.com/muster-k8s/muster/internal/secret"
 	"github.com/muster-k8s/muster/internal/store/bolt"
 	"github.com/muster-k8s/muster/internal/store/storetest"
 	"github.com/muster-k8s/muster/test/lab"
@@ -64,6 +65,7 @@ func (f *Fixture) Restart() {
 		config = f.Config
 	}
 	config.Ledger, config.Keysets = ledger.Open(f.Store, "test", f.now), keyset.NewRing(f.dataKey)
+	config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: f.dataKey}
 	f.Roster = roster.New(config)
 }
 
@@ -71,6 +73,7 @@ func (f *Fixture) Restart() {
 func (f *Fixture) Second() *roster.Roster {
 	config := f.Config
 	config.Ledger = ledger.Open(f.Store.Store, "second", f.now)
+	config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: f.dataKey}
 	f.t.Cleanup(config.Ledger.Close)
 	return roster.New(config)
 }

@@ -1,0 +1,57 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// linkWait is how long a stream waits for a link that is down.
+const linkWait = 5 * time.Second
+
+// Holder opens streams over whichever of its links is up. The zero value has none.
+type Holder struct {
+	mu    sync.Mutex
+	links []*Link
+	// added, unless nil, is closed at the next Hold.
+	added chan struct{}
+}
+
+// Hold makes a link one to use, until release is called.
+func (h *Holder) Hold(l *Link) (release func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.links = append(h.links, l); h.added != nil {
+		close(h.added)
+		h.added = nil
+	}
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.links = slices.DeleteFunc(slices.Clone(h.links), func(other *Link) bool { return other == l })
+	}
+}
+
+// Dial is [Link.Dial] on the link that has been up longest.
+func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, linkWait)
+	defer cancel()
+	for {
+		h.mu.Lock()
+		if h.added == nil {
+			h.added = make(chan struct{})
+		}
+		links, added := h.links, h.added
+		h.mu.Unlock()
+		if len(links) > 0 {
+			return links[0].Dial(service)
+		}
+		select {
+		case <-added:
+		case <-ctx.Done():
+			return nil, errors.New("there is no link to the server")
+		}
+	}
+}

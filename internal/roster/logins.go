@@ -1,0 +1,83 @@
+package roster
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/secret"
+)
+
+// Holdings returns all that Vault is to hold for this store. It fails rather than leave anything out.
+func (r *Roster) Holdings(ctx context.Context) (h secret.Holdings, err error) {
+	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		for _, g := range grants.Scan(tx, "") {
+			h.Owners = append(h.Owners, g.owner())
+		}
+		h.Issuers = loginIssuers(tx)
+		for _, m := range members.Scan(tx, "") {
+			if m.keepsSecrets() {
+				h.Owners = append(h.Owners, m.owner())
+			}
+			if login, err := r.loginOf(tx, m, h.Issuers); err != nil {
+				return err
+			} else if login != nil && m.State == api.StateActive {
+				h.Logins = append(h.Logins, *login)
+			}
+		}
+		return nil
+	})
+	return h, err
+}
+
+// LoginOf returns a member's login, or nil if its grant gives none.
+func (r *Roster) LoginOf(ctx context.Context, name string) (login *secret.Login, err error) {
+	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		m := recordOf(tx, name)
+		if login, err = r.loginOf(tx, m, loginIssuers(tx)); login != nil && m.State != api.StateActive {
+			login.Fault = fmt.Errorf("the member is %s", m.State)
+		}
+		return err
+	})
+	return login, err
+}
+
+// loginIssuers returns each issuer's keys, as the first grant that logs in with it has them.
+func loginIssuers(tx *ledger.Tx) map[string]secret.Issuer {
+	issuers := map[string]secret.Issuer{}
+	for _, g := range grants.Scan(tx, "") {
+		if spec := g.Grant.Spec; spec.Secrets.VaultLogin && issuers[spec.Evidence.OIDC.Issuer].URL == "" {
+			issuers[spec.Evidence.OIDC.Issuer] = issuerOf(spec.Evidence.OIDC)
+		}
+	}
+	return issuers
+}
+
+func issuerOf(spec *api.OIDCSpec) secret.Issuer {
+	return secret.Issuer{URL: spec.Issuer, CABundle: spec.CABundle, JWKS: spec.JWKS}
+}
+
+func (r *Roster) loginOf(tx *ledger.Tx, m *member, issuers map[string]secret.Issuer) (*secret.Login, error) {
+	if !m.needsGrant() {
+		return nil, nil
+	}
+	g, err := r.grant(tx, m.Grant)
+	if err != nil || !g.Spec.Secrets.VaultLogin {
+		return nil, err
+	}
+	spec := g.Spec.Evidence.OIDC
+	login := &secret.Login{Member: m.owner(), Grant: g.owner(), Issuer: issuerOf(spec), JoinedWith: m.Issuer, Audiences: []string{spec.BoundAudience(m.Key)}}
+	if !spec.BindKey {
+		login.Audiences = append(login.Audiences, spec.Audience)
+	}
+	switch {
+	case m.Evidence != api.EvidenceOIDC || m.Issuer != spec.Issuer:
+		login.Fault = fmt.Errorf("the member did not join with a JWT of %s, which is now the issuer of grant %s", spec.Issuer, g.Name)
+	case issuers[spec.Issuer] != login.Issuer:
+		login.Fault = fmt.Errorf("another grant with vaultLogin has another caBundle or jwks for %s, and Vault has one mount an issuer", spec.Issuer)
+	default:
+		login.Claims, login.Fault = g.SubjectClaims(m.Subject, m.Claims)
+	}
+	return login, nil
+}

@@ -1,0 +1,57 @@
+package lab
+
+import (
+	"path/filepath"
+	"regexp"
+	"runtime"
+)
+
+// Vault is a real one in development mode, on loopback and with TLS.
+type Vault struct {
+	*Process
+	URL, CAFile string
+}
+
+// StartVault starts one that has muster's two policies, from deploy/.
+func StartVault(t T) *Vault {
+	t.Helper()
+	dir, address := t.TempDir(), "127.0.0.1:"+FreePort(t)
+	v := &Vault{URL: "https://" + address, CAFile: filepath.Join(dir, "vault-ca.pem")}
+	server := Cmd("vault", "server", "-dev-tls", "-dev-tls-cert-dir", dir, "-dev-listen-address", address, "-dev-root-token-id", "root", "-dev-no-store-token")
+	server.Env = []string{"HOME=" + dir}
+	v.Process = server.Start(t)
+	v.AwaitLog(t, "Root Token")
+	_, self, _, _ := runtime.Caller(0)
+	for _, policy := range []string{"secrets", "logins"} {
+		v.Root("policy", "write", policy, filepath.Join(filepath.Dir(self), "../../deploy/vault-"+policy+".hcl")).Run(t)
+	}
+	return v
+}
+
+// As returns Vault's own command, with a token.
+func (v *Vault) As(token string, args ...string) Command {
+	return Command{Args: append([]string{"vault"}, args...), Env: []string{"VAULT_ADDR=" + v.URL, "VAULT_CACERT=" + v.CAFile, "VAULT_TOKEN=" + token}}
+}
+
+// Root returns it with the root token.
+func (v *Vault) Root(args ...string) Command { return v.As("root", args...) }
+
+// TokenFile returns a file with a new token, given the flags of `vault token create`.
+func (v *Vault) TokenFile(t T, flags ...string) string {
+	t.Helper()
+	return WriteFile(t, filepath.Join(t.TempDir(), "token"), v.Root("token", "create", "-field=token", "-no-default-policy").With(flags...).Run(t)+"\n")
+}
+
+// Flags returns a muster server's, with such a token.
+func (v *Vault) Flags(t T, tokenFlags ...string) []string {
+	return []string{"--vault-addr", v.URL, "--vault-ca", v.CAFile, "--vault-token-file", v.TokenFile(t, tokenFlags...)}
+}
+
+// Seal seals it, until unseal is called.
+func (v *Vault) Seal(t T) (unseal func()) {
+	t.Helper()
+	v.Root("operator", "seal").Run(t)
+	return func() {
+		v.Root("operator", "unseal", regexp.MustCompile(`Unseal Key: (\S+)`).FindStringSubmatch(v.Log())[1]).Run(t)
+	}
+}
