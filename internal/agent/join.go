@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/callback"
@@ -61,6 +62,9 @@ func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (
 	listening := false
 	for range maxChallenges + 1 {
 		response, err := a.server.Join(ctx, request)
+		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeNotGenuine && request.Evidence != nil {
+			refusal.Hint = strings.TrimPrefix(kinds.Advice(request.Evidence.Kind)+"; "+refusal.Hint, "; ")
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -27,7 +27,7 @@ const (
 
 // Listen answers callbacks on every address of this machine, until stop is called.
 func Listen(port int, key crypto.Signer) (stop func(), err error) {
-	cert, err := pki.SelfSigned(key)
+	cert, err := pki.Wrap(key.Public())
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,8 @@ func Check(ctx context.Context, address string, key api.KeyID, mayDial func(neti
 
 	secure := tls.Client(conn, &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) //nolint:gosec // only the key counts, and is compared below
 	err = secure.HandshakeContext(ctx)
-	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
+	alert, _ := errors.AsType[*net.OpError](err)
+	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS || alert != nil && alert.Op == "remote error" {
 		return elsewhere(address, "another program answered")
 	} else if err != nil {
 		return unanswered(address, err)

@@ -1,6 +1,7 @@
 package callback_test
 
 import (
+	"crypto/tls"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -44,6 +45,11 @@ func TestAnotherProgramIsARefusalAndSilenceIsNot(t *testing.T) {
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
 	must.Fail(t, callback.Check(t.Context(), web.Listener.Addr().String(), "key", anywhere), api.CodeEvidenceRefused, "another program")
+	old := httptest.NewUnstartedServer(nil)
+	old.TLS = &tls.Config{MaxVersion: tls.VersionTLS12} //nolint:gosec // it is to be refused
+	old.StartTLS()
+	defer old.Close()
+	must.Fail(t, callback.Check(t.Context(), old.Listener.Addr().String(), "key", anywhere), api.CodeEvidenceRefused, "another program")
 	silent := httptest.NewUnstartedServer(nil)
 	defer silent.Close()
 	must.Fail(t, callback.Check(t.Context(), silent.Listener.Addr().String(), "key", anywhere), api.CodeUnavailable, "no answer")
@@ -52,7 +58,7 @@ func TestAnotherProgramIsARefusalAndSilenceIsNot(t *testing.T) {
 // This asks the rule alone, so that no fault in it can have a test dial these.
 func TestNoGrantLetsTheServerDialALinkLocalAddress(t *testing.T) {
 	g, _ := grant.Compile(rostertest.Document("g", lab.Token, "networks: [0.0.0.0/0, '::/0', 169.254.0.0/16]"), kinds.NewVerifier, evidence.Env{})
-	for _, ip := range []string{"169.254.0.1", "::ffff:169.254.0.1", "fe80::1%eth0", "0.0.0.0", "::", "127.0.0.1", "::1", "224.0.0.1"} {
+	for _, ip := range []string{"169.254.0.1", "::ffff:169.254.0.1", "fe80::1%eth0", "0.0.0.0", "::", "127.0.0.1", "::1", "224.0.0.1", "fd00:ec2::254"} {
 		must.Fail(t, g.MayCallBack(netip.MustParseAddr(ip)), api.CodeEvidenceRefused)
 	}
 	must.Do(g.MayCallBack(netip.MustParseAddr("10.0.0.1")))

@@ -3,8 +3,11 @@ package cli
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -33,7 +36,7 @@ if they refuse them. No evidence is verified, and nothing is changed.`,
 	file := cmd.Flags().String("claims", "", "`file` with the claims as JSON or YAML, or with a JWT; - for standard input")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *file == "" {
-			return usage("try needs --claims FILE").WithHint("`muster get member NAME -o json` has a member's claims")
+			return usage("try needs --claims FILE").WithHint("it may be what `muster get member NAME -o json` prints")
 		}
 		claims, err := readClaims(cmd, *file)
 		if err != nil {
@@ -78,7 +81,9 @@ func findGrant(cmd *cobra.Command, a *admin, name string, paths []string) (*api.
 	return nil, usage("there is no grant %.70q in %s", name, joined(paths))
 }
 
-// readClaims does not quote the file, which may be a JWT that is cut short.
+var leadingZero = regexp.MustCompile(`(?m)[:\[,-] +0[0-9]+ *([,\]}]|$)`)
+
+// readClaims takes an object, a JWT, or what `muster get member` prints.
 func readClaims(cmd *cobra.Command, file string) (claims rule.Claims, err error) {
 	content, source, err := readInput(file, cmd.InOrStdin(), manifest.MaxBytes)
 	if err != nil {
@@ -87,8 +92,13 @@ func readClaims(cmd *cobra.Command, file string) (claims rule.Claims, err error)
 	var object []byte
 	if parts := strings.Split(text.Word(content), "."); len(parts) == 3 && strings.HasPrefix(parts[0], "eyJ") {
 		object, err = base64.RawURLEncoding.DecodeString(parts[1])
-	} else {
-		object, err = yaml.YAMLToJSON([]byte(content))
+	} else if object, err = yaml.YAMLToJSONStrict([]byte(content)); err != nil {
+		return claims, fmt.Errorf("%s: %w", source, err)
+	} else if leadingZero.MatchString(content) {
+		return claims, errors.New(source + " has a number that starts with 0, which YAML reads as octal: put it in quotes")
+	}
+	if member := (api.Member{}); json.Unmarshal(object, &member) == nil && member.ID != "" && member.Claims != nil {
+		object = member.Claims
 	}
 	if err == nil {
 		claims, err = rule.ParseClaims(object)

@@ -15,6 +15,9 @@ import (
 
 const defaultCallbackPort = 3987
 
+// metadataAddresses are those that are not link-local: AWS's, Google's, Azure's and Alibaba's.
+var metadataAddresses = []string{"fd00:ec2::254", "fd20:ce::254", "168.63.129.16", "100.100.100.200"}
+
 func (g *Grant) compileCallback(r *Report) {
 	spec := g.Spec.Callback
 	if spec == nil {
@@ -62,6 +65,8 @@ func (g *Grant) MayCallBack(ip netip.Addr) error {
 	ip = names.Plain(ip)
 	listed := slices.ContainsFunc(g.Spec.Networks, func(network netip.Prefix) bool { return network.Masked().Addr().IsLoopback() && network.Contains(ip) })
 	switch {
+	case slices.Contains(metadataAddresses, ip.String()):
+		return evidence.Refuse("the callback does not dial %s: it is a cloud's metadata service", ip)
 	case ip.IsGlobalUnicast() || listed && ip.IsLoopback():
 		return nil
 	case ip.IsLoopback():

@@ -64,6 +64,9 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	g.compileEvidence(r, newVerifier, env)
 	g.when = compileRule[bool](g, r, "spec.when", g.Spec.When)
 	g.memberName = compileRule[string](g, r, "spec.memberName", g.Spec.MemberName)
+	if g.Spec.Evidence.AWS != nil && (g.when == nil || !slices.Contains(g.when.Claims(), "role")) {
+		r.Warn("spec.when", `whoever can assume any role in these accounts can pose as an instance: name a role that only EC2 may assume, as in claims.role == "nodes"`)
+	}
 	g.compileCallback(r)
 	g.compileNode(r)
 	g.checkSecrets(r)
@@ -123,11 +126,8 @@ func (g *Grant) compileEvidence(r *Report, newVerifier evidence.NewVerifier, env
 	if kinds[0] == api.EvidenceOIDC && g.Spec.When == "" {
 		r.Fail("spec.when", `it is required for oidc, so that no grant admits a whole issuer by accident: write a condition such as claims.pool == "workers"`)
 	}
-	if kinds[0] == api.EvidenceAWS && !strings.Contains(g.Spec.When, "role") {
-		r.Warn("spec.when", `whoever can assume any role in these accounts can pose as an instance: name a role that only EC2 may assume, as in claims.role == "nodes"`)
-	}
 	if tpm := g.Spec.Evidence.TPM; tpm != nil && tpm.EKCAs != "" && g.Spec.When == "" && g.Spec.Approval == api.ApprovalAuto {
-		r.Warn("spec.evidence.tpm.ekCAs", "a maker's CA vouches for every TPM that it has sold: unless this CA is your own, add `when` or `approval: manual`")
+		r.Warn("spec.evidence.tpm.ekCAs", "a maker's CA vouches for every TPM that it has sold: unless this CA certifies only your own, add `when` or `approval: manual`")
 	}
 }
 
@@ -250,6 +250,10 @@ func (g *Grant) ruleFailed(field string, m *evidence.Machine, err error) error {
 }
 
 func (g *Grant) refusal(m *evidence.Machine, why string) *api.Error {
-	return api.Errorf(api.CodeRuleRefused, "grant %s does not admit subject %q: %s", g.Name, m.Subject, why).
+	who := fmt.Sprintf("subject %q", m.Subject)
+	if m.Subject == "" {
+		who = "this machine"
+	}
+	return api.Errorf(api.CodeRuleRefused, "grant %s does not admit %s: %s", g.Name, who, why).
 		WithHint("an administrator finds more in the server's log, and with `muster try %s --claims FILE`", g.Name)
 }

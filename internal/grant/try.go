@@ -1,6 +1,10 @@
 package grant
 
 import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/rule"
@@ -41,12 +45,35 @@ func (g *Grant) Try(claims rule.Claims) Trial {
 		t.Name, _, err = g.NameFor(m, "")
 		note(err)
 	}
-	if g.callback != nil {
+	if g.Spec.Callback != nil {
+		m.Addresses = sampleOf(claims).attested()
 		t.Callback, err = g.CallbackAddress(m)
 		note(err)
+	}
+	if aws, sample := g.Spec.Evidence.AWS, sampleOf(claims); aws != nil && sample.Account != "" && !slices.Contains(aws.Accounts, sample.Account) {
+		note(g.refusal(m, "its account is not one of evidence.aws.accounts"))
 	}
 	t.Node, err = g.NodeSettings(claims.JSON())
 	note(err)
 	t.Subject, t.Admitted = m.Subject, t.Refusals == nil
 	return t
+}
+
+// sample has the claims of aws and x509 that count without a rule.
+type sample struct {
+	Account   string       `json:"account"`
+	PrivateIP netip.Addr   `json:"privateIP"`
+	IPs       []netip.Addr `json:"ips"`
+}
+
+func sampleOf(claims rule.Claims) (s sample) {
+	_ = json.Unmarshal(claims.JSON(), &s) // one of another type is as good as missing
+	return s
+}
+
+func (s sample) attested() []netip.Addr {
+	if s.PrivateIP.IsValid() {
+		return []netip.Addr{s.PrivateIP}
+	}
+	return s.IPs
 }

@@ -106,7 +106,7 @@ func (s Setup) certificate(key crypto.Signer) (*x509.Certificate, error) {
 			return certs[0], nil
 		}
 	}
-	return pki.SelfSigned(key)
+	return pki.Wrap(key.Public())
 }
 
 const egressConfig = `# Written by muster kube setup, for kube-apiserver's --egress-selector-config-file.

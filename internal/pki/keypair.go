@@ -137,11 +137,15 @@ func checkLive(ca *x509.Certificate, now time.Time) error {
 
 func selfIssued(cert *x509.Certificate) bool { return bytes.Equal(cert.RawSubject, cert.RawIssuer) }
 
-// SelfSigned returns a certificate that says nothing but its key, for a client
-// that a server knows by its key.
-func SelfSigned(key crypto.Signer) (*x509.Certificate, error) {
+// Wrap returns a certificate that says nothing but the key, for a peer that is
+// known by its key. A throwaway key signs it, so a TPM need not be at hand.
+func Wrap(key crypto.PublicKey) (*x509.Certificate, error) {
+	signer, err := NewKey()
+	if err != nil {
+		return nil, err
+	}
 	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
-	return create(template, template, key.Public(), key)
+	return create(template, template, key, signer)
 }
 
 // Pool returns a pool of the certificates.

@@ -126,7 +126,9 @@ func ReadKey(path string) (crypto.Signer, error) { return readPEM(path, ParseKey
 
 func readPEM[T any](path string, parse func(string) (T, error)) (value T, err error) {
 	s, err := text.ReadFile(path, MaxPEMBytes)
-	if err != nil {
+	if errors.Is(err, text.ErrNotText) {
+		return value, fmt.Errorf("%s is not PEM: if it is DER, convert it with `openssl x509 -inform der` or `openssl pkey -inform der`", path)
+	} else if err != nil {
 		return value, err
 	}
 	if value, err = parse(s); err != nil {

@@ -65,7 +65,7 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	}
 	// Nobody trusts a relay, so its certificate need say nothing.
-	cert, err := pki.SelfSigned(key)
+	cert, err := pki.Wrap(key.Public())
 	if err != nil {
 		return err
 	}

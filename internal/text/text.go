@@ -20,6 +20,9 @@ import (
 // ErrTooLarge is wrapped by the error for input over its limit.
 var ErrTooLarge = errors.New("too large")
 
+// ErrNotText is wrapped by that for input in no encoding that is known here.
+var ErrNotText = errors.New("not text")
+
 // ReadFile is [Read] on the named file.
 func ReadFile(path string, limit int) (string, error) {
 	f, err := os.Open(path)
@@ -42,7 +45,7 @@ func Read(r io.Reader, name string, limit int) (string, error) {
 	}
 	raw, _, err = transform.Bytes(xunicode.BOMOverride(guessEncoding(raw)), raw)
 	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
-		return "", fmt.Errorf("%s is not text: save it as UTF-8", name)
+		return "", fmt.Errorf("%s is %w: save it as UTF-8", name, ErrNotText)
 	}
 	return lineEnds.Replace(string(raw)), nil
 }

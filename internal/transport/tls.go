@@ -72,7 +72,7 @@ func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
 // ClientConfig returns the TLS settings with which the holder of key talks to
 // the server that has the pin.
 func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
-	cert, err := pki.SelfSigned(key)
+	cert, err := pki.Wrap(key.Public())
 	if err != nil {
 		return nil, err
 	}

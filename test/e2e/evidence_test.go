@@ -35,7 +35,7 @@ func TestKubeletJoinsByItsTPMAndACopyOfItsDiskIsUseless(t *testing.T) {
 	must.Contain(t, lab.Cmd("muster", "inspect", ticket).Run(t), "may be public")
 
 	fails(t, node.Agent("--ticket-file", ticket), 2, "pass --tpm")
-	fails(t, onceWith(t, ticket, "--tpm", other.Socket), 3, "not genuine")
+	fails(t, onceWith(t, ticket, "--tpm", other.Socket), 3, "not genuine", "muster tpm identify")
 	agent := node.Agent("--ticket-file", ticket, "--tpm", own.Socket).Start(t)
 	agent.AwaitLog(t, "msg=ready")
 	node.StartRuntime(t)

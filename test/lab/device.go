@@ -13,17 +13,24 @@ import (
 // Factory is a root CA, and beneath it one that certifies devices.
 type Factory struct {
 	// Root is PEM.
-	Root string
-	ca   pki.Keypair
+	Root     string
+	root, ca pki.Keypair
 }
 
 // NewFactory returns one with new keys.
 func NewFactory(t T) Factory {
-	asCA := func(c *x509.Certificate) {
-		c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
-	}
 	root := certify(t, nil, "root", asCA)
-	return Factory{Root: pki.EncodeCerts(root.Cert()), ca: certify(t, &root, "line 1", asCA)}
+	return Factory{Root: pki.EncodeCerts(root.Cert()), root: root}.Line(t, "line 1")
+}
+
+func asCA(c *x509.Certificate) {
+	c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
+}
+
+// Line returns the factory with another CA beneath its root.
+func (f Factory) Line(t T, name string, edits ...func(*x509.Certificate)) Factory {
+	f.ca = certify(t, &f.root, name, append(edits, asCA)...)
+	return f
 }
 
 // Device returns a file with a new device's chain and key. The edits change its certificate.

@@ -107,12 +107,12 @@ func TestFailingProviderIsNoRefusal(t *testing.T) {
 
 	prover := as{t: t, Credentials: a.Launch(worker)}
 	for _, failing := range []string{"GetCallerIdentity", "DescribeInstances"} {
-		// The 403 is a proxy's, which has no code.
 		for _, status := range []int{200, 307, 400, 403, 429, 503} {
 			a.Before.Store(new(func(w http.ResponseWriter, action string) bool {
 				if action == failing {
 					w.Header().Set("Location", "/")
 					w.WriteHeader(status)
+					fmt.Fprint(w, map[bool]string{true: "<ErrorResponse><Error><Code>ExpiredToken</Code></Error></ErrorResponse>"}[status == 403])
 				}
 				return action == failing
 			}))

@@ -105,7 +105,7 @@ func (v *verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evid
 		return verdict, err
 	}
 	caller, err := call[identity](request)
-	if refusal, ok := errors.AsType[*serviceError](err); ok && refusal.status == http.StatusForbidden && refusal.STSCode != "" {
+	if refusal, ok := errors.AsType[*serviceError](err); ok && (refusal.STSCode == "SignatureDoesNotMatch" || refusal.STSCode == "InvalidClientTokenId") {
 		return verdict, evidence.Impostor("STS refused the request, which is forged, or was signed for another server or key: %v", refusal)
 	} else if err != nil {
 		return verdict, unavailable("ask STS", err)

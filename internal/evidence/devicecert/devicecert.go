@@ -5,6 +5,8 @@ package devicecert
 import (
 	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,6 +70,9 @@ func (p prover) Prove(_ context.Context, q evidence.Question) (json.RawMessage, 
 	} else if err != nil {
 		return nil, api.Errorf(api.CodeInvalid, "%v", err).WithHint(hint)
 	}
+	if err := pki.CheckKey(key.Public()); err != nil {
+		return nil, api.Errorf(api.CodeInvalid, "%s: %v", p.X509Key, err)
+	}
 	// A bundle need not start with the device's own.
 	i := slices.IndexFunc(chain, func(c *x509.Certificate) bool { return pki.SameKey(c.PublicKey, key.Public()) })
 	if i < 0 {
@@ -120,18 +125,18 @@ func (v *verifier) Verify(_ context.Context, a evidence.Attempt) (verdict eviden
 	if err != nil {
 		return verdict, err
 	}
-	cert, err := p.Verify(statement(a.Key, v.env.Pin, p.Challenge), v.roots, v.env.Now())
+	cert, root, err := p.Verify(statement(a.Key, v.env.Pin, p.Challenge), v.roots, v.env.Now())
 	if err != nil {
 		return verdict, evidence.Impostor("%v", err)
 	}
-	if verdict.Machine, err = v.judge(cert); err == nil {
+	if verdict.Machine, err = v.judge(cert, root); err == nil {
 		verdict.Machine.Bearer = evidence.BoundBearer(p.Challenge, memo.Expires)
 	}
 	return verdict, err
 }
 
 // judge checks a certificate that is genuine, and the caller's.
-func (v *verifier) judge(cert *x509.Certificate) (*evidence.Machine, error) {
+func (v *verifier) judge(cert, root *x509.Certificate) (*evidence.Machine, error) {
 	const reissue = "have the device's CA issue another"
 	if refusal := evidence.CheckDates(fmt.Sprintf("device certificate %.200q", cert.Subject), cert, v.env.Now()); refusal != nil {
 		return nil, refusal.WithHint(reissue)
@@ -140,7 +145,8 @@ func (v *verifier) judge(cert *x509.Certificate) (*evidence.Machine, error) {
 		return nil, evidence.Refuse("certificate %.200q is a CA's, or its usages exclude signing as a client", cert.Subject).WithHint(reissue)
 	}
 	c := claimsOf(cert)
-	m := &evidence.Machine{Issuer: text.Printable(c.Issuer), Claims: rule.ClaimsOf(c), Addresses: c.IPs}
+	// A device is the same one, and as revoked, whichever intermediate certifies it next.
+	m := &evidence.Machine{Issuer: text.Printable(nameOf(root.RawSubject)), Claims: rule.ClaimsOf(c), Addresses: c.IPs}
 	var err error
 	if m.Subject, err = evidence.SubjectBy(v.subject, m.Claims); err != nil {
 		return nil, evidence.Refuse("the device certificate gives no subject: %v", err).
@@ -155,10 +161,17 @@ func authenticatesClients(cert *x509.Certificate) bool {
 	return !cert.IsCA && signs && (unrestricted || slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth))
 }
 
+// nameOf keeps the attributes that are repeated, which [pkix.Name] does not.
+func nameOf(raw []byte) string {
+	var name pkix.RDNSequence
+	_, _ = asn1.Unmarshal(raw, &name) // the certificate has parsed; an empty name gives no subject
+	return name.String()
+}
+
 // claimsOf gives an empty list, not null, so that a rule can search any.
 func claimsOf(cert *x509.Certificate) claims {
 	c := claims{
-		Subject: cert.Subject.String(), Issuer: cert.Issuer.String(), Fingerprint: pki.Fingerprint(cert),
+		Subject: nameOf(cert.RawSubject), Issuer: nameOf(cert.RawIssuer), Fingerprint: pki.Fingerprint(cert),
 		CommonName: cert.Subject.CommonName, SerialNumber: cert.Subject.SerialNumber,
 		Organizations: append([]string{}, cert.Subject.Organization...), OrganizationalUnits: append([]string{}, cert.Subject.OrganizationalUnit...),
 		DNSNames: append([]string{}, cert.DNSNames...), IPs: []netip.Addr{}, URIs: []string{},

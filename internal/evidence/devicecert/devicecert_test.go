@@ -54,6 +54,8 @@ func TestCertificateThatIsWronglyIssuedIsRefused(t *testing.T) {
 	} {
 		f.MustRefuse(f.Machine("a").Prove("g", proverOf(factory.Device(t, "a", edit))))(reason)
 	}
+	forServers := factory.Line(t, "web", func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} })
+	f.MustRefuse(f.Machine("a").Prove("g", proverOf(forServers.Device(t, "a"))))("incompatible key usage")
 	f.MustRefuse(f.Machine("a").Prove("g", proverOf(lab.NewFactory(t).Device(t, "a"))))("is not from a trusted CA")
 }
 
@@ -72,4 +74,18 @@ func TestSignatureCoversTheChallengeTheKeyAndTheServer(t *testing.T) {
 		must.Do(json.Unmarshal(params, &proof))
 		f.MustRefuse(m.Join("g", &api.Evidence{Kind: api.EvidenceX509, Proof: must.Get(json.Marshal(proof))}))("did not sign")
 	}
+}
+
+func TestSubjectIsTheWholeNameUnderTheRoot(t *testing.T) {
+	f, factory := trusting(t)
+	named := func(first string) func(*x509.Certificate) {
+		return func(c *x509.Certificate) {
+			c.Subject.ExtraNames = []pkix.AttributeTypeAndValue{{Type: []int{2, 5, 4, 3}, Value: first}, {Type: []int{2, 5, 4, 3}, Value: "Devices"}}
+		}
+	}
+	for _, name := range []string{"a", "b"} {
+		must.Equal(t, "state", must.Get(f.Machine(name).Prove("g", proverOf(factory.Device(t, "", named(name))))).Member.State, api.StateActive)
+	}
+	must.Get(f.Revoke(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
+	f.MustRefuse(f.Machine("c").Prove("g", proverOf(factory.Line(t, "line 2").Device(t, "", named("a")))))("member a is revoked")
 }

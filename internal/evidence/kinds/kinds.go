@@ -19,13 +19,15 @@ var table = map[api.EvidenceKind]struct {
 	prover   func(evidence.Sources) evidence.Prover
 	// flags are what an agent needs besides the ticket.
 	flags string
+	// advice is for a machine that is told only that its evidence is not genuine.
+	advice string
 }{
-	api.EvidenceToken:   {token.NewVerifier, token.NewProver, ""},
-	api.EvidenceOIDC:    {oidc.NewVerifier, oidc.NewProver, "--jwt-file FILE"},
-	api.EvidenceKubelet: {kubelet.NewVerifier, kubelet.NewProver, "--kubelet-kubeconfig /etc/kubernetes/kubelet.conf"},
-	api.EvidenceTPM:     {tpm.NewVerifier, tpm.NewProver, "--tpm " + string(tpm.Default)},
-	api.EvidenceAWS:     {aws.NewVerifier, aws.NewProver, ""},
-	api.EvidenceX509:    {devicecert.NewVerifier, devicecert.NewProver, "--x509-cert FILE --x509-key FILE"},
+	api.EvidenceToken:   {token.NewVerifier, token.NewProver, "", ""},
+	api.EvidenceOIDC:    {oidc.NewVerifier, oidc.NewProver, "--jwt-file FILE", ""},
+	api.EvidenceKubelet: {kubelet.NewVerifier, kubelet.NewProver, "--kubelet-kubeconfig /etc/kubernetes/kubelet.conf", ""},
+	api.EvidenceTPM:     {tpm.NewVerifier, tpm.NewProver, "--tpm " + string(tpm.Default), "check that the grant has the hash from `muster tpm identify`, or the CA that signed this TPM's certificate"},
+	api.EvidenceAWS:     {aws.NewVerifier, aws.NewProver, "", ""},
+	api.EvidenceX509:    {devicecert.NewVerifier, devicecert.NewProver, "--x509-cert FILE --x509-key FILE", "check that --x509-cert has the intermediates, and the grant their root"},
 }
 
 // NewVerifier is the [evidence.NewVerifier] for every kind.
@@ -49,3 +51,6 @@ func Provers(sources evidence.Sources) map[api.EvidenceKind]evidence.Prover {
 
 // AgentFlags returns the flags that an agent needs for a kind, as an example.
 func AgentFlags(kind api.EvidenceKind) string { return table[kind].flags }
+
+// Advice names the usual honest cause of a proof that is not genuine, or is "".
+func Advice(kind api.EvidenceKind) string { return table[kind].advice }

@@ -114,7 +114,7 @@ func (v verifier) genuine(ctx context.Context, a evidence.Attempt) (*x509.Certif
 	if err != nil {
 		return nil, err
 	}
-	cert, err := p.Verify(statement(a.Key), roots, v.Now())
+	cert, _, err := p.Verify(statement(a.Key), roots, v.Now())
 	if err != nil {
 		return nil, evidence.Forged("%v", err)
 	}

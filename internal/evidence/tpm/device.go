@@ -27,8 +27,12 @@ type Device string
 // Default is the kernel's resource manager for the first TPM.
 const Default Device = "/dev/tpmrm0"
 
-// useTimeout allows for a slow TPM that has to make an RSA key.
-const useTimeout = 2 * time.Minute
+const (
+	// useTimeout allows for a slow TPM that has to make an RSA key.
+	useTimeout = 2 * time.Minute
+	// keyTimeout bounds one use of the member key.
+	keyTimeout = 10 * time.Second
+)
 
 // inUse is for /dev/tpm0 and sockets, which serve one user at a time.
 var inUse sync.Mutex

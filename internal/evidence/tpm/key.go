@@ -61,7 +61,9 @@ func keyTemplate(unique []byte) tpm2.TPMTPublic {
 func (d Device) Generate() (string, error) {
 	h := handle{Device: d, Unique: make([]byte, 32)}
 	rand.Read(h.Unique)
-	err := d.use(context.Background(), func(t transport.TPM) error {
+	ctx, cancel := context.WithTimeout(context.Background(), keyTimeout)
+	defer cancel()
+	err := d.use(ctx, func(t transport.TPM) error {
 		o, err := derive(t, tpm2.TPMRHOwner, keyTemplate(h.Unique))
 		if err != nil {
 			return err
@@ -83,8 +85,8 @@ func (d Device) Generate() (string, error) {
 // Suits reports whether the handle is that of a key in a TPM.
 func (Device) Suits(handle string) bool { return DeviceOf(handle) != "" }
 
-// Open returns the key of a handle from [Device.Generate], once it has seen
-// that this TPM holds it. Any other handle is a key itself, as PEM.
+// Open returns the key of a handle from [Device.Generate], unless this TPM
+// is seen not to hold it. Any other handle is a key itself, as PEM.
 func (d Device) Open(s string) (crypto.Signer, error) {
 	h, ok := parseHandle(s)
 	if !ok {
@@ -95,7 +97,11 @@ func (d Device) Open(s string) (crypto.Signer, error) {
 		return nil, err
 	}
 	k := &key{device: d, unique: h.Unique, public: public}
-	return k, k.use(context.Background(), func(transport.TPM, object) error { return nil })
+	// One that is away now fails each handshake, so the agent keeps trying, and its node boots.
+	if _, err := k.Sign(nil, make([]byte, crypto.SHA256.Size()), nil); errors.Is(err, errOtherTPM) {
+		return nil, err
+	}
+	return k, nil
 }
 
 // key is a member key in a TPM.
@@ -122,7 +128,9 @@ func (k *key) use(ctx context.Context, job func(transport.TPM, object) error) er
 func (k *key) Public() crypto.PublicKey { return k.public }
 
 func (k *key) Sign(_ io.Reader, digest []byte, _ crypto.SignerOpts) (der []byte, err error) {
-	err = k.use(context.Background(), func(t transport.TPM, o object) error {
+	ctx, cancel := context.WithTimeout(context.Background(), keyTimeout)
+	defer cancel()
+	err = k.use(ctx, func(t transport.TPM, o object) error {
 		signed, err := tpm2.Sign{
 			KeyHandle: o.NamedHandle, Digest: tpm2.TPM2BDigest{Buffer: digest},
 			Validation: tpm2.TPMTTKHashCheck{Tag: tpm2.TPMSTHashCheck, Hierarchy: tpm2.TPMRHNull},

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/ecdsa"
+	"crypto/rand"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
+	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -108,11 +112,17 @@ func TestImpostorsAreRefused(t *testing.T) {
 	// A key that the genuine TPM has merely loaded from outside has other attributes.
 	outside := f.Machine("c")
 	point := must.Get(outside.Signer.Public().(*ecdsa.PublicKey).Bytes())
-	public := must.Get(tpm2.Unmarshal[tpm2.TPMTPublic](stolen.Key))
-	public.ObjectAttributes.FixedTPM = false
-	public.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[1:33]}, Y: tpm2.TPM2BECCParameter{Buffer: point[33:]}})
-	stolen.Key = tpm2.Marshal(public)
-	f.MustRefuse(outside.Join("g", shown(stolen)))("was not made in the TPM")
+	for _, weaken := range []func(*tpm2.TPMTPublic){
+		func(p *tpm2.TPMTPublic) { p.ObjectAttributes.FixedTPM = false },
+		func(p *tpm2.TPMTPublic) { p.ObjectAttributes.FixedParent = false },
+		func(p *tpm2.TPMTPublic) { p.ObjectAttributes.SensitiveDataOrigin = false },
+		func(p *tpm2.TPMTPublic) { p.NameAlg = tpm2.TPMAlgSHA1 },
+	} {
+		public := must.Get(tpm2.Unmarshal[tpm2.TPMTPublic](stolen.Key))
+		public.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[1:33]}, Y: tpm2.TPM2BECCParameter{Buffer: point[33:]}})
+		weaken(public)
+		f.MustRefuse(outside.Join("g", shown(offer{stolen.EKs, tpm2.Marshal(public)})))("was not made in the TPM")
+	}
 
 	must.Get(honest.Prove("g", prover))
 	f.MustRefuse(thief.Join("g", honest.Shown))("replayed")
@@ -147,4 +157,28 @@ func TestWhatAKilledAgentLeftLoadedIsCleared(t *testing.T) {
 		return nil
 	})
 	must.Get(tpm.Device(chip.Socket).Generate())
+}
+
+func TestOnlyALiveCertificateForAnEndorsementKeyCounts(t *testing.T) {
+	f, _, chip := trusting(t)
+	m, ca := machineIn(f, chip, "a"), must.Get(pki.NewCA("company", time.Now()))
+	f.SetGrant("g", fmt.Sprintf("evidence: {tpm: {ekCAs: %q}}", pki.EncodeCerts(ca.Cert())))
+	o := offerOf(m)
+	ek := must.Get(x509.ParseCertificate(o.EKs[0].Certificate)).PublicKey
+	for reason, template := range map[string]x509.Certificate{
+		"not an endorsement key's": {NotAfter: time.Now().Add(time.Hour), KeyUsage: x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}},
+		"has expired":              {NotAfter: time.Now().Add(-time.Hour), KeyUsage: x509.KeyUsageKeyEncipherment},
+	} {
+		o.EKs[0].Certificate = must.Get(x509.CreateCertificate(rand.Reader, &template, ca.Cert(), ek, ca.Key))
+		f.MustRefuse(m.Join("g", shown(o)))(reason)
+	}
+}
+
+func TestKeyOpensWhileItsTPMIsAway(t *testing.T) {
+	lab.Need(t, lab.TPMs...)
+	chip := lab.StartBlankTPM(t)
+	handle := must.Get(tpm.Device(chip.Socket).Generate())
+	chip.Stop(t, syscall.SIGKILL)
+	_, err := pki.SignMessage(must.Get(tpm.Device(chip.Socket).Open(handle)), nil)
+	must.Fail(t, err, "", "cannot open the TPM")
 }

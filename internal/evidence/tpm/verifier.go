@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/google/go-tpm/tpm2"
@@ -178,13 +179,26 @@ func (v *verifier) checkCertificate(ek EK) error {
 	if id, _ := pki.KeyID(ek.cert.PublicKey); id != ek.Hash {
 		return errors.New("comes with another TPM's certificate")
 	}
-	if err := evidence.CheckIssuer([]*x509.Certificate{ek.cert}, v.cas, v.env.Now()); err != nil {
+	if !isForEndorsement(ek.cert) {
+		return errors.New("has a certificate that is not an endorsement key's")
+	}
+	if _, err := evidence.Root([]*x509.Certificate{ek.cert}, v.cas, x509.ExtKeyUsageAny, v.env.Now()); err != nil {
 		return fmt.Errorf("is not certified by ekCAs: %w", err)
 	}
 	if refusal := evidence.CheckDates("it", ek.cert, v.env.Now()); refusal != nil {
 		return fmt.Errorf("has a certificate, but %s", refusal.Message)
 	}
 	return nil
+}
+
+// isForEndorsement keeps out a software key that the same CA has certified for
+// something else. It takes any one of the marks that the TCG's profile gives.
+func isForEndorsement(cert *x509.Certificate) bool {
+	var c claims
+	c.readSAN(cert)
+	hasUsage := slices.ContainsFunc(cert.UnknownExtKeyUsage, func(id asn1.ObjectIdentifier) bool { return id.String() == "2.23.133.8.1" })
+	onlyDecrypts := cert.ExtKeyUsage == nil && (cert.KeyUsage == x509.KeyUsageKeyEncipherment || cert.KeyUsage == x509.KeyUsageKeyAgreement)
+	return !cert.IsCA && (hasUsage || c.Manufacturer != "" || onlyDecrypts)
 }
 
 // readSAN finds the TCG's attributes, which stand in a directory name.
