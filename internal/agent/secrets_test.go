@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -23,6 +24,19 @@ func TestSecretFromTheServerIsCheckedAsStrictly(t *testing.T) {
 			must.Equal(t, "written", r.exists("escaped") || r.exists("secrets"), false)
 		})
 	}
+}
+
+func TestTooManySecretsFromTheServerAreRefused(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.tamper = func(response *api.SyncResponse) {
+			response.Secrets.Values = api.Secrets{}
+			for i := range 2*api.MaxSecrets + 1 {
+				response.Secrets.Values[fmt.Sprint("k", i)] = nil
+			}
+		}
+		_, err := r.once()
+		must.Fail(t, err, "", "it has 129 secrets")
+	})
 }
 
 func TestSecretsStayWhileTheyAreDelayedAndAreMendedAfterwards(t *testing.T) {

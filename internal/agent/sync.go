@@ -69,7 +69,7 @@ func (a *agent) noteRefusal(refusal error) (err error) {
 		}
 	case api.CodeRevoked, api.CodeDenied, api.CodeReplaced:
 		next.Member.State, next.BootstrapToken = api.StateRevoked, ""
-		if len(a.Output.Secrets()) > 0 {
+		if len(a.Output.Secrets()) > 0 || a.state.BootstrapToken != "" {
 			if err := a.write(&next, nil, api.Secrets{}); err != nil {
 				return err
 			}

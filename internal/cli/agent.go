@@ -58,7 +58,7 @@ into its state directory. Once it has joined, it needs neither ticket nor eviden
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd, p) }
 	f.register(cmd.Flags())
-	cmd.AddCommand(newAgentStatus(), newAgentInstall(), newAgentUninstall())
+	cmd.AddCommand(newAgentStatus(), newAgentInstall(new(agentFlags)), newAgentUninstall())
 	return cmd
 }
 

@@ -36,6 +36,14 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.KubeletKubeconfig, "kubelet-kubeconfig", "", "the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
 }
 
+// serves reports whether the flags give all that a kind of evidence needs.
+func (f *evidenceFlags) serves(kind api.EvidenceKind) bool {
+	source, needsOne := map[api.EvidenceKind]string{
+		api.EvidenceOIDC: f.JWTFile + f.jwtCommand + f.jwtSource, api.EvidenceTPM: f.tpm, api.EvidenceX509: f.X509Cert,
+	}[kind]
+	return !needsOne || source != ""
+}
+
 // keys returns the TPM that the flag names, or else the one that made the saved key, if any.
 func (f *evidenceFlags) keys(saved *state.State) agent.Keys {
 	if f.tpm != "" {

@@ -21,8 +21,7 @@ import (
 // readyTimeout bounds the wait for the Node, unless --timeout does.
 const readyTimeout = 5 * time.Minute
 
-func newAgentInstall() *cobra.Command {
-	var f agentFlags
+func newAgentInstall(f *agentFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install",
 		Short: "Make this machine a node: join, set up systemd, and wait for Ready",

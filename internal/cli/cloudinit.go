@@ -32,7 +32,8 @@ func newCloudInit(a *admin) *cobra.Command {
 		if m.Flags = in.args[1:]; len(m.Flags) > 0 && cmd.ArgsLenAtDash() != 1 {
 			return usage("cloud-init takes one grant").WithHint("put -- before the agent's flags")
 		}
-		if err := checkMachine(&m); err != nil {
+		var f agentFlags
+		if err := checkMachine(&m, &f); err != nil {
 			return err
 		}
 		ticket, err := mint(in)
@@ -40,7 +41,7 @@ func newCloudInit(a *admin) *cobra.Command {
 			return err
 		}
 		m.Ticket = ticket.Ticket
-		adviseOnUserData(in.printer, &m, ticket)
+		adviseOnUserData(in.printer, &m, f.evidence, ticket)
 		userData, err := m.UserData()
 		if err != nil {
 			return err
@@ -52,7 +53,7 @@ func newCloudInit(a *admin) *cobra.Command {
 }
 
 // checkMachine finds here what would otherwise fail on a machine that nobody watches.
-func checkMachine(m *cloudinit.Machine) (err error) {
+func checkMachine(m *cloudinit.Machine, f *agentFlags) (err error) {
 	if u, err := url.Parse(m.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
 		return usage("--url must be an https or http URL")
 	}
@@ -67,16 +68,17 @@ func checkMachine(m *cloudinit.Machine) (err error) {
 	if slices.ContainsFunc(m.Flags, func(flag string) bool { return flag != text.Printable(flag) }) {
 		return usage("the agent's flags must have no control characters")
 	}
-	flags := newAgentInstall().Flags()
+	flags := newAgentInstall(f).Flags()
 	if err := flags.Parse(m.Flags); err != nil {
 		return usage("the agent's flags: %v", err)
 	} else if flags.NArg() > 0 || flags.Changed("ticket") || flags.Changed("ticket-file") {
 		return usage("after -- come only flags of `muster agent install`, and no ticket")
 	}
-	return nil
+	_, err = f.evidence.sources("", nil)
+	return err
 }
 
-func adviseOnUserData(p *printer, m *cloudinit.Machine, ticket *api.TicketResponse) {
+func adviseOnUserData(p *printer, m *cloudinit.Machine, given evidenceFlags, ticket *api.TicketResponse) {
 	if !p.cmd.Flags().Changed("url") {
 		p.note("warning: machines will fetch %s; unless this very binary is published there, put it where they can reach it, and pass --url", m.URL)
 	}
@@ -85,9 +87,9 @@ func adviseOnUserData(p *printer, m *cloudinit.Machine, ticket *api.TicketRespon
 			record.Name, text.Count(record.Uses, "use"), relative(record.ExpiresAt))
 	}
 	switch needed := kinds.AgentFlags(ticket.Evidence); {
-	case len(m.Flags) > 0 || needed == "":
+	case given.serves(ticket.Evidence) || slices.ContainsFunc(m.Flags, func(flag string) bool { return strings.HasPrefix(flag, "--config") }):
 	case ticket.Evidence == api.EvidenceTPM:
-		m.Flags = strings.Fields(needed)
+		m.Flags = append(m.Flags, strings.Fields(needed)...)
 	default:
 		p.note("warning: the agent needs a source for its %s evidence: add its flags after --, as in `-- %s`", ticket.Evidence, needed)
 	}

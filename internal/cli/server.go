@@ -39,6 +39,7 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.Vault.URL, "vault-addr", "", "`URL` of the Vault or OpenBao to keep secrets in (default: they are sealed in the store)")
 	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "`file` with the server's token for that")
 	flags.StringVar(&f.Vault.CAFile, "vault-ca", "", "`file` with the CA of its certificate (default: the system's)")
+	flags.StringVar(&f.Vault.Namespace, "vault-namespace", "", "`name` of the namespace in it, if any")
 	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "`name` of its mount of KV version 2 (default: secret)")
 	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
 }

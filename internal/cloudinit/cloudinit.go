@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 )
 
 const ticketFile = "/etc/muster/ticket"
@@ -33,21 +33,30 @@ type Machine struct {
 }
 
 type file struct {
-	Path        string `json:"path"`
-	Permissions string `json:"permissions"`
-	Content     string `json:"content"`
+	Path        string `yaml:"path"`
+	Permissions string `yaml:"permissions"`
+	Content     string `yaml:"content"`
 }
 
 type config struct {
-	Files    []file     `json:"write_files"`
-	Commands [][]string `json:"runcmd"`
+	Files    []file         `yaml:"write_files"`
+	Commands [][]*yaml.Node `yaml:"runcmd"`
 }
 
 // UserData returns the cloud-config.
 func (m Machine) UserData() (string, error) {
+	// Unquoted, a word such as = or on is no string to cloud-init's YAML 1.1.
+	command := []*yaml.Node{}
+	for _, word := range append([]string{"sh", "-ec", script, "install-muster", m.URL, m.Checksum, "--ticket-file=" + ticketFile}, m.Flags...) {
+		style := yaml.DoubleQuotedStyle
+		if word == script {
+			style = yaml.LiteralStyle
+		}
+		command = append(command, &yaml.Node{Kind: yaml.ScalarNode, Value: word, Style: style})
+	}
 	body, err := yaml.Marshal(config{
 		Files:    []file{{Path: ticketFile, Permissions: "0600", Content: m.Ticket + "\n"}},
-		Commands: [][]string{append([]string{"sh", "-ec", script, "install-muster", m.URL, m.Checksum, "--ticket-file=" + ticketFile}, m.Flags...)},
+		Commands: [][]*yaml.Node{command},
 	})
 	return "#cloud-config\n" + string(body), err
 }

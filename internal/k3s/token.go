@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/internal/pki"
@@ -31,17 +30,30 @@ func Pin(token, serverCA string) (string, error) {
 		return "", fmt.Errorf("k3s's server CA: %w", err)
 	}
 	pinned := []byte(serverCA)
-	if len(certs) > 1 {
-		i := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, c.RawIssuer) })
-		if i < 0 {
-			return "", fmt.Errorf("k3s's server CA has %d certificates, and none is a root", len(certs))
-		}
-		pinned = certs[i].Raw
+	if root := rootOf(certs); len(certs) > 1 && root != nil {
+		pinned = root.Raw
 	}
 	if !bootstrapToken.MatchString(token) {
 		token = "node:" + token // the user as which k3s presents a password alone
 	}
 	return fmt.Sprintf("%s%x::%s", pinnedPrefix, sha256.Sum256(pinned), token), nil
+}
+
+// rootOf returns the root that the first certificate leads to, or nil.
+func rootOf(certs []*x509.Certificate) *x509.Certificate {
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	for _, c := range certs {
+		if bytes.Equal(c.RawSubject, c.RawIssuer) {
+			options.Roots.AddCert(c)
+		} else {
+			options.Intermediates.AddCert(c)
+		}
+	}
+	chains, err := certs[0].Verify(options)
+	if err != nil {
+		return nil
+	}
+	return chains[0][len(chains[0])-1]
 }
 
 var bootstrapToken = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)

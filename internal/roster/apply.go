@@ -66,7 +66,7 @@ func (a *applying) try(tx *ledger.Tx, s step) error {
 // rehearse takes every step in one transaction that is thrown away, so that
 // each sees those before it.
 func (a *applying) rehearse(tx *ledger.Tx, req api.ApplyRequest) error {
-	checked, problems, warnings := a.checkGrants(tx, req.Grants)
+	checked, problems, warnings := a.checkGrants(tx, req)
 	if a.response.Warnings = warnings; len(problems) > 0 {
 		return rejected(problems)
 	}
@@ -117,7 +117,7 @@ func (a *applying) pruneGrants(tx *ledger.Tx, keep []*grant.Grant) error {
 			continue
 		}
 		err := a.try(tx, func(tx *ledger.Tx) (api.Change, error) {
-			return api.Change{Kind: api.KindGrant, Name: name, Action: api.ActionDeleted}, deleteGrant(tx, a.actor, name)
+			return api.Change{Kind: api.KindGrant, Name: name, Action: api.ActionDeleted}, a.deleteGrant(tx, a.actor, name)
 		})
 		if slices.ContainsFunc(a.declarations, func(d *declaration) bool { return d.Spec.Grant == name }) {
 			err = api.Errorf(api.CodeInvalid, "--prune would delete grant %s, which an invitation here needs", name).WithHint("apply that grant too")
@@ -129,9 +129,9 @@ func (a *applying) pruneGrants(tx *ledger.Tx, keep []*grant.Grant) error {
 	return nil
 }
 
-func (r *Roster) checkGrants(tx *ledger.Tx, docs []api.Grant) (checked []*grant.Grant, problems, warnings []api.Problem) {
-	seen := map[string]bool{}
-	for _, doc := range docs {
+func (r *Roster) checkGrants(tx *ledger.Tx, req api.ApplyRequest) (checked []*grant.Grant, problems, warnings []api.Problem) {
+	seen, others := map[string]bool{}, untouchedGrants(tx, req)
+	for _, doc := range req.Grants {
 		g, report := r.compile(doc)
 		if seen[doc.Metadata.Name] {
 			report.Fail("metadata.name", "another document has the same name")
@@ -139,11 +139,23 @@ func (r *Roster) checkGrants(tx *ledger.Tx, docs []api.Grant) (checked []*grant.
 		seen[doc.Metadata.Name] = true
 		if g != nil {
 			r.checkAbilities(tx, g, report)
+			checkLoginIssuer(g, others, report)
+			others = append(others, api.Grant{Metadata: doc.Metadata, Spec: g.Spec})
 		}
 		checked = append(checked, g)
 		problems, warnings = append(problems, report.Problems...), append(warnings, report.Warnings...)
 	}
 	return checked, problems, warnings
+}
+
+// untouchedGrants returns the stored grants that the apply neither replaces nor prunes.
+func untouchedGrants(tx *ledger.Tx, req api.ApplyRequest) (kept []api.Grant) {
+	for name, record := range grants.Scan(tx, "") {
+		if !req.Prune && !slices.ContainsFunc(req.Grants, func(doc api.Grant) bool { return doc.Metadata.Name == name }) {
+			kept = append(kept, record.Grant)
+		}
+	}
+	return kept
 }
 
 // checkAbilities reports what the grant asks that this server cannot do.

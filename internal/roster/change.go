@@ -7,7 +7,6 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/secret"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -33,7 +32,7 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 		answers.Delete(tx, old.ID)
 	}
 	if old.keepsSecrets() && (!m.keepsSecrets() || old.ID != m.ID) {
-		secret.Drop(tx, old.owner())
+		r.Secrets.Drop(tx, old.owner())
 	}
 	if m.needsGrant() && (!old.needsGrant() || old.Grant != m.Grant) {
 		lastJoins.Put(tx, m.Grant, new(tx.Now()))

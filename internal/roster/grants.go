@@ -10,7 +10,6 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/grant"
 	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/secret"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -35,10 +34,10 @@ func showGrant(_ *ledger.Tx, record *grantRecord) *api.Grant { return &record.Gr
 
 // DeleteGrant deletes a grant that has no members. Its tickets stop working.
 func (r *Roster) DeleteGrant(ctx context.Context, actor, name string) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error { return deleteGrant(tx, actor, name) })
+	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error { return r.deleteGrant(tx, actor, name) })
 }
 
-func deleteGrant(tx *ledger.Tx, actor, name string) error {
+func (r *Roster) deleteGrant(tx *ledger.Tx, actor, name string) error {
 	record := grants.Get(tx, name)
 	if record == nil {
 		return notFound("grant", name)
@@ -52,7 +51,7 @@ func deleteGrant(tx *ledger.Tx, actor, name string) error {
 		return err
 	}
 	grants.Delete(tx, name)
-	secret.Drop(tx, record.owner())
+	r.Secrets.Drop(tx, record.owner())
 	counts.Delete(tx, name)
 	lastJoins.Delete(tx, name)
 	tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")

@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -79,7 +78,10 @@ func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) er
 // invite puts an invitation on the name. A member that holds it works on.
 func (m *member) invite(i api.Invitation, now time.Time) {
 	if !m.hasKey() {
-		m.Member = api.Member{Name: m.Name, ID: cmp.Or(m.ID, newID()), Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
+		if m.ID == "" || m.Grant != i.Grant || m.Subject != i.Subject {
+			m.ID = newID() // so that what waited for another machine does not go to this one
+		}
+		m.Member = api.Member{Name: m.Name, ID: m.ID, Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
 	}
 	m.Invitation = &i
 }

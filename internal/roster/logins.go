@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/grant"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/secret"
 )
@@ -25,6 +26,10 @@ func (r *Roster) Holdings(ctx context.Context) (h secret.Holdings, err error) {
 			} else if login != nil && m.State == api.StateActive {
 				h.Logins = append(h.Logins, *login)
 			}
+		}
+		h.Dropped = map[string]bool{}
+		for id := range secret.Drops.Scan(tx, "") {
+			h.Dropped[id] = true
 		}
 		return nil
 	})
@@ -52,6 +57,18 @@ func loginIssuers(tx *ledger.Tx) map[string]secret.Issuer {
 		}
 	}
 	return issuers
+}
+
+// checkLoginIssuer keeps one grant's keys from verifying logins under another's.
+func checkLoginIssuer(g *grant.Grant, others []api.Grant, report *grant.Report) {
+	for _, other := range others {
+		if !g.Spec.Secrets.VaultLogin || !other.Spec.Secrets.VaultLogin {
+			continue
+		}
+		if own, theirs := issuerOf(g.Spec.Evidence.OIDC), issuerOf(other.Spec.Evidence.OIDC); own.URL == theirs.URL && own != theirs {
+			report.Fail("spec.secrets.vaultLogin", "grant %s logs in with the same issuer, but another caBundle or jwks, and Vault has one mount an issuer: make them agree, and apply both together", other.Metadata.Name)
+		}
+	}
 }
 
 func issuerOf(spec *api.OIDCSpec) secret.Issuer {

@@ -95,6 +95,9 @@ func (r *Roster) PutSecret(ctx context.Context, actor string, req api.SecretRequ
 	if err != nil {
 		return nil, err
 	}
+	if err := r.Ledger.View(ctx, func(tx *ledger.Tx) error { return checkStays(recordOf(tx, req.Member)) }); err != nil {
+		return nil, err
+	}
 	change := &api.Change{Kind: "Secret", Name: req.Key}
 	return change, r.Secrets.Change(ctx, o, func(all api.Secrets) error {
 		switch old, was := all[req.Key]; {
@@ -108,6 +111,15 @@ func (r *Roster) PutSecret(ctx context.Context, actor string, req api.SecretRequ
 		all[req.Key] = req.Value
 		return nil
 	}, auditing(o, actor, audit.PutSecret, req.Key))
+}
+
+// checkStays keeps a secret that is meant for an invited machine from the one that it is to replace.
+func checkStays(m *member) error {
+	if m.hasKey() && m.Invitation != nil {
+		return api.Errorf(api.CodeInUse, "another machine is invited to replace member %s, and the secret would go to the present one", m.Name).
+			WithHint("put it once the new machine has joined; or run `muster forget %s` and invite it again", m.Name)
+	}
+	return nil
 }
 
 // DeleteSecret deletes one secret.

@@ -103,3 +103,20 @@ func TestBadSecretsAreRefused(t *testing.T) {
 	must.Fail(t, putSecret(t, f, "a", "", "k", "v"), api.CodeNotFound)
 	must.Equal(t, "records", storedSecrets(t, f), 0)
 }
+
+func TestSecretForOneMachineDoesNotGoToAnotherOfItsName(t *testing.T) {
+	f := rostertest.New(t)
+	f.SetGrant("g", lab.Token)
+	f.SetGrant("other", lab.Token)
+	invite := func(grant string) string {
+		return must.Get(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "a", Grant: grant, Replace: true})).Token
+	}
+	invite("g")
+	must.Do(putSecret(t, f, "a", "", "k", "for the first"))
+	second := f.Machine("a")
+	must.Get(second.Join("other", rostertest.Token(invite("other"))))
+	must.Equal(t, "the second's", secretsOf(second), "map[]")
+
+	invite("g")
+	must.Fail(t, putSecret(t, f, "a", "", "k", "for the third"), api.CodeInUse, "invited to replace")
+}

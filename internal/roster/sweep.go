@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/secret"
 )
 
 const (
@@ -14,6 +15,8 @@ const (
 	ticketMemory = 7 * 24 * time.Hour
 	// bearerMemory allows for another server's clock, and for this one's going back.
 	bearerMemory = 24 * time.Hour
+	// dropMemory is how long Vault may be away, and still lose the secrets of those who went.
+	dropMemory = 90 * 24 * time.Hour
 	// sweepBatch is how many records one transaction removes.
 	sweepBatch = 50
 )
@@ -26,6 +29,7 @@ func (r *Roster) Sweep(ctx context.Context) error {
 		sweep(ctx, r.Ledger, keys, func(h *holder) time.Time { return h.Expires }),
 		sweep(ctx, r.Ledger, tickets, func(t *ticket) time.Time { return t.ExpiresAt.Add(ticketMemory) }),
 		sweep(ctx, r.Ledger, bearers, func(b *bearer) time.Time { return b.Expires.Add(bearerMemory) }),
+		sweep(ctx, r.Ledger, secret.Drops, func(at *time.Time) time.Time { return at.Add(dropMemory) }),
 	)
 }
 

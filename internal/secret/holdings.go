@@ -5,6 +5,7 @@ import "github.com/muster-k8s/muster/internal/rule"
 // Holdings is all that a remote is to hold.
 type Holdings struct {
 	Owners  []Owner
+	Dropped map[string]bool   // by ID
 	Issuers map[string]Issuer // by URL
 	Logins  []Login
 }

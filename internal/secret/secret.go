@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -38,16 +39,24 @@ const (
 	values  ledger.Table[[]byte] = "secrets/"     // by owner's ID and key
 )
 
+// Drops has, by ID, when each owner went whose values a remote may still have.
+// Only these are deleted there: an ID that the store merely lacks may be that
+// of a member who joined after the backup that the store was restored from.
+const Drops ledger.Table[time.Time] = "vault-drops/"
+
 type index struct {
 	Owner Owner `json:"owner"`
 	// Keys are those that have a value in the store.
 	Keys []string `json:"keys,omitempty"`
 	// Remote is set once the values are not in the store.
 	Remote bool `json:"remote,omitempty"`
+	// Held is whether the remote had values after the last change.
+	Held bool `json:"held,omitempty"`
 }
 
 // Remote holds values outside the store. Its errors are temporary ones of package api.
 type Remote interface {
+	// Read returns nil if nothing was ever stored for the owner.
 	Read(context.Context, Owner) (api.Secrets, error)
 	// Update calls edit on the owner's values, perhaps several times, and stores the last result.
 	Update(ctx context.Context, o Owner, edit func(api.Secrets) error) error
@@ -64,10 +73,7 @@ type Keeper struct {
 // Read returns an owner's secrets.
 func (k *Keeper) Read(ctx context.Context, o Owner) (all api.Secrets, err error) {
 	if k.Remote != nil {
-		if err := k.move(ctx, o); err != nil {
-			return nil, err
-		}
-		return k.Remote.Read(ctx, o)
+		return k.readRemote(ctx, o)
 	}
 	err = k.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		all, err = k.load(tx, o)
@@ -76,18 +82,35 @@ func (k *Keeper) Read(ctx context.Context, o Owner) (all api.Secrets, err error)
 	return all, err
 }
 
+func (k *Keeper) readRemote(ctx context.Context, o Owner) (api.Secrets, error) {
+	held, err := k.move(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	all, err := k.Remote.Read(ctx, o)
+	switch {
+	case err != nil || all != nil:
+		return all, err
+	case held: // to say that there are none would have new ones generated, and agents delete theirs
+		return nil, api.Errorf(api.CodeUnavailable, "Vault had secrets of %s, and now has no such path: check --vault-addr and --vault-mount; or, to start anew, put a secret", o)
+	}
+	return api.Secrets{}, nil
+}
+
 // Change has edit change an owner's secrets, and commits what record does with
 // that. In the store, an error from record undoes the change.
 func (k *Keeper) Change(ctx context.Context, o Owner, edit func(api.Secrets) error, record func(*ledger.Tx) error) error {
+	var after int
 	limited := func(all api.Secrets) error {
 		before := len(all)
-		if err := edit(all); err != nil || len(all) <= max(before, api.MaxSecrets) {
+		err := edit(all)
+		if after = len(all); err != nil || after <= max(before, api.MaxSecrets) {
 			return err
 		}
 		return api.Errorf(api.CodeTooLarge, "%s would have %d secrets, and the limit is %d", o, len(all), api.MaxSecrets)
 	}
 	if k.Remote != nil {
-		if err := k.move(ctx, o); err != nil {
+		if _, err := k.move(ctx, o); err != nil {
 			return err
 		}
 		if err := k.Remote.Update(ctx, o, limited); err != nil {
@@ -96,7 +119,7 @@ func (k *Keeper) Change(ctx context.Context, o Owner, edit func(api.Secrets) err
 	}
 	return k.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		if k.Remote != nil {
-			indexes.Put(tx, o.ID, &index{Owner: o, Remote: true})
+			indexes.Put(tx, o.ID, &index{Owner: o, Remote: true, Held: after > 0})
 		} else if err := k.editStored(tx, o, limited); err != nil {
 			return err
 		}
@@ -149,18 +172,22 @@ func (k *Keeper) load(tx *ledger.Tx, o Owner) (all api.Secrets, err error) {
 	return all, nil
 }
 
-// move takes values that were stored before there was a remote there.
-func (k *Keeper) move(ctx context.Context, o Owner) error {
-	return k.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if i := indexes.Get(tx, o.ID); i == nil || i.Remote {
+// move takes values that were stored before there was a remote there, and
+// reports whether the remote should now have any.
+func (k *Keeper) move(ctx context.Context, o Owner) (held bool, err error) {
+	err = k.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		i := indexes.Get(tx, o.ID)
+		if i == nil || i.Remote {
+			held = i != nil && i.Held
 			return nil
 		}
 		stored, err := k.load(tx, o)
 		if err != nil || tx.Err() != nil {
 			return err
 		}
-		Drop(tx, o)
-		indexes.Put(tx, o.ID, &index{Owner: o, Remote: true})
+		held = len(stored) > 0
+		i.deleteValues(tx)
+		indexes.Put(tx, o.ID, &index{Owner: o, Remote: true, Held: held})
 		return k.Remote.Update(ctx, o, func(all api.Secrets) error {
 			// Another caller may have moved them, and changed one since.
 			maps.Copy(stored, all)
@@ -168,6 +195,7 @@ func (k *Keeper) move(ctx context.Context, o Owner) error {
 			return nil
 		})
 	})
+	return held, err
 }
 
 // MoveAll moves every value that is still in the store to the remote.
@@ -177,7 +205,7 @@ func (k *Keeper) MoveAll(ctx context.Context) error {
 			if i.Remote {
 				continue
 			}
-			if err := k.move(ctx, i.Owner); err != nil {
+			if _, err := k.move(ctx, i.Owner); err != nil {
 				return err
 			}
 		}
@@ -185,13 +213,21 @@ func (k *Keeper) MoveAll(ctx context.Context) error {
 	})
 }
 
-// Drop deletes what the store has of an owner's secrets.
-func Drop(tx *ledger.Tx, o Owner) {
-	if i := indexes.Get(tx, o.ID); i != nil {
-		for _, key := range i.Keys {
-			values.Delete(tx, o.ID+"/"+key)
-		}
+// Drop deletes what the store has of an owner's secrets, and notes the owner in [Drops].
+func (k *Keeper) Drop(tx *ledger.Tx, o Owner) {
+	i := indexes.Get(tx, o.ID)
+	if i != nil {
+		i.deleteValues(tx)
 		indexes.Delete(tx, o.ID)
+	}
+	if k.Remote != nil || i != nil && i.Remote {
+		Drops.Put(tx, o.ID, new(tx.Now()))
+	}
+}
+
+func (i *index) deleteValues(tx *ledger.Tx) {
+	for _, key := range i.Keys {
+		values.Delete(tx, i.Owner.ID+"/"+key)
 	}
 }
 

@@ -42,7 +42,7 @@ func (s *Server) keepVault(ctx context.Context) {
 	var renewing sync.WaitGroup
 	defer renewing.Wait()
 	renewing.Go(func() { s.vault.KeepToken(ctx, s.log) })
-	reconciler, away := &vault.Reconciler{Vault: s.vault, Holdings: s.roster.Holdings}, false
+	reconciler, away := &vault.Reconciler{Vault: s.vault, Holdings: s.roster.Holdings, Log: s.log}, false
 	s.reconcile(ctx, "Vault", func(ctx context.Context) error {
 		if err := s.vault.Check(ctx); err != nil {
 			away = true

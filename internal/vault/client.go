@@ -31,8 +31,8 @@ type client struct {
 	transport *http.Transport
 }
 
-// newClient takes nothing from the environment but the namespace. With a nil dial, it connects itself.
-func newClient(url, caBundle string, dial func(ctx context.Context, network, address string) (net.Conn, error)) (client, error) {
+// newClient takes neither token nor namespace from the environment. With a nil dial, it connects itself.
+func newClient(url, namespace, caBundle string, dial func(ctx context.Context, network, address string) (net.Conn, error)) (client, error) {
 	transport := &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
 	if caBundle != "" {
 		certs, err := pki.ParseCerts(caBundle)
@@ -48,6 +48,9 @@ func newClient(url, caBundle string, dial func(ctx context.Context, network, add
 	}})
 	if err == nil {
 		c.ClearToken()
+		if c.ClearNamespace(); namespace != "" {
+			c.SetNamespace(namespace)
+		}
 	}
 	return client{c, transport}, err
 }

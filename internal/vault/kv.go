@@ -55,7 +55,10 @@ func encodeValue(value []byte) json.RawMessage {
 // Read implements [secret.Remote].
 func (v *Vault) Read(ctx context.Context, o secret.Owner) (api.Secrets, error) {
 	current, err := read[version](ctx, v.client, v.dataPath(o))
-	return current.secrets(), err
+	if err != nil || current.Metadata.Version == 0 {
+		return nil, err
+	}
+	return current.secrets(), nil
 }
 
 // Update implements [secret.Remote], by compare-and-set.

@@ -163,7 +163,7 @@ func (v *Vault) Prepare(ctx context.Context, l secret.Login) (*api.VaultLogin, e
 		}
 	}
 	return &api.VaultLogin{
-		URL: v.config.URL, CABundle: v.caBundle, Namespace: v.Namespace(), Audience: l.Audiences[0],
+		URL: v.config.URL, CABundle: v.caBundle, Namespace: v.config.Namespace, Audience: l.Audiences[0],
 		AuthMount: v.authMount(l.JoinedWith), Role: v.loginName(l.Member), Paths: []string{v.dataPath(l.Grant), v.dataPath(l.Member)},
 	}, nil
 }
@@ -172,6 +172,7 @@ func (v *Vault) Prepare(ctx context.Context, l secret.Login) (*api.VaultLogin, e
 func (v *Vault) Inspect(ctx context.Context, l secret.Login) api.LoginStatus {
 	mount, name := "auth/"+v.authMount(l.JoinedWith), v.loginName(l.Member)
 	config, configErr := read[authConfig](ctx, v.client, mount+"/config")
+	wantConfig, wantErr := configFor(l.Issuer)
 	r, roleErr := read[role](ctx, v.client, mount+"/role/"+name)
 	allowed, err := holds(ctx, v.client, policiesPath+name, v.policyFor(l))
 	switch {
@@ -183,6 +184,8 @@ func (v *Vault) Inspect(ctx context.Context, l secret.Login) api.LoginStatus {
 		return api.LoginStatus{Reason: "Vault has not taken the issuer: it must be able to reach it, unless the grant has jwks; see the server's log"}
 	case l.Fault != nil:
 		return api.LoginStatus{Usable: true, Reason: "it is kept as it was, because " + l.Fault.Error()}
+	case wantErr != nil || !reflect.DeepEqual(config, wantConfig):
+		return api.LoginStatus{Reason: "Vault has other keys for the issuer than the grant: it refused them, or they were changed and are about to be mended; see the server's log"}
 	case roleErr != nil || !allowed || !reflect.DeepEqual(r, v.roleFor(l)):
 		return api.LoginStatus{Reason: "its role or policy is missing or was changed, and is about to be mended"}
 	}

@@ -10,14 +10,11 @@ import (
 
 // Fetch logs a member in with its JWT, over the connections that dial makes, and reads its secrets.
 func Fetch(ctx context.Context, login api.VaultLogin, jwt string, dial func() (net.Conn, error)) (api.Secrets, error) {
-	c, err := newClient(login.URL, login.CABundle, func(context.Context, string, string) (net.Conn, error) { return dial() })
+	c, err := newClient(login.URL, login.Namespace, login.CABundle, func(context.Context, string, string) (net.Conn, error) { return dial() })
 	if err != nil {
 		return nil, err
 	}
 	defer c.transport.CloseIdleConnections()
-	if c.ClearNamespace(); login.Namespace != "" {
-		c.SetNamespace(login.Namespace)
-	}
 	granted, err := write(ctx, c, "auth/"+login.AuthMount+"/login", struct {
 		Role string `json:"role"`
 		JWT  string `json:"jwt"`

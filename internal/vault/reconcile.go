@@ -4,22 +4,27 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/internal/secret"
+	"github.com/muster-k8s/muster/internal/text"
 )
 
 // rereadBatch is how many logins that seem in order one pass compares in full.
 const rereadBatch = 100
 
-// Reconciler makes Vault hold what the roster says, and nothing else under the prefix.
+// Reconciler makes Vault hold what the roster says, under the prefix.
 type Reconciler struct {
 	*Vault
 	Holdings func(context.Context) (secret.Holdings, error)
+	Log      *slog.Logger
 
+	// unknown is how many paths had no owner in the last pass.
+	unknown int
 	// ensured has each login as it was last compared, by name, and cursor is where rereading goes on.
 	ensured map[string]secret.Login
 	cursor  int
@@ -89,15 +94,24 @@ func (r *Reconciler) listSet(ctx context.Context, path string) (map[string]bool,
 }
 
 func (r *Reconciler) pruneSecrets(ctx context.Context, have inventory, want secret.Holdings) (err error) {
+	var unknown []string
 	kept := map[string]bool{}
 	for _, o := range want.Owners {
 		kept[o.ID] = true
 	}
 	for _, o := range have.owners {
-		if !kept[o.ID] && !strings.HasSuffix(o.ID, "/") {
+		if kept[o.ID] {
+			continue
+		} else if want.Dropped[o.ID] {
 			err = cmp.Or(err, r.remove(ctx, r.metadataPath(o.Kind)+o.ID)) // with every version
+		} else {
+			unknown = append(unknown, r.Path(o))
 		}
 	}
+	if len(unknown) > 0 && len(unknown) != r.unknown {
+		r.Log.Warn("Vault has secrets of members or grants that the store never knew, as after a restore; they are left alone", "paths", text.Some(unknown))
+	}
+	r.unknown = len(unknown)
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -27,7 +28,7 @@ const (
 
 // Config is a server's flags for Vault.
 type Config struct {
-	URL, TokenFile, CAFile string
+	URL, Namespace, TokenFile, CAFile string
 	// Mount is that of KV version 2; "" is "secret".
 	Mount string
 }
@@ -57,6 +58,8 @@ func Load(config Config) (v *Vault, err error) {
 		return nil, errors.New("--vault-addr needs --vault-token-file")
 	case !mountName.MatchString(config.Mount):
 		return nil, errors.New("--vault-mount may have only letters, digits, hyphens, underscores, and inner dots and slashes")
+	case config.Namespace != "" && !mountName.MatchString(strings.Trim(config.Namespace, "/")):
+		return nil, errors.New("--vault-namespace may have only letters, digits, hyphens, underscores, and inner dots and slashes")
 	}
 	v.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme))
 	if config.CAFile != "" {
@@ -66,7 +69,7 @@ func Load(config Config) (v *Vault, err error) {
 		}
 		v.caBundle = pki.EncodeCerts(certs...)
 	}
-	if v.client, err = newClient(config.URL, v.caBundle, nil); err != nil {
+	if v.client, err = newClient(config.URL, config.Namespace, v.caBundle, nil); err != nil {
 		return nil, err
 	}
 	return v, v.loadToken()
@@ -134,6 +137,9 @@ type mount struct {
 // Check returns why the server cannot use Vault now, or nil.
 func (v *Vault) Check(ctx context.Context) error {
 	m, err := read[mount](ctx, v.client, "sys/internal/ui/mounts/"+v.config.Mount+"/")
+	if hasStatus(err, http.StatusForbidden) {
+		return &Error{Status: http.StatusForbidden, Path: v.config.Mount, Reason: "permission denied: the token in --vault-token-file has ended or lacks the policy, or --vault-mount names no mount"}
+	}
 	// Version 1 would take the same writes, and keep them where no revocation looks.
 	if err == nil && m.Options.Version != "2" {
 		return &Error{Path: v.config.Mount, Reason: "it is not a mount of KV version 2; name one with --vault-mount"}

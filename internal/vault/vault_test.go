@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -26,6 +28,7 @@ type rig struct {
 	vault      *vault.Vault
 	reconciler *vault.Reconciler
 	issuer     *issuer.Issuer
+	log        strings.Builder
 }
 
 func newRig(t *testing.T, real *lab.Vault, policies ...string) *rig {
@@ -33,7 +36,7 @@ func newRig(t *testing.T, real *lab.Vault, policies ...string) *rig {
 	t.Cleanup(r.issuer.Close)
 	r.vault = must.Get(vault.Load(vault.Config{URL: real.URL, CAFile: real.CAFile, TokenFile: real.TokenFile(t, policies...)}))
 	r.vault.Own(r.Pin)
-	r.Secrets.Remote, r.reconciler = r.vault, &vault.Reconciler{Vault: r.vault, Holdings: r.Holdings}
+	r.Secrets.Remote, r.reconciler = r.vault, &vault.Reconciler{Vault: r.vault, Holdings: r.Holdings, Log: slog.New(slog.NewTextHandler(&r.log, nil))}
 	return r
 }
 
@@ -75,6 +78,10 @@ func TestWithARealVault(t *testing.T) {
 		"WorkingLoginOutlastsIncompleteDetails":           loginOutlastsIncompleteDetails,
 		"NothingIsDeletedAfterAFailedListing":             nothingIsDeletedAfterAFailedListing,
 		"ValuesAreBytesAndNoneIsLostInARaceOrAMove":       valuesAreBytes,
+		"GrantsOfOneIssuerMustAgreeOnItsKeys":             grantsMustAgree,
+		"PathThatIsGoneDelaysSecretsAndWipesNone":         pathThatIsGone,
+		"OnlySecretsOfThoseWhoWentAreDeleted":             onlyDroppedAreDeleted,
+		"WhatNoSecretMayBeIsPassedOverAndKept":            badValuesArePassedOver,
 		"MountOfVersionOneIsRefusedBeforeAValueIsWritten": mountOfVersionOneIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newRig(t, real, "-policy=secrets", "-policy=logins")) })
@@ -100,11 +107,13 @@ func driftIsMended(t *testing.T, r *rig) {
 	role := "auth/" + a.AuthMount + "/role/"
 	r.real.Root("policy", "write", "muster-by-hand", "-").Input(`path "x" { capabilities = ["read"] }`).Run(t)
 	r.real.Root("write", role+"by-hand", "role_type=jwt", "user_claim=sub", "bound_subject=x").Run(t)
+	r.real.Root("auth", "enable", "-path=muster-000000000000-other", "jwt").Run(t)
 	r.reconcile()
 	for _, drift := range [][]string{
 		{"delete", role + a.Role},
 		{"write", role + a.Role, "role_type=jwt", "token_policies=logins"},
 		{"policy", "delete", a.Role},
+		{"write", "auth/" + a.AuthMount + "/config", "bound_issuer=" + r.issuer.URL, "oidc_discovery_url=" + r.issuer.URL, "oidc_discovery_ca_pem=" + r.issuer.CABundle},
 	} {
 		r.real.Root(drift...).Run(t)
 		must.Equal(t, "usable after "+drift[0], r.vault.Inspect(t.Context(), r.login("a")).Usable, false)
@@ -117,6 +126,7 @@ func driftIsMended(t *testing.T, r *rig) {
 	must.Do(r.DeleteGrant(t.Context(), rostertest.Admin, "g"))
 	r.reconcile()
 	must.Contain(t, r.policies(), "muster-by-hand")
+	must.Contain(t, r.real.Root("auth", "list").Run(t), "muster-000000000000-other")
 	must.Equal(t, "roles", r.real.Root("list", "-format=yaml", role).Run(t), "- by-hand")
 	r.real.Root("delete", role+"by-hand").Run(t)
 	r.reconcile()
@@ -132,6 +142,7 @@ func loginOutlastsIncompleteDetails(t *testing.T, r *rig) {
 	must.Equal(t, "secrets", r.fetch(a, claims), "map[k:a]")
 	status := r.vault.Inspect(t.Context(), r.login("a"))
 	must.Contain(t, fmt.Sprint(status), "true", "claims.serial")
+	must.Contain(t, r.fetch(a, issuer.Claims{"sub": "neighbour"}), "Vault failed")
 
 	r.SetGrant("g", "evidence: {oidc: {issuer: 'https://127.0.0.1:1', audience: muster}}", "when: 'true'", "secrets: {vaultLogin: true}")
 	must.Fail(t, r.reconciler.Reconcile(t.Context()), api.CodeUnavailable, "discovery")
@@ -181,4 +192,59 @@ func mountOfVersionOneIsRefused(t *testing.T, r *rig) {
 	r.real.Root("secrets", "enable", "-path=old", "-version=1", "kv").Run(t)
 	old := must.Get(vault.Load(vault.Config{URL: r.real.URL, CAFile: r.real.CAFile, TokenFile: r.real.TokenFile(t), Mount: "old"}))
 	must.Fail(t, old.Update(t.Context(), secret.Owner{}, func(api.Secrets) error { return errors.New("edited") }), api.CodeUnavailable, "KV version 2")
+}
+
+func grantsMustAgree(t *testing.T, r *rig) {
+	r.grant()
+	document := func(name string) api.Grant {
+		return rostertest.Document(name, lab.OIDC(r.issuer), fmt.Sprintf("    jwks: %q", r.issuer.JWKS()), "when: 'true'", "secrets: {vaultLogin: true}")
+	}
+	_, err := r.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{document("a")}})
+	must.Fail(t, err, api.CodeInvalid, "1 problem")
+	must.Get(r.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{document("a"), document("g")}}))
+
+	// A mount stays for its grant, though no member has a role there.
+	r.reconcile()
+	mount := func() string {
+		return regexp.MustCompile(r.vault.Prefix() + `.*`).FindString(r.real.Root("auth", "list").Run(t))
+	}
+	before := mount()
+	r.reconcile()
+	must.Equal(t, "the mount and its accessor", before != "" && mount() == before, true)
+}
+
+func (r *rig) pathOf(member string) string {
+	return r.vault.Path(secret.Owner{Kind: secret.Member, ID: r.Get(member).ID})
+}
+
+func pathThatIsGone(t *testing.T, r *rig) {
+	r.SetGrant("g", lab.Token, "secrets: {generate: [disk]}")
+	m := r.Joined("g", "a")
+	must.Equal(t, "generated", len(must.Get(m.Sync()).Secrets.Values), 1)
+	r.real.Root("kv", "metadata", "delete", r.pathOf("a")).Run(t)
+	must.Contain(t, must.Get(m.Sync()).Secrets.Delayed, "--vault-mount")
+	r.put("a", "anew")
+	must.Equal(t, "afterwards", len(must.Get(m.Sync()).Secrets.Values), 2)
+}
+
+func onlyDroppedAreDeleted(t *testing.T, r *rig) {
+	r.SetGrant("g", lab.Token)
+	r.Joined("g", "a")
+	r.put("a", "v")
+	revoked, unknown := r.pathOf("a"), r.vault.Path(secret.Owner{Kind: secret.Member, ID: "joined-after-the-backup"})
+	r.real.Root("kv", "put", unknown, "k=v").Run(t)
+	must.Get(r.Revoke(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
+	r.reconcile()
+	must.Contain(t, r.real.Root("kv", "metadata", "get", revoked).Try().Stderr, "No value found")
+	must.Equal(t, "the unknown one", r.real.Root("kv", "get", "-field=k", unknown).Run(t), "v")
+	must.Contain(t, r.log.String(), unknown)
+}
+
+func badValuesArePassedOver(t *testing.T, r *rig) {
+	r.SetGrant("g", lab.Token)
+	m := r.Joined("g", "a")
+	r.real.Root("kv", "put", r.pathOf("a"), "../x=v", "large=-").Input(strings.Repeat("v", api.MaxSecretBytes+1)).Run(t)
+	r.put("a", "v")
+	must.Equal(t, "delivered", fmt.Sprint(must.Get(m.Sync()).Secrets.Values.Keys()), "[k]")
+	must.Equal(t, "kept", r.real.Root("kv", "get", "-field=../x", r.pathOf("a")).Run(t), "v")
 }

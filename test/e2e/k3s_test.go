@@ -81,14 +81,21 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 	}
 	m.Admin("revoke", "a").Run(t)
 	awaitLeft("[secret/a.node-password.k3s]")
+	awaitRefusal := func() {
+		lab.Await(t, "the node to be refused", func() error {
+			if says := node.With("get", "--raw", "/api/v1/nodes/a").Try().Stderr; !strings.Contains(says, "muster: ") {
+				return errors.New(says)
+			}
+			return nil
+		})
+	}
+	awaitRefusal()
+	fails(t, sync, 3, "revoked")
+	_, err := os.Stat(root + "/etc/rancher/k3s/muster-token")
+	must.Equal(t, "the token's file is gone", errors.Is(err, os.ErrNotExist), true)
 	m.Admin("forget", "a").Run(t)
 	awaitLeft("[]")
-	lab.Await(t, "the node to be refused", func() error {
-		if says := node.With("get", "--raw", "/api/v1/nodes/a").Try().Stderr; !strings.Contains(says, "muster: ") {
-			return errors.New(says)
-		}
-		return nil
-	})
+	awaitRefusal()
 }
 
 func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
@@ -100,7 +107,7 @@ func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
 	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%s", binary) }))
 	defer files.Close()
 	boot := func(flags ...string) lab.Result {
-		printed := m.Admin("cloud-init", "g", "--url", files.URL+"/$(x);'").With(flags...).With("--", "--on-change", hostile).Try()
+		printed := m.Admin("cloud-init", "g", "--url", files.URL+"/$(x);'").With(flags...).With("--", "--name", "=", "--on-change", hostile).Try()
 		must.Contain(t, printed.Stderr, "holds a secret")
 		must.Contain(t, lab.Cmd("cloud-init", "schema", "--config-file", tempFile(t, printed.Stdout)).Run(t), "Valid")
 		var config struct{ Runcmd [][]string }
@@ -111,6 +118,7 @@ func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
 	must.Contain(t, boot().Stdout, "FAILED")
 	_, err := os.Stat(filepath.Join(dir, "muster"))
 	must.Equal(t, "installed despite the checksum", err == nil, false)
-	must.Contain(t, boot("--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(binary)))).Stdout, "agent\ninstall\n--ticket-file=/etc/muster/ticket\n--on-change\n"+hostile+"\n")
+	must.Contain(t, boot("--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(binary)))).Stdout, "agent\ninstall\n--ticket-file=/etc/muster/ticket\n--name\n=\n--on-change\n"+hostile+"\n")
 	fails(t, m.Admin("cloud-init", "g", "--", "--jwt-sauce", "gcp"), 2, "unknown flag")
+	fails(t, m.Admin("cloud-init", "g", "--", "--jwt-source", "gpc"), 2, "--jwt-source")
 }

@@ -25,6 +25,8 @@ const (
 	k3sServerCA = "k3s/server-ca.crt"
 )
 
+var errNoToken = errors.New("there is no token for k3s yet")
+
 type k3sConfig struct {
 	Server    string `json:"server"`
 	TokenFile string `json:"token-file"`
@@ -45,7 +47,7 @@ func k3sFiles(content Content) ([]file, error) {
 		}
 	}
 	if token == "" {
-		return nil, errors.New("there is no token for k3s yet")
+		return nil, errNoToken
 	}
 	token, err := k3s.Pin(token, content.Node.ServerCA)
 	if err != nil {

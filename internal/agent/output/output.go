@@ -5,6 +5,7 @@ package output
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -105,9 +106,12 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 		}
 		rendered, whole = append(rendered, configs...), w.Stale == nil
 	}
+	var staleToken string // the file may hold a secret that was deleted
 	if content.Node.Output == api.OutputK3s {
 		var files []file
-		files, w.Lacks = k3sFiles(content)
+		if files, w.Lacks = k3sFiles(content); errors.Is(w.Lacks, errNoToken) {
+			staleToken = filepath.Join(content.root, k3sToken)
+		}
 		rendered, whole = append(rendered, files...), whole && w.Lacks == nil
 	}
 	for _, f := range rendered {
@@ -126,10 +130,10 @@ func (d Dir) Write(content Content, before []state.File) (w Written, err error) 
 	}
 	for _, old := range slices.Backward(d.withStraySecrets(before)) {
 		switch {
-		case !filepath.IsLocal(old.Path) || slices.ContainsFunc(rendered, func(f file) bool { return f.path == old.Path }):
-		case !whole && !isSecret(old.Path):
+		case slices.ContainsFunc(rendered, func(f file) bool { return f.path == old.Path }):
+		case !whole && !isSecret(old.Path) && old.Path != staleToken:
 			w.Files = append(w.Files, old)
-		default:
+		case filepath.IsLocal(old.Path) || old.Path == staleToken:
 			if _, err := atomicfile.Remove(d.abs(old.Path)); err != nil {
 				return w, err
 			}
