@@ -112,17 +112,6 @@ type Result struct {
 	SecretsDelayed string `json:"secretsDelayed,omitempty"`
 }
 
-// TimeoutError means that [Config.Timeout] passed.
-type TimeoutError struct {
-	After time.Duration
-	// Waiting is what the agent was still waiting for.
-	Waiting error
-}
-
-func (e *TimeoutError) Error() string {
-	return fmt.Sprintf("timed out after %s: %v", e.After, e.Waiting)
-}
-
 // bootWait is how long an installed agent holds up a kubelet whose certificate has expired.
 const bootWait = time.Minute
 
@@ -181,7 +170,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 		if a.waiting == nil {
 			a.waiting = fmt.Errorf("the muster server at %v has not answered", a.addresses)
 		}
-		err = &TimeoutError{After: a.Timeout, Waiting: a.waiting}
+		err = &backoff.TimeoutError{After: a.Timeout, Waiting: a.waiting}
 	}
 	result := Result{Member: a.state.Member, Changed: len(a.changed) > 0, Files: append([]string{}, a.changed...)}
 	if a.delayed != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/backoff"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -173,7 +174,7 @@ func TestTimeoutSaysWhatItWaitedForAndARefusalDoesNotWait(t *testing.T) {
 		r.away(true)
 		start := time.Now()
 		_, err := r.once()
-		if timeout, ok := errors.AsType[*agent.TimeoutError](err); !ok || !errors.Is(timeout.Waiting, errAway) || time.Since(start) != 10*time.Minute {
+		if timeout, ok := errors.AsType[*backoff.TimeoutError](err); !ok || !errors.Is(timeout.Waiting, errAway) || time.Since(start) != 10*time.Minute {
 			t.Errorf("after %s: %v", time.Since(start), err)
 		}
 

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/backoff"
 	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/kube"
 )
@@ -128,7 +129,7 @@ func awaitReady(ctx context.Context, p *printer, dir state.Dir, name string, tim
 			p.note("Node %s is Ready.", name)
 			return nil
 		case time.Now().After(end):
-			return &agent.TimeoutError{After: timeout, Waiting: api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %v", name, err).
+			return &backoff.TimeoutError{After: timeout, Waiting: api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %v", name, err).
 				WithHint("the services are installed, and go on; see `journalctl -u kubelet`, and check that the cluster has a pod network")}
 		case err.Error() != said:
 			said = err.Error()

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/backoff"
 	"github.com/muster-k8s/muster/internal/text"
 	"github.com/muster-k8s/muster/internal/version"
 )
@@ -113,7 +113,7 @@ func usage(format string, args ...any) *api.Error {
 }
 
 func exitStatus(err error) int {
-	if _, ok := errors.AsType[*agent.TimeoutError](err); ok {
+	if _, ok := errors.AsType[*backoff.TimeoutError](err); ok {
 		return exitTimeout
 	}
 	switch code := api.CodeOf(err); {
@@ -133,7 +133,7 @@ func printError(w io.Writer, err error) {
 		}
 		fmt.Fprintln(w, prefix+text.Printable(strings.ReplaceAll(line, "\t", "  ")))
 	}
-	if timeout, ok := errors.AsType[*agent.TimeoutError](err); ok {
+	if timeout, ok := errors.AsType[*backoff.TimeoutError](err); ok {
 		err = timeout.Waiting
 	}
 	if e, ok := errors.AsType[*api.Error](err); ok && e.Hint != "" {

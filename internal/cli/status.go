@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/backoff"
 )
 
 const statusPoll = 100 * time.Millisecond
@@ -72,7 +72,7 @@ func (a *admin) awaitStatus(parent context.Context, timeout time.Duration) (*api
 		select {
 		case <-time.After(statusPoll):
 		case <-ctx.Done():
-			return nil, &agent.TimeoutError{After: timeout, Waiting: last}
+			return nil, &backoff.TimeoutError{After: timeout, Waiting: last}
 		}
 	}
 }

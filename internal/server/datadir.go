@@ -33,8 +33,8 @@ const (
 	// storeFormat is the version of the records in the store.
 	storeFormat = 1
 
-	maxTokenBytes = 4 << 10
-	shortToken    = 16
+	maxIDBytes = 1 << 10
+	shortToken = 16
 )
 
 // header is the one record that says how to read the others.
@@ -53,7 +53,7 @@ func (s *Server) openDataDir(ctx context.Context) error {
 	var token string
 	if s.config.TokenFile != "" {
 		var err error
-		if token, err = readToken(s.config.TokenFile); err != nil {
+		if token, err = text.ReadToken(s.config.TokenFile); err != nil {
 			return invalid("--token-file: %v", err)
 		}
 		if len(token) < shortToken {
@@ -63,7 +63,7 @@ func (s *Server) openDataDir(ctx context.Context) error {
 	if err := s.openStore(); err != nil {
 		return err
 	}
-	id, err := text.ReadFile(s.path(idFile), maxTokenBytes)
+	id, err := text.ReadFile(s.path(idFile), maxIDBytes)
 	s.id = strings.TrimSpace(id)
 	newID := err != nil || names.CheckLabel(s.id) != nil
 	if newID {
@@ -133,7 +133,7 @@ func (s *Server) unseal(ctx context.Context, token string) (dataKey *seal.Key, e
 // store, and saves it before anything is sealed under it.
 func (s *Server) ownToken(create bool) (string, error) {
 	path := s.path(tokenFile)
-	token, err := readToken(path)
+	token, err := text.ReadToken(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && create:
 		token = strings.ToLower(rand.Text() + rand.Text())
@@ -143,20 +143,4 @@ func (s *Server) ownToken(create bool) (string, error) {
 			WithHint("pass the token with --token-file, or put it back in %s", path)
 	}
 	return token, nil
-}
-
-func readToken(path string) (string, error) {
-	content, err := text.ReadFile(path, maxTokenBytes)
-	if err != nil {
-		return "", err
-	}
-	// One line is the token, even if it starts as a comment does.
-	lines := []string{strings.TrimSpace(content)}
-	if strings.Contains(lines[0], "\n") {
-		lines = text.Lines(content)
-	}
-	if len(lines) != 1 || lines[0] == "" {
-		return "", fmt.Errorf("%s is empty or has several lines: it must hold the token on one line", path)
-	}
-	return lines[0], nil
 }

@@ -50,6 +50,23 @@ func Read(r io.Reader, name string, limit int) (string, error) {
 	return lineEnds.Replace(string(raw)), nil
 }
 
+// ReadToken returns the one line of a file of up to 4 KiB.
+func ReadToken(path string) (string, error) {
+	content, err := ReadFile(path, 4<<10)
+	if err != nil {
+		return "", err
+	}
+	// One line is the token, even if it starts as a comment does.
+	lines := []string{strings.TrimSpace(content)}
+	if strings.Contains(lines[0], "\n") {
+		lines = Lines(content)
+	}
+	if len(lines) != 1 || lines[0] == "" {
+		return "", fmt.Errorf("%s is empty or has several lines: it must hold the token on one line", path)
+	}
+	return lines[0], nil
+}
+
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // guessEncoding knows UTF-16 without a byte order mark by its first

@@ -172,16 +172,3 @@ func (c *Cluster) StartController(t T) {
 		return c.Kubectl("get", "serviceaccount/default", "configmap/kube-root-ca.crt").Try().Err
 	})
 }
-
-// StartEtcd starts an etcd of one member, and returns its URL.
-func StartEtcd(t T) string {
-	t.Helper()
-	clients, peers := "http://127.0.0.1:"+FreePort(t), "http://127.0.0.1:"+FreePort(t)
-	etcd := Cmd("etcd", "--name", "lab", "--data-dir", t.TempDir(),
-		"--listen-client-urls", clients, "--advertise-client-urls", clients,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "lab="+peers,
-		"--heartbeat-interval", "20", "--election-timeout", "100",
-	).Start(t)
-	etcd.AwaitLog(t, "ready to serve client requests")
-	return clients
-}

@@ -1,0 +1,14 @@
+package cli
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/muster-k8s/muster/internal/datastore"
+)
+
+func datastoreFlags(flags *pflag.FlagSet, c *datastore.Config, purpose string) {
+	flags.StringSliceVar(&c.URLs, "datastore", nil, "`URL[,URL]` of "+purpose)
+	flags.StringVar(&c.CA, "datastore-ca", "", "`file` with the CA of its certificates (default: the system's)")
+	flags.StringVar(&c.Cert, "datastore-cert", "", "`file` with a client certificate for it")
+	flags.StringVar(&c.Key, "datastore-key", "", "`file` with that certificate's key")
+}

@@ -1,0 +1,68 @@
+package lab
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Etcd is an etcd cluster on loopback.
+type Etcd struct {
+	Members []*EtcdMember
+}
+
+// EtcdMember is one of its members.
+type EtcdMember struct {
+	*Process
+	// URL is the one for clients.
+	URL     string
+	command Command
+}
+
+// StartEtcd starts an etcd of one member, and returns its URL.
+func StartEtcd(t T) string {
+	t.Helper()
+	return StartEtcdCluster(t, 1, "http").URLs()
+}
+
+// StartEtcdCluster starts an etcd whose client URLs have the given scheme. The
+// flags are each member's further ones.
+func StartEtcdCluster(t T, size int, scheme string, flags ...string) *Etcd {
+	t.Helper()
+	e := new(Etcd)
+	// A member alone has no elections to lose to a busy machine.
+	timing := []string{"--heartbeat-interval", "20", "--election-timeout", "100"}
+	if size > 1 {
+		timing = nil
+	}
+	var cluster []string
+	for i := range size {
+		name, clients, peers := fmt.Sprint("lab", i), scheme+"://127.0.0.1:"+FreePort(t), "http://127.0.0.1:"+FreePort(t)
+		cluster = append(cluster, name+"="+peers)
+		e.Members = append(e.Members, &EtcdMember{URL: clients, command: Cmd("etcd", "--name", name, "--data-dir", t.TempDir(),
+			"--listen-client-urls", clients, "--advertise-client-urls", clients,
+			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers).With(timing...).With(flags...)})
+	}
+	for _, m := range e.Members {
+		m.command = m.command.With("--initial-cluster", strings.Join(cluster, ","))
+		m.Start(t)
+	}
+	for _, m := range e.Members {
+		m.AwaitLog(t, "ready to serve client requests")
+	}
+	return e
+}
+
+// Start starts a member that has ended, on the data that it left.
+func (m *EtcdMember) Start(t T) {
+	t.Helper()
+	m.Process = m.command.Start(t)
+}
+
+// URLs returns the value for --datastore.
+func (e *Etcd) URLs() string {
+	var urls []string
+	for _, m := range e.Members {
+		urls = append(urls, m.URL)
+	}
+	return strings.Join(urls, ",")
+}
