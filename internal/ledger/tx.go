@@ -73,7 +73,7 @@ func (tx *Tx) size() int {
 	const overhead = 160 // an operation's framing, or a link's sequence and hash
 	size := 0
 	for key := range tx.reads {
-		size += len(key) + overhead
+		size += 2*len(key) + overhead
 	}
 	for key, value := range tx.writes {
 		size += len(key) + len(value) + overhead

@@ -17,6 +17,10 @@ const (
 	MaxBytes = 3 << 19
 )
 
+// WatchBacklog is how many transactions a watcher may fall behind. A commit
+// never waits for a watcher.
+const WatchBacklog = 1024
+
 // ErrTooLarge is wrapped by the error for a transaction over a limit.
 var ErrTooLarge = errors.New("the transaction is too large")
 
@@ -29,6 +33,10 @@ type Store interface {
 	// List returns, in key order and as of one instant during the call, up
 	// to limit entries whose keys start with prefix and sort after after.
 	List(ctx context.Context, prefix, after string, limit int) ([]Entry, error)
+
+	// Snapshot calls each with every entry, in key order and as of one instant
+	// during the call, until it returns an error. Commits may wait for it.
+	Snapshot(ctx context.Context, each func(Entry) error) error
 
 	// Watch delivers every change under prefix that commits after it returns,
 	// one slice for each transaction, in commit order and without gaps. The
@@ -45,7 +53,7 @@ type Store interface {
 	Close() error
 }
 
-// Revision orders commits: each has a higher one than all before it.
+// Revision orders commits: each that changes something has a higher one than all before it.
 type Revision uint64
 
 // Entry is a key, its value, and the revision of the commit that wrote it.
@@ -76,10 +84,10 @@ type Write struct {
 
 // Size bounds the bytes that the transaction takes on an engine's wire.
 func (t Txn) Size() int {
-	const framing = 32
+	const framing = 64
 	size := 0
 	for _, c := range t.Checks {
-		size += len(c.Key) + framing
+		size += 2 * (len(c.Key) + framing) // etcd is asked for the key too, if the check fails
 	}
 	for _, w := range t.Writes {
 		size += len(w.Key) + len(w.Value) + framing

@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane"},
 	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
-	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/backoff", "internal/version"},
+	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/dirlock", "internal/backoff", "internal/version"},
 }
 
 func list(format string, packages ...string) []string {

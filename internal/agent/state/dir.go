@@ -6,20 +6,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/dirlock"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
 const (
 	stateFile     = "state.json"
 	maxStateBytes = 16 << 20
-
-	// An agent that is just ending, or a look by Running, holds the lock briefly.
-	lockTries = 20
-	lockPause = 25 * time.Millisecond
 )
 
 // Dir is an agent's state directory, as an absolute path.
@@ -33,35 +28,14 @@ func (d Dir) Lock() (unlock func(), err error) {
 	if err := atomicfile.MkdirAll(string(d)); err != nil {
 		return nil, fmt.Errorf("cannot create the state directory: %w; choose another with --state-dir", err)
 	}
-	for range lockTries {
-		if unlock, err = d.flock(syscall.LOCK_EX); !errors.Is(err, syscall.EWOULDBLOCK) {
-			return unlock, err
-		}
-		time.Sleep(lockPause)
+	if unlock, err = dirlock.Lock(string(d)); errors.Is(err, dirlock.ErrHeld) {
+		return nil, fmt.Errorf("the state directory %s is in use by another muster agent; stop that one, or choose another with --state-dir", d)
 	}
-	return nil, fmt.Errorf("the state directory %s is in use by another muster agent; stop that one, or choose another with --state-dir", d)
+	return unlock, err
 }
 
 // Running reports whether an agent holds the lock.
-func (d Dir) Running() bool {
-	unlock, err := d.flock(syscall.LOCK_SH)
-	if err == nil {
-		unlock()
-	}
-	return errors.Is(err, syscall.EWOULDBLOCK)
-}
-
-// flock locks the directory itself, so there is no lock file to delete by mistake.
-func (d Dir) flock(how int) (unlock func(), err error) {
-	f, err := os.Open(string(d))
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return func() { _ = f.Close() }, nil
-}
+func (d Dir) Running() bool { return dirlock.Held(string(d)) }
 
 // Load returns the saved state, or nil if there is none.
 func (d Dir) Load() (*State, error) {

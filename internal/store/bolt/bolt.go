@@ -76,6 +76,14 @@ func (s *Store) List(ctx context.Context, prefix, after string, limit int) ([]st
 	return entries, err
 }
 
+// Snapshot implements [store.Store].
+func (s *Store) Snapshot(ctx context.Context, each func(store.Entry) error) (err error) {
+	viewErr := s.view(ctx, func(b *bbolt.Bucket) {
+		err = b.ForEach(func(key, raw []byte) error { return errors.Join(ctx.Err(), each(decode(string(key), raw))) })
+	})
+	return errors.Join(viewErr, err)
+}
+
 // view calls read with the bucket, unless nothing was ever committed. Leaving
 // the bucket to the first commit lets a server open a store, and refuse it,
 // without changing a byte.

@@ -30,12 +30,12 @@ func TestWatcherThatFallsBehindIsClosedAndDelaysNoCommit(t *testing.T) {
 	s := open(t)
 	s.db.NoSync = true
 	changes := s.Watch(t.Context(), "")
-	for range watchBacklog + 1 {
+	for range store.WatchBacklog + 1 {
 		must.Get(s.Commit(t.Context(), store.Txn{Writes: []store.Write{{Key: "k", Value: []byte("v")}}}))
 	}
 	received := 0
 	for range changes {
 		received++
 	}
-	must.Equal(t, "changes before the close", received, watchBacklog)
+	must.Equal(t, "changes before the close", received, store.WatchBacklog)
 }

@@ -7,10 +7,6 @@ import (
 	"github.com/muster-k8s/muster/internal/store"
 )
 
-// watchBacklog is how many transactions a watcher may fall behind. A commit
-// never waits for a watcher.
-const watchBacklog = 1024
-
 type watcher struct {
 	prefix  string
 	changes chan []store.Entry
@@ -19,7 +15,7 @@ type watcher struct {
 
 // Watch implements [store.Store].
 func (s *Store) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
-	w := &watcher{prefix: prefix, changes: make(chan []store.Entry, watchBacklog)}
+	w := &watcher{prefix: prefix, changes: make(chan []store.Entry, store.WatchBacklog)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.watchers[w] = struct{}{}

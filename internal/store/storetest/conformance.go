@@ -24,6 +24,8 @@ func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 		"ListIsOrderedAndPaged":    listIsOrderedAndPaged,
 		"LimitsAreEtcds":           limitsAreEtcds,
 		"CountersLoseNoUpdate":     countersLoseNoUpdate,
+		"IsLinearizable":           isLinearizable,
+		"SnapshotIsOfOneInstant":   snapshotIsOfOneInstant,
 		"WatchHasNoGaps":           watchHasNoGaps,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, open(t)) })
@@ -76,6 +78,7 @@ func listIsOrderedAndPaged(t *testing.T, s store.Store) {
 	put(ctx, s, "p/b", "2", "p/a", "1", "p/c", "3", "p", "0", "p0", "4")
 	must.Equal(t, "first page", show(must.Get(s.List(ctx, "p/", "", 2))...), "p/a=1 p/b=2")
 	must.Equal(t, "second page", show(must.Get(s.List(ctx, "p/", "p/b", 2))...), "p/c=3")
+	must.Equal(t, "past the prefix", show(must.Get(s.List(ctx, "p/", "p0", 2))...), "")
 	must.Equal(t, "another prefix", show(must.Get(s.List(ctx, "q/", "", 2))...), "")
 }
 
@@ -83,7 +86,7 @@ func limitsAreEtcds(t *testing.T, s store.Store) {
 	var full store.Txn
 	for i := range store.MaxOps {
 		full.Checks = append(full.Checks, store.Check{Key: strconv.Itoa(i)})
-		full.Writes = append(full.Writes, store.Write{Key: strconv.Itoa(i), Value: make([]byte, store.MaxBytes/store.MaxOps-100)})
+		full.Writes = append(full.Writes, store.Write{Key: strconv.Itoa(i), Value: make([]byte, store.MaxBytes/store.MaxOps-210)})
 	}
 	for name, txn := range map[string]store.Txn{
 		"checks": {Checks: append(full.Checks, store.Check{Key: "more"})},
@@ -94,8 +97,12 @@ func limitsAreEtcds(t *testing.T, s store.Store) {
 			t.Errorf("too many %s: got %v", name, err)
 		}
 	}
-	if _, err := s.Commit(t.Context(), full); err != nil {
-		t.Errorf("at the limits: %v", err)
+	one := store.Txn{Writes: []store.Write{{Key: "one"}}}
+	for _, txn := range []store.Txn{full, one} {
+		txn.Writes[0].Value = append(txn.Writes[0].Value, make([]byte, store.MaxBytes-txn.Size())...)
+		if _, err := s.Commit(t.Context(), txn); err != nil {
+			t.Errorf("at the limits, with %d writes: %v", len(txn.Writes), err)
+		}
 	}
 }
 
@@ -119,6 +126,34 @@ func countersLoseNoUpdate(t *testing.T, s store.Store) {
 	}
 	running.Wait()
 	must.Equal(t, "count", len(must.Get(s.Get(t.Context(), "n")).Value), writers*each)
+}
+
+func snapshotIsOfOneInstant(t *testing.T, s store.Store) {
+	const entries = 40 * store.MaxOps // more than an engine reads at a time
+	for batch := range entries / store.MaxOps {
+		var pairs []string
+		for i := range store.MaxOps {
+			pairs = append(pairs, fmt.Sprintf("%02d/%03d", batch, i), "old")
+		}
+		put(t.Context(), s, pairs...)
+	}
+	var keys []string
+	var writing sync.WaitGroup
+	must.Do(s.Snapshot(t.Context(), func(e store.Entry) error {
+		if keys == nil {
+			writing.Go(func() { put(t.Context(), s, "39/127", "new", "39/126", "", "late", "new") })
+		}
+		keys = append(keys, e.Key)
+		must.Equal(t, e.Key, string(e.Value), "old")
+		return nil
+	}))
+	writing.Wait()
+	if len(keys) != entries || !slices.IsSorted(keys) {
+		t.Errorf("got %d keys, want %d in order", len(keys), entries)
+	}
+	if err := s.Snapshot(t.Context(), func(store.Entry) error { return ErrInjected }); !errors.Is(err, ErrInjected) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func watchHasNoGaps(t *testing.T, s store.Store) {
