@@ -22,12 +22,17 @@ const (
 	PathForward = "/v1/admin/forward"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
+	// PathBackup answers with the bytes of a backup.
+	PathBackup = "/v1/admin/backup"
 
 	PathSecretPut    = "/v1/admin/secrets/put"
 	PathSecretGet    = "/v1/admin/secrets/get"
 	PathSecretList   = "/v1/admin/secrets/list"
 	PathSecretDelete = "/v1/admin/secrets/delete"
 )
+
+// BackupTimeout bounds the making and sending of a backup.
+const BackupTimeout = 15 * time.Minute
 
 // List is one page of a collection, in order of name.
 type List[T any] struct {
@@ -51,10 +56,14 @@ type Status struct {
 	Webhook string    `json:"webhook,omitempty"`
 	AskedAt time.Time `json:"askedAt,omitzero"`
 	// Vault is its URL, and VaultPrefix starts every name that the server makes there.
-	Vault       string    `json:"vault,omitempty"`
-	VaultPrefix string    `json:"vaultPrefix,omitempty"`
-	Time        time.Time `json:"time"`
-	Warnings    []string  `json:"warnings,omitempty"`
+	Vault       string `json:"vault,omitempty"`
+	VaultPrefix string `json:"vaultPrefix,omitempty"`
+	// ID is this server's. Datastore and Servers are set if its store is etcd.
+	ID        string         `json:"id"`
+	Datastore []string       `json:"datastore,omitempty"`
+	Servers   []ServerStatus `json:"servers,omitempty"`
+	Time      time.Time      `json:"time"`
+	Warnings  []string       `json:"warnings,omitempty"`
 }
 
 // ApplyRequest creates and changes documents. All are checked before any is stored.

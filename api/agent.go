@@ -9,10 +9,11 @@ import (
 
 // The routes that an agent calls. It proves its member key in the TLS handshake.
 const (
-	PathJoin  = "/v1/join"
-	PathSync  = "/v1/sync"
-	PathOffer = "/v1/offer"
-	PathTurn  = "/v1/turn"
+	PathJoin   = "/v1/join"
+	PathSync   = "/v1/sync"
+	PathOffer  = "/v1/offer"
+	PathTurn   = "/v1/turn"
+	PathBundle = "/v1/bundle"
 	// PathLink is a GET that upgrades to [LinkProtocol].
 	PathLink = "/v1/link"
 )
@@ -44,6 +45,13 @@ type OfferRequest struct {
 // TurnRequest asks for a turn to restart the kubelet, or with Done gives it back.
 type TurnRequest struct {
 	Done bool `json:"done,omitempty"`
+}
+
+// Bundle is the CAs and keys that the servers of a control plane share.
+type Bundle struct {
+	// Layout is "kubeadm" or "k3s", and Files has each by its path in that.
+	Layout string            `json:"layout"`
+	Files  map[string][]byte `json:"files"`
 }
 
 // Evidence answers a [Challenge]. Each kind defines the form of its proof.
@@ -90,6 +98,8 @@ type SyncRequest struct {
 	Version   string       `json:"version,omitempty"`
 	// Stays is set by an agent that holds a link.
 	Stays bool `json:"stays,omitempty"`
+	// Links are the IDs of the servers that it holds one to, where there are several.
+	Links []string `json:"links,omitempty"`
 	// Trusted are the IDs of the keypairs that the machine is known to trust:
 	// their bundle is written, and the agent's hook has succeeded since.
 	Trusted []string `json:"trusted,omitempty"`
@@ -123,6 +133,8 @@ type SyncResponse struct {
 	Secrets Delivery `json:"secrets,omitzero"`
 	// Bootstrap is set for a k3s node that has yet to register.
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
+	// Servers are all those that share a store in etcd. A staying agent links to each.
+	Servers []Server `json:"servers,omitempty"`
 	// Time is the server's clock.
 	Time time.Time `json:"time"`
 }
@@ -148,6 +160,8 @@ type Trust struct {
 
 // Plan is what the server tells a member to hold.
 type Plan struct {
+	// Role is the member's, unless that is [RoleNode].
+	Role     Role      `json:"role,omitempty"`
 	Profiles []Profile `json:"profiles"`
 	Node     Node      `json:"node"`
 	// Services are those that the member may reach over its link.

@@ -30,8 +30,13 @@ type Metadata struct {
 // Role says what sort of machine a grant admits.
 type Role string
 
-// RoleNode is a worker node.
-const RoleNode Role = "node"
+// The values of [Role].
+const (
+	// RoleNode is a worker node.
+	RoleNode Role = "node"
+	// RoleControlPlane is a control-plane server, which gets the [Bundle].
+	RoleControlPlane Role = "controlplane"
+)
 
 // GrantSpec is the body of a [Grant]. docs/grants.md gives each default and limit.
 type GrantSpec struct {

@@ -29,7 +29,9 @@ type Member struct {
 	// ID is never reused, not even for a later member of the same name.
 	ID    string `json:"id"`
 	Grant string `json:"grant"`
-	State State  `json:"state"`
+	// Role is its grant's, unless that is [RoleNode].
+	Role  Role  `json:"role,omitempty"`
+	State State `json:"state"`
 	// Reason says why the member is not active.
 	Reason string `json:"reason,omitempty"`
 	// Subject is the one machine that the evidence named, within Issuer.
@@ -39,7 +41,7 @@ type Member struct {
 	Key      KeyID        `json:"key"`
 	// Fingerprint is the start of Key, as the member's agent shows it.
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// Connected reports whether the member holds a link to this server.
+	// Connected reports whether the member holds a link to a server. Link describes that to this one.
 	Connected bool      `json:"connected"`
 	Link      *Link     `json:"link,omitempty"`
 	JoinedAt  time.Time `json:"joinedAt,omitzero"`

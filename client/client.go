@@ -53,6 +53,12 @@ func (c *Client) Status(ctx context.Context) (*api.Status, error) {
 	return get[api.Status](ctx, c, api.PathStatus)
 }
 
+// Backup returns an encrypted copy of the store, which the caller must close.
+// Only ctx bounds the wait for it.
+func (c *Client) Backup(ctx context.Context) (io.ReadCloser, error) {
+	return c.transport.Download(ctx, api.PathBackup)
+}
+
 // Apply creates and changes documents.
 func (c *Client) Apply(ctx context.Context, request api.ApplyRequest) (*api.ApplyResponse, error) {
 	return post[api.ApplyResponse](ctx, c, api.PathApply, request)

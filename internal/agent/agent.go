@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -51,8 +52,12 @@ type Server interface {
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
 	Offer(context.Context, api.OfferRequest) error
 	Turn(context.Context, api.TurnRequest) error
-	// Link opens a link, which outlives ctx.
-	Link(context.Context) (*link.Link, error)
+	Bundle(context.Context) (*api.Bundle, error)
+	// Link opens a link, which outlives ctx, to one of several servers, or
+	// with the zero value to the only one.
+	Link(context.Context, api.Server) (*link.Link, error)
+	// Learn gives it more addresses to fall back on.
+	Learn([]api.Server)
 	// Reached returns the address that last led to the server, or "".
 	Reached() string
 	// Close drops idle connections. The server remains usable.
@@ -64,6 +69,8 @@ type Config struct {
 	Home   Home
 	Keys   Keys
 	Output Output
+	// ControlPlaneDir is where a member of role controlplane puts its bundle.
+	ControlPlaneDir string
 	// Tunnel is nil for an agent that carries no services.
 	Tunnel Tunnel
 	// Links is given each link while it is up.
@@ -87,7 +94,7 @@ type Config struct {
 	Ready func()
 	// Waiting is told what the agent waits for, and "" when it no longer does.
 	Waiting func(reason string)
-	// Linked, if set, is told now and then how the link runs, and nil when it ends.
+	// Linked, if set, is told now and then how a link runs, and nil when none is left.
 	Linked func(*api.Link)
 	// OnChange is told which files changed, again and again until it succeeds.
 	OnChange func(ctx context.Context, changed []string) error
@@ -136,8 +143,11 @@ type agent struct {
 	// login is set if the agent is to read its secrets from Vault.
 	login *api.VaultLogin
 
-	nudges  chan struct{}
-	endLink func()
+	nudges chan struct{}
+	// keepers has what keeps a link up, by the ID of its server.
+	keepers map[string]*keeper
+	// reporting makes the calls of Config.Linked one at a time.
+	reporting sync.Mutex
 
 	ready bool
 	// stopTimeout calls off Config.Timeout.
@@ -152,7 +162,7 @@ type agent struct {
 // Run runs an agent until ctx ends, the server refuses it for good, or, with
 // Once, its output is current.
 func Run(ctx context.Context, config Config) (Result, error) {
-	a := &agent{Config: config, nudges: make(chan struct{}, 1), warned: map[string]bool{}, stopTimeout: func() bool { return false }}
+	a := &agent{Config: config, nudges: make(chan struct{}, 1), keepers: map[string]*keeper{}, warned: map[string]bool{}, stopTimeout: func() bool { return false }}
 	if err := a.start(); err != nil {
 		return Result{}, err
 	}
@@ -163,7 +173,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 	}
 	defer a.stopTimeout()
 	defer a.Waiting("")
-	defer a.dropLink()
+	defer a.dropLinks()
 
 	err := a.loop(ctx)
 	if err != nil && errors.Is(context.Cause(ctx), errTimeout) {
@@ -210,7 +220,7 @@ func (a *agent) loop(ctx context.Context) error {
 			a.signalReady()
 		}
 		if a.state.Joined() && (!a.Once || api.CodeOf(err) == api.CodePending) {
-			a.holdLink(ctx)
+			a.holdLinks(ctx)
 		}
 		select {
 		case <-a.nudges:
@@ -227,13 +237,13 @@ func (a *agent) pass(ctx context.Context) error {
 	if err := a.converge(ctx); err != nil {
 		return err
 	}
-	if err := cmp.Or(a.openTunnel(ctx), a.readVault(ctx), a.missingToken()); err != nil {
+	if err := cmp.Or(a.openTunnel(ctx), a.readVault(ctx), a.missingToken(), a.fetchBundle(ctx)); err != nil {
 		return err
 	}
 	// The hook may restart a service that waits for this agent, so it comes second.
 	a.signalReady()
 	if !a.Once {
-		a.holdLink(ctx)
+		a.holdLinks(ctx)
 	}
 	err := a.announce(ctx)
 	if err == nil && a.unconfirmed {
@@ -268,7 +278,7 @@ func (a *agent) resume(ctx context.Context) {
 	}
 	if err := a.write(a.state, nil, nil); err != nil {
 		a.Log.Warn("cannot check the files yet", "error", err)
-	} else if err := a.openTunnel(ctx); err == nil && a.usable() && a.lacks == nil { // the first pass reports what fails
+	} else if err := a.openTunnel(ctx); err == nil && a.usable() && a.lacks == nil && !a.lacksBundle() { // the first pass reports what fails
 		a.signalReady()
 	}
 }

@@ -55,8 +55,17 @@ func (r remote) Turn(ctx context.Context, request api.TurnRequest) error {
 	return err
 }
 
-func (r remote) Link(ctx context.Context) (*link.Link, error) {
-	conn, err := r.Upgrade(ctx, api.PathLink, api.LinkProtocol)
+func (r remote) Bundle(ctx context.Context) (*api.Bundle, error) {
+	return transport.Call[api.Bundle](ctx, r.Client, http.MethodPost, api.PathBundle, transport.Nothing{})
+}
+
+func (r remote) Link(ctx context.Context, server api.Server) (*link.Link, error) {
+	client := r.Client
+	if server.ID != "" {
+		client = r.Only(server)
+		defer client.Close()
+	}
+	conn, err := client.Upgrade(ctx, api.PathLink, api.LinkProtocol)
 	if err != nil {
 		return nil, err
 	}

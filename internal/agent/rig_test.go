@@ -235,8 +235,12 @@ func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
 	return w.r.do("offer", func() error { return w.r.Offer(ctx, w.key, request) })
 }
 
+func (w wire) Bundle(ctx context.Context) (*api.Bundle, error) { return w.r.Bundle(ctx, w.key) }
+
 // Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
-func (wire) Link(context.Context) (*link.Link, error) { return nil, errAway }
+func (wire) Link(context.Context, api.Server) (*link.Link, error) { return nil, errAway }
+
+func (wire) Learn([]api.Server) {}
 
 func (w wire) Turn(ctx context.Context, request api.TurnRequest) error {
 	return w.r.do("turn", func() error { return w.r.Turn(ctx, w.key, request) })

@@ -39,7 +39,7 @@ func (a *agent) readVault(ctx context.Context) error {
 	if a.login == nil {
 		return nil
 	}
-	a.holdLink(ctx)
+	a.holdLinks(ctx)
 	var all api.Secrets
 	jwt, err := oidc.Fetch(ctx, a.Sources, a.login.Audience, a.state.KeyID)
 	if err == nil {

@@ -89,9 +89,11 @@ func (a *agent) connect() error {
 	if err != nil {
 		return err
 	}
-	a.dropLink()
+	a.dropLinks()
 	a.key, a.state.KeyID = key, id
-	a.server, err = a.Connect(a.addresses, a.state.Pin, key)
+	if a.server, err = a.Connect(a.addresses, a.state.Pin, key); err == nil {
+		a.server.Learn(a.state.Servers)
+	}
 	return err
 }
 

@@ -26,7 +26,7 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 		if err != nil {
 			return err
 		}
-		pending.Request.Stays, pending.Request.Secrets = !a.Once, a.Output.Secrets().Digest()
+		pending.Request.Stays, pending.Request.Links, pending.Request.Secrets = !a.Once, a.linked(), a.Output.Secrets().Digest()
 		next := *s
 		next.Pending, next.Counter, next.Nonce = pending, pending.Request.Counter, pending.Request.Nonce
 		if err := a.commit(&next); err != nil {
@@ -133,7 +133,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 	}
 	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
 	next.Addresses, next.Pending, next.Held = a.addresses, nil, nil
-	next.Reached = a.server.Reached()
+	next.Reached, next.Servers = a.server.Reached(), usableServers(response.Servers)
 	fresh := map[string]string{}
 	for _, profile := range response.Plan.Profiles {
 		held, ok := a.state.Holding(profile.Name)
@@ -154,6 +154,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 		return err
 	}
 	a.unconfirmed = response.Confirm
+	a.server.Learn(next.Servers)
 	if len(fresh) > 0 && a.Tunnel != nil {
 		a.Tunnel.Renewed()
 	}

@@ -5,6 +5,7 @@ package atomicfile
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,6 +20,14 @@ const (
 // path's only writer: the temporary file has a fixed name, so that crashes
 // cannot pile up stray copies of a private key.
 func Write(path string, data []byte) error {
+	return Fill(path, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// Fill is [Write] with whatever fill writes. If that fails, the old file stays.
+func Fill(path string, fill func(io.Writer) error) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err
@@ -31,8 +40,7 @@ func Write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+	if err = errors.Join(fill(f), f.Sync(), f.Close()); err == nil {
 		err = os.Rename(temp, path)
 	}
 	if err != nil {

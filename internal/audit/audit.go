@@ -50,15 +50,24 @@ const (
 	MintBootstrap Action = "mint-bootstrap"
 	// AllowCaller records a key that may ask the webhook.
 	AllowCaller Action = "allow-caller"
+	// ShareBundle records that a member was given the control plane's keys.
+	ShareBundle Action = "share-bundle"
+	Backup      Action = "backup"
+	Restore     Action = "restore"
+	RotateToken Action = "rotate-token"
 )
 
-// ActorServer is the actor of what a server does unasked.
-const ActorServer = "server"
+const (
+	// ActorServer is the actor of what a server does unasked.
+	ActorServer = "server"
+	// ActorOffline is whoever had the server token, and opened the store without a server.
+	ActorOffline = "offline"
+)
 
 // Entry says who did what, to which object, and why. It holds no secret.
 type Entry struct {
 	Time time.Time `json:"time"`
-	// Actor is "server", "admin/NAME", "member/NAME" or "key/ID".
+	// Actor is "server", "offline", "admin/NAME", "member/NAME" or "key/ID".
 	Actor  string `json:"actor"`
 	Action Action `json:"action"`
 	// Object is "KIND/NAME".

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -38,6 +40,7 @@ type agentFlags struct {
 	servers           []string
 	evidence          evidenceFlags
 	kubeletConfig     string
+	controlPlaneDir   string
 	onChange          string
 	restartKubelet    bool
 	once              bool
@@ -73,6 +76,7 @@ func (f *agentFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.expose, "expose", nil, "`NAME=HOST:PORT`: let the server reach that; may be repeated")
 	f.evidence.register(flags)
 	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
+	flags.StringVar(&f.controlPlaneDir, "controlplane-dir", "", "`directory` for the keys of role controlplane: kubeadm's pki, or k3s's server (default: controlplane, in the state directory)")
 	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false, "restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
@@ -167,6 +171,9 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 	}
 	if f.restartKubelet {
 		config.Restart = f.root.RestartNode
+	}
+	if config.ControlPlaneDir, err = absolute("--controlplane-dir", cmp.Or(f.controlPlaneDir, filepath.Join(string(dir), "controlplane"))); err != nil {
+		return config, err
 	}
 	config.Hostname, _ = os.Hostname() // without one, the server says that the name is not valid
 	if f.name != "" {

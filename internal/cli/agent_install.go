@@ -107,6 +107,9 @@ func (f *agentFlags) joinForInstall(ctx context.Context, dir state.Dir, config a
 	} else if saved == nil || saved.SyncedAt.IsZero() {
 		return result, fmt.Errorf("an agent is running on %s, and has no certificates yet; see `muster agent status`", dir)
 	}
+	if saved.Plan.Role == api.RoleControlPlane {
+		return result, usage("grant %s has role controlplane, whose machines kubeadm or k3s sets up", saved.Member.Grant).WithHint("run `muster agent --once --controlplane-dir DIR` before that")
+	}
 	if _, ok := saved.Plan.Profile(api.ProfileKubelet); !ok && saved.Plan.Node.Output != api.OutputK3s {
 		return result, usage("grant %s gives no kubelet certificate, so this machine cannot be a node", saved.Member.Grant)
 	}

@@ -50,7 +50,7 @@ func serviceFlags(cmd *cobra.Command, except ...string) (args []string) {
 			values = list.GetSlice()
 		}
 		for _, value := range values {
-			if kind, _ := pflag.UnquoteUsage(flag); kind == "file" && value != "" {
+			if kind, _ := pflag.UnquoteUsage(flag); (kind == "file" || kind == "directory") && value != "" {
 				value, _ = filepath.Abs(value) // it fails only without a working directory
 			}
 			args = append(args, "--"+flag.Name+"="+value)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/install"
+	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/server"
 )
 
@@ -18,6 +20,8 @@ type serverFlags struct {
 	daemonFlags
 	server.Config
 	services []string
+	auditAge duration
+	auditMiB uint32
 }
 
 func (f *serverFlags) register(cmd *cobra.Command) {
@@ -27,6 +31,11 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
 	flags.StringSliceVar(&f.Advertise, "advertise", nil, "`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
 	flags.StringVar(&f.TokenFile, "token-file", "", "`file` with the token that seals the store (default: one is generated in the data directory)")
+	datastoreFlags(flags, &f.Datastore, "an etcd to keep the store in, which several servers can share (default: a file in the data directory)")
+	f.auditAge = duration(400 * 24 * time.Hour)
+	flags.Var(&f.auditAge, "audit-max-age", "how long the audit log keeps an entry; 0 is for ever")
+	flags.Uint32Var(&f.auditMiB, "audit-max-mib", 256, "`size` in MiB past which its oldest entries go; 0 is no limit")
+	flags.StringVar(&f.ControlPlaneDir, "controlplane-dir", "", "`directory` with the keys for members of role controlplane: kubeadm's pki, or k3s's server (default: that of --kube-ca-key)")
 	flags.StringVar(&f.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
 	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
@@ -44,6 +53,14 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
 }
 
+// registerForStore is for the commands that open a server's store. They take
+// all of its flags, so that its --config serves them too.
+func (f *serverFlags) registerForStore(cmd *cobra.Command) {
+	f.register(cmd)
+	hideFlagsBut(cmd, "config", "data-dir", "token-file", "datastore", "datastore-ca", "datastore-cert", "datastore-key")
+	cmd.Flags().Lookup("token-file").Usage = "`file` with the server token (default: token, in the data directory)"
+}
+
 func (f *serverFlags) load(cmd *cobra.Command) (err error) {
 	if f.Log, err = f.daemonFlags.load(cmd); err == nil {
 		f.DataDir, err = f.dir(cmd, "data-dir", "server")
@@ -54,6 +71,7 @@ func (f *serverFlags) load(cmd *cobra.Command) (err error) {
 	if err == nil {
 		f.Services, err = parseServices("--service", f.services)
 	}
+	f.AuditRetention = ledger.Retention{MaxAge: time.Duration(f.auditAge), MaxBytes: int64(f.auditMiB) << 20}
 	return err
 }
 
@@ -76,8 +94,10 @@ Who signs the certificates of nodes depends on the flags:
 			}
 			ctx, stop := untilSignal(cmd)
 			defer stop()
-			s, err := server.Open(context.WithoutCancel(ctx), f.Config)
-			if err != nil {
+			s, err := server.Open(ctx, f.Config)
+			if errors.Is(err, context.Canceled) {
+				return nil
+			} else if err != nil {
 				return err
 			}
 			notifySystemd(f.Log, daemon.SdNotifyReady)
@@ -85,7 +105,7 @@ Who signs the certificates of nodes depends on the flags:
 		},
 	}
 	f.register(cmd)
-	cmd.AddCommand(newServerInit(), newServerInstall())
+	cmd.AddCommand(newServerInit(), newServerInstall(), newServerRotateToken())
 	return cmd
 }
 
@@ -105,6 +125,41 @@ func newServerInit() *cobra.Command {
 		return show(p, struct {
 			Pin api.Pin `json:"pin"`
 		}{pin}, func(p *page) { p.line("%s", pin) })
+	}
+	return cmd
+}
+
+func newServerRotateToken() *cobra.Command {
+	var f serverFlags
+	cmd := &cobra.Command{
+		Use:   "rotate-token --new-token-file FILE",
+		Short: "Change the token that seals the store",
+		Long: `Change the token that seals the store. It can be repeated.
+
+Servers on etcd keep running, and need the new token at their next start. A
+server that has its store in its data directory must be stopped first.`,
+		Args: cobra.NoArgs,
+	}
+	f.registerForStore(cmd)
+	next := cmd.Flags().String("new-token-file", "", "`file` with the new token")
+	p := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.load(cmd); err != nil {
+			return err
+		} else if *next == "" {
+			return usage("--new-token-file is missing").WithHint("make a token with `head -c 32 /dev/urandom | base64`")
+		}
+		changed, err := server.RotateToken(cmd.Context(), f.Config, *next)
+		if err != nil {
+			return err
+		}
+		if f.TokenFile != "" {
+			p.note("Put the new token in each server's --token-file before its next start.")
+		}
+		p.note("Earlier backups open only with the old token: make a new one.")
+		return show(p, struct {
+			Changed bool `json:"changed"`
+		}{changed}, func(p *page) { p.line("the new token opens the store") })
 	}
 	return cmd
 }

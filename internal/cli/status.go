@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,10 @@ func newStatus(a *admin) *cobra.Command {
 			p.field("Addresses", joined(status.Addresses))
 			p.field("Pin", status.Pin.String())
 			p.field("Signer", describeSigner(status.Signer))
+			p.field("Datastore", joined(status.Datastore))
+			for _, server := range status.Servers {
+				p.field("Server", describeServer(server, status.ID))
+			}
 			p.field("API server", status.APIServer)
 			p.field("Vault", status.Vault)
 			p.field("Vault prefix", status.VaultPrefix)
@@ -75,6 +80,17 @@ func (a *admin) awaitStatus(parent context.Context, timeout time.Duration) (*api
 			return nil, &backoff.TimeoutError{After: timeout, Waiting: last}
 		}
 	}
+}
+
+func describeServer(server api.ServerStatus, self string) string {
+	about := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, joined(server.Addresses), server.Version, relative(server.SeenAt))
+	if server.Leader {
+		about += ", the leader"
+	}
+	if server.ID == self {
+		about += " (this one)"
+	}
+	return about
 }
 
 func describeSigner(signer api.Signer) string {

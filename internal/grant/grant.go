@@ -58,7 +58,7 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 		r.Fail("kind", "it must be %s", api.KindGrant)
 	}
 	r.check("metadata.name", names.CheckLabel(g.Name))
-	checkChoice(r, "spec.role", g.Spec.Role, api.RoleNode)
+	checkChoice(r, "spec.role", g.Spec.Role, api.RoleNode, api.RoleControlPlane)
 	checkChoice(r, "spec.approval", g.Spec.Approval, api.ApprovalAuto, api.ApprovalManual)
 	checkChoice(r, "spec.replace", g.Spec.Replace, api.ReplaceApprove, api.ReplaceAuto, api.ReplaceNever)
 	g.compileEvidence(r, newVerifier, env)
@@ -71,6 +71,7 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	g.compileNode(r)
 	g.checkSecrets(r)
 	g.checkOutput(r)
+	g.checkRole(r)
 	g.checkLimits(r)
 	g.checkProfiles(r)
 	if len(r.Problems) > 0 {
@@ -84,13 +85,16 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	spec.Role = cmp.Or(spec.Role, api.RoleNode)
 	spec.TTL = cmp.Or(spec.TTL, defaultTTL)
+	if spec.Role != api.RoleNode {
+		spec.Approval = cmp.Or(spec.Approval, api.ApprovalManual)
+	}
 	spec.Approval = cmp.Or(spec.Approval, api.ApprovalAuto)
 	spec.MaxPending = cmp.Or(spec.MaxPending, defaultMaxPending)
 	spec.Replace = cmp.Or(spec.Replace, api.ReplaceApprove)
 	if spec.Output == api.OutputKubelet {
 		spec.Output = "" // as in every grant that names none
 	}
-	if spec.Certificates == nil && spec.Output == api.OutputK3s {
+	if spec.Certificates == nil && (spec.Output == api.OutputK3s || spec.Role != api.RoleNode) {
 		spec.Certificates = []api.ProfileSpec{}
 	} else if spec.Certificates == nil {
 		spec.Certificates = []api.ProfileSpec{{Name: api.ProfileKubelet}, {Name: api.ProfileKubeletServer}}

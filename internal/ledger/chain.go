@@ -15,15 +15,24 @@ const (
 	// auditLog holds one record for each commit, named "SERVER/SEQUENCE" after
 	// its first link, so that a batch spends two operations on any number of entries.
 	auditLog   Table[[]audit.Link] = "audit/"
-	auditHeads Table[audit.Head]   = "audit-heads/"
+	auditHeads Table[mark]         = "audit-heads/"
 )
+
+// mark is a place in a chain.
+type mark struct {
+	audit.Head
+	// Bytes is the size of all the links up to it.
+	Bytes int64 `json:"bytes,omitempty"`
+}
+
+func chainOf(server string) Table[[]audit.Link] { return auditLog + Table[[]audit.Link](server+"/") }
 
 // chain is the committer's view of its server's audit chain. Each append
 // checks the stored head, so a view that is out of date, as at the start or
 // after a commit that was kept but reported lost, conflicts and is read again.
 type chain struct {
 	server   string
-	head     audit.Head
+	head     mark
 	revision store.Revision
 }
 
@@ -36,8 +45,9 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 	head, links := c.head, make([]audit.Link, len(entries))
 	for i, entry := range entries {
 		links[i] = head.Append(entry)
-		head = links[i].Head
+		head.Head = links[i].Head
 	}
+	head.Bytes += sizeOf(links)
 	linksJSON, linksErr := json.Marshal(links)
 	headJSON, headErr := json.Marshal(head)
 	if err := errors.Join(linksErr, headErr); err != nil {
@@ -45,7 +55,7 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 	}
 	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: c.revision})
 	txn.Writes = append(txn.Writes,
-		store.Write{Key: fmt.Sprintf("%s%s/%020d", auditLog, c.server, links[0].Sequence), Value: linksJSON},
+		store.Write{Key: fmt.Sprintf("%s%020d", chainOf(c.server), links[0].Sequence), Value: linksJSON},
 		store.Write{Key: c.headKey(), Value: headJSON})
 
 	revision, err := s.Commit(ctx, txn)
@@ -66,7 +76,7 @@ func (c *chain) reload(ctx context.Context, s store.Store) error {
 	if err != nil {
 		return err
 	}
-	var head audit.Head
+	var head mark
 	if entry.Revision != 0 {
 		if err := json.Unmarshal(entry.Value, &head); err != nil {
 			return fmt.Errorf("record %q is damaged: %w", entry.Key, err)
@@ -77,13 +87,13 @@ func (c *chain) reload(ctx context.Context, s store.Store) error {
 }
 
 // AuditLog returns the entries of every server's chain, each chain in order,
-// or an error if a chain does not lead unbroken to its head.
+// or an error if a chain does not lead unbroken from its tail to its head.
 func (l *Ledger) AuditLog(ctx context.Context) ([]audit.Entry, error) {
 	var entries []audit.Entry
 	err := l.View(ctx, func(tx *Tx) error {
 		for server, want := range auditHeads.Scan(tx, "") {
-			var head audit.Head
-			for _, links := range (auditLog + Table[[]audit.Link](server+"/")).Scan(tx, "") {
+			head := tailOf(tx, server).Head
+			for _, links := range chainOf(server).Scan(tx, "") {
 				if head.Sequence >= want.Sequence {
 					break // committed since the head was read
 				}
@@ -97,7 +107,7 @@ func (l *Ledger) AuditLog(ctx context.Context) ([]audit.Entry, error) {
 					entries = append(entries, entry)
 				}
 			}
-			if head != *want {
+			if head != want.Head {
 				return fmt.Errorf("the audit chain of server %s ends at entry %d, and its head is entry %d", server, head.Sequence, want.Sequence)
 			}
 		}

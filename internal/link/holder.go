@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/muster-k8s/muster/api"
 )
 
 // linkWait is how long a stream waits for a link that is down.
@@ -34,7 +36,30 @@ func (h *Holder) Hold(l *Link) (release func()) {
 	}
 }
 
-// Dial is [Link.Dial] on the link that has been up longest.
+// Status is that of the link that has been up longest, or nil.
+func (h *Holder) Status() *api.Link {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, l := range h.links {
+		if !l.session.IsClosed() {
+			return new(l.Status())
+		}
+	}
+	return nil
+}
+
+// dialAny goes on to the next link if one's server cannot reach the service.
+func dialAny(links []*Link, service string) (s *Stream, err error) {
+	for _, l := range links {
+		s, err = l.Dial(service)
+		if code := api.CodeOf(err); err == nil || code != "" && code != api.CodeUnavailable && code != api.CodeNotFound {
+			break
+		}
+	}
+	return s, err
+}
+
+// Dial is [Link.Dial] on the link that has been up longest, of those on which it works.
 func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, linkWait)
 	defer cancel()
@@ -46,7 +71,7 @@ func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
 		links, added := h.links, h.added
 		h.mu.Unlock()
 		if len(links) > 0 {
-			return links[0].Dial(service)
+			return dialAny(links, service)
 		}
 		select {
 		case <-added:

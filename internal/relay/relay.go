@@ -39,7 +39,7 @@ const (
 	maxSilent = 256
 	// maxRegistrations allows for several servers of one pin, and for links
 	// whose death is not noticed yet.
-	maxRegistrations = 16
+	maxRegistrations = 2 * api.MaxServers
 )
 
 // Relay keeps nothing but its open connections.
@@ -155,25 +155,30 @@ func (r *Relay) register(conn *tls.Conn) error {
 		return err
 	}
 	r.Log.Info("a server registered", "pin", pin, "from", conn.RemoteAddr())
-	name := transport.ServerName(pin)
-	r.update(name, func(links []*link.Link) []*link.Link {
+	// An agent asks for any server with the pin, or for one of them.
+	names := []string{transport.ServerName(pin), transport.ServerNameOf(pin, transport.ServerID(conn.ConnectionState().PeerCertificates[0]))}
+	r.update(names, func(links []*link.Link) []*link.Link {
 		if len(links) >= maxRegistrations {
 			links[0].Close()
 		}
 		return append(links, l)
 	})
 	l.Accept(0, nil) // a server has no reason to open a stream, and loses its link if it does
-	r.update(name, func(links []*link.Link) []*link.Link {
+	r.update(names, func(links []*link.Link) []*link.Link {
 		return slices.DeleteFunc(links, func(other *link.Link) bool { return other == l })
 	})
 	r.Log.Info("a server left", "pin", pin)
 	return nil
 }
 
-func (r *Relay) update(name string, change func([]*link.Link) []*link.Link) {
+func (r *Relay) update(names []string, change func([]*link.Link) []*link.Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.servers[name] = change(slices.Clone(r.servers[name]))
+	for _, name := range names {
+		if r.servers[name] = change(slices.Clone(r.servers[name])); len(r.servers[name]) == 0 {
+			delete(r.servers, name)
+		}
+	}
 }
 
 // peek parses the first TLS message, and returns a connection that reads it again.

@@ -76,7 +76,7 @@ func (r *Roster) lookUpName(ctx context.Context, n *newcomer) error {
 			n.source = attested
 		}
 	}
-	if n.isNode, n.controlPlane, err = r.lookUpInCluster(ctx, n.name, n.source == invited || n.machine.Node != nil); err == nil && n.source == chosen {
+	if n.isNode, n.controlPlane, err = r.lookUpInCluster(ctx, n.name, n.grant.Spec.Role, n.source == invited || n.machine.Node != nil); err == nil && n.source == chosen {
 		err = n.grant.CheckChosen(n.name)
 	}
 	return err
@@ -84,8 +84,8 @@ func (r *Roster) lookUpName(ctx context.Context, n *newcomer) error {
 
 // lookUpInCluster refuses a reserved name, and reports whether a Node has it.
 // An API server's certificate names its machine, so for a machine that is known
-// to be that Node, this one reason gives way.
-func (r *Roster) lookUpInCluster(ctx context.Context, name string, isThatNode bool) (isNode, controlPlane bool, err error) {
+// to be that Node, or is to become an API server, this one reason gives way.
+func (r *Roster) lookUpInCluster(ctx context.Context, name string, role api.Role, isThatNode bool) (isNode, controlPlane bool, err error) {
 	reserved, err := r.reserved(ctx)
 	if err == nil && r.Cluster != nil {
 		isNode, err = r.Cluster.HasNode(ctx, name)
@@ -93,7 +93,7 @@ func (r *Roster) lookUpInCluster(ctx context.Context, name string, isThatNode bo
 	if err != nil {
 		return false, false, err
 	}
-	if _, controlPlane = reserved.Name(name); controlPlane && isNode && isThatNode {
+	if _, controlPlane = reserved.Name(name); controlPlane && (isNode && isThatNode || role == api.RoleControlPlane) {
 		reserved = reserved.Except(name, func(netip.Addr) bool { return false })
 	}
 	return isNode, controlPlane, checkUnreserved(reserved, name)
@@ -150,7 +150,7 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	switch {
 	case named.State == api.StateRevoked:
 		return nil, revokedError(named)
-	case c.Adopted != nil && guardOf(named).refuses(c.Adopted.Fingerprint):
+	case c.Adopted != nil && guardOf(named).refuses(c.Adopted.Fingerprint, tx.Now()):
 		// What the API server is told to refuse proves nothing here either.
 		return nil, api.Errorf(api.CodeEvidenceRefused, "this certificate of node %s is not its present member's, so it is no longer valid", c.Name).
 			WithHint("if this machine is that node, join with the ticket from `muster invite %s --grant GRANT --replace`, under a token grant", c.Name)

@@ -23,7 +23,7 @@ func (r *Roster) Apply(ctx context.Context, actor string, req api.ApplyRequest) 
 	if len(req.Grants)+len(req.Invitations) == 0 {
 		return nil, api.Errorf(api.CodeInvalid, "there is no document to apply")
 	}
-	a := &applying{Roster: r, actor: actor, declarations: r.lookUpDeclarations(ctx, req.Invitations)}
+	a := &applying{Roster: r, actor: actor, declarations: r.lookUpDeclarations(ctx, req)}
 	if err := r.Ledger.View(ctx, func(tx *ledger.Tx) error { return a.rehearse(tx, req) }); err != nil {
 		return nil, err
 	}
@@ -163,6 +163,15 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 	if r.Cluster == nil && (g.Spec.ForgetWithNode || len(g.Spec.Node.Labels) > 0) {
 		report.Warn("spec", "without --kubeconfig, the server can neither set labels nor see a Node go")
 	}
+	// Its members and tickets would get what nobody meant them to have.
+	if old := grants.Get(tx, g.Name); old != nil && old.Grant.Spec.Role != g.Spec.Role {
+		report.Fail("spec.role", "a grant keeps its role, and this one's is %s: give the new one another name, or delete the old one first", old.Grant.Spec.Role)
+	}
+	if g.Spec.Role == api.RoleControlPlane {
+		if _, err := r.ReadBundle(); err != nil {
+			report.Warn("spec.role", "members will wait: %v", err)
+		}
+	}
 	if g.Spec.Secrets.VaultLogin && r.Secrets.Remote == nil {
 		report.Fail("spec.secrets.vaultLogin", "the server has no Vault: start it with --vault-addr")
 	}
@@ -180,7 +189,7 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 			continue
 		}
 		for _, name := range g.Spec.Certificates[i].DNSNames {
-			if why, reserved := r.Reserved.Name(name); reserved {
+			if why, reserved := r.reservedHere().Name(name); reserved {
 				report.Fail(field+".dnsNames", "%s is reserved: it is %s", name, why)
 			}
 		}

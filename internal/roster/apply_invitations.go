@@ -22,14 +22,23 @@ type declaration struct {
 	nameErr error
 }
 
-func (r *Roster) lookUpDeclarations(ctx context.Context, docs []api.InvitationDocument) []*declaration {
+func (r *Roster) lookUpDeclarations(ctx context.Context, req api.ApplyRequest) []*declaration {
+	roles := map[string]api.Role{}
+	for _, g := range req.Grants {
+		roles[g.Metadata.Name] = g.Spec.Role
+	}
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelLookups)
-	all := make([]*declaration, len(docs))
-	for i, doc := range docs {
+	all := make([]*declaration, len(req.Invitations))
+	for i, doc := range req.Invitations {
+		role, known := roles[doc.Spec.Grant]
+		if !known {
+			role = r.roleOf(ctx, doc.Spec.Grant)
+			roles[doc.Spec.Grant] = role
+		}
 		all[i] = &declaration{InvitationDocument: doc}
 		lookups.Go(func() error {
-			all[i].isNode, all[i].nameErr = r.lookUpInvited(ctx, doc.Metadata.Name)
+			all[i].isNode, all[i].nameErr = r.lookUpInvited(ctx, doc.Metadata.Name, role)
 			return nil
 		})
 	}

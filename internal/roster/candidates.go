@@ -66,7 +66,7 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 	if g.Spec.Approval == api.ApprovalManual && subjectKey(c.Evidence, c.Issuer, c.Subject) != m.subjectKey() {
 		return false // nobody has approved this machine
 	}
-	switch r.Presence(m.Key) {
+	switch r.presenceOf(m, tx.Now()) {
 	case Present:
 		return false
 	case Expected:
@@ -102,7 +102,9 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 	}
 	next.Attested, next.ControlPlane = c.Attested, c.ControlPlane
 	if g := grants.Get(tx, c.Grant); g != nil {
-		next.Output = g.Grant.Spec.Output
+		if next.Output = g.Grant.Spec.Output; g.Grant.Spec.Role != api.RoleNode {
+			next.Role = g.Grant.Spec.Role
+		}
 	}
 	if m.State == api.StateInvited {
 		next.ID = m.ID // with the secrets that wait for it

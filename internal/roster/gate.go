@@ -18,6 +18,7 @@ const secondLook = 200 * time.Millisecond
 // copy in memory, which follows the store.
 type Gate struct {
 	ledger *ledger.Ledger
+	now    func() time.Time
 	// current is closed once the copy is whole.
 	current chan struct{}
 
@@ -32,8 +33,12 @@ type guard struct {
 	// guarded is false for a name that was released, or never admitted.
 	guarded bool
 	state   api.State
-	// byName is set while the name is a k3s member's, whose certificates muster never sees.
+	// byName is set while the name is a k3s or control-plane member's, whose certificates muster never sees.
 	byName bool
+	// renewsItself is set for the latter, which asks the cluster for them.
+	renewsItself bool
+	// amnesty is until when the record may lack some of the member's certificates.
+	amnesty time.Time
 	// accepted are the fingerprints that may bear the node's name, and refused
 	// those that must not pass under another identity.
 	accepted, refused []string
@@ -41,7 +46,7 @@ type guard struct {
 
 // NewGate returns a gate that answers once [Gate.Run] has read the store.
 func (r *Roster) NewGate() *Gate {
-	return &Gate{ledger: r.Ledger, current: make(chan struct{}), names: map[string]guard{}, refused: map[string]string{}}
+	return &Gate{ledger: r.Ledger, now: r.Now, current: make(chan struct{}), names: map[string]guard{}, refused: map[string]string{}}
 }
 
 // Run follows the store until ctx ends.
@@ -54,20 +59,21 @@ func guardOf(m *member) guard {
 		return guard{}
 	}
 	g := guard{guarded: m.Past.Guarded, state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}
-	g.byName = m.Output == api.OutputK3s && m.Admitted && m.counts()
-	if m.State == api.StateRevoked {
-		g.accepted, g.refused = nil, append(g.refused, fingerprints(m.toRefuse())...)
+	g.renewsItself = m.Role == api.RoleControlPlane
+	g.byName = (m.Output == api.OutputK3s || g.renewsItself) && m.Admitted && m.counts()
+	if g.amnesty = m.Amnesty.Until; m.State == api.StateRevoked {
+		g.amnesty, g.accepted, g.refused = time.Time{}, nil, append(g.refused, fingerprints(m.toRefuse())...)
 	}
 	return g
 }
 
 // lets reports whether a certificate may bear the node's name.
-func (g guard) lets(fingerprint string) bool {
-	return !g.guarded || g.byName || slices.Contains(g.accepted, fingerprint)
+func (g guard) lets(fingerprint string, now time.Time) bool {
+	return !g.guarded || g.byName || now.Before(g.amnesty) || slices.Contains(g.accepted, fingerprint)
 }
 
-func (g guard) refuses(fingerprint string) bool {
-	return !g.lets(fingerprint) || slices.Contains(g.refused, fingerprint)
+func (g guard) refuses(fingerprint string, now time.Time) bool {
+	return !g.lets(fingerprint, now) || slices.Contains(g.refused, fingerprint)
 }
 
 func (g *Gate) update(name string, m *member) {
@@ -86,7 +92,7 @@ func (g *Gate) update(name string, m *member) {
 }
 
 // Judge returns why a user with the given certificate must be refused, or "",
-// and whether the user is the node of a name that muster has admitted.
+// and whether the user is the node of a name whose certificates are muster's to issue.
 func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal string, isMember bool, err error) {
 	select {
 	case <-g.current:
@@ -103,8 +109,8 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 		return "this certificate was issued to member " + owner + ", and is revoked", true, nil
 	case !isNode:
 		return "", false, nil
-	case guard.lets(fingerprint):
-		return "", guard.guarded, nil
+	case guard.lets(fingerprint, g.now()):
+		return "", guard.guarded && !guard.renewsItself, nil
 	case guard.state == api.StateRevoked:
 		return "member " + name + " is revoked", true, nil
 	}
@@ -121,8 +127,8 @@ func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal str
 		return nil
 	})
 	switch {
-	case guard.lets(fingerprint):
-		return "", guard.guarded, nil
+	case guard.lets(fingerprint, g.now()):
+		return "", guard.guarded && !guard.renewsItself, nil
 	case fingerprint == "":
 		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true, nil
 	}

@@ -15,7 +15,7 @@ import (
 
 // Invite reserves a name. Whoever takes up the invitation needs no approval.
 func (r *Roster) Invite(ctx context.Context, actor string, req api.InviteRequest) (minted Minted, err error) {
-	isNode, err := r.lookUpInvited(ctx, req.Name)
+	isNode, err := r.lookUpInvited(ctx, req.Name, r.roleOf(ctx, req.Grant))
 	if err == nil {
 		err = r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
 			minted, err = r.invite(tx, actor, req, isNode, false)
@@ -25,11 +25,19 @@ func (r *Roster) Invite(ctx context.Context, actor string, req api.InviteRequest
 	return minted, err
 }
 
-func (r *Roster) lookUpInvited(ctx context.Context, name string) (isNode bool, err error) {
+// roleOf returns "" for a grant that cannot be read, which the transaction then reports.
+func (r *Roster) roleOf(ctx context.Context, grant string) api.Role {
+	if g, err := r.Grant(ctx, grant); err == nil {
+		return g.Spec.Role
+	}
+	return ""
+}
+
+func (r *Roster) lookUpInvited(ctx context.Context, name string, role api.Role) (isNode bool, err error) {
 	if err := names.CheckDNS(name); err != nil {
 		return false, api.Errorf(api.CodeInvalid, "%v", err)
 	}
-	isNode, _, err = r.lookUpInCluster(ctx, name, true)
+	isNode, _, err = r.lookUpInCluster(ctx, name, role, true)
 	return isNode, err
 }
 

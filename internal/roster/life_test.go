@@ -492,7 +492,9 @@ func TestInvitationOnAHeldNameOutlastsAPruneAndCanBeWithdrawn(t *testing.T) {
 func TestOnlyAMembersOwnMachinesReachItsGrantsServices(t *testing.T) {
 	f := newFleet(t, "approval: manual", "services: [apiserver]")
 	withCluster(f.Fixture)
-	reach := func(m *rostertest.Machine, service string) error { return f.MayReach(t.Context(), m.Key, service) }
+	reach := func(m *rostertest.Machine, service string) error {
+		return f.NewAccess().MayReach(t.Context(), m.Name, m.Key, service)
+	}
 	m := f.join("m", "a")
 	must.Fail(t, reach(m, "apiserver"), api.CodePending)
 	must.Do(errors.Join(f.approve("a", ""), reach(m, "apiserver")))

@@ -30,7 +30,7 @@ func (r *Roster) showMember(tx *ledger.Tx, m *member) *api.Member {
 		return nil
 	}
 	m.dropExpired(tx.Now())
-	m.Connected = m.hasKey() && r.Presence(m.Key) == Present
+	m.Connected = m.counts() && r.presenceOf(m, tx.Now()) == Present
 	return &m.Member
 }
 
@@ -86,11 +86,12 @@ func (m *member) identity() api.Identity {
 
 func (m *member) object() string { return "member/" + m.Name }
 
+// lastSeen allows for the syncs that a restore has lost.
 func (m *member) lastSeen() time.Time {
 	if m.SyncedAt.IsZero() {
-		return m.JoinedAt
+		return later(m.JoinedAt, m.Amnesty.From)
 	}
-	return m.SyncedAt
+	return later(m.SyncedAt, m.Amnesty.From)
 }
 
 // latest returns the newest certificate of each profile: the ones in use.

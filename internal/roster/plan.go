@@ -48,7 +48,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	if p.keysets[api.KeysetKubernetes], err = r.Keysets.Get(tx, api.KeysetKubernetes); err != nil {
 		return nil, err
 	}
-	p.Node.APIServer, p.MaxOffline = r.APIServer, g.Spec.MaxOffline
+	p.Role, p.Node.APIServer, p.MaxOffline = m.Role, r.APIServer, g.Spec.MaxOffline
 	if r.Cluster != nil {
 		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
 	}
@@ -66,7 +66,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 		p.Node.NodeSettings = m.Node.Applied
 		p.warn("the Node keeps its settings, because %v", err)
 	}
-	if m.ControlPlane && r.Cluster != nil {
+	if (m.ControlPlane || m.Role == api.RoleControlPlane) && r.Cluster != nil {
 		reserved = reserved.Except(m.Name, func(ip netip.Addr) bool { return slices.Contains(r.Cluster.NodesAt(ip), m.Name) })
 	}
 	r.planAddresses(p, m, reported, reserved)

@@ -72,9 +72,12 @@ type member struct {
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
 
+	Amnesty amnesty `json:"amnesty,omitzero"`
+
 	// From its last sync.
 	History history  `json:"history,omitzero"`
 	Stays   bool     `json:"stays,omitempty"`
+	Links   []string `json:"links,omitempty"`
 	Trusted []string `json:"trusted,omitempty"`
 	InUse   []string `json:"inUse,omitempty"`
 	// Requested are the keys that the cluster was asked to certify.

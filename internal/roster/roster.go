@@ -42,29 +42,21 @@ type Config struct {
 	APIServer string
 	// ServerCA is the file of the API server's own CA, if known.
 	ServerCA string
-	// Reserved holds the server's own addresses, and those of APIServer.
-	Reserved names.Reserved
+	// Reserved returns the servers' own addresses, and those of APIServer.
+	Reserved func() names.Reserved
+	// Server is this one's ID. Servers returns all that share the store, if any do.
+	Server  string
+	Servers func() []api.Server
+	// ReadBundle returns what a member of role controlplane gets.
+	ReadBundle func() (*api.Bundle, error)
 	// TicketFor adds the way to this server to a ticket, and encodes it.
 	TicketFor func(api.Ticket) string
 	// MaxRestarts is how many kubelets may restart at a time.
 	MaxRestarts int
-	// Presence says whether a key holds a link.
+	// Presence says whether a key holds a link to this server.
 	Presence func(api.KeyID) Presence
 	Now      func() time.Time
 }
-
-// Presence is whether a key holds a link.
-type Presence int
-
-// The values of [Presence].
-const (
-	Absent Presence = iota
-	Present
-	// Expected is a key that has not come back yet to a server that has just started.
-	Expected
-	// JustLeft is a key whose link ended so recently that it may be a mere restart.
-	JustLeft
-)
 
 // Cluster is the Kubernetes cluster that members join. Its errors have
 // [api.CodeUnavailable].
@@ -106,7 +98,6 @@ type Roster struct {
 // New returns the roster that is in the ledger's store.
 func New(config Config) *Roster {
 	r := &Roster{Config: config, turns: newTurns(), refusals: rate.NewLimiter(rate.Every(time.Minute), 100), impostors: rate.NewLimiter(rate.Every(time.Minute), 100)}
-	r.Reserved = append(names.Always(), config.Reserved...)
 	r.grants.Table, r.grants.Build = grants, r.compileStored
 	return r
 }
@@ -114,11 +105,14 @@ func New(config Config) *Roster {
 // reserved returns every name and address that no member may have.
 func (r *Roster) reserved(ctx context.Context) (names.Reserved, error) {
 	if r.Cluster == nil {
-		return r.Reserved, nil
+		return r.reservedHere(), nil
 	}
 	reserved, err := r.Cluster.Reserved(ctx)
-	return append(reserved, r.Reserved...), err
+	return append(reserved, r.reservedHere()...), err
 }
+
+// reservedHere is the part of that which takes no cluster to know.
+func (r *Roster) reservedHere() names.Reserved { return append(names.Always(), r.Reserved()...) }
 
 // auditRefusal records err if it is a refusal, and returns it. A public issuer
 // signs for anyone, and anyone can pose as a device, so beyond a burst only one

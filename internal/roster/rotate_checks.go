@@ -43,7 +43,7 @@ func (ro *rotation) checkMembers(tx *ledger.Tx) error {
 		case !ro.harms(m, profiles, tx.Now()):
 		case ro.request.Step == api.RotatePromote && m.State != api.StateActive:
 			inactive = append(inactive, m.Name)
-		case away > 0 && tx.Now().Sub(m.lastSeen()) >= away && ro.Presence(m.Key) != Present:
+		case away > 0 && tx.Now().Sub(m.lastSeen()) >= away && ro.presenceOf(m, tx.Now()) != Present:
 			ignored = append(ignored, m.Name)
 		default:
 			harmed = append(harmed, m.Name)

@@ -1,34 +1,13 @@
 package roster
 
 import (
-	"context"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/ledger"
 )
-
-// MayReach returns a refusal unless the key's holder may reach the service.
-func (r *Roster) MayReach(ctx context.Context, key api.KeyID, service string) error {
-	return r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		m, err := knownMember(tx, key)
-		if err != nil {
-			return err
-		}
-		// A false alarm takes no node down, so a locked member's machines keep their way in.
-		if c, waits := m.candidate(key); m.State == api.StatePending || waits && !c.Copy {
-			return pendingError(m, key)
-		}
-		g, err := r.grant(tx, m.Grant)
-		if err == nil && !slices.Contains(g.Spec.Services, service) && (service != api.ServiceVault || !g.Spec.Secrets.VaultLogin) {
-			err = api.Errorf(api.CodeForbidden, "service %.70q is not in the services of grant %s", service, g.Name)
-		}
-		return err
-	})
-}
 
 // planAPIServers tells a member that reaches the API server over its link at
 // which addresses to stand in for it, and has its kubeconfigs name one of them.

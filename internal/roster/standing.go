@@ -112,12 +112,16 @@ type Standing struct {
 	State           api.State
 	Key             api.KeyID
 	Candidates      []api.KeyID
+	// copies are those of the candidates that a locked member's machines offered.
+	copies []api.KeyID
 }
 
 func (m *member) standing() Standing {
 	s := Standing{Name: m.Name, ID: m.ID, Grant: m.Grant, State: m.State, Key: m.Key}
 	for _, c := range m.Candidates {
-		s.Candidates = append(s.Candidates, c.Key)
+		if s.Candidates = append(s.Candidates, c.Key); c.Copy {
+			s.copies = append(s.copies, c.Key)
+		}
 	}
 	return s
 }
@@ -150,14 +154,22 @@ func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err
 func (r *Roster) FollowMembers(ctx context.Context, changed func(Standing)) {
 	last := map[string]Standing{}
 	members.Follow(ctx, r.Ledger, ledger.Follower[member]{Changed: func(name string, m *member) {
-		if m == nil {
-			delete(last, name)
-			changed(Standing{Name: name})
-		} else if now := m.standing(); !reflect.DeepEqual(now, last[name]) {
-			last[name] = now
+		if now, differs := keepStanding(last, name, m); differs {
 			changed(now)
 		}
 	}})
+}
+
+// keepStanding brings a name's entry up to date with its record, which may be nil.
+func keepStanding(standings map[string]Standing, name string, m *member) (now Standing, changed bool) {
+	if m == nil {
+		delete(standings, name)
+		return Standing{Name: name}, true
+	}
+	now = m.standing()
+	changed = !reflect.DeepEqual(now, standings[name])
+	standings[name] = now
+	return now, changed
 }
 
 // FollowGrants is [Roster.FollowMembers] for the names of grants.

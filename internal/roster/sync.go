@@ -128,6 +128,8 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		return nil
 	}
 
+	m.endAmnesty(s.request, tx.Now())
+	m.Links = s.knownServers(s.request.Links)
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
 	m.Version, m.Stays, m.Output = s.request.Version, s.request.Stays, p.Node.Output
 	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
@@ -168,7 +170,7 @@ func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, a
 }
 
 func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
-	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Time: tx.Now()}
+	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Servers: s.Servers(), Time: tx.Now()}
 	s.entitled = entitlement{own: m.owner(), shared: p.grant.owner(), spec: p.grant.Spec.Secrets}
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
 		k := p.keysets[name]

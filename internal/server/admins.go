@@ -3,7 +3,9 @@ package server
 import (
 	"context"
 	"crypto"
+	"encoding/json"
 	"fmt"
+	"strings"
 
 	"sigs.k8s.io/yaml"
 
@@ -23,6 +25,18 @@ type admin struct {
 	Name string `json:"name"`
 	// Server is the ID of the server whose admin.yaml holds the key.
 	Server string `json:"server,omitempty"`
+	// Restored is set for a key from a backup, whose server may be another than this one.
+	Restored bool `json:"restored,omitempty"`
+}
+
+// restoredAdmin returns a record of a backup as a restored store must hold it.
+func restoredAdmin(key string, value []byte) []byte {
+	var a admin
+	if strings.HasPrefix(key, string(admins)) && json.Unmarshal(value, &a) == nil {
+		a.Restored = true
+		value, _ = json.Marshal(a) // it holds only plain values
+	}
+	return value
 }
 
 func (s *Server) adminPath() string { return s.path(AdminFile) }
@@ -43,7 +57,7 @@ func (s *Server) ensureAdmin(ctx context.Context) error {
 			return nil
 		}
 		for old, a := range admins.Scan(tx, "") {
-			if a.Server != "" {
+			if a.Server == s.id || a.Server != "" && !a.Restored && !s.shared() { // the ID may be lost with the file
 				admins.Delete(tx, old)
 			}
 		}

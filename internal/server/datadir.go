@@ -6,17 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/dirlock"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/seal"
 	"github.com/muster-k8s/muster/internal/store/bolt"
+	"github.com/muster-k8s/muster/internal/store/etcd"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -27,120 +28,119 @@ const (
 	storeFile = "muster.db"
 	tokenFile = "token"
 	idFile    = "server-id"
+	// datastoreFile says that the records are in etcd, so that a start with
+	// the wrong flags neither begins anew nor goes back to an old muster.db.
+	datastoreFile = "datastore"
 )
 
-const (
-	// storeFormat is the version of the records in the store.
-	storeFormat = 1
-
-	maxIDBytes = 1 << 10
-	shortToken = 16
-)
-
-// header is the one record that says how to read the others.
-type header struct {
-	Format  int          `json:"format"`
-	DataKey seal.Wrapped `json:"dataKey"`
-}
-
-const headers ledger.Table[header] = "meta/"
-
-const headerName = "header"
+const maxIDBytes = 1 << 10
 
 func (s *Server) path(file string) string { return filepath.Join(s.config.DataDir, file) }
 
-func (s *Server) openDataDir(ctx context.Context) error {
-	var token string
-	if s.config.TokenFile != "" {
-		var err error
-		if token, err = text.ReadToken(s.config.TokenFile); err != nil {
-			return invalid("--token-file: %v", err)
-		}
-		if len(token) < shortToken {
-			s.log.Warn("the server token is short, and it is all that protects the CA keys in a stolen store")
-		}
+func (s *Server) has(file string) bool {
+	_, err := os.Stat(s.path(file))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// shared reports whether the store is one that other servers may use too.
+func (s *Server) shared() bool { return s.config.Datastore.Given() }
+
+// storeName completes "the store in".
+func (s *Server) storeName() string {
+	if s.shared() {
+		return s.config.Datastore.String()
 	}
-	if err := s.openStore(); err != nil {
+	return s.config.DataDir
+}
+
+// openDataDir writes nothing until the token is known to be the right one.
+func (s *Server) openDataDir(ctx context.Context) error {
+	token, err := s.givenToken()
+	if err != nil {
 		return err
 	}
 	id, err := text.ReadFile(s.path(idFile), maxIDBytes)
-	s.id = strings.TrimSpace(id)
-	newID := err != nil || names.CheckLabel(s.id) != nil
-	if newID {
+	if s.id = strings.TrimSpace(id); err != nil || names.CheckLabel(s.id) != nil {
 		s.id = strings.ToLower(rand.Text()[:12])
 	}
-	s.ledger = ledger.Open(s.store, s.id, s.config.Now)
-	s.closers = append(s.closers, func() error { s.ledger.Close(); return nil })
-
+	if err := s.checkEngine(); err != nil {
+		return err
+	}
+	if err := s.openStore(s.id); err != nil {
+		return err
+	}
 	if s.dataKey, err = s.unseal(ctx, token); err != nil {
 		return err
 	}
 	s.keysets = keyset.NewRing(s.dataKey)
-	if newID {
-		return atomicfile.Write(s.path(idFile), []byte(s.id+"\n"))
+	if err := s.lockDataDir(); err != nil {
+		return err
 	}
+	if _, err := atomicfile.Update(s.path(idFile), []byte(s.id+"\n")); err != nil || !s.shared() {
+		return err
+	}
+	_, err = atomicfile.Update(s.path(datastoreFile), []byte(s.storeName()+"\n"))
+	return err
+}
+
+func (s *Server) checkEngine() error {
+	if s.shared() || !s.has(datastoreFile) {
+		return nil
+	}
+	return invalid("the records of the server in %s are in etcd, and --datastore is missing", s.config.DataDir).
+		WithHint("give it, as in %s; to leave etcd, use `muster backup` and `muster restore`", s.path(datastoreFile))
+}
+
+// openStore opens the store, and on it a ledger with the named audit chain.
+func (s *Server) openStore(chain string) error {
+	if s.shared() {
+		client, err := s.config.Datastore.Dial()
+		if err != nil {
+			return err
+		}
+		shared := etcd.New(client)
+		s.store, s.compact = shared, shared.Compact
+	} else {
+		if err := s.makeDataDir(); err != nil {
+			return err
+		}
+		db, err := bolt.Open(s.path(storeFile))
+		if errors.Is(err, bolt.ErrInUse) {
+			return s.inUse()
+		} else if err != nil {
+			return fmt.Errorf("cannot open the store %s: %w", s.path(storeFile), err)
+		}
+		s.store = db
+	}
+	if s.closers = append(s.closers, s.store.Close); s.config.WrapStore != nil {
+		s.store = s.config.WrapStore(s.store)
+	}
+	s.ledger = ledger.Open(s.store, chain, s.config.Now)
+	s.closers = append(s.closers, func() error { s.ledger.Close(); return nil })
 	return nil
 }
 
-func (s *Server) openStore() error {
-	dir := s.config.DataDir
-	if err := atomicfile.MkdirAll(dir); err != nil {
+func (s *Server) makeDataDir() error {
+	if err := atomicfile.MkdirAll(s.config.DataDir); err != nil {
 		return fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
-	db, err := bolt.Open(s.path(storeFile))
-	if errors.Is(err, bolt.ErrInUse) {
-		return api.Errorf(api.CodeBusy, "the data directory %s is in use by another muster server", dir).WithHint("stop that one, or choose another with --data-dir")
-	} else if err != nil {
-		return fmt.Errorf("cannot open the store %s: %w", s.path(storeFile), err)
-	}
-	s.store, s.closers = db, append(s.closers, db.Close)
-	if s.config.WrapStore != nil {
-		s.store = s.config.WrapStore(db)
-	}
 	return nil
 }
 
-// unseal returns the data key, which it creates if the store is new. With no
-// token given, it uses the one in the data directory.
-func (s *Server) unseal(ctx context.Context, token string) (dataKey *seal.Key, err error) {
-	err = s.ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
-		h := headers.Get(tx, headerName)
-		if h != nil && h.Format != storeFormat {
-			return invalid("the store in %s has format %d, and this muster reads format %d", s.config.DataDir, h.Format, storeFormat).
-				WithHint("run the newer muster that wrote it; nothing was changed")
-		}
-		if token == "" {
-			if token, err = s.ownToken(h == nil && tx.Err() == nil); err != nil {
-				return err
-			}
-		}
-		if h == nil {
-			dataKey = seal.NewKey()
-			headers.Put(tx, headerName, &header{Format: storeFormat, DataKey: dataKey.Wrap(token)})
-			tx.Audit(audit.ActorServer, audit.Initialize, "server/"+s.id, "")
-			return nil
-		}
-		if dataKey, err = h.DataKey.Unwrap(token); errors.Is(err, seal.ErrWrongToken) {
-			return invalid("the server token is wrong: it does not open the store in %s", s.config.DataDir).
-				WithHint("pass the token that the store was created with, with --token-file; nothing was changed")
-		}
+func (s *Server) lockDataDir() error {
+	if err := s.makeDataDir(); err != nil {
 		return err
-	})
-	return dataKey, err
+	}
+	unlock, err := dirlock.Lock(s.config.DataDir)
+	if errors.Is(err, dirlock.ErrHeld) {
+		return s.inUse()
+	} else if err == nil {
+		s.closers = append(s.closers, func() error { unlock(); return nil })
+	}
+	return err
 }
 
-// ownToken reads the data directory's token. It makes one only for a new
-// store, and saves it before anything is sealed under it.
-func (s *Server) ownToken(create bool) (string, error) {
-	path := s.path(tokenFile)
-	token, err := text.ReadToken(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && create:
-		token = strings.ToLower(rand.Text() + rand.Text())
-		return token, atomicfile.Write(path, []byte(token+"\n"))
-	case err != nil:
-		return "", invalid("the store is sealed, and its server token cannot be read: %v", err).
-			WithHint("pass the token with --token-file, or put it back in %s", path)
-	}
-	return token, nil
+func (s *Server) inUse() error {
+	return api.Errorf(api.CodeBusy, "the data directory %s is in use by another muster server", s.config.DataDir).
+		WithHint("stop that one, or choose another with --data-dir")
 }

@@ -36,8 +36,8 @@ type call struct {
 	body  []byte
 
 	response http.ResponseWriter
-	// hijacked is set by a handler that has taken over the connection.
-	hijacked bool
+	// answered is set by a handler that has written its own answer.
+	answered bool
 }
 
 // upgrade takes over the connection, which from then on speaks the protocol.
@@ -49,7 +49,7 @@ func (c *call) upgrade(protocol string) (*tls.Conn, error) {
 	c.response.Header().Set("Upgrade", protocol)
 	c.response.WriteHeader(http.StatusSwitchingProtocols)
 	conn, _, err := http.NewResponseController(c.response).Hijack()
-	if c.hijacked = true; err != nil {
+	if c.answered = true; err != nil {
 		return nil, err
 	}
 	return conn.(*tls.Conn), nil
@@ -97,7 +97,7 @@ func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		status, c := http.StatusOK, &call{Request: request, response: w}
 		body, err := s.run(r, c)
-		if c.hijacked {
+		if c.answered {
 			return
 		}
 		if err != nil {

@@ -40,7 +40,8 @@ type links struct {
 }
 
 type heldLink struct {
-	key api.KeyID
+	name string
+	key  api.KeyID
 	// standing is the last that was seen, and is guarded by links.mu.
 	standing roster.Standing
 	nudges   chan struct{}
@@ -95,7 +96,7 @@ func (ls *links) add(h *heldLink) {
 		others[len(others)-maxLinksPerKey].end()
 	}
 	ls.byKey[h.key] = append(ls.byKey[h.key], h)
-	ls.byName[h.standing.Name] = append(ls.byName[h.standing.Name], h)
+	ls.byName[h.name] = append(ls.byName[h.name], h)
 	if ls.returned != nil {
 		ls.returned[h.key] = true
 	}
@@ -105,7 +106,7 @@ func (ls *links) remove(h *heldLink) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	unlist(ls.byKey, h.key, h)
-	unlist(ls.byName, h.standing.Name, h)
+	unlist(ls.byName, h.name, h)
 	ls.left[h.key]++
 	time.AfterFunc(blip, func() {
 		ls.mu.Lock()
@@ -113,7 +114,7 @@ func (ls *links) remove(h *heldLink) {
 		if ls.left[h.key]--; ls.left[h.key] == 0 {
 			delete(ls.left, h.key)
 		}
-		for _, other := range ls.byName[h.standing.Name] {
+		for _, other := range ls.byName[h.name] {
 			if other.key != other.standing.Key {
 				other.nudge() // a replacement may have waited for this
 			}
@@ -155,6 +156,8 @@ func (ls *links) nudgeAll(match func(roster.Standing) bool) {
 	}
 }
 
+func (ls *links) nudgeEveryone() { ls.nudgeAll(func(roster.Standing) bool { return true }) }
+
 func (ls *links) nudgeOwner(o secret.Owner) {
 	if o.Kind == secret.Grant {
 		ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == o.Name })
@@ -176,13 +179,10 @@ func (s *Server) followLinks(ctx context.Context) {
 		ls.returned = nil
 	}).Stop()
 	var following sync.WaitGroup
-	following.Go(func() { s.roster.FollowMembers(ctx, ls.update) })
 	following.Go(func() {
-		s.roster.FollowGrants(ctx, func(name string) { ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == name }) })
+		s.access.Follow(ctx, ls.update, func(grant string) { ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == grant }) })
 	})
-	following.Go(func() {
-		keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeAll(func(roster.Standing) bool { return true }) })
-	})
+	following.Go(func() { keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeEveryone() }) })
 	following.Go(func() { s.roster.Secrets.Follow(ctx, ls.nudgeOwner) })
 	following.Wait()
 }
@@ -194,7 +194,7 @@ func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
 		return nil, err
 	}
 	life, end := context.WithCancel(s.work)
-	h := &heldLink{key: c.key, standing: standing, nudges: make(chan struct{}, 1), end: end}
+	h := &heldLink{name: standing.Name, key: c.key, standing: standing, nudges: make(chan struct{}, 1), end: end}
 	s.links.add(h)
 	// The key may have been revoked just before it was listed.
 	var conn net.Conn

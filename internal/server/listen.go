@@ -103,8 +103,8 @@ func (a addresses) forAdmin() []string {
 	return append([]string{a.local}, slices.DeleteFunc(slices.Clone(a.advertised), func(s string) bool { return s == a.local })...)
 }
 
-func (a addresses) reserved() (reserved names.Reserved) {
-	for _, address := range slices.Concat(a.advertised, a.own) {
+func reserve(addresses []string) (reserved names.Reserved) {
+	for _, address := range addresses {
 		name, _, _ := net.SplitHostPort(address)
 		reserved = append(reserved, names.Host(name, "a name or address of the muster server"))
 	}

@@ -37,7 +37,7 @@ func (s *Server) ticket(ticket api.Ticket, mint func() (roster.Minted, error)) (
 
 func (s *Server) ticketFor(ticket api.Ticket) string {
 	if ticket.Pin = s.pin; len(ticket.Addresses) == 0 {
-		ticket.Addresses = s.addresses.advertised
+		ticket.Addresses = s.ticketAddresses()
 	}
 	return ticket.Encode()
 }

@@ -20,6 +20,7 @@ func (s *Server) table() []route {
 		{"POST " + api.PathSync, anyKey, accept(s.sync)},
 		{"POST " + api.PathOffer, anyKey, tell(s.roster.Offer)},
 		{"POST " + api.PathTurn, anyKey, tell(s.roster.Turn)},
+		{"POST " + api.PathBundle, anyKey, reply(s.bundle)},
 		{"GET " + api.PathLink, anyKey, s.openLink},
 
 		{"GET " + api.PathStatus, adminOnly, reply(s.status)},
@@ -45,6 +46,7 @@ func (s *Server) table() []route {
 		{"POST " + api.PathRelease, adminOnly, act(s.roster.Release)},
 		{"GET " + api.PathForward + one, adminOnly, s.forward},
 		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
+		{"GET " + api.PathBackup, adminOnly, s.sendBackup},
 		{"POST " + api.PathSecretPut, adminOnly, act(s.roster.PutSecret)},
 		{"POST " + api.PathSecretGet, adminOnly, act(s.roster.Secret)},
 		{"POST " + api.PathSecretList, adminOnly, act(s.roster.ListSecrets)},
@@ -118,7 +120,7 @@ func tell[Request any](f func(context.Context, api.KeyID, Request) error) handle
 
 func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 	status := api.Status{
-		Version: version.String(), Pin: s.pin, Addresses: s.addresses.advertised, Signer: s.signer,
+		ID: s.id, Version: version.String(), Pin: s.pin, Addresses: s.addresses.advertised, Signer: s.signer,
 		APIServer: s.cluster.apiServer, EgressSocket: s.config.EgressSocket, Time: s.config.Now().UTC(),
 	}
 	if s.webhook != nil {
@@ -131,5 +133,6 @@ func (s *Server) status(ctx context.Context, _ *call) (api.Status, error) {
 		}
 	}
 	s.addVaultStatus(ctx, &status)
-	return status, nil
+	err := s.addPeerStatus(ctx, &status)
+	return status, err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/bootstrap"
@@ -37,22 +37,32 @@ func (s *Server) newKeeper() *secret.Keeper {
 	return keeper
 }
 
-// keepVault keeps Vault in step until ctx ends.
-func (s *Server) keepVault(ctx context.Context) {
-	var renewing sync.WaitGroup
-	defer renewing.Wait()
-	renewing.Go(func() { s.vault.KeepToken(ctx, s.log) })
-	reconciler, away := &vault.Reconciler{Vault: s.vault, Holdings: s.roster.Holdings, Log: s.log}, false
-	s.reconcile(ctx, "Vault", func(ctx context.Context) error {
+// vaultPass returns what brings Vault in step.
+func (s *Server) vaultPass() func(context.Context) error {
+	reconciler := &vault.Reconciler{Vault: s.vault, Holdings: s.roster.Holdings, Log: s.log}
+	return func(ctx context.Context) error {
 		if err := s.vault.Check(ctx); err != nil {
-			away = true
 			return err
-		} else if away {
-			away = false
-			s.links.nudgeAll(func(roster.Standing) bool { return true }) // for the secrets that were delayed
 		}
 		return errors.Join(s.roster.Secrets.MoveAll(ctx), reconciler.Reconcile(ctx))
-	})
+	}
+}
+
+// watchVault has the agents fetch their delayed secrets each time that Vault is back.
+func (s *Server) watchVault(ctx context.Context) {
+	for away, ticks := false, time.Tick(leastRest); ; {
+		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := s.vault.Check(bounded)
+		if cancel(); away && err == nil {
+			s.links.nudgeEveryone()
+		}
+		away = err != nil
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 func (s *Server) tokens() bootstrap.Tokens {

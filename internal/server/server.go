@@ -18,9 +18,11 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/callback"
+	"github.com/muster-k8s/muster/internal/datastore"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/peers"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
@@ -38,8 +40,9 @@ const (
 	idleTimeout    = time.Minute
 	maxHeaderBytes = 16 << 10
 	// stopGrace is how long requests get to finish at a stop, and then to clean up.
-	stopGrace  = 3 * time.Second
-	sweepEvery = 10 * time.Minute
+	stopGrace = 3 * time.Second
+	// datastoreWait is how long a start waits for an etcd that may be starting too.
+	datastoreWait = time.Minute
 )
 
 // DefaultMaxRestarts is the default of [Config.MaxRestarts].
@@ -51,6 +54,11 @@ type Config struct {
 	Listen    string
 	Advertise []string
 	TokenFile string
+	// Datastore, if given, holds the store in place of the data directory.
+	Datastore      datastore.Config
+	AuditRetention ledger.Retention
+	// ControlPlaneDir has the bundle for members of role controlplane; "" is none.
+	ControlPlaneDir string
 	// WebhookListen is where API servers ask about members; "" is nowhere.
 	WebhookListen string
 
@@ -94,24 +102,56 @@ type Server struct {
 	// work lasts as long as requests and links may.
 	work context.Context
 
-	id      string
-	root    pki.Keypair
-	pin     api.Pin
-	signer  api.Signer
-	store   store.Store
+	id     string
+	root   pki.Keypair
+	pin    api.Pin
+	signer api.Signer
+	store  store.Store
+	// compact and peers are nil without --datastore.
+	compact func(context.Context) error
+	peers   *peers.Peers
 	ledger  *ledger.Ledger
 	dataKey *seal.Key
 	keysets *keyset.Ring
 	roster  *roster.Roster
+	access  *roster.Access
 
 	// closers undo Open, last first.
 	closers []func() error
 }
 
 // Open readies a server, and on the first start creates all that it needs.
-// It checks its inputs and takes its port before it writes anything.
+// It checks its inputs and takes its port before it writes anything. The end of
+// ctx stops only its wait for the datastore.
 func Open(ctx context.Context, config Config) (*Server, error) {
-	return open(ctx, config, (*Server).listen)
+	for began := time.Now(); ; {
+		s, err := open(context.WithoutCancel(ctx), config, (*Server).listen)
+		if err == nil {
+			if err = s.enter(context.WithoutCancel(ctx)); err == nil {
+				return s, nil
+			}
+			err = errors.Join(err, s.Close())
+		}
+		if !errors.Is(err, datastore.ErrUnavailable) {
+			return nil, err
+		} else if time.Since(began) >= datastoreWait {
+			return nil, api.Errorf(api.CodeUnavailable, "cannot use --datastore %s: %v", config.Datastore, err).
+				WithHint("check that etcd runs and has a quorum, and that --datastore-ca, --datastore-cert and --datastore-key are right")
+		}
+		config.Log.Warn("waiting for the datastore", "reason", err)
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func newServer(config Config) *Server {
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	return &Server{config: config, log: config.Log, links: newLinks()}
 }
 
 // Init creates the data directory as a first start would, without taking a
@@ -126,17 +166,16 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 
 // Check returns what is wrong with the flags, and changes nothing.
 func Check(config Config) error {
-	config.Now = time.Now
-	_, err := loadCluster(config)
+	s := newServer(config)
+	_, err := loadCluster(s.config)
 	_, vaultErr := loadVault(config)
-	return cmp.Or(err, vaultErr, (&Server{config: config}).resolve())
+	_, tokenErr := s.givenToken()
+	return cmp.Or(err, vaultErr, tokenErr, s.resolve())
 }
 
 func open(ctx context.Context, config Config, findAddresses func(*Server) error) (_ *Server, err error) {
-	if config.Now == nil {
-		config.Now = time.Now
-	}
-	s := &Server{config: config, log: config.Log, links: newLinks()}
+	s := newServer(config)
+	config = s.config
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.Close())
@@ -163,12 +202,15 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
-		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: append(s.addresses.reserved(), s.cluster.reserved...),
+		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
+		Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
 	}
 	if s.cluster.kube != nil {
 		rosterConfig.Cluster = s.cluster.kube
 	}
 	s.roster = roster.New(rosterConfig)
+	s.access = s.roster.NewAccess()
+	s.openPeers()
 	if err := s.openWebhook(); err != nil {
 		return nil, err
 	}
@@ -193,7 +235,7 @@ func (s *Server) openKeysets(ctx context.Context) error {
 		}
 		s.signer, s.root = kubernetes.Signer, root.Signing().Keypair
 		s.pin = api.PinOf(s.root.Cert().RawSubjectPublicKeyInfo)
-		s.tls, err = transport.ServerConfig(s.root, s.addresses.forAdmin(), tx.Now())
+		s.tls, err = transport.ServerConfig(s.root, s.id, s.addresses.forAdmin(), tx.Now())
 		return err
 	})
 }
@@ -203,17 +245,20 @@ func (s *Server) Serve(ctx context.Context) error {
 	// Requests outlive ctx by the grace period, and what they use outlives them.
 	work, endWork := context.WithCancel(context.WithoutCancel(ctx))
 	s.work = work
-	s.noteAlive(work, true)
 	var background sync.WaitGroup
-	background.Go(func() { s.sweep(work) })
 	background.Go(func() { s.followLinks(work) })
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
-		background.Go(func() { s.followNodes(work) })
-		background.Go(func() { s.reconcile(work, "k3s", s.tokens().Reconcile) })
 	}
 	if s.vault != nil {
-		background.Go(func() { s.keepVault(work) })
+		background.Go(func() { s.vault.KeepToken(work, s.log) })
+		background.Go(func() { s.watchVault(work) })
+	}
+	if s.peers == nil {
+		background.Go(func() { s.lead(work) })
+	} else {
+		background.Go(func() { s.peers.Run(work, s.links.nudgeEveryone) })
+		background.Go(func() { s.peers.Lead(work, s.lead) })
 	}
 
 	listeners, ctx := errgroup.WithContext(ctx)
@@ -227,12 +272,13 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	if w := s.webhook; w != nil {
 		background.Go(func() { w.gate.Run(work) })
+		background.Go(func() { s.followCallers(work) })
 		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })
 	}
 	for _, warning := range s.cluster.warnings {
 		s.log.Warn(warning)
 	}
-	s.log.Info("serving", "listen", s.listener.Addr(), "advertise", s.addresses.advertised, "pin", s.pin, "signer", s.signer, "admin", s.adminPath())
+	s.log.Info("serving", "id", s.id, "listen", s.listener.Addr(), "advertise", s.addresses.advertised, "pin", s.pin, "signer", s.signer, "admin", s.adminPath())
 
 	<-ctx.Done()
 	defer time.AfterFunc(stopGrace, endWork).Stop()
@@ -270,27 +316,6 @@ func (s *Server) serveHTTP(ctx context.Context, listener net.Listener, handler h
 		return server.Close()
 	}
 	return nil
-}
-
-func (s *Server) sweep(ctx context.Context) {
-	// The first comes soon, so that restarts cannot put it off for ever.
-	for pause := sweepEvery / 10; ; pause = sweepEvery {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		s.noteAlive(ctx, false)
-		if err := s.roster.Sweep(ctx); err != nil && ctx.Err() == nil {
-			s.log.Warn("cannot remove expired records", "error", err)
-		}
-	}
-}
-
-func (s *Server) noteAlive(ctx context.Context, starting bool) {
-	if err := s.roster.NoteAlive(ctx, starting); err != nil && ctx.Err() == nil {
-		s.log.Warn("cannot record that the server runs", "error", err)
-	}
 }
 
 // Close releases the port and the data directory.

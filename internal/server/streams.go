@@ -16,7 +16,7 @@ import (
 // reach decides on a stream that a member opens.
 func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*link.Stream), error) {
 	service, endpoint, _ := strings.Cut(asked, "/")
-	if err := s.roster.MayReach(ctx, h.key, service); err != nil {
+	if err := s.access.MayReach(ctx, h.name, h.key, service); err != nil {
 		return nil, err
 	}
 	address, err := s.destination(service, endpoint)
@@ -31,7 +31,7 @@ func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*li
 	return func(stream *link.Stream) {
 		h.streams.Store(stream, service)
 		defer h.streams.Delete(stream)
-		if s.roster.MayReach(ctx, h.key, service) != nil { // it may have lost the right before the stream was listed
+		if s.access.MayReach(ctx, h.name, h.key, service) != nil { // it may have lost the right before the stream was listed
 			_ = stream.Close()
 		}
 		link.Splice(stream, conn)
@@ -69,7 +69,7 @@ func (s *Server) destination(service, endpoint string) (string, error) {
 // recheck closes the link's streams to services that it may no longer reach.
 func (s *Server) recheck(ctx context.Context, h *heldLink) {
 	for stream, service := range h.streams.Range {
-		if code := api.CodeOf(s.roster.MayReach(ctx, h.key, service.(string))); code != "" {
+		if s.access.MayReach(ctx, h.name, h.key, service.(string)) != nil {
 			_ = stream.(*link.Stream).Close()
 		}
 	}
@@ -78,10 +78,8 @@ func (s *Server) recheck(ctx context.Context, h *heldLink) {
 // dialMember opens a stream to what a member's agent exposes. It returns nil
 // and no error if the name is no member's, or the member may be reached without one.
 func (s *Server) dialMember(ctx context.Context, name, service string) (*link.Stream, error) {
-	m, err := s.roster.Member(ctx, name)
+	m, services, err := s.access.Lookup(ctx, name)
 	switch {
-	case api.CodeOf(err) == api.CodeNotFound:
-		return nil, nil
 	case err != nil:
 		return nil, err
 	case m.State == api.StateRevoked:
@@ -92,7 +90,7 @@ func (s *Server) dialMember(ctx context.Context, name, service string) (*link.St
 		return l.Dial(service)
 	}
 	// Its address is one behind its own NAT, and here belongs to some other machine.
-	if g, err := s.roster.Grant(ctx, m.Grant); err == nil && m.Key != "" && slices.Contains(g.Spec.Services, api.ServiceAPIServer) {
+	if m.Key != "" && slices.Contains(services, api.ServiceAPIServer) {
 		return nil, unlinked(name)
 	}
 	return nil, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -41,6 +42,8 @@ type webhook struct {
 	address string
 	tls     *tls.Config
 	gate    *roster.Gate
+	// callers has the IDs of the keys that may ask, so that no connection needs the store.
+	callers sync.Map
 }
 
 func (s *Server) listenForWebhook() error {
@@ -63,7 +66,7 @@ func (s *Server) openWebhook() (err error) {
 	}
 	w.gate = s.roster.NewGate()
 	w.Judge = w.gate.Judge
-	if w.tls, err = transport.ServerConfig(s.root, []string{w.address, webhookName + ":443"}, s.config.Now()); err != nil {
+	if w.tls, err = transport.ServerConfig(s.root, s.id, []string{w.address, webhookName + ":443"}, s.config.Now()); err != nil {
 		return err
 	}
 	w.tls.NextProtos = []string{"h2", "http/1.1"}
@@ -71,10 +74,20 @@ func (s *Server) openWebhook() (err error) {
 	return nil
 }
 
-// checkCaller runs once for each connection, so that answers need no store.
+func (s *Server) followCallers(ctx context.Context) {
+	callers.Follow(ctx, s.ledger, ledger.Follower[caller]{Changed: func(key string, c *caller) {
+		if c == nil {
+			s.webhook.callers.Delete(api.KeyID(key))
+		} else {
+			s.webhook.callers.Store(api.KeyID(key), true)
+		}
+	}})
+}
+
+// checkCaller runs once for each connection.
 func (s *Server) checkCaller(state tls.ConnectionState) error {
 	key, err := transport.PeerKey(&state)
-	if err != nil {
+	if _, known := s.webhook.callers.Load(key); known || err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(s.work, headerTimeout)
@@ -118,6 +131,7 @@ func (s *Server) allowCaller(ctx context.Context, actor string, request api.Webh
 func (s *Server) enforcementWarning() string {
 	const unenforced = ", so the member's certificates work there until they expire"
 	switch {
+	case s.peers != nil && time.Since(s.peers.LastAsked()) <= askedWithin:
 	case s.webhook == nil:
 		return "no API server is asking this server about revocation" + unenforced + "; start it with --webhook-listen, and run `muster kube setup`"
 	case time.Since(s.webhook.AskedAt()) > askedWithin:

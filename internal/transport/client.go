@@ -4,13 +4,15 @@ import (
 	"bytes"
 	"context"
 	"crypto"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"sync/atomic"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -25,10 +27,19 @@ const (
 	idleTimeout      = 10 * time.Second
 )
 
-// Client calls one server, at whichever of its addresses answers.
+// Client calls a server with its pin, at whichever of its addresses answers.
 type Client struct {
-	http    *http.Client
-	reached atomic.Pointer[string]
+	http *http.Client
+	tls  *tls.Config
+	pin  api.Pin
+
+	mu sync.Mutex
+	// given are the addresses that it was made with, and learned any others.
+	given, learned []string
+	// failed are those at which a server could not answer, the latest last.
+	// They are tried after the rest.
+	failed  []string
+	reached string
 }
 
 // NewClient returns a client that proves key, and trusts only pin.
@@ -40,31 +51,74 @@ func NewClient(addresses []string, pin api.Pin, key crypto.Signer) (*Client, err
 	if err != nil {
 		return nil, err
 	}
-	c := new(Client)
+	return newClient(addresses, pin, config), nil
+}
+
+func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
+	c := &Client{tls: config, pin: pin, given: addresses}
 	c.http = &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &http.Transport{
-			DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				conn, err := dial(ctx, addresses, config)
-				if err != nil {
-					return nil, err
-				}
-				c.reached.Store(&conn.address)
-				return conn.Conn, nil
-			},
-			IdleConnTimeout:    idleTimeout,
-			DisableCompression: true,
-		},
+		Transport:     &http.Transport{DialTLSContext: c.dial, IdleConnTimeout: idleTimeout, DisableCompression: true},
 	}
-	return c, nil
+	return c
+}
+
+// Only returns a client for one of several servers. It tries that one's own
+// addresses, and then c's, which may lead to it through a relay or a NAT.
+func (c *Client) Only(server api.Server) *Client {
+	only := newClient(server.Addresses, c.pin, onlyServer(c.tls, c.pin, server.ID))
+	only.learned = c.given
+	return only
+}
+
+// Learn has the client fall back on these servers, in place of those that it last learned.
+func (c *Client) Learn(servers []api.Server) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.learned = nil
+	for _, server := range servers {
+		c.learned = append(c.learned, server.Addresses...)
+	}
+}
+
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	conn, err := dial(ctx, c.addresses(), c.tls)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reached = conn.address
+	return conn.Conn, nil
+}
+
+// addresses returns them in the order in which to try them.
+func (c *Client) addresses() (all []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, address := range slices.Concat(c.given, c.learned) {
+		if !slices.Contains(all, address) {
+			all = append(all, address)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b string) int { return slices.Index(c.failed, a) - slices.Index(c.failed, b) })
+	return all
+}
+
+// moveOn has the next call go to another address, if there is one. A server
+// that has lost its store still shakes hands, and would get every retry.
+func (c *Client) moveOn() {
+	c.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failed = append(slices.DeleteFunc(c.failed, func(address string) bool { return address == c.reached }), c.reached)
 }
 
 // Reached returns the address of the latest connection, or "".
 func (c *Client) Reached() string {
-	if address := c.reached.Load(); address != nil {
-		return *address
-	}
-	return ""
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reached
 }
 
 // Close closes the idle connections. The client remains usable.
@@ -111,6 +165,11 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, body []byte
 	return answer, nil
 }
 
+// Download returns the body of an answer that may be long. Only ctx bounds it.
+func (c *Client) Download(ctx context.Context, path string) (io.ReadCloser, error) {
+	return c.do(ctx, http.MethodGet, path, nil, http.Header{}, http.StatusOK)
+}
+
 // Conn is a connection whose writing side can be closed by itself.
 type Conn interface {
 	io.ReadWriteCloser
@@ -144,10 +203,14 @@ func (c *Client) do(ctx context.Context, method, path string, body []byte, heade
 	if unreachable, ok := errors.AsType[UnreachableError](err); ok {
 		return nil, unreachable
 	} else if err != nil {
+		c.moveOn()
 		return nil, fmt.Errorf("the muster server did not answer: %w", errors.Unwrap(err)) // without the made-up URL
 	}
 	if response.StatusCode == want {
 		return response.Body, nil
+	}
+	if response.StatusCode >= http.StatusInternalServerError {
+		defer c.moveOn()
 	}
 	defer response.Body.Close()
 	refusal := new(api.Error)

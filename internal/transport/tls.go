@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -17,12 +18,15 @@ import (
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
+// commonName is followed by the server's ID.
+const commonName = "muster server "
+
 // ServerConfig returns the TLS settings of a server, with a new key that is
 // certified by the root and lives in memory alone. The certificate names the
 // addresses for the sake of clients such as curl; muster's own go by the pin.
-func ServerConfig(root pki.Keypair, addresses []string, now time.Time) (*tls.Config, error) {
+func ServerConfig(root pki.Keypair, id string, addresses []string, now time.Time) (*tls.Config, error) {
 	profile := api.Profile{
-		CommonName: "muster server", Usages: []api.Usage{api.UsageServer},
+		CommonName: commonName + id, Usages: []api.Usage{api.UsageServer},
 		TTL: api.Duration(root.Cert().NotAfter.Sub(root.Cert().NotBefore)),
 	}
 	for _, address := range addresses {
@@ -105,6 +109,34 @@ func (e *PinError) Error() string {
 // ServerName is what a client asks for in its first TLS message, so that a
 // relay can tell which server it wants.
 func ServerName(pin api.Pin) string { return fmt.Sprintf("%x.%x.muster.invalid", pin[:16], pin[16:]) }
+
+// ServerNameOf is [ServerName] for one of the servers that share a pin.
+func ServerNameOf(pin api.Pin, id string) string { return id + "." + ServerName(pin) }
+
+// ServerID returns the ID in a server's certificate.
+func ServerID(leaf *x509.Certificate) string {
+	return strings.TrimPrefix(leaf.Subject.CommonName, commonName)
+}
+
+// OtherServerError means that a server answered that has the pin, but not the ID that was wanted.
+type OtherServerError struct{ ID string }
+
+func (e *OtherServerError) Error() string { return "it is server " + e.ID }
+
+// onlyServer returns a client's settings for the one server with this ID.
+func onlyServer(config *tls.Config, pin api.Pin, id string) *tls.Config {
+	narrowed := config.Clone()
+	narrowed.ServerName = ServerNameOf(pin, id)
+	narrowed.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := config.VerifyConnection(state); err != nil {
+			return err
+		} else if saw := ServerID(state.PeerCertificates[0]); saw != id {
+			return &OtherServerError{ID: saw}
+		}
+		return nil
+	}
+	return narrowed
+}
 
 // CheckPin returns a [*PinError] unless the chain is a server's under the pin.
 func CheckPin(pin api.Pin, chain []*x509.Certificate) error {

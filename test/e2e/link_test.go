@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -188,10 +187,7 @@ func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
 
 	_, port, _ := net.SplitHostPort(target)
 	for destination, want := range map[string]string{"a:" + port: "200 OK", "a:22": "502", target: "502", "localhost:" + port: "502"} {
-		conn := must.Get(net.Dial("unix", socket))
-		must.Get(fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", destination))
-		must.Contain(t, must.Get(bufio.NewReader(conn).ReadString('\n')), want)
-		must.Do(conn.Close())
+		must.Contain(t, throughEgress(socket, destination), want)
 	}
 
 	// Taking the service out of the grant ends a connection that is open.

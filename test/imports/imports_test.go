@@ -23,8 +23,8 @@ var layers = [][]string{
 	{"internal/server", "internal/agent"},
 	{"internal/bootstrap"},
 	{"client", "internal/roster", "internal/kube", "internal/relay", "internal/vault"},
-	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane"},
-	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore"},
+	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane", "internal/peers"},
+	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore", "internal/backup"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
 	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/dirlock", "internal/backoff", "internal/version"},
 }

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -65,4 +66,18 @@ func (e *Etcd) URLs() string {
 		urls = append(urls, m.URL)
 	}
 	return strings.Join(urls, ",")
+}
+
+// Leader returns the member that leads now.
+func (e *Etcd) Leader(t T) (leader *EtcdMember) {
+	t.Helper()
+	Await(t, "a leader of etcd", func() error {
+		for _, leader = range e.Members {
+			if fields := strings.Split(Cmd("etcdctl", "--endpoints", leader.URL, "endpoint", "status").Try().Stdout, ", "); len(fields) > 4 && fields[4] == "true" {
+				return nil
+			}
+		}
+		return errors.New("there is none")
+	})
+	return leader
 }

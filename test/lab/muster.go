@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -38,6 +39,28 @@ func newMuster(t T, flags []string) *Muster {
 		host = MusterIP
 	}
 	return &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: net.JoinHostPort(host, FreePort(t)), Flags: flags}
+}
+
+// StartMusters starts several servers at once, on one etcd.
+func StartMusters(t T, n int, datastore string, flags ...string) []*Muster {
+	t.Helper()
+	token := WriteFile(t, filepath.Join(t.TempDir(), "token"), rand.Text())
+	servers := make([]*Muster, n)
+	for i := range servers {
+		servers[i] = newMuster(t, append([]string{"--datastore", datastore, "--token-file", token}, flags...))
+		servers[i].Process = servers[i].Command().Start(t)
+	}
+	for _, m := range servers {
+		m.AwaitLog(t, "msg=serving")
+	}
+	return servers
+}
+
+// Status returns what the server says of itself.
+func (m *Muster) Status(t T) (status api.Status) {
+	t.Helper()
+	check(t, json.Unmarshal([]byte(m.Admin("status", "-o", "json").Run(t)), &status))
+	return status
 }
 
 // Command returns the server's command.

@@ -20,6 +20,8 @@ type State struct {
 	Addresses []string `json:"addresses"`
 	Pin       api.Pin  `json:"pin"`
 	Grant     string   `json:"grant"`
+	// Servers are those that the last sync named, where there are several.
+	Servers []api.Server `json:"servers,omitempty"`
 	// Reached is the address by which the last sync went.
 	Reached string `json:"reached,omitempty"`
 	// Name is the one that the agent asked for, which the grant may override.
@@ -47,6 +49,8 @@ type State struct {
 	Skew time.Duration `json:"skew,omitempty"`
 	Held []Held        `json:"held,omitempty"`
 
+	// Bundle names the files that a control-plane machine was given.
+	Bundle []string `json:"bundle,omitempty"`
 	// BootstrapToken is a k3s node's latest.
 	BootstrapToken string `json:"bootstrapToken,omitempty"`
 

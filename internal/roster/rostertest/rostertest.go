@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/manifest"
+	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/seal"
@@ -58,7 +59,9 @@ func New(t testing.TB) *Fixture {
 func (f *Fixture) Restart() {
 	config := roster.Config{
 		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
-		DataKey: f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+		Reserved: func() names.Reserved { return nil }, Servers: func() []api.Server { return nil },
+		ReadBundle: func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
+		DataKey:    f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
 	}
 	if f.Roster != nil {
 		f.Ledger.Close()

@@ -58,12 +58,7 @@ func TestCallsStayLinearizableAndWatchesWholeWhileAMemberDies(t *testing.T) {
 	for _, s := range stores {
 		watches = append(watches, s.Watch(t.Context(), "w/"))
 	}
-	leader := e.Members[0]
-	for _, m := range e.Members {
-		if status := must.Get(s.client.Status(t.Context(), m.URL)); status.Leader == status.Header.MemberId {
-			leader = m
-		}
-	}
+	leader := e.Leader(t)
 	must.Do(storetest.Linearizable(t.Context(), func() { leader.Stop(t, syscall.SIGKILL) }, stores...))
 	put(t, s, "w/after")
 	for _, changes := range watches {

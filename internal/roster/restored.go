@@ -1,0 +1,58 @@
+package roster
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+const (
+	// leastAmnesty covers a member whose first certificates came after the backup.
+	leastAmnesty = 7 * 24 * time.Hour
+	// changeOver lets a kubelet, which looks every 5 minutes, take up a new certificate.
+	changeOver = 15 * time.Minute
+)
+
+// amnesty is the time after a restore in which a member may hold certificates
+// that its record lacks. Until it ends, any that bears the node's name passes,
+// unless it is refused by fingerprint.
+type amnesty struct {
+	From  time.Time `json:"from"`
+	Until time.Time `json:"until"`
+	// Heard is set by the member's first sync since.
+	Heard bool `json:"heard,omitempty"`
+}
+
+// Restored returns a record of a backup as a store that is restored now must hold it.
+func Restored(key string, value []byte, now time.Time) []byte {
+	var m member
+	if !strings.HasPrefix(key, string(members)) || json.Unmarshal(value, &m) != nil || !m.Admitted || !m.counts() {
+		return value
+	}
+	life := leastAmnesty
+	for _, cert := range m.latest() {
+		life = max(life, cert.NotAfter.Sub(cert.IssuedAt))
+	}
+	m.Amnesty = amnesty{From: now, Until: now.Add(life)}
+	if changed, err := json.Marshal(m); err == nil {
+		return changed
+	}
+	return value
+}
+
+// endAmnesty is for a sync that is about to enter the history. Its answer has
+// the agent replace whatever the record lacks.
+func (m *member) endAmnesty(req api.SyncRequest, now time.Time) {
+	a := &m.Amnesty
+	nothingLost := req.Counter == m.History.Counter+1 && m.Requested == nil
+	switch {
+	case now.After(a.Until), !a.Heard && nothingLost:
+		*a = amnesty{}
+	case !a.Heard && a.Until.Sub(now) > changeOver:
+		a.Until, a.Heard = now.Add(changeOver), true
+	default:
+		a.Heard = true
+	}
+}

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	sweepEvery = 10 * time.Minute
+	// compactEvery is also the least history that etcd keeps, and so how long a backup has to read it.
+	compactEvery = 3 * time.Minute
+)
+
+// lead does the work that one server does for all, until ctx ends.
+func (s *Server) lead(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { s.every(ctx, sweepEvery, "remove expired records", s.sweep) })
+	if s.compact != nil {
+		running.Go(func() { s.every(ctx, compactEvery, "compact etcd's history", s.compact) })
+	}
+	if s.cluster.kube != nil {
+		running.Go(func() { s.followNodes(ctx) })
+		running.Go(func() { s.reconcile(ctx, "k3s", s.tokens().Reconcile) })
+	}
+	if s.vault != nil {
+		running.Go(func() { s.reconcile(ctx, "Vault", s.vaultPass()) })
+	}
+	running.Wait()
+}
+
+// every does a chore at an interval until ctx ends. The first time comes soon,
+// so that restarts cannot put it off for ever.
+func (s *Server) every(ctx context.Context, interval time.Duration, what string, chore func(context.Context) error) {
+	for pause := interval / 10; ; pause = interval {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		if err := chore(ctx); err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot "+what, "error", err)
+		}
+	}
+}
+
+func (s *Server) sweep(ctx context.Context) error {
+	err := errors.Join(s.roster.NoteAlive(ctx, false), s.roster.Sweep(ctx), s.ledger.TrimAudit(ctx, s.config.AuditRetention))
+	if s.peers != nil {
+		err = errors.Join(err, s.peers.Sweep(ctx))
+	}
+	return err
+}
+
+func (s *Server) noteAlive(ctx context.Context, starting bool) {
+	if err := s.roster.NoteAlive(ctx, starting); err != nil && ctx.Err() == nil {
+		s.log.Warn("cannot record that the server runs", "error", err)
+	}
+}
