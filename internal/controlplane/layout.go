@@ -1,5 +1,6 @@
 // Package controlplane gives the servers of one control plane the same CAs and
-// keys. A [Layout] says which files those are, and a [Bundle] holds them.
+// keys. A [Layout] says which files those are, a [Bundle] holds them, and a
+// [Record] keeps them encrypted in etcd.
 package controlplane
 
 import (
@@ -14,11 +15,12 @@ import (
 type Layout struct {
 	name string
 	// parts starts with the cluster's CA, by which a directory is known.
-	parts []part
+	parts  []part
+	format format
 }
 
 var kubeadmLayout = Layout{
-	name: "kubeadm",
+	name: "kubeadm", format: kubeadmFormat{},
 	parts: []part{
 		authority{base: "ca", commonName: "kubernetes", keyOptional: true},
 		authority{base: "front-proxy-ca", commonName: "front-proxy-ca", keyOptional: true},
@@ -30,7 +32,7 @@ var kubeadmLayout = Layout{
 
 // No key is optional here: k3s replaces a CA whose key it does not find.
 var k3sLayout = Layout{
-	name: "k3s",
+	name: "k3s", format: k3sFormat{},
 	parts: []part{
 		authority{base: "tls/server-ca", commonName: "k3s-server-ca", dated: true},
 		authority{base: "tls/client-ca", commonName: "k3s-client-ca", dated: true},
@@ -39,7 +41,7 @@ var k3sLayout = Layout{
 		authority{base: "tls/etcd/peer-ca", commonName: "etcd-peer-ca", dated: true},
 		signingKey{private: "tls/service.key"},
 		presharedKey("cred/ipsec.psk"),
-		optional("cred/passwd"),
+		optional(passwdPath),
 		optional("cred/encryption-config.json"),
 		optional("cred/encryption-state.json"),
 	},
@@ -68,6 +70,9 @@ func Detect(dir string) (Layout, error) {
 
 // Name returns what [LayoutNamed] takes.
 func (l Layout) Name() string { return l.name }
+
+// TokenFile returns the file in which the distribution keeps the token, or "".
+func (l Layout) TokenFile(dir string) string { return l.format.tokenFile(dir) }
 
 func (l Layout) foundIn(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, l.paths()[0]))

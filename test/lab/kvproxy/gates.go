@@ -1,0 +1,60 @@
+package kvproxy
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/test/lab"
+)
+
+// Hold keeps one write back, as a slow network or a paused client would.
+type Hold struct {
+	picks             func(Write) bool
+	used              atomic.Bool
+	arrived, released chan struct{}
+	applied           chan bool
+	release           func()
+}
+
+// StartHolding is [Start] with a gate that holds the first write that it picks.
+func StartHolding(t testing.TB, etcd string, picks func(Write) bool) (url string, h *Hold) {
+	h = &Hold{picks: picks, arrived: make(chan struct{}), released: make(chan struct{}), applied: make(chan bool, 1)}
+	h.release = sync.OnceFunc(func() { close(h.released) })
+	url = Start(t, etcd, h.gate)
+	t.Cleanup(h.release)
+	return url, h
+}
+
+// Any picks every write.
+func Any(Write) bool { return true }
+
+// NoLock picks every write but that of a lock.
+func NoLock(w Write) bool { return !w.Lock }
+
+func (h *Hold) gate(w Write) error {
+	if !h.picks(w) || h.used.Swap(true) {
+		return Open(w)
+	}
+	close(h.arrived)
+	<-h.released
+	h.applied <- w.Apply()
+	return nil
+}
+
+// Await waits for the write.
+func (h *Hold) Await(t testing.TB) {
+	t.Helper()
+	select {
+	case <-h.arrived:
+	case <-time.After(lab.Patience):
+		t.Fatal("no write came")
+	}
+}
+
+// Release lets the write go on, and reports whether its condition still held.
+func (h *Hold) Release() bool {
+	h.release()
+	return <-h.applied
+}
