@@ -3,6 +3,7 @@ package controlplane
 import (
 	"bytes"
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -42,10 +43,13 @@ func (r Record) Sync(ctx context.Context, token Token, dir string, prefer Side) 
 	return s.result, err
 }
 
-// checkDir notices the slips that would otherwise give a cluster that has CAs a record of new ones.
+// checkDir notices slips in the flags, which could otherwise give a cluster that has CAs a record of new ones.
 func (l Layout) checkDir(dir string) error {
 	if l.foundIn(dir) {
 		return nil
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return invalid("--dir %s is not a directory", dir)
 	}
 	if other, err := Detect(dir); err == nil {
 		return invalid("%s has the files of layout %s", dir, other.name).WithHint("use --layout %s, or another --dir", other.name)

@@ -132,6 +132,7 @@ func TestSyncSharesTheFilesThatKubeadmMade(t *testing.T) {
 	sync.Run(t)
 	must.Equal(t, "the same key", lab.ReadFile(t, dir+"/ca.key") == lab.ReadFile(t, c.CAKey), true)
 
+	fails(t, sync.With("--dir", c.CACert), 2, "not a directory")
 	lab.WriteFile(t, dir+"/etcd/ca.crt", "another")
 	fails(t, sync, 2, "etcd/ca.crt", "--prefer record")
 	must.Contain(t, sync.With("--prefer", "record").Run(t), dir+"/muster-backup/")
