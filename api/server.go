@@ -18,6 +18,8 @@ type ServerStatus struct {
 	SeenAt  time.Time `json:"seenAt"`
 	// AskedAt is when an API server last asked its webhook.
 	AskedAt time.Time `json:"askedAt,omitzero"`
+	// Trust is a digest of the signer and the CAs that its flags name. All should have the same.
+	Trust string `json:"trust"`
 	// Leader is set for the one that does the background work.
 	Leader bool `json:"leader,omitempty"`
 }

@@ -16,7 +16,8 @@ import (
 
 // Client is an administrator's connection to a server. It is safe for concurrent use.
 type Client struct {
-	transport *transport.Client
+	// transport reaches any server, and own only the one that wrote the credentials.
+	transport, own *transport.Client
 }
 
 // Open returns a client with the credentials in the named admin.yaml.
@@ -42,15 +43,20 @@ func New(credentials Credentials) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{transport: t}, nil
+	own := t.Clone()
+	t.Learn(credentials.Others)
+	return &Client{transport: t, own: own}, nil
 }
 
 // Close closes the client's idle connections.
-func (c *Client) Close() { c.transport.Close() }
+func (c *Client) Close() {
+	c.transport.Close()
+	c.own.Close()
+}
 
-// Status describes the server.
+// Status describes the server that wrote the credentials, and never another in its place.
 func (c *Client) Status(ctx context.Context) (*api.Status, error) {
-	return get[api.Status](ctx, c, api.PathStatus)
+	return transport.Call[api.Status](ctx, c.own, http.MethodGet, api.PathStatus, transport.Nothing{})
 }
 
 // Backup returns an encrypted copy of the store, which the caller must close.

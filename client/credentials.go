@@ -20,7 +20,9 @@ type Credentials struct {
 	Kind       string `json:"kind"`
 	// Addresses are the server's, each as HOST:PORT.
 	Addresses []string `json:"addresses"`
-	Pin       api.Pin  `json:"pin"`
+	// Others share its store, and are asked if it does not answer.
+	Others []api.Server `json:"others,omitempty"`
+	Pin    api.Pin      `json:"pin"`
 	// Key is the administrator's, as PEM.
 	Key string `json:"key"`
 }

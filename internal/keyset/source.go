@@ -121,7 +121,7 @@ func mismatch(old *record) error {
 		api.SignerImported:  "with the same --kube-ca-cert and --kube-ca-key as before",
 		api.SignerCluster:   "with the same cluster's --kubeconfig as before",
 	}
-	return api.Errorf(api.CodeInvalid, "members depend on keypair %s of keyset %s (signer: %s), and these flags would replace it with another CA",
+	return api.Errorf(api.CodeInvalid, "members depend on keypair %s of keyset %s (signer: %s), or other servers do, and these flags would replace it with another CA",
 		old.signing().ID, old.Name, old.Signer).
 		WithHint("start the server %s; to change the CA, use `muster ca rotate`; for another cluster, use another --data-dir", flags[old.Signer])
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/muster-k8s/muster/internal/store"
 )
 
-// What a batch leaves free for the audit chain's own check and two writes.
+// What a batch leaves free for the anchor's check, and the audit chain's check and two writes.
 const (
 	batchOps   = store.MaxOps - 2
 	batchBytes = store.MaxBytes - 4096

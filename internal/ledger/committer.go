@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/store"
@@ -25,8 +26,10 @@ var (
 type committer struct {
 	store store.Store
 	chain chain
-	queue chan *request
-	close func()
+	// anchor, if set, is checked by every commit.
+	anchor atomic.Pointer[store.Check]
+	queue  chan *request
+	close  func()
 	// stopping is closed to end the loop.
 	stopping chan struct{}
 }
@@ -97,8 +100,15 @@ func (c *committer) gather(waiting []*request) []*request {
 func (c *committer) commit(b *batch) (again []*request) {
 	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
 	defer cancel()
-	err := c.chain.commit(ctx, c.store, b.txn(), b.entries())
+	txn, anchor := b.txn(), c.anchor.Load()
+	if anchor != nil {
+		txn.Checks = append(txn.Checks, *anchor)
+	}
+	err := c.chain.commit(ctx, c.store, txn, b.entries())
 	conflict, conflicted := errors.AsType[*store.ConflictError](err)
+	if conflicted && anchor != nil && slices.Contains(conflict.Keys, anchor.Key) {
+		conflicted, err = false, errors.New("it is no longer the one that this server opened")
+	}
 	for _, r := range b.requests {
 		switch {
 		case conflicted && slices.ContainsFunc(conflict.Keys, r.read):

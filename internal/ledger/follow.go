@@ -37,7 +37,7 @@ func (t Table[T]) Follow(ctx context.Context, l *Ledger, f Follower[T]) {
 	for {
 		watch, endWatch := context.WithCancel(ctx)
 		changes := l.store.Watch(watch, string(t))
-		if catchUp(watch, l.store, string(t), seen, deliver) == nil {
+		if l.CheckAnchor(watch) == nil && catchUp(watch, l.store, string(t), seen, deliver) == nil {
 			if f.Current != nil {
 				f.Current()
 			}

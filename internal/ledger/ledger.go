@@ -46,7 +46,7 @@ func (l *Ledger) Update(ctx context.Context, decide func(*Tx) error) error {
 			return tx.err
 		case err != nil:
 			if tx.current() {
-				return err
+				return l.trusted(ctx, err)
 			}
 		case len(tx.writes) == 0 && len(tx.entries) == 0:
 			return nil
@@ -62,7 +62,7 @@ func (l *Ledger) Update(ctx context.Context, decide func(*Tx) error) error {
 func (l *Ledger) View(ctx context.Context, read func(*Tx) error) error {
 	tx := l.begin(ctx)
 	if err := read(tx); tx.err == nil {
-		return err
+		return l.trusted(ctx, err)
 	}
 	return tx.err
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// linkWait is how long a stream waits for a link that is down.
-const linkWait = 5 * time.Second
+const (
+	// linkWait is how long a stream waits for a link that is down.
+	linkWait = 5 * time.Second
+	// headStart is how long a stream is tried on one link alone.
+	headStart = 500 * time.Millisecond
+)
 
 // Holder opens streams over whichever of its links is up. The zero value has none.
 type Holder struct {
@@ -48,15 +52,40 @@ func (h *Holder) Status() *api.Link {
 	return nil
 }
 
-// dialAny goes on to the next link if one's server cannot reach the service.
-func dialAny(links []*Link, service string) (s *Stream, err error) {
-	for _, l := range links {
-		s, err = l.Dial(service)
-		if code := api.CodeOf(err); err == nil || code != "" && code != api.CodeUnavailable && code != api.CodeNotFound {
-			break
+// dialAny goes on to the next link if one's server cannot reach the service, or
+// has not answered within headStart.
+func dialAny(links []*Link, service string) (_ *Stream, err error) {
+	streams, errs, decided := make(chan *Stream), make(chan error, len(links)), make(chan struct{})
+	defer close(decided)
+	for started, failed := 0, 0; failed < len(links); {
+		var next <-chan time.Time
+		if started < len(links) {
+			go func(l *Link) {
+				s, err := l.Dial(service)
+				if err != nil {
+					errs <- err
+					return
+				}
+				select {
+				case streams <- s:
+				case <-decided:
+					_ = s.Close() // another link won
+				}
+			}(links[started])
+			started, next = started+1, time.After(headStart)
+		}
+		select {
+		case s := <-streams:
+			return s, nil
+		case err = <-errs:
+			if code := api.CodeOf(err); code != "" && code != api.CodeUnavailable && code != api.CodeNotFound {
+				return nil, err
+			}
+			failed++
+		case <-next:
 		}
 	}
-	return s, err
+	return nil, err
 }
 
 // Dial is [Link.Dial] on the link that has been up longest, of those on which it works.

@@ -109,3 +109,21 @@ func TestSlowReaderGetsAllThatWasSentBeforeTheClose(t *testing.T) {
 		must.Equal(t, "read", string(must.Get(io.ReadAll(near))), "the tail")
 	})
 }
+
+func TestStreamGoesOverAnotherLinkIfTheFirstServerHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := net.Pipe()
+		served := make(chan *Link)
+		go func() { served <- must.Get(Serve(b, false)) }()
+		hung := must.Get(Open(a))
+		defer hung.Close()
+		defer (<-served).Close()
+		healthy, _, _ := pair(t, 1)
+		var h Holder
+		h.Hold(hung)
+		h.Hold(healthy)
+		began := time.Now()
+		must.Get(h.Dial(t.Context(), "s"))
+		must.Equal(t, "the wait, on the simulated clock", time.Since(began), headStart)
+	})
+}

@@ -44,7 +44,8 @@ type record struct {
 type Config struct {
 	Ledger *ledger.Ledger
 	api.Server
-	Own []string
+	Own   []string
+	Trust string
 	// AskedAt returns when an API server last asked its webhook.
 	AskedAt func() time.Time
 	Log     *slog.Logger
@@ -95,7 +96,7 @@ var errTwin = errors.New("another running server has this one's ID, as when a da
 func (p *Peers) announce(ctx context.Context, starting bool) error {
 	return p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		r := &record{Own: p.Own, Run: p.run, StartedAt: tx.Now()}
-		r.ServerStatus = api.ServerStatus{Server: p.Server, Version: version.String(), SeenAt: tx.Now(), AskedAt: p.AskedAt()}
+		r.ServerStatus = api.ServerStatus{Server: p.Server, Version: version.String(), SeenAt: tx.Now(), AskedAt: p.AskedAt(), Trust: p.Trust}
 		switch old := records.Get(tx, p.ID); {
 		case old == nil || starting:
 		case old.Run == p.run:
@@ -120,17 +121,17 @@ func (p *Peers) Run(ctx context.Context, changed func()) {
 			}
 		}})
 	})
-	for failing, ticks := false, time.Tick(announceEvery); ; {
+	for warned, ticks := false, time.Tick(announceEvery); ; {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
 			return
 		}
-		err := p.announce(ctx, false)
-		if err != nil && !failing && ctx.Err() == nil {
-			p.Log.Warn("cannot tell the other servers that this one runs", "error", err)
+		// A store that is away is for the server to report.
+		if err := p.announce(ctx, false); errors.Is(err, errTwin) && !warned {
+			warned = true
+			p.Log.Error(err.Error())
 		}
-		failing = err != nil
 	}
 }
 

@@ -34,8 +34,10 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	if old.keepsSecrets() && (!m.keepsSecrets() || old.ID != m.ID) {
 		r.Secrets.Drop(tx, old.owner())
 	}
-	if m.needsGrant() && (!old.needsGrant() || old.Grant != m.Grant) {
-		lastJoins.Put(tx, m.Grant, new(tx.Now()))
+	for _, grant := range m.neededGrants() {
+		if !slices.Contains(old.neededGrants(), grant) {
+			lastJoins.Put(tx, grant, new(tx.Now()))
+		}
 	}
 	if m.exists() || m.Past.Guarded || len(m.Past.Refused) > 0 {
 		members.Put(tx, m.Name, m)

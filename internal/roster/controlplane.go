@@ -25,7 +25,7 @@ func (r *Roster) Bundle(ctx context.Context, key api.KeyID) (bundle *api.Bundle,
 			return err
 		case m.Role != api.RoleControlPlane:
 			return api.Errorf(api.CodeForbidden, "member %s does not have role %s", m.Name, api.RoleControlPlane)
-		case tooLongOffline(tx, m, g):
+		case r.tooLongOffline(tx, m, g):
 			return api.Errorf(api.CodePending, "member %s was offline for longer than its grant's maxOffline", m.Name)
 		}
 		if bundle, err = r.ReadBundle(); err == nil {

@@ -3,6 +3,7 @@ package roster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -43,11 +44,16 @@ func (r *Roster) deleteGrant(tx *ledger.Tx, actor, name string) error {
 		return notFound("grant", name)
 	}
 	lastJoins.Revision(tx, name)
-	users := membersByGrant(tx, func(m *member) bool {
-		// A scan does not see an invitation that this transaction has withdrawn.
-		return m.Grant == name && m.needsGrant() && (m.hasKey() || !members.Written(tx, m.Name))
-	})
-	if err := checkUnused(name, users[name]); err != nil {
+	var users []string
+	for user, m := range members.Scan(tx, "") {
+		if members.Written(tx, user) { // a scan does not see an invitation that this transaction has withdrawn
+			m = recordOf(tx, user)
+		}
+		if slices.Contains(m.neededGrants(), name) {
+			users = append(users, user)
+		}
+	}
+	if err := checkUnused(name, users); err != nil {
 		return err
 	}
 	grants.Delete(tx, name)
@@ -63,7 +69,7 @@ func checkUnused(name string, members []string) error {
 		return nil
 	}
 	return api.Errorf(api.CodeInUse, "grant %s has %s, whose renewals need it: %s", name, text.Count(len(members), "member"), text.Some(members)).
-		WithHint("to stop new joins, set its maxMembers to 0; to shut its members out, run `muster prune --grant %s --keep /dev/null --allow-empty`, and `muster forget` any that are invited", name)
+		WithHint("to stop new joins, set its maxMembers to 0; to shut its members out, run `muster prune --grant %s --keep /dev/null --allow-empty`, and `muster deny` any that are invited or wait to replace another", name)
 }
 
 // grant returns the named grant, or the refusal for an agent that needs it.

@@ -73,6 +73,20 @@ func (m *member) counts() bool { return m.hasKey() && m.State != api.StateRevoke
 
 func (m *member) needsGrant() bool { return m.counts() || m.State == api.StateInvited }
 
+// neededGrants returns its own, and those under which another key may take its place.
+func (m *member) neededGrants() (needed []string) {
+	if m.needsGrant() {
+		needed = append(needed, m.Grant)
+	}
+	if m.Invitation != nil {
+		needed = append(needed, m.Invitation.Grant)
+	}
+	for _, c := range m.Candidates {
+		needed = append(needed, c.Grant)
+	}
+	return needed
+}
+
 func (m *member) subjectKey() string {
 	if !m.hasKey() {
 		return ""

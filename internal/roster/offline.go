@@ -32,20 +32,27 @@ type outage struct {
 // since the last note as an outage, so after a crash that is a little too long.
 func (r *Roster) NoteAlive(ctx context.Context, starting bool) error {
 	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		u := uptimes.Get(tx, uptimeName)
-		if u == nil {
-			u = new(uptime)
-		} else if starting {
-			u.Outages = append(u.Outages[max(len(u.Outages)-maxOutages+1, 0):], outage{u.AliveAt, tx.Now()})
-		}
-		u.AliveAt = tx.Now()
-		uptimes.Put(tx, uptimeName, u)
+		u := r.uptimeAt(tx, starting)
+		uptimes.Put(tx, uptimeName, &u)
 		return nil
 	})
 }
 
+// uptimeAt returns the record as a note would leave it now.
+func (r *Roster) uptimeAt(tx *ledger.Tx, starting bool) uptime {
+	u := uptimes.Get(tx, uptimeName)
+	if u == nil {
+		return uptime{AliveAt: tx.Now()}
+	}
+	if starting || r.AliveEvery > 0 && tx.Now().Sub(u.AliveAt) > 2*r.AliveEvery {
+		u.Outages = append(u.Outages[max(len(u.Outages)-maxOutages+1, 0):], outage{u.AliveAt, tx.Now()})
+	}
+	u.AliveAt = later(u.AliveAt, tx.Now())
+	return *u
+}
+
 // tooLongOffline reports whether the member is past its grant's maxOffline.
-func tooLongOffline(tx *ledger.Tx, m *member, g *liveGrant) bool {
+func (r *Roster) tooLongOffline(tx *ledger.Tx, m *member, g *liveGrant) bool {
 	limit, since := time.Duration(g.Spec.MaxOffline), m.lastSeen()
 	if limit == 0 || tx.Now().Sub(since) <= limit {
 		return false
@@ -56,10 +63,8 @@ func tooLongOffline(tx *ledger.Tx, m *member, g *liveGrant) bool {
 	// A staying agent paces itself by the limit, once it has heard of it.
 	since = later(since, g.offlineLimitSet)
 	offline := tx.Now().Sub(since)
-	if u := uptimes.Get(tx, uptimeName); u != nil {
-		for _, o := range u.Outages {
-			offline -= max(o.To.Sub(later(o.From, since)), 0)
-		}
+	for _, o := range r.uptimeAt(tx, false).Outages {
+		offline -= max(o.To.Sub(later(o.From, since)), 0)
 	}
 	return offline > limit
 }

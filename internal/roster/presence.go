@@ -1,8 +1,11 @@
 package roster
 
 import (
+	"context"
 	"slices"
 	"time"
+
+	"github.com/muster-k8s/muster/internal/ledger"
 )
 
 // Presence is whether a key holds a link.
@@ -21,13 +24,26 @@ const (
 // hearsay is a little longer than a staying agent goes without a sync.
 const hearsay = 6 * time.Minute
 
-// presenceOf takes the member's word for links that this server cannot see.
-// Otherwise a rival could take its place by asking a server that it cannot reach.
+// presenceOf counts links to other servers too, or a rival could take a member's
+// place by asking one that the member cannot reach. A sync lists them, and each
+// server strikes itself off; hearsay is for one that died.
 func (r *Roster) presenceOf(m *member, now time.Time) Presence {
-	if len(m.Links) > 0 && !slices.Contains(m.Links, r.Server) && now.Sub(m.SyncedAt) < hearsay && r.knownServers(m.Links) != nil {
+	if now.Sub(m.SyncedAt) < hearsay && slices.ContainsFunc(r.knownServers(m.Links), func(id string) bool { return id != r.Server }) {
 		return Present
 	}
 	return r.Presence(m.Key)
+}
+
+// Unlink records that the member has no link to this server, if that is so.
+func (r *Roster) Unlink(ctx context.Context, name string) error {
+	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		m := recordOf(tx, name)
+		if i := slices.Index(m.Links, r.Server); i >= 0 && r.Presence(m.Key) != Present {
+			m.Links = slices.Delete(m.Links, i, i+1)
+			members.Put(tx, name, m)
+		}
+		return nil
+	})
 }
 
 // knownServers returns those of the IDs that are servers' now.

@@ -51,6 +51,8 @@ type Config struct {
 	ReadBundle func() (*api.Bundle, error)
 	// TicketFor adds the way to this server to a ticket, and encodes it.
 	TicketFor func(api.Ticket) string
+	// AliveEvery, unless zero, is how often [Roster.NoteAlive] is called. Two missed notes are then an outage.
+	AliveEvery time.Duration
 	// MaxRestarts is how many kubelets may restart at a time.
 	MaxRestarts int
 	// Presence says whether a key holds a link to this server.

@@ -86,8 +86,12 @@ func TestRivalCannotTakeAPlaceByAskingAServerThatTheMemberDoesNotReach(t *testin
 		must.Get(m.Send(request))
 		return f.Get("a").Connected
 	}
-	must.Equal(t, "connected, though this server has lost its link", linkedTo("here", "there"), false)
 	must.Equal(t, "connected to no known server", linkedTo("gone"), false)
+	must.Equal(t, "connected, though this server has lost its link", linkedTo("here", "there"), true)
+	there := f.Second()
+	there.Server = "there"
+	must.Do(there.Unlink(t.Context(), "a"))
+	must.Equal(t, "connected once the other has too", f.Get("a").Connected, false)
 	must.Equal(t, "connected elsewhere", linkedTo("there"), true)
 	rival := f.join("m", "a")
 	must.Fail(t, errOf(rival.Sync()), api.CodePending)
@@ -154,4 +158,36 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 	_, err := f.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{rostertest.Document("workers", lab.Token, "role: controlplane")}})
 	refusal, _ := errors.AsType[*api.Error](err)
 	must.Contain(t, refusal.Problems[0].Message, "keeps its role")
+}
+
+func TestTimeWithoutQuorumDoesNotCountAsOffline(t *testing.T) {
+	f := newFleet(t, "maxOffline: 1h")
+	f.AliveEvery = 10 * time.Minute
+	sync := func(m *rostertest.Machine) error {
+		request := m.Next()
+		request.Stays = true
+		return errOf(m.Send(request))
+	}
+	early, late, off := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
+	must.Do(errors.Join(sync(early), sync(late), sync(off), f.NoteAlive(t.Context(), false)))
+	f.Advance(5 * time.Hour)
+	must.Do(errors.Join(sync(early), f.NoteAlive(t.Context(), false), sync(late)))
+	for range 7 {
+		f.Advance(f.AliveEvery)
+		must.Do(f.NoteAlive(t.Context(), false))
+	}
+	must.Fail(t, sync(off), api.CodePending, "maxOffline")
+}
+
+func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t *testing.T) {
+	f := newFleet(t)
+	f.SetGrant("workers", lab.Token)
+	f.Joined("workers", "a")
+	remove := func() error { return f.DeleteGrant(t.Context(), rostertest.Admin, "g") }
+	must.Get(f.invite(api.InviteRequest{Name: "a", Subject: "s", Replace: true}))
+	must.Fail(t, remove(), api.CodeInUse)
+	must.Do(f.deny("a", ""))
+	f.join("s", "a")
+	must.Fail(t, remove(), api.CodeInUse)
+	must.Do(errors.Join(f.deny("a", ""), remove()))
 }

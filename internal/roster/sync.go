@@ -104,7 +104,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
-	if tooLongOffline(tx, m, p.grant) {
+	if s.tooLongOffline(tx, m, p.grant) {
 		m.State, m.Reason = api.StatePending, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", p.MaxOffline)
 		s.refusal = pendingError(m, m.Key)
 		return s.change(tx, m, m.object(), audit.Suspend, m.Reason)

@@ -5,6 +5,7 @@ import (
 	"crypto"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/yaml"
@@ -69,10 +70,16 @@ func (s *Server) ensureAdmin(ctx context.Context) error {
 		return err
 	}
 
-	credentials := client.Credentials{APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: s.addresses.forAdmin(), Pin: s.pin}
-	if credentials.Key, err = pki.EncodeKey(key); err != nil {
+	s.credentials = client.Credentials{APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: s.addresses.forAdmin(), Pin: s.pin}
+	if s.credentials.Key, err = pki.EncodeKey(key); err != nil {
 		return err
 	}
+	return s.writeAdmin()
+}
+
+func (s *Server) writeAdmin() error {
+	credentials := s.credentials
+	credentials.Others = slices.DeleteFunc(s.servers(), func(other api.Server) bool { return other.ID == s.id })
 	content, err := yaml.Marshal(credentials)
 	if err == nil {
 		_, err = atomicfile.Update(s.adminPath(), content)

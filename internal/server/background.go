@@ -33,13 +33,17 @@ func (s *Server) lead(ctx context.Context) {
 // every does a chore at an interval until ctx ends. The first time comes soon,
 // so that restarts cannot put it off for ever.
 func (s *Server) every(ctx context.Context, interval time.Duration, what string, chore func(context.Context) error) {
+	said := ""
 	for pause := interval / 10; ; pause = interval {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		if err := chore(ctx); err != nil && ctx.Err() == nil {
+		if err := chore(ctx); err == nil {
+			said = ""
+		} else if err.Error() != said && ctx.Err() == nil {
+			said = err.Error()
 			s.log.Warn("cannot "+what, "error", err)
 		}
 	}

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"net/url"
+	"slices"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/keyset"
@@ -106,4 +109,14 @@ func (c *clusterSetup) checkAPIServer() error {
 		c.warnings = append(c.warnings, "the API server's URL for nodes, "+c.apiServer+", works on this machine only: give another with --kube-server")
 	}
 	return nil
+}
+
+// digest tells apart the flags that would leave the keyset different.
+func (c *clusterSetup) digest() string {
+	var fingerprints []string
+	for _, cert := range c.source.AlsoTrust {
+		fingerprints = append(fingerprints, pki.Fingerprint(cert))
+	}
+	slices.Sort(fingerprints)
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, c.source.Signer, slices.Compact(fingerprints))))
 }

@@ -35,7 +35,9 @@ type links struct {
 	// all have had the time to.
 	returned map[api.KeyID]bool
 	// left counts the links of each key that ended within the last blip.
-	left    map[api.KeyID]int
+	left map[api.KeyID]int
+	// gone, if set, is told a member's name once a link of its has ended for more than a blip.
+	gone    func(name string)
 	running sync.WaitGroup
 }
 
@@ -109,6 +111,9 @@ func (ls *links) remove(h *heldLink) {
 	unlist(ls.byName, h.name, h)
 	ls.left[h.key]++
 	time.AfterFunc(blip, func() {
+		if ls.gone != nil {
+			defer ls.gone(h.name)
+		}
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
 		if ls.left[h.key]--; ls.left[h.key] == 0 {

@@ -2,11 +2,13 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/peers"
 )
@@ -16,22 +18,87 @@ import (
 func (s *Server) openPeers() {
 	if s.shared() {
 		self := api.Server{ID: s.id, Addresses: s.addresses.advertised}
-		s.peers = peers.New(peers.Config{Ledger: s.ledger, Server: self, Own: s.addresses.own, AskedAt: s.askedAt, Log: s.log})
+		s.peers = peers.New(peers.Config{Ledger: s.ledger, Server: self, Own: s.addresses.own, Trust: s.cluster.digest(), AskedAt: s.askedAt, Log: s.log})
 	}
 }
 
-// enter records the start. The time before it was an outage unless another server ran.
+// anchors holds a record that never changes. See [ledger.Table.Anchor].
+const (
+	anchors    ledger.Table[string] = "meta/"
+	anchorName                      = "anchor"
+)
+
+// aliveEvery is how often servers that share a store note that it works.
+const aliveEvery = 5 * time.Second
+
+// enter records the start.
 func (s *Server) enter(ctx context.Context) error {
-	if s.peers == nil {
-		s.noteAlive(ctx, true)
+	if s.noteAlive(ctx, s.peers == nil); s.peers == nil {
 		return nil
 	}
-	all, err := s.peers.Status(ctx)
+	err := s.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if anchors.Get(tx, anchorName) == nil {
+			anchors.Put(tx, anchorName, &s.id)
+		}
+		return nil
+	})
+	if err == nil {
+		err = anchors.Anchor(ctx, s.ledger, anchorName)
+	}
 	if err != nil {
 		return err
 	}
-	s.noteAlive(ctx, !slices.ContainsFunc(all, func(other api.ServerStatus) bool { return other.ID != s.id && !s.isAway(other) }))
-	return s.peers.Enter(ctx)
+	if err := s.peers.Enter(ctx); err != nil {
+		return err
+	}
+	return s.writeAdmin()
+}
+
+// unlink tells the other servers that a member's link to this one has ended.
+// If it fails, they stop counting on that link a few minutes later.
+func (s *Server) unlink(name string) {
+	ctx, cancel := context.WithTimeout(s.work, requestTimeout)
+	defer cancel()
+	_ = s.roster.Unlink(ctx, name)
+}
+
+// watchStore notes that the store works, until ctx ends. It returns an error if
+// that is now another, since all that the server has in memory is of the old one.
+func (s *Server) watchStore(ctx context.Context) error {
+	for failing, ticks := false, time.Tick(aliveEvery); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return nil
+		}
+		err := s.ledger.CheckAnchor(ctx)
+		if errors.Is(err, ledger.ErrReplaced) {
+			return fmt.Errorf("%w; start the server again", ledger.ErrReplaced)
+		} else if err == nil {
+			err = s.roster.NoteAlive(ctx, false)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			s.log.Warn("nothing is issued until the store is back", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+// peersChanged has agents and administrators learn of the servers that there are now.
+func (s *Server) peersChanged() {
+	s.links.nudgeEveryone()
+	if err := s.writeAdmin(); err != nil {
+		s.log.Warn("cannot add the other servers' addresses", "error", err)
+	}
+}
+
+// othersRun reports whether another server uses the store now.
+func (s *Server) othersRun(ctx context.Context) bool {
+	if s.peers == nil {
+		return false
+	}
+	all, err := s.peers.Status(ctx)
+	return err != nil || slices.ContainsFunc(all, func(other api.ServerStatus) bool { return other.ID != s.id && !s.isAway(other) })
 }
 
 func (s *Server) isAway(other api.ServerStatus) bool {
@@ -85,6 +152,8 @@ func (s *Server) addPeerStatus(ctx context.Context, status *api.Status) (err err
 	for _, other := range status.Servers {
 		if s.isAway(other) {
 			status.Warnings = append(status.Warnings, fmt.Sprintf("server %s has been silent since %s", other.ID, other.SeenAt.Format(time.RFC3339)))
+		} else if other.Trust != s.peers.Trust {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("the --kube flags of server %s name other CAs or another signer than this one's, and nodes go by whichever started last", other.ID))
 		}
 	}
 	return err

@@ -51,13 +51,13 @@ func Restore(ctx context.Context, config Config, from string) (result Restored, 
 	if result, err = r.verify(token); err != nil {
 		return result, fmt.Errorf("%s: %w", from, err)
 	}
-	if err := r.openStore(offlineChain); err != nil {
-		return result, err
-	}
 	if !r.shared() {
 		if err := r.lockDataDir(); err != nil {
 			return result, err
 		}
+	}
+	if err := r.openStore(offlineChain); err != nil {
+		return result, err
 	}
 	for _, step := range []func(context.Context) error{r.begin, r.clear, r.fill, r.finish} {
 		if err := step(ctx); err != nil {

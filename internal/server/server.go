@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/datastore"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
@@ -112,9 +113,11 @@ type Server struct {
 	peers   *peers.Peers
 	ledger  *ledger.Ledger
 	dataKey *seal.Key
-	keysets *keyset.Ring
-	roster  *roster.Roster
-	access  *roster.Access
+	// credentials is what admin.yaml holds, but for the other servers.
+	credentials client.Credentials
+	keysets     *keyset.Ring
+	roster      *roster.Roster
+	access      *roster.Access
 
 	// closers undo Open, last first.
 	closers []func() error
@@ -193,6 +196,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	if err := s.openDataDir(ctx); err != nil {
 		return nil, err
 	}
+	s.openPeers()
 	if err := s.openKeysets(ctx); err != nil {
 		return nil, err
 	}
@@ -205,12 +209,15 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
 		Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
 	}
+	if s.shared() {
+		rosterConfig.AliveEvery = aliveEvery
+		s.links.gone = s.unlink
+	}
 	if s.cluster.kube != nil {
 		rosterConfig.Cluster = s.cluster.kube
 	}
 	s.roster = roster.New(rosterConfig)
 	s.access = s.roster.NewAccess()
-	s.openPeers()
 	if err := s.openWebhook(); err != nil {
 		return nil, err
 	}
@@ -219,9 +226,12 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 
 func (s *Server) openKeysets(ctx context.Context) error {
 	err := s.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if s.listener == nil && s.othersRun(ctx) {
+			return nil // a server that does not start has no say in what the others use
+		}
 		return errors.Join(
 			s.keysets.Ensure(tx, api.KeysetRoot, keyset.Source{Signer: api.SignerGenerated}, func() bool { return true }),
-			s.keysets.Ensure(tx, api.KeysetKubernetes, s.cluster.source, func() bool { return roster.HasMembers(tx) }),
+			s.keysets.Ensure(tx, api.KeysetKubernetes, s.cluster.source, func() bool { return roster.HasMembers(tx) || s.othersRun(ctx) }),
 		)
 	})
 	if err != nil {
@@ -257,11 +267,14 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.peers == nil {
 		background.Go(func() { s.lead(work) })
 	} else {
-		background.Go(func() { s.peers.Run(work, s.links.nudgeEveryone) })
+		background.Go(func() { s.peers.Run(work, s.peersChanged) })
 		background.Go(func() { s.peers.Lead(work, s.lead) })
 	}
 
 	listeners, ctx := errgroup.WithContext(ctx)
+	if s.peers != nil {
+		listeners.Go(func() error { return s.watchStore(ctx) })
+	}
 	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(s.listener, s.tls), s.routes()) })
 	for _, address := range s.config.Relays {
 		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)

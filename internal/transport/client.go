@@ -63,6 +63,9 @@ func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
 	return c
 }
 
+// Clone returns a client with the addresses that c was made with.
+func (c *Client) Clone() *Client { return newClient(c.given, c.pin, c.tls) }
+
 // Only returns a client for one of several servers. It tries that one's own
 // addresses, and then c's, which may lead to it through a relay or a NAT.
 func (c *Client) Only(server api.Server) *Client {

@@ -86,3 +86,13 @@ func TestOneGoodAddressIsEnough(t *testing.T) {
 	defer silent.Close()
 	must.Do(call(t, pin, silent.Addr().String(), foreign, good))
 }
+
+func TestClientForOneServerPassesOverTheOthers(t *testing.T) {
+	root, pin := newRoot(time.Now())
+	other, asked := serve(t, must.Get(ServerConfig(root, "other", nil, time.Now())))
+	wanted, _ := serve(t, must.Get(ServerConfig(root, "wanted", nil, time.Now())))
+	c := must.Get(NewClient([]string{wanted}, pin, must.Get(pki.NewKey()))).Only(api.Server{ID: "wanted", Addresses: []string{other}})
+	defer c.Close()
+	must.Get(Call[api.KeyID](t.Context(), c, http.MethodGet, "/", Nothing{}))
+	must.Equal(t, "requests to the other", asked.Load(), 0)
+}

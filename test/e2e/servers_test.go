@@ -170,6 +170,8 @@ func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
 	second.AwaitMember(t, "a", "linked", linked)
 	third.AwaitMember(t, "a", "linked", linked)
 	first.Stop(t, syscall.SIGKILL)
+	must.Equal(t, "members, by the dead server's admin.yaml", len(first.Members(t)), 1)
+	fails(t, first.Admin("status"), 1, "cannot reach")
 	agent.Stop(t, syscall.SIGTERM)
 	agent = lab.Agent(dir, "--forward", "db="+db, "--expose", "app="+target).Start(t)
 	agent.AwaitLog(t, "msg=ready")
@@ -203,6 +205,38 @@ func TestAgentLeavesAServerThatHasLostItsStore(t *testing.T) {
 	ticket := other.TicketFile(t, "g", "--address", cutOff.Address, "--address", other.Address)
 	e.Members[0].Stop(t, syscall.SIGKILL)
 	lab.Agent(t.TempDir(), "--once", "--name", "a", "--ticket-file", ticket).Run(t)
+}
+
+func TestServerWhoseEtcdWasWipedTurnsNoAgentAwayAndEndsOnceItIsRestored(t *testing.T) {
+	needEtcd(t)
+	url := lab.StartEtcd(t)
+	m := lab.StartMusters(t, 1, url)[0]
+	m.Apply(t, "g", lab.Token)
+	agent, file := lab.Agent(join(t, m, "g", "a"), "--once"), filepath.Join(t.TempDir(), "backup")
+	m.Admin("backup", "--out", file).Run(t)
+	lab.Cmd("etcdctl", "--endpoints", url, "del", "--prefix", "/").Run(t)
+	fails(t, agent.With("--timeout", "1s"), 4, "cannot use its store")
+	m.AwaitLog(t, "restore them from a backup")
+	m.AwaitLog(t, "nothing is issued")
+
+	lab.Cmd("muster", "restore", "--from", file, "--data-dir", m.DataDir).With(m.Flags...).Run(t)
+	must.Equal(t, "exit status", m.Wait(t), 1)
+	m.Restart(t)
+	agent.Run(t)
+}
+
+func TestServerCannotChangeTheCAUnderTheOthersAndOtherFlagsAreNoticed(t *testing.T) {
+	needEtcd(t)
+	lab.Need(t, "kubeadm")
+	c, m := lab.NewCluster(t), lab.StartMusters(t, 1, lab.StartEtcd(t))[0]
+	second := lab.Cmd("muster", "server", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0").With(m.Flags...)
+	fails(t, second.With(c.CAFlags()...), 2, "other servers do")
+	another(t, m, "--kube-server-ca", c.CACert)
+	must.Contain(t, m.Admin("status").Run(t), "name other CAs")
+	bundle := m.Admin("ca", "export", "kubernetes")
+	before := bundle.Run(t)
+	lab.Cmd("muster", "server", "init", "--data-dir", t.TempDir()).With(m.Flags...).Run(t)
+	must.Equal(t, "the bundle after an init", bundle.Run(t), before)
 }
 
 func TestAgentReachesEachServerThroughOneRelay(t *testing.T) {

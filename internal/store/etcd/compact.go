@@ -8,6 +8,12 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// controlPlanePrefix is that of `muster controlplane sync`, whose record needs no history.
+const controlPlanePrefix = "/muster-controlplane/"
+
+// ErrNotAlone means that compaction is left to others.
+var ErrNotAlone = errors.New("the etcd has others' keys too, so an API server or its --auto-compaction-retention must do that")
+
 // Compact drops the history from before its last call, which etcd by default
 // keeps until it is full. In an etcd that holds others' keys it does nothing:
 // the history is theirs too, and an API server compacts it by itself.
@@ -16,17 +22,18 @@ func (s *Store) Compact(ctx context.Context) error {
 	defer s.mu.Unlock()
 	one := []clientv3.OpOption{clientv3.WithKeysOnly(), clientv3.WithLimit(1)}
 	response, err := s.client.Txn(ctx).Then(
-		clientv3.OpGet("\x00", append(one, clientv3.WithRange(Prefix))...),
+		clientv3.OpGet("\x00", append(one, clientv3.WithRange(controlPlanePrefix))...),
+		clientv3.OpGet(clientv3.GetPrefixRangeEnd(controlPlanePrefix), append(one, clientv3.WithRange(Prefix))...),
 		clientv3.OpGet(clientv3.GetPrefixRangeEnd(Prefix), append(one, clientv3.WithFromKey())...),
 	).Commit()
 	if errors.Is(err, rpctypes.ErrPermissionDenied) {
-		return nil // whoever confined muster to its prefix looks after the rest
+		return ErrNotAlone // whoever confined muster to its prefix looks after the rest
 	} else if err != nil {
 		return err
 	}
 	for _, others := range response.Responses {
 		if len(others.GetResponseRange().GetKvs()) > 0 {
-			return nil
+			return ErrNotAlone
 		}
 	}
 	revision := s.compactTo

@@ -107,13 +107,19 @@ func TestWatcherThatFallsBehindIsClosed(t *testing.T) {
 
 func TestHistoryIsCompactedOnlyInAnEtcdOfMustersOwn(t *testing.T) {
 	s := open(t, start(t, 1).URLs())
+	must.Get(s.client.Put(t.Context(), controlPlanePrefix+"kubeadm", "v"))
+	compact := func() {
+		if err := s.Compact(t.Context()); !errors.Is(err, ErrNotAlone) {
+			must.Do(err)
+		}
+	}
 	compacts := func() bool {
 		old := must.Get(s.revision(t.Context()))
 		put(t, s, "k")
-		must.Do(s.Compact(t.Context()))
+		compact()
 		must.Get(s.client.Get(t.Context(), "k", clientv3.WithRev(old))) // the last interval stays
-		must.Do(s.Compact(t.Context()))
-		must.Do(s.Compact(t.Context()))
+		compact()
+		compact()
 		_, err := s.client.Get(t.Context(), "k", clientv3.WithRev(old))
 		return errors.Is(err, rpctypes.ErrCompacted)
 	}
