@@ -32,6 +32,8 @@ type JoinRequest struct {
 	Name      string       `json:"name"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	Evidence  *Evidence    `json:"evidence,omitempty"`
+	// Agent is the name that a cluster's agent asks for itself. No other agent sends one.
+	Agent string `json:"agent,omitempty"`
 	// Reattest is set by a member that was told [CodeReattest].
 	Reattest bool `json:"reattest,omitempty"`
 }
@@ -96,6 +98,8 @@ type SyncRequest struct {
 	CSRs      []CSR        `json:"csrs,omitempty"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	Version   string       `json:"version,omitempty"`
+	// KubernetesVersion is that of a cluster.
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Stays is set by an agent that holds a link.
 	Stays bool `json:"stays,omitempty"`
 	// Links are the IDs of the servers that it holds one to, where there are several.
@@ -161,7 +165,9 @@ type Trust struct {
 // Plan is what the server tells a member to hold.
 type Plan struct {
 	// Role is the member's, unless that is [RoleNode].
-	Role     Role      `json:"role,omitempty"`
+	Role Role `json:"role,omitempty"`
+	// Agent is the name of a cluster's agent.
+	Agent    string    `json:"agent,omitempty"`
 	Profiles []Profile `json:"profiles"`
 	Node     Node      `json:"node"`
 	// Services are those that the member may reach over its link.

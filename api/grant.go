@@ -36,6 +36,8 @@ const (
 	RoleNode Role = "node"
 	// RoleControlPlane is a control-plane server, which gets the [Bundle].
 	RoleControlPlane Role = "controlplane"
+	// RoleCluster is a whole cluster, a spoke, which joins this one as its hub.
+	RoleCluster Role = "cluster"
 )
 
 // GrantSpec is the body of a [Grant]. docs/grants.md gives each default and limit.
@@ -76,6 +78,8 @@ type GrantSpec struct {
 	Secrets SecretsSpec `json:"secrets,omitzero"`
 	// Output is what the agent writes files for. The default is [OutputKubelet].
 	Output Output `json:"output,omitempty"`
+
+	Cluster ClusterSpec `json:"cluster,omitzero"`
 
 	Node NodeSpec `json:"node,omitzero"`
 	// ForgetWithNode forgets a member when its Node is deleted.
@@ -158,8 +162,9 @@ const (
 )
 
 // ProfileSpec names a built-in profile or defines a new one. In CommonName,
-// Groups and DNSNames, "{name}" stands for the member's name. One that has
-// only a name is written as that name alone.
+// Groups and DNSNames, "{name}" stands for the member's name, and under role
+// cluster "{agent}" for its agent's. One that has only a name is written as
+// that name alone.
 type ProfileSpec struct {
 	Name       string   `json:"name"`
 	Keyset     string   `json:"keyset,omitempty"`

@@ -52,6 +52,9 @@ type Member struct {
 	Claims json.RawMessage `json:"claims,omitempty"`
 	// Addresses are the IP addresses in the member's plan.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
+	// Agent and KubernetesVersion are set for role cluster: its agent's name, and what that last reported.
+	Agent             string `json:"agent,omitempty"`
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Version is that of the agent at its last sync.
 	Version string `json:"version,omitempty"`
 	// Certificates are the latest of each profile and every earlier one that
@@ -82,6 +85,9 @@ type Candidate struct {
 	Claims   json.RawMessage `json:"claims,omitempty"`
 	// Adopted is the certificate with which a node proved its name.
 	Adopted *Certificate `json:"adopted,omitempty"`
+	// Agent is a cluster agent's name, and Namespace the UID of one that its invitation gives it.
+	Agent     string `json:"agent,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
 	// ControlPlane is set for a machine whose own name is an API server's too.
 	ControlPlane bool      `json:"controlPlane,omitempty"`
 	Since        time.Time `json:"since"`

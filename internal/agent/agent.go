@@ -83,6 +83,9 @@ type Config struct {
 	// Name is the one that the user gave, and Hostname stands in for it.
 	Name, Hostname string
 	Sources        evidence.Sources
+	// Agent and KubernetesVersion are set for a cluster's agent: the name that it asks for itself, and its cluster's version.
+	Agent             string
+	KubernetesVersion func() string
 
 	// Once ends the agent at its first success.
 	Once bool

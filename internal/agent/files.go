@@ -16,7 +16,7 @@ func (a *agent) write(s *state.State, fresh map[string]string, secrets api.Secre
 	if secrets == nil {
 		secrets = a.Output.Secrets()
 	}
-	content := output.Content{Member: s.Member.Name, Node: s.Plan.Node, Trust: s.Trust, Secrets: secrets, BootstrapToken: s.BootstrapToken}
+	content := output.Content{Member: s.Member.Name, Agent: s.Plan.Agent, Services: s.Plan.Services, Node: s.Plan.Node, Trust: s.Trust, Secrets: secrets, BootstrapToken: s.BootstrapToken}
 	for _, profile := range s.Plan.Profiles {
 		credential := fresh[profile.Name]
 		if held, ok := s.Holding(profile.Name); ok && credential == "" {

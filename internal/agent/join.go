@@ -22,7 +22,7 @@ const maxChallenges = 4
 // until then, joining again gives the same one.
 func (a *agent) join(ctx context.Context, addresses []netip.Addr) error {
 	s := a.state
-	response, err := a.answerChallenges(ctx, api.JoinRequest{Grant: s.Grant, Name: a.nameToAsk(), Addresses: addresses})
+	response, err := a.answerChallenges(ctx, api.JoinRequest{Grant: s.Grant, Name: a.nameToAsk(), Agent: a.Agent, Addresses: addresses})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && a.forgotten && !refusal.Code.Temporary() {
 		return api.Errorf(api.CodeUnknownMember, "the server no longer knows member %s, and this machine cannot join again: %v", s.Member.Name, refusal).
 			WithHint("%s", refusal.Hint)

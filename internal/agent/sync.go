@@ -27,6 +27,9 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 			return err
 		}
 		pending.Request.Stays, pending.Request.Links, pending.Request.Secrets = !a.Once, a.linked(), a.Output.Secrets().Digest()
+		if a.KubernetesVersion != nil {
+			pending.Request.KubernetesVersion = a.KubernetesVersion()
+		}
 		next := *s
 		next.Pending, next.Counter, next.Nonce = pending, pending.Request.Counter, pending.Request.Nonce
 		if err := a.commit(&next); err != nil {

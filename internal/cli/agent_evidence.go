@@ -23,6 +23,8 @@ type evidenceFlags struct {
 	evidence.Sources
 	jwtCommand, jwtSource, jwtSourceURL string
 	tpm                                 string
+	// kubeconfig is a cluster agent's.
+	kubeconfig string
 }
 
 func (f *evidenceFlags) register(flags *pflag.FlagSet) {
@@ -74,7 +76,7 @@ func (f *evidenceFlags) sources(root install.Root, ticket *api.Ticket) (sources 
 			return sources, usage("--jwt-command: %v", err)
 		}
 	case f.jwtSource != "":
-		if sources.JWTPlatform, err = platform.New(f.jwtSource, platform.Options{URL: f.jwtSourceURL, Root: string(root)}); err != nil {
+		if sources.JWTPlatform, err = platform.New(f.jwtSource, platform.Options{URL: f.jwtSourceURL, Kubeconfig: f.kubeconfig, Root: string(root)}); err != nil {
 			return sources, usage("--jwt-source: %v", err)
 		}
 	}

@@ -72,7 +72,7 @@ func newRoot() *cobra.Command {
 		newServer(), newAgent(), newStatus(a), newApply(a), newGet(a), newDescribe(a), newDelete(a),
 		newTicket(a), newInspect(), newCA(a), newKube(a),
 		newInvite(a), newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a), newRelease(a), newForward(a), newRelay(),
-		newTry(a), newTPM(), newBackup(a), newRestore(), newControlPlane(), newSecret(a), newCloudInit(a),
+		newTry(a), newTPM(), newBackup(a), newRestore(), newControlPlane(), newCluster(), newSecret(a), newCloudInit(a),
 	)
 	return root
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/install"
+	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/server"
 )
@@ -176,14 +177,17 @@ used once, to give the server a ServiceAccount with only the rights that it need
 		Args: cobra.NoArgs,
 	}
 	f.register(cmd)
-	forK3s := cmd.Flags().Bool("k3s", false, "the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
+	var rights kube.Rights
+	cmd.Flags().BoolVar(&rights.Hub, "hub", false, "the cluster is a hub: let the server give other clusters a namespace and rights in it")
+	cmd.Flags().StringSliceVar(&rights.HubRoles, "hub-role", nil, "a `ClusterRole` that grants may give them, besides "+api.DefaultClusterRole+"; implies --hub, and may be repeated")
+	cmd.Flags().BoolVar(&rights.K3s, "k3s", false, "the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.load(cmd); err != nil {
 			return err
 		}
 		usual := f.root.Path(install.AdminKubeconfig)
-		if *forK3s {
+		if rights.Hub = rights.Hub || len(rights.HubRoles) > 0; rights.K3s {
 			usual = f.root.Path(install.K3sKubeconfig)
 		}
 		if _, err := os.Stat(usual); err == nil && !cmd.Flags().Changed("kubeconfig") {
@@ -192,7 +196,7 @@ used once, to give the server a ServiceAccount with only the rights that it need
 		if f.Kubeconfig == "" {
 			p.note("warning: without --kubeconfig, the server will not see the cluster")
 		}
-		changes, err := f.root.Server(cmd.Context(), f.Config, *forK3s, serviceFlags(cmd, "data-dir", "kubeconfig", "k3s"))
+		changes, err := f.root.Server(cmd.Context(), f.Config, rights, serviceFlags(cmd, "data-dir", "kubeconfig", "k3s", "hub", "hub-role"))
 		if err != nil {
 			return err
 		}

@@ -58,7 +58,7 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 		r.Fail("kind", "it must be %s", api.KindGrant)
 	}
 	r.check("metadata.name", names.CheckLabel(g.Name))
-	checkChoice(r, "spec.role", g.Spec.Role, api.RoleNode, api.RoleControlPlane)
+	checkChoice(r, "spec.role", g.Spec.Role, api.RoleNode, api.RoleControlPlane, api.RoleCluster)
 	checkChoice(r, "spec.approval", g.Spec.Approval, api.ApprovalAuto, api.ApprovalManual)
 	checkChoice(r, "spec.replace", g.Spec.Replace, api.ReplaceApprove, api.ReplaceAuto, api.ReplaceNever)
 	g.compileEvidence(r, newVerifier, env)
@@ -93,6 +93,11 @@ func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	spec.Replace = cmp.Or(spec.Replace, api.ReplaceApprove)
 	if spec.Output == api.OutputKubelet {
 		spec.Output = "" // as in every grant that names none
+	}
+	if spec.Role == api.RoleCluster {
+		if spec.Cluster.ClusterRole = cmp.Or(spec.Cluster.ClusterRole, api.DefaultClusterRole); spec.Certificates == nil {
+			spec.Certificates = []api.ProfileSpec{{Name: api.ProfileCluster}}
+		}
 	}
 	if spec.Certificates == nil && (spec.Output == api.OutputK3s || spec.Role != api.RoleNode) {
 		spec.Certificates = []api.ProfileSpec{}

@@ -20,9 +20,12 @@ const (
 	maxProfileList = 16
 	maxSubjectPart = 256
 
-	placeholder = "{name}"
-	nodeUser    = api.NodeUserPrefix
-	nodeGroup   = api.NodeGroup
+	placeholder      = "{name}"
+	agentPlaceholder = "{agent}"
+	// ocmPrefix starts the identities that Open Cluster Management expects, and none of Kubernetes' own.
+	ocmPrefix = "system:open-cluster-management:"
+	nodeUser  = api.NodeUserPrefix
+	nodeGroup = api.NodeGroup
 )
 
 var builtIn = map[string]api.ProfileSpec{
@@ -31,17 +34,31 @@ var builtIn = map[string]api.ProfileSpec{
 	api.ProfileKubeProxy:     {CommonName: api.KubeProxyUser},
 }
 
-// Profiles returns the certificates of the named member, in the grant's
-// order. The caller adds what the grant cannot know: keypairs and addresses.
-func (g *Grant) Profiles(member string) []api.Profile {
+// clusterProfile is built in for role cluster alone, so other grants may use its name.
+var clusterProfile = api.ProfileSpec{
+	CommonName: api.ClusterPrefix + placeholder + ":" + agentPlaceholder, Groups: []string{api.ClusterPrefix + placeholder, api.GroupMembers},
+}
+
+func (g *Grant) builtIn(name string) (api.ProfileSpec, bool) {
+	if g.Spec.Role == api.RoleCluster && name == api.ProfileCluster {
+		return clusterProfile, true
+	}
+	spec, ok := builtIn[name]
+	return spec, ok
+}
+
+// Profiles returns the certificates of the named member, in the grant's order.
+// Only a cluster's agent has a name. The caller adds what the grant cannot
+// know: keypairs and addresses.
+func (g *Grant) Profiles(member, agent string) []api.Profile {
 	profiles := make([]api.Profile, len(g.Spec.Certificates))
 	for i, spec := range g.Spec.Certificates {
 		p := api.Profile{Name: spec.Name, Keyset: cmp.Or(spec.Keyset, api.KeysetKubernetes), TTL: cmp.Or(spec.TTL, g.Spec.TTL)}
-		fixed, isBuiltIn := builtIn[spec.Name]
+		fixed, isBuiltIn := g.builtIn(spec.Name)
 		if isBuiltIn {
 			spec = fixed
 		}
-		p.CommonName = strings.ReplaceAll(spec.CommonName, placeholder, member)
+		p.CommonName = strings.ReplaceAll(strings.ReplaceAll(spec.CommonName, placeholder, member), agentPlaceholder, agent)
 		p.Groups = expand(spec.Groups, member)
 		if p.Usages = spec.Usages; len(p.Usages) == 0 {
 			p.Usages = []api.Usage{api.UsageClient}
@@ -82,13 +99,17 @@ func (g *Grant) checkProfiles(r *Report) {
 		if spec.TTL != 0 {
 			r.checkTTL(field+".ttl", spec.TTL)
 		}
-		switch _, fixed := builtIn[spec.Name]; {
+		switch _, fixed := g.builtIn(spec.Name); {
 		case fixed && !reflect.DeepEqual(spec, api.ProfileSpec{Name: spec.Name, TTL: spec.TTL}):
 			r.Fail(field, "profile %s is built in, and only its ttl can be set: give your own another name", spec.Name)
 		case !fixed && spec.CommonName == "":
 			r.Fail(field, "%.70q is not a built-in profile (%s, %s, %s): to define one, give its name and commonName",
 				spec.Name, api.ProfileKubelet, api.ProfileKubeletServer, api.ProfileKubeProxy)
 		case !fixed:
+			if g.Spec.Role == api.RoleCluster {
+				// An agent chooses its name, so that may only follow the cluster's.
+				spec.CommonName = strings.Replace(spec.CommonName, placeholder+":"+agentPlaceholder, placeholder+":agent", 1)
+			}
 			r.checkDefinition(field, spec)
 		}
 	}
@@ -132,9 +153,10 @@ func (r *Report) checkSubjectPart(field, template string) {
 	case template == "" || len(template) > maxSubjectPart || template != text.Printable(strings.TrimSpace(template)):
 		r.Fail(field, "it must be 1 to %d printable characters, with no space at either end", maxSubjectPart)
 	case strings.ContainsAny(strings.ReplaceAll(template, placeholder, ""), "{}"):
-		r.Fail(field, "the only placeholder is %s", placeholder)
+		r.Fail(field, "the only placeholder is %s, or in the commonName of role cluster, %[1]s:%s", placeholder, agentPlaceholder)
 	case strings.HasPrefix(template, nodeUser) || template == nodeGroup:
 		r.Fail(field, "%s is a node's identity, which only the profiles %s and %s give", template, api.ProfileKubelet, api.ProfileKubeletServer)
+	case strings.HasPrefix(template, ocmPrefix):
 	case hasPrefix && strings.Contains(template, placeholder) && (prefix == "system" || prefix == "kubeadm" || strings.Contains(prefix, placeholder)):
 		r.Fail(field, "with %s, a member's name could pick one of Kubernetes' own identities: start with a prefix of your own, as in myapp:%s", template, placeholder)
 	}

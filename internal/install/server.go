@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/hub"
 	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/server"
 )
@@ -30,7 +31,7 @@ ReadWritePaths=%s
 // Server installs the service. The config's kubeconfig is an administrator's,
 // and is used only to give the server a lesser one of its own. The flags are
 // the service's, but for that and the data directory.
-func (r Root) Server(ctx context.Context, config server.Config, forK3s bool, flags []string) (changes Changes, err error) {
+func (r Root) Server(ctx context.Context, config server.Config, rights kube.Rights, flags []string) (changes Changes, err error) {
 	if err := r.CheckSystemd(); err != nil {
 		return nil, err
 	}
@@ -47,7 +48,12 @@ func (r Root) Server(ctx context.Context, config server.Config, forK3s bool, fla
 		if err != nil {
 			return nil, err
 		}
-		own, err := cluster.Enrol(ctx, kube.Rights{Sign: config.KubeCACert == "", K3s: forK3s})
+		if rights.Sign = config.KubeCACert == ""; rights.Hub {
+			if err := hub.Install(ctx, cluster.Config()); err != nil {
+				return nil, fmt.Errorf("cannot set up the hub: %w", err)
+			}
+		}
+		own, err := cluster.Enrol(ctx, rights)
 		if err != nil {
 			return nil, err
 		}

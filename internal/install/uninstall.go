@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
@@ -138,7 +139,7 @@ func (r Root) handOver(ctx context.Context, changes *Changes, s *state.State, cr
 	if own, err := clientcmd.BuildConfigFromFlags("", r.Path(KubeletKubeconfig)); err == nil {
 		server = own.Host // a control-plane machine's is its own API server
 	}
-	kubeconfig, err := kube.Kubeconfig{Server: server, CAs: bundle, File: current}.Encode()
+	kubeconfig, err := kubeconfig.Config{Server: server, CAs: bundle, File: current}.Encode()
 	if err == nil {
 		_, err = changes.write(r.Path(KubeletKubeconfig), string(kubeconfig))
 	}

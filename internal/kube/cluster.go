@@ -102,6 +102,9 @@ func (c *Cluster) loadCAs() (err error) {
 	return nil
 }
 
+// Config returns that of the connection.
+func (c *Cluster) Config() *rest.Config { return rest.CopyConfig(c.config) }
+
 // URL returns the API server's URL in the kubeconfig.
 func (c *Cluster) URL() string { return c.config.Host }
 

@@ -10,6 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	rbacv1 "k8s.io/client-go/kubernetes/typed/rbac/v1"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 )
 
 const (
@@ -33,6 +36,9 @@ type Rights struct {
 	Sign bool
 	// K3s is for bootstrap tokens and node passwords.
 	K3s bool
+	// Hub is for members of role cluster, and HubRoles are the ClusterRoles that it may bind besides muster's own.
+	Hub      bool
+	HubRoles []string
 }
 
 // rules returns all that a server does in a cluster, by namespace; "" is the whole cluster.
@@ -49,6 +55,14 @@ func rules(rights Rights) map[string][]rbac.PolicyRule {
 			allow(certificates, requests+"/approval", "update"),
 			only(allow(certificates, "signers", "approve"),
 				"kubernetes.io/kube-apiserver-client-kubelet", "kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client"))
+	}
+	if rights.Hub {
+		everywhere = append(everywhere,
+			allow("", "namespaces", "get", "create"),
+			allow(rbac.GroupName, "rolebindings", "list", "create", "update", "delete"),
+			only(allow(rbac.GroupName, "clusterroles", "get", "bind"), append([]string{api.DefaultClusterRole, api.LeaseRole}, rights.HubRoles...)...),
+			allow("coordination.k8s.io", "leases", "list", "create"),
+			allow(api.ClusterGroup, api.ClusterResource, "list", "create", "patch", "delete"))
 	}
 	system := []rbac.PolicyRule{only(allow("", "configmaps", "list", "watch"), kubeletConfigMap)}
 	if rights.K3s {
@@ -73,7 +87,7 @@ func (c *Cluster) Enrol(ctx context.Context, rights Rights) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot get a token for ServiceAccount kube-system/%s: %w", account, err)
 	}
-	return Kubeconfig{Server: c.URL(), ServerName: c.config.ServerName, CAs: c.caFile, Token: token}.Encode()
+	return kubeconfig.Config{Server: c.URL(), ServerName: c.config.ServerName, CAs: c.caFile, Token: token}.Encode()
 }
 
 func (c *Cluster) grantRights(ctx context.Context, rights Rights) error {

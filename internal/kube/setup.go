@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
@@ -71,7 +72,7 @@ func (s Setup) Key() (crypto.Signer, error) {
 
 func (s Setup) user() *clientcmdapi.AuthInfo {
 	if config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig)); err == nil {
-		return config.AuthInfos[contextName]
+		return config.AuthInfos[kubeconfig.Name]
 	}
 	return nil
 }
@@ -83,13 +84,13 @@ func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed 
 	if err := errors.Join(keyErr, err); err != nil {
 		return false, err
 	}
-	kubeconfig, err := Kubeconfig{
+	encoded, err := kubeconfig.Config{
 		Server: "https://" + webhook.Address + WebhookPath, ServerName: webhook.ServerName, CAs: webhook.CABundle, Cert: pki.EncodeCerts(cert), Key: keyPEM,
 	}.Encode()
 	if err != nil {
 		return false, err
 	}
-	if changed, err = atomicfile.Update(s.Path(WebhookKubeconfig), kubeconfig); err != nil {
+	if changed, err = atomicfile.Update(s.Path(WebhookKubeconfig), encoded); err != nil {
 		return false, err
 	}
 	policy := "NoOpinion"

@@ -3,6 +3,7 @@
 package names
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -42,6 +43,9 @@ func CheckLabel(name string) error {
 	}
 	return nil
 }
+
+// Random returns a label that nobody can guess.
+func Random() string { return strings.ToLower(rand.Text()[:12]) }
 
 var secretKey = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 

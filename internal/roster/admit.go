@@ -76,6 +76,11 @@ func (r *Roster) lookUpName(ctx context.Context, n *newcomer) error {
 			n.source = attested
 		}
 	}
+	if n.grant.Spec.Role == api.RoleCluster {
+		if n.namespace, err = r.lookUpNamespace(ctx, n.name); err != nil {
+			return err
+		}
+	}
 	if n.isNode, n.controlPlane, err = r.lookUpInCluster(ctx, n.name, n.grant.Spec.Role, n.source == invited || n.machine.Node != nil); err == nil && n.source == chosen {
 		err = n.grant.CheckChosen(n.name)
 	}
@@ -121,7 +126,10 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	c := api.Candidate{
 		Key: n.key, Fingerprint: n.key.Short(), Name: n.name, Grant: n.grant.Name, Since: tx.Now(),
 		Evidence: n.grant.Spec.Evidence.Kind(), Issuer: n.machine.Issuer, Subject: n.machine.Subject, Attested: n.machine.Addresses,
-		Claims: n.machine.Claims.JSON(), ControlPlane: n.controlPlane,
+		Claims: n.machine.Claims.JSON(), ControlPlane: n.controlPlane, Agent: n.request.Agent,
+	}
+	if n.source == invited {
+		c.Namespace = n.namespace.UID
 	}
 	subject := subjectKey(c.Evidence, c.Issuer, c.Subject)
 
@@ -132,8 +140,9 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 		if rival.State == api.StateRevoked {
 			return nil, revokedError(rival)
 		}
-		if n.source == chosen {
-			c.Name, named = rival.Name, rival // the machine is known, and so is its name
+		// A machine that is known keeps its name. A cluster's is not a host name, but meant.
+		if n.source == chosen && n.grant.Spec.Role != api.RoleCluster {
+			c.Name, named = rival.Name, rival
 		}
 	}
 	if cert := n.machine.Node; cert != nil {
@@ -162,6 +171,8 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	case named.State == api.StateInvited:
 		return nil, api.Errorf(api.CodeNameTaken, "the name %s is taken by an invitation for another machine", c.Name).
 			WithHint("use that invitation's ticket; or withdraw it with `muster deny %s`", c.Name)
+	case !named.claimOf(c).Covers(n.namespace):
+		return nil, namespaceTaken(c)
 	case named.exists() && (rival == nil && n.source == attested || rival != nil && rival.Name == named.Name):
 		return r.replace(tx, named, c, n)
 	case named.exists():

@@ -167,6 +167,9 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 	if old := grants.Get(tx, g.Name); old != nil && old.Grant.Spec.Role != g.Spec.Role {
 		report.Fail("spec.role", "a grant keeps its role, and this one's is %s: give the new one another name, or delete the old one first", old.Grant.Spec.Role)
 	}
+	if g.Spec.Role == api.RoleCluster && r.Hub == nil {
+		report.Warn("spec.role", "without --kubeconfig, the server can give clusters neither a namespace nor rights")
+	}
 	if g.Spec.Role == api.RoleControlPlane {
 		if _, err := r.ReadBundle(); err != nil {
 			report.Warn("spec.role", "members will wait: %v", err)
@@ -181,7 +184,7 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 		report.Warn("spec.output", "without --kubeconfig, the server mints no token, so each node needs a secret named token")
 	}
 	warned := false
-	for i, p := range g.Profiles("name") {
+	for i, p := range g.Profiles("name", "agent") {
 		field := grant.ProfileField(i)
 		k, err := r.Keysets.Get(tx, p.Keyset)
 		if err != nil {

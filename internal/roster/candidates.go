@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/names"
 )
 
 // A replacement and a copy end the same way: a new key waits on a member as a
@@ -86,7 +88,7 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 	if h := subjects.Get(tx, subjectKey(c.Evidence, c.Issuer, c.Subject)); h != nil && h.Member != m.Name {
 		return nil, subjectTaken(c, h.Member)
 	}
-	next := m.vacated(tx.Now())
+	next, claim := m.vacated(tx.Now()), recordOf(tx, c.Name).claimOf(c)
 	if c.Name != m.Name {
 		// The machine's evidence gives it a new name.
 		if err := r.change(tx, next, actor, audit.Forget, "its machine is now named "+c.Name); err != nil {
@@ -105,6 +107,10 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 		if next.Output = g.Grant.Spec.Output; g.Grant.Spec.Role != api.RoleNode {
 			next.Role = g.Grant.Spec.Role
 		}
+	}
+	if next.Role == api.RoleCluster {
+		// A copy's new key comes with no name, and so leaves the old one's rights behind.
+		next.Claim, next.Agent = claim, cmp.Or(c.Agent, names.Random())
 	}
 	if m.State == api.StateInvited {
 		next.ID = m.ID // with the secrets that wait for it
@@ -135,7 +141,7 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 func (m *member) vacated(now time.Time) *member {
 	left := &member{Member: api.Member{Name: m.Name, State: stateForgotten}, Past: m.Past}
 	if m.Admitted {
-		left.Past.Key, left.Past.Subject = m.Key, m.subjectKey()
+		left.Past.Key, left.Past.Subject, left.Past.Claim = m.Key, m.subjectKey(), m.Claim
 	}
 	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.toRefuse(), m.Past.Refused), func(c api.Certificate) bool { return now.After(c.NotAfter) })
 	return left

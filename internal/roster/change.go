@@ -24,6 +24,7 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	reindex(tx, keys, m.Name, old.keys(), m.keys())
 	reindex(tx, subjects, m.Name, []string{old.subjectKey()}, []string{m.subjectKey()})
 	reindex(tx, invitees, m.Name, []string{old.inviteeKey()}, []string{m.inviteeKey()})
+	reindex(tx, spokes, m.Name, []string{old.spokeKey()}, []string{m.spokeKey()})
 	reindex(tx, releases, m.Name, []string{old.releaseKey()}, []string{m.releaseKey()})
 	if withdrawn := old.Invitation; withdrawn != nil && withdrawn.Ticket != "" && (m.Invitation == nil || *m.Invitation != *withdrawn) {
 		cancelUnused(tx, withdrawn.Ticket)

@@ -37,6 +37,11 @@ func (r *Roster) lookUpInvited(ctx context.Context, name string, role api.Role) 
 	if err := names.CheckDNS(name); err != nil {
 		return false, api.Errorf(api.CodeInvalid, "%v", err)
 	}
+	if role == api.RoleCluster {
+		if err := checkClusterName(name); err != nil {
+			return false, err
+		}
+	}
 	isNode, _, err = r.lookUpInCluster(ctx, name, role, true)
 	return isNode, err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/names"
 )
 
 // errRestart restarts a join that began under a grant or an invitation which
@@ -20,6 +21,8 @@ var errRestart = errors.New("the roster changed during the join")
 func (r *Roster) Join(ctx context.Context, key api.KeyID, req api.JoinRequest) (*api.JoinResponse, error) {
 	if err := checkAddresses(req.Addresses); err != nil {
 		return nil, err
+	} else if req.Agent != "" && names.CheckLabel(req.Agent) != nil {
+		return nil, api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
 	}
 	for {
 		if resp, err := r.tryJoin(ctx, key, req); !errors.Is(err, errRestart) {
@@ -47,6 +50,10 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 	})
 	if n.grant == nil || err != nil {
 		return resp, err
+	}
+
+	if role := n.grant.Spec.Role; req.Agent != "" && role != api.RoleCluster {
+		return nil, api.Errorf(api.CodeForbidden, "grant %s has role %s, and admits no cluster", n.grant.Name, role).WithHint("use the ticket of a grant with role: cluster")
 	}
 
 	attempt, kind := evidence.Attempt{Key: key}, n.grant.Spec.Evidence.Kind()
@@ -93,6 +100,8 @@ type newcomer struct {
 	isNode bool
 	// controlPlane is whether that Node's name is an API server's too.
 	controlPlane bool
+	// namespace is the hub's of that name, for role cluster.
+	namespace Namespace
 	// nameErr is why the name cannot be had, or cannot be judged now.
 	nameErr error
 }

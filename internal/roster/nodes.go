@@ -31,7 +31,7 @@ type nodeChange struct {
 
 // nodeWork returns what must be done to the member's Node, or nil.
 func (r *Roster) nodeWork(m *member, p *plan) *nodeChange {
-	if r.Cluster == nil || p.Node.Empty() && m.Node.Applied.Empty() && !p.grant.Spec.ForgetWithNode && !m.Node.Stale {
+	if r.Cluster == nil || m.Role == api.RoleCluster || p.Node.Empty() && m.Node.Applied.Empty() && !p.grant.Spec.ForgetWithNode && !m.Node.Stale {
 		return nil
 	}
 	change := &nodeChange{name: m.Name, member: m.ID, was: m.Node, settings: p.Node.NodeSettings, create: m.Node.UID == ""}

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kubelet"
-	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
@@ -38,7 +38,7 @@ func newOldNode(t *testing.T, ca pki.Keypair, p api.Profile) oldNode {
 }
 
 func withKey(t *testing.T, issued api.Issued, key crypto.Signer) oldNode {
-	config := must.Get(kube.Kubeconfig{Server: "https://api.example", Cert: issued.Chain, Key: must.Get(pki.EncodeKey(key))}.Encode())
+	config := must.Get(kubeconfig.Config{Server: "https://api.example", Cert: issued.Chain, Key: must.Get(pki.EncodeKey(key))}.Encode())
 	return oldNode{issued, lab.WriteFile(t, filepath.Join(t.TempDir(), "kubelet.conf"), string(config))}
 }
 

@@ -49,7 +49,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 		return nil, err
 	}
 	p.Role, p.Node.APIServer, p.MaxOffline = m.Role, r.APIServer, g.Spec.MaxOffline
-	if r.Cluster != nil {
+	if r.Cluster != nil && m.Role != api.RoleCluster {
 		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
 	}
 	if g.Spec.Output == api.OutputK3s {
@@ -71,7 +71,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 	}
 	r.planAddresses(p, m, reported, reserved)
 
-	p.Profiles = g.Profiles(m.Name)
+	p.Agent, p.Profiles = m.Agent, g.Profiles(m.Name, m.Agent)
 	for i := range p.Profiles {
 		if err := r.completeProfile(tx, p, &p.Profiles[i], reserved); err != nil {
 			return nil, err

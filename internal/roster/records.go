@@ -67,6 +67,9 @@ type member struct {
 	// ControlPlane is whether its name is an API server's too.
 	ControlPlane bool       `json:"controlPlane,omitempty"`
 	Node         nodeRecord `json:"node,omitzero"`
+	// Claim and Bound are for role cluster. The latter is what a sync last had the hub bind.
+	Claim Claim   `json:"claim,omitzero"`
+	Bound Binding `json:"bound,omitzero"`
 	// Output is its grant's, as of its last sync.
 	Output api.Output `json:"output,omitempty"`
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
@@ -93,6 +96,8 @@ type past struct {
 	// Key and Subject, as a subjectKey, are those of the last such member to leave.
 	Key     api.KeyID `json:"key,omitempty"`
 	Subject string    `json:"subject,omitempty"`
+	// Claim is that member's too.
+	Claim Claim `json:"claim,omitzero"`
 	// Refused are earlier members' certificates, as by toRefuse.
 	Refused []api.Certificate `json:"refused,omitempty"`
 }

@@ -25,6 +25,8 @@ func (r *Roster) Release(ctx context.Context, actor string, req api.RemovalReque
 		case m.State == api.StateRevoked:
 			return api.Errorf(api.CodeRevoked, "member %s is revoked, so it cannot be released", m.Name).
 				WithHint("to free its name for another way of joining, run `muster forget %s` first", m.Name)
+		case m.Role == api.RoleCluster:
+			return api.Errorf(api.CodeBlocked, "member %s is a cluster, and only a node can be released", m.Name).WithHint("run `muster forget %s`", m.Name)
 		case m.exists() && m.State != api.StateActive:
 			return api.Errorf(api.CodeBlocked, "member %s is %s, and only an active one can be released", m.Name, m.State)
 		case !outcome.Changed:

@@ -15,12 +15,14 @@ type Removal struct {
 	// Admitted is whether the member was ever active. If not, a Node of that
 	// name is not its own.
 	Admitted bool
+	Role     api.Role
 }
 
 // Revoke bars a member's name, key and subject. All else that revocation
 // means follows from this one record.
 func (r *Roster) Revoke(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
 	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+		removal.Role = m.Role
 		if removal.Admitted, outcome.Changed = m.Admitted, m.State != api.StateRevoked; !outcome.Changed {
 			return nil
 		}
@@ -41,6 +43,7 @@ func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
 // Forget frees a member's name, key and subject. Its certificates stay refused.
 func (r *Roster) Forget(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
 	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+		removal.Role = m.Role
 		outcome.Changed = req.PruneID == "" || req.PruneID == m.ID && m.State != api.StateRevoked
 		if removal.Admitted = m.Admitted && outcome.Changed; !outcome.Changed {
 			return nil

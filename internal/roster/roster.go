@@ -36,8 +36,9 @@ type Config struct {
 	// CallBack returns a refusal unless the holder of key answers at HOST:PORT.
 	// It dials only an IP address for which mayDial returns nil.
 	CallBack func(ctx context.Context, address string, key api.KeyID, mayDial func(netip.Addr) error) error
-	// Cluster is nil for a server that has no kubeconfig.
+	// Cluster and Hub are nil for a server that has no kubeconfig.
 	Cluster Cluster
+	Hub     Hub
 	// APIServer is the URL at which nodes reach the API server, if known.
 	APIServer string
 	// ServerCA is the file of the API server's own CA, if known.

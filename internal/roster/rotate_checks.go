@@ -33,7 +33,7 @@ func (ro *rotation) checkMembers(tx *ledger.Tx) error {
 		if err != nil {
 			return err
 		}
-		profiles := slices.DeleteFunc(g.Profiles(m.Name), func(p api.Profile) bool { return p.Keyset != ro.request.Name })
+		profiles := slices.DeleteFunc(g.Profiles(m.Name, m.Agent), func(p api.Profile) bool { return p.Keyset != ro.request.Name })
 		if len(profiles) == 0 && ro.request.Name != api.KeysetKubernetes {
 			continue
 		}

@@ -9,10 +9,10 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// planAPIServers tells a member that reaches the API server over its link at
+// planAPIServers tells a machine that reaches the API server over its link at
 // which addresses to stand in for it, and has its kubeconfigs name one of them.
 func (r *Roster) planAPIServers(p *plan) {
-	if p.Services = p.grant.Spec.Services; !slices.Contains(p.Services, api.ServiceAPIServer) {
+	if p.Services = p.grant.Spec.Services; !slices.Contains(p.Services, api.ServiceAPIServer) || p.Role == api.RoleCluster {
 		return
 	}
 	if r.Cluster != nil {

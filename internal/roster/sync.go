@@ -26,12 +26,14 @@ const (
 func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
 	s := &syncing{Roster: r, key: key, request: req}
 	err := s.parse()
-	// What the cluster must do comes between transactions: first the Node, and
+	// What the cluster must do comes between transactions: first the Node or the namespace, and
 	// then its signatures, whose keys commit before the cluster hears of them.
 	for round := 0; err == nil && s.response == nil && s.refusal == nil && round < maxRounds; round++ {
 		switch {
 		case s.nodeChange != nil:
 			err = s.setUpNode(ctx)
+		case s.toBind != nil:
+			err = s.bind(ctx)
 		case round > 0:
 			err = s.askCluster(ctx)
 		}
@@ -66,6 +68,10 @@ type syncing struct {
 	// nodeChange is what the Node needs first, and node its record once that is done.
 	nodeChange *nodeChange
 	node       *nodeRecord
+	// toBind and bound are the same for a cluster's rights on the hub.
+	toBind       *Spoke
+	bound        *Binding
+	firstBinding bool
 	// response is nil while the cluster has work to do.
 	response *api.SyncResponse
 	entitled entitlement
@@ -73,7 +79,7 @@ type syncing struct {
 
 func (s *syncing) parse() (err error) {
 	req := s.request
-	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || len(req.Version) > maxVersion {
+	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || max(len(req.Version), len(req.KubernetesVersion)) > maxVersion {
 		return api.Errorf(api.CodeInvalid, "a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d", minNonce, maxNonce, maxVersion)
 	}
 	if err := checkAddresses(req.Addresses); err != nil {
@@ -84,7 +90,7 @@ func (s *syncing) parse() (err error) {
 }
 
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.response, s.refusal, s.nodeChange = nil, nil, nil
+	s.response, s.refusal, s.nodeChange, s.toBind = nil, nil, nil, nil
 	m, err := s.activeMember(tx, s.key)
 	if err != nil {
 		return err
@@ -127,7 +133,16 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	} else if s.nodeChange = s.nodeWork(m, p); s.nodeChange != nil {
 		return nil
 	}
+	if s.bound != nil {
+		m.Bound = *s.bound
+	} else if s.toBind = s.hubWork(m, p); s.toBind != nil {
+		s.firstBinding = m.Bound == Binding{}
+		return nil
+	}
 
+	if m.Role == api.RoleCluster {
+		m.KubernetesVersion = cmp.Or(s.request.KubernetesVersion, m.KubernetesVersion)
+	}
 	m.endAmnesty(s.request, tx.Now())
 	m.Links = s.knownServers(s.request.Links)
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
@@ -154,6 +169,16 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 func (s *syncing) setUpNode(ctx context.Context) error {
 	node, err := s.prepareNode(ctx, s.nodeChange)
 	if s.node = &node; s.nodeChange.create {
+		return err
+	}
+	return nil
+}
+
+// bind lets no cluster have a certificate before it has its namespace. A later
+// change that fails holds up no renewal: the hub's reconciler goes on with it.
+func (s *syncing) bind(ctx context.Context) error {
+	err := s.Hub.Bind(ctx, *s.toBind)
+	if s.bound = &s.toBind.Binding; s.firstBinding {
 		return err
 	}
 	return nil

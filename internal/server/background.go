@@ -23,6 +23,8 @@ func (s *Server) lead(ctx context.Context) {
 	if s.cluster.kube != nil {
 		running.Go(func() { s.followNodes(ctx) })
 		running.Go(func() { s.reconcile(ctx, "k3s", s.tokens().Reconcile) })
+		running.Go(func() { s.reconcile(ctx, "the hub's RBAC", s.hub.Bindings(s.roster)) })
+		running.Go(func() { s.reconcile(ctx, "the hub's list of clusters", s.hub.Clusters(s.roster)) })
 	}
 	if s.vault != nil {
 		running.Go(func() { s.reconcile(ctx, "Vault", s.vaultPass()) })

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,7 +60,7 @@ func (s *Server) openDataDir(ctx context.Context) error {
 	}
 	id, err := text.ReadFile(s.path(idFile), maxIDBytes)
 	if s.id = strings.TrimSpace(id); err != nil || names.CheckLabel(s.id) != nil {
-		s.id = strings.ToLower(rand.Text()[:12])
+		s.id = names.Random()
 	}
 	if err := s.checkEngine(); err != nil {
 		return err

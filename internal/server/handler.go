@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/transport"
 )
 
@@ -157,7 +157,7 @@ func (s *Server) explain(route, from string, err error) *api.Error {
 	}
 
 	var told *api.Error
-	reference := strings.ToLower(rand.Text()[:12])
+	reference := names.Random()
 	if _, forged := errors.AsType[*evidence.ForgedError](err); forged {
 		told = api.Errorf(api.CodeNotGenuine, "the server refused the evidence: its token or signature is not genuine")
 		log.Warn("refused", "code", told.Code, "reference", reference, "reason", err)

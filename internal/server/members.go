@@ -45,7 +45,8 @@ func (s *Server) ticketFor(ticket api.Ticket) string {
 // revoke commits first, and waits for no cluster: the rest is a report.
 func (s *Server) revoke(ctx context.Context, actor string, request api.RemovalRequest) (*api.Outcome, error) {
 	removal, err := s.roster.Revoke(ctx, actor, request)
-	if err != nil || !removal.Admitted {
+	// A cluster has no Node, and loses its binding with or without the webhook.
+	if err != nil || !removal.Admitted || removal.Role == api.RoleCluster {
 		return removal.Outcome, err
 	}
 	outcome := removal.Outcome
@@ -66,7 +67,7 @@ func (s *Server) forget(ctx context.Context, actor string, request api.RemovalRe
 		return nil, invalid("the server has no --kubeconfig, so it cannot delete a Node").WithHint("leave out --delete-node, and use kubectl")
 	}
 	removal, err := s.roster.Forget(ctx, actor, request)
-	if err == nil && removal.Admitted {
+	if err == nil && removal.Admitted && removal.Role != api.RoleCluster {
 		s.deleteNode(ctx, request, removal.Outcome)
 	}
 	return removal.Outcome, err

@@ -23,10 +23,9 @@ func (s *Server) openPeers() {
 }
 
 // anchors holds a record that never changes. See [ledger.Table.Anchor].
-const (
-	anchors    ledger.Table[string] = "meta/"
-	anchorName                      = "anchor"
-)
+const anchors ledger.Table[string] = "meta/"
+
+const anchorName = "anchor"
 
 // aliveEvery is how often servers that share a store note that it works.
 const aliveEvery = 5 * time.Second

@@ -22,10 +22,9 @@ import (
 
 // A restore takes many commits. The first writes a claim, which keeps servers
 // out and which each of the others checks; the last swaps it for the header.
-const (
-	restores    ledger.Table[string] = "meta/"
-	restoreName                      = "restoring"
-)
+const restores ledger.Table[string] = "meta/"
+
+const restoreName = "restoring"
 
 // Restored describes a backup that is now a store.
 type Restored struct {

@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/datastore"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/hub"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/peers"
@@ -92,6 +93,7 @@ type Server struct {
 	config  Config
 	log     *slog.Logger
 	cluster *clusterSetup
+	hub     *hub.Hub     // nil without --kubeconfig
 	vault   *vault.Vault // nil without --vault-addr
 
 	listener  net.Listener
@@ -214,7 +216,10 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		s.links.gone = s.unlink
 	}
 	if s.cluster.kube != nil {
-		rosterConfig.Cluster = s.cluster.kube
+		if s.hub, err = hub.New(s.cluster.kube.Config(), s.pin); err != nil {
+			return nil, err
+		}
+		rosterConfig.Cluster, rosterConfig.Hub = s.cluster.kube, s.hub
 	}
 	s.roster = roster.New(rosterConfig)
 	s.access = s.roster.NewAccess()

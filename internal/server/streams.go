@@ -4,11 +4,11 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/roster"
 )
@@ -57,13 +57,7 @@ func (s *Server) destination(service, endpoint string) (string, error) {
 		}
 		way = k.URL()
 	}
-	u, err := url.Parse(way)
-	if err != nil {
-		return "", err
-	} else if u.Port() == "" {
-		return net.JoinHostPort(u.Hostname(), "443"), nil
-	}
-	return u.Host, nil
+	return kubeconfig.Address(way), nil
 }
 
 // recheck closes the link's streams to services that it may no longer reach.

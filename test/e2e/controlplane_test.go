@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster-k8s/muster/internal/controlplane"
 	"github.com/muster-k8s/muster/internal/datastore"
-	"github.com/muster-k8s/muster/internal/kube"
+	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 	"github.com/muster-k8s/muster/test/must"
@@ -116,7 +116,7 @@ func TestAPIServersOfTwoSyncedDirectoriesAcceptEachOthersCredentials(t *testing.
 	a.Kubectl("create", "serviceaccount", "robot").Run(t)
 	for from, to := range map[*lab.Cluster]*lab.Cluster{a: b, b: a} {
 		from.Kubectl("--server", to.URL, "auth", "whoami").Await(t, "kubernetes-super-admin")
-		bearer := kube.Kubeconfig{Server: to.URL, CAs: lab.ReadFile(t, from.CACert), Token: from.Kubectl("create", "token", "robot").Run(t)}
+		bearer := kubeconfigs.Config{Server: to.URL, CAs: lab.ReadFile(t, from.CACert), Token: from.Kubectl("create", "token", "robot").Run(t)}
 		to.KubectlAs(tempFile(t, string(must.Get(bearer.Encode()))), "auth", "whoami").Await(t, "system:serviceaccount:default:robot")
 	}
 }

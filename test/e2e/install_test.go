@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/kube"
+	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
@@ -105,7 +105,7 @@ func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
 	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
 		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
 	}
-	first := must.Get(kube.Kubeconfig{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode())
+	first := must.Get(kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode())
 	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)+"maxPods: 77\n")
 	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
 	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(

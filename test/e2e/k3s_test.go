@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/kube"
+	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -41,12 +41,12 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 		must.Equal(t, "pin", pin, fmt.Sprintf("K10%x", sha256.Sum256([]byte(lab.ReadFile(t, c.CACert)))))
 		return token
 	}
-	as := func(config kube.Kubeconfig) lab.Command {
+	as := func(config kubeconfigs.Config) lab.Command {
 		config.Server, config.CAs = c.URL, lab.ReadFile(t, c.CACert)
 		return c.KubectlAs(tempFile(t, string(must.Get(config.Encode()))))
 	}
 	first := token()
-	as(kube.Kubeconfig{Token: first}).With("auth", "whoami").Await(t, "system:bootstrappers:k3s:default-node-token")
+	as(kubeconfigs.Config{Token: first}).With("auth", "whoami").Await(t, "system:bootstrappers:k3s:default-node-token")
 	must.Equal(t, "the token of a second run", token(), first)
 
 	secrets := c.Kubectl("-n", "kube-system")
@@ -61,7 +61,7 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 	key := must.Get(pki.NewKey())
 	ca := must.Get(pki.Assemble(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
 	cert := must.Get(ca.Sign(api.Profile{CommonName: "system:node:a", Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour)}, key.Public(), time.Now()))
-	node := as(kube.Kubeconfig{Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))})
+	node := as(kubeconfigs.Config{Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))})
 	node.With("create", "--validate=false", "-f", "-").Input(nodeObject("a", "")).Run(t)
 	secrets.With("create", "secret", "generic", "a.node-password.k3s").Run(t)
 	expire(second)

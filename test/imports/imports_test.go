@@ -19,13 +19,13 @@ const module = "github.com/muster-k8s/muster/"
 var layers = [][]string{
 	{"cmd/muster"},
 	{"internal/cli"},
-	{"internal/install", "internal/cloudinit"},
+	{"internal/install", "internal/cloudinit", "internal/spoke"},
 	{"internal/server", "internal/agent"},
-	{"internal/bootstrap"},
+	{"internal/bootstrap", "internal/hub"},
 	{"client", "internal/roster", "internal/kube", "internal/relay", "internal/vault"},
 	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane", "internal/peers"},
 	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore", "internal/backup"},
-	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host"},
+	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host", "internal/kubeconfig"},
 	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/dirlock", "internal/backoff", "internal/version"},
 }
 

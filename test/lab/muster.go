@@ -21,6 +21,8 @@ type Muster struct {
 	Address string
 	// Flags are those of the next start.
 	Flags []string
+	// InstallFlags are for [Muster.Install] alone.
+	InstallFlags []string
 	// Root has the files of the last [Muster.Install].
 	Root string
 }
@@ -28,12 +30,13 @@ type Muster struct {
 // StartMuster starts a server on a new data directory, where nodes can reach it.
 func StartMuster(t T, flags ...string) *Muster {
 	t.Helper()
-	m := newMuster(t, flags)
+	m := NewMuster(t, flags...)
 	m.Restart(t)
 	return m
 }
 
-func newMuster(t T, flags []string) *Muster {
+// NewMuster returns a server that has yet to be started.
+func NewMuster(t T, flags ...string) *Muster {
 	host := "127.0.0.1"
 	if Isolated() {
 		host = MusterIP
@@ -47,7 +50,7 @@ func StartMusters(t T, n int, datastore string, flags ...string) []*Muster {
 	token := WriteFile(t, filepath.Join(t.TempDir(), "token"), rand.Text())
 	servers := make([]*Muster, n)
 	for i := range servers {
-		servers[i] = newMuster(t, append([]string{"--datastore", datastore, "--token-file", token}, flags...))
+		servers[i] = NewMuster(t, append([]string{"--datastore", datastore, "--token-file", token}, flags...)...)
 		servers[i].Process = servers[i].Command().Start(t)
 	}
 	for _, m := range servers {
@@ -128,7 +131,7 @@ func (n *Node) Agent(flags ...string) Command { return n.Cmd(Agent(n.StateDir(),
 // StartMuster starts a server for the running cluster. The flags are its further ones.
 func (c *Cluster) StartMuster(t T, flags ...string) *Muster {
 	t.Helper()
-	m := newMuster(t, flags)
+	m := NewMuster(t, flags...)
 	m.Install(t, c)
 	return m
 }
@@ -141,7 +144,7 @@ func (m *Muster) Install(t T, c *Cluster) {
 		m.Flags = slices.Delete(m.Flags, i, i+2)
 	}
 	m.Root = t.TempDir()
-	Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig).With(m.Command().Args[2:]...).Run(t)
+	Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig).With(m.Command().Args[2:]...).With(m.InstallFlags...).Run(t)
 	m.Flags = append(m.Flags, "--kubeconfig", filepath.Join(m.DataDir, "kubeconfig"))
 	m.Restart(t)
 }

@@ -47,6 +47,12 @@ func StartInternet(t T) *Node {
 	return n
 }
 
+// Allow has the node's router let it reach the API server of one cluster.
+func (n *Node) Allow(t T, c *Cluster) {
+	t.Helper()
+	n.router.Cmd("nft", "insert", "rule", "ip", "nat", "through", "tcp", "dport", c.port, "accept").Run(t)
+}
+
 // Partition has the node's router drop every packet, until heal is called.
 func (n *Node) Partition(t T) (heal func()) {
 	t.Helper()

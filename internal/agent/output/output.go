@@ -18,9 +18,11 @@ import (
 
 // Content is everything that an output is made from. Its names have been checked.
 type Content struct {
-	Member string
-	Node   api.Node
-	Trust  []api.Trust
+	// Agent is set for a cluster.
+	Member, Agent string
+	Services      []string
+	Node          api.Node
+	Trust         []api.Trust
 	// Credentials has one entry for each profile of the plan.
 	Credentials    []Credential
 	Secrets        api.Secrets

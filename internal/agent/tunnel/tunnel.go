@@ -39,15 +39,23 @@ func Open(forwards, exposes []api.Service, links *link.Holder, log *slog.Logger)
 		apiServers: map[netip.AddrPort]net.Listener{}, apiConns: map[*link.Stream]bool{},
 	}
 	for _, forward := range forwards {
-		listener, err := host.Listen("--forward", forward.Address)
-		if err != nil {
+		if _, err := t.Forward(forward); err != nil {
 			t.Close()
 			return nil, err
 		}
-		t.listeners = append(t.listeners, listener)
-		go t.forward(listener, forward.Name, func(*link.Stream) {})
 	}
 	return t, nil
+}
+
+// Forward listens for one more, and returns where.
+func (t *Tunnel) Forward(service api.Service) (net.Addr, error) {
+	listener, err := host.Listen("--forward", service.Address)
+	if err != nil {
+		return nil, err
+	}
+	t.listeners = append(t.listeners, listener)
+	go t.forward(listener, service.Name, func(*link.Stream) {})
+	return listener.Addr(), nil
 }
 
 func (t *Tunnel) forward(listener net.Listener, service string, opened func(*link.Stream)) {

@@ -17,7 +17,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
 	"github.com/muster-k8s/muster/internal/keyset"
-	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/rule"
@@ -60,7 +60,7 @@ var worlds = map[api.EvidenceKind]func(*testing.T) world{
 		cert := must.Get(ca.Sign(api.Profile{
 			CommonName: api.NodeUserPrefix + "a", Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour),
 		}, key.Public(), time.Now()))
-		config := must.Get(kube.Kubeconfig{Server: "https://api.example", Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))}.Encode())
+		config := must.Get(kubeconfig.Config{Server: "https://api.example", Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))}.Encode())
 		return world{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
 			f.SetKubernetes(keyset.Source{Signer: api.SignerImported, CAs: []pki.Keypair{ca}})
 			f.SetGrant("g", "evidence: {kubelet: {}}")

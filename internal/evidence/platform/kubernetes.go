@@ -59,7 +59,7 @@ func (o Options) kubernetes(ctx context.Context, _, bound string) (string, error
 }
 
 func (o Options) kubeconfig() (*rest.Config, error) {
-	if paths := filepath.SplitList(os.Getenv("KUBECONFIG")); len(paths) > 0 {
+	if paths := filepath.SplitList(cmp.Or(o.Kubeconfig, os.Getenv("KUBECONFIG"))); len(paths) > 0 {
 		return clientcmd.BuildConfigFromKubeconfigGetter(o.URL, (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load)
 	}
 	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")

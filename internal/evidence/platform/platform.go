@@ -26,6 +26,8 @@ const (
 type Options struct {
 	// URL, if set, replaces that of the metadata service or the API server.
 	URL string
+	// Kubeconfig, if set, replaces $KUBECONFIG.
+	Kubeconfig string
 	// Root stands for "/".
 	Root string
 }
