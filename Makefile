@@ -3,9 +3,9 @@ export PATH := $(LAB_TOOLS)/bin:$(PATH)
 
 # The race detector needs cgo, and so a C compiler.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-UNIT = $(shell go list ./... | grep -v /test/e2e)
+UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
 
-.PHONY: build demo test unit e2e lint benchmarks tools
+.PHONY: build demo test unit e2e lint bench bench-short benchmarks tools
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
@@ -13,7 +13,7 @@ build:
 demo: tools build
 	@go run ./test/demo
 
-test: unit e2e
+test: unit e2e bench-short
 
 unit: tools
 	go test $(RACE) $(UNIT)
@@ -28,6 +28,12 @@ lint: tools
 	go vet ./...
 	golangci-lint run
 	go mod tidy -diff
+
+bench: tools
+	cd bench && go test -run '^$$' -bench All -benchtime 1x -timeout 40m
+
+bench-short: tools
+	cd bench && go test -count=1 -timeout 10m
 
 benchmarks: tools
 	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x -timeout 10m

@@ -13,7 +13,7 @@ conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-clien
 debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
 	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
-	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl
+	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl strace:strace
 )
 PATH=$PATH:/usr/sbin:/sbin
 

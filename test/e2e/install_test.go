@@ -100,12 +100,7 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 
 // bootstrap joins a node by Kubernetes' own TLS bootstrap, as `kubeadm join` does.
 func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
-	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef", "--type", "bootstrap.kubernetes.io/token",
-		"--from-literal", "token-id=abcdef", "--from-literal", "token-secret=0123456789abcdef", "--from-literal", "usage-bootstrap-authentication=true").Run(t)
-	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
-		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
-	}
-	first := must.Get(kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: "abcdef.0123456789abcdef"}.Encode())
+	first := must.Get(kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: c.BootstrapToken(t)}.Encode())
 	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)+"maxPods: 77\n")
 	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
 	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -47,7 +48,8 @@ type Cluster struct {
 	// APIServerFlags and ControllerFlags come last, so they override the lab's own.
 	APIServerFlags, ControllerFlags []string
 
-	host, port, etcd      string
+	host, port            string
+	etcd                  *Etcd
 	apiServer, controller *Process
 }
 
@@ -111,12 +113,12 @@ func (c *Cluster) StartAPIServer(t T) {
 	t.Helper()
 	first := c.apiServer == nil
 	if first {
-		c.etcd = StartEtcd(t)
+		c.etcd = StartEtcdCluster(t, 1, "http")
 	} else {
 		c.StopAPIServer(t)
 	}
 	c.apiServer = Cmd("kube-apiserver",
-		"--etcd-servers", c.etcd, "--bind-address", c.host, "--secure-port", c.port,
+		"--etcd-servers", c.etcd.URLs(), "--bind-address", c.host, "--secure-port", c.port,
 		// It refuses to advertise loopback. Without root, nothing dials this address.
 		"--advertise-address", APIServerIP, "--service-cluster-ip-range", "10.96.0.0/12",
 		"--tls-cert-file", c.PKI("apiserver.crt"), "--tls-private-key-file", c.PKI("apiserver.key"),
@@ -171,4 +173,20 @@ func (c *Cluster) StartController(t T) {
 	c.controller.Await(t, "the controller manager", func() error {
 		return c.Kubectl("get", "serviceaccount/default", "configmap/kube-root-ca.crt").Try().Err
 	})
+}
+
+// Processes returns etcd, the API server and the controller manager.
+func (c *Cluster) Processes() []*Process {
+	return []*Process{c.etcd.Members[0].Process, c.apiServer, c.controller}
+}
+
+// BootstrapToken sets up Kubernetes' own TLS bootstrap, as kubeadm does, and returns its token.
+func (c *Cluster) BootstrapToken(t T) string {
+	t.Helper()
+	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef", "--type", "bootstrap.kubernetes.io/token",
+		"--from-literal", "token-id=abcdef", "--from-literal", "token-secret=0123456789abcdef", "--from-literal", "usage-bootstrap-authentication=true").Run(t)
+	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
+		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
+	}
+	return "abcdef.0123456789abcdef"
 }

@@ -132,6 +132,9 @@ func (c Command) start(t T, namespaces uintptr) *Process {
 	return p
 }
 
+// PID returns the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Log returns all that the process has printed.
 func (p *Process) Log() string {
 	content, _ := os.ReadFile(p.log) // a log that cannot be read has nothing to find in it

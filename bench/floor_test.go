@@ -1,0 +1,78 @@
+package bench
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// serving returns a file with a certificate and its key, and the settings of a client that trusts it.
+func serving(t testing.TB) (file string, client *tls.Config) {
+	ca, key := must.Get(pki.NewCA("bench", time.Now())), must.Get(pki.NewKey())
+	cert := must.Get(ca.Sign(api.Profile{CommonName: "server", DNSNames: []string{"server"}, Usages: []api.Usage{api.UsageServer}, TTL: api.Duration(time.Hour)}, key.Public(), time.Now()))
+	file = lab.WriteFile(t, filepath.Join(t.TempDir(), "server.pem"), pki.EncodeCerts(cert)+must.Get(pki.EncodeKey(key)))
+	return file, &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: pki.Pool(ca.Chain), ServerName: "server"}
+}
+
+type floorRequest struct {
+	JWT  string
+	CSRs []api.CSR
+}
+
+func (r *run) floor(t testing.TB) {
+	id, address := startIssuer(t), "127.0.0.1:"+lab.FreePort(t)
+	file, config := serving(t)
+	r.joinRates = append(r.joinRates, prepare(t, r.joins, func(i int) func() error {
+		m := newMachine(id, fmt.Sprint("node-", i))
+		request := toJSON(floorRequest{m.jwt, m.csrs})
+		return func() error {
+			s := dial(address, config)
+			s.call(http.MethodPost, "/", request, "BEGIN CERTIFICATE", 2)
+			return s.close()
+		}
+	}).burst(t, "floor: a bare Go TLS server", play(t, "floor", address, file, id.JWKS())))
+}
+
+// serveFloor does only the cryptography of a join: it verifies a JWT and two
+// CSRs, signs two certificates, and stores nothing.
+func serveFloor(args []string) {
+	var keys jose.JSONWebKeySet
+	must.Do(json.Unmarshal([]byte(args[2]), &keys))
+	ca := must.Get(pki.NewCA("floor", time.Now()))
+	join := func(w http.ResponseWriter, r *http.Request) {
+		var request floorRequest
+		var claims jwt.Claims
+		must.Do(json.NewDecoder(r.Body).Decode(&request))
+		must.Do(must.Get(jwt.ParseSigned(request.JWT, []jose.SignatureAlgorithm{jose.ES256})).Claims(keys.Keys[0], &claims))
+		for _, asked := range request.CSRs {
+			csr := must.Get(x509.ParseCertificateRequest(asked.DER))
+			must.Do(csr.CheckSignature())
+			template := &x509.Certificate{Subject: csr.Subject, DNSNames: csr.DNSNames, NotBefore: time.Now(), NotAfter: time.Now().Add(time.Hour)}
+			must.Do(pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: must.Get(x509.CreateCertificate(rand.Reader, template, ca.Cert(), csr.PublicKey, ca.Key))}))
+		}
+	}
+	listener := listenTLS(args[0], args[1])
+	fmt.Println("ready")
+	must.Do((&http.Server{Handler: http.HandlerFunc(join), ReadHeaderTimeout: lab.Patience}).Serve(listener))
+}
+
+func listenTLS(address, file string) net.Listener {
+	certificate := must.Get(tls.LoadX509KeyPair(file, file))
+	return must.Get(tls.Listen("tcp", address, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{certificate}, SessionTicketsDisabled: true}))
+}

@@ -1,0 +1,99 @@
+package bench
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	certificates "k8s.io/api/certificates/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/muster-k8s/muster/internal/kubeconfig"
+	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// kubernetes asks for one certificate with a bootstrap token, and watches for it, as a kubelet does.
+func (r *run) kubernetes(t testing.TB) {
+	const path = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+	c := lab.StartCluster(t)
+	token := c.BootstrapToken(t)
+	config := &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: pki.Pool(must.Get(pki.ReadCerts(c.CACert)))}
+	measure := func(system string, n int) {
+		r.joinRates = append(r.joinRates, prepare(t, n, func(i int) func() error {
+			name := fmt.Sprint("node-", len(r.joinRates), "-", i)
+			request := toJSON(certificates.CertificateSigningRequest{ObjectMeta: meta.ObjectMeta{Name: name}, Spec: certificates.CertificateSigningRequestSpec{
+				Request: csrPEM(newMachine(nil, name).csrs[0].DER), SignerName: certificates.KubeAPIServerClientKubeletSignerName,
+				Usages: []certificates.KeyUsage{certificates.UsageDigitalSignature, certificates.UsageClientAuth},
+			}})
+			return func() error {
+				s := dial(kubeconfig.Address(c.URL), config)
+				s.header.Set("Authorization", "Bearer "+token)
+				s.call(http.MethodPost, path, request, name, 1)
+				events := json.NewDecoder(s.open(http.MethodGet, path+"?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D"+name, nil))
+				var event struct {
+					Object certificates.CertificateSigningRequest
+				}
+				for s.err == nil && event.Object.Status.Certificate == nil {
+					s.err = events.Decode(&event)
+				}
+				return s.close()
+			}
+		}).burst(t, system, c.Processes()...))
+	}
+	measure("Kubernetes, defaults", r.joins/20)
+	c.ControllerFlags = []string{"--kube-api-qps", "10000", "--kube-api-burst", "10000"}
+	c.StartController(t)
+	measure("Kubernetes, rate limits raised", r.joins/4)
+}
+
+// freshNode takes turns between the two ways, on machines whose runtime is up.
+func (r *run) freshNode(t testing.TB) {
+	c := lab.StartCluster(t)
+	m, token := c.StartMuster(t, c.CAFlags()...), c.BootstrapToken(t)
+	m.Apply(t, "g", lab.Token)
+	ways := map[string]func(*lab.Node) lab.Command{
+		"muster": func(n *lab.Node) lab.Command {
+			agent := n.Agent("--once", "--ticket-file", m.TicketFile(t, "g"))
+			return n.Cmd("sh", "-c", strings.Join(agent.Args, " ")+` && exec "$@"`, "join").With(n.Kubelet().Args...)
+		},
+		"Kubernetes' bootstrap": func(n *lab.Node) lab.Command {
+			first := must.Get(kubeconfig.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: token}.Encode())
+			config := strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)
+			return n.Cmd("kubelet", "--bootstrap-kubeconfig", lab.WriteFile(t, filepath.Join(n.Dir, "first"), string(first)),
+				"--kubeconfig", filepath.Join(n.Dir, "kubeconfig"), "--config", lab.WriteFile(t, filepath.Join(n.Dir, "config"), config))
+		},
+	}
+	watch := c.Kubectl("get", "nodes", "--watch", "--no-headers", "-o", `custom-columns=:.metadata.name,:.status.conditions[?(@.type=="Ready")].reason`).Start(t)
+	times := map[string][]time.Duration{}
+	for range r.nodes {
+		for way, command := range ways {
+			node := lab.StartNode(t, "node-"+names.Random())
+			node.StartRuntime(t)
+			start, began := command(node), time.Now()
+			kubelet := start.Start(t)
+			for ready := regexp.MustCompile(node.Name + ` +KubeletReady`); !ready.MatchString(watch.Log()); time.Sleep(5 * time.Millisecond) {
+				if kubelet.Ended() || time.Since(began) > lab.Patience {
+					t.Fatalf("%s is not Ready", node.Name)
+				}
+			}
+			times[way] = append(times[way], time.Since(began))
+			kubelet.Stop(t, syscall.SIGKILL)
+		}
+	}
+	for _, way := range slices.Backward(slices.Sorted(maps.Keys(times))) {
+		slices.Sort(times[way])
+		r.note("a fresh node, from start to Ready, with "+way, "median %.2f s, of %.2f to %.2f", times[way][r.nodes/2].Seconds(), times[way][0].Seconds(), times[way][r.nodes-1].Seconds())
+	}
+}

@@ -1,0 +1,114 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/issuer"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// memory is an agent's home and output, for one of thousands in this process.
+type memory struct {
+	content output.Content
+	// synced counts the syncs of all.
+	synced *atomic.Int64
+}
+
+func (*memory) Load() (*state.State, error) { return nil, nil }
+
+func (*memory) Save(*state.State) error { return nil }
+
+func (m *memory) Secrets() api.Secrets { return m.content.Secrets }
+
+func (m *memory) Write(content output.Content, _ []state.File) (output.Written, error) {
+	m.content = content
+	m.synced.Add(1)
+	return output.Written{}, nil
+}
+
+func (m *memory) Credential(profile string) string {
+	for _, c := range m.content.Credentials {
+		if c.Profile.Name == profile {
+			return c.PEM
+		}
+	}
+	return ""
+}
+
+// linkedAgents runs the agent's own loop, with its own timers, once for each member.
+func (r *run) linkedAgents(t testing.TB) {
+	g, dir := aim(t, lab.StartMuster(t)), t.TempDir()
+	ticket := must.Get(api.ParseTicket(g.Admin("ticket", "g").Run(t)))
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	var linked, synced atomic.Int64
+	each(t, r.linked, func(i int) error {
+		name, kept, up, ready := fmt.Sprint("node-", i), &memory{synced: &synced}, false, make(chan error, 2)
+		jwt := lab.WriteFile(t, filepath.Join(dir, name), g.id.JWT(issuer.Claims{"sub": name, "pool": "workers"}))
+		running.Go(func() {
+			_, err := agent.Run(ctx, agent.Config{
+				Home: kept, Output: kept, Keys: agent.SoftwareKeys{}, Links: new(link.Holder), Ticket: &ticket, Sources: evidence.Sources{JWTFile: jwt},
+				Ready: func() { ready <- nil }, Waiting: func(string) {}, Connect: agent.Connect,
+				Addresses: func() []netip.Addr { return nil }, Now: time.Now, Log: slog.New(slog.DiscardHandler),
+				Linked: func(l *api.Link) {
+					if was := up; was != (l != nil) {
+						up = !was
+						linked.Add(map[bool]int64{true: 1, false: -1}[up])
+					}
+				},
+			})
+			ready <- err
+		})
+		return <-ready
+	})
+	awaitLinks := func(n int) {
+		lab.Await(t, "the links", func() error {
+			if now := linked.Load(); now != int64(n) {
+				return fmt.Errorf("%d are up", now)
+			}
+			return nil
+		})
+	}
+	awaitLinks(r.linked)
+
+	g.Stop(t, syscall.SIGTERM)
+	awaitLinks(0)
+	began := time.Now()
+	g.Restart(t)
+	awaitLinks(r.linked)
+	r.note(fmt.Sprintf("%d linked agents: all back after a restart", r.linked), "%.0f s", time.Since(began).Seconds())
+
+	time.Sleep(r.idle / 3) // each syncs once after its return
+	cpu, syncs := cpuOf(g.Process), synced.Load()
+	time.Sleep(r.idle)
+	r.note(fmt.Sprintf("%d linked agents: the idle server", r.linked), "%.0f MiB, of which %.0f anonymous; %.1f%% of a core, with %d syncs in %.0f s",
+		mebibytes(g.Process, "VmRSS"), mebibytes(g.Process, "RssAnon"), 100*float64(cpuOf(g.Process)-cpu)/float64(r.idle), synced.Load()-syncs, r.idle.Seconds())
+	must.Equal(t, "links", linked.Load(), int64(r.linked))
+}
+
+func (r *run) idleAgent(t testing.TB) {
+	m := lab.StartMuster(t)
+	m.Apply(t, "g", lab.Token)
+	idle := lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)
+	m.AwaitMember(t, "a", "linked", func(a api.Member) bool { return a.Connected })
+	time.Sleep(r.idle / 6)
+	r.note("an idle agent's anonymous memory", "%.1f MiB", mebibytes(idle, "RssAnon"))
+}

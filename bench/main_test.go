@@ -1,0 +1,101 @@
+// Package bench measures muster beside the systems that it replaces. `make bench`
+// runs all of it; docs/performance.md has the method and the figures.
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+var out = flag.String("out", "results", "the directory for the table and the chart")
+
+// roles are the processes that this program plays besides the load generator.
+var roles = map[string]func(args []string){"floor": serveFloor, "proxy": serveProxy, "probe": probeWebhook}
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
+		roles[os.Args[1]](os.Args[2:])
+		return
+	}
+	os.Exit(lab.Main(m.Run))
+}
+
+// play starts this program in a role, and waits until that is ready.
+func play(t testing.TB, role string, args ...string) *lab.Process {
+	p := lab.Cmd(must.Get(os.Executable()), role).With(args...).Start(t)
+	p.AwaitLog(t, "ready")
+	return p
+}
+
+// scale is how much of everything a run does.
+type scale struct {
+	// joins is for the systems that manage hundreds a second; the others get a share of it.
+	joins, stored, linked, nodes int
+	idle, stream                 time.Duration
+}
+
+var (
+	full  = scale{joins: 6000, stored: 100_000, linked: 10_000, nodes: 5, idle: time.Minute, stream: 5 * time.Second}
+	short = scale{joins: 64, stored: 128, linked: 20, nodes: 1, idle: time.Second, stream: 200 * time.Millisecond}
+)
+
+// run is one pass over all the measures.
+type run struct {
+	scale
+	joinRates []joinRate
+	figures   []figure
+}
+
+var measures = []struct {
+	name    string
+	needs   []string
+	measure func(*run, testing.TB)
+}{
+	{"Muster", nil, (*run).muster},
+	{"Floor", nil, (*run).floor},
+	{"Vault", []string{"vault"}, (*run).vault},
+	{"Kubernetes", lab.ControlPlane, (*run).kubernetes},
+	{"Stored", nil, (*run).withStored},
+	{"SlowDisk", []string{"strace"}, (*run).slowDisk},
+	{"Etcd", []string{"etcd"}, (*run).onEtcd},
+	{"Webhook", nil, (*run).webhook},
+	{"Linked", nil, (*run).linkedAgents},
+	{"Stream", nil, (*run).oneStream},
+	{"IdleAgent", nil, (*run).idleAgent},
+	{"FreshNode", lab.Nodes, (*run).freshNode},
+}
+
+// BenchmarkAll is for -benchtime 1x.
+func BenchmarkAll(b *testing.B) {
+	r := &run{scale: full}
+	for _, m := range measures {
+		b.Run(m.name, func(b *testing.B) {
+			lab.Need(b, m.needs...)
+			m.measure(r, b)
+		})
+	}
+	fmt.Print("\n", r.table())
+	lab.WriteFile(b, filepath.Join(*out, "results.md"), r.table())
+	lab.WriteFile(b, filepath.Join(*out, "joins.svg"), r.chart())
+}
+
+func TestEveryMeasureStillWorks(t *testing.T) {
+	r := &run{scale: short}
+	for _, m := range measures {
+		t.Run(m.name, func(t *testing.T) {
+			lab.Need(t, m.needs...)
+			before := len(r.joinRates) + len(r.figures)
+			if m.measure(r, t); len(r.joinRates)+len(r.figures) == before {
+				t.Error("it has reported nothing")
+			}
+		})
+	}
+	must.Contain(t, r.table()+r.chart(), "| muster |", "</svg>")
+}

@@ -1,0 +1,157 @@
+package bench
+
+import (
+	"bufio"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/kubeconfig"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/issuer"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// target is a server with the grant that every join here uses.
+type target struct {
+	*lab.Muster
+	id     *issuer.Issuer
+	pin    api.Pin
+	joined int
+}
+
+func startIssuer(t testing.TB) *issuer.Issuer {
+	id := issuer.Start()
+	t.Cleanup(id.Close)
+	return id
+}
+
+func aim(t testing.TB, m *lab.Muster) *target {
+	g := &target{Muster: m, id: startIssuer(t), pin: m.Status(t).Pin}
+	m.Apply(t, "g", lab.OIDC(g.id), `when: claims.pool == "workers"`, "memberName: claims.sub", "secrets: {generate: [key]}")
+	return g
+}
+
+// prepare has each join make the three requests of an agent: for the challenge, with the evidence, and the sync.
+func (g *target) prepare(t testing.TB, n int) joins {
+	first := g.joined
+	g.joined += n
+	return prepare(t, n, func(i int) func() error {
+		m, config := newMachine(g.id, fmt.Sprint("node-", first+i)), must.Get(transport.ClientConfig(g.pin, must.Get(pki.NewKey())))
+		ask := toJSON(api.JoinRequest{Grant: "g", Name: m.name})
+		prove := toJSON(api.JoinRequest{Grant: "g", Name: m.name, Evidence: rostertest.JWT(m.jwt)})
+		sync := toJSON(api.SyncRequest{Counter: 1, Nonce: rand.Text(), CSRs: m.csrs, Version: "bench"})
+		return func() error {
+			s := dial(g.Address, config)
+			s.call(http.MethodPost, api.PathJoin, ask, `"challenge"`, 1)
+			s.call(http.MethodPost, api.PathJoin, prove, `"active"`, 1)
+			if answer := s.call(http.MethodPost, api.PathSync, sync, `"chain"`, 2); s.err == nil && !strings.Contains(string(answer), `"values"`) {
+				s.err = fmt.Errorf("no secret in %s", answer)
+			}
+			return s.close()
+		}
+	})
+}
+
+func (g *target) burst(t testing.TB, system string, n int, others ...*lab.Process) joinRate {
+	return g.prepare(t, n).burst(t, system, append(others, g.Process)...)
+}
+
+func (r *run) variant(j joinRate) {
+	j.variant = true
+	r.joinRates = append(r.joinRates, j)
+}
+
+func (r *run) muster(t testing.TB) {
+	r.joinRates = append(r.joinRates, aim(t, lab.StartMuster(t)).burst(t, "muster", r.joins))
+}
+
+func (r *run) withStored(t testing.TB) {
+	g := aim(t, lab.StartMuster(t))
+	for g.joined < r.stored {
+		g.burst(t, "", min(r.stored-g.joined, 10_000))
+	}
+	g.Stop(t, syscall.SIGTERM)
+	began := time.Now()
+	g.Restart(t)
+	g.burst(t, "", 1)
+	r.note(fmt.Sprintf("from a start with %d members to the first join", r.stored), "%.2f s", time.Since(began).Seconds())
+	r.variant(g.burst(t, fmt.Sprintf("muster, with %d members stored", r.stored), r.joins))
+}
+
+// slowDisk has strace hold up each sync, and stop the server at no other call.
+func (r *run) slowDisk(t testing.TB) {
+	m := lab.NewMuster(t)
+	// With -D the server is this process's child, and so the one that is measured.
+	strace := lab.Cmd("strace", "-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull, "-e", "signal=none", "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=10ms")
+	m.Process = strace.With(m.Command().Args...).Start(t)
+	m.AwaitLog(t, "msg=serving")
+	r.variant(aim(t, m).burst(t, "muster, on a disk whose sync takes 10 ms", r.joins))
+}
+
+func (r *run) onEtcd(t testing.TB) {
+	e := lab.StartEtcdCluster(t, 1, "http")
+	r.variant(aim(t, lab.StartMusters(t, 1, e.URLs())[0]).burst(t, "muster, on etcd, with etcd's CPU", r.joins, e.Members[0].Process))
+}
+
+func (r *run) webhook(t testing.TB) {
+	g, setup := aim(t, lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))), kube.Setup(t.TempDir())
+	g.Admin("kube", "setup", "--out", string(setup)).Run(t)
+	g.burst(t, "", 1)
+	probe := play(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)
+	joins := g.prepare(t, r.joins)
+	probe.Signal(t, syscall.SIGUSR1)
+	joins.burst(t, "")
+	probe.Stop(t, syscall.SIGTERM)
+	_, result, _ := strings.Cut(probe.Log(), "ready\n")
+	must.Contain(t, result, "p99")
+	r.note("a webhook decision during a burst of joins", "%s", strings.TrimSpace(result))
+}
+
+// probeWebhook asks as an API server does, 200 times a second, from SIGUSR1 to
+// SIGTERM. It is a process of its own, or it would measure the load generator's queue.
+func probeWebhook(args []string) {
+	config := must.Get(kubeconfig.Parse(must.Get(os.ReadFile(args[0]))))
+	client := must.Get(rest.HTTPClientFor(config))
+	review := fmt.Sprintf(`{"spec": {"user": "system:node:node-0", "extra": {"authentication.kubernetes.io/credential-id": ["X509SHA256=%s"]}}}`, args[1])
+	ask := func() time.Duration {
+		began := time.Now()
+		response := must.Get(client.Post(config.Host, "application/json", strings.NewReader(review)))
+		defer response.Body.Close()
+		if answer, _ := bufio.NewReader(response.Body).ReadString('\n'); !strings.Contains(answer, `{"allowed":false}`) {
+			panic(answer)
+		}
+		return time.Since(began)
+	}
+	ask()
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGTERM)
+	fmt.Println("ready")
+	<-signals
+	// Each question goes at its time, so that a slow answer hides no others.
+	answers, asked := make(chan time.Duration, 1<<20), 0
+	for ticks := time.Tick(5 * time.Millisecond); len(signals) == 0 || asked == 0; asked++ {
+		<-ticks
+		go func() { answers <- ask() }()
+	}
+	times := make([]time.Duration, asked)
+	for i := range times {
+		times[i] = <-answers
+	}
+	slices.Sort(times)
+	fmt.Printf("median %.1f ms, p99 %.1f ms\n", milliseconds(times[asked/2]), milliseconds(times[asked*99/100]))
+}
