@@ -29,6 +29,15 @@ func (h *Hub) Bind(ctx context.Context, s roster.Spoke) error {
 	return unavailable("set up namespace "+s.Name+" on the hub", ignore(apierrors.IsAlreadyExists, err))
 }
 
+// Unbind takes a spoke's rights away now, and says so if it cannot.
+func (h *Hub) Unbind(ctx context.Context, name string) error {
+	listed, err := h.rbac.RoleBindings(name).List(ctx, h.own())
+	for i := 0; err == nil && i < len(listed.Items); i++ {
+		err = ignore(apierrors.IsNotFound, h.rbac.RoleBindings(name).Delete(ctx, listed.Items[i].Name, meta.DeleteOptions{}))
+	}
+	return unavailable("remove the RoleBindings in namespace "+name, err)
+}
+
 func (h *Hub) ensureNamespace(ctx context.Context, s roster.Spoke) error {
 	fresh := &core.Namespace{ObjectMeta: h.named(s.Name)}
 	fresh.Labels[ownerLabel] = s.Claim.Owner
@@ -54,9 +63,10 @@ func (h *Hub) bindingsOf(s roster.Spoke) (bindings []rbac.RoleBinding) {
 		bindings = append(bindings, binding)
 	}
 	if s.Binding != (roster.Binding{}) {
-		if bind(api.DefaultClusterRole, s.Binding.Role); s.Binding.Role != api.DefaultClusterRole {
+		if s.Binding.Role != api.DefaultClusterRole {
 			bind(api.LeaseRole, api.LeaseRole)
 		}
+		bind(api.DefaultClusterRole, s.Binding.Role)
 	}
 	return bindings
 }

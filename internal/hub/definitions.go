@@ -96,9 +96,24 @@ func (h *Hub) ensureRole(ctx context.Context, name string) error {
 	if rules, ours := shipped()[name]; ours && apierrors.IsNotFound(err) {
 		_, err = h.rbac.ClusterRoles().Create(ctx, &rbac.ClusterRole{ObjectMeta: meta.ObjectMeta{Name: name}, Rules: rules}, meta.CreateOptions{})
 	} else if apierrors.IsNotFound(err) {
-		return api.Errorf(api.CodeUnavailable, "the hub has no ClusterRole %s", name).WithHint("create it, or correct the grant's cluster.clusterRole")
+		return noRole(name)
 	}
 	return ignore(apierrors.IsAlreadyExists, err)
+}
+
+// CheckRole implements [roster.Hub]. A server is allowed to read just the roles that it may bind.
+func (h *Hub) CheckRole(ctx context.Context, name string) error {
+	_, err := h.rbac.ClusterRoles().Get(ctx, name, meta.GetOptions{})
+	if apierrors.IsNotFound(err) && shipped()[name] != nil {
+		return nil
+	} else if apierrors.IsNotFound(err) {
+		return noRole(name)
+	}
+	return unavailable("use ClusterRole "+name, err)
+}
+
+func noRole(name string) error {
+	return api.Errorf(api.CodeUnavailable, "the hub has no ClusterRole %s", name).WithHint("create it, or correct the grant's cluster.clusterRole")
 }
 
 // Install defines the kind and the ClusterRoles, for a server that will lack the rights to.

@@ -169,6 +169,10 @@ func (r *Roster) checkAbilities(tx *ledger.Tx, g *grant.Grant, report *grant.Rep
 	}
 	if g.Spec.Role == api.RoleCluster && r.Hub == nil {
 		report.Warn("spec.role", "without --kubeconfig, the server can give clusters neither a namespace nor rights")
+	} else if g.Spec.Role == api.RoleCluster {
+		if refusal, ok := errors.AsType[*api.Error](r.Hub.CheckRole(tx.Context(), g.Spec.Cluster.ClusterRole)); ok {
+			report.Warn("spec.cluster.clusterRole", "its members will have no rights: %s; %s", refusal.Message, refusal.Hint)
+		}
 	}
 	if g.Spec.Role == api.RoleControlPlane {
 		if _, err := r.ReadBundle(); err != nil {

@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -67,6 +66,8 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 	}
 	if g.Spec.Approval == api.ApprovalManual && subjectKey(c.Evidence, c.Issuer, c.Subject) != m.subjectKey() {
 		return false // nobody has approved this machine
+	} else if g.Spec.Approval == api.ApprovalManual && m.Role == api.RoleCluster && c.Name != m.Name {
+		return false // nor this name
 	}
 	switch r.presenceOf(m, tx.Now()) {
 	case Present:
@@ -110,7 +111,9 @@ func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State
 	}
 	if next.Role == api.RoleCluster {
 		// A copy's new key comes with no name, and so leaves the old one's rights behind.
-		next.Claim, next.Agent = claim, cmp.Or(c.Agent, names.Random())
+		if next.Claim, next.Agent = claim, c.Agent; c.Agent == "" || slices.Contains(next.Past.Agents, c.Agent) {
+			next.Agent = names.Random()
+		}
 	}
 	if m.State == api.StateInvited {
 		next.ID = m.ID // with the secrets that wait for it
@@ -144,17 +147,24 @@ func (m *member) vacated(now time.Time) *member {
 		left.Past.Key, left.Past.Subject, left.Past.Claim = m.Key, m.subjectKey(), m.Claim
 	}
 	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.toRefuse(), m.Past.Refused), func(c api.Certificate) bool { return now.After(c.NotAfter) })
+	if len(left.Past.Refused) == 0 {
+		left.Past.Agents = nil
+	} else if m.Agent != "" && m.suspect() {
+		left.Past.Agents = append(slices.Clone(m.Past.Agents), m.Agent)
+	}
 	return left
 }
+
+// suspect reports whether the member's certificates may be stolen.
+func (m *member) suspect() bool { return m.State == api.StateRevoked || m.State == api.StateLocked }
 
 // toRefuse returns the certificates that must be refused one by one once the
 // member is gone: those that do not bear the node's name and, if they may be
 // stolen, those that do as well, so that no release of the name revives them.
 func (m *member) toRefuse() []api.Certificate {
-	suspect := m.State == api.StateRevoked || m.State == api.StateLocked
 	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
 		nodes := c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet
-		return nodes && !suspect || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
+		return nodes && !m.suspect() || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
 	})
 }
 

@@ -54,6 +54,8 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 
 	if role := n.grant.Spec.Role; req.Agent != "" && role != api.RoleCluster {
 		return nil, api.Errorf(api.CodeForbidden, "grant %s has role %s, and admits no cluster", n.grant.Name, role).WithHint("use the ticket of a grant with role: cluster")
+	} else if req.Agent == "" && role == api.RoleCluster && !req.Reattest {
+		return nil, api.Errorf(api.CodeForbidden, "grant %s has role cluster, and admits no machine", n.grant.Name).WithHint("run `muster cluster agent`")
 	}
 
 	attempt, kind := evidence.Attempt{Key: key}, n.grant.Spec.Evidence.Kind()

@@ -98,6 +98,8 @@ type past struct {
 	Subject string    `json:"subject,omitempty"`
 	// Claim is that member's too.
 	Claim Claim `json:"claim,omitzero"`
+	// Agents are the names of suspect cluster agents, which no later one may take: that would give their certificates rights again.
+	Agents []string `json:"agents,omitempty"`
 	// Refused are earlier members' certificates, as by toRefuse.
 	Refused []api.Certificate `json:"refused,omitempty"`
 }

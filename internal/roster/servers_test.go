@@ -191,3 +191,14 @@ func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t 
 	must.Fail(t, remove(), api.CodeInUse)
 	must.Do(errors.Join(f.deny("a", ""), remove()))
 }
+
+func TestApprovedClusterNeedsApprovalForAnotherName(t *testing.T) {
+	f := newFleet(t, "role: cluster", "replace: auto")
+	join := func(name string) api.State {
+		return must.Get(f.Join(t.Context(), f.Machine("").Key, api.JoinRequest{Grant: "g", Agent: "agent", Evidence: f.jwt("s", name)})).Member.State
+	}
+	join("a")
+	must.Do(f.approve("a", ""))
+	must.Equal(t, "under its name", join("a"), api.StateActive)
+	must.Equal(t, "under another", join("prod"), api.StatePending)
+}

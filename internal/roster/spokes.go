@@ -17,6 +17,8 @@ const spokes ledger.Table[holder] = "spokes/" // by name
 type Hub interface {
 	// Namespace returns the zero value if there is none of that name.
 	Namespace(ctx context.Context, name string) (Namespace, error)
+	// CheckRole returns why a ClusterRole cannot be bound, if that is known.
+	CheckRole(ctx context.Context, name string) error
 	// Bind gives a spoke its namespace and its rights there.
 	Bind(context.Context, Spoke) error
 }

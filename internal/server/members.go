@@ -45,15 +45,23 @@ func (s *Server) ticketFor(ticket api.Ticket) string {
 // revoke commits first, and waits for no cluster: the rest is a report.
 func (s *Server) revoke(ctx context.Context, actor string, request api.RemovalRequest) (*api.Outcome, error) {
 	removal, err := s.roster.Revoke(ctx, actor, request)
-	// A cluster has no Node, and loses its binding with or without the webhook.
-	if err != nil || !removal.Admitted || removal.Role == api.RoleCluster {
+	if err != nil || !removal.Admitted {
 		return removal.Outcome, err
 	}
 	outcome := removal.Outcome
+	if removal.Role == api.RoleCluster && s.hub != nil {
+		// It loses its rights with or without the webhook.
+		if err = s.hub.Unbind(ctx, request.Name); err == nil {
+			return outcome, nil
+		}
+		outcome.Warnings = append(outcome.Warnings, fmt.Sprintf("the cluster still has its rights on the hub: %v", err))
+	}
 	if warning := s.enforcementWarning(); warning != "" {
 		outcome.Warnings = append(outcome.Warnings, warning)
 	}
-	if s.cluster.kube == nil {
+	if removal.Role == api.RoleCluster {
+		return outcome, nil
+	} else if s.cluster.kube == nil {
 		outcome.Warnings = append(outcome.Warnings, "without --kubeconfig, the server cannot list the Secrets that the node's pods could read")
 	} else if outcome.Secrets, outcome.ServiceAccounts, err = s.cluster.kube.Exposure(ctx, request.Name); err != nil {
 		outcome.Warnings = append(outcome.Warnings, fmt.Sprintf("cannot list the Secrets that the node's pods could read: %v", err))

@@ -57,7 +57,7 @@ func (h *heartbeat) keep() {
 			started = true
 		case <-ticks:
 			h.readVersion(h.ctx)
-			if err := errors.Join(h.home.secret.check(h.ctx), h.output.credentials.check(h.ctx)); errors.Is(err, errChanged) {
+			if err := errors.Join(h.home.secret.check(h.ctx), h.output.credentials.check(h.ctx), h.output.secrets.check(h.ctx)); errors.Is(err, errChanged) {
 				h.end(errChanged)
 			}
 		}

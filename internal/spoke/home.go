@@ -64,26 +64,41 @@ func (r *run) openHome(ctx context.Context, name string) (*home, error) {
 		return nil, invalid("%v", err).WithHint("the cluster keeps its name if you delete only that Secret" + untouched)
 	}
 	previous, _ := state.Decode(content[previousKey], "") // nil if there is none
-	isNamed := func(s *state.State) bool { return s != nil && (s.Name == name || s.Member.Name == name) }
+	currentIsWorse := worth(previous) > worth(current)
+	fits := func(s *state.State) bool {
+		// A name that the grant gave is not the flag's to change.
+		return s != nil && (name == "" || s.Name == name || s.Member.Name == name || len(s.Held) > 0 && s.Name != s.Member.Name)
+	}
 	switch {
-	case name == "" && (current.Joined() || previous == nil), name != "" && isNamed(current):
-		h.loaded, h.previous = current, content[previousKey]
-	case name == "", isNamed(previous):
+	case fits(previous) && (currentIsWorse || !fits(current)):
 		h.loaded, h.previous = previous, content[stateKey]
-	case !current.Joined():
-		// Its key may be a member's all the same, if an answer was lost.
+	case fits(current):
+		h.loaded, h.previous = current, content[previousKey]
+	case currentIsWorse:
 		h.previous = content[previousKey]
-		if previous == nil {
-			h.previous = content[stateKey]
-		}
 	default:
-		r.log.Warn("--name has changed, so the cluster registers anew; the old member stays until it is forgotten", "old", current.Member.Name, "new", name)
 		h.previous = content[stateKey]
+	}
+	if h.loaded == nil && current.Joined() {
+		r.log.Warn("--name has changed, so the cluster registers anew; the old member stays until it is forgotten", "old", current.Member.Name, "new", name)
 	}
 	if h.loaded != nil {
 		h.skew.Store(int64(h.loaded.Skew))
 	}
 	return h, nil
+}
+
+// worth orders states by what would be lost with them.
+func worth(s *state.State) int {
+	switch {
+	case s == nil:
+		return 0
+	case len(s.Held) > 0:
+		return 3
+	case s.Joined():
+		return 2
+	}
+	return 1 // its key may be a member's all the same, if an answer was lost
 }
 
 // whole reports whether the state's key, if it is in the state, is the one that it says.

@@ -69,7 +69,10 @@ func (s *Spoke) Run(ctx context.Context, config Config) (result agent.Result, er
 // retry waits for the spoke's API server, as the agent does for muster.
 func (s *Spoke) retry(ctx context.Context, config Config, try func() error) error {
 	for pauses := (backoff.Backoff{}); ; {
-		err := try()
+		began, err := time.Now(), try()
+		if time.Since(began) > beatEvery/2 && errors.Is(err, errChanged) {
+			pauses = backoff.Backoff{} // it ran well until then
+		}
 		if ctx.Err() != nil && err != nil {
 			return ctx.Err()
 		} else if !errors.Is(err, errChanged) && !api.CodeOf(err).Temporary() {
@@ -166,7 +169,9 @@ func (r *run) prepare() (*home, *published, error) {
 		r.Agent = agentName
 	}
 	if h.loaded != nil {
-		cluster = h.loaded.Name
+		if cluster = h.loaded.Name; h.loaded.Joined() && r.Name != h.loaded.Member.Name {
+			r.Name = "" // the grant has named it
+		}
 	}
 	if r.Hostname = cmp.Or(cluster, r.derivedName()); r.Hostname == "" && r.Name == "" && r.Ticket.Name == "" {
 		return nil, nil, invalid("the agent is forbidden to get namespace kube-system, from whose UID the cluster's name is made").WithHint(rbacHint + ", or pass --name")

@@ -59,18 +59,28 @@ func (s *secret) content() (content data, pin string) {
 	return maps.Clone(s.held.Data), s.held.Annotations[pinAnnotation]
 }
 
-// check returns errChanged if the Secret's data is no longer the agent's own.
+// check puts the Secret back if it was deleted, and returns errChanged if its data is no longer the agent's own.
 func (s *secret) check(ctx context.Context) error {
+	if s == nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.refresh(ctx)
+	if err := s.refresh(ctx); err != nil || s.held.ResourceVersion != "" || len(s.held.Data) == 0 {
+		return err
+	}
+	s.spoke.log.Warn("putting back what was deleted", "secret", s.name)
+	return s.put(ctx, s.held.Data, s.held.Annotations[pinAnnotation])
 }
 
 func (s *secret) refresh(ctx context.Context) error {
 	found, err := s.get(ctx)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if !same(found.Data, s.held.Data) && (s.tried == nil || !same(found.Data, s.tried)) {
+	case found.ResourceVersion == "": // the member key may be nowhere but here
+		found.Data, found.Annotations = s.held.Data, s.held.Annotations
+	case !same(found.Data, s.held.Data) && (s.tried == nil || !same(found.Data, s.tried)):
 		return errChanged
 	}
 	s.held = found

@@ -124,6 +124,9 @@ func lifeOfASpoke(p pair) {
 	p.awaitConditions("paris", "Active LeaseRenewed")
 	p.muster.Admin("secret", "put", "--member", "paris", "key").Input("value").Run(p)
 	p.spoke.Kubectl("-n", "muster", "get", "secret", "hub-secrets", "-o", "jsonpath={.data.key}").Await(p, "dmFsdWU=")
+	p.spoke.Kubectl("-n", "muster", "delete", "secrets", "--all").Run(p)
+	p.spoke.Kubectl("-n", "muster", "get", "secrets", "muster-agent", "hub-secrets", api.HubSecret).Await(p, api.HubSecret)
+	fails(p, p.muster.Admin("apply", "--dry-run", "-f", "-").Input(lab.Grant("other", lab.Token, "role: cluster", "cluster: {clusterRole: edit}")), 0, "--hub-role")
 
 	// Another role and another subject, as Open Cluster Management has it.
 	p.muster.Apply(p, "spokes", lab.Token, "role: cluster", "cluster: {clusterRole: view}", `certificates: [{name: ocm, commonName: "system:open-cluster-management:{name}:{agent}"}]`)
@@ -234,6 +237,7 @@ func replicasAreNoCopies(p pair) {
 	for _, process := range once {
 		must.Equal(p, "exit status with --once", process.Wait(p), 0)
 	}
+	p.muster.AwaitMember(p, "replicas", "linked", linked)
 	p.spoke.Kubectl("-n", "replicas", "delete", "secret", api.HubSecret).Run(p)
 	p.spoke.Kubectl("-n", "replicas", "get", "secret", api.HubSecret).Await(p, api.HubSecret)
 	member := p.muster.AwaitMember(p, "replicas", "linked", linked)
@@ -279,8 +283,23 @@ func namesAndNamespaces(p pair) {
 	fails(p, p.join("stranger", "auto", "--name", "theirs"), 3, "not made for this cluster")
 	p.join("heir", "auto").Run(p)
 
+	// Recovering the names must not give a revoked certificate its rights back.
+	leaked := p.asSpoke("heir")
+	p.muster.Admin("revoke", "theirs").Run(p)
+	p.muster.Admin("forget", "theirs").Run(p)
+	p.spoke.Kubectl("-n", "heir", "delete", "secret", "muster-agent").Run(p)
+	invitation().With("--namespace", "heir").Run(p)
+	p.asSpoke("heir").With("get", "configmaps").Run(p)
+	fails(p, leaked.With("get", "configmaps"), 1, "Forbidden")
+
 	// A namespace that appears while a cluster waits is not its own either.
 	p.muster.Apply(p, "manual", lab.Token, "role: cluster")
+	for _, name := range []string{"typo", "meant"} {
+		slip := p.join("heir", "manual", "--name", name).Start(p)
+		slip.AwaitLog(p, "pending approval")
+		slip.Stop(p, syscall.SIGKILL)
+	}
+	p.agent("heir", "--once", "--name", "theirs").Run(p)
 	waiting := p.join("late", "manual", "--name", "late").Start(p)
 	waiting.AwaitLog(p, "pending approval")
 	p.hub.Kubectl("create", "namespace", "late").Run(p)
@@ -324,6 +343,8 @@ func badInput(p pair, otherHub *lab.Muster) {
 	fails(p, p.join("none", "auto", "--kubeconfig", powerless), 2, "forbidden to get secrets/muster-agent", "deploy/cluster-agent.yaml")
 	fails(p, p.join("away", "auto", "--name", "away", "--server", "127.0.0.1:"+lab.FreePort(p), "--timeout", "5s"), 4, "cannot reach the muster server")
 	fails(p, p.join("rival", "auto", "--name", "good"), 3, "is taken")
+	machine, _ := joinCommand(p, p.muster, "auto", "machine")
+	fails(p, machine, 3, "admits no machine")
 	p.muster.Apply(p, "nodes", lab.Token)
 	fails(p, p.join("node", "nodes", "--name", "node"), 3, "admits no cluster")
 }
