@@ -21,6 +21,9 @@ const (
 // LinkProtocol is the value of the Upgrade header with which a link starts.
 const LinkProtocol = "muster-link/1"
 
+// SyncEvery is the longest that a staying agent goes without a sync, unless it is told [SyncResponse.SyncWithin].
+const SyncEvery = 5 * time.Minute
+
 // MaxAddresses is the most addresses that an agent may report.
 const MaxAddresses = 256
 
@@ -137,6 +140,8 @@ type SyncResponse struct {
 	Secrets Delivery `json:"secrets,omitzero"`
 	// Bootstrap is set for a k3s node that has yet to register.
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
+	// SyncWithin, if set, replaces [SyncEvery] while the agent has a link.
+	SyncWithin Duration `json:"syncWithin,omitzero"`
 	// Servers are all those that share a store in etcd. A staying agent links to each.
 	Servers []Server `json:"servers,omitempty"`
 	// Time is the server's clock.

@@ -19,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -35,10 +36,22 @@ type floorRequest struct {
 	CSRs []api.CSR
 }
 
-func (r *run) floor(t testing.TB) {
-	id, address := startIssuer(t), "127.0.0.1:"+lab.FreePort(t)
+// musterAndFloor has the two take turns, since their ratio is what counts, and a shared machine's speed drifts.
+func (r *run) musterAndFloor(t testing.TB) {
+	const rounds = 8
+	g, address := aim(t, lab.StartMuster(t)), "127.0.0.1:"+lab.FreePort(t)
 	file, config := serving(t)
-	r.joinRates = append(r.joinRates, prepare(t, r.joins, func(i int) func() error {
+	floor := play(t, "floor", address, file, g.id.JWKS())
+	ours, bare := joinRate{system: "muster"}, joinRate{system: "floor: a bare Go TLS server"}
+	for range rounds {
+		ours.add(g.burst(t, r.joins/4))
+		bare.add(floorJoins(t, g.id, address, config, r.joins/4).burst(t, "", floor))
+	}
+	r.joinRates = append(r.joinRates, ours, bare)
+}
+
+func floorJoins(t testing.TB, id *issuer.Issuer, address string, config *tls.Config, n int) joins {
+	return prepare(t, n, func(i int) func() error {
 		m := newMachine(id, fmt.Sprint("node-", i))
 		request := toJSON(floorRequest{m.jwt, m.csrs})
 		return func() error {
@@ -46,7 +59,7 @@ func (r *run) floor(t testing.TB) {
 			s.call(http.MethodPost, "/", request, "BEGIN CERTIFICATE", 2)
 			return s.close()
 		}
-	}).burst(t, "floor: a bare Go TLS server", play(t, "floor", address, file, id.JWKS())))
+	})
 }
 
 // serveFloor does only the cryptography of a join: it verifies a JWT and two

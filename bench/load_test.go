@@ -52,7 +52,7 @@ func (all joins) burst(t testing.TB, system string, processes ...*lab.Process) j
 	t.Helper()
 	cpu, began, n := cpuOf(processes...), time.Now(), len(all)
 	each(t, n, func(i int) error { return all[i]() })
-	return joinRate{system: system, perSecond: float64(n) / time.Since(began).Seconds(), cpu: (cpuOf(processes...) - cpu) / time.Duration(n)}
+	return joinRate{system: system, joins: n, took: time.Since(began), cpu: cpuOf(processes...) - cpu}
 }
 
 // cpuOf returns the user and system time that the processes have had.

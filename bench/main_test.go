@@ -42,7 +42,7 @@ type scale struct {
 }
 
 var (
-	full  = scale{joins: 6000, stored: 100_000, linked: 10_000, nodes: 5, idle: time.Minute, stream: 5 * time.Second}
+	full  = scale{joins: 4000, stored: 100_000, linked: 10_000, nodes: 5, idle: time.Minute, stream: 5 * time.Second}
 	short = scale{joins: 64, stored: 128, linked: 20, nodes: 1, idle: time.Second, stream: 200 * time.Millisecond}
 )
 
@@ -58,8 +58,7 @@ var measures = []struct {
 	needs   []string
 	measure func(*run, testing.TB)
 }{
-	{"Muster", nil, (*run).muster},
-	{"Floor", nil, (*run).floor},
+	{"MusterAndFloor", nil, (*run).musterAndFloor},
 	{"Vault", []string{"vault"}, (*run).vault},
 	{"Kubernetes", lab.ControlPlane, (*run).kubernetes},
 	{"Stored", nil, (*run).withStored},

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -67,30 +68,35 @@ func (g *target) prepare(t testing.TB, n int) joins {
 	})
 }
 
-func (g *target) burst(t testing.TB, system string, n int, others ...*lab.Process) joinRate {
-	return g.prepare(t, n).burst(t, system, append(others, g.Process)...)
+func (g *target) burst(t testing.TB, n int) joinRate {
+	return g.prepare(t, n).burst(t, "", g.Process)
 }
 
-func (r *run) variant(j joinRate) {
-	j.variant = true
-	r.joinRates = append(r.joinRates, j)
-}
-
-func (r *run) muster(t testing.TB) {
-	r.joinRates = append(r.joinRates, aim(t, lab.StartMuster(t)).burst(t, "muster", r.joins))
+// beside has a server take turns with an ordinary, empty one.
+func (r *run) beside(t testing.TB, how string, g *target) {
+	const rounds = 4
+	ordinary := aim(t, lab.StartMuster(t))
+	var ours, usual joinRate
+	for range rounds {
+		usual.add(ordinary.burst(t, r.joins/rounds))
+		ours.add(g.burst(t, r.joins/rounds))
+	}
+	r.note("joins "+how, "%.0f a second, which is %.0f%% of an ordinary server's %.0f", ours.perSecond(), 100*ours.perSecond()/usual.perSecond(), usual.perSecond())
 }
 
 func (r *run) withStored(t testing.TB) {
 	g := aim(t, lab.StartMuster(t))
 	for g.joined < r.stored {
-		g.burst(t, "", min(r.stored-g.joined, 10_000))
+		g.burst(t, min(r.stored-g.joined, 10_000))
 	}
 	g.Stop(t, syscall.SIGTERM)
 	began := time.Now()
 	g.Restart(t)
-	g.burst(t, "", 1)
+	g.burst(t, 1)
 	r.note(fmt.Sprintf("from a start with %d members to the first join", r.stored), "%.2f s", time.Since(began).Seconds())
-	r.variant(g.burst(t, fmt.Sprintf("muster, with %d members stored", r.stored), r.joins))
+	r.beside(t, fmt.Sprintf("with %d members stored", r.stored), g)
+	r.note(fmt.Sprintf("%d members stored: the store, and the server's anonymous memory", r.stored), "%d MiB, %.0f MiB",
+		must.Get(os.Stat(filepath.Join(g.DataDir, "muster.db"))).Size()>>20, mebibytes(g.Process, "RssAnon"))
 }
 
 // slowDisk has strace hold up each sync, and stop the server at no other call.
@@ -100,18 +106,17 @@ func (r *run) slowDisk(t testing.TB) {
 	strace := lab.Cmd("strace", "-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull, "-e", "signal=none", "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=10ms")
 	m.Process = strace.With(m.Command().Args...).Start(t)
 	m.AwaitLog(t, "msg=serving")
-	r.variant(aim(t, m).burst(t, "muster, on a disk whose sync takes 10 ms", r.joins))
+	r.beside(t, "on a disk whose sync takes 10 ms", aim(t, m))
 }
 
 func (r *run) onEtcd(t testing.TB) {
-	e := lab.StartEtcdCluster(t, 1, "http")
-	r.variant(aim(t, lab.StartMusters(t, 1, e.URLs())[0]).burst(t, "muster, on etcd, with etcd's CPU", r.joins, e.Members[0].Process))
+	r.beside(t, "on etcd", aim(t, lab.StartMusters(t, 1, lab.StartEtcd(t))[0]))
 }
 
 func (r *run) webhook(t testing.TB) {
 	g, setup := aim(t, lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))), kube.Setup(t.TempDir())
 	g.Admin("kube", "setup", "--out", string(setup)).Run(t)
-	g.burst(t, "", 1)
+	g.burst(t, 1)
 	probe := play(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)
 	joins := g.prepare(t, r.joins)
 	probe.Signal(t, syscall.SIGUSR1)

@@ -9,13 +9,17 @@ import (
 
 // joinRate is one system's result for a burst of joins.
 type joinRate struct {
-	system    string
-	perSecond float64
-	// cpu is what the system's processes took for each join.
-	cpu time.Duration
-	// variant is set for muster in other surroundings, which the chart leaves out.
-	variant bool
+	system string
+	joins  int
+	// cpu is what the system's processes had of the time that the joins took.
+	took, cpu time.Duration
 }
+
+func (j *joinRate) add(more joinRate) {
+	j.joins, j.took, j.cpu = j.joins+more.joins, j.took+more.took, j.cpu+more.cpu
+}
+
+func (j *joinRate) perSecond() float64 { return float64(j.joins) / j.took.Seconds() }
 
 type figure struct{ measure, value string }
 
@@ -29,7 +33,7 @@ func (r *run) table() string {
 	var b strings.Builder
 	b.WriteString("| system | joins a second | server CPU a join |\n| --- | --- | --- |\n")
 	for _, j := range r.joinRates {
-		fmt.Fprintf(&b, "| %s | %.0f | %.2f ms |\n", j.system, j.perSecond, milliseconds(j.cpu))
+		fmt.Fprintf(&b, "| %s | %.0f | %.2f ms |\n", j.system, j.perSecond(), milliseconds(j.cpu)/float64(j.joins))
 	}
 	b.WriteString("\n| measure | result |\n| --- | --- |\n")
 	for _, f := range r.figures {
@@ -43,18 +47,15 @@ func (r *run) chart() string {
 	var bars strings.Builder
 	most, y := 1.0, 40
 	for _, j := range r.joinRates {
-		most = max(most, j.perSecond)
+		most = max(most, j.perSecond())
 	}
 	for _, j := range r.joinRates {
-		if j.variant {
-			continue
-		}
-		colour, length := "#9aa5b1", width*j.perSecond/most
+		colour, length := "#9aa5b1", width*j.perSecond()/most
 		if j.system == "muster" {
 			colour = "#2563eb"
 		}
 		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/><text x="%.0f" y="%[2]d">%.0[9]f</text>`+"\n",
-			left-10, y+15, html.EscapeString(j.system), left, y, length, colour, left+length+6, j.perSecond)
+			left-10, y+15, html.EscapeString(j.system), left, y, length, colour, left+length+6, j.perSecond())
 		y += row
 	}
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="740" height="%d" font-family="sans-serif" font-size="14" fill="#1f2933">

@@ -140,6 +140,9 @@ type agent struct {
 	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
 	unconfirmed bool
 
+	// syncWithin is the last [api.SyncResponse.SyncWithin].
+	syncWithin time.Duration
+
 	// delayed and tokenDelayed say why the last sync brought no secrets, and no
 	// bootstrap token. lacks says what keeps the output from being of use.
 	delayed, tokenDelayed, lacks error
@@ -225,11 +228,8 @@ func (a *agent) loop(ctx context.Context) error {
 		if a.state.Joined() && (!a.Once || api.CodeOf(err) == api.CodePending) {
 			a.holdLinks(ctx)
 		}
-		select {
-		case <-a.nudges:
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := a.rest(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

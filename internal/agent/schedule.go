@@ -2,10 +2,12 @@ package agent
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"hash/crc32"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -18,10 +20,7 @@ const (
 	// time to finish by 60%.
 	renewFrom, renewBy = 0.50, 0.58
 
-	// syncEvery is the longest that a staying agent goes without a sync. It
-	// bounds how long a suspend, a lost file or a new address goes unnoticed.
-	syncEvery = 5 * time.Minute
-	minPause  = 100 * time.Millisecond
+	minPause = 100 * time.Millisecond
 
 	// skewWarning is how wrong the clock may be before the agent says so.
 	skewWarning = time.Minute
@@ -96,7 +95,7 @@ func shareOfLife(cert api.Certificate, share float64) time.Time {
 }
 
 func (a *agent) untilNextSync() time.Duration {
-	pause := backoff.Jitter(syncEvery)
+	pause := backoff.Jitter(max(a.syncWithin, api.SyncEvery))
 	if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 {
 		pause = min(pause, limit/4)
 	}
@@ -104,4 +103,23 @@ func (a *agent) untilNextSync() time.Duration {
 		pause = min(pause, a.renewAt(held.Certificate).Sub(a.serverNow()))
 	}
 	return max(pause, minPause)
+}
+
+// rest waits out a pause, or until a nudge. A long one ends once the machine has
+// news, which bounds how long a suspend, a lost file or a new address goes unnoticed.
+func (a *agent) rest(ctx context.Context, pause time.Duration) error {
+	for addresses, secrets := a.Addresses(), a.Output.Secrets().Digest(); ; pause -= api.SyncEvery {
+		select {
+		case <-a.nudges:
+			return nil
+		case <-time.After(min(pause, api.SyncEvery)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if pause <= api.SyncEvery || a.Links.Status() == nil || len(a.due()) > 0 || !slices.Equal(addresses, a.Addresses()) {
+			return nil
+		} else if a.write(a.state, nil, nil) != nil || len(a.state.Unannounced) > 0 || a.state.RestartDue || a.lacksBundle() || a.Output.Secrets().Digest() != secrets {
+			return nil
+		}
+	}
 }

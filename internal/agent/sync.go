@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
@@ -156,7 +157,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 	if err := a.commit(&next); err != nil {
 		return err
 	}
-	a.unconfirmed = response.Confirm
+	a.unconfirmed, a.syncWithin = response.Confirm, time.Duration(response.SyncWithin)
 	a.server.Learn(next.Servers)
 	if len(fresh) > 0 && a.Tunnel != nil {
 		a.Tunnel.Renewed()

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/gcpace"
 	"github.com/muster-k8s/muster/internal/install"
 	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -101,6 +102,7 @@ Who signs the certificates of nodes depends on the flags:
 			} else if err != nil {
 				return err
 			}
+			gcpace.Start()
 			notifySystemd(f.Log, daemon.SdNotifyReady)
 			return errors.Join(s.Serve(ctx), s.Close())
 		},

@@ -37,10 +37,9 @@ type chain struct {
 }
 
 // commit commits txn with entries appended to the chain.
-func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage) error {
+func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage) (store.Revision, error) {
 	if len(entries) == 0 {
-		_, err := s.Commit(ctx, txn)
-		return err
+		return s.Commit(ctx, txn)
 	}
 	head, links := c.head, make([]audit.Link, len(entries))
 	for i, entry := range entries {
@@ -51,7 +50,7 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 	linksJSON, linksErr := json.Marshal(links)
 	headJSON, headErr := json.Marshal(head)
 	if err := errors.Join(linksErr, headErr); err != nil {
-		return err
+		return 0, err
 	}
 	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: c.revision})
 	txn.Writes = append(txn.Writes,
@@ -63,10 +62,10 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 		c.head, c.revision = head, revision
 	} else if conflict, ok := errors.AsType[*store.ConflictError](err); ok && slices.Contains(conflict.Keys, c.headKey()) {
 		if err := c.reload(ctx, s); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return err
+	return revision, err
 }
 
 func (c *chain) headKey() string { return string(auditHeads) + c.server }

@@ -27,9 +27,10 @@ type committer struct {
 	store store.Store
 	chain chain
 	// anchor, if set, is checked by every commit.
-	anchor atomic.Pointer[store.Check]
-	queue  chan *request
-	close  func()
+	anchor  atomic.Pointer[store.Check]
+	guesses *guesses
+	queue   chan *request
+	close   func()
 	// stopping is closed to end the loop.
 	stopping chan struct{}
 }
@@ -104,7 +105,10 @@ func (c *committer) commit(b *batch) (again []*request) {
 	if anchor != nil {
 		txn.Checks = append(txn.Checks, *anchor)
 	}
-	err := c.chain.commit(ctx, c.store, txn, b.entries())
+	revision, err := c.chain.commit(ctx, c.store, txn, b.entries())
+	if err == nil {
+		c.remember(b, revision)
+	}
 	conflict, conflicted := errors.AsType[*store.ConflictError](err)
 	if conflicted && anchor != nil && slices.Contains(conflict.Keys, anchor.Key) {
 		conflicted, err = false, errors.New("it is no longer the one that this server opened")
@@ -122,6 +126,16 @@ func (c *committer) commit(b *batch) (again []*request) {
 		}
 	}
 	return again
+}
+
+func (c *committer) remember(b *batch, revision store.Revision) {
+	for key, value := range b.writes {
+		if value == nil {
+			c.guesses.put(store.Entry{Key: key})
+		} else {
+			c.guesses.put(store.Entry{Key: key, Value: value, Revision: revision})
+		}
+	}
 }
 
 func (r *request) read(key string) bool {

@@ -69,7 +69,7 @@ func (l *Ledger) View(ctx context.Context, read func(*Tx) error) error {
 
 func (l *Ledger) begin(ctx context.Context) *Tx {
 	return &Tx{
-		ctx: ctx, store: l.store, now: l.now().UTC(),
+		ctx: ctx, store: l.store, guesses: l.committer.guesses, now: l.now().UTC(),
 		reads: map[string]store.Entry{}, writes: map[string][]byte{},
 	}
 }

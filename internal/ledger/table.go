@@ -21,7 +21,7 @@ func (t Table[T]) Get(tx *Tx, name string) *T {
 	key := string(t) + name
 	value, written := tx.writes[key]
 	if !written {
-		value = tx.read(key).Value
+		value = tx.read(key, false).Value
 	}
 	return t.decode(tx, key, value)
 }
@@ -29,7 +29,7 @@ func (t Table[T]) Get(tx *Tx, name string) *T {
 // Revision returns that of the stored record, or zero if there is none. It
 // guards the transaction as Get does, and spares a cache the decoding.
 func (t Table[T]) Revision(tx *Tx, name string) store.Revision {
-	return tx.read(string(t) + name).Revision
+	return tx.read(string(t)+name, true).Revision
 }
 
 // Written reports whether this transaction has put or deleted the record.

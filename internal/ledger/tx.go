@@ -19,6 +19,9 @@ type Tx struct {
 	ctx   context.Context
 	store store.Store
 	now   time.Time
+	// hope is zero unless reads may be guesses.
+	hope    hope
+	guesses *guesses
 
 	reads   map[string]store.Entry
 	writes  map[string][]byte // nil deletes
@@ -46,14 +49,23 @@ func (tx *Tx) fail(err error) {
 	}
 }
 
-// read returns the key's committed entry, the same one each time.
-func (tx *Tx) read(key string) store.Entry {
+// read returns the key's committed entry, the same one each time. One that is
+// expected is never guessed to be absent.
+func (tx *Tx) read(key string, expected bool) store.Entry {
 	entry, ok := tx.reads[key]
 	if ok || tx.err != nil {
 		return entry
 	}
-	entry, err := tx.store.Get(tx.ctx, key)
-	tx.fail(err)
+	if tx.hope != 0 {
+		entry, ok = tx.guesses.get(key)
+	}
+	if !ok && (tx.hope != absent || expected) {
+		var err error
+		if entry, err = tx.store.Get(tx.ctx, key); err == nil {
+			tx.guesses.put(entry)
+		}
+		tx.fail(err)
+	}
 	tx.reads[key] = entry
 	return entry
 }

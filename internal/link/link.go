@@ -12,16 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/yamux"
+	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/muster-k8s/muster/api"
 )
 
 const (
-	// A dead peer is noticed within the sum of these.
-	pingEvery   = 5 * time.Second
-	pingTimeout = 9 * time.Second
-
 	// MaxStreams is how many streams a member may have open on its link.
 	MaxStreams = 512
 
@@ -36,15 +32,14 @@ type Link struct {
 	// life ends with the session.
 	life context.Context
 
-	relayed   atomic.Bool
-	roundTrip atomic.Int64
+	relayed atomic.Bool
 	// opened counts the streams that the peer has open.
 	opened atomic.Int64
 }
 
 // Serve starts the end that was dialled. It owns conn from then on, even if it fails.
 func Serve(conn io.ReadWriteCloser, relayed bool) (*Link, error) {
-	l, err := start(conn, yamux.Server, (*yamux.Session).OpenStream)
+	l, err := start(conn, false)
 	if err == nil && relayed {
 		l.relayed.Store(true)
 		_ = l.tell(isRelayed) // the next message fails too
@@ -54,70 +49,48 @@ func Serve(conn io.ReadWriteCloser, relayed bool) (*Link, error) {
 
 // Open starts the end that dialled. It owns conn from then on, even if it fails.
 func Open(conn io.ReadWriteCloser) (*Link, error) {
-	return start(conn, yamux.Client, (*yamux.Session).AcceptStream)
+	return start(conn, true)
 }
 
-func start(
-	conn io.ReadWriteCloser,
-	side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error),
-	control func(*yamux.Session) (*yamux.Stream, error),
-) (*Link, error) {
-	config := yamux.DefaultConfig()
-	config.EnableKeepAlive = false // ping does that, and keeps the round trip
-	config.StreamCloseTimeout = 0  // its reset would drop what a slow reader has yet to read
-	config.LogOutput = io.Discard
-	session, err := side(conn, config)
-	if err != nil {
+func start(conn io.ReadWriteCloser, dialled bool) (_ *Link, err error) {
+	l := new(Link)
+	var end context.CancelFunc
+	l.life, end = context.WithCancel(context.Background())
+	if l.session, err = newSession(conn, dialled, end); err != nil {
+		end()
 		return nil, errors.Join(err, conn.Close())
 	}
-	l := &Link{session: session}
-	defer time.AfterFunc(pingTimeout, l.Close).Stop()
-	if l.control, err = control(session); err != nil {
+	defer time.AfterFunc(maxSilence, l.Close).Stop()
+	if dialled {
+		l.control, err = l.session.AcceptStream()
+	} else {
+		l.control, err = l.session.OpenStream(l.life)
+	}
+	if err != nil {
 		l.Close()
 		return nil, err
 	}
-	var end context.CancelFunc
-	l.life, end = context.WithCancel(context.Background())
-	go func() {
-		defer end()
-		l.ping()
-	}()
 	return l, nil
-}
-
-// ping returns once the link has ended.
-func (l *Link) ping() {
-	for {
-		watchdog, sent := time.AfterFunc(pingTimeout, l.Close), time.Now()
-		_, err := l.session.Ping()
-		if watchdog.Stop(); err != nil {
-			l.Close()
-			return
-		}
-		l.roundTrip.Store(int64(time.Since(sent)))
-		select {
-		case <-time.After(pingEvery):
-		case <-l.Done():
-			return
-		}
-	}
 }
 
 // Status says how the link runs.
 func (l *Link) Status() api.Link {
-	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: float64(time.Duration(l.roundTrip.Load()).Microseconds()) / 1000}
+	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: float64(l.session.RTT().Microseconds()) / 1000}
 }
 
 // Nudge tells the agent to sync.
 func (l *Link) Nudge() error { return l.tell(syncNow) }
 
 func (l *Link) tell(message byte) error {
-	if err := l.control.SetWriteDeadline(time.Now().Add(pingTimeout)); err != nil {
+	if err := l.control.SetWriteDeadline(time.Now().Add(maxSilence)); err != nil {
 		return err
 	}
 	_, err := l.control.Write([]byte{message})
 	return err
 }
+
+// Dismiss has the agent close the link, once it has read all that it was told.
+func (l *Link) Dismiss() { _ = l.control.CloseWrite() } // if that fails, the link has ended
 
 // AwaitNudge returns at the next nudge, or with an error once the link has
 // ended. It skips the messages of later versions.

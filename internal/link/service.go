@@ -51,7 +51,7 @@ func (s *Stream) receive() (g greeting, err error) {
 
 // Dial opens a stream to a service of the peer's. Its refusal is an [*api.Error].
 func (l *Link) Dial(service string) (*Stream, error) {
-	raw, err := l.session.OpenStream()
+	raw, err := l.session.OpenStream(l.life)
 	if err != nil {
 		return nil, fmt.Errorf("the link is down: %w", err)
 	}

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -53,7 +54,7 @@ func Splice(a, b Conn) {
 }
 
 func pump(dst, src Conn, ended chan<- error) {
-	_, err := io.Copy(dst, src)
+	err := carry(dst, src)
 	if err == nil {
 		err = dst.CloseWrite()
 	}
@@ -66,9 +67,36 @@ func pump(dst, src Conn, ended chan<- error) {
 	}
 }
 
+// carry copies with a small buffer, as most connections are idle, and with a whole chunk's once that is filled.
+func carry(dst io.Writer, src io.Reader) error {
+	write := func(framed []byte) error {
+		_, err := dst.Write(framed[headerSize:])
+		return err
+	}
+	if stream, ok := dst.(*Stream); ok {
+		write = stream.writeFramed // this spares a copy
+	}
+	for buffer := make([]byte, 4<<10); ; {
+		n, err := src.Read(buffer[headerSize:])
+		if n > 0 {
+			if err := write(buffer[:headerSize+n]); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		} else if headerSize+n == len(buffer) && n < maxChunk {
+			buffer = make([]byte, headerSize+maxChunk)
+		}
+	}
+}
+
 func reset(c io.Closer) {
-	if secure, ok := c.(interface{ NetConn() net.Conn }); ok {
-		c = secure.NetConn()
+	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok {
+		reset(wrapper.NetConn())
+		return
 	}
 	if tcp, ok := c.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)

@@ -8,14 +8,14 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/hashicorp/yamux"
+	"github.com/libp2p/go-yamux/v5"
 )
 
 const (
 	headerSize = 2
-	maxChunk   = 32 << 10
+	// A chunk, with its length and yamux's header, fills four TLS records.
+	maxChunk = 64<<10 - headerSize - 12
 )
 
 // Stream is one connection over a link. Each has its own window, so one that
@@ -34,7 +34,6 @@ type Stream struct {
 	ended     bool
 
 	writing sync.Mutex
-	buffer  []byte
 	done    atomic.Bool // whether the empty chunk was written
 
 	// life ends when the stream is closed here, or its link ends.
@@ -46,7 +45,6 @@ func (l *Link) newStream(raw *yamux.Stream, closed func()) *Stream {
 	life, end := context.WithCancel(l.life)
 	return &Stream{Stream: raw, life: life, close: sync.OnceFunc(func() {
 		end()
-		_ = raw.SetDeadline(time.Now()) // or a Read would go on waiting
 		_ = raw.Close()
 		closed()
 	})}
@@ -74,7 +72,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 
 func translate(err error) error {
 	switch {
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF), errors.Is(err, yamux.ErrStreamReset):
 		return io.ErrUnexpectedEOF
 	case errors.Is(err, yamux.ErrTimeout):
 		return os.ErrDeadlineExceeded // TLS gives up for good on any other timeout
@@ -99,15 +97,23 @@ func (s *Stream) CloseWrite() error {
 }
 
 func (s *Stream) writeChunk(chunk []byte) error {
+	buffer := buffers.Get().(*chunkBuffer)
+	defer buffers.Put(buffer)
+	return s.writeFramed(append(buffer[:headerSize], chunk...))
+}
+
+// writeFramed sends a chunk that has room for its length before it.
+func (s *Stream) writeFramed(framed []byte) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	s.buffer = append(binary.BigEndian.AppendUint16(s.buffer[:0], uint16(len(chunk))), chunk...) //nolint:gosec // at most maxChunk
-	_, err := s.Stream.Write(s.buffer)
-	if err != nil {
-		s.buffer = nil // yamux may still be reading it
-	}
+	binary.BigEndian.PutUint16(framed, uint16(len(framed)-headerSize)) //nolint:gosec // at most maxChunk
+	_, err := s.Stream.Write(framed)
 	return err
 }
+
+type chunkBuffer [headerSize + maxChunk]byte
+
+var buffers = sync.Pool{New: func() any { return new(chunkBuffer) }}
 
 // Close ends the stream both ways.
 func (s *Stream) Close() error {

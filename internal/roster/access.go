@@ -16,12 +16,15 @@ type Access struct {
 	// current is closed once the copy is whole.
 	current chan struct{}
 
+	// gate, if set, is kept current too, so that each record is decoded once.
+	gate *Gate
+
 	mu        sync.RWMutex
 	standings map[string]Standing // by name
 	services  map[string][]string // by grant
 }
 
-// NewAccess returns an access that answers once [Access.Follow] has read the store.
+// NewAccess returns an access that asks the store until [Access.Follow] has read it.
 func (r *Roster) NewAccess() *Access {
 	return &Access{roster: r, current: make(chan struct{}), standings: map[string]Standing{}, services: map[string][]string{}}
 }
@@ -48,6 +51,9 @@ func (a *Access) Follow(ctx context.Context, standingChanged func(Standing), gra
 	members.Follow(ctx, a.roster.Ledger, ledger.Follower[member]{
 		Current: sync.OnceFunc(func() { close(a.current) }),
 		Changed: func(name string, m *member) {
+			if a.gate != nil {
+				a.gate.update(name, m)
+			}
 			if now, changed := a.setMember(name, m); changed {
 				standingChanged(now)
 			}
@@ -68,7 +74,13 @@ func (a *Access) setGrant(name string, g *grantRecord) {
 func (a *Access) setMember(name string, m *member) (now Standing, changed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return keepStanding(a.standings, name, m)
+	if m == nil {
+		delete(a.standings, name)
+		return Standing{Name: name}, true
+	}
+	now, old := m.standing(), a.standings[name]
+	a.standings[name] = now
+	return now, !now.equal(old)
 }
 
 func (a *Access) copyOf(name string) (Standing, []string) {
@@ -79,17 +91,29 @@ func (a *Access) copyOf(name string) (Standing, []string) {
 }
 
 // Lookup returns a member's standing, which is blank if there is none, and its grant's services.
-func (a *Access) Lookup(ctx context.Context, name string) (Standing, []string, error) {
-	select {
-	case <-a.current:
-	case <-ctx.Done():
-		return Standing{}, nil, api.Errorf(api.CodeUnavailable, "the server has yet to read its store")
+func (a *Access) Lookup(ctx context.Context, name string) (s Standing, services []string, err error) {
+	if s, services = a.copyOf(name); !isClosed(a.current) {
+		err = a.roster.Ledger.View(ctx, func(tx *ledger.Tx) error {
+			s = StandingIn(tx, name)
+			if g := grants.Get(tx, s.Grant); g != nil {
+				services = servicesOf(g.Grant.Spec)
+			}
+			return nil
+		})
 	}
-	s, services := a.copyOf(name)
 	if s.State == stateForgotten {
-		return Standing{}, nil, nil
+		return Standing{}, nil, err
 	}
-	return s, services, nil
+	return s, services, err
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // MayReach returns a refusal unless the key, which is of the named member, may reach the service.

@@ -28,7 +28,7 @@ func (r *Roster) admit(ctx context.Context, n *newcomer) (resp *api.JoinResponse
 	n.nameErr = r.lookUpName(ctx, n)
 
 	defer r.turns.take(ctx, n.counter())()
-	err = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+	err = r.Ledger.HopeNew(ctx, func(tx *ledger.Tx) error {
 		m, err := whoIs(tx, n.key) // a second copy of this request may have won
 		if m == nil && err == nil {
 			m, err = r.enrol(tx, n)
@@ -56,7 +56,7 @@ func (n *newcomer) counter() string {
 }
 
 func (r *Roster) lookUpName(ctx context.Context, n *newcomer) error {
-	err := r.Ledger.View(ctx, func(tx *ledger.Tx) error {
+	err := r.Ledger.HopeNew(ctx, func(tx *ledger.Tx) error {
 		n.name = invitedName(tx, n.grant.Name, n.machine)
 		return nil
 	})

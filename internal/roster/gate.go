@@ -44,14 +44,10 @@ type guard struct {
 	accepted, refused []string
 }
 
-// NewGate returns a gate that answers once [Gate.Run] has read the store.
-func (r *Roster) NewGate() *Gate {
-	return &Gate{ledger: r.Ledger, now: r.Now, current: make(chan struct{}), names: map[string]guard{}, refused: map[string]string{}}
-}
-
-// Run follows the store until ctx ends.
-func (g *Gate) Run(ctx context.Context) {
-	members.Follow(ctx, g.ledger, ledger.Follower[member]{Changed: g.update, Current: sync.OnceFunc(func() { close(g.current) })})
+// NewGate returns a gate whose copy [Access.Follow] keeps. It must come before that.
+func (a *Access) NewGate() *Gate {
+	a.gate = &Gate{ledger: a.roster.Ledger, now: a.roster.Now, current: a.current, names: map[string]guard{}, refused: map[string]string{}}
+	return a.gate
 }
 
 func guardOf(m *member) guard {
@@ -94,43 +90,62 @@ func (g *Gate) update(name string, m *member) {
 // Judge returns why a user with the given certificate must be refused, or "",
 // and whether the user is the node of a name whose certificates are muster's to issue.
 func (g *Gate) Judge(ctx context.Context, user, fingerprint string) (refusal string, isMember bool, err error) {
+	name, isNode := strings.CutPrefix(user, api.NodeUserPrefix)
+	if isNode && !isClosed(g.current) {
+		// Reading 100,000 records takes seconds, and this one is all that a node needs.
+		err := g.ledger.View(ctx, func(tx *ledger.Tx) error {
+			m := members.Get(tx, name)
+			refusal, isMember = guardOf(m).judge(name, fingerprint, g.now())
+			return nil
+		})
+		return refusal, isMember, err
+	}
 	select {
 	case <-g.current:
 	case <-ctx.Done():
 		return "", false, ctx.Err()
 	}
-	name, isNode := strings.CutPrefix(user, api.NodeUserPrefix)
 	g.mu.RLock()
 	guard := g.names[name]
 	owner, refused := g.refused[fingerprint]
 	g.mu.RUnlock()
 	switch {
 	case refused:
-		return "this certificate was issued to member " + owner + ", and is revoked", true, nil
+		return revokedCertificate(owner), true, nil
 	case !isNode:
 		return "", false, nil
-	case guard.lets(fingerprint, g.now()):
-		return "", guard.guarded && !guard.renewsItself, nil
-	case guard.state == api.StateRevoked:
-		return "member " + name + " is revoked", true, nil
+	case !guard.lets(fingerprint, g.now()) && guard.state != api.StateRevoked:
+		// A certificate that was issued an instant ago may not be in the copy yet.
+		// If the store cannot say so in time, the refusal stands: a late answer
+		// would count as none.
+		ctx, cancel := context.WithTimeout(ctx, secondLook)
+		defer cancel()
+		_ = g.ledger.View(ctx, func(tx *ledger.Tx) error {
+			if m := members.Get(tx, name); tx.Err() == nil {
+				guard = guardOf(m)
+			}
+			return nil
+		})
 	}
+	refusal, isMember = guard.judge(name, fingerprint, g.now())
+	return refusal, isMember, nil
+}
 
-	// A certificate that was issued an instant ago may not be in the copy yet.
-	// If the store cannot say so in time, the refusal stands: a late answer
-	// would count as none.
-	ctx, cancel := context.WithTimeout(ctx, secondLook)
-	defer cancel()
-	_ = g.ledger.View(ctx, func(tx *ledger.Tx) error {
-		if m := members.Get(tx, name); tx.Err() == nil {
-			guard = guardOf(m)
-		}
-		return nil
-	})
+// judge is [Gate.Judge] for the node of the guard's name.
+func (g guard) judge(name, fingerprint string, now time.Time) (refusal string, isMember bool) {
 	switch {
-	case guard.lets(fingerprint, g.now()):
-		return "", guard.guarded && !guard.renewsItself, nil
+	case slices.Contains(g.refused, fingerprint):
+		return revokedCertificate(name), true
+	case g.lets(fingerprint, now):
+		return "", g.guarded && !g.renewsItself
+	case g.state == api.StateRevoked:
+		return "member " + name + " is revoked", true
 	case fingerprint == "":
-		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true, nil
+		return "node " + name + " must use a certificate from muster, and the API server named none: it does from Kubernetes 1.32 on", true
 	}
-	return "muster did not issue this certificate to the present member " + name, true, nil
+	return "muster did not issue this certificate to the present member " + name, true
+}
+
+func revokedCertificate(member string) string {
+	return "this certificate was issued to member " + member + ", and is revoked"
 }

@@ -121,7 +121,7 @@ func (s *syncing) askCluster(ctx context.Context) error {
 func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error) {
 	var issued []api.Issued
 	for _, o := range s.orders {
-		chain, keypair, err := o.certify(tx, p.keysets[o.profile.Keyset])
+		chain, keypair, err := s.certify(tx, o, p.keysets[o.profile.Keyset])
 		if err != nil {
 			return nil, api.Errorf(api.CodeUnavailable, "keyset %s cannot give profile %s: %v", o.profile.Keyset, o.name, err)
 		}
@@ -145,7 +145,8 @@ func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error)
 	return issued, nil
 }
 
-func (o *order) certify(tx *ledger.Tx, k *keyset.Keyset) ([]*x509.Certificate, keyset.Keypair, error) {
+func (s *syncing) certify(tx *ledger.Tx, o *order, k *keyset.Keyset) ([]*x509.Certificate, keyset.Keypair, error) {
+	defer s.Compute()()
 	if !o.profile.ClusterSigns {
 		keypair, _ := k.ByID(o.profile.Keypair)
 		cert, err := keypair.Sign(o.profile, o.csr.PublicKey, tx.Now())

@@ -33,8 +33,9 @@ func (r *Roster) Join(ctx context.Context, key api.KeyID, req api.JoinRequest) (
 
 func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest) (resp *api.JoinResponse, err error) {
 	n := &newcomer{key: key, request: req}
-	decide := r.admit
-	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
+	var decide func(context.Context, *newcomer) (*api.JoinResponse, error)
+	err = r.Ledger.HopeNew(ctx, func(tx *ledger.Tx) error {
+		n.grant, resp, decide = nil, nil, r.admit
 		m, err := whoIs(tx, key)
 		switch {
 		case err != nil:

@@ -64,11 +64,14 @@ func (f fleet) invite(request api.InviteRequest) (string, error) {
 // withGate calls check with a gate that has read the store as it is now.
 func (f fleet) withGate(check func(*roster.Gate)) {
 	ctx, cancel := context.WithCancel(f.t.Context())
-	gate := f.NewGate()
+	access := f.NewAccess()
+	gate := access.NewGate()
 	var running sync.WaitGroup
-	running.Go(func() { gate.Run(ctx) })
+	running.Go(func() { access.Follow(ctx, func(roster.Standing) {}, func(string) {}) })
 	defer running.Wait()
 	defer cancel()
+	_, _, err := gate.Judge(ctx, "no node", "") // this waits for the copy
+	must.Do(err)
 	check(gate)
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
@@ -21,14 +22,16 @@ const (
 	JustLeft
 )
 
-// hearsay is a little longer than a staying agent goes without a sync.
-const hearsay = 6 * time.Minute
+// hearsay is a little longer than the member's agent, if it stays, goes without a sync.
+func (m *member) hearsay() time.Duration {
+	return max(time.Duration(m.SyncWithin), api.SyncEvery) + time.Minute
+}
 
 // presenceOf counts links to other servers too, or a rival could take a member's
 // place by asking one that the member cannot reach. A sync lists them, and each
 // server strikes itself off; hearsay is for one that died.
 func (r *Roster) presenceOf(m *member, now time.Time) Presence {
-	if now.Sub(m.SyncedAt) < hearsay && slices.ContainsFunc(r.knownServers(m.Links), func(id string) bool { return id != r.Server }) {
+	if now.Sub(m.SyncedAt) < m.hearsay() && slices.ContainsFunc(r.knownServers(m.Links), func(id string) bool { return id != r.Server }) {
 		return Present
 	}
 	return r.Presence(m.Key)

@@ -78,11 +78,12 @@ type member struct {
 	Amnesty amnesty `json:"amnesty,omitzero"`
 
 	// From its last sync.
-	History history  `json:"history,omitzero"`
-	Stays   bool     `json:"stays,omitempty"`
-	Links   []string `json:"links,omitempty"`
-	Trusted []string `json:"trusted,omitempty"`
-	InUse   []string `json:"inUse,omitempty"`
+	History    history      `json:"history,omitzero"`
+	Stays      bool         `json:"stays,omitempty"`
+	Links      []string     `json:"links,omitempty"`
+	SyncWithin api.Duration `json:"syncWithin,omitzero"`
+	Trusted    []string     `json:"trusted,omitempty"`
+	InUse      []string     `json:"inUse,omitempty"`
 	// Requested are the keys that the cluster was asked to certify.
 	Requested []api.KeyID `json:"requested,omitempty"`
 

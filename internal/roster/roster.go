@@ -54,6 +54,10 @@ type Config struct {
 	TicketFor func(api.Ticket) string
 	// AliveEvery, unless zero, is how often [Roster.NoteAlive] is called. Two missed notes are then an outage.
 	AliveEvery time.Duration
+	// Compute waits until heavy work that does not block may begin.
+	Compute func() (done func())
+	// SyncWithin returns how long an agent that has a link may go without a sync.
+	SyncWithin func() time.Duration
 	// MaxRestarts is how many kubelets may restart at a time.
 	MaxRestarts int
 	// Presence says whether a key holds a link to this server.

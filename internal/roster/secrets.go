@@ -179,6 +179,28 @@ func noSecret(o secret.Owner, key string) error {
 type entitlement struct {
 	own, shared secret.Owner
 	spec        api.SecretsSpec
+	// all is nil unless the secrets are known already.
+	all api.Secrets
+}
+
+// generateFirst makes a new member's secrets in its sync's own commit, and
+// returns all that it has if that takes no other read.
+func (r *Roster) generateFirst(tx *ledger.Tx, e entitlement) api.Secrets {
+	if !r.Secrets.IsNew(tx, e.own) {
+		return nil
+	}
+	own := api.Secrets{}
+	for _, key := range e.spec.Generate {
+		own[key] = generate()
+	}
+	if len(own) > 0 {
+		r.Secrets.Create(tx, e.own, own)
+		tx.Audit(audit.ActorServer, audit.PutSecret, e.own.String(), strings.Join(own.Keys(), ", "))
+	}
+	if !r.Secrets.IsNew(tx, e.shared) {
+		return nil
+	}
+	return own
 }
 
 // deliver returns a member's secrets, unless it holds them already. It comes
@@ -215,7 +237,9 @@ func (r *Roster) SecretsOf(ctx context.Context, name string) (api.Secrets, error
 
 // collect generates the values that are missing, and returns all.
 func (r *Roster) collect(ctx context.Context, e entitlement) (api.Secrets, error) {
-	if r.Secrets.Remote != nil {
+	if e.all != nil {
+		return e.all, nil
+	} else if r.Secrets.Remote != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, VaultPatience)
 		defer cancel()

@@ -3,6 +3,7 @@ package roster_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -104,11 +105,14 @@ func TestAccessAnswersFromMemoryAndFollowsTheStore(t *testing.T) {
 	m, waiting := f.join("m", "a"), f.join("m", "a")
 	ctx, cancel := context.WithCancel(t.Context())
 	access := f.NewAccess()
+	gate := access.NewGate()
+	refusal, _, err := gate.Judge(ctx, "system:node:a", "0123")
+	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // the store answers until there is a copy
 	var following sync.WaitGroup
 	following.Go(func() { access.Follow(ctx, func(roster.Standing) {}, func(string) {}) })
 	defer following.Wait()
 	defer cancel()
-	_, _, err := access.Lookup(ctx, "a")
+	_, _, err = gate.Judge(ctx, "no node", "")
 	must.Do(err)
 
 	noStore, end := context.WithCancel(ctx)

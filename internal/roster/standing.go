@@ -2,7 +2,6 @@ package roster
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"time"
 
@@ -149,30 +148,7 @@ func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err
 	return s, err
 }
 
-// FollowMembers calls changed with the standing of each name, and again
-// whenever that changes, until ctx ends.
-func (r *Roster) FollowMembers(ctx context.Context, changed func(Standing)) {
-	last := map[string]Standing{}
-	members.Follow(ctx, r.Ledger, ledger.Follower[member]{Changed: func(name string, m *member) {
-		if now, differs := keepStanding(last, name, m); differs {
-			changed(now)
-		}
-	}})
-}
-
-// keepStanding brings a name's entry up to date with its record, which may be nil.
-func keepStanding(standings map[string]Standing, name string, m *member) (now Standing, changed bool) {
-	if m == nil {
-		delete(standings, name)
-		return Standing{Name: name}, true
-	}
-	now = m.standing()
-	changed = !reflect.DeepEqual(now, standings[name])
-	standings[name] = now
-	return now, changed
-}
-
-// FollowGrants is [Roster.FollowMembers] for the names of grants.
-func (r *Roster) FollowGrants(ctx context.Context, changed func(name string)) {
-	grants.Follow(ctx, r.Ledger, ledger.Follower[grantRecord]{Changed: func(name string, _ *grantRecord) { changed(name) }})
+func (s Standing) equal(other Standing) bool {
+	return s.Name == other.Name && s.ID == other.ID && s.Grant == other.Grant && s.State == other.State && s.Key == other.Key &&
+		slices.Equal(s.Candidates, other.Candidates) && slices.Equal(s.copies, other.copies)
 }

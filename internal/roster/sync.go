@@ -38,7 +38,7 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 			err = s.askCluster(ctx)
 		}
 		if err == nil {
-			err = r.Ledger.Update(ctx, s.decide)
+			err = r.Ledger.Hope(ctx, s.decide)
 		}
 	}
 	switch {
@@ -84,6 +84,9 @@ func (s *syncing) parse() (err error) {
 	}
 	if err := checkAddresses(req.Addresses); err != nil {
 		return err
+	}
+	if len(req.CSRs) > 0 {
+		defer s.Compute()()
 	}
 	s.orders, err = parseOrders(s.key, req.CSRs)
 	return err
@@ -144,7 +147,10 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		m.KubernetesVersion = cmp.Or(s.request.KubernetesVersion, m.KubernetesVersion)
 	}
 	m.endAmnesty(s.request, tx.Now())
-	m.Links = s.knownServers(s.request.Links)
+	// A k3s node's bootstrap token is renewed only by its syncs.
+	if m.Links, m.SyncWithin = s.knownServers(s.request.Links), 0; s.request.Stays && p.Node.Output != api.OutputK3s && s.SyncWithin() > api.SyncEvery {
+		m.SyncWithin = api.Duration(s.SyncWithin())
+	}
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
 	m.Version, m.Stays, m.Output = s.request.Version, s.request.Stays, p.Node.Output
 	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
@@ -195,8 +201,9 @@ func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, a
 }
 
 func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
-	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Servers: s.Servers(), Time: tx.Now()}
+	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Servers: s.Servers(), SyncWithin: m.SyncWithin, Time: tx.Now()}
 	s.entitled = entitlement{own: m.owner(), shared: p.grant.owner(), spec: p.grant.Spec.Secrets}
+	s.entitled.all = s.generateFirst(tx, s.entitled)
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
 		k := p.keysets[name]
 		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: k.Bundle})

@@ -127,6 +127,14 @@ func (k *Keeper) Change(ctx context.Context, o Owner, edit func(api.Secrets) err
 	})
 }
 
+// IsNew reports whether the owner is known never to have had a secret.
+func (k *Keeper) IsNew(tx *ledger.Tx, o Owner) bool {
+	return k.Remote == nil && indexes.Revision(tx, o.ID) == 0
+}
+
+// Create gives an owner that [Keeper.IsNew] its first secrets.
+func (k *Keeper) Create(tx *ledger.Tx, o Owner, all api.Secrets) { k.store(tx, o, nil, all) }
+
 func (k *Keeper) editStored(tx *ledger.Tx, o Owner, edit func(api.Secrets) error) error {
 	before, err := k.load(tx, o)
 	if err != nil {
@@ -136,6 +144,11 @@ func (k *Keeper) editStored(tx *ledger.Tx, o Owner, edit func(api.Secrets) error
 	if err := edit(after); err != nil {
 		return err
 	}
+	k.store(tx, o, before, after)
+	return nil
+}
+
+func (k *Keeper) store(tx *ledger.Tx, o Owner, before, after api.Secrets) {
 	for key := range before {
 		if _, stays := after[key]; !stays {
 			values.Delete(tx, o.ID+"/"+key)
@@ -147,7 +160,6 @@ func (k *Keeper) editStored(tx *ledger.Tx, o Owner, edit func(api.Secrets) error
 		}
 	}
 	indexes.Put(tx, o.ID, &index{Owner: o, Keys: after.Keys()})
-	return nil
 }
 
 func label(o Owner, key string) string { return string(values) + o.ID + "/" + key }

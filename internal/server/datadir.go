@@ -114,7 +114,9 @@ func (s *Server) openStore(chain string) error {
 	if s.closers = append(s.closers, s.store.Close); s.config.WrapStore != nil {
 		s.store = s.config.WrapStore(s.store)
 	}
-	s.ledger = ledger.Open(s.store, chain, s.config.Now)
+	if s.ledger = ledger.Open(s.store, chain, s.config.Now); s.shared() {
+		s.ledger.Guess()
+	}
 	s.closers = append(s.closers, func() error { s.ledger.Close(); return nil })
 	return nil
 }

@@ -45,12 +45,13 @@ func (c *call) upgrade(protocol string) (*tls.Conn, error) {
 	if !strings.EqualFold(c.Header.Get("Upgrade"), protocol) {
 		return nil, invalid("this route needs the header Upgrade: %s", protocol)
 	}
-	c.response.Header().Set("Connection", "Upgrade")
-	c.response.Header().Set("Upgrade", protocol)
-	c.response.WriteHeader(http.StatusSwitchingProtocols)
+	// The answer comes second, or net/http could take the first byte that follows it.
 	conn, _, err := http.NewResponseController(c.response).Hijack()
 	if c.answered = true; err != nil {
 		return nil, err
+	}
+	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"); err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	return conn.(*tls.Conn), nil
 }

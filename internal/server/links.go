@@ -23,6 +23,9 @@ const (
 	comeback = 45 * time.Second
 	// blip is how long an agent that is restarted, or loses its link, takes to link again.
 	blip = 5 * time.Second
+	// An agent that has a link is told of what matters, so it may go without a sync
+	// for restPerLink times the number of links. That keeps an idle fleet's cost flat.
+	restPerLink, longestRest = 200 * time.Millisecond, time.Hour
 )
 
 // links holds the links of this server, and follows the store to nudge and
@@ -46,8 +49,12 @@ type heldLink struct {
 	key  api.KeyID
 	// standing is the last that was seen, and is guarded by links.mu.
 	standing roster.Standing
-	nudges   chan struct{}
-	end      context.CancelFunc
+	// nudged is set while the agent has yet to be told, and telling is held by whoever tells it.
+	nudged  atomic.Bool
+	telling sync.Mutex
+	// recheck closes the streams that it may no longer have.
+	recheck func()
+	end     context.CancelFunc
 	// link is nil until it is up.
 	link atomic.Pointer[link.Link]
 	// streams has the service of each [*link.Stream] that the member has open.
@@ -58,11 +65,28 @@ func newLinks() *links {
 	return &links{byName: map[string][]*heldLink{}, byKey: map[api.KeyID][]*heldLink{}, returned: map[api.KeyID]bool{}, left: map[api.KeyID]int{}}
 }
 
+// nudge tells the agent in the background. No goroutine waits for that, since there may be 100,000 links.
 func (h *heldLink) nudge() {
-	select {
-	case h.nudges <- struct{}{}:
-	default: // one is on its way
+	if !h.nudged.Swap(true) {
+		go func() {
+			h.tell()
+			h.recheck() // its grant or its standing may have changed
+		}()
 	}
+}
+
+func (h *heldLink) tell() {
+	h.telling.Lock()
+	defer h.telling.Unlock()
+	if l := h.link.Load(); l != nil && h.nudged.Swap(false) && l.Nudge() != nil {
+		l.Close()
+	}
+}
+
+func (ls *links) syncWithin() time.Duration {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return min(time.Duration(len(ls.byKey))*restPerLink, longestRest).Truncate(time.Minute)
 }
 
 func (ls *links) presence(key api.KeyID) roster.Presence {
@@ -175,7 +199,7 @@ func (ls *links) nudgeOwner(o secret.Owner) {
 	}
 }
 
-// followLinks keeps the links in step with the store until ctx ends.
+// followLinks keeps the links, the webhook and the reconcilers in step with the store until ctx ends.
 func (s *Server) followLinks(ctx context.Context) {
 	ls := s.links
 	defer time.AfterFunc(comeback, func() {
@@ -185,7 +209,13 @@ func (s *Server) followLinks(ctx context.Context) {
 	}).Stop()
 	var following sync.WaitGroup
 	following.Go(func() {
-		s.access.Follow(ctx, ls.update, func(grant string) { ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == grant }) })
+		s.access.Follow(ctx, func(standing roster.Standing) {
+			ls.update(standing)
+			s.changes.announce()
+		}, func(grant string) {
+			ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == grant })
+			s.changes.announce()
+		})
 	})
 	following.Go(func() { keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeEveryone() }) })
 	following.Go(func() { s.roster.Secrets.Follow(ctx, ls.nudgeOwner) })
@@ -199,7 +229,8 @@ func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
 		return nil, err
 	}
 	life, end := context.WithCancel(s.work)
-	h := &heldLink{name: standing.Name, key: c.key, standing: standing, nudges: make(chan struct{}, 1), end: end}
+	h := &heldLink{name: standing.Name, key: c.key, standing: standing, end: end}
+	h.recheck = func() { s.recheck(life, h) }
 	s.links.add(h)
 	// The key may have been revoked just before it was listed.
 	var conn net.Conn
@@ -233,20 +264,13 @@ func (s *Server) serveLink(ctx context.Context, h *heldLink, conn net.Conn) erro
 	}
 	defer l.Close()
 	h.link.Store(l)
-	go l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) { return s.reach(ctx, h, service) })
 	// The first nudge makes up for those that the agent missed without a link.
-	for err = l.Nudge(); err == nil; err = l.Nudge() {
-		select {
-		case <-h.nudges:
-			s.recheck(ctx, h) // its grant or its standing may have changed
-		case <-l.Done():
-			return nil
-		case <-ctx.Done():
-			if len(h.nudges) > 0 {
-				return l.Nudge()
-			}
-			return nil
-		}
-	}
-	return err
+	h.nudged.Store(true)
+	h.tell()
+	defer context.AfterFunc(ctx, func() {
+		h.tell()
+		l.Dismiss()
+	})()
+	l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) { return s.reach(ctx, h, service) })
+	return nil
 }

@@ -101,6 +101,7 @@ type Server struct {
 	tls       *tls.Config
 	links     *links
 	webhook   *webhook     // nil without --webhook-listen
+	turns     turns        // likewise
 	egress    net.Listener // nil without --egress-socket
 	// work lasts as long as requests and links may.
 	work context.Context
@@ -120,6 +121,8 @@ type Server struct {
 	keysets     *keyset.Ring
 	roster      *roster.Roster
 	access      *roster.Access
+	// changes is announced for each change of a standing or a grant.
+	changes signal
 
 	// closers undo Open, last first.
 	closers []func() error
@@ -209,7 +212,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
-		Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
+		Compute: s.turns.take, SyncWithin: s.links.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
 	}
 	if s.shared() {
 		rosterConfig.AliveEvery = aliveEvery
@@ -280,7 +283,11 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.peers != nil {
 		listeners.Go(func() error { return s.watchStore(ctx) })
 	}
-	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(s.listener, s.tls), s.routes()) })
+	door := s.listener
+	if s.webhook != nil {
+		door = orderly{door, s.turns}
+	}
+	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(door, s.tls), s.routes()) })
 	for _, address := range s.config.Relays {
 		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)
 		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(listener, s.tls), s.routes()) })
@@ -289,7 +296,6 @@ func (s *Server) Serve(ctx context.Context) error {
 		listeners.Go(func() error { return s.serveHTTP(ctx, s.egress, http.HandlerFunc(s.serveEgress)) })
 	}
 	if w := s.webhook; w != nil {
-		background.Go(func() { w.gate.Run(work) })
 		background.Go(func() { s.followCallers(work) })
 		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/muster-k8s/muster/internal/host"
 	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/transport"
 )
 
@@ -41,7 +40,6 @@ type webhook struct {
 	// address reaches it from this machine.
 	address string
 	tls     *tls.Config
-	gate    *roster.Gate
 	// callers has the IDs of the keys that may ask, so that no connection needs the store.
 	callers sync.Map
 }
@@ -55,7 +53,7 @@ func (s *Server) listenForWebhook() error {
 		return err
 	}
 	s.closers = append(s.closers, listener.Close)
-	s.webhook = &webhook{listener: listener, address: localAddress(listener.Addr())}
+	s.webhook, s.turns = &webhook{listener: listener, address: localAddress(listener.Addr())}, newTurns()
 	return nil
 }
 
@@ -64,8 +62,7 @@ func (s *Server) openWebhook() (err error) {
 	if w == nil {
 		return nil
 	}
-	w.gate = s.roster.NewGate()
-	w.Judge = w.gate.Judge
+	w.Judge = s.access.NewGate().Judge
 	if w.tls, err = transport.ServerConfig(s.root, s.id, []string{w.address, webhookName + ":443"}, s.config.Now()); err != nil {
 		return err
 	}

@@ -59,6 +59,7 @@ func New(t testing.TB) *Fixture {
 func (f *Fixture) Restart() {
 	config := roster.Config{
 		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
+		Compute: func() func() { return func() {} }, SyncWithin: func() time.Duration { return 0 },
 		Reserved: func() names.Reserved { return nil }, Servers: func() []api.Server { return nil },
 		ReadBundle: func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
 		DataKey:    f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },

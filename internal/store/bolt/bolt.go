@@ -40,7 +40,7 @@ type Store struct {
 
 // Open opens the store at path, and creates it if there is none.
 func Open(path string) (*Store, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait, FreelistType: bbolt.FreelistMapType})
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait, FreelistType: bbolt.FreelistMapType, NoStatistics: true})
 	if errors.Is(err, bbolterrors.ErrTimeout) {
 		return nil, ErrInUse
 	} else if err != nil {
