@@ -83,7 +83,7 @@ type machine struct {
 func newMachine(id *issuer.Issuer, name string) machine {
 	m := machine{name: name}
 	if id != nil {
-		m.jwt = id.JWT(issuer.Claims{"sub": name, "pool": "workers"})
+		m.jwt = id.JWT(issuer.Claims{"sub": name, "pool": "workers", "iat": time.Now().Unix()})
 	}
 	client := api.Profile{Name: api.ProfileKubelet, CommonName: api.NodeUserPrefix + name, Groups: []string{api.NodeGroup}}
 	serving := client

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -124,5 +125,24 @@ func TestStreamGoesOverAnotherLinkIfTheFirstServerHangs(t *testing.T) {
 		began := time.Now()
 		must.Get(h.Dial(t.Context(), "s"))
 		must.Equal(t, "the wait, on the simulated clock", time.Since(began), headStart)
+	})
+}
+
+func TestWindowsOfALinkGrowOnlySoFar(t *testing.T) {
+	growth := new(atomic.Int64)
+	a, b := &window{link: growth}, &window{link: growth}
+	must.Do(a.ReserveMemory(maxGrowth, 128))
+	must.Fail(t, b.ReserveMemory(1, 128), "", "limit")
+	must.Do(b.ReserveMemory(firstWindow, 255))
+	a.Done()
+	a.Done()
+	must.Equal(t, "growth", growth.Load(), 0)
+}
+
+func TestIdleLinkStaysUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		agent, _, _ := pair(t, 1)
+		time.Sleep(time.Hour)
+		must.Get(agent.Dial("s"))
 	})
 }
