@@ -103,6 +103,8 @@ type SyncRequest struct {
 	Version   string       `json:"version,omitempty"`
 	// KubernetesVersion is that of a cluster.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
+	// Run is random, and the same for as long as the agent's process lasts.
+	Run string `json:"run,omitempty"`
 	// Stays is set by an agent that holds a link.
 	Stays bool `json:"stays,omitempty"`
 	// Links are the IDs of the servers that it holds one to, where there are several.

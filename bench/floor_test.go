@@ -17,6 +17,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/gcpace"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
@@ -65,6 +66,7 @@ func floorJoins(t testing.TB, id *issuer.Issuer, address string, config *tls.Con
 // serveFloor does only the cryptography of a join: it verifies a JWT and two
 // CSRs, signs two certificates, and stores nothing.
 func serveFloor(args []string) {
+	gcpace.Start() // as muster does
 	var keys jose.JSONWebKeySet
 	must.Do(json.Unmarshal([]byte(args[2]), &keys))
 	ca := must.Get(pki.NewCA("floor", time.Now()))

@@ -99,8 +99,8 @@ func (r *run) linkedAgents(t testing.TB) {
 	time.Sleep(r.idle / 3) // each syncs once after its return
 	cpu, syncs := cpuOf(g.Process), synced.Load()
 	time.Sleep(r.idle)
-	r.note(fmt.Sprintf("%d linked agents: the idle server", r.linked), "%.0f MiB, of which %.0f anonymous; %.1f%% of a core, with %d syncs in %.0f s",
-		mebibytes(g.Process, "VmRSS"), mebibytes(g.Process, "RssAnon"), 100*float64(cpuOf(g.Process)-cpu)/float64(r.idle), synced.Load()-syncs, r.idle.Seconds())
+	r.note(fmt.Sprintf("%d linked agents: the idle server", r.linked), "%.0f MiB, of which %.0f anonymous, after a peak of %.0f; %.1f%% of a core, with %d syncs in %.0f s",
+		mebibytes(g.Process, "VmRSS"), mebibytes(g.Process, "RssAnon"), mebibytes(g.Process, "VmHWM"), 100*float64(cpuOf(g.Process)-cpu)/float64(r.idle), synced.Load()-syncs, r.idle.Seconds())
 	must.Equal(t, "links", linked.Load(), int64(r.linked))
 }
 

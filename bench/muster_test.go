@@ -3,6 +3,7 @@ package bench
 import (
 	"bufio"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -94,6 +95,14 @@ func (r *run) withStored(t testing.TB) {
 	g.Restart(t)
 	g.burst(t, 1)
 	r.note(fmt.Sprintf("from a start with %d members to the first join", r.stored), "%.2f s", time.Since(began).Seconds())
+	lab.Await(t, "the server to have read its members", func() error {
+		before := cpuOf(g.Process)
+		if time.Sleep(200 * time.Millisecond); cpuOf(g.Process)-before > 50*time.Millisecond {
+			return errors.New("it is busy")
+		}
+		return nil
+	})
+	r.note("and until it has read them all", "%.1f s", time.Since(began).Seconds())
 	r.beside(t, fmt.Sprintf("with %d members stored", r.stored), g)
 	r.note(fmt.Sprintf("%d members stored: the store, and the server's anonymous memory", r.stored), "%d MiB, %.0f MiB",
 		must.Get(os.Stat(filepath.Join(g.DataDir, "muster.db"))).Size()>>20, mebibytes(g.Process, "RssAnon"))
@@ -120,11 +129,11 @@ func (r *run) webhook(t testing.TB) {
 	probe := play(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)
 	joins := g.prepare(t, r.joins)
 	probe.Signal(t, syscall.SIGUSR1)
-	joins.burst(t, "")
+	rate := joins.burst(t, "")
 	probe.Stop(t, syscall.SIGTERM)
 	_, result, _ := strings.Cut(probe.Log(), "ready\n")
 	must.Contain(t, result, "p99")
-	r.note("a webhook decision during a burst of joins", "%s", strings.TrimSpace(result))
+	r.note("a webhook decision during a burst of joins", "%s, at %.0f joins a second", strings.TrimSpace(result), rate.perSecond())
 }
 
 // probeWebhook asks as an API server does, 200 times a second, from SIGUSR1 to

@@ -20,6 +20,7 @@ import (
 	"github.com/muster-k8s/muster/internal/backoff"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/names"
 )
 
 // Home is where the state lives. The agent is its only user.
@@ -140,6 +141,9 @@ type agent struct {
 	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
 	unconfirmed bool
 
+	run string
+	// reported are the addresses of the last pass.
+	reported []netip.Addr
 	// syncWithin is the last [api.SyncResponse.SyncWithin].
 	syncWithin time.Duration
 
@@ -168,7 +172,7 @@ type agent struct {
 // Run runs an agent until ctx ends, the server refuses it for good, or, with
 // Once, its output is current.
 func Run(ctx context.Context, config Config) (Result, error) {
-	a := &agent{Config: config, nudges: make(chan struct{}, 1), keepers: map[string]*keeper{}, warned: map[string]bool{}, stopTimeout: func() bool { return false }}
+	a := &agent{Config: config, run: names.Random(), nudges: make(chan struct{}, 1), keepers: map[string]*keeper{}, warned: map[string]bool{}, stopTimeout: func() bool { return false }}
 	if err := a.start(); err != nil {
 		return Result{}, err
 	}

@@ -13,8 +13,8 @@ const maxSteps = 10
 // converge calls the server until the output holds what the plan says. It
 // judges what is due only by a plan and a clock that it got in this pass.
 func (a *agent) converge(ctx context.Context) error {
-	addresses := a.Addresses()
-	addresses = addresses[:min(len(addresses), api.MaxAddresses)]
+	a.reported = a.Addresses()
+	addresses := a.reported[:min(len(a.reported), api.MaxAddresses)]
 	informed, synced := false, false
 	for range maxSteps {
 		s := a.state

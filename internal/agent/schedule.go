@@ -108,7 +108,7 @@ func (a *agent) untilNextSync() time.Duration {
 // rest waits out a pause, or until a nudge. A long one ends once the machine has
 // news, which bounds how long a suspend, a lost file or a new address goes unnoticed.
 func (a *agent) rest(ctx context.Context, pause time.Duration) error {
-	for addresses, secrets := a.Addresses(), a.Output.Secrets().Digest(); ; pause -= api.SyncEvery {
+	for secrets := a.Output.Secrets().Digest(); ; pause -= api.SyncEvery {
 		select {
 		case <-a.nudges:
 			return nil
@@ -116,7 +116,7 @@ func (a *agent) rest(ctx context.Context, pause time.Duration) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if pause <= api.SyncEvery || a.Links.Status() == nil || len(a.due()) > 0 || !slices.Equal(addresses, a.Addresses()) {
+		if pause <= api.SyncEvery || a.Links.Status() == nil || len(a.due()) > 0 || !slices.Equal(a.reported, a.Addresses()) {
 			return nil
 		} else if a.write(a.state, nil, nil) != nil || len(a.state.Unannounced) > 0 || a.state.RestartDue || a.lacksBundle() || a.Output.Secrets().Digest() != secrets {
 			return nil

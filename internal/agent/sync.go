@@ -28,7 +28,7 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 			return err
 		}
 		pending.Request.Stays, pending.Request.Links, pending.Request.Secrets = !a.Once, a.linked(), a.Output.Secrets().Digest()
-		if a.KubernetesVersion != nil {
+		if pending.Request.Run = a.run; a.KubernetesVersion != nil {
 			pending.Request.KubernetesVersion = a.KubernetesVersion()
 		}
 		next := *s

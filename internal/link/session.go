@@ -12,7 +12,8 @@ import (
 
 const (
 	// The end that dialled pings, and either takes the other for dead after a silence.
-	pingEvery  = 10 * time.Second
+	// The difference outlasts five of TCP's retransmissions.
+	pingEvery  = 8 * time.Second
 	maxSilence = 15 * time.Second
 	// measureEvery is how often the other end pings, only to know the round trip.
 	measureEvery = 10 * time.Minute
@@ -34,15 +35,17 @@ func newSession(conn io.ReadWriteCloser, dialled bool, ended func()) (*yamux.Ses
 	config.ReadBufSize, config.PingBacklog = 0, 2 // TLS has a buffer already
 	w := &watched{ReadWriteCloser: conn, ended: ended}
 	w.silence = time.AfterFunc(maxSilence, func() { _ = conn.Close() })
+	w.stuck = time.AfterFunc(maxSilence, func() { _ = conn.Close() })
+	w.stuck.Stop()
 	growth := new(atomic.Int64)
 	return side(w, config, func() (yamux.MemoryManager, error) { return &window{link: growth}, nil })
 }
 
-// watched is a connection that is closed when nothing has come for maxSilence.
+// watched is a connection that is closed when nothing has come, or a write has not gone, for maxSilence.
 type watched struct {
 	io.ReadWriteCloser
-	silence *time.Timer
-	ended   func()
+	silence, stuck *time.Timer
+	ended          func()
 }
 
 func (w *watched) Close() error {
@@ -56,6 +59,12 @@ func (w *watched) Read(p []byte) (int, error) {
 		w.silence.Stop()
 	}
 	return n, err
+}
+
+func (w *watched) Write(p []byte) (int, error) {
+	w.stuck.Reset(maxSilence)
+	defer w.stuck.Stop()
+	return w.ReadWriteCloser.Write(p)
 }
 
 // yamux wants a [net.Conn], and needs none of the rest of that.

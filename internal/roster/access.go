@@ -92,7 +92,9 @@ func (a *Access) copyOf(name string) (Standing, []string) {
 
 // Lookup returns a member's standing, which is blank if there is none, and its grant's services.
 func (a *Access) Lookup(ctx context.Context, name string) (s Standing, services []string, err error) {
-	if s, services = a.copyOf(name); !isClosed(a.current) {
+	if isClosed(a.current) {
+		s, services = a.copyOf(name)
+	} else {
 		err = a.roster.Ledger.View(ctx, func(tx *ledger.Tx) error {
 			s = StandingIn(tx, name)
 			if g := grants.Get(tx, s.Grant); g != nil {

@@ -82,6 +82,7 @@ type member struct {
 	Stays      bool         `json:"stays,omitempty"`
 	Links      []string     `json:"links,omitempty"`
 	SyncWithin api.Duration `json:"syncWithin,omitzero"`
+	Run        string       `json:"run,omitempty"`
 	Trusted    []string     `json:"trusted,omitempty"`
 	InUse      []string     `json:"inUse,omitempty"`
 	// Requested are the keys that the cluster was asked to certify.

@@ -111,12 +111,14 @@ type Standing struct {
 	State           api.State
 	Key             api.KeyID
 	Candidates      []api.KeyID
+	// Run is that of the agent which synced last.
+	Run string
 	// copies are those of the candidates that a locked member's machines offered.
 	copies []api.KeyID
 }
 
 func (m *member) standing() Standing {
-	s := Standing{Name: m.Name, ID: m.ID, Grant: m.Grant, State: m.State, Key: m.Key}
+	s := Standing{Name: m.Name, ID: m.ID, Grant: m.Grant, State: m.State, Key: m.Key, Run: m.Run}
 	for _, c := range m.Candidates {
 		if s.Candidates = append(s.Candidates, c.Key); c.Copy {
 			s.copies = append(s.copies, c.Key)
@@ -149,6 +151,6 @@ func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err
 }
 
 func (s Standing) equal(other Standing) bool {
-	return s.Name == other.Name && s.ID == other.ID && s.Grant == other.Grant && s.State == other.State && s.Key == other.Key &&
+	return s.Name == other.Name && s.ID == other.ID && s.Grant == other.Grant && s.State == other.State && s.Key == other.Key && s.Run == other.Run &&
 		slices.Equal(s.Candidates, other.Candidates) && slices.Equal(s.copies, other.copies)
 }

@@ -79,7 +79,7 @@ type syncing struct {
 
 func (s *syncing) parse() (err error) {
 	req := s.request
-	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || max(len(req.Version), len(req.KubernetesVersion)) > maxVersion {
+	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || max(len(req.Version), len(req.KubernetesVersion), len(req.Run)) > maxVersion {
 		return api.Errorf(api.CodeInvalid, "a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d", minNonce, maxNonce, maxVersion)
 	}
 	if err := checkAddresses(req.Addresses); err != nil {
@@ -93,7 +93,7 @@ func (s *syncing) parse() (err error) {
 }
 
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.response, s.refusal, s.nodeChange, s.toBind = nil, nil, nil, nil
+	s.member, s.response, s.refusal, s.nodeChange, s.toBind = "", nil, nil, nil, nil
 	m, err := s.activeMember(tx, s.key)
 	if err != nil {
 		return err
@@ -152,7 +152,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		m.SyncWithin = api.Duration(s.SyncWithin())
 	}
 	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
-	m.Version, m.Stays, m.Output = s.request.Version, s.request.Stays, p.Node.Output
+	m.Run, m.Version, m.Stays, m.Output = s.request.Run, s.request.Version, s.request.Stays, p.Node.Output
 	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
 	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
 		if position != repeat {

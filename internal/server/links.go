@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -69,8 +70,8 @@ func newLinks() *links {
 func (h *heldLink) nudge() {
 	if !h.nudged.Swap(true) {
 		go func() {
-			h.tell()
 			h.recheck() // its grant or its standing may have changed
+			h.tell()
 		}()
 	}
 }
@@ -166,7 +167,7 @@ func (ls *links) update(standing roster.Standing) {
 		if now, stands := standing.Of(h.key); !stands {
 			h.nudge() // so that the agent learns why
 			h.end()
-		} else if now != before {
+		} else if now != before || standing.Run != h.standing.Run { // another run may be a copy, which only a sync reveals
 			h.nudge()
 		}
 		h.standing = standing
@@ -222,6 +223,27 @@ func (s *Server) followLinks(ctx context.Context) {
 	following.Wait()
 }
 
+// syncWithin is zero with Vault, where a secret can change without the server hearing of it.
+func (s *Server) syncWithin() time.Duration {
+	if s.vault != nil {
+		return 0
+	}
+	return s.links.syncWithin()
+}
+
+// followCluster tells agents that rest for long of what they would have learned at their next sync.
+func (s *Server) followCluster(ctx context.Context) {
+	var last string
+	s.every(ctx, api.SyncEvery, "follow the cluster", func(context.Context) error {
+		now := fmt.Sprint(s.cluster.kube.APIServers(), s.cluster.kube.KubeletConfig())
+		if last != "" && now != last && s.syncWithin() > api.SyncEvery {
+			s.links.nudgeEveryone()
+		}
+		last = now
+		return nil
+	})
+}
+
 // openLink takes over the connection of a known key.
 func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
 	standing, err := s.roster.StandingOf(ctx, c.key)
@@ -268,6 +290,7 @@ func (s *Server) serveLink(ctx context.Context, h *heldLink, conn net.Conn) erro
 	h.nudged.Store(true)
 	h.tell()
 	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(lastWord, l.Close)
 		h.tell()
 		l.Dismiss()
 	})()

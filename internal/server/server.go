@@ -212,7 +212,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
-		Compute: s.turns.take, SyncWithin: s.links.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
+		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
 	}
 	if s.shared() {
 		rosterConfig.AliveEvery = aliveEvery
@@ -267,6 +267,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	background.Go(func() { s.followLinks(work) })
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
+		background.Go(func() { s.followCluster(work) })
 	}
 	if s.vault != nil {
 		background.Go(func() { s.vault.KeepToken(work, s.log) })

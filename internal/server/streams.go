@@ -64,7 +64,7 @@ func (s *Server) destination(service, endpoint string) (string, error) {
 func (s *Server) recheck(ctx context.Context, h *heldLink) {
 	for stream, service := range h.streams.Range {
 		if s.access.MayReach(ctx, h.name, h.key, service.(string)) != nil {
-			_ = stream.(*link.Stream).Close()
+			go func() { _ = stream.(*link.Stream).Close() }() // a peer that does not read would hold it up
 		}
 	}
 }

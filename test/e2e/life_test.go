@@ -75,6 +75,16 @@ func TestTwoRunningCopiesLockTheMemberAndEachOffersAKey(t *testing.T) {
 	m.AwaitMember(t, "a", "active", func(a api.Member) bool { return a.Fingerprint == status && len(a.Certificates) == 2 })
 }
 
+func TestCopyThatSyncsOnceIsNoticedAtOnce(t *testing.T) {
+	m, dir, copied := lab.StartMuster(t), t.TempDir(), t.TempDir()
+	m.Apply(t, "g", lab.Token)
+	lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)
+	m.AwaitMember(t, "a", "linked", linked)
+	must.Do(os.CopyFS(copied, os.DirFS(dir)))
+	lab.Agent(copied, "--once").Start(t)
+	m.AwaitMember(t, "a", "locked", func(a api.Member) bool { return a.State == api.StateLocked })
+}
+
 // BenchmarkApproval times a waiting agent from `approve` until it has its files and ends.
 func BenchmarkApproval(b *testing.B) {
 	m := lab.StartMuster(b)
