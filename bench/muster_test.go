@@ -144,7 +144,7 @@ func probeWebhook(args []string) {
 	review := fmt.Sprintf(`{"spec": {"user": "system:node:node-0", "extra": {"authentication.kubernetes.io/credential-id": ["X509SHA256=%s"]}}}`, args[1])
 	ask := func() time.Duration {
 		began := time.Now()
-		response := must.Get(client.Post(config.Host, "application/json", strings.NewReader(review)))
+		response := must.Get(client.Post(config.Host, "application/json", strings.NewReader(review))) //nolint:gosec // The address is that of the server which this benchmark started.
 		defer response.Body.Close()
 		if answer, _ := bufio.NewReader(response.Body).ReadString('\n'); !strings.Contains(answer, `{"allowed":false}`) {
 			panic(answer)

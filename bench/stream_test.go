@@ -114,7 +114,7 @@ func delay(to, from net.Conn) {
 // serveProxy is one half of a plain TLS proxy: given a certificate's file the one that listens for TLS, and otherwise the one that dials it.
 func serveProxy(args []string) {
 	var listener net.Listener
-	dial := func() (net.Conn, error) { return net.Dial("tcp", args[1]) }
+	dial := func() (net.Conn, error) { return net.Dial("tcp", args[1]) } //nolint:gosec // The benchmark passes an address of its own.
 	if len(args) > 2 {
 		listener = listenTLS(args[0], args[2])
 	} else {
