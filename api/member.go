@@ -23,6 +23,15 @@ const (
 	StateRevoked State = "revoked"
 )
 
+// States returns all that a member can have.
+func States() []State { return []State{StateInvited, StatePending, StateActive, StateLocked, StateRevoked} }
+
+// MemberFilter selects the members that match those of its fields that are set.
+type MemberFilter struct {
+	Grant string
+	State State
+}
+
 // Member is an admitted machine.
 type Member struct {
 	Name string `json:"name"`
@@ -118,3 +127,6 @@ type Certificate struct {
 	IssuedAt time.Time `json:"issuedAt"`
 	NotAfter time.Time `json:"notAfter"`
 }
+
+// OverdueAt is at 70% of the certificate's life, well past the time by which an agent renews it.
+func (c Certificate) OverdueAt() time.Time { return c.IssuedAt.Add(c.NotAfter.Sub(c.IssuedAt) / 10 * 7) }

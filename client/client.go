@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/pki"
@@ -88,6 +89,35 @@ func (c *Client) DeleteGrant(ctx context.Context, name string) error {
 // Members returns all members.
 func (c *Client) Members(ctx context.Context) ([]api.Member, error) {
 	return list[api.Member](ctx, c, api.PathMembers)
+}
+
+// MembersWhere returns those that match.
+func (c *Client) MembersWhere(ctx context.Context, filter api.MemberFilter) ([]api.Member, error) {
+	return list[api.Member](ctx, c, api.PathMembers, "&grant="+url.QueryEscape(filter.Grant), "&state="+url.QueryEscape(string(filter.State)))
+}
+
+// Administrators returns all of them.
+func (c *Client) Administrators(ctx context.Context) ([]api.Administrator, error) {
+	return list[api.Administrator](ctx, c, api.PathAdmins)
+}
+
+// AddAdministrator lets a key in, under a name and with a role.
+func (c *Client) AddAdministrator(ctx context.Context, a api.Administrator) (*api.Administrator, error) {
+	return post[api.Administrator](ctx, c, api.PathAdmins, a)
+}
+
+// RemoveAdministrator shuts out the one with this name or fingerprint.
+func (c *Client) RemoveAdministrator(ctx context.Context, name string) error {
+	return c.remove(ctx, item(api.PathAdmins, name))
+}
+
+// Doctor has the server that wrote the credentials check itself and its cluster.
+func (c *Client) Doctor(ctx context.Context) ([]api.Check, error) {
+	checks, err := transport.Call[api.List[api.Check]](ctx, c.own, http.MethodPost, api.PathDoctor, transport.Nothing{})
+	if err != nil {
+		return nil, err
+	}
+	return checks.Items, nil
 }
 
 // Member returns one member.
@@ -214,10 +244,10 @@ func get[T any](ctx context.Context, c *Client, path string) (*T, error) {
 	return transport.Call[T](ctx, c.transport, http.MethodGet, path, transport.Nothing{})
 }
 
-func list[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+func list[T any](ctx context.Context, c *Client, path string, query ...string) ([]T, error) {
 	all := []T{}
 	for after := ""; ; {
-		page, err := get[api.List[T]](ctx, c, path+"?after="+url.QueryEscape(after))
+		page, err := get[api.List[T]](ctx, c, path+"?after="+url.QueryEscape(after)+strings.Join(query, ""))
 		if err != nil {
 			return nil, err
 		}

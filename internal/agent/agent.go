@@ -100,6 +100,8 @@ type Config struct {
 	Waiting func(reason string)
 	// Linked, if set, is told now and then how a link runs, and nil when none is left.
 	Linked func(*api.Link)
+	// Saved, if set, is given the state at the start, and whenever it is saved.
+	Saved func(state.State)
 	// OnChange is told which files changed, again and again until it succeeds.
 	OnChange func(ctx context.Context, changed []string) error
 	// Restart is called, in a turn that the server gives, once files have changed
@@ -176,6 +178,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 	if err := a.start(); err != nil {
 		return Result{}, err
 	}
+	a.showState()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if a.Timeout > 0 {

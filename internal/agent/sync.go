@@ -55,7 +55,14 @@ func (a *agent) commit(next *state.State) error {
 		return err
 	}
 	*a.state = *next
+	a.showState()
 	return nil
+}
+
+func (a *agent) showState() {
+	if a.Saved != nil {
+		a.Saved(*a.state)
+	}
 }
 
 func isFinalAnswer(err error) bool {

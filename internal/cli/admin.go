@@ -22,9 +22,13 @@ func (a *admin) register(root *cobra.Command) {
 	root.PersistentFlags().StringVar(&a.file, "admin", "", "an administrator's credentials `file` (default: $MUSTER_ADMIN, or admin.yaml in the default data directory)")
 }
 
-func (a *admin) open() (*client.Client, error) {
+func (a *admin) path() string {
 	dataDir := cmp.Or(os.Getenv("MUSTER_DATA_DIR"), defaultDir("server"))
-	path := cmp.Or(a.file, os.Getenv("MUSTER_ADMIN"), filepath.Join(dataDir, server.AdminFile))
+	return cmp.Or(a.file, os.Getenv("MUSTER_ADMIN"), filepath.Join(dataDir, server.AdminFile))
+}
+
+func (a *admin) open() (*client.Client, error) {
+	path := a.path()
 	c, err := client.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, usage("there are no admin credentials at %s", path).

@@ -103,7 +103,7 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	if err != nil {
 		return err
 	}
-	return f.runAndReport(cmd, p, config.Log, string(dir), func(ctx context.Context) (agent.Result, error) { return f.runAgent(ctx, dir, config) })
+	return f.runAndReport(cmd, p, &config, string(dir), func(ctx context.Context) (agent.Result, error) { return f.runAgent(ctx, dir, config) })
 }
 
 // agentConfig checks the flags. It changes nothing, so bad input leaves no trace.

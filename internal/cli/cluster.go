@@ -53,7 +53,7 @@ without an address, lets the hub reach this cluster's API server.`,
 		} else if err := names.CheckLabel(config.Name); err != nil && f.name != "" {
 			return usage("--name: %v", err)
 		}
-		return f.runAndReport(cmd, p, log, "namespace "+s.Namespace, func(ctx context.Context) (agent.Result, error) {
+		return f.runAndReport(cmd, p, &config, "namespace "+s.Namespace, func(ctx context.Context) (agent.Result, error) {
 			return s.Run(ctx, spoke.Config{Config: config, Complete: f.complete, Forwards: f.forwards, Exposes: f.exposes})
 		})
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,10 +14,12 @@ import (
 	"github.com/muster-k8s/muster/client"
 )
 
+type lister[T any] = func(*client.Client, context.Context) ([]T, error)
+
 // collection is one kind of thing that `get` lists and `describe` explains.
 type collection[T any] struct {
 	name     string // in the singular
-	list     func(*client.Client, context.Context) ([]T, error)
+	list     lister[T]
 	get      func(*client.Client, context.Context, string) (*T, error)
 	columns  []string
 	row      func(T) []string
@@ -44,15 +47,37 @@ var (
 
 func newGet(a *admin) *cobra.Command {
 	return group("get", "List grants, members, tickets or keysets",
-		grants.getCommand(a), members.getCommand(a), tickets.getCommand(a), keysets.getCommand(a))
+		grants.getCommand(a, nil), members.getCommand(a, selectMembers), tickets.getCommand(a, nil), keysets.getCommand(a, nil))
 }
 
-func (c collection[T]) getCommand(a *admin) *cobra.Command {
+func selectMembers(cmd *cobra.Command) lister[api.Member] {
+	grant := cmd.Flags().String("grant", "", "only those of this `grant`")
+	state := cmd.Flags().String("state", "", "only those in this `state`: "+joined(api.States()))
+	return func(c *client.Client, ctx context.Context) ([]api.Member, error) {
+		if *state != "" && !slices.Contains(api.States(), api.State(*state)) {
+			return nil, usage("--state %.70q is not one of %s", *state, joined(api.States()))
+		}
+		return c.MembersWhere(ctx, api.MemberFilter{Grant: *grant, State: api.State(*state)})
+	}
+}
+
+func (c collection[T]) getCommand(a *admin, selection func(*cobra.Command) lister[T]) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: c.name + "s [NAME]", Aliases: []string{c.name},
 		Short: "List the " + c.name + "s, or show one", Args: cobra.MaximumNArgs(1),
 	}
+	watch := cmd.Flags().BoolP("watch", "w", false, "go on to show each change; with -o, each is a document of its own")
+	list := c.list
+	if selection != nil {
+		list = selection(cmd)
+	}
 	return a.command(cmd, func(in invocation) error {
+		if *watch {
+			return c.watch(in, func(ctx context.Context) ([]T, error) {
+				items, err := list(in.client, ctx)
+				return slices.DeleteFunc(items, func(item T) bool { return len(in.args) == 1 && c.row(item)[0] != objectName(in.args[0]) }), err
+			})
+		}
 		if len(in.args) == 1 {
 			item, err := c.get(in.client, in.ctx, objectName(in.args[0]))
 			if err != nil {
@@ -60,7 +85,7 @@ func (c collection[T]) getCommand(a *admin) *cobra.Command {
 			}
 			return show(in.printer, item, func(p *page) { c.table(p, *item) })
 		}
-		items, err := c.list(in.client, in.ctx)
+		items, err := list(in.client, in.ctx)
 		if err != nil {
 			return err
 		}

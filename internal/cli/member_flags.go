@@ -19,11 +19,13 @@ import (
 	"github.com/muster-k8s/muster/internal/text"
 )
 
+const metricsUsage = "`HOST:PORT` at which to serve /metrics, /healthz and /readyz, in plain HTTP"
+
 // memberFlags are those of every agent, a machine's or a cluster's.
 type memberFlags struct {
 	daemonFlags
 	ticket, ticketFile string
-	name               string
+	name, metricsListen string
 	forward, expose    []string
 	// forwards and exposes are those two, once checked.
 	forwards, exposes []api.Service
@@ -36,6 +38,7 @@ type memberFlags struct {
 func (f *memberFlags) register(flags *pflag.FlagSet) {
 	f.daemonFlags.register(flags)
 	f.evidence.register(flags)
+	flags.StringVar(&f.metricsListen, "metrics-listen", "", metricsUsage)
 	flags.StringVar(&f.ticket, "ticket", "", "the `ticket`; other users of this machine can see it here, so scripts use --ticket-file")
 	flags.StringVar(&f.ticketFile, "ticket-file", "", "`file` that holds the ticket")
 	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
@@ -110,12 +113,15 @@ func readTicket(path string) (api.Ticket, error) {
 }
 
 // runAndReport runs an agent whose output is in the named place.
-func (f *memberFlags) runAndReport(cmd *cobra.Command, p *printer, log *slog.Logger, place string, run func(context.Context) (agent.Result, error)) error {
+func (f *memberFlags) runAndReport(cmd *cobra.Command, p *printer, config *agent.Config, place string, run func(context.Context) (agent.Result, error)) error {
 	if f.once && len(f.forwards)+len(f.exposes) > 0 {
-		log.Warn("with --once there is no link, so --forward and --expose have no effect")
+		config.Log.Warn("with --once there is no link, so --forward and --expose have no effect")
 	}
 	ctx, stop := untilSignal(cmd)
 	defer stop()
+	if err := f.serveMetrics(ctx, config); err != nil {
+		return err
+	}
 	result, err := run(ctx)
 	switch stopped := errors.Is(err, context.Canceled); {
 	case stopped && f.once:

@@ -39,6 +39,7 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.Uint32Var(&f.auditMiB, "audit-max-mib", 256, "`size` in MiB past which its oldest entries go; 0 is no limit")
 	flags.StringVar(&f.ControlPlaneDir, "controlplane-dir", "", "`directory` with the keys for members of role controlplane: kubeadm's pki, or k3s's server (default: that of --kube-ca-key)")
 	flags.StringVar(&f.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
+	flags.StringVar(&f.MetricsListen, "metrics-listen", "", metricsUsage)
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
 	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
 	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")

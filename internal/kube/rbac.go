@@ -3,12 +3,16 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	authorization "k8s.io/api/authorization/v1"
 	core "k8s.io/api/core/v1"
 	rbac "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	rbacv1 "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	"github.com/muster-k8s/muster/api"
@@ -73,6 +77,34 @@ func rules(rights Rights) map[string][]rbac.PolicyRule {
 		meta.NamespaceSystem:  system,
 		meta.NamespaceDefault: {allow("discovery.k8s.io", "endpointslices", "list", "watch")},
 	}
+}
+
+// Lacking returns those of a server's rights that this connection does not have.
+func (c *Cluster) Lacking(ctx context.Context, rights Rights) (lacking []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	client, err := authorizationv1.NewForConfig(c.config)
+	if err != nil {
+		return nil, err
+	}
+	for namespace, rules := range rules(rights) {
+		for _, rule := range rules {
+			need := authorization.ResourceAttributes{Namespace: namespace, Group: rule.APIGroups[0]}
+			if need.Resource, need.Subresource, _ = strings.Cut(rule.Resources[0], "/"); rule.ResourceNames != nil {
+				need.Name = rule.ResourceNames[0]
+			}
+			for _, need.Verb = range rule.Verbs {
+				review := &authorization.SelfSubjectAccessReview{Spec: authorization.SelfSubjectAccessReviewSpec{ResourceAttributes: &need}}
+				if review, err = client.SelfSubjectAccessReviews().Create(ctx, review, meta.CreateOptions{}); err != nil {
+					return nil, err
+				} else if !review.Status.Allowed {
+					lacking = append(lacking, need.Verb+" "+rule.Resources[0])
+				}
+			}
+		}
+	}
+	slices.Sort(lacking)
+	return slices.Compact(lacking), nil
 }
 
 // Enrol uses this connection's rights to give a server its own, and returns a

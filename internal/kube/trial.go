@@ -7,13 +7,17 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"strings"
 
 	authentication "k8s.io/api/authentication/v1"
+	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
@@ -22,13 +26,9 @@ import (
 func (c *Cluster) Try(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	keyPEM, err := pki.EncodeKey(key)
+	config, err := c.as(chain, key, bundle)
 	if err != nil {
 		return err
-	}
-	config := rest.AnonymousClientConfig(c.config)
-	config.TLSClientConfig = rest.TLSClientConfig{
-		ServerName: c.config.ServerName, CAData: []byte(bundle), CertData: []byte(pki.EncodeCerts(chain...)), KeyData: []byte(keyPEM),
 	}
 	client, err := authenticationv1.NewForConfig(config)
 	if err != nil {
@@ -45,4 +45,32 @@ func (c *Cluster) Try(ctx context.Context, chain []*x509.Certificate, key crypto
 		return fmt.Errorf("cannot show the API server a trial certificate: %w", err)
 	}
 	return nil
+}
+
+func (c *Cluster) as(chain []*x509.Certificate, key crypto.Signer, bundle string) (*rest.Config, error) {
+	keyPEM, err := pki.EncodeKey(key)
+	config := rest.AnonymousClientConfig(c.config)
+	config.TLSClientConfig = rest.TLSClientConfig{
+		ServerName: c.config.ServerName, CAData: []byte(bundle), CertData: []byte(pki.EncodeCerts(chain...)), KeyData: []byte(keyPEM),
+	}
+	return config, err
+}
+
+// Restricts reports whether the API server keeps a node from making another's Node. It only rehearses that.
+func (c *Cluster) Restricts(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	config, err := c.as(chain, key, bundle)
+	var client *corev1.CoreV1Client
+	if err == nil {
+		client, err = corev1.NewForConfig(config)
+	}
+	if err != nil {
+		return false, err
+	}
+	_, err = client.Nodes().Create(ctx, &core.Node{ObjectMeta: meta.ObjectMeta{Name: "muster-doctor-" + names.Random()}}, meta.CreateOptions{DryRun: []string{meta.DryRunAll}})
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "is not allowed to modify") {
+		return true, nil
+	}
+	return false, err
 }

@@ -1,10 +1,14 @@
 package ledger
 
 import (
+	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -36,5 +40,30 @@ func TestAuditLogIsTrimmedByAgeAndSizeAndStillVerifies(t *testing.T) {
 		must.Equal(t, "with no room", left(Retention{MaxBytes: 1}), 0)
 		must.Do(b.Update(t.Context(), increment("n")))
 		must.Equal(t, "after one more", left(Retention{MaxBytes: limit}), 1)
+	})
+}
+
+func TestAuditPagesMergeTheChainsByTimeAndLoseNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, s := open(t)
+		b := Open(s, "b", time.Now)
+		defer b.Close()
+		for i := range 30 {
+			time.Sleep(time.Second)
+			must.Do([]*Ledger{a, b, b}[i%3].Update(t.Context(), func(tx *Tx) error {
+				for range 100 {
+					tx.Audit("test", audit.Issue, strconv.Itoa(i%2), "")
+				}
+				return nil
+			}))
+		}
+		var all []api.AuditEntry
+		pages := 0
+		for page := (&api.AuditPage{More: true}); page.More; pages++ {
+			page = must.Get(a.AuditPage(t.Context(), api.AuditQuery{AuditFilter: api.AuditFilter{Object: "1"}, After: page.After}))
+			all = append(all, page.Items...)
+		}
+		must.Equal(t, "entries and pages", [2]int{len(all), pages}, [2]int{1500, 2})
+		must.Equal(t, "in order", slices.IsSortedFunc(all, func(x, y api.AuditEntry) int { return x.Time.Compare(y.Time) }), true)
 	})
 }

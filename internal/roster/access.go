@@ -79,6 +79,7 @@ func (a *Access) setMember(name string, m *member) (now Standing, changed bool) 
 		return Standing{Name: name}, true
 	}
 	now, old := m.standing(), a.standings[name]
+	now.overdue, now.expires = m.deadlines()
 	a.standings[name] = now
 	return now, !now.equal(old)
 }

@@ -137,7 +137,12 @@ func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error)
 		m.Certificates = slices.Insert(m.Certificates, 0, cert.Certificate)
 	}
 	m.dropExpired(tx.Now())
-	m.Requested = nil
+	m.Requested, m.Dropped = nil, nil
+	for _, cert := range m.latest() {
+		if _, planned := p.Profile(cert.Profile); !planned {
+			m.Dropped = append(m.Dropped, cert.Profile)
+		}
+	}
 	if issued != nil {
 		m.ReattestedAt = time.Time{}
 		answers.Put(tx, m.ID, &answer{Nonce: s.request.Nonce, Certificates: issued})

@@ -12,6 +12,9 @@ import (
 // Members returns a page of the members.
 func (r *Roster) Members(ctx context.Context, page Page) (api.List[api.Member], error) {
 	return list(ctx, r.Ledger, members, page, func(tx *ledger.Tx, m *member) *api.Member {
+		if only := page.Members; only.Grant != "" && only.Grant != m.Grant || only.State != "" && only.State != m.State {
+			return nil
+		}
 		m.Claims = nil
 		for i := range m.Candidates {
 			m.Candidates[i].Claims = nil

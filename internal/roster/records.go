@@ -85,6 +85,8 @@ type member struct {
 	Run        string       `json:"run,omitempty"`
 	Trusted    []string     `json:"trusted,omitempty"`
 	InUse      []string     `json:"inUse,omitempty"`
+	// Dropped are the profiles that it has certificates of, and that its plan no longer has.
+	Dropped []string `json:"dropped,omitempty"`
 	// Requested are the keys that the cluster was asked to certify.
 	Requested []api.KeyID `json:"requested,omitempty"`
 

@@ -146,6 +146,8 @@ type Page struct {
 	// After is the last name of the page before.
 	After string
 	Limit int
+	// Members selects among members.
+	Members api.MemberFilter
 }
 
 // list returns a page of a table, as show presents each record. Records for

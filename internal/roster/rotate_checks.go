@@ -2,14 +2,12 @@ package roster
 
 import (
 	"context"
-	"crypto"
 	"crypto/x509"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/text"
@@ -96,7 +94,7 @@ func (ro *rotation) checkCluster(ctx context.Context, actor string) {
 	key, err := pki.NewKey()
 	var chain []*x509.Certificate
 	if err == nil {
-		chain, err = ro.trialCertificate(ctx, actor, key)
+		chain, err = ro.trialCertificate(ctx, actor, ro.after, trialProfile, key)
 	}
 	if err == nil {
 		err = ro.Cluster.Try(ctx, chain, key, ro.after.Bundle)
@@ -104,36 +102,4 @@ func (ro *rotation) checkCluster(ctx context.Context, actor string) {
 	if err != nil {
 		ro.block("%v", err)
 	}
-}
-
-func (ro *rotation) trialCertificate(ctx context.Context, actor string, key crypto.Signer) ([]*x509.Certificate, error) {
-	id, err := pki.KeyID(key.Public())
-	if err != nil {
-		return nil, err
-	}
-	err = ro.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		tx.Audit(actor, audit.Request, "keyset/"+ro.request.Name, "trial certificate, key "+string(id))
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	signing := ro.after.Signing()
-	if ro.after.Signer != api.SignerCluster {
-		cert, err := signing.Sign(trialProfile, key.Public(), ro.Now())
-		return append([]*x509.Certificate{cert}, signing.Intermediates()...), err
-	}
-
-	der, err := pki.NewCSR(trialProfile, key)
-	if err != nil {
-		return nil, err
-	}
-	chain, err := ro.Cluster.Sign(ctx, trialProfile, &x509.CertificateRequest{Raw: der, PublicKey: key.Public()})
-	if err != nil {
-		return nil, err
-	}
-	if signer, ok := ro.after.IssuerOf(chain); !ok || signer.ID() != signing.ID() {
-		return nil, fmt.Errorf("the cluster does not sign with keypair %s: when nothing else is listed here, give that CA to kube-controller-manager's --cluster-signing-cert-file and --cluster-signing-key-file", signing.ID())
-	}
-	return chain, nil
 }

@@ -115,6 +115,8 @@ type Standing struct {
 	Run string
 	// copies are those of the candidates that a locked member's machines offered.
 	copies []api.KeyID
+	// overdue and expires are for the census. A change in them is no change of standing.
+	overdue, expires time.Time
 }
 
 func (m *member) standing() Standing {
@@ -134,6 +136,9 @@ func (s Standing) Of(key api.KeyID) (api.State, bool) {
 	}
 	return s.State, key == s.Key && s.State != api.StateRevoked
 }
+
+// KnowsKey reports whether a key is a member's, or was lately.
+func KnowsKey(tx *ledger.Tx, key api.KeyID) bool { return keys.Get(tx, string(key)) != nil }
 
 // StandingIn returns that of a name, for a transaction that must not outlast it.
 func StandingIn(tx *ledger.Tx, name string) Standing { return recordOf(tx, name).standing() }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -24,6 +25,9 @@ const admins ledger.Table[admin] = "admins/"
 
 type admin struct {
 	Name string `json:"name"`
+	// Role is empty for [api.AdminFull].
+	Role    api.AdminRole `json:"role,omitempty"`
+	AddedAt time.Time     `json:"addedAt,omitzero"`
 	// Server is the ID of the server whose admin.yaml holds the key.
 	Server string `json:"server,omitempty"`
 	// Restored is set for a key from a backup, whose server may be another than this one.
@@ -62,7 +66,7 @@ func (s *Server) ensureAdmin(ctx context.Context) error {
 				admins.Delete(tx, old)
 			}
 		}
-		admins.Put(tx, string(id), &admin{Name: "admin", Server: s.id})
+		admins.Put(tx, string(id), &admin{Name: serversAdmin, Server: s.id, AddedAt: tx.Now()})
 		tx.Audit(audit.ActorServer, audit.SetAdmin, "admin/admin", "key "+string(id))
 		return nil
 	})
@@ -97,18 +101,4 @@ func (s *Server) adminKey() (crypto.Signer, error) {
 		}
 	}
 	return pki.NewKey()
-}
-
-// adminActor returns the audit log's name for the administrator with this key.
-func (s *Server) adminActor(ctx context.Context, key api.KeyID) (actor string, err error) {
-	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
-		a := admins.Get(tx, string(key))
-		if a == nil {
-			return api.Errorf(api.CodeForbidden, "this key is not an administrator's").
-				WithHint("use the %s in the server's data directory", AdminFile)
-		}
-		actor = "admin/" + a.Name
-		return nil
-	})
-	return actor, err
 }

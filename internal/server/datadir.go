@@ -34,6 +34,9 @@ const (
 
 const maxIDBytes = 1 << 10
 
+// IsDataDir reports whether a server has used the directory.
+func IsDataDir(dir string) bool { return newServer(Config{DataDir: dir}).has(idFile) }
+
 func (s *Server) path(file string) string { return filepath.Join(s.config.DataDir, file) }
 
 func (s *Server) has(file string) bool {

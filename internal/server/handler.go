@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -24,6 +25,8 @@ type access int
 const (
 	// anyKey is whoever proves a key. What it may do is for the roster to say.
 	anyKey access = iota
+	viewers
+	approvers
 	adminOnly
 )
 
@@ -97,13 +100,15 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		status, c := http.StatusOK, &call{Request: request, response: w}
+		code, began := api.Code("ok"), time.Now()
+		defer func() { s.counters.count(r.pattern, code, began) }()
 		body, err := s.run(r, c)
 		if c.answered {
 			return
 		}
 		if err != nil {
 			refusal := s.explain(request.Pattern, request.RemoteAddr, err)
-			status = refusal.Code.HTTPStatus()
+			code, status = refusal.Code, refusal.Code.HTTPStatus()
 			body, _ = json.Marshal(refusal) // it holds only strings
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -125,8 +130,8 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 	if c.key, err = transport.PeerKey(c.TLS); err != nil {
 		return nil, err
 	}
-	if r.access == adminOnly {
-		if c.actor, err = s.adminActor(c.Context(), c.key); err != nil {
+	if r.access != anyKey {
+		if c.actor, err = s.authorize(c.Context(), c.key, r.access); err != nil {
 			return nil, err
 		}
 	}

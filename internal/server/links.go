@@ -84,10 +84,15 @@ func (h *heldLink) tell() {
 	}
 }
 
-func (ls *links) syncWithin() time.Duration {
+// count returns how many keys have a link.
+func (ls *links) count() int {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	return min(time.Duration(len(ls.byKey))*restPerLink, longestRest).Truncate(time.Minute)
+	return len(ls.byKey)
+}
+
+func (ls *links) syncWithin() time.Duration {
+	return min(time.Duration(ls.count())*restPerLink, longestRest).Truncate(time.Minute)
 }
 
 func (ls *links) presence(key api.KeyID) roster.Presence {

@@ -35,6 +35,12 @@ func (s *Server) listen() (err error) {
 	if err := s.listenForWebhook(); err != nil {
 		return err
 	}
+	if s.config.MetricsListen != "" {
+		if s.watchers, err = host.Listen("--metrics-listen", s.config.MetricsListen); err != nil {
+			return err
+		}
+		s.closers = append(s.closers, s.watchers.Close)
+	}
 	return s.listenForEgress()
 }
 
@@ -49,6 +55,9 @@ func (s *Server) resolve() error {
 	address, err := host.Resolve("--listen", s.config.Listen)
 	if err == nil && s.config.WebhookListen != "" {
 		_, err = host.Resolve("--webhook-listen", s.config.WebhookListen)
+	}
+	if err == nil && s.config.MetricsListen != "" {
+		_, err = host.Resolve("--metrics-listen", s.config.MetricsListen)
 	}
 	if err == nil {
 		s.setAddresses(address)

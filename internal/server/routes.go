@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/http"
+	"strconv"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/roster"
@@ -23,33 +24,40 @@ func (s *Server) table() []route {
 		{"POST " + api.PathBundle, anyKey, reply(s.bundle)},
 		{"GET " + api.PathLink, anyKey, s.openLink},
 
-		{"GET " + api.PathStatus, adminOnly, reply(s.status)},
+		{"GET " + api.PathStatus, viewers, reply(s.status)},
 		{"POST " + api.PathApply, adminOnly, act(s.roster.Apply)},
-		{"GET " + api.PathGrants, adminOnly, list(s.roster.Grants)},
-		{"GET " + api.PathGrants + one, adminOnly, get(s.roster.Grant)},
+		{"GET " + api.PathGrants, viewers, list(s.roster.Grants)},
+		{"GET " + api.PathGrants + one, viewers, get(s.roster.Grant)},
 		{"DELETE " + api.PathGrants + one, adminOnly, remove(s.roster.DeleteGrant)},
-		{"GET " + api.PathMembers, adminOnly, list(s.members)},
-		{"GET " + api.PathMembers + one, adminOnly, get(s.member)},
+		{"GET " + api.PathMembers, viewers, list(s.members)},
+		{"GET " + api.PathMembers + one, viewers, get(s.member)},
 		{"POST " + api.PathTickets, adminOnly, act(s.mintTicket)},
-		{"GET " + api.PathTickets, adminOnly, list(s.roster.Tickets)},
-		{"GET " + api.PathTickets + one, adminOnly, get(s.roster.Ticket)},
+		{"GET " + api.PathTickets, viewers, list(s.roster.Tickets)},
+		{"GET " + api.PathTickets + one, viewers, get(s.roster.Ticket)},
 		{"DELETE " + api.PathTickets + one, adminOnly, remove(s.roster.CancelTicket)},
-		{"GET " + api.PathKeysets, adminOnly, list(s.roster.AllKeysets)},
-		{"GET " + api.PathKeysets + one, adminOnly, get(s.roster.Keyset)},
+		{"GET " + api.PathKeysets, viewers, list(s.roster.AllKeysets)},
+		{"GET " + api.PathKeysets + one, viewers, get(s.roster.Keyset)},
 		{"POST " + api.PathKeysets, adminOnly, act(s.roster.CreateKeyset)},
 		{"POST " + api.PathRotate, adminOnly, act(s.roster.Rotate)},
 		{"POST " + api.PathInvite, adminOnly, act(s.invite)},
-		{"POST " + api.PathApprove, adminOnly, act(s.roster.Approve)},
-		{"POST " + api.PathDeny, adminOnly, act(s.roster.Deny)},
+		{"POST " + api.PathApprove, approvers, act(s.roster.Approve)},
+		{"POST " + api.PathDeny, approvers, act(s.roster.Deny)},
 		{"POST " + api.PathRevoke, adminOnly, act(s.revoke)},
 		{"POST " + api.PathForget, adminOnly, act(s.forget)},
 		{"POST " + api.PathRelease, adminOnly, act(s.roster.Release)},
 		{"GET " + api.PathForward + one, adminOnly, s.forward},
 		{"POST " + api.PathWebhook, adminOnly, act(s.allowCaller)},
+		{"GET " + api.PathAdmins, viewers, list(s.administrators)},
+		{"POST " + api.PathAdmins, adminOnly, act(s.addAdministrator)},
+		{"DELETE " + api.PathAdmins + one, adminOnly, remove(s.removeAdministrator)},
+		{"POST " + api.PathAuditLog, viewers, act(s.auditPage)},
+		{"GET " + api.PathAuditChains, viewers, reply(s.auditChains)},
+		{"GET " + api.PathAuditChains + one, viewers, reply(s.auditLinks)},
+		{"POST " + api.PathDoctor, adminOnly, reply(s.doctor)},
 		{"GET " + api.PathBackup, adminOnly, s.sendBackup},
 		{"POST " + api.PathSecretPut, adminOnly, act(s.roster.PutSecret)},
 		{"POST " + api.PathSecretGet, adminOnly, act(s.roster.Secret)},
-		{"POST " + api.PathSecretList, adminOnly, act(s.roster.ListSecrets)},
+		{"POST " + api.PathSecretList, viewers, act(s.roster.ListSecrets)},
 		{"POST " + api.PathSecretDelete, adminOnly, act(s.roster.DeleteSecret)},
 
 		{"/", anyKey, noRoute},
@@ -73,7 +81,14 @@ func noRoute(_ context.Context, c *call) ([]byte, error) {
 
 func list[T any](f func(context.Context, roster.Page) (api.List[T], error)) handlerFunc {
 	return reply(func(ctx context.Context, c *call) (api.List[T], error) {
-		return f(ctx, roster.Page{After: c.URL.Query().Get("after"), Limit: pageSize})
+		query := c.URL.Query()
+		page := roster.Page{After: query.Get("after"), Limit: pageSize, Members: api.MemberFilter{Grant: query.Get("grant"), State: api.State(query.Get("state"))}}
+		if limit, err := strconv.Atoi(query.Get("limit")); query.Has("limit") && (err != nil || limit < 1 || limit > pageSize) {
+			return api.List[T]{}, invalid("limit must be from 1 to %d", pageSize)
+		} else if err == nil {
+			page.Limit = limit
+		}
+		return f(ctx, page)
 	})
 }
 
@@ -105,10 +120,23 @@ func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*a
 		return nil, err
 	}
 	if len(response.Certificates) > 0 {
+		s.counters.issued.Add(float64(len(response.Certificates)))
 		s.log.Info("issued", "member", response.Member.Name, "certificates", len(response.Certificates))
 	}
 	s.complete(ctx, response)
 	return response, nil
+}
+
+func (s *Server) auditPage(ctx context.Context, _ string, query api.AuditQuery) (*api.AuditPage, error) {
+	return s.ledger.AuditPage(ctx, query)
+}
+
+func (s *Server) auditChains(ctx context.Context, _ *call) (api.List[api.AuditChain], error) {
+	return s.ledger.AuditChains(ctx)
+}
+
+func (s *Server) auditLinks(ctx context.Context, c *call) (api.List[api.AuditLink], error) {
+	return s.ledger.AuditLinks(ctx, c.PathValue("name"), c.URL.Query().Get("after"))
 }
 
 // tell is the shape of a member's call that has no answer but its success.

@@ -24,6 +24,7 @@ import (
 	"github.com/muster-k8s/muster/internal/hub"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/metrics"
 	"github.com/muster-k8s/muster/internal/peers"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/relay"
@@ -63,6 +64,8 @@ type Config struct {
 	ControlPlaneDir string
 	// WebhookListen is where API servers ask about members; "" is nowhere.
 	WebhookListen string
+	// MetricsListen is where metrics and health are served; "" is nowhere.
+	MetricsListen string
 
 	Kubeconfig   string
 	KubeCACert   string
@@ -102,6 +105,8 @@ type Server struct {
 	links     *links
 	webhook   *webhook     // nil without --webhook-listen
 	turns     turns        // likewise
+	watchers  net.Listener // nil without --metrics-listen
+	counters  counters
 	egress    net.Listener // nil without --egress-socket
 	// work lasts as long as requests and links may.
 	work context.Context
@@ -159,7 +164,7 @@ func newServer(config Config) *Server {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	return &Server{config: config, log: config.Log, links: newLinks()}
+	return &Server{config: config, log: config.Log, links: newLinks(), counters: newCounters()}
 }
 
 // Init creates the data directory as a first start would, without taking a
@@ -272,6 +277,9 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.vault != nil {
 		background.Go(func() { s.vault.KeepToken(work, s.log) })
 		background.Go(func() { s.watchVault(work) })
+	}
+	if s.watchers != nil {
+		background.Go(func() { metrics.Serve(work, s.watchers, s.metrics()) })
 	}
 	if s.peers == nil {
 		background.Go(func() { s.lead(work) })

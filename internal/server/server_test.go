@@ -87,8 +87,8 @@ func TestOnlyAnAdministratorsKeyOpensTheAdminAPI(t *testing.T) {
 	must.Equal(t, "refusal of the join", r.joinWith(t, member, r.token(t)).Code, "")
 	for _, route := range r.table() {
 		method, path, _ := strings.Cut(strings.ReplaceAll(route.pattern, "{name}", "x"), " ")
-		must.Equal(t, route.pattern+" is for administrators", route.access == adminOnly, strings.HasPrefix(path, "/v1/admin/"))
-		if route.access != adminOnly {
+		must.Equal(t, route.pattern+" is for administrators", route.access != anyKey, strings.HasPrefix(path, "/v1/admin/"))
+		if route.access == anyKey {
 			continue
 		}
 		for _, key := range []crypto.Signer{nil, member, must.Get(pki.NewKey())} {

@@ -2,13 +2,16 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/kubeconfig"
+	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/roster"
 )
@@ -106,7 +109,14 @@ func (s *Server) forward(ctx context.Context, c *call) ([]byte, error) {
 		}
 		return nil, unlinked(name)
 	}
-	conn, err := c.upgrade(api.StreamProtocol)
+	var conn link.Conn
+	err = s.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		tx.Audit(c.actor, audit.Forward, "member/"+name, fmt.Sprintf("service %.70q", c.URL.Query().Get("service")))
+		return nil
+	})
+	if err == nil {
+		conn, err = c.upgrade(api.StreamProtocol)
+	}
 	if err != nil {
 		_ = stream.Close()
 		return nil, err

@@ -33,7 +33,9 @@ func (s *Spoke) Run(ctx context.Context, config Config) (result agent.Result, er
 	defer cancel(nil)
 	var waiting error
 	var mu sync.Mutex
+	tellWaiting, tellReady := config.Waiting, config.Ready
 	config.Waiting = func(reason string) {
+		tellWaiting(reason)
 		mu.Lock()
 		defer mu.Unlock()
 		if reason != "" {
@@ -45,7 +47,7 @@ func (s *Spoke) Run(ctx context.Context, config Config) (result agent.Result, er
 		timer := time.AfterFunc(timeout, func() { cancel(errTimeout) })
 		defer timer.Stop()
 		if !config.Once {
-			config.Ready = func() { timer.Stop() }
+			config.Ready = func() { timer.Stop(); tellReady() }
 		}
 	}
 

@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"internal/cli"},
 	{"internal/install", "internal/cloudinit", "internal/spoke"},
 	{"internal/server", "internal/agent"},
-	{"internal/bootstrap", "internal/hub"},
+	{"internal/bootstrap", "internal/hub", "internal/doctor", "internal/metrics"},
 	{"client", "internal/roster", "internal/kube", "internal/relay", "internal/vault"},
 	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane", "internal/peers"},
 	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore", "internal/backup"},

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -45,6 +46,8 @@ type Cluster struct {
 	// server accepts. It starts as a copy of CACert.
 	Trust string
 
+	// Admission, if set, replaces NodeRestriction.
+	Admission string
 	// APIServerFlags and ControllerFlags come last, so they override the lab's own.
 	APIServerFlags, ControllerFlags []string
 
@@ -122,7 +125,7 @@ func (c *Cluster) StartAPIServer(t T) {
 		// It refuses to advertise loopback. Without root, nothing dials this address.
 		"--advertise-address", APIServerIP, "--service-cluster-ip-range", "10.96.0.0/12",
 		"--tls-cert-file", c.PKI("apiserver.crt"), "--tls-private-key-file", c.PKI("apiserver.key"),
-		"--client-ca-file", c.Trust, "--enable-admission-plugins", "NodeRestriction", "--enable-bootstrap-token-auth",
+		"--client-ca-file", c.Trust, "--enable-admission-plugins", cmp.Or(c.Admission, "NodeRestriction"), "--enable-bootstrap-token-auth",
 		"--kubelet-certificate-authority", c.Trust,
 		"--kubelet-client-certificate", c.PKI("apiserver-kubelet-client.crt"), "--kubelet-client-key", c.PKI("apiserver-kubelet-client.key"),
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",

@@ -1,0 +1,88 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/store"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+func TestEachRoleReachesOnlyItsRoutesUntilItIsRemoved(t *testing.T) {
+	r := start(t, newConfig(t))
+	reads := strings.Fields("GET:status GET:grants GET:grants/x GET:members GET:members/x GET:tickets GET:tickets/x GET:keysets GET:keysets/x " +
+		"GET:admins POST:audit/log GET:audit/chains GET:audit/chains/x POST:secrets/list")
+	for role, allowed := range map[api.AdminRole][]string{api.AdminViewer: reads, api.AdminApprover: append(slices.Clone(reads), "POST:approve", "POST:deny")} {
+		key := must.Get(pki.NewKey())
+		person := api.Administrator{Name: string(role), Role: role, Key: must.Get(pki.KeyID(key.Public()))}
+		must.Get(r.admin.AddAdministrator(t.Context(), person))
+		for _, route := range r.table() {
+			method, path, _ := strings.Cut(strings.ReplaceAll(route.pattern, "{name}", "x"), " ")
+			if short, isAdmin := strings.CutPrefix(path, "/v1/admin/"); isAdmin {
+				refused := r.send(t, key, method, path, strings.NewReader("{}")).Code == api.CodeForbidden
+				must.Equal(t, string(role)+" may "+route.pattern, !refused, slices.Contains(allowed, method+":"+short))
+			}
+		}
+		_, err := r.admin.AddAdministrator(t.Context(), person)
+		must.Fail(t, err, api.CodeNameTaken)
+		must.Do(r.admin.RemoveAdministrator(t.Context(), person.Name))
+		must.Equal(t, "after its removal", r.send(t, key, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
+	}
+	must.Fail(t, r.admin.RemoveAdministrator(t.Context(), "admin"), api.CodeBlocked)
+
+	member := must.Get(pki.NewKey())
+	r.joinWith(t, member, r.token(t))
+	_, err := r.admin.AddAdministrator(t.Context(), api.Administrator{Name: "a", Role: api.AdminViewer, Key: must.Get(pki.KeyID(member.Public()))})
+	must.Fail(t, err, api.CodeForbidden, "a member's")
+}
+
+func TestVerifyFindsEachWayOfTamperingWithTheAuditLog(t *testing.T) {
+	linksOf := func(e store.Entry) (links []audit.Link) {
+		must.Do(json.Unmarshal(e.Value, &links))
+		return links
+	}
+	headAt := func(r running, link audit.Link) store.Write {
+		return store.Write{Key: "audit-heads/" + r.id, Value: must.Get(json.Marshal(link.Head))}
+	}
+	for name, c := range map[string]struct {
+		needsHead bool
+		says      string
+		tamper    func(r running, records []store.Entry) []store.Write
+	}{
+		"changed": {false, "entry 1 was changed", func(_ running, all []store.Entry) []store.Write {
+			return []store.Write{{Key: all[0].Key, Value: bytes.Replace(all[0].Value, []byte("initialize"), []byte("revoke"), 1)}}
+		}},
+		"removed": {false, "entry 2 was changed, removed", func(_ running, all []store.Entry) []store.Write { return []store.Write{{Key: all[1].Key}} }},
+		"reordered": {false, "or moved", func(_ running, all []store.Entry) []store.Write {
+			return []store.Write{{Key: all[1].Key, Value: all[2].Value}, {Key: all[2].Key, Value: all[1].Value}}
+		}},
+		"last removed": {false, "do not lead to its head", func(_ running, all []store.Entry) []store.Write { return []store.Write{{Key: all[len(all)-1].Key}} }},
+		"cut": {true, "was cut", func(r running, all []store.Entry) []store.Write {
+			return []store.Write{{Key: all[len(all)-1].Key}, headAt(r, linksOf(all[len(all)-2])[0])}
+		}},
+		"rewritten": {true, "was rewritten", func(r running, all []store.Entry) []store.Write {
+			forged := linksOf(all[len(all)-2])[0].Append([]byte(`{}`))
+			return []store.Write{{Key: all[len(all)-1].Key, Value: must.Get(json.Marshal([]audit.Link{forged}))}, headAt(r, forged)}
+		}},
+		"hidden": {true, "is gone", func(r running, _ []store.Entry) []store.Write { return []store.Write{{Key: "audit-heads/" + r.id}} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, newConfig(t))
+			r.token(t)
+			saved := []api.AuditHead{must.Get(r.admin.AuditChains(t.Context()))[0].AuditHead}
+			must.Get(r.admin.VerifyAudit(t.Context(), saved))
+			must.Get(r.store.Commit(t.Context(), store.Txn{Writes: c.tamper(r, must.Get(r.store.List(t.Context(), "audit/", "", 100)))}))
+			_, err := r.admin.VerifyAudit(t.Context(), nil)
+			must.Equal(t, "it passes without a saved head", err == nil, c.needsHead)
+			_, err = r.admin.VerifyAudit(t.Context(), saved)
+			must.Fail(t, err, "", c.says)
+		})
+	}
+}
