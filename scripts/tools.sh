@@ -14,6 +14,7 @@ debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
 	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
 	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl strace:strace
+	chromium:chromium
 )
 PATH=$PATH:/usr/sbin:/sbin
 

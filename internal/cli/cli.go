@@ -73,7 +73,7 @@ func newRoot() *cobra.Command {
 		newTicket(a), newInspect(), newCA(a), newKube(a),
 		newInvite(a), newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a), newRelease(a), newForward(a), newRelay(),
 		newTry(a), newTPM(), newBackup(a), newRestore(), newControlPlane(), newCluster(), newSecret(a), newCloudInit(a),
-		newDoctor(a), newAudit(a), newAdministrators(a), newVersion(),
+		newDoctor(a), newAudit(a), newAdministrators(a), newVersion(), newUI(a),
 	)
 	addCompletions(root, a)
 	return root

@@ -19,6 +19,7 @@ const module = "github.com/muster-k8s/muster/"
 var layers = [][]string{
 	{"cmd/muster"},
 	{"internal/cli"},
+	{"internal/console"},
 	{"internal/install", "internal/cloudinit", "internal/spoke"},
 	{"internal/server", "internal/agent"},
 	{"internal/bootstrap", "internal/hub", "internal/doctor", "internal/metrics"},

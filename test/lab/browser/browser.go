@@ -1,0 +1,172 @@
+// Package browser drives Chromium as a user would: by clicks and keys.
+package browser
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/muster-k8s/muster/test/lab"
+)
+
+// Keys for [Page.Type].
+const (
+	Enter  = kb.Enter
+	Escape = kb.Escape
+	Tab    = kb.Tab
+)
+
+// Browser is a headless Chromium that can reach nothing but loopback.
+type Browser struct{ ctx context.Context }
+
+// Start starts one, which ends with the test.
+func Start(t testing.TB) *Browser {
+	t.Helper()
+	lab.Need(t, "chromium")
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"), chromedp.WindowSize(1200, 800),
+		chromedp.NoSandbox, // which root cannot have
+		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	t.Cleanup(stop)
+	ctx, cancel := chromedp.NewContext(allocator)
+	t.Cleanup(cancel)
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatalf("cannot start chromium: %v", err)
+	}
+	t.Cleanup(func() {
+		// One that is only killed leaves a directory behind.
+		ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+		defer cancel()
+		if err := chromedp.Cancel(ctx); err != nil {
+			t.Logf("chromium did not end in good order: %v", err)
+		}
+	})
+	return &Browser{ctx}
+}
+
+// Page is one tab. Its methods fail the test that opened it.
+type Page struct {
+	t   testing.TB
+	ctx context.Context
+}
+
+// Open opens an address in a new tab, which closes with the test.
+func (b *Browser) Open(t testing.TB, address string) *Page {
+	t.Helper()
+	ctx, closeTab := chromedp.NewContext(b.ctx)
+	t.Cleanup(closeTab)
+	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience) // a wait gives up first, and says for what
+	t.Cleanup(cancel)
+	t.Cleanup(func() {
+		if t.Failed() {
+			shown, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.visibilityState + ":\n" + document.body.innerText`))
+			t.Logf("the page is %.1000s", shown)
+		}
+	})
+	p := &Page{t, ctx}
+	p.do(chromedp.Navigate(address))
+	return p
+}
+
+func (p *Page) do(action chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	if err := chromedp.Do(p.ctx, action); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+// Reload loads the page again.
+func (p *Page) Reload() { p.t.Helper(); p.do(chromedp.Reload()) }
+
+// Type presses keys, wherever the focus is.
+func (p *Page) Type(keys string) {
+	p.t.Helper()
+	for _, key := range keys {
+		events := kb.Encode(key)
+		down, up := events[0], events[len(events)-1]
+		// Sent as an event of its own, a character is typed even if the page took the key.
+		down.Text = events[1].Text
+		call(p, input.DispatchKeyEvent, *down)
+		call(p, input.DispatchKeyEvent, *up)
+	}
+}
+
+func call[Params, Result any](p *Page, command cdp.Command[Params, Result], params Params) {
+	p.t.Helper()
+	if _, err := chromedp.Call(p.ctx, command, params); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+// Click waits until the first element that matches can be hit, and clicks it.
+func (p *Page) Click(selector string) {
+	p.t.Helper()
+	const find = `{
+		const target = document.querySelector(%q);
+		target.scrollIntoView({block: "nearest"});
+		const box = target.getBoundingClientRect(), middle = [box.x + box.width / 2, box.y + box.height / 2];
+		if (!target.contains(document.elementFromPoint(...middle))) throw "it is covered";
+		middle
+	}`
+	var at [2]float64
+	lab.Await(p.t, selector+" to click", func() (err error) {
+		at, err = chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](fmt.Sprintf(find, selector)))
+		return err
+	})
+	p.do(chromedp.MouseClickXY(at[0], at[1]))
+}
+
+// Prefer sets the system's theme: "light" or "dark".
+func (p *Page) Prefer(theme string) {
+	p.t.Helper()
+	features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}}
+	call(p, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
+}
+
+func (p *Page) await(expression string, wanted func(string) error) {
+	p.t.Helper()
+	lab.Await(p.t, expression, func() error {
+		got, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+		if err != nil {
+			return err
+		}
+		return wanted(got)
+	})
+}
+
+// Await waits for a JavaScript expression to have a value.
+func (p *Page) Await(expression, want string) {
+	p.t.Helper()
+	p.await(expression, func(got string) error {
+		if got != want {
+			return fmt.Errorf("it is %s, not %s", got, want)
+		}
+		return nil
+	})
+}
+
+// AwaitCount waits for so many elements to match.
+func (p *Page) AwaitCount(selector string, want int) {
+	p.t.Helper()
+	p.Await(fmt.Sprintf("document.querySelectorAll(%q).length", selector), fmt.Sprint(want))
+}
+
+// AwaitText waits for the first element that matches to show all the words.
+func (p *Page) AwaitText(selector string, words ...string) {
+	p.t.Helper()
+	p.await(fmt.Sprintf("document.querySelector(%q)?.innerText", selector), func(got string) error {
+		for _, word := range words {
+			if !strings.Contains(got, word) {
+				return fmt.Errorf("%q is missing from:\n%s", word, got)
+			}
+		}
+		return nil
+	})
+}
