@@ -6,9 +6,13 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
 
 .PHONY: build demo test unit e2e lint bench bench-short benchmarks tools
+.PHONY: schema
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
+
+schema:
+	go run ./tools/schema api deploy/grant.schema.json
 
 demo: tools build
 	@go run ./test/demo
