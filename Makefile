@@ -6,10 +6,20 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
 
 .PHONY: build demo test unit e2e lint bench bench-short benchmarks tools
-.PHONY: schema
+.PHONY: dist schema
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
+
+ARCHES ?= amd64 arm64
+
+# The version is the one that Go takes from git: the tag, or else the commit.
+dist:
+	rm -rf dist
+	for arch in $(ARCHES); do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -buildvcs=auto -trimpath -ldflags '-s -w' -o dist/muster-linux-$$arch ./cmd/muster || exit; \
+	done
+	go run ./tools/dist dist $(ARCHES:%=dist/muster-linux-%)
 
 schema:
 	go run ./tools/schema api deploy/grant.schema.json

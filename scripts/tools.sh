@@ -2,13 +2,13 @@
 # Installs the programs that the lab and the linter need, as far as this
 # machine allows, and says what it had to leave out. Safe to repeat.
 #
-# Kubernetes, etcd, Vault and golangci-lint come from conda-forge, through a
+# Kubernetes, Helm, etcd, Vault and golangci-lint come from conda-forge, through a
 # micromamba, mamba or conda that is already here, into $LAB_TOOLS. The rest
 # comes from Debian, and only for root.
 set -euo pipefail
 
 tools=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools}
-conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4 vault=2.0 golangci-lint=2.12.2)
+conda_packages=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2 etcd=3.4 vault=2.0 golangci-lint=2.12.2)
 # A file that each Debian package brings, and the package.
 debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
@@ -59,5 +59,11 @@ install_debian() {
 	fi
 }
 
+# The lab has no network, so Go must have fetched nfpm before a test builds packages.
+build_nfpm() {
+	go -C "$(dirname "$0")/.." tool -modfile=tools/dist/nfpm.mod -n nfpm >/dev/null || echo "tools: nfpm was not built" >&2
+}
+
 install_conda
 install_debian
+build_nfpm
