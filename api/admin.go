@@ -22,10 +22,10 @@ const (
 	PathForward = "/v1/admin/forward"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
-	PathAdmins = "/v1/admin/admins"
-	PathDoctor = "/v1/admin/doctor"
+	PathAdmins  = "/v1/admin/admins"
+	PathDoctor  = "/v1/admin/doctor"
 	// PathAuditLog takes an [AuditQuery]. PathAuditChains lists the chains, and with "/SERVER" one's links.
-	PathAuditLog = "/v1/admin/audit/log"
+	PathAuditLog    = "/v1/admin/audit/log"
 	PathAuditChains = "/v1/admin/audit/chains"
 	// PathBackup answers with the bytes of a backup.
 	PathBackup = "/v1/admin/backup"

@@ -24,7 +24,9 @@ const (
 )
 
 // States returns all that a member can have.
-func States() []State { return []State{StateInvited, StatePending, StateActive, StateLocked, StateRevoked} }
+func States() []State {
+	return []State{StateInvited, StatePending, StateActive, StateLocked, StateRevoked}
+}
 
 // MemberFilter selects the members that match those of its fields that are set.
 type MemberFilter struct {
@@ -129,4 +131,6 @@ type Certificate struct {
 }
 
 // OverdueAt is at 70% of the certificate's life, well past the time by which an agent renews it.
-func (c Certificate) OverdueAt() time.Time { return c.IssuedAt.Add(c.NotAfter.Sub(c.IssuedAt) / 10 * 7) }
+func (c Certificate) OverdueAt() time.Time {
+	return c.IssuedAt.Add(c.NotAfter.Sub(c.IssuedAt) / 10 * 7)
+}

@@ -74,7 +74,9 @@ func (c *Client) verifyChain(ctx context.Context, chain api.AuditChain, saved []
 			if next != (audit.Head{Sequence: link.Sequence, Hash: link.Hash}) {
 				return fmt.Errorf("entry %d was changed, removed or moved", next.Sequence)
 			}
-			if slices.ContainsFunc(saved, func(h api.AuditHead) bool { return h.Server == chain.Server && h.Sequence == next.Sequence && h.Hash != next.Hash }) {
+			if slices.ContainsFunc(saved, func(h api.AuditHead) bool {
+				return h.Server == chain.Server && h.Sequence == next.Sequence && h.Hash != next.Hash
+			}) {
 				return fmt.Errorf("it was rewritten: entry %d is not the one that was saved", next.Sequence)
 			}
 			at = next

@@ -48,7 +48,7 @@ const (
 	DeleteSecret Action = "delete-secret"
 	// MintBootstrap records a bootstrap token's ID before the cluster is given it.
 	MintBootstrap Action = "mint-bootstrap"
-	RemoveAdmin Action = "remove-admin"
+	RemoveAdmin   Action = "remove-admin"
 	// Forward records that an administrator connects to a member's service.
 	Forward Action = "forward"
 	// AllowCaller records a key that may ask the webhook.

@@ -24,9 +24,9 @@ const metricsUsage = "`HOST:PORT` at which to serve /metrics, /healthz and /read
 // memberFlags are those of every agent, a machine's or a cluster's.
 type memberFlags struct {
 	daemonFlags
-	ticket, ticketFile string
+	ticket, ticketFile  string
 	name, metricsListen string
-	forward, expose    []string
+	forward, expose     []string
 	// forwards and exposes are those two, once checked.
 	forwards, exposes []api.Service
 	servers           []string

@@ -33,7 +33,9 @@ func (s *Server) doctor(ctx context.Context, c *call) (api.List[api.Check], erro
 	anyGrant := func(has func(api.GrantSpec) bool) bool {
 		return slices.ContainsFunc(grants.Items, func(g api.Grant) bool { return has(g.Spec) })
 	}
-	s.examineEgress(own, anyGrant(func(g api.GrantSpec) bool { return g.Role == api.RoleNode && slices.Contains(g.Services, api.ServiceAPIServer) }))
+	s.examineEgress(own, anyGrant(func(g api.GrantSpec) bool {
+		return g.Role == api.RoleNode && slices.Contains(g.Services, api.ServiceAPIServer)
+	}))
 	if s.vault != nil {
 		if err := s.vault.Check(ctx); err != nil {
 			own.Fail("Vault", err, "check that it runs and is unsealed, and the server's --vault-token-file")
