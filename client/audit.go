@@ -40,23 +40,39 @@ func (c *Client) VerifyAudit(ctx context.Context, saved []api.AuditHead) ([]api.
 	if err != nil {
 		return nil, err
 	}
+	fault := c.verifyChains(ctx, chains, saved)
+	if fault == nil {
+		return chains, nil
+	}
+	// Entries that expired meanwhile look as if they were removed.
+	now, err := c.AuditChains(ctx)
+	if err != nil || slices.EqualFunc(chains, now, func(a, b api.AuditChain) bool { return a.Trimmed == b.Trimmed }) {
+		return nil, fault
+	}
+	if err := c.verifyChains(ctx, now, saved); err != nil {
+		return nil, err
+	}
+	return now, nil
+}
+
+func (c *Client) verifyChains(ctx context.Context, chains []api.AuditChain, saved []api.AuditHead) error {
 	for _, head := range saved {
 		i := slices.IndexFunc(chains, func(chain api.AuditChain) bool { return chain.Server == head.Server })
 		switch {
 		case i < 0:
-			return nil, fmt.Errorf("the audit chain of server %s is gone", head.Server)
+			return fmt.Errorf("the audit chain of server %s is gone", head.Server)
 		case head.Sequence > chains[i].Sequence:
-			return nil, fmt.Errorf("the audit chain of server %s was cut: it ends at entry %d, and had %d", head.Server, chains[i].Sequence, head.Sequence)
+			return fmt.Errorf("the audit chain of server %s was cut: it ends at entry %d, and had %d", head.Server, chains[i].Sequence, head.Sequence)
 		case head.Sequence <= chains[i].Trimmed.Sequence && head != chains[i].Trimmed:
-			return nil, fmt.Errorf("the audit chain of server %s no longer has entry %d, so the saved head proves nothing: save one more often than entries expire", head.Server, head.Sequence)
+			return fmt.Errorf("the audit chain of server %s no longer has entry %d, so the saved head proves nothing: save one more often than entries expire", head.Server, head.Sequence)
 		}
 	}
 	for _, chain := range chains {
 		if err := c.verifyChain(ctx, chain, saved); err != nil {
-			return nil, fmt.Errorf("the audit chain of server %s: %w", chain.Server, err)
+			return fmt.Errorf("the audit chain of server %s: %w", chain.Server, err)
 		}
 	}
-	return chains, nil
+	return nil
 }
 
 func (c *Client) verifyChain(ctx context.Context, chain api.AuditChain, saved []api.AuditHead) error {

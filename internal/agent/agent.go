@@ -102,6 +102,8 @@ type Config struct {
 	Linked func(*api.Link)
 	// Saved, if set, is given the state at the start, and whenever it is saved.
 	Saved func(state.State)
+	// Stopped, if set, is called when the run ends, after which that state is no longer current.
+	Stopped func()
 	// OnChange is told which files changed, again and again until it succeeds.
 	OnChange func(ctx context.Context, changed []string) error
 	// Restart is called, in a turn that the server gives, once files have changed
@@ -179,6 +181,9 @@ func Run(ctx context.Context, config Config) (Result, error) {
 		return Result{}, err
 	}
 	a.showState()
+	if a.Stopped != nil {
+		defer a.Stopped()
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if a.Timeout > 0 {

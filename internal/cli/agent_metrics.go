@@ -34,6 +34,8 @@ func (f *memberFlags) serveMetrics(ctx context.Context, config *agent.Config) er
 	}
 	w, ready, waiting := &watchedAgent{links: config.Links}, config.Ready, config.Waiting
 	config.Saved = func(s state.State) { w.locked(func() { w.state = s }) }
+	// A cluster agent that has lost the lead lives on, and must not report what the leader now renews.
+	config.Stopped = func() { w.locked(func() { w.state = state.State{} }) }
 	config.Ready = func() { w.locked(func() { w.ready = true }); ready() }
 	config.Waiting = func(reason string) { w.locked(func() { w.waiting = reason }); waiting(reason) }
 	go metrics.Serve(ctx, listener, metrics.Source{Ready: w.checkReady, Gauges: w.gauges})
@@ -50,7 +52,7 @@ func (w *watchedAgent) locked(f func()) {
 func (w *watchedAgent) checkReady(context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.ready {
+	if !w.ready || !w.state.Joined() {
 		return errors.New("the agent has no credentials yet: " + w.waiting)
 	}
 	for _, held := range w.state.Held {

@@ -116,6 +116,9 @@ func newAuditVerify(a *admin) *cobra.Command {
 		return show(in.printer, api.List[api.AuditChain]{Items: chains}, func(p *page) {
 			for _, chain := range chains {
 				p.line("server %s: entries %d to %d are whole", chain.Server, chain.Trimmed.Sequence+1, chain.Sequence)
+				if chain.Trimmed.Sequence > 0 {
+					p.line("server %s: the %d before them are gone, as they are when they expire", chain.Server, chain.Trimmed.Sequence)
+				}
 			}
 		})
 	})

@@ -27,7 +27,8 @@ func newDoctor(a *admin) *cobra.Command {
 
 It checks the server if it finds an administrator's credentials, and the node if
 it finds an agent's state or is given a ticket. Give it the agent's evidence
-flags to have those tried too. It changes nothing, and exits 1 if a check fails.`,
+flags to have those tried too. It exits 1 if a check fails. It mends nothing,
+but has a trial certificate signed, which leaves an audit entry.`,
 		Args: cobra.NoArgs,
 	}
 	f.register(cmd.Flags())
@@ -90,7 +91,12 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 	if dir := filepath.Dir(a.path()); server.IsDataDir(dir) {
 		f.Modes(dir)
 	}
-	if credentials, _ := client.ReadCredentials(a.path()); !f.Reach(ctx, credentials.Addresses, credentials.Pin) {
+	credentials, _ := client.ReadCredentials(a.path()) // it was just opened
+	addresses := credentials.Addresses
+	for _, other := range credentials.Others {
+		addresses = append(addresses, other.Addresses...)
+	}
+	if !f.Reach(ctx, addresses, credentials.Pin) {
 		return f.Checks
 	}
 	status, err := c.Status(ctx)

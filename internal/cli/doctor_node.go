@@ -135,6 +135,6 @@ func (f *agentFlags) examineEvidence(ctx context.Context, found *doctor.Findings
 	if err != nil {
 		found.Fail("evidence", err, "correct the agent's flags for "+string(kind)+" evidence")
 	} else {
-		found.Pass("evidence", "this machine has %s evidence to show", kind)
+		found.Pass("evidence", "this machine has %s evidence to show; only a join tells whether the server takes it", kind)
 	}
 }

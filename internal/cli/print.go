@@ -9,6 +9,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -44,23 +46,31 @@ func newPrinter(cmd *cobra.Command) *printer {
 
 // show prints value in the format asked for, or has forPeople describe it.
 func show[T any](p *printer, value T, forPeople func(*page)) error {
-	var out []byte
-	var err error
-	switch p.format {
-	case "json":
-		out, err = json.MarshalIndent(value, "", "  ")
-		out = append(out, '\n')
-	case "yaml":
-		out, err = yaml.Marshal(value)
-	default:
+	if p.format == "" {
 		page := &page{tabwriter.NewWriter(p.cmd.OutOrStdout(), 0, 0, 2, ' ', 0)}
 		forPeople(page)
 		return page.w.Flush()
+	}
+	out, err := json.MarshalIndent(value, "", "  ")
+	if out = append(escapeUnprintable(out), '\n'); err == nil && p.format == "yaml" {
+		out, err = yaml.JSONToYAML(out)
 	}
 	if err == nil {
 		_, err = p.cmd.OutOrStdout().Write(out)
 	}
 	return err
+}
+
+// escapeUnprintable escapes what JSON allows in a string, but a terminal may act on, or YAML refuses.
+func escapeUnprintable(document []byte) (escaped []byte) {
+	for _, r := range string(document) {
+		if r > '~' && r <= 0xffff && !unicode.IsPrint(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
 }
 
 // note writes a line of progress or advice to standard error.

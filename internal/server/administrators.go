@@ -90,6 +90,9 @@ func (s *Server) removeAdministrator(ctx context.Context, actor, name string) er
 			admins.Revision(tx, key)
 			admins.Delete(tx, key)
 			adminNames.Delete(tx, a.Name)
+			if a.Server != "" {
+				removedAdmins.Put(tx, key, new(tx.Now()))
+			}
 			tx.Audit(actor, audit.RemoveAdmin, "admin/"+a.Name, "key "+key)
 			return nil
 		}

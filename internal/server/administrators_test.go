@@ -43,6 +43,19 @@ func TestEachRoleReachesOnlyItsRoutesUntilItIsRemoved(t *testing.T) {
 	must.Fail(t, err, api.CodeForbidden, "a member's")
 }
 
+func TestServerDoesNotBringBackItsRemovedKey(t *testing.T) {
+	config := newConfig(t)
+	r := start(t, config)
+	old := must.Get(r.adminKey(t.Context()))
+	other := &Server{id: "other", ledger: r.ledger}
+	must.Do(other.removeAdministrator(t.Context(), "test", must.Get(pki.KeyID(old.Public())).Short()))
+	r.stop()
+
+	r = start(t, config)
+	must.Get(r.admin.Status(t.Context()))
+	must.Equal(t, "the removed key", r.send(t, old, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
+}
+
 func TestVerifyFindsEachWayOfTamperingWithTheAuditLog(t *testing.T) {
 	linksOf := func(e store.Entry) (links []audit.Link) {
 		must.Do(json.Unmarshal(e.Value, &links))

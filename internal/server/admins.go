@@ -23,6 +23,9 @@ import (
 // administrator is a key, so no certificate that a CA signs can make one.
 const admins ledger.Table[admin] = "admins/"
 
+// removedAdmins holds when a server's own key was removed, so that the server does not bring it back.
+const removedAdmins ledger.Table[time.Time] = "removed-admins/"
+
 type admin struct {
 	Name string `json:"name"`
 	// Role is empty for [api.AdminFull].
@@ -47,9 +50,9 @@ func restoredAdmin(key string, value []byte) []byte {
 func (s *Server) adminPath() string { return s.path(AdminFile) }
 
 // ensureAdmin keeps admin.yaml usable and its addresses current. If the file
-// is gone, a new key takes the place of the one that it held.
+// is gone, or its key was removed, a new key takes the place of the one that it held.
 func (s *Server) ensureAdmin(ctx context.Context) error {
-	key, err := s.adminKey()
+	key, err := s.adminKey(ctx)
 	if err != nil {
 		return err
 	}
@@ -94,11 +97,26 @@ func (s *Server) writeAdmin() error {
 	return nil
 }
 
-func (s *Server) adminKey() (crypto.Signer, error) {
-	if credentials, err := client.ReadCredentials(s.adminPath()); err == nil && credentials.Pin == s.pin {
-		if key, err := pki.ParseKey(credentials.Key); err == nil {
-			return key, nil
-		}
+func (s *Server) adminKey(ctx context.Context) (crypto.Signer, error) {
+	credentials, err := client.ReadCredentials(s.adminPath())
+	if err != nil || credentials.Pin != s.pin {
+		return pki.NewKey()
 	}
-	return pki.NewKey()
+	key, err := pki.ParseKey(credentials.Key)
+	if err != nil {
+		return pki.NewKey()
+	}
+	id, err := pki.KeyID(key.Public())
+	if err != nil {
+		return nil, err
+	}
+	var removed bool
+	err = s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		removed = removedAdmins.Get(tx, string(id)) != nil
+		return nil
+	})
+	if err == nil && removed {
+		return pki.NewKey()
+	}
+	return key, err
 }

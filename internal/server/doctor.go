@@ -86,8 +86,10 @@ func (s *Server) examineExpiry(ctx context.Context, f *doctor.Findings) error {
 			f.Pass("expiry", "%s", about)
 		}
 	}
-	if census, _ := s.access.Census(); len(census.Overdue) > 0 {
+	if census, whole := s.access.Census(); len(census.Overdue) > 0 {
 		f.Fail("renewals", fmt.Errorf("these members have not renewed a certificate in time: %s", text.Some(census.Overdue)), "run `muster doctor` on them; or, for those that are gone, `muster forget`")
+	} else if !whole {
+		f.Warn("renewals", "the server is still reading its members", "run this again in a minute")
 	} else {
 		f.Pass("renewals", "no member is overdue")
 	}

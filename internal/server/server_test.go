@@ -83,7 +83,7 @@ func (r running) token(t *testing.T) string {
 
 func TestOnlyAnAdministratorsKeyOpensTheAdminAPI(t *testing.T) {
 	r := start(t, newConfig(t))
-	member, admin := must.Get(pki.NewKey()), must.Get(r.adminKey())
+	member, admin := must.Get(pki.NewKey()), must.Get(r.adminKey(t.Context()))
 	must.Equal(t, "refusal of the join", r.joinWith(t, member, r.token(t)).Code, "")
 	for _, route := range r.table() {
 		method, path, _ := strings.Cut(strings.ReplaceAll(route.pattern, "{name}", "x"), " ")
@@ -114,7 +114,7 @@ func TestUnknownFieldsAreIgnoredFromAgentsAndRefusedFromAdministrators(t *testin
 	r.token(t)
 	const body = `{"grant": "g", "later": 1}`
 	must.Equal(t, "join", r.send(t, must.Get(pki.NewKey()), http.MethodPost, api.PathJoin, strings.NewReader(body)).Code, "")
-	must.Contain(t, r.send(t, must.Get(r.adminKey()), http.MethodPost, api.PathTickets, strings.NewReader(body)).Message, "later")
+	must.Contain(t, r.send(t, must.Get(r.adminKey(t.Context())), http.MethodPost, api.PathTickets, strings.NewReader(body)).Message, "later")
 }
 
 func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
@@ -168,7 +168,7 @@ func TestFirstStartCanBeCutAtEveryCommit(t *testing.T) {
 func TestLostAdminFileIsReplacedAndItsKeyShutOut(t *testing.T) {
 	config := newConfig(t)
 	first := start(t, config)
-	oldKey := must.Get(first.adminKey())
+	oldKey := must.Get(first.adminKey(t.Context()))
 	first.stop()
 	second := start(t, config)
 	must.Equal(t, "pin", second.pin, first.pin)
@@ -226,7 +226,7 @@ func TestWebhookAnswersOnlyTheKeyFromKubeSetup(t *testing.T) {
 		defer response.Body.Close()
 		return string(must.Get(io.ReadAll(response.Body))), nil
 	}
-	for _, key := range []crypto.Signer{member, must.Get(r.adminKey())} {
+	for _, key := range []crypto.Signer{member, must.Get(r.adminKey(t.Context()))} {
 		if answer, err := ask(key, "system:node:a"); err == nil {
 			t.Errorf("another key was told %s", answer)
 		}

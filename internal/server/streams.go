@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
@@ -122,8 +123,25 @@ func (s *Server) forward(ctx context.Context, c *call) ([]byte, error) {
 		return nil, err
 	}
 	s.log.Info("forwarding", "actor", c.actor, "member", name)
-	go link.Splice(conn, stream) // it ends with the link
+	go link.Splice(conn, stream) // it ends with the stream
+	go s.closeOnRemoval(c.key, stream)
 	return nil, nil
+}
+
+// closeOnRemoval ends a stream once its administrator is removed. While the store is away, the stream goes on.
+func (s *Server) closeOnRemoval(admin api.KeyID, stream *link.Stream) {
+	ticks := time.NewTicker(time.Second)
+	defer ticks.Stop()
+	for !stream.Closed() {
+		select {
+		case <-s.work.Done():
+			return
+		case <-ticks.C:
+		}
+		if _, err := s.authorize(s.work, admin, adminOnly); api.CodeOf(err) == api.CodeForbidden {
+			_ = stream.Close()
+		}
+	}
 }
 
 func (s *Server) members(ctx context.Context, page roster.Page) (api.List[api.Member], error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/lab"
@@ -174,4 +176,23 @@ func TestAdministratorsActsAreFollowedInTheLogAndTheList(t *testing.T) {
 	fails(t, m.Admin("audit", "verify", "--head", tempFile(t, "")), 2, "empty")
 	fails(t, m.Admin("get", "members", "--state", "gone"), 2, "is not one of")
 	must.Contain(t, m.Admin("version").Run(t), "muster ")
+}
+
+func TestRemovingAnAdministratorEndsTheirOpenConnections(t *testing.T) {
+	t.Parallel()
+	m, local := lab.StartMuster(t), "127.0.0.1:"+lab.FreePort(t)
+	m.Apply(t, "g", lab.Token)
+	lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", m.TicketFile(t, "g"), "--expose", "app="+echo(t)).Start(t)
+	m.AwaitMember(t, "a", "linked", linked)
+	file := tempFile(t, m.Admin("admin", "add", "leaver", "--role", "admin").Run(t))
+	m.Admin("forward", "a/app", "--listen", local, "--admin", file).Start(t).AwaitLog(t, "Forwarding")
+
+	open := must.Get(net.Dial("tcp", local))
+	defer open.Close()
+	must.Do(open.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Get(io.WriteString(open, strings.Repeat("0123456789", 1<<20))) // more than any buffer, so the stream is open by now
+	m.Admin("admin", "remove", "leaver").Run(t)
+	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %v", err)
+	}
 }
