@@ -42,7 +42,8 @@ but has a trial certificate signed, which leaves an audit entry.`,
 		if err != nil {
 			return err
 		}
-		if *dataDir != "" && a.file == "" {
+		// One from the environment is only where to look, as for other commands.
+		if *dataDir != "" && *dataDir != os.Getenv("MUSTER_DATA_DIR") && a.file == "" {
 			a.file = filepath.Join(*dataDir, server.AdminFile)
 		}
 		checks := []api.Check{}
