@@ -36,7 +36,7 @@ func call(ctx context.Context, method string, request, reply any, conn *grpc.Cli
 		switch {
 		case turnedAway(message), code == codes.Unavailable && strings.HasSuffix(method, "/Range"):
 			cause = message
-		case code == codes.Unavailable, code == codes.DeadlineExceeded:
+		case code == codes.Unavailable, timedOut(code, message):
 			return fmt.Errorf("%w: %s", ErrUnavailable, cmp.Or(cause, message))
 		default:
 			return err
@@ -51,5 +51,12 @@ func call(ctx context.Context, method string, request, reply any, conn *grpc.Cli
 
 // turnedAway knows the answers that a member gives before it looks at a request.
 func turnedAway(message string) bool {
-	return message == rpctypes.ErrNoLeader.Error() || message == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)
+	return message == rpctypes.ErrNoLeader.Error() || message == rpctypes.ErrTooManyRequests.Error() ||
+		message == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)
+}
+
+// timedOut knows the call's deadline from either end. The member has it too,
+// and if it notices first, etcd 3.4 says so without a code.
+func timedOut(code codes.Code, message string) bool {
+	return code == codes.DeadlineExceeded || code == codes.Unknown && message == context.DeadlineExceeded.Error()
 }
