@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/store"
@@ -31,14 +32,16 @@ func chainOf(server string) Table[[]audit.Link] { return auditLog + Table[[]audi
 // checks the stored head, so a view that is out of date, as at the start or
 // after a commit that was kept but reported lost, conflicts and is read again.
 type chain struct {
-	server   string
-	head     mark
-	revision store.Revision
+	server string
+	head   mark
+	// revision is the head's, and never falls. Others than the committer only read it.
+	revision atomic.Uint64
 }
 
-// commit commits txn with entries appended to the chain.
-func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage) (store.Revision, error) {
-	if len(entries) == 0 {
+// commit commits txn with entries appended to the chain. With witness, it
+// checks the head also if there are none, and rewrites it with any other write.
+func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage, witness bool) (store.Revision, error) {
+	if len(entries) == 0 && !witness {
 		return s.Commit(ctx, txn)
 	}
 	head, links := c.head, make([]audit.Link, len(entries))
@@ -46,20 +49,27 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 		links[i] = head.Append(entry)
 		head.Head = links[i].Head
 	}
-	head.Bytes += sizeOf(links)
-	linksJSON, linksErr := json.Marshal(links)
-	headJSON, headErr := json.Marshal(head)
-	if err := errors.Join(linksErr, headErr); err != nil {
-		return 0, err
+	if len(links) > 0 {
+		head.Bytes += sizeOf(links)
+		linksJSON, err := json.Marshal(links)
+		if err != nil {
+			return 0, err
+		}
+		txn.Writes = append(txn.Writes, store.Write{Key: fmt.Sprintf("%s%020d", chainOf(c.server), links[0].Sequence), Value: linksJSON})
 	}
-	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: c.revision})
-	txn.Writes = append(txn.Writes,
-		store.Write{Key: fmt.Sprintf("%s%020d", chainOf(c.server), links[0].Sequence), Value: linksJSON},
-		store.Write{Key: c.headKey(), Value: headJSON})
+	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: store.Revision(c.revision.Load())})
+	if len(txn.Writes) > 0 {
+		headJSON, err := json.Marshal(head)
+		if err != nil {
+			return 0, err
+		}
+		txn.Writes = append(txn.Writes, store.Write{Key: c.headKey(), Value: headJSON})
+	}
 
 	revision, err := s.Commit(ctx, txn)
-	if err == nil {
-		c.head, c.revision = head, revision
+	if err == nil && len(txn.Writes) > 0 {
+		c.head = head
+		c.revision.Store(uint64(revision))
 	} else if conflict, ok := errors.AsType[*store.ConflictError](err); ok && slices.Contains(conflict.Keys, c.headKey()) {
 		if err := c.reload(ctx, s); err != nil {
 			return 0, err
@@ -70,8 +80,18 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 
 func (c *chain) headKey() string { return string(auditHeads) + c.server }
 
-func (c *chain) reload(ctx context.Context, s store.Store) error {
+// stored returns the head's entry, or errWentBack if it is older than one that was seen.
+func (c *chain) stored(ctx context.Context, s store.Store) (store.Entry, error) {
+	seen := store.Revision(c.revision.Load())
 	entry, err := s.Get(ctx, c.headKey())
+	if err == nil && entry.Revision < seen {
+		err = errWentBack
+	}
+	return entry, err
+}
+
+func (c *chain) reload(ctx context.Context, s store.Store) error {
+	entry, err := c.stored(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -81,7 +101,8 @@ func (c *chain) reload(ctx context.Context, s store.Store) error {
 			return fmt.Errorf("record %q is damaged: %w", entry.Key, err)
 		}
 	}
-	c.head, c.revision = head, entry.Revision
+	c.head = head
+	c.revision.Store(uint64(entry.Revision))
 	return nil
 }
 

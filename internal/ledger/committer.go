@@ -105,7 +105,7 @@ func (c *committer) commit(b *batch) (again []*request) {
 	if anchor != nil {
 		txn.Checks = append(txn.Checks, *anchor)
 	}
-	revision, err := c.chain.commit(ctx, c.store, txn, b.entries())
+	revision, err := c.chain.commit(ctx, c.store, txn, b.entries(), anchor != nil)
 	if err == nil {
 		c.remember(b, revision)
 	}
