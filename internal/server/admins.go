@@ -91,10 +91,15 @@ func (s *Server) writeAdmin() error {
 	if err == nil {
 		_, err = atomicfile.Update(s.adminPath(), content)
 	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", AdminFile, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	// A full or read-only disk must not stop a server for the sake of a list of addresses.
+	if saved, readErr := client.ReadCredentials(s.adminPath()); readErr == nil && saved.Pin == s.pin && saved.Key == credentials.Key {
+		s.log.Warn("cannot update the addresses in "+AdminFile, "error", err)
+		return nil
+	}
+	return fmt.Errorf("cannot write %s: %w", AdminFile, err)
 }
 
 func (s *Server) adminKey(ctx context.Context) (crypto.Signer, error) {
