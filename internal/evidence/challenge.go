@@ -35,6 +35,8 @@ func OpenMemo[T any](env Env, kind api.EvidenceKind, key api.KeyID, sealed []byt
 	}
 	if env.Now().After(memo.Expires) {
 		return memo, api.Errorf(api.CodeUnavailable, "the challenge was not answered within %s", api.Duration(challengeLife))
+	} else if memo.Expires.Sub(env.Now()) > 2*challengeLife {
+		return memo, api.Errorf(api.CodeUnavailable, "the challenge was set by a clock that is ahead of this server's")
 	}
 	return memo, nil
 }

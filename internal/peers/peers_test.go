@@ -24,7 +24,7 @@ type server struct {
 	store.Store
 	peers           *Peers
 	cutOff, leading atomic.Bool
-	changes         atomic.Int64
+	changes, ahead  atomic.Int64
 	stop            func()
 }
 
@@ -43,7 +43,7 @@ func withServers(t *testing.T, test func(t *testing.T, start func(id, address st
 		var leaders atomic.Int64
 		test(t, func(id, address string) *server {
 			s := &server{Store: shared}
-			l := ledger.Open(s, id, time.Now)
+			l := ledger.Open(s, id, func() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) })
 			s.peers = New(Config{Ledger: l, Server: api.Server{ID: id, Addresses: []string{address}}, AskedAt: time.Now, Log: slog.New(slog.DiscardHandler)})
 			must.Do(s.peers.Enter(t.Context()))
 			ctx, cancel := context.WithCancel(t.Context())
@@ -122,4 +122,19 @@ func TestTwoServersWithOneIDDoNotTakeTurns(t *testing.T) {
 		must.Equal(t, "changes", original.changes.Load(), 1)
 		must.Fail(t, original.peers.announce(t.Context(), false), "", "server-id")
 	})
+}
+
+func TestJumpOfAClockMovesNoLeadAndLosesNoServerForLong(t *testing.T) {
+	for _, jump := range []time.Duration{9000 * time.Hour, -9000 * time.Hour} {
+		withServers(t, func(t *testing.T, start func(id, address string) *server) {
+			a, b := start("a", "a:1"), start("b", "b:1")
+			for _, s := range []*server{b, a} {
+				s.ahead.Store(int64(jump))
+				must.Do(s.peers.Sweep(t.Context()))
+				pass(announceEvery + takeOverAfter)
+				must.Equal(t, "who leads", [2]bool{a.leading.Load(), b.leading.Load()}, [2]bool{true, false})
+				must.Equal(t, "servers that each knows", [2]int{len(a.peers.Servers()), len(b.peers.Servers())}, [2]int{2, 2})
+			}
+		})
+	}
 }

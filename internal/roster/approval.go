@@ -156,12 +156,12 @@ func (r *Roster) turnAway(tx *ledger.Tx, m *member, c api.Candidate, actor strin
 	return r.change(tx, m.vacatedForInvitee(tx.Now()), actor, action, describe(c))
 }
 
-func (r *Roster) expireWaiting(ctx context.Context) error {
+func (r *Roster) expireWaiting(ctx context.Context, now time.Time) error {
 	due := queue{}
 	err := r.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		for _, q := range queues.Scan(tx, "") {
 			for key, entry := range *q {
-				if tx.Now().Sub(entry.Since) > pendingLife {
+				if now.Sub(entry.Since) > pendingLife {
 					due[key] = entry
 				}
 			}

@@ -161,6 +161,10 @@ func (s *syncing) certify(tx *ledger.Tx, o *order, k *keyset.Keyset) ([]*x509.Ce
 	if err := pki.CheckIssued(o.profile, o.csr.PublicKey, chain[0]); err != nil {
 		return nil, keyset.Keypair{}, fmt.Errorf("the cluster signed something other than it was asked: %w", err)
 	}
+	// The agent would find it due at once, and ask again without end.
+	if tx.Now().After(chain[0].NotAfter) {
+		return nil, keyset.Keypair{}, fmt.Errorf("the cluster signed it until %s, and the server's time is %s: check both clocks", stamp(chain[0].NotAfter), stamp(tx.Now()))
+	}
 	keypair, trusted := k.IssuerOf(chain)
 	if !trusted {
 		return nil, keypair, fmt.Errorf("the cluster signed with CA %q, which is not in the keyset", chain[0].Issuer)

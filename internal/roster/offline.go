@@ -2,25 +2,31 @@ package roster
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
 // A member is not offline while it is the server that is away. Otherwise one
-// long outage would have an administrator approve the whole fleet again.
+// long outage would have an administrator approve the whole fleet again. A clock
+// that jumps ahead looks the same as an outage, and is treated as one.
 
 const uptimes ledger.Table[uptime] = "meta/"
 
 const (
 	uptimeName = "uptime"
 	maxOutages = 16
+	// settleTime is how long someone has to put a clock right before anything is deleted on its word.
+	settleTime = 24 * time.Hour
 )
 
 type uptime struct {
 	// AliveAt is when a server was last known to run.
 	AliveAt time.Time `json:"aliveAt"`
 	Outages []outage  `json:"outages,omitempty"`
+	// BehindSince is set while every note has an earlier time than AliveAt.
+	BehindSince time.Time `json:"behindSince,omitzero"`
 }
 
 type outage struct {
@@ -44,11 +50,45 @@ func (r *Roster) uptimeAt(tx *ledger.Tx, starting bool) uptime {
 	if u == nil {
 		return uptime{AliveAt: tx.Now()}
 	}
-	if starting || r.AliveEvery > 0 && tx.Now().Sub(u.AliveAt) > 2*r.AliveEvery {
-		u.Outages = append(u.Outages[max(len(u.Outages)-maxOutages+1, 0):], outage{u.AliveAt, tx.Now()})
+	switch gap := tx.Now().Sub(u.AliveAt); {
+	case gap >= 0:
+		if starting || r.AliveEvery > 0 && gap > 2*r.AliveEvery {
+			u.Outages = append(u.Outages[max(len(u.Outages)-maxOutages+1, 0):], outage{u.AliveAt, tx.Now()})
+		}
+		u.AliveAt, u.BehindSince = tx.Now(), time.Time{}
+	case u.BehindSince.IsZero():
+		u.BehindSince = tx.Now()
+	case tx.Now().Sub(u.BehindSince).Abs() > 2*r.AliveEvery:
+		// It is not another server's clock that is ahead, or that server would have made a note.
+		u.rewind(tx.Now())
 	}
-	u.AliveAt = later(u.AliveAt, tx.Now())
 	return *u
+}
+
+// rewind forgets the time that has yet to come, which would excuse every member until then.
+func (u *uptime) rewind(now time.Time) {
+	u.AliveAt, u.BehindSince = now, time.Time{}
+	u.Outages = slices.DeleteFunc(u.Outages, func(o outage) bool { return o.From.After(now) })
+	for i, o := range u.Outages {
+		if o.To.After(now) {
+			u.Outages[i].To = now
+		}
+	}
+}
+
+// Settled returns a time that has surely come: now, less the outages of the
+// last day, any of which may be a wrong clock. What deletes by age goes by it.
+func (r *Roster) Settled(ctx context.Context) (settled time.Time, err error) {
+	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		settled = tx.Now()
+		for _, o := range r.uptimeAt(tx, false).Outages {
+			if tx.Now().Sub(o.To) < settleTime {
+				settled = settled.Add(-max(o.To.Sub(o.From), 0))
+			}
+		}
+		return nil
+	})
+	return settled, err
 }
 
 // tooLongOffline reports whether the member is past its grant's maxOffline.

@@ -31,7 +31,7 @@ func (m *member) hearsay() time.Duration {
 // place by asking one that the member cannot reach. A sync lists them, and each
 // server strikes itself off; hearsay is for one that died.
 func (r *Roster) presenceOf(m *member, now time.Time) Presence {
-	if now.Sub(m.SyncedAt) < m.hearsay() && slices.ContainsFunc(r.knownServers(m.Links), func(id string) bool { return id != r.Server }) {
+	if now.Sub(m.SyncedAt).Abs() < m.hearsay() && slices.ContainsFunc(r.knownServers(m.Links), func(id string) bool { return id != r.Server }) {
 		return Present
 	}
 	return r.Presence(m.Key)

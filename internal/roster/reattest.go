@@ -47,7 +47,9 @@ func (r *Roster) reattest(ctx context.Context, n *newcomer) (resp *api.JoinRespo
 	return resp, err
 }
 
-func (m *member) reattested(tx *ledger.Tx) bool { return tx.Now().Sub(m.ReattestedAt) <= reattestLife }
+func (m *member) reattested(tx *ledger.Tx) bool {
+	return tx.Now().Sub(m.ReattestedAt).Abs() <= reattestLife
+}
 
 // checkReattested lets the first certificates pass on the evidence of the join.
 func (s *syncing) checkReattested(tx *ledger.Tx, m *member, p *plan) error {

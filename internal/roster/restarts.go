@@ -33,7 +33,10 @@ func (r *Roster) Turn(ctx context.Context, key api.KeyID, req api.TurnRequest) e
 		if stored := restarting.Get(tx, restartingName); stored != nil {
 			others = *stored
 		}
-		maps.DeleteFunc(others, func(name string, until time.Time) bool { return name == m.Name || tx.Now().After(until) })
+		maps.DeleteFunc(others, func(name string, until time.Time) bool {
+			left := until.Sub(tx.Now())
+			return name == m.Name || left < 0 || left > 2*turnLife // the clock was set back since
+		})
 		if !req.Done {
 			if len(others) >= r.MaxRestarts {
 				return api.Errorf(api.CodeRateLimited, "the kubelet must restart, and waits for its turn after %s", text.Some(slices.Sorted(maps.Keys(others))))

@@ -24,24 +24,28 @@ const (
 // Sweep turns away the machines that have waited too long for approval, and
 // removes the records that time has made pointless.
 func (r *Roster) Sweep(ctx context.Context) error {
+	now, err := r.Settled(ctx)
+	if err != nil {
+		return err
+	}
 	return errors.Join(
-		r.expireWaiting(ctx),
-		sweep(ctx, r.Ledger, keys, func(h *holder) time.Time { return h.Expires }),
-		sweep(ctx, r.Ledger, tickets, func(t *ticket) time.Time { return t.ExpiresAt.Add(ticketMemory) }),
-		sweep(ctx, r.Ledger, bearers, func(b *bearer) time.Time { return b.Expires.Add(bearerMemory) }),
-		sweep(ctx, r.Ledger, secret.Drops, func(at *time.Time) time.Time { return at.Add(dropMemory) }),
+		r.expireWaiting(ctx, now),
+		sweep(ctx, r.Ledger, now, keys, func(h *holder) time.Time { return h.Expires }),
+		sweep(ctx, r.Ledger, now, tickets, func(t *ticket) time.Time { return t.ExpiresAt.Add(ticketMemory) }),
+		sweep(ctx, r.Ledger, now, bearers, func(b *bearer) time.Time { return b.Expires.Add(bearerMemory) }),
+		sweep(ctx, r.Ledger, now, secret.Drops, func(at *time.Time) time.Time { return at.Add(dropMemory) }),
 	)
 }
 
 // sweep removes the records whose time, unless it is zero, has passed.
-func sweep[T any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], keepUntil func(*T) time.Time) error {
-	isDue := func(tx *ledger.Tx, record *T) bool {
-		return record != nil && !keepUntil(record).IsZero() && tx.Now().After(keepUntil(record))
+func sweep[T any](ctx context.Context, l *ledger.Ledger, now time.Time, table ledger.Table[T], keepUntil func(*T) time.Time) error {
+	isDue := func(record *T) bool {
+		return record != nil && !keepUntil(record).IsZero() && now.After(keepUntil(record))
 	}
 	var due []string
 	err := l.View(ctx, func(tx *ledger.Tx) error {
 		for name, record := range table.Scan(tx, "") {
-			if isDue(tx, record) {
+			if isDue(record) {
 				due = append(due, name)
 			}
 		}
@@ -53,7 +57,7 @@ func sweep[T any](ctx context.Context, l *ledger.Ledger, table ledger.Table[T], 
 		}
 		err = l.Update(ctx, func(tx *ledger.Tx) error {
 			for _, name := range batch {
-				if isDue(tx, table.Get(tx, name)) {
+				if isDue(table.Get(tx, name)) {
 					table.Delete(tx, name)
 				}
 			}

@@ -52,11 +52,24 @@ func (s *Server) every(ctx context.Context, interval time.Duration, what string,
 }
 
 func (s *Server) sweep(ctx context.Context) error {
-	err := errors.Join(s.roster.NoteAlive(ctx, false), s.roster.Sweep(ctx), s.ledger.TrimAudit(ctx, s.config.AuditRetention))
+	err := errors.Join(s.roster.NoteAlive(ctx, false), s.roster.Sweep(ctx), s.trimAudit(ctx))
 	if s.peers != nil {
 		err = errors.Join(err, s.peers.Sweep(ctx))
 	}
 	return err
+}
+
+// trimAudit counts an entry's age only up to the time that has surely come.
+func (s *Server) trimAudit(ctx context.Context) error {
+	settled, err := s.roster.Settled(ctx)
+	if err != nil {
+		return err
+	}
+	keep := s.config.AuditRetention
+	if keep.MaxAge > 0 {
+		keep.MaxAge = s.config.Now().Sub(settled.Add(-keep.MaxAge))
+	}
+	return s.ledger.TrimAudit(ctx, keep)
 }
 
 func (s *Server) noteAlive(ctx context.Context, starting bool) {
