@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/backoff"
+	"github.com/muster-k8s/muster/internal/clock"
 )
 
 const (
@@ -24,6 +25,9 @@ const (
 
 	// skewWarning is how wrong the clock may be before the agent says so.
 	skewWarning = time.Minute
+	// glanceEvery is how often a resting agent looks at the clock. Timers stand
+	// still in a suspend, and take no notice of a clock that is set.
+	glanceEvery = 5 * time.Second
 )
 
 // setClock learns the server's time, by which everything is scheduled.
@@ -43,11 +47,18 @@ func (a *agent) due() []api.Profile {
 	var due []api.Profile
 	for _, profile := range a.state.Plan.Profiles {
 		held, ok := a.state.Holding(profile.Name)
-		if !ok || !sameProfile(held.Profile, profile) || a.intact(held) == "" || !a.serverNow().Before(a.renewAt(held.Certificate)) {
+		if !ok || !sameProfile(held.Profile, profile) || a.intact(held) == "" || a.untimely(held.Certificate) {
 			due = append(due, profile)
 		}
 	}
 	return due
+}
+
+// untimely reports whether a certificate is old, or comes from a time when the
+// server's clock was ahead. The latter takes both clocks' word: a server whose
+// clock is behind would replace a good certificate with one that has expired.
+func (a *agent) untimely(cert api.Certificate) bool {
+	return !a.serverNow().Before(a.renewAt(cert)) || min(cert.IssuedAt.Sub(a.serverNow()), cert.IssuedAt.Sub(a.Now())) > skewWarning
 }
 
 // usable reports whether the machine can work with what the output holds: the
@@ -106,20 +117,36 @@ func (a *agent) untilNextSync() time.Duration {
 }
 
 // rest waits out a pause, or until a nudge. A long one ends once the machine has
-// news, which bounds how long a suspend, a lost file or a new address goes unnoticed.
+// news, which bounds how long a lost file or a new address goes unnoticed.
 func (a *agent) rest(ctx context.Context, pause time.Duration) error {
 	for secrets := a.Output.Secrets().Digest(); ; pause -= api.SyncEvery {
-		select {
-		case <-a.nudges:
-			return nil
-		case <-time.After(min(pause, api.SyncEvery)):
-		case <-ctx.Done():
+		if a.sleep(ctx, min(pause, api.SyncEvery)) {
 			return ctx.Err()
 		}
 		if pause <= api.SyncEvery || a.Links.Status() == nil || len(a.due()) > 0 || !slices.Equal(a.reported, a.Addresses()) {
 			return nil
 		} else if a.write(a.state, nil, nil) != nil || len(a.state.Unannounced) > 0 || a.state.RestartDue || a.lacksBundle() || a.Output.Secrets().Digest() != secrets {
 			return nil
+		}
+	}
+}
+
+// sleep reports whether it was cut short: by ctx, by a nudge, or by a jump of
+// the clock. Only the server can say whether that much time has passed.
+func (a *agent) sleep(ctx context.Context, d time.Duration) (woken bool) {
+	jump := clock.Watch(a.Now)
+	for over, glances := time.After(d), time.Tick(glanceEvery); ; {
+		select {
+		case <-over:
+			return jump() != 0
+		case <-glances:
+			if jump() != 0 {
+				return true
+			}
+		case <-a.nudges:
+			return true
+		case <-ctx.Done():
+			return true
 		}
 	}
 }
