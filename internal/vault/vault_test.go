@@ -77,6 +77,7 @@ func TestWithARealVault(t *testing.T) {
 		"DriftIsMendedAndWhatIsNotMustersIsLeft":          driftIsMended,
 		"WorkingLoginOutlastsIncompleteDetails":           loginOutlastsIncompleteDetails,
 		"NothingIsDeletedAfterAFailedListing":             nothingIsDeletedAfterAFailedListing,
+		"AnyCallMayGet429Or500AndNoValueOrLoginIsLost":    anyCallMayFail,
 		"ValuesAreBytesAndNoneIsLostInARaceOrAMove":       valuesAreBytes,
 		"GrantsOfOneIssuerMustAgreeOnItsKeys":             grantsMustAgree,
 		"PathThatIsGoneDelaysSecretsAndWipesNone":         pathThatIsGone,
