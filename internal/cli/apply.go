@@ -106,6 +106,9 @@ func readDocuments(paths []string, stdin io.Reader, request *api.ApplyRequest) (
 			}
 		}
 	}
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > manifest.MaxErrors {
+		errs = append(errs[:manifest.MaxErrors], fmt.Errorf("and there are faults in %s", text.Count(len(errs)-manifest.MaxErrors, "more document")))
+	}
 	if err := errors.Join(errs...); err != nil || len(found) > 0 {
 		return found, err
 	}

@@ -14,12 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	// maxNodes bounds what aliases can expand to.
-	maxNodes = 200_000
-	// maxErrors is how many faults of one document are reported.
-	maxErrors = 20
-)
+// MaxErrors is how many faults of one document are reported.
+const MaxErrors = 20
 
 // Decode fills the struct from the document, by the fields' JSON names, and
 // returns every fault that it finds. It is written here because no library
@@ -46,7 +42,7 @@ func (d *Document) Settings() ([]Setting, error) {
 		if value.Kind == yaml.ScalarNode && !isNull(value) {
 			value = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{value}}
 		}
-		w.value(value, key.Value, reflect.ValueOf(&setting.Values).Elem())
+		w.value(value, fmt.Sprintf("%.70s", key.Value), reflect.ValueOf(&setting.Values).Elem())
 		settings = append(settings, setting)
 	})
 	return settings, errors.Join(w.errs...)
@@ -54,29 +50,22 @@ func (d *Document) Settings() ([]Setting, error) {
 
 type walker struct {
 	*Document
-	budget int
-	errs   []error
+	errs []error
 }
 
 func (d *Document) walk() *walker {
 	d.lines = map[string]int{}
-	return &walker{Document: d, budget: maxNodes}
+	return &walker{Document: d}
 }
 
 func (w *walker) fail(node *yaml.Node, path, format string, args ...any) {
-	if len(w.errs) < maxErrors {
+	if len(w.errs) < MaxErrors {
 		w.errs = append(w.errs, fmt.Errorf("%s: %s: %s", w.at(node.Line), cmp.Or(path, "the document"), fmt.Sprintf(format, args...)))
 	}
 }
 
 // enter resolves an alias, and returns nil for a node that must not be read.
 func (w *walker) enter(node *yaml.Node, path string) *yaml.Node {
-	if w.budget--; w.budget < 0 {
-		if w.budget == -1 {
-			w.fail(node, path, "it expands to more than %d values", maxNodes)
-		}
-		return nil
-	}
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
@@ -142,6 +131,7 @@ func (w *walker) fields(node *yaml.Node, path string, v reflect.Value) {
 		switch i := slices.Index(known, key.Value); {
 		case i >= 0:
 			w.value(value, path, v.Field(i))
+		case len(w.errs) == MaxErrors: // the search for the nearest name is slow
 		case len(known) == 0:
 			w.fail(key, path, "unknown field; there are none here")
 		default:

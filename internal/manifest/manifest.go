@@ -13,9 +13,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// MaxBytes limits one file.
-const MaxBytes = 1 << 20
-
 // Document is one YAML document, and where it came from.
 type Document struct {
 	file   string
@@ -26,6 +23,9 @@ type Document struct {
 }
 
 var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
+
+// otherBreaks are what the parser counts as the end of a line, besides "\n".
+var otherBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
 
 // likelyCause names what pasting leaves in a file, and the parser's message does not.
 func likelyCause(content string) string {
@@ -40,11 +40,12 @@ func likelyCause(content string) string {
 	return ""
 }
 
-// Parse returns the documents of a file, without the empty ones.
+// Parse returns the documents of a file, without the empty ones. Its errors quote no value.
 func Parse(file, content string) ([]*Document, error) {
 	var documents []*Document
 	var source [][]rune
-	for line := range strings.Lines(content) {
+	var size extent
+	for line := range strings.Lines(otherBreaks.Replace(content)) {
 		source = append(source, []rune(line))
 	}
 	decoder := yaml.NewDecoder(strings.NewReader(content))
@@ -55,7 +56,11 @@ func Parse(file, content string) ([]*Document, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("%s is not valid YAML: %s%s", file, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(content))
 		}
-		if node := root.Content[0]; !isNull(node) {
+		node := root.Content[0]
+		if err := size.add(node, 0); err != nil {
+			return nil, fmt.Errorf("%s, line %d: %w", file, node.Line, err)
+		}
+		if !isNull(node) {
 			documents = append(documents, &Document{file: file, source: source, node: node})
 		}
 	}

@@ -3,6 +3,7 @@ package manifest
 import (
 	"encoding/json"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -48,17 +49,56 @@ func TestFaultsAreNamedByLine(t *testing.T) {
 		"```yaml\nttl: 1h\n```":              "Markdown",
 		"a: b\nttl:\u00a01h\nc: d":           "no-break",
 		"- a":                                "it must be a mapping",
-		"&a {<<: *a}":                        "expands to more than",
+		"&a {<<: *a}":                        "contains itself",
+		"# a\u2028\nwhen: ! claims.banned":   "when: YAML reads",
 	} {
 		_, err := decode(content)
 		must.Fail(t, err, "", "f.yaml", want)
 	}
 }
 
-func TestAliasesCannotExpandWithoutBound(t *testing.T) {
-	groups := "[" + strings.Repeat("a,", 999) + "a]"
-	_, err := decode(fmt.Sprintf("certificates: [&p {groups: %s}%s]", groups, strings.Repeat(", *p", 1000)))
-	must.Fail(t, err, "", "expands to more than")
+// allocated returns how many bytes f allocates, which bounds both its memory and its work.
+func allocated(f func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+func TestNestingAndAliasesCannotExpandWithoutBound(t *testing.T) {
+	many, laughs := strings.Repeat, "a0: &a0 x\n"
+	for i := range 30 {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, many(fmt.Sprintf("*a%d,", i), 9))
+	}
+	wide := "certificates: &c [&p {groups: [" + many("a,", 400) + "]}" + many(",*p", 400) + "]"
+	for name, c := range map[string]struct{ content, says string }{
+		"lists in lists":         {many("[", 9000) + many("]", 9000), "more than 64 deep"},
+		"lists without end":      {many("[", MaxBytes), "max depth"},
+		"JSON without end":       {many(`{"a":`, MaxBytes/5), "max depth"},
+		"dashes without end":     {many("- ", MaxBytes/2), "max depth"},
+		"aliases of aliases":     {laughs, "200000 keys and values"},
+		"aliases of a list":      {"certificates: [&p {groups: [" + many("a,", 1000) + "]}" + many(",*p", 1000) + "]", "200000 keys and values"},
+		"aliases of a long text": {"when: &a " + many("a", 100_000) + "\ndomains: [" + many("*a,", 10_000) + "]", "4 MiB of text"},
+		"aliases of wrong keys":  {"certificates: [&p {" + many("k,", 1000) + "}" + many(",*p", 1000) + "]", "200000 keys and values"},
+		"aliases in documents":   {wide + many("\n---\ncertificates: *c", 1000), "200000 keys and values"},
+		"a merge of itself":      {"&a {<<: *a, " + many("k,", 1000) + "}", "contains itself"},
+	} {
+		var err error
+		used := allocated(func() { _, err = Parse("f.yaml", c.content) })
+		if err == nil || !strings.Contains(err.Error(), c.says) || used > 64<<20 {
+			t.Errorf("%s: got %.200v, after %d MiB", name, err, used>>20)
+		}
+	}
+	must.Get(decode(wide))
+	must.Get(Parse("f.yaml", many("[", maxDepth+1)+many("]", maxDepth+1)))
+}
+
+func TestLongKeyOfASettingIsNotCopiedForEachValue(t *testing.T) {
+	document := must.Get(Parse("f.yaml", "? "+strings.Repeat("k", 100_000)+"\n: ["+strings.Repeat("a,", 5000)+"]"))[0]
+	if used := allocated(func() { must.Get(document.Settings()) }); used > 16<<20 {
+		t.Errorf("it took %d MiB", used>>20)
+	}
 }
 
 func TestPositionFallsBackToTheNearestField(t *testing.T) {
