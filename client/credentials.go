@@ -1,11 +1,11 @@
 package client
 
 import (
+	"encoding/json"
 	"fmt"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/manifest"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -33,10 +33,17 @@ func ReadCredentials(path string) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
-	// The parser's own message could quote the key.
+	document, err := manifest.ParseOne(path, content)
+	if err != nil {
+		return Credentials{}, err
+	}
+	// The decoders' own messages could quote the key.
 	var c Credentials
-	if yaml.Unmarshal([]byte(content), &c) != nil || c.APIVersion != api.Version || c.Kind != CredentialsKind {
+	object, err := document.JSON()
+	if err != nil || json.Unmarshal(object, &c) != nil || c.APIVersion != api.Version || c.Kind != CredentialsKind {
 		return Credentials{}, fmt.Errorf("%s is damaged, or is not a muster server's admin.yaml", path)
+	} else if c.Pin == (api.Pin{}) {
+		return Credentials{}, fmt.Errorf("%s has no pin: copy the whole file again", path)
 	}
 	return c, nil
 }

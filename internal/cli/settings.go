@@ -113,15 +113,14 @@ func loadConfig(flags *pflag.FlagSet, path string) error {
 	if err != nil {
 		return err
 	}
-	documents, err := manifest.Parse(path, content)
-	if err != nil {
+	// An empty one, as a failed export leaves, must not start a server on the defaults.
+	document, err := manifest.ParseOne(path, content)
+	if errors.Is(err, manifest.ErrEmpty) {
+		return fmt.Errorf("%w; for no settings, write {}", err)
+	} else if err != nil {
 		return err
 	}
-	// An empty one, as a failed export leaves, must not start a server on the defaults.
-	if len(documents) != 1 {
-		return fmt.Errorf("%s has %d documents, and must have one; for no settings, write {}", path, len(documents))
-	}
-	settings, err := documents[0].Settings()
+	settings, err := document.Settings()
 	if err != nil {
 		return err
 	}
@@ -186,7 +185,7 @@ func (d *duration) String() string {
 }
 
 func (d *duration) Set(s string) error {
-	if zero, err := time.ParseDuration(s); err == nil && zero == 0 {
+	if zero, err := time.ParseDuration(s); err == nil && zero == 0 || s == "0d" {
 		*d = 0
 		return nil
 	}

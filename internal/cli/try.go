@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -92,7 +91,9 @@ func readClaims(cmd *cobra.Command, file string) (claims rule.Claims, err error)
 	var object []byte
 	if parts := strings.Split(text.Word(content), "."); len(parts) == 3 && strings.HasPrefix(parts[0], "eyJ") {
 		object, err = base64.RawURLEncoding.DecodeString(parts[1])
-	} else if object, err = yaml.YAMLToJSONStrict([]byte(content)); err != nil {
+	} else if document, parseErr := manifest.ParseOne(source, content); parseErr != nil {
+		return claims, parseErr
+	} else if object, err = document.JSON(); err != nil {
 		return claims, fmt.Errorf("%s: %w", source, err)
 	} else if leadingZero.MatchString(content) {
 		return claims, errors.New(source + " has a number that starts with 0, which YAML reads as octal: put it in quotes")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
+	kubeyaml "sigs.k8s.io/yaml"
 )
 
 // Document is one YAML document, and where it came from.
@@ -22,7 +23,10 @@ type Document struct {
 	lines map[string]int
 }
 
-var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
+var (
+	tabIndent    = regexp.MustCompile(`(?m)^ *\t`)
+	slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
+)
 
 // otherBreaks are what the parser counts as the end of a line, besides "\n".
 var otherBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
@@ -34,6 +38,8 @@ func likelyCause(content string) string {
 		return "; remove the ``` lines of Markdown"
 	case strings.Contains(content, "\u00a0"):
 		return "; it has no-break spaces, which must be plain ones"
+	case slashComment.MatchString(content):
+		return "; a comment starts with #, in JSON too"
 	case tabIndent.MatchString(content):
 		return "; YAML is indented with spaces, and this file has tabs"
 	}
@@ -64,6 +70,36 @@ func Parse(file, content string) ([]*Document, error) {
 			documents = append(documents, &Document{file: file, source: source, node: node})
 		}
 	}
+}
+
+// ParseOne is [Parse] for a file that must have exactly one document.
+func ParseOne(file, content string) (*Document, error) {
+	documents, err := Parse(file, content)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(documents) == 0:
+		return nil, fmt.Errorf("%s is %w", file, ErrEmpty)
+	case len(documents) > 1:
+		return nil, fmt.Errorf("%s has %d documents, and must have one", file, len(documents))
+	}
+	return documents[0], nil
+}
+
+// ErrEmpty is wrapped by the error for a file that has no document.
+var ErrEmpty = errors.New("empty")
+
+// Node returns the document's tree, for one that is not muster's own to check.
+func (d *Document) Node() *yaml.Node { return d.node }
+
+// JSON returns the document as Kubernetes would read it, for one whose unknown
+// fields are allowed. Its error may quote a value.
+func (d *Document) JSON() ([]byte, error) {
+	alone, err := yaml.Marshal(d.node)
+	if err != nil {
+		return nil, err
+	}
+	return kubeyaml.YAMLToJSONStrict(alone)
 }
 
 // Scalar returns the text of a top-level field, or "".

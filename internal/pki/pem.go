@@ -98,7 +98,11 @@ func pemBlocks(s string) ([]*pem.Block, error) {
 	for block, rest := pem.Decode([]byte(clean)); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
-	if len(blocks) != strings.Count(clean, "-----BEGIN ") {
+	switch whole := len(blocks) == strings.Count(clean, "-----BEGIN "); {
+	case (!whole || blocks == nil) && strings.ContainsAny(clean, "\ufeff\x00"):
+		// Such text did not come through package text, since Kubernetes reads the same bytes.
+		return nil, errors.New("it has a byte order mark, or is not UTF-8: save it as UTF-8 without one")
+	case !whole:
 		return nil, errors.New("one of its PEM blocks is cut short or damaged")
 	}
 	return blocks, nil
@@ -108,14 +112,14 @@ func pemBlocks(s string) ([]*pem.Block, error) {
 func ReadCerts(path string) ([]*x509.Certificate, error) { return readPEM(path, ParseCerts) }
 
 // ReadVerbatim returns a file of certificates as it is, for whoever hashes it.
-// One that has anything else, such as a key, it returns without that.
+// One that has anything else, such as a key or a byte order mark, it returns without that.
 func ReadVerbatim(path string) (string, error) {
 	certs, err := ReadCerts(path)
 	if err != nil {
 		return "", err
 	}
 	raw, err := os.ReadFile(path)
-	if strings.Count(string(raw), "-----BEGIN ") != len(certs) {
+	if _, unreadable := ParseCerts(string(raw)); unreadable != nil || strings.Count(string(raw), "-----BEGIN ") != len(certs) {
 		return EncodeCerts(certs...), err
 	}
 	return string(raw), err

@@ -127,3 +127,12 @@ func TestPEMAsPeopleKeepIt(t *testing.T) {
 	_, err = ParseCerts(cert + cert[:100])
 	must.Fail(t, err, "", "cut short")
 }
+
+// A control plane's files are shared as they are, and Kubernetes could not read these.
+func TestPEMThatIsNotPlainUTF8IsNotCalledDamaged(t *testing.T) {
+	cert := EncodeCerts(must.Get(NewCA("ca", time.Now())).Cert())
+	for _, saved := range []string{"\ufeff" + cert, strings.Join(strings.Split(cert, ""), "\x00")} {
+		_, err := ParseCerts(saved)
+		must.Fail(t, err, "", "save it as UTF-8")
+	}
+}

@@ -47,7 +47,7 @@ func Read(r io.Reader, name string, limit int) (string, error) {
 	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
 		return "", fmt.Errorf("%s is %w: save it as UTF-8", name, ErrNotText)
 	}
-	return lineEnds.Replace(string(raw)), nil
+	return innerMarks.ReplaceAllString(lineEnds.Replace(string(raw)), ""), nil
 }
 
 // ReadToken returns the one line of a file of up to 4 KiB.
@@ -68,6 +68,9 @@ func ReadToken(path string) (string, error) {
 }
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// innerMarks are the byte order marks that files bring along when they are joined into one.
+var innerMarks = regexp.MustCompile(`(?m)^\x{feff}+`)
 
 // guessEncoding knows UTF-16 without a byte order mark by its first
 // character, which is ASCII in every file that muster reads.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/manifest"
 	"github.com/muster-k8s/muster/internal/text"
 )
 
@@ -85,6 +86,9 @@ func (d Dir) kubeletConfig(content Content) (_ string, err error) {
 	if content.base != "" {
 		if content.Node.KubeletConfig, err = text.ReadFile(content.base, maxBaseBytes); err != nil {
 			return "", err
+		} else if strings.TrimSpace(content.Node.KubeletConfig) == "" {
+			// The default would take the node's static pods and runtime away.
+			return "", errors.New("it is empty")
 		}
 	}
 	return editKubeletConfig(content.Node, d.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
@@ -111,14 +115,14 @@ func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node))
 	if strings.TrimSpace(source) == "" {
 		source = defaultKubeletConfig
 	}
-	var document yaml.Node
-	if err := yaml.Unmarshal([]byte(source), &document); err != nil {
+	documents, err := manifest.Parse("its text", source)
+	if err != nil {
 		return "", err
 	}
-	if len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
+	if len(documents) == 0 || documents[0].Node().Kind != yaml.MappingNode {
 		return "", errors.New("it is not a KubeletConfiguration")
 	}
-	root := document.Content[0]
+	root := documents[0].Node()
 	root.Style = 0 // JSON becomes YAML, which may have the banner
 	field(field(field(root, "authentication"), "x509"), "clientCAFile").SetString(caFile)
 	edit(root)
@@ -136,7 +140,7 @@ func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node))
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(root), encoder.Close())
+	err = errors.Join(encoder.Encode(root), encoder.Close())
 	return out.String(), err
 }
 

@@ -1,0 +1,90 @@
+package server
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// caFor returns a CA for the key, signed by the parent or else by itself.
+func caFor(name string, key crypto.Signer, parent *pki.Keypair) pki.Keypair {
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	if parent == nil {
+		parent = &pki.Keypair{Chain: []*x509.Certificate{template}, Key: key}
+	}
+	der := must.Get(x509.CreateCertificate(rand.Reader, template, parent.Cert(), key.Public(), parent.Key))
+	return pki.Keypair{Chain: []*x509.Certificate{must.Get(x509.ParseCertificate(der))}, Key: key}
+}
+
+func TestMembersCertificateVerifiesUnderEveryFormOfCA(t *testing.T) {
+	rsaKey, ecKey := must.Get(rsa.GenerateKey(rand.Reader, 2048)), must.Get(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+	block := func(kind string, der []byte) string {
+		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	}
+	root := caFor("root", must.Get(pki.NewKey()), nil)
+	for form, k := range map[string]struct {
+		key crypto.Signer
+		pem string
+	}{
+		"RSA in PKCS 1":   {rsaKey, block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey))},
+		"RSA in PKCS 8":   {rsaKey, must.Get(pki.EncodeKey(rsaKey))},
+		"ECDSA in SEC 1":  {ecKey, block("EC PRIVATE KEY", must.Get(x509.MarshalECPrivateKey(ecKey)))},
+		"ECDSA in PKCS 8": {ecKey, must.Get(pki.EncodeKey(ecKey))},
+	} {
+		own, intermediate := caFor("own", k.key, nil).Cert(), caFor("intermediate", k.key, &root).Cert()
+		for place, c := range map[string]struct {
+			file []*x509.Certificate
+			// trusted is all that a verifier has.
+			trusted *x509.Certificate
+		}{
+			"a root":                          {[]*x509.Certificate{own}, own},
+			"an intermediate alone":           {[]*x509.Certificate{intermediate}, root.Cert()},
+			"an intermediate before its root": {[]*x509.Certificate{intermediate, root.Cert()}, root.Cert()},
+			"an intermediate after its root":  {[]*x509.Certificate{root.Cert(), intermediate}, root.Cert()},
+		} {
+			t.Run(form+", "+place, func(t *testing.T) {
+				config, dir := newConfig(t), t.TempDir()
+				config.KubeCACert = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), pki.EncodeCerts(c.file...))
+				config.KubeCAKey = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.key"), k.pem)
+				r := start(t, config)
+				must.Get(agent.Run(t.Context(), agent.Config{
+					Home: state.Dir(dir), Keys: agent.SoftwareKeys{}, Output: output.Dir(dir), Name: "a", Once: true, Timeout: lab.Patience,
+					Ticket: &api.Ticket{Addresses: []string{r.addresses.local}, Pin: r.pin, Grant: "g"}, Sources: evidence.Sources{Token: r.token(t)},
+					Links: new(link.Holder), Connect: agent.Connect, Addresses: func() []netip.Addr { return nil },
+					Ready: func() {}, Waiting: func(string) {}, Now: time.Now, Log: slog.New(slog.DiscardHandler),
+				}))
+				for profile, usage := range map[string]x509.ExtKeyUsage{api.ProfileKubelet: x509.ExtKeyUsageClientAuth, api.ProfileKubeletServer: x509.ExtKeyUsageServerAuth} {
+					path := filepath.Join(dir, "pki", profile+".pem")
+					leaf, sent := must.Get(tls.LoadX509KeyPair(path, path)).Leaf, pki.Pool(must.Get(pki.ReadCerts(path))[1:])
+					for _, roots := range [][]*x509.Certificate{{c.trusted}, must.Get(pki.ReadCerts(filepath.Join(dir, "pki/ca.crt")))} {
+						must.Get(leaf.Verify(x509.VerifyOptions{Roots: pki.Pool(roots), Intermediates: sent, KeyUsages: []x509.ExtKeyUsage{usage}}))
+					}
+				}
+			})
+		}
+	}
+}
