@@ -30,21 +30,28 @@ type header struct {
 	DataKey seal.Wrapped `json:"dataKey"`
 }
 
-const headers ledger.Table[header] = "meta/"
+// headerVersion is all that is known of the header of another format.
+type headerVersion struct {
+	Format int `json:"format"`
+}
+
+const (
+	headers  ledger.Table[header]        = "meta/"
+	versions ledger.Table[headerVersion] = "meta/"
+)
 
 const headerName = "header"
 
 // readHeader returns nil for a store that is new.
 func (s *Server) readHeader(tx *ledger.Tx) (*header, error) {
-	h := headers.Get(tx, headerName)
-	switch {
-	case h == nil && restores.Get(tx, restoreName) != nil:
+	switch v := versions.Get(tx, headerName); {
+	case v == nil && restores.Get(tx, restoreName) != nil:
 		return nil, invalid("a restore into the store in %s has not finished", s.storeName()).WithHint("wait for it, or run `muster restore` again")
-	case h != nil && h.Format != storeFormat:
-		return nil, invalid("the store in %s has format %d, and this muster reads format %d", s.storeName(), h.Format, storeFormat).
+	case v != nil && v.Format != storeFormat:
+		return nil, invalid("the store in %s has format %d, and this muster reads format %d", s.storeName(), v.Format, storeFormat).
 			WithHint("run the newer muster that wrote it; nothing was changed")
 	}
-	return h, tx.Err()
+	return headers.Get(tx, headerName), tx.Err()
 }
 
 // givenToken returns that of --token-file, or "" if the data directory's is to be used.
