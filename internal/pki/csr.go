@@ -48,7 +48,7 @@ func CheckCSR(p api.Profile, csr *x509.CertificateRequest) error {
 			return fmt.Errorf("it asks for extension %s", extension.Id)
 		}
 	}
-	return checkNames(p, csr.Subject, csr.DNSNames, csr.IPAddresses, len(csr.EmailAddresses)+len(csr.URIs))
+	return checkNames(p, csr.Subject, csr.DNSNames, csr.IPAddresses, csr.Extensions)
 }
 
 // CheckIssued refuses a certificate that is not the profile's, for this key.
@@ -61,10 +61,10 @@ func CheckIssued(p api.Profile, key crypto.PublicKey, cert *x509.Certificate) er
 	case !sameSet(cert.ExtKeyUsage, extKeyUsages(p), cmp.Compare) || len(cert.UnknownExtKeyUsage) > 0:
 		return fmt.Errorf("its usages are not %v", p.Usages)
 	}
-	return checkNames(p, cert.Subject, cert.DNSNames, cert.IPAddresses, len(cert.EmailAddresses)+len(cert.URIs))
+	return checkNames(p, cert.Subject, cert.DNSNames, cert.IPAddresses, cert.Extensions)
 }
 
-func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, otherSANs int) error {
+func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, extensions []pkix.Extension) error {
 	addrs := make([]netip.Addr, len(ips))
 	for i, ip := range ips {
 		addrs[i], _ = netip.AddrFromSlice(ip)
@@ -77,10 +77,24 @@ func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, 
 		return fmt.Errorf("its DNS names are not %v", p.DNSNames)
 	case !sameSet(addrs, p.IPs, netip.Addr.Compare):
 		return fmt.Errorf("its IP addresses are not %v", p.IPs)
-	case otherSANs > 0:
-		return errors.New("it has an email address or a URI")
+	case countSANs(extensions) != len(dnsNames)+len(ips):
+		return errors.New("it has an email address, a URI or another kind of SAN")
 	}
 	return nil
+}
+
+// countSANs counts those too that Go's parser passes over. It is -1 if they cannot be read.
+func countSANs(extensions []pkix.Extension) (n int) {
+	for _, extension := range extensions {
+		if extension.Id.Equal(OIDSubjectAltName) {
+			var sans []asn1.RawValue
+			if rest, err := asn1.Unmarshal(extension.Value, &sans); err != nil || len(rest) > 0 {
+				return -1
+			}
+			n += len(sans)
+		}
+	}
+	return n
 }
 
 func sameSet[T comparable](a, b []T, compare func(T, T) int) bool {

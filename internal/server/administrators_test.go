@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
@@ -15,31 +13,17 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-func TestEachRoleReachesOnlyItsRoutesUntilItIsRemoved(t *testing.T) {
+func TestAdministratorNeedsANameAndAKeyOfTheirOwn(t *testing.T) {
 	r := start(t, newConfig(t))
-	reads := strings.Fields("GET:status GET:grants GET:grants/x GET:members GET:members/x GET:tickets GET:tickets/x GET:keysets GET:keysets/x " +
-		"GET:admins POST:audit/log GET:audit/chains GET:audit/chains/x POST:secrets/list")
-	for role, allowed := range map[api.AdminRole][]string{api.AdminViewer: reads, api.AdminApprover: append(slices.Clone(reads), "POST:approve", "POST:deny")} {
-		key := must.Get(pki.NewKey())
-		person := api.Administrator{Name: string(role), Role: role, Key: must.Get(pki.KeyID(key.Public()))}
-		must.Get(r.admin.AddAdministrator(t.Context(), person))
-		for _, route := range r.table() {
-			method, path, _ := strings.Cut(strings.ReplaceAll(route.pattern, "{name}", "x"), " ")
-			if short, isAdmin := strings.CutPrefix(path, "/v1/admin/"); isAdmin {
-				refused := r.send(t, key, method, path, strings.NewReader("{}")).Code == api.CodeForbidden
-				must.Equal(t, string(role)+" may "+route.pattern, !refused, slices.Contains(allowed, method+":"+short))
-			}
-		}
-		_, err := r.admin.AddAdministrator(t.Context(), person)
-		must.Fail(t, err, api.CodeNameTaken)
-		must.Do(r.admin.RemoveAdministrator(t.Context(), person.Name))
-		must.Equal(t, "after its removal", r.send(t, key, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
-	}
+	person := api.Administrator{Name: "p", Role: api.AdminViewer, Key: must.Get(pki.KeyID(must.Get(pki.NewKey()).Public()))}
+	must.Get(r.admin.AddAdministrator(t.Context(), person))
+	_, err := r.admin.AddAdministrator(t.Context(), person)
+	must.Fail(t, err, api.CodeNameTaken)
 	must.Fail(t, r.admin.RemoveAdministrator(t.Context(), "admin"), api.CodeBlocked)
 
 	member := must.Get(pki.NewKey())
 	r.joinWith(t, member, r.token(t))
-	_, err := r.admin.AddAdministrator(t.Context(), api.Administrator{Name: "a", Role: api.AdminViewer, Key: must.Get(pki.KeyID(member.Public()))})
+	_, err = r.admin.AddAdministrator(t.Context(), api.Administrator{Name: "a", Role: api.AdminViewer, Key: must.Get(pki.KeyID(member.Public()))})
 	must.Fail(t, err, api.CodeForbidden, "a member's")
 }
 

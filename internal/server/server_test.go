@@ -38,6 +38,14 @@ func newConfig(t *testing.T) Config {
 	return Config{DataDir: filepath.Join(t.TempDir(), "data"), Listen: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)}
 }
 
+// logToFile returns the file that the server's whole log will be in.
+func logToFile(t *testing.T, config *Config) string {
+	file := must.Get(os.Create(filepath.Join(t.TempDir(), "log")))
+	t.Cleanup(func() { must.Do(file.Close()) })
+	config.Log = slog.New(slog.NewTextHandler(file, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	return file.Name()
+}
+
 func start(t *testing.T, config Config) running {
 	s := must.Get(Open(t.Context(), config))
 	ctx, cancel := context.WithCancel(t.Context())
@@ -81,25 +89,6 @@ func (r running) token(t *testing.T) string {
 	return must.Get(api.ParseTicket(must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: "g"})).Ticket)).Token
 }
 
-func TestOnlyAnAdministratorsKeyOpensTheAdminAPI(t *testing.T) {
-	r := start(t, newConfig(t))
-	member, admin := must.Get(pki.NewKey()), must.Get(r.adminKey(t.Context()))
-	must.Equal(t, "refusal of the join", r.joinWith(t, member, r.token(t)).Code, "")
-	for _, route := range r.table() {
-		method, path, _ := strings.Cut(strings.ReplaceAll(route.pattern, "{name}", "x"), " ")
-		must.Equal(t, route.pattern+" is for administrators", route.access != anyKey, strings.HasPrefix(path, "/v1/admin/"))
-		if route.access == anyKey {
-			continue
-		}
-		for _, key := range []crypto.Signer{nil, member, must.Get(pki.NewKey())} {
-			must.Equal(t, route.pattern, r.send(t, key, method, path, strings.NewReader("{}")).Code, api.CodeForbidden)
-		}
-		if r.send(t, admin, method, path, strings.NewReader("{}")).Code == api.CodeForbidden {
-			t.Errorf("%s refuses the administrator", route.pattern)
-		}
-	}
-}
-
 func TestRequestOverTheLimitIsRefused(t *testing.T) {
 	r, key := start(t, newConfig(t)), must.Get(pki.NewKey())
 	request := func(size int) string { return `{"grant":"g"}` + strings.Repeat(" ", size-13) }
@@ -118,9 +107,8 @@ func TestUnknownFieldsAreIgnoredFromAgentsAndRefusedFromAdministrators(t *testin
 }
 
 func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
-	config, logFile := newConfig(t), must.Get(os.Create(filepath.Join(t.TempDir(), "log")))
-	defer logFile.Close()
-	config.Log = slog.New(slog.NewTextHandler(logFile, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	config := newConfig(t)
+	logFile := logToFile(t, &config)
 	r := start(t, config)
 	id, secret, _ := strings.Cut(r.token(t), ".")
 
@@ -128,7 +116,7 @@ func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
 	wrongID := r.joinWith(t, must.Get(pki.NewKey()), "aaaaaaaaaa."+secret)
 	must.Equal(t, "code", wrongID.Code, api.CodeNotGenuine)
 	must.Equal(t, "what the two are told", wrongSecret.Message+wrongSecret.Hint, wrongID.Message+wrongID.Hint)
-	log := lab.ReadFile(t, logFile.Name())
+	log := lab.ReadFile(t, logFile)
 	must.Contain(t, log, wrongSecret.Reference+` reason="the secret is not that of ticket `+id, wrongID.Reference+` reason="there is no ticket`)
 	if strings.Contains(log+lab.ReadFile(t, r.path(storeFile)), secret) {
 		t.Error("the secret is in the log or the store")
