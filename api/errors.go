@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 )
 
 // Code says what kind of error an [Error] is. Programs decide by the code;
@@ -96,6 +97,8 @@ type Error struct {
 	// Reference finds the details in the server's log, where the caller may
 	// not be told them.
 	Reference string `json:"reference,omitempty"`
+	// RetryAfter, if set, is the least time to wait before the request is sent again.
+	RetryAfter Duration `json:"retryAfter,omitzero"`
 	// Problems lists each fault in a rejected apply.
 	Problems []Problem `json:"problems,omitempty"`
 	// Private is for the server's logs alone, and is never sent.
@@ -119,6 +122,12 @@ func Errorf(code Code, format string, args ...any) *Error {
 // WithHint sets e's hint, and returns e.
 func (e *Error) WithHint(format string, args ...any) *Error {
 	e.Hint = fmt.Sprintf(format, args...)
+	return e
+}
+
+// WithRetryAfter sets when to try again, and returns e.
+func (e *Error) WithRetryAfter(d time.Duration) *Error {
+	e.RetryAfter = Duration(d)
 	return e
 }
 

@@ -226,6 +226,9 @@ func (a *agent) loop(ctx context.Context) error {
 		case a.isFinal(err):
 			return err
 		default:
+			if refusal, ok := errors.AsType[*api.Error](err); ok {
+				retry.AtLeast(time.Duration(refusal.RetryAfter))
+			}
 			pause = retry.Next()
 			if _, hook := errors.AsType[*hookError](err); hook {
 				pause = min(pause, a.untilNextSync())

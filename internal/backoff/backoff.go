@@ -22,6 +22,9 @@ func (b *Backoff) Next() time.Duration {
 	return Jitter(b.ceiling)
 }
 
+// AtLeast makes the next pause no shorter than d, as far as the longest allows.
+func (b *Backoff) AtLeast(d time.Duration) { b.ceiling = max(b.ceiling, min(d, most)) }
+
 // Jitter returns a time between half of d and d.
 func Jitter(d time.Duration) time.Duration {
 	return d/2 + rand.N(d/2) //nolint:gosec // this spreads load, and guards no secret

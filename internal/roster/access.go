@@ -22,11 +22,12 @@ type Access struct {
 	mu        sync.RWMutex
 	standings map[string]Standing // by name
 	services  map[string][]string // by grant
+	renewing  map[api.KeyID]bool  // the keys of members that have synced
 }
 
 // NewAccess returns an access that asks the store until [Access.Follow] has read it.
 func (r *Roster) NewAccess() *Access {
-	return &Access{roster: r, current: make(chan struct{}), standings: map[string]Standing{}, services: map[string][]string{}}
+	return &Access{roster: r, current: make(chan struct{}), standings: map[string]Standing{}, services: map[string][]string{}, renewing: map[api.KeyID]bool{}}
 }
 
 // Follow keeps the copy current until ctx ends, and reports each standing and
@@ -74,14 +75,25 @@ func (a *Access) setGrant(name string, g *grantRecord) {
 func (a *Access) setMember(name string, m *member) (now Standing, changed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if m == nil {
+	old := a.standings[name]
+	if delete(a.renewing, old.Key); m == nil {
 		delete(a.standings, name)
 		return Standing{Name: name}, true
 	}
-	now, old := m.standing(), a.standings[name]
+	if now = m.standing(); now.isLetIn(m.Key) && !m.SyncedAt.IsZero() {
+		a.renewing[m.Key] = true
+	}
 	now.overdue, now.expires = m.deadlines()
 	a.standings[name] = now
 	return now, !now.equal(old)
+}
+
+// Renews reports whether the key is that of a member which is past its join. It
+// may lag behind the store, so it can order callers, and admit none.
+func (a *Access) Renews(key api.KeyID) bool {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.renewing[key]
 }
 
 func (a *Access) copyOf(name string) (Standing, []string) {

@@ -7,14 +7,17 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"runtime/debug"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/names"
 	"github.com/muster-k8s/muster/internal/transport"
 )
@@ -38,9 +41,14 @@ type call struct {
 	actor string
 	body  []byte
 
+	conn     *load.Conn
 	response http.ResponseWriter
-	// answered is set by a handler that has written its own answer.
-	answered bool
+	// answered is set by a handler that has written its own answer, and upgraded if it has kept the connection.
+	answered, upgraded bool
+	// endTurn gives back the call's turn, if it has one.
+	endTurn func()
+	// quiet keeps its error out of the log, which says now and then that there are many such.
+	quiet bool
 }
 
 // upgrade takes over the connection, which from then on speaks the protocol.
@@ -50,7 +58,7 @@ func (c *call) upgrade(protocol string) (*tls.Conn, error) {
 	}
 	// The answer comes second, or net/http could take the first byte that follows it.
 	conn, _, err := http.NewResponseController(c.response).Hijack()
-	if c.answered = true; err != nil {
+	if c.answered, c.upgraded = true, err == nil; err != nil {
 		return nil, err
 	}
 	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"); err != nil {
@@ -99,22 +107,42 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		status, c := http.StatusOK, &call{Request: request, response: w}
+		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w, endTurn: func() {}}
 		code, began := api.Code("ok"), time.Now()
-		defer func() { s.counters.count(r.pattern, code, began) }()
 		body, err := s.run(r, c)
-		if c.answered {
-			return
+		if err == nil && !c.answered {
+			c.answer(http.StatusOK, body) // within the turn, which bounds the answers that are held
 		}
-		if err != nil {
-			refusal := s.explain(request.Pattern, request.RemoteAddr, err)
-			code, status = refusal.Code, refusal.Code.HTTPStatus()
-			body, _ = json.Marshal(refusal) // it holds only strings
+		if c.endTurn(); !c.upgraded {
+			c.conn.Return()
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(status)
-		_, _ = w.Write(body) // a caller that is gone will ask again
+		if err != nil && !c.answered {
+			code = s.refuse(c, err)
+		}
+		s.counters.count(r.pattern, code, began)
 	})
+}
+
+func (c *call) answer(status int, body []byte) {
+	c.response.Header().Set("Content-Type", "application/json")
+	c.response.WriteHeader(status)
+	_, _ = c.response.Write(body) // a caller that is gone will ask again
+}
+
+func (s *Server) refuse(c *call, err error) api.Code {
+	refusal := publicError(err)
+	if c.actor == "" && !refusal.Code.Temporary() {
+		s.countFailure(c)
+	}
+	if c.actor != "" || !c.quiet && s.usher.lines.Allow() {
+		refusal = s.explain(c.Pattern, c.RemoteAddr, err)
+	}
+	if wait := time.Duration(refusal.RetryAfter); wait > 0 {
+		c.response.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))
+	}
+	body, _ := json.Marshal(refusal) // it holds only plain values
+	c.answer(refusal.Code.HTTPStatus(), body)
+	return refusal.Code
 }
 
 func (s *Server) run(r route, c *call) (body []byte, err error) {
@@ -129,23 +157,61 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 	}
 	if c.key, err = transport.PeerKey(c.TLS); err != nil {
 		return nil, err
+	} else if err := s.checkFailures(c); err != nil {
+		return nil, err
 	}
-	if r.access != anyKey {
-		if c.actor, err = s.authorize(c.Context(), c.key, r.access); err != nil {
-			return nil, err
-		}
+	if r.access == anyKey {
+		err = s.letIn(c)
+	} else if c.actor, err = s.authorize(c.Context(), c.key, r.access); err == nil {
+		c.conn.Pass()
+		err = c.readBody()
 	}
-	if c.body, err = io.ReadAll(io.LimitReader(c.Body, api.MaxRequestBytes+1)); err != nil {
-		return nil, api.Errorf(api.CodeUnavailable, "the request was cut short")
-	} else if len(c.body) > api.MaxRequestBytes {
-		return nil, transport.TooLarge()
+	if err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), requestTimeout)
 	defer cancel()
 	return r.handle(ctx, c)
 }
 
-// explain logs an error, and returns what the caller may know of it.
+// letIn readies the call of an agent, or of anyone.
+func (s *Server) letIn(c *call) error {
+	if err := c.readBody(); err != nil {
+		return err
+	} else if err := load.CheckShape(c.body); err != nil {
+		return api.Errorf(api.CodeTooLarge, "the request is too large: %v", err)
+	}
+	done, err := s.takeTurn(c)
+	if err == nil {
+		c.endTurn = done
+		c.conn.Pass()
+	}
+	return err
+}
+
+func (c *call) readBody() (err error) {
+	if c.body, err = io.ReadAll(io.LimitReader(c.Body, api.MaxRequestBytes+1)); err != nil {
+		c.quiet = true
+		return api.Errorf(api.CodeUnavailable, "the request was cut short")
+	} else if len(c.body) > api.MaxRequestBytes {
+		return transport.TooLarge()
+	}
+	return nil
+}
+
+// publicError returns what the caller may know of an error.
+func publicError(err error) *api.Error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return refusal
+	} else if _, forged := errors.AsType[*evidence.ForgedError](err); forged {
+		return api.Errorf(api.CodeNotGenuine, "the server refused the evidence: its token or signature is not genuine")
+	} else if errors.Is(err, ledger.ErrStore) {
+		return api.Errorf(api.CodeUnavailable, "the server cannot use its store")
+	}
+	return api.Errorf(api.CodeInternal, "the server failed")
+}
+
+// explain logs an error, and returns its [publicError], with a reference to the log if that has more.
 func (s *Server) explain(route, from string, err error) *api.Error {
 	log := s.log.With("route", route, "from", from)
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
@@ -162,18 +228,11 @@ func (s *Server) explain(route, from string, err error) *api.Error {
 		return refusal
 	}
 
-	var told *api.Error
-	reference := names.Random()
-	if _, forged := errors.AsType[*evidence.ForgedError](err); forged {
-		told = api.Errorf(api.CodeNotGenuine, "the server refused the evidence: its token or signature is not genuine")
-		log.Warn("refused", "code", told.Code, "reference", reference, "reason", err)
+	told := publicError(err)
+	if told.Reference = names.Random(); told.Code == api.CodeNotGenuine {
+		log.Warn("refused", "code", told.Code, "reference", told.Reference, "reason", err)
 	} else {
-		told = api.Errorf(api.CodeInternal, "the server failed")
-		if errors.Is(err, ledger.ErrStore) {
-			told = api.Errorf(api.CodeUnavailable, "the server cannot use its store")
-		}
-		log.Error("failed", "reference", reference, "error", err)
+		log.Error("failed", "reference", told.Reference, "error", err)
 	}
-	told.Reference = reference
 	return told.WithHint("an administrator finds the details in the server's log, under that reference")
 }

@@ -14,16 +14,18 @@ import (
 
 // counters count what the server does.
 type counters struct {
-	requests *prometheus.CounterVec
-	seconds  *prometheus.HistogramVec
-	issued   prometheus.Counter
+	requests   *prometheus.CounterVec
+	seconds    *prometheus.HistogramVec
+	issued     prometheus.Counter
+	crowdedOut prometheus.Counter
 }
 
 func newCounters() counters {
 	return counters{
-		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "muster_requests_total", Help: "Requests, by route and by ok or the error's code."}, []string{"route", "code"}),
-		seconds:  prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "muster_request_duration_seconds", Help: "How long requests took."}, []string{"route"}),
-		issued:   prometheus.NewCounter(prometheus.CounterOpts{Name: "muster_certificates_issued_total", Help: "Certificates that were sent to members."}),
+		requests:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: "muster_requests_total", Help: "Requests, by route and by ok or the error's code."}, []string{"route", "code"}),
+		seconds:    prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "muster_request_duration_seconds", Help: "How long requests took."}, []string{"route"}),
+		issued:     prometheus.NewCounter(prometheus.CounterOpts{Name: "muster_certificates_issued_total", Help: "Certificates that were sent to members."}),
+		crowdedOut: prometheus.NewCounter(prometheus.CounterOpts{Name: "muster_connections_crowded_out_total", Help: "Connections that were closed to make room for others."}),
 	}
 }
 
@@ -33,7 +35,7 @@ func (c counters) count(route string, code api.Code, began time.Time) {
 }
 
 func (s *Server) metrics() metrics.Source {
-	return metrics.Source{Ready: s.checkStore, Gauges: s.gauges, Counters: []prometheus.Collector{s.counters.requests, s.counters.seconds, s.counters.issued}}
+	return metrics.Source{Ready: s.checkStore, Gauges: s.gauges, Counters: []prometheus.Collector{s.counters.requests, s.counters.seconds, s.counters.issued, s.counters.crowdedOut}}
 }
 
 func (s *Server) checkStore(ctx context.Context) error {
@@ -56,6 +58,7 @@ func (s *Server) gauges(ctx context.Context, report metrics.Report) {
 		}
 	}
 	report("links", "Keys that hold a link to this server.", float64(s.links.count()))
+	report("requests_waiting", "Requests that wait for their turn.", float64(s.usher.queue.Waiting()))
 	if s.webhook != nil {
 		report("webhook_last_asked_timestamp_seconds", "When an API server last asked this server, or 0.", metrics.Seconds(s.askedAt()))
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/muster-k8s/muster/internal/hub"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/metrics"
 	"github.com/muster-k8s/muster/internal/peers"
 	"github.com/muster-k8s/muster/internal/pki"
@@ -89,6 +90,8 @@ type Config struct {
 	Now func() time.Time
 	// WrapStore, if set, stands between the server and its store.
 	WrapStore func(store.Store) store.Store
+	// limits, unless zero, replace the defaults.
+	limits limits
 }
 
 // Server is an open data directory and a listener.
@@ -103,6 +106,7 @@ type Server struct {
 	addresses addresses
 	tls       *tls.Config
 	links     *links
+	usher     *usher
 	webhook   *webhook     // nil without --webhook-listen
 	turns     turns        // likewise
 	watchers  net.Listener // nil without --metrics-listen
@@ -164,7 +168,7 @@ func newServer(config Config) *Server {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	return &Server{config: config, log: config.Log, links: newLinks(), counters: newCounters()}
+	return &Server{config: config, log: config.Log, links: newLinks(), usher: newUsher(cmp.Or(config.limits, defaultLimits)), counters: newCounters()}
 }
 
 // Init creates the data directory as a first start would, without taking a
@@ -292,14 +296,14 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.peers != nil {
 		listeners.Go(func() error { return s.watchStore(ctx) })
 	}
-	door := s.listener
+	direct := s.listener
 	if s.webhook != nil {
-		door = orderly{door, s.turns}
+		direct = orderly{direct, s.turns}
 	}
-	listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(door, s.tls), s.routes()) })
+	listeners.Go(func() error { return s.serveHTTP(ctx, s.door(direct), s.routes()) })
 	for _, address := range s.config.Relays {
 		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)
-		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(listener, s.tls), s.routes()) })
+		listeners.Go(func() error { return s.serveHTTP(ctx, s.door(listener), s.routes()) })
 	}
 	if s.egress != nil {
 		listeners.Go(func() error { return s.serveHTTP(ctx, s.egress, http.HandlerFunc(s.serveEgress)) })
@@ -328,6 +332,7 @@ func (s *Server) serveHTTP(ctx context.Context, listener net.Listener, handler h
 	server := &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return s.work },
+		ConnContext:       load.ConnContext,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      3 * requestTimeout,

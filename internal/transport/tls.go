@@ -18,8 +18,12 @@ import (
 	"github.com/muster-k8s/muster/internal/pki"
 )
 
-// commonName is followed by the server's ID.
-const commonName = "muster server "
+const (
+	// commonName is followed by the server's ID.
+	commonName = "muster server "
+	// maxClientChain limits a client's certificates, which its connection keeps, parsed.
+	maxClientChain = 16 << 10
+)
 
 // ServerConfig returns the TLS settings of a server, with a new key that is
 // certified by the root and lives in memory alone. The certificate names the
@@ -55,9 +59,17 @@ func ServerConfig(root pki.Keypair, id string, addresses []string, now time.Time
 		// The handshake proves that the client holds the certificate's key.
 		// Nothing else in that certificate counts.
 		ClientAuth:             tls.RequestClientCert,
+		VerifyPeerCertificate:  checkChainSize,
 		SessionTicketsDisabled: true,
 		NextProtos:             []string{"http/1.1"},
 	}, nil
+}
+
+func checkChainSize(chain [][]byte, _ [][]*x509.Certificate) error {
+	if size := len(slices.Concat(chain...)); size > maxClientChain {
+		return fmt.Errorf("the client's certificates have %d bytes, and the limit is %d", size, maxClientChain)
+	}
+	return nil
 }
 
 // PeerKey returns the ID of the key that the client proved in the handshake.

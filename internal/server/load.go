@@ -1,0 +1,134 @@
+package server
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"net"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/load"
+)
+
+// The lanes of the queue, in the order in which they are served.
+const (
+	// renewals is for members that are past their join.
+	renewals = iota
+	newcomers
+	// suspects is for newcomers at an address that keeps failing. Honest ones may share it, so they are served too.
+	suspects
+)
+
+// limits are those that docs/limits.md states.
+type limits struct {
+	// door is the room for connections that are not being served, on each listener.
+	door  int
+	lanes [3]load.Lane
+	// patience is how long a request waits for its turn.
+	patience time.Duration
+	// A key and an address may each fail so often at once, and then once in failEvery.
+	keyFailures, sourceFailures int
+	failEvery                   time.Duration
+	// penalty is how long the answer to a failure is held back after that.
+	penalty time.Duration
+}
+
+var defaultLimits = limits{
+	door: 256 << 20,
+	lanes: [...]load.Lane{
+		renewals:  {Ceiling: 512, Share: 8, Waiting: 4096},
+		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
+		suspects:  {Ceiling: 128, Share: 96, Waiting: 2048},
+	},
+	patience:    5 * time.Second,
+	keyFailures: 100, sourceFailures: 1000, failEvery: time.Second,
+	penalty: time.Second,
+}
+
+// usher decides which callers are served now. Administrators pass it by, so
+// that they can revoke during a flood.
+type usher struct {
+	limits
+	queue         *load.Queue
+	keys, sources *load.Failures
+	// lines limits what callers can have written to the log.
+	lines                        *rate.Limiter
+	crowded, overloaded, failing rate.Sometimes
+}
+
+func newUsher(l limits) *usher {
+	u := &usher{
+		limits: l, queue: load.NewQueue(l.patience, l.lanes[:]...), lines: rate.NewLimiter(100, 10_000),
+		keys: load.NewFailures(l.keyFailures, l.failEvery), sources: load.NewFailures(l.sourceFailures, l.failEvery),
+	}
+	for _, warning := range []*rate.Sometimes{&u.crowded, &u.overloaded, &u.failing} {
+		warning.Interval = 10 * time.Second
+	}
+	return u
+}
+
+// door returns a listener for the API. Each has its own room, since a relay could claim any source.
+func (s *Server) door(listener net.Listener) net.Listener {
+	return tls.NewListener(load.NewDoor(listener, s.usher.door, func(source string) {
+		s.counters.crowdedOut.Inc()
+		s.usher.crowded.Do(func() {
+			s.log.Warn("closing the oldest of too many connections that are not being served", "from", source)
+		})
+	}), s.tls)
+}
+
+// checkFailures refuses a key that keeps failing, before any work is done for it.
+func (s *Server) checkFailures(c *call) error {
+	if !s.usher.keys.Spent(string(c.key)) {
+		return nil
+	}
+	c.quiet = true
+	return api.Errorf(api.CodeRateLimited, "this key's requests keep failing, and it may send only one in %s", s.usher.failEvery).
+		WithHint("mend what the earlier answers named").WithRetryAfter(s.usher.failEvery)
+}
+
+// takeTurn waits until a caller who is no administrator may be served.
+func (s *Server) takeTurn(c *call) (done func(), err error) {
+	lane, party := newcomers, string(c.key)
+	switch renews := s.access.Renews(c.key); {
+	case renews && c.URL.Path == api.PathLink:
+		return func() {}, nil // it is little work, and how the member hears of a change
+	case renews:
+		lane = renewals
+	case s.usher.sources.Spent(c.conn.Source()):
+		lane = suspects
+	}
+	// Keys cost nothing, and what can be slow in a join is its grant's issuer.
+	if lane != renewals && c.URL.Path == api.PathJoin {
+		var join struct{ Grant string }
+		_ = json.Unmarshal(c.body, &join) // the route refuses what is malformed
+		party = "grant/" + join.Grant
+	}
+	if done, err = s.usher.queue.Take(c.Context(), lane, party); err != nil {
+		c.quiet = true
+		s.usher.overloaded.Do(func() { s.log.Warn("overloaded: callers are told to try again later, new machines first") })
+		return nil, api.Errorf(api.CodeUnavailable, "the server is overloaded").WithHint("try again in %s", s.usher.patience).WithRetryAfter(s.usher.patience)
+	}
+	return done, nil
+}
+
+// countFailure holds back a refusal if its address keeps failing. The address
+// is never refused for that: a whole fleet may be behind it.
+func (s *Server) countFailure(c *call) {
+	if c.key != "" {
+		s.usher.keys.Add(string(c.key))
+	}
+	if s.usher.sources.Add(c.conn.Source()) {
+		return
+	}
+	c.quiet = true
+	s.usher.failing.Do(func() {
+		s.log.Warn("an address keeps failing: its refusals are delayed, and few are logged", "from", c.conn.Source())
+	})
+	select {
+	case <-time.After(s.usher.penalty):
+	case <-c.Context().Done():
+	}
+}
