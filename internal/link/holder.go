@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/stagger"
 )
 
 const (
@@ -54,38 +55,15 @@ func (h *Holder) Status() *api.Link {
 
 // dialAny goes on to the next link if one's server cannot reach the service, or
 // has not answered within headStart.
-func dialAny(links []*Link, service string) (_ *Stream, err error) {
-	streams, errs, decided := make(chan *Stream), make(chan error, len(links)), make(chan struct{})
-	defer close(decided)
-	for started, failed := 0, 0; failed < len(links); {
-		var next <-chan time.Time
-		if started < len(links) {
-			go func(l *Link) {
-				s, err := l.Dial(service)
-				if err != nil {
-					errs <- err
-					return
-				}
-				select {
-				case streams <- s:
-				case <-decided:
-					_ = s.Close() // another link won
-				}
-			}(links[started])
-			started, next = started+1, time.After(headStart)
-		}
-		select {
-		case s := <-streams:
-			return s, nil
-		case err = <-errs:
-			if code := api.CodeOf(err); code != "" && code != api.CodeUnavailable && code != api.CodeNotFound {
-				return nil, err
-			}
-			failed++
-		case <-next:
-		}
+func dialAny(links []*Link, service string) (*Stream, error) {
+	s, failed := stagger.First(links, headStart, func(l *Link) (*Stream, error) { return l.Dial(service) }, func(err error) bool {
+		code := api.CodeOf(err)
+		return code != "" && code != api.CodeUnavailable && code != api.CodeNotFound
+	})
+	if s == nil {
+		return nil, failed[len(failed)-1]
 	}
-	return nil, err
+	return s, nil
 }
 
 // Dial is [Link.Dial] on the link that has been up longest, of those on which it works.

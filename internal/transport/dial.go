@@ -8,6 +8,8 @@ import (
 	"net"
 	"strings"
 	"time"
+
+	"github.com/muster-k8s/muster/internal/stagger"
 )
 
 const (
@@ -43,36 +45,14 @@ type dialled struct {
 func dial(ctx context.Context, addresses []string, config *tls.Config) (*dialled, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conns, errs, decided := make(chan *dialled), make(chan error, len(addresses)), make(chan struct{})
-	defer close(decided)
-
-	var failed UnreachableError
-	for started := 0; len(failed) < len(addresses); {
-		var next <-chan time.Time
-		if started < len(addresses) {
-			go func(address string) {
-				conn, err := dialOne(ctx, address, config)
-				if err != nil {
-					errs <- err
-					return
-				}
-				select {
-				case conns <- &dialled{conn, address}:
-				case <-decided:
-					_ = conn.Close() // another address won
-				}
-			}(addresses[started])
-			started, next = started+1, time.After(headStart)
-		}
-		select {
-		case conn := <-conns:
-			return conn, nil
-		case err := <-errs:
-			failed = append(failed, err)
-		case <-next:
-		}
+	conn, failed := stagger.First(addresses, headStart, func(address string) (*dialled, error) {
+		conn, err := dialOne(ctx, address, config)
+		return &dialled{conn, address}, err
+	}, func(error) bool { return false })
+	if conn == nil {
+		return nil, UnreachableError(failed)
 	}
-	return nil, failed
+	return conn, nil
 }
 
 func dialOne(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {

@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"internal/grant", "internal/keyset", "internal/secret", "internal/transport", "internal/link", "internal/callback", "internal/controlplane", "internal/peers"},
 	{"internal/evidence", "internal/ledger", "internal/k3s", "internal/datastore", "internal/backup"},
 	{"internal/pki", "internal/rule", "internal/manifest", "internal/command", "internal/store", "internal/audit", "internal/seal", "internal/host", "internal/kubeconfig"},
-	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/dirlock", "internal/gcpace", "internal/backoff", "internal/load", "internal/clock", "internal/version"},
+	{"api", "internal/names", "internal/text", "internal/atomicfile", "internal/dirlock", "internal/gcpace", "internal/backoff", "internal/load", "internal/stagger", "internal/clock", "internal/version"},
 }
 
 func list(format string, packages ...string) []string {
