@@ -93,11 +93,11 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 		f.Modes(dir)
 	}
 	credentials, _ := client.ReadCredentials(a.path()) // it was just opened
-	addresses := credentials.Addresses
+	var others []string
 	for _, other := range credentials.Others {
-		addresses = append(addresses, other.Addresses...)
+		others = append(others, other.Addresses...)
 	}
-	if !f.Reach(ctx, addresses, credentials.Pin) {
+	if !f.Reach(ctx, credentials.Addresses, credentials.Pin, others...) {
 		return f.Checks
 	}
 	status, err := c.Status(ctx)

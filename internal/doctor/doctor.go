@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -47,8 +48,11 @@ func (f *Findings) add(name string, verdict api.Verdict, detail, fix string) {
 }
 
 // Reach tries each address by itself, and reports whether one leads to the
-// server. While one does, the others' faults are only warnings.
-func (f *Findings) Reach(ctx context.Context, addresses []string, pin api.Pin) (reached bool) {
+// server. While one does, the faults of the rest are only warnings. The others
+// are those of other servers, which are tried too, and do not stand in for it.
+func (f *Findings) Reach(ctx context.Context, addresses []string, pin api.Pin, others ...string) (reached bool) {
+	wanted := len(addresses)
+	addresses = slices.Concat(addresses, others)
 	errs, first := make([]chan error, len(addresses)), len(f.Checks)
 	for i, address := range addresses {
 		errs[i] = make(chan error, 1)
@@ -58,7 +62,7 @@ func (f *Findings) Reach(ctx context.Context, addresses []string, pin api.Pin) (
 		err := <-errs[i]
 		hop, proxy, proxyErr := transport.FirstHop(address)
 		_, otherPin := errors.AsType[*transport.PinError](err)
-		switch reached = reached || err == nil; {
+		switch reached = reached || err == nil && i < wanted; {
 		case err == nil && proxy != nil:
 			f.Pass("proxy", "%s leads to %s", hop, address)
 			fallthrough

@@ -196,3 +196,16 @@ func TestRemovingAnAdministratorEndsTheirOpenConnections(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestDoctorBlamesTheAddressOfItsOwnServerWhileOthersRun(t *testing.T) {
+	needEtcd(t)
+	servers := lab.StartMusters(t, 2, lab.StartEtcd(t))
+	lab.Await(t, "admin.yaml to name both", func() error {
+		if !strings.Contains(lab.ReadFile(t, servers[0].DataDir+"/admin.yaml"), servers[1].Address) {
+			return errors.New("it names one")
+		}
+		return nil
+	})
+	servers[0].Stop(t, syscall.SIGKILL)
+	diagnoses(t, serverDoctor(t, servers[0]), "address")
+}
