@@ -6,7 +6,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
 
 .PHONY: build demo test unit e2e lint bench bench-short benchmarks tools
-.PHONY: dist schema
+.PHONY: dist schema soak fuzz
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
@@ -51,6 +51,17 @@ bench-short: tools
 
 benchmarks: tools
 	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x -timeout 10m
+	cd bench && go test -run '^$$' -bench Flood -benchtime 1x -timeout 10m
+
+KILLS ?= 1000
+SEED ?= 1
+FUZZTIME ?= 1m
+
+soak: tools
+	cd test/e2e && go test -count=1 -run TestKillsAtRandomInstants -v -timeout 60m -kills $(KILLS) -seed $(SEED)
+
+fuzz: tools
+	@scripts/fuzz.sh $(FUZZTIME)
 
 tools:
 	@scripts/tools.sh

@@ -3,8 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"log/slog"
-	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -14,42 +12,11 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/agent/output"
-	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/fleet"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
 )
-
-// memory is an agent's home and output, for one of thousands in this process.
-type memory struct {
-	content output.Content
-	// synced counts the syncs of all.
-	synced *atomic.Int64
-}
-
-func (*memory) Load() (*state.State, error) { return nil, nil }
-
-func (*memory) Save(*state.State) error { return nil }
-
-func (m *memory) Secrets() api.Secrets { return m.content.Secrets }
-
-func (m *memory) Write(content output.Content, _ []state.File) (output.Written, error) {
-	m.content = content
-	m.synced.Add(1)
-	return output.Written{}, nil
-}
-
-func (m *memory) Credential(profile string) string {
-	for _, c := range m.content.Credentials {
-		if c.Profile.Name == profile {
-			return c.PEM
-		}
-	}
-	return ""
-}
 
 // linkedAgents runs the agent's own loop, with its own timers, once for each member.
 func (r *run) linkedAgents(t testing.TB) {
@@ -61,20 +28,18 @@ func (r *run) linkedAgents(t testing.TB) {
 	defer stop()
 	var linked, synced atomic.Int64
 	each(t, r.linked, func(i int) error {
-		name, kept, up, ready := fmt.Sprint("node-", i), &memory{synced: &synced}, false, make(chan error, 2)
-		jwt := lab.WriteFile(t, filepath.Join(dir, name), g.id.JWT(issuer.Claims{"sub": name, "pool": "workers"}))
+		name, up, ready := fmt.Sprint("node-", i), false, make(chan error, 2)
+		config := fleet.Config(ticket, "", func() { synced.Add(1) })
+		config.Sources.JWTFile = lab.WriteFile(t, filepath.Join(dir, name), g.id.JWT(issuer.Claims{"sub": name, "pool": "workers"}))
+		config.Ready = func() { ready <- nil }
+		config.Linked = func(l *api.Link) {
+			if was := up; was != (l != nil) {
+				up = !was
+				linked.Add(map[bool]int64{true: 1, false: -1}[up])
+			}
+		}
 		running.Go(func() {
-			_, err := agent.Run(ctx, agent.Config{
-				Home: kept, Output: kept, Keys: agent.SoftwareKeys{}, Links: new(link.Holder), Ticket: &ticket, Sources: evidence.Sources{JWTFile: jwt},
-				Ready: func() { ready <- nil }, Waiting: func(string) {}, Connect: agent.Connect,
-				Addresses: func() []netip.Addr { return nil }, Now: time.Now, Log: slog.New(slog.DiscardHandler),
-				Linked: func(l *api.Link) {
-					if was := up; was != (l != nil) {
-						up = !was
-						linked.Add(map[bool]int64{true: 1, false: -1}[up])
-					}
-				},
-			})
+			_, err := agent.Run(ctx, config)
 			ready <- err
 		})
 		return <-ready

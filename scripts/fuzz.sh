@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Runs each fuzz test for $1, one after the other, since go test takes only one at a time.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ name; do
+	output=$(go test "$(dirname "$file")" -run '^$' -fuzz "^$name\$" -fuzztime "$1" -fuzzminimizetime 1s) || {
+		echo "$output"
+		exit 1
+	}
+	echo "$(dirname "$file") $name $(grep -o 'execs: [0-9]*' <<<"$output" | tail -1)"
+done
