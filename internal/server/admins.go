@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/yaml"
@@ -84,15 +86,25 @@ func (s *Server) ensureAdmin(ctx context.Context) error {
 	return s.writeAdmin()
 }
 
+// adminFile gives admin.yaml one writer at a time.
+type adminFile struct {
+	sync.Mutex
+	// stale is set while the last write has failed.
+	stale atomic.Bool
+}
+
 func (s *Server) writeAdmin() error {
+	s.adminFile.Lock()
+	defer s.adminFile.Unlock()
 	credentials := s.credentials
 	credentials.Others = slices.DeleteFunc(s.servers(), func(other api.Server) bool { return other.ID == s.id })
 	content, err := yaml.Marshal(credentials)
 	if err == nil {
 		_, err = atomicfile.Update(s.adminPath(), content)
 	}
-	if err == nil {
-		return nil
+	wasStale := s.adminFile.stale.Swap(err != nil)
+	if err == nil || wasStale {
+		return nil // a failure is reported once
 	}
 	// A full or read-only disk must not stop a server for the sake of a list of addresses.
 	if saved, readErr := client.ReadCredentials(s.adminPath()); readErr == nil && saved.Pin == s.pin && saved.Key == credentials.Key {

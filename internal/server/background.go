@@ -11,6 +11,7 @@ const (
 	sweepEvery = 10 * time.Minute
 	// compactEvery is also the least history that etcd keeps, and so how long a backup has to read it.
 	compactEvery = 3 * time.Minute
+	clockEvery   = 5 * time.Second
 )
 
 // lead does the work that one server does for all, until ctx ends.
@@ -51,8 +52,23 @@ func (s *Server) every(ctx context.Context, interval time.Duration, what string,
 	}
 }
 
+// watchClock reports each jump of the clock, until ctx ends. After one that goes
+// back, agents may hold certificates that are not valid yet, and only a sync tells them.
+func (s *Server) watchClock(ctx context.Context, jump func() time.Duration) {
+	s.every(ctx, clockEvery, "watch the clock", func(context.Context) error {
+		by := jump()
+		if by != 0 {
+			s.log.Warn("the clock has jumped, and certificates are dated by it: check that it is right", "by", by.Round(time.Second))
+		}
+		if by < 0 {
+			s.links.nudgeEveryone()
+		}
+		return nil
+	})
+}
+
 func (s *Server) sweep(ctx context.Context) error {
-	err := errors.Join(s.roster.NoteAlive(ctx, false), s.roster.Sweep(ctx), s.trimAudit(ctx))
+	err := errors.Join(s.roster.Sweep(ctx), s.trimAudit(ctx))
 	if s.peers != nil {
 		err = errors.Join(err, s.peers.Sweep(ctx))
 	}

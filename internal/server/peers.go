@@ -27,8 +27,14 @@ const anchors ledger.Table[string] = "meta/"
 
 const anchorName = "anchor"
 
-// aliveEvery is how often servers that share a store note that it works.
-const aliveEvery = 5 * time.Second
+// aliveEvery is how often the server notes that its store works. An embedded
+// one may be on flash memory, and cannot be replaced under it.
+func (s *Server) aliveEvery() time.Duration {
+	if s.shared() {
+		return 5 * time.Second
+	}
+	return time.Minute
+}
 
 // enter records the start.
 func (s *Server) enter(ctx context.Context) error {
@@ -64,7 +70,7 @@ func (s *Server) unlink(name string) {
 // watchStore notes that the store works, until ctx ends. It returns an error if
 // that is now another, since all that the server has in memory is of the old one.
 func (s *Server) watchStore(ctx context.Context) error {
-	for failing, ticks := false, time.Tick(aliveEvery); ; {
+	for failing, ticks := false, time.Tick(s.aliveEvery()); ; {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
@@ -79,7 +85,9 @@ func (s *Server) watchStore(ctx context.Context) error {
 		if err != nil && !failing && ctx.Err() == nil {
 			s.log.Warn("nothing is issued until the store is back", "error", err)
 		}
-		failing = err != nil
+		if failing = err != nil; s.adminFile.stale.Load() {
+			_ = s.writeAdmin() // it was reported when it first failed
+		}
 	}
 }
 

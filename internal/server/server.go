@@ -19,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/callback"
+	"github.com/muster-k8s/muster/internal/clock"
 	"github.com/muster-k8s/muster/internal/datastore"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/hub"
@@ -127,6 +128,7 @@ type Server struct {
 	dataKey *seal.Key
 	// credentials is what admin.yaml holds, but for the other servers.
 	credentials client.Credentials
+	adminFile   adminFile
 	keysets     *keyset.Ring
 	roster      *roster.Roster
 	access      *roster.Access
@@ -221,10 +223,9 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
-		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle,
+		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle, AliveEvery: s.aliveEvery(),
 	}
 	if s.shared() {
-		rosterConfig.AliveEvery = aliveEvery
 		s.links.gone = s.unlink
 	}
 	if s.cluster.kube != nil {
@@ -262,7 +263,7 @@ func (s *Server) openKeysets(ctx context.Context) error {
 		}
 		s.signer, s.root = kubernetes.Signer, root.Signing().Keypair
 		s.pin = api.PinOf(s.root.Cert().RawSubjectPublicKeyInfo)
-		s.tls, err = transport.ServerConfig(s.root, s.id, s.addresses.forAdmin(), tx.Now())
+		s.tls, err = transport.ServerConfig(s.root, s.id, s.addresses.forAdmin())
 		return err
 	})
 }
@@ -274,6 +275,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	s.work = work
 	var background sync.WaitGroup
 	background.Go(func() { s.followLinks(work) })
+	jump := clock.Watch(s.config.Now)
+	background.Go(func() { s.watchClock(work, jump) })
 	if s.cluster.kube != nil {
 		background.Go(s.cluster.kube.Start(work, s.id, s.signer == api.SignerCluster))
 		background.Go(func() { s.followCluster(work) })
@@ -293,9 +296,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 
 	listeners, ctx := errgroup.WithContext(ctx)
-	if s.peers != nil {
-		listeners.Go(func() error { return s.watchStore(ctx) })
-	}
+	listeners.Go(func() error { return s.watchStore(ctx) })
 	direct := s.listener
 	if s.webhook != nil {
 		direct = orderly{direct, s.turns}

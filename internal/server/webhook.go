@@ -63,7 +63,7 @@ func (s *Server) openWebhook() (err error) {
 		return nil
 	}
 	w.Judge = s.access.NewGate().Judge
-	if w.tls, err = transport.ServerConfig(s.root, s.id, []string{w.address, webhookName + ":443"}, s.config.Now()); err != nil {
+	if w.tls, err = transport.ServerConfig(s.root, s.id, []string{w.address, webhookName + ":443"}); err != nil {
 		return err
 	}
 	w.tls.NextProtos = []string{"h2", "http/1.1"}

@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/names"
@@ -28,7 +27,7 @@ const (
 // ServerConfig returns the TLS settings of a server, with a new key that is
 // certified by the root and lives in memory alone. The certificate names the
 // addresses for the sake of clients such as curl; muster's own go by the pin.
-func ServerConfig(root pki.Keypair, id string, addresses []string, now time.Time) (*tls.Config, error) {
+func ServerConfig(root pki.Keypair, id string, addresses []string) (*tls.Config, error) {
 	profile := api.Profile{
 		CommonName: commonName + id, Usages: []api.Usage{api.UsageServer},
 		TTL: api.Duration(root.Cert().NotAfter.Sub(root.Cert().NotBefore)),
@@ -45,11 +44,9 @@ func ServerConfig(root pki.Keypair, id string, addresses []string, now time.Time
 	if err != nil {
 		return nil, err
 	}
-	// The root never changes, so it has to serve past the date in its certificate.
-	if last := root.Cert().NotAfter.Add(-time.Second); now.After(last) {
-		now = last
-	}
-	cert, err := root.Sign(profile, key.Public(), now)
+	// It has the root's dates. The clock may be wrong at a start, and the root,
+	// which never changes, has to serve past the end of its own certificate.
+	cert, err := root.Sign(profile, key.Public(), root.Cert().NotBefore)
 	if err != nil {
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func TestPinHoldsWhateverTheNameAndTheClocks(t *testing.T) {
 	const years = 20 * 365 * 24 * time.Hour
 	for _, made := range []time.Time{time.Now().Add(years), time.Now().Add(-years)} {
 		root, pin := newRoot(made)
-		address, _ := serve(t, must.Get(ServerConfig(root, "a", []string{"elsewhere.example:1"}, made.Add(years))))
+		address, _ := serve(t, must.Get(ServerConfig(root, "a", []string{"elsewhere.example:1"})))
 		must.Do(call(t, pin, address))
 	}
 }
@@ -59,11 +59,11 @@ func TestNothingIsSentToAServerThatLacksThePinnedKey(t *testing.T) {
 	root, pin := newRoot(time.Now())
 	other, otherPin := newRoot(time.Now())
 
-	foreign := must.Get(ServerConfig(other, "a", nil, time.Now()))
+	foreign := must.Get(ServerConfig(other, "a", nil))
 	// The root's certificate is public, so anyone can send it along.
-	posing := must.Get(ServerConfig(other, "a", nil, time.Now()))
+	posing := must.Get(ServerConfig(other, "a", nil))
 	posing.Certificates[0].Certificate[1] = root.Cert().Raw
-	old := must.Get(ServerConfig(root, "a", nil, time.Now()))
+	old := must.Get(ServerConfig(root, "a", nil))
 	old.MinVersion, old.MaxVersion = tls.VersionTLS12, tls.VersionTLS12
 
 	for config, says := range map[*tls.Config]string{foreign: otherPin.String(), posing: "posing", old: "protocol version"} {
@@ -80,8 +80,8 @@ func TestNothingIsSentToAServerThatLacksThePinnedKey(t *testing.T) {
 func TestOneGoodAddressIsEnough(t *testing.T) {
 	root, pin := newRoot(time.Now())
 	other, _ := newRoot(time.Now())
-	good, _ := serve(t, must.Get(ServerConfig(root, "a", nil, time.Now())))
-	foreign, _ := serve(t, must.Get(ServerConfig(other, "a", nil, time.Now())))
+	good, _ := serve(t, must.Get(ServerConfig(root, "a", nil)))
+	foreign, _ := serve(t, must.Get(ServerConfig(other, "a", nil)))
 	silent := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer silent.Close()
 	must.Do(call(t, pin, silent.Addr().String(), foreign, good))
@@ -89,8 +89,8 @@ func TestOneGoodAddressIsEnough(t *testing.T) {
 
 func TestClientForOneServerPassesOverTheOthers(t *testing.T) {
 	root, pin := newRoot(time.Now())
-	other, asked := serve(t, must.Get(ServerConfig(root, "other", nil, time.Now())))
-	wanted, _ := serve(t, must.Get(ServerConfig(root, "wanted", nil, time.Now())))
+	other, asked := serve(t, must.Get(ServerConfig(root, "other", nil)))
+	wanted, _ := serve(t, must.Get(ServerConfig(root, "wanted", nil)))
 	c := must.Get(NewClient([]string{wanted}, pin, must.Get(pki.NewKey()))).Only(api.Server{ID: "wanted", Addresses: []string{other}})
 	defer c.Close()
 	must.Get(Call[api.KeyID](t.Context(), c, http.MethodGet, "/", Nothing{}))

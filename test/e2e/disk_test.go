@@ -153,13 +153,14 @@ func TestReadOnlyDataDirectoryIsNamedAndStopsOnlyAServerWhoseStoreIsInIt(t *test
 	fails(t, embedded.Command(), 1, readOnly, "muster.db")
 
 	// Another server is one more address for admin.yaml.
-	another(t, shared)
+	second := another(t, shared)
 	shared.AwaitLog(t, readOnly)
 	join(t, shared, "g", "a")
 	shared.Restart(t)
 	join(t, shared, "g", "b")
 
 	mend()
+	lab.Cmd("cat", filepath.Join(shared.DataDir, "admin.yaml")).Await(t, second.Address)
 	embedded.Restart(t)
 	join(t, embedded, "g", "a")
 }
