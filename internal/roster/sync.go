@@ -25,7 +25,7 @@ const (
 // It returns only once every certificate is in the member's record.
 func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
 	s := &syncing{Roster: r, key: key, request: req}
-	err := s.parse()
+	err := s.check()
 	// What the cluster must do comes between transactions: first the Node or the namespace, and
 	// then its signatures, whose keys commit before the cluster hears of them.
 	for round := 0; err == nil && s.response == nil && s.refusal == nil && round < maxRounds; round++ {
@@ -77,18 +77,20 @@ type syncing struct {
 	entitled entitlement
 }
 
-func (s *syncing) parse() (err error) {
+func (s *syncing) check() error {
 	req := s.request
 	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || max(len(req.Version), len(req.KubernetesVersion), len(req.Run)) > maxVersion {
 		return api.Errorf(api.CodeInvalid, "a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d", minNonce, maxNonce, maxVersion)
 	}
-	if err := checkAddresses(req.Addresses); err != nil {
-		return err
-	}
-	if len(req.CSRs) > 0 {
+	return checkAddresses(req.Addresses)
+}
+
+// parseOrders verifies the CSRs, once. That takes far more work than sending them, so it is not done for a stranger.
+func (s *syncing) parseOrders() (err error) {
+	if len(s.request.CSRs) > 0 && s.orders == nil {
 		defer s.Compute()()
+		s.orders, err = parseOrders(s.key, s.request.CSRs)
 	}
-	s.orders, err = parseOrders(s.key, req.CSRs)
 	return err
 }
 
@@ -99,6 +101,9 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		return err
 	}
 	s.member = m.object()
+	if err := s.parseOrders(); err != nil {
+		return err
+	}
 	position := m.History.place(s.request)
 	switch position {
 	case behind:

@@ -210,3 +210,9 @@ func TestFailingAddressWaitsForItsRefusalsAndBehindOthers(t *testing.T) {
 	must.Equal(t, "the refusal was held back", errors.Is(err, context.DeadlineExceeded), true)
 	must.Get(r.admin.Status(t.Context()))
 }
+
+func TestStrangersCSRsAreNotLookedAt(t *testing.T) {
+	stranger := start(t, newConfig(t)).machine(t)
+	_, err := stranger.sync(stranger.next(api.CSR{Profile: api.ProfileKubelet, DER: []byte("no request")}))
+	must.Fail(t, err, api.CodeUnknownMember)
+}

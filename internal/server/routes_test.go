@@ -12,54 +12,55 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/transport"
 	"github.com/muster-k8s/muster/test/must"
 )
 
 // whoMay has a row for each route, and a column for each kind of caller.
 const whoMay = `
-ROUTE                              nobody weak stranger webhook pending rival node locked revoked controlplane removed viewer approver admin
-POST   /v1/join                       -    -      +        +       +      +    +     +       r          +         +      +       +       +
-POST   /v1/sync                       -    -      ?        ?       p      p    +     l       r          +         ?      ?       ?       ?
-POST   /v1/offer                      -    -      ?        ?       p      p    +     +       r          +         ?      ?       ?       ?
-POST   /v1/turn                       -    -      ?        ?       p      p    +     l       r          +         ?      ?       ?       ?
-POST   /v1/bundle                     -    -      ?        ?       p      p    -     l       r          +         ?      ?       ?       ?
-GET    /v1/link                       -    -      ?        ?       +      +    +     +       r          +         ?      ?       ?       ?
-GET    /v1/admin/status               -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/apply                -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/grants               -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/grants/{name}        -    -      -        -       -      -    -     -       -          -         -      +       +       +
-DELETE /v1/admin/grants/{name}        -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/members              -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/members/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/tickets              -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/tickets              -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/tickets/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +
-DELETE /v1/admin/tickets/{name}       -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/keysets              -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/keysets/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/keysets              -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/rotate               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/invite               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/approve              -    -      -        -       -      -    -     -       -          -         -      -       +       +
-POST   /v1/admin/deny                 -    -      -        -       -      -    -     -       -          -         -      -       +       +
-POST   /v1/admin/revoke               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/forget               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/release              -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/forward/{name}       -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/webhook              -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-DELETE /v1/admin/admins/{name}        -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/audit/log            -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/audit/chains         -    -      -        -       -      -    -     -       -          -         -      +       +       +
-GET    /v1/admin/audit/chains/{name}  -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/doctor               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-GET    /v1/admin/backup               -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/secrets/put          -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/secrets/get          -    -      -        -       -      -    -     -       -          -         -      -       -       +
-POST   /v1/admin/secrets/list         -    -      -        -       -      -    -     -       -          -         -      +       +       +
-POST   /v1/admin/secrets/delete       -    -      -        -       -      -    -     -       -          -         -      -       -       +
+ROUTE                              nobody weak stranger webhook pending rival node locked revoked controlplane removed viewer approver admin denied cluster
+POST   /v1/join                       -    -      +        +       +      +    +     +       r          +         +      +       +       +     d       +
+POST   /v1/sync                       -    -      ?        ?       p      p    +     l       r          +         ?      ?       ?       ?     d       +
+POST   /v1/offer                      -    -      ?        ?       p      p    +     +       r          +         ?      ?       ?       ?     d       +
+POST   /v1/turn                       -    -      ?        ?       p      p    +     l       r          +         ?      ?       ?       ?     d       +
+POST   /v1/bundle                     -    -      ?        ?       p      p    -     l       r          +         ?      ?       ?       ?     d       -
+GET    /v1/link                       -    -      ?        ?       +      +    +     +       r          +         ?      ?       ?       ?     d       +
+GET    /v1/admin/status               -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/apply                -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/grants               -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/grants/{name}        -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+DELETE /v1/admin/grants/{name}        -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/members              -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/members/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/tickets              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/tickets              -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/tickets/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+DELETE /v1/admin/tickets/{name}       -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/keysets              -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/keysets/{name}       -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/keysets              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/rotate               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/invite               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/approve              -    -      -        -       -      -    -     -       -          -         -      -       +       +     -       -
+POST   /v1/admin/deny                 -    -      -        -       -      -    -     -       -          -         -      -       +       +     -       -
+POST   /v1/admin/revoke               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/forget               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/release              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/forward/{name}       -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/webhook              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+DELETE /v1/admin/admins/{name}        -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/audit/log            -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/audit/chains         -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/audit/chains/{name}  -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/doctor               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/backup               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/secrets/put          -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/secrets/get          -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+POST   /v1/admin/secrets/list         -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+POST   /v1/admin/secrets/delete       -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
 `
 
 // signOf returns an answer's sign in whoMay. A caller who gets as far as a
@@ -72,7 +73,7 @@ func signOf(code api.Code) string {
 		return "-"
 	case api.CodeUnknownMember:
 		return "?"
-	case api.CodePending, api.CodeLocked, api.CodeRevoked:
+	case api.CodePending, api.CodeLocked, api.CodeRevoked, api.CodeDenied:
 		return string(code[0])
 	}
 	return string(code)
@@ -88,12 +89,16 @@ func (r running) callers(t *testing.T) map[string]crypto.Signer {
 	}
 	add("stranger", r.machine(t))
 	must.Get(r.admin.AllowWebhook(ctx, api.WebhookRequest{Key: add("webhook", r.machine(t)).id}))
-	add("pending", r.joined(t, "manual", r.grant(t, "manual", "approval: manual")))
+	manual := r.grant(t, "manual", "approval: manual")
+	add("pending", r.joined(t, "manual", manual))
+	must.Get(r.admin.Deny(ctx, api.DecisionRequest{Name: add("denied", r.joined(t, "manual", manual)).name}))
 	add("node", r.joined(t, "g", token))
 	offer := api.OfferRequest{Key: add("rival", r.machine(t)).id}
 	must.Get(transport.Call[transport.Nothing](ctx, add("locked", r.joined(t, "g", token)).client, http.MethodPost, api.PathOffer, offer))
 	must.Get(r.admin.Revoke(ctx, api.RemovalRequest{Name: add("revoked", r.joined(t, "g", token)).name}))
 	add("controlplane", r.joined(t, "cp", r.grant(t, "cp", "role: controlplane", "approval: auto")))
+	spoke := api.JoinRequest{Grant: "c", Name: "spoke-" + r.machine(t).name, Agent: "a", Evidence: rostertest.Token(r.grant(t, "c", "role: cluster", "approval: auto"))}
+	must.Get(transport.Call[api.JoinResponse](ctx, add("cluster", r.machine(t)).client, http.MethodPost, api.PathJoin, spoke))
 	for kind, role := range map[string]api.AdminRole{"removed": api.AdminFull, "viewer": api.AdminViewer, "approver": api.AdminApprover, "admin": api.AdminFull} {
 		m := add(kind, r.machine(t))
 		must.Get(r.admin.AddAdministrator(ctx, api.Administrator{Name: m.name, Role: role, Key: m.id}))
