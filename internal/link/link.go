@@ -29,6 +29,8 @@ const (
 type Link struct {
 	session *yamux.Session
 	control *yamux.Stream
+	// meter is nil unless the link counts against a [Backlog].
+	meter *meter
 	// life ends with the session.
 	life context.Context
 
@@ -54,6 +56,7 @@ func Open(conn io.ReadWriteCloser) (*Link, error) {
 
 func start(conn io.ReadWriteCloser, dialled bool) (_ *Link, err error) {
 	l := new(Link)
+	l.meter, _ = conn.(*meter)
 	var end context.CancelFunc
 	l.life, end = context.WithCancel(context.Background())
 	if l.session, err = newSession(conn, dialled, end); err != nil {
@@ -64,13 +67,21 @@ func start(conn io.ReadWriteCloser, dialled bool) (_ *Link, err error) {
 	if dialled {
 		l.control, err = l.session.AcceptStream()
 	} else {
-		l.control, err = l.session.OpenStream(l.life)
+		l.control, err = l.open()
 	}
 	if err != nil {
 		l.Close()
 		return nil, err
 	}
 	return l, nil
+}
+
+func (l *Link) open() (*yamux.Stream, error) {
+	raw, err := l.session.OpenStream(l.life)
+	if err == nil {
+		l.meter.opened(raw.StreamID())
+	}
+	return raw, err
 }
 
 // Status says how the link runs.

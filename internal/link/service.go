@@ -51,7 +51,7 @@ func (s *Stream) receive() (g greeting, err error) {
 
 // Dial opens a stream to a service of the peer's. Its refusal is an [*api.Error].
 func (l *Link) Dial(service string) (*Stream, error) {
-	raw, err := l.session.OpenStream(l.life)
+	raw, err := l.open()
 	if err != nil {
 		return nil, fmt.Errorf("the link is down: %w", err)
 	}
@@ -82,7 +82,7 @@ func (l *Link) Accept(limit int, handle Handler) {
 		if err != nil {
 			return
 		}
-		// A refused stream holds memory until the peer closes it.
+		// A stream that is to be refused holds memory until its greeting has come.
 		if l.session.NumStreams() > 4*limit {
 			l.Close()
 			return

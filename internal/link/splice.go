@@ -61,7 +61,7 @@ func pump(dst, src Conn, ended chan<- error) {
 	ended <- err
 	// A peer that has finished sending may still go away for good.
 	if stream, ok := src.(*Stream); ok && err == nil {
-		if _, _ = stream.Stream.Read(stream.header[:]); !stream.done.Load() {
+		if _, _ = stream.readRaw(stream.header[:]); !stream.done.Load() {
 			ended <- net.ErrClosed
 		}
 	}

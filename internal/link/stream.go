@@ -26,6 +26,7 @@ const (
 // the end of the yamux stream the second.
 type Stream struct {
 	*yamux.Stream
+	meter *meter
 
 	// The reading side, which resumes after a deadline.
 	header    [headerSize]byte
@@ -43,9 +44,10 @@ type Stream struct {
 
 func (l *Link) newStream(raw *yamux.Stream, closed func()) *Stream {
 	life, end := context.WithCancel(l.life)
-	return &Stream{Stream: raw, life: life, close: sync.OnceFunc(func() {
+	return &Stream{Stream: raw, meter: l.meter, life: life, close: sync.OnceFunc(func() {
 		end()
 		_ = raw.Close()
+		l.meter.closed(raw.StreamID())
 		closed()
 	})}
 }
@@ -53,7 +55,7 @@ func (l *Link) newStream(raw *yamux.Stream, closed func()) *Stream {
 // Read returns io.EOF only if the peer closed its side in good order.
 func (s *Stream) Read(p []byte) (int, error) {
 	for !s.ended && s.remaining == 0 {
-		n, err := s.Stream.Read(s.header[s.have:])
+		n, err := s.readRaw(s.header[s.have:])
 		if s.have += n; err != nil {
 			return 0, translate(err)
 		}
@@ -65,9 +67,15 @@ func (s *Stream) Read(p []byte) (int, error) {
 	if s.ended {
 		return 0, io.EOF
 	}
-	n, err := s.Stream.Read(p[:min(len(p), s.remaining)])
+	n, err := s.readRaw(p[:min(len(p), s.remaining)])
 	s.remaining -= n
 	return n, translate(err)
+}
+
+func (s *Stream) readRaw(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	s.meter.consumed(s.StreamID(), n)
+	return n, err
 }
 
 func translate(err error) error {

@@ -285,7 +285,7 @@ func (s *Server) serveLink(ctx context.Context, h *heldLink, conn net.Conn) erro
 	const lastWord = 200 * time.Millisecond
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(lastWord)) })()
 
-	l, err := link.Serve(conn, conn.LocalAddr().Network() == relay.Network)
+	l, err := s.usher.backlog.Serve(h.name, conn, conn.LocalAddr().Network() == relay.Network)
 	if err != nil {
 		return err
 	}

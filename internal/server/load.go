@@ -3,12 +3,14 @@ package server
 import (
 	"crypto/tls"
 	"encoding/json"
+	"log/slog"
 	"net"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/load"
 )
 
@@ -24,8 +26,10 @@ const (
 // limits are those that docs/limits.md states.
 type limits struct {
 	// door is the room for connections that are not being served, on each listener.
-	door  int
-	lanes [3]load.Lane
+	door int
+	// unread is the room for what has come over links and waits to be passed on.
+	unread int64
+	lanes  [3]load.Lane
 	// patience is how long a request waits for its turn.
 	patience time.Duration
 	// A key and an address may each fail so often at once, and then once in failEvery.
@@ -36,7 +40,7 @@ type limits struct {
 }
 
 var defaultLimits = limits{
-	door: 256 << 20,
+	door: 256 << 20, unread: 1 << 30,
 	lanes: [...]load.Lane{
 		renewals:  {Ceiling: 512, Share: 8, Waiting: 4096},
 		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
@@ -53,15 +57,19 @@ type usher struct {
 	limits
 	queue         *load.Queue
 	keys, sources *load.Failures
+	backlog       link.Backlog
 	// lines limits what callers can have written to the log.
 	lines                        *rate.Limiter
 	crowded, overloaded, failing rate.Sometimes
 }
 
-func newUsher(l limits) *usher {
+func newUsher(l limits, log *slog.Logger) *usher {
 	u := &usher{
 		limits: l, queue: load.NewQueue(l.patience, l.lanes[:]...), lines: rate.NewLimiter(100, 10_000),
 		keys: load.NewFailures(l.keyFailures, l.failEvery), sources: load.NewFailures(l.sourceFailures, l.failEvery),
+	}
+	u.backlog.Limit, u.backlog.Cut = l.unread, func(member string) {
+		log.Warn("closing the link that holds the most data which no service has read", "member", member)
 	}
 	for _, warning := range []*rate.Sometimes{&u.crowded, &u.overloaded, &u.failing} {
 		warning.Interval = 10 * time.Second

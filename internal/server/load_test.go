@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-yamux/v5"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/store"
@@ -215,4 +217,19 @@ func TestStrangersCSRsAreNotLookedAt(t *testing.T) {
 	stranger := start(t, newConfig(t)).machine(t)
 	_, err := stranger.sync(stranger.next(api.CSR{Profile: api.ProfileKubelet, DER: []byte("no request")}))
 	must.Fail(t, err, api.CodeUnknownMember)
+}
+
+func TestMemberThatSendsWhatItsServiceDoesNotReadLosesItsLink(t *testing.T) {
+	deaf := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	defer deaf.Close()
+	config := limitedConfig(t, func(l *limits) { l.unread = 256 << 10 })
+	config.Services = []api.Service{{Name: "deaf", Address: deaf.Addr().String()}}
+	r := start(t, config)
+	l := must.Get(r.joined(t, "g", r.grant(t, "g", "services: [deaf]")).link())
+	s := must.Get(l.Dial("deaf"))
+	must.Do(s.SetDeadline(time.Now().Add(lab.Patience)))
+	if _, err := s.Write(make([]byte, 64<<20)); err == nil || errors.Is(err, yamux.ErrTimeout) {
+		t.Fatalf("the link stayed up: %v", err)
+	}
+	<-l.Done()
 }

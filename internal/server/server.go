@@ -170,7 +170,7 @@ func newServer(config Config) *Server {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	return &Server{config: config, log: config.Log, links: newLinks(), usher: newUsher(cmp.Or(config.limits, defaultLimits)), counters: newCounters()}
+	return &Server{config: config, log: config.Log, links: newLinks(), usher: newUsher(cmp.Or(config.limits, defaultLimits), config.Log), counters: newCounters()}
 }
 
 // Init creates the data directory as a first start would, without taking a

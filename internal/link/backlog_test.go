@@ -1,0 +1,107 @@
+package link
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"net"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// metered returns an agent's link, and a function that opens a stream on it and returns both ends.
+func metered(t *testing.T, b *Backlog, name string) (*Link, func() (near, far *Stream)) {
+	one, other := net.Pipe()
+	accepted := make(chan *Stream)
+	go func() {
+		server := must.Get(b.Serve(name, other, false))
+		server.Accept(MaxStreams, func(string) (func(*Stream), error) { return func(s *Stream) { accepted <- s }, nil })
+	}()
+	agent := must.Get(Open(one))
+	t.Cleanup(agent.Close)
+	return agent, func() (near, far *Stream) { return must.Get(agent.Dial("s")), <-accepted }
+}
+
+func TestLinkThatHoldsTheMostUnreadDataIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cut := make(chan string, 2)
+		b := &Backlog{Limit: 1 << 20, Cut: func(name string) { cut <- name }}
+		hostile, openHostile := metered(t, b, "hostile")
+		_, openHonest := metered(t, b, "honest")
+
+		tiny, _ := openHostile()
+		for range 15_000 {
+			must.Get(tiny.Stream.Write([]byte{1}))
+		}
+		near, far := openHonest()
+		must.Get(near.Write(make([]byte, 128<<10)))
+		<-hostile.Done()
+		must.Equal(t, "the link that was cut", <-cut, "hostile")
+
+		go func() {
+			must.Get(near.Write(make([]byte, 64<<10)))
+			must.Do(near.CloseWrite())
+		}()
+		must.Equal(t, "what the other delivered", len(must.Get(io.ReadAll(far))), 192<<10)
+		must.Equal(t, "links that were cut besides", len(cut), 0)
+	})
+}
+
+func TestDataStopsCountingOnceItIsReadOrItsStreamOrLinkIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &Backlog{Limit: 1 << 30}
+		l, open := metered(t, b, "a")
+		for how, end := range map[string]func(far *Stream){
+			"read":   func(far *Stream) { must.Get(io.CopyN(io.Discard, far, 100_000)) },
+			"closed": func(far *Stream) { must.Do(far.Close()) },
+		} {
+			near, far := open()
+			must.Get(near.Write(make([]byte, 100_000)))
+			synctest.Wait()
+			must.Equal(t, "it counts", b.held.Load() > 100_000, true)
+			end(far)
+			must.Equal(t, "held once it is "+how, b.held.Load(), 0)
+		}
+		near, _ := open()
+		must.Get(near.Write(make([]byte, 100_000)))
+		l.Close()
+		synctest.Wait()
+		must.Equal(t, "bytes and links at the end", [2]int{int(b.held.Load()), len(b.meters)}, [2]int{})
+	})
+}
+
+func frame(kind byte, flags uint16, id uint32, data string) []byte {
+	header := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16([]byte{0, kind}, flags), id)
+	return append(binary.BigEndian.AppendUint32(header, uint32(len(data))), data...) //nolint:gosec // it is short
+}
+
+type replay struct {
+	io.Reader
+	io.WriteCloser
+}
+
+// count returns what a meter makes of a connection.
+func count(from io.Reader) (held int64, err error) {
+	m := &meter{ReadWriteCloser: replay{Reader: from}, backlog: &Backlog{Limit: 1 << 62}, streams: map[uint32]*unread{}}
+	_, err = io.ReadAll(m)
+	return m.held.Load(), err
+}
+
+func TestPeerThatUsesAStreamsIDAgainLosesItsLink(t *testing.T) {
+	opening := frame(typeWindowUpdate, flagSYN, 1, "")
+	_, err := count(bytes.NewReader(append(opening, opening...)))
+	must.Equal(t, "error", err, io.ErrClosedPipe)
+}
+
+func FuzzMeterCountsTheSameHoweverTheBytesArrive(f *testing.F) {
+	f.Add(bytes.Join([][]byte{frame(typeData, flagSYN, 1, "abc"), frame(2, flagSYN, 1, ""), frame(typeData, 0, 3, "unknown"), frame(typeData, 0, 1, "d")}, nil))
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		whole, wholeErr := count(bytes.NewReader(sent))
+		dripped, err := count(iotest.OneByteReader(bytes.NewReader(sent)))
+		must.Equal(t, "held", dripped, whole)
+		must.Equal(t, "error", err, wholeErr)
+	})
+}
