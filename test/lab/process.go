@@ -193,6 +193,9 @@ func (p *Process) Stop(t T, signal syscall.Signal) int {
 	return p.Wait(t)
 }
 
+// Kill sends SIGKILL, unless the process has ended. It is not for one on a node.
+func (p *Process) Kill() { _ = p.cmd.Process.Kill() } // Wait says what it ended of
+
 // Signal sends a signal.
 func (p *Process) Signal(t T, signal syscall.Signal) {
 	t.Helper()

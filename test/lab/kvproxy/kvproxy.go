@@ -1,6 +1,5 @@
 // Package kvproxy stands between a client and etcd, so that a test decides
-// what becomes of each write. Like kine, it takes only the requests that the
-// API server sends, and it fails the test at any other.
+// what becomes of each write.
 package kvproxy
 
 import (
@@ -28,6 +27,8 @@ var ErrLost = status.Error(codes.Unavailable, "the proxy lost it")
 type Write struct {
 	// Lock is true if it stores an empty value.
 	Lock bool
+	// Keys are those that it sets or deletes.
+	Keys []string
 	// Apply passes it to etcd, even if the client has gone, and reports whether its condition held.
 	Apply func() bool
 }
@@ -47,15 +48,26 @@ type proxy struct {
 	t    testing.TB
 	etcd pb.KVClient
 	gate Gate
+	kine bool
 }
 
-// Start returns the unix URL of a new proxy to the etcd at an http URL.
-func Start(t testing.TB, etcd string, gate Gate) string {
+// Start returns the unix URL of a new proxy to the etcd at an http URL. Like
+// kine, it takes only the requests that the API server sends, and it fails the
+// test at any other.
+func Start(t testing.TB, etcd string, gate Gate) string { return start(t, etcd, gate, true) }
+
+// StartForStore is [Start] for a server's store: it takes any transaction, and watches.
+func StartForStore(t testing.TB, etcd string, gate Gate) string { return start(t, etcd, gate, false) }
+
+func start(t testing.TB, etcd string, gate Gate, kine bool) string {
 	conn := must.Get(grpc.NewClient(strings.TrimPrefix(etcd, "http://"), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
 	dir := must.Get(os.MkdirTemp("", "kv")) // t.TempDir can be too long for a socket
 	listener := must.Get(net.Listen("unix", filepath.Join(dir, "sock")))
 	server := grpc.NewServer(grpc.WaitForHandlers(true))
-	pb.RegisterKVServer(server, &proxy{t: t, etcd: pb.NewKVClient(conn), gate: gate})
+	pb.RegisterKVServer(server, &proxy{t: t, etcd: pb.NewKVClient(conn), gate: gate, kine: kine})
+	if !kine {
+		pb.RegisterWatchServer(server, watches{etcd: pb.NewWatchClient(conn)})
+	}
 	go func() { _ = server.Serve(listener) }() // it ends at Stop
 	t.Cleanup(func() {
 		server.Stop()
@@ -67,21 +79,27 @@ func Start(t testing.TB, etcd string, gate Gate) string {
 
 func (p *proxy) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
 	plain := r.SortOrder == 0 && r.SortTarget == 0 && !r.Serializable && r.MinModRevision|r.MaxModRevision|r.MinCreateRevision|r.MaxCreateRevision == 0
-	if !plain || len(r.RangeEnd) > 0 && !bytes.HasSuffix(r.Key, []byte("/")) {
+	if p.kine && (!plain || len(r.RangeEnd) > 0 && !bytes.HasSuffix(r.Key, []byte("/"))) {
 		return nil, p.refuse(r.String())
 	}
 	return p.etcd.Range(ctx, r)
 }
 
 func (p *proxy) Txn(ctx context.Context, r *pb.TxnRequest) (response *pb.TxnResponse, err error) {
-	if !simple(r) {
+	if p.kine && !simple(r) {
 		return nil, p.refuse(r.String())
 	}
-	put := r.Success[0].GetRequestPut()
-	write := Write{Lock: put != nil && len(put.Value) == 0, Apply: func() bool {
+	write := Write{Apply: func() bool {
 		response, err = p.etcd.Txn(context.WithoutCancel(ctx), r)
 		return response.GetSucceeded()
 	}}
+	for _, op := range r.Success {
+		if put := op.GetRequestPut(); put != nil {
+			write.Keys, write.Lock = append(write.Keys, string(put.Key)), len(put.Value) == 0
+		} else if remove := op.GetRequestDeleteRange(); remove != nil {
+			write.Keys = append(write.Keys, string(remove.Key))
+		}
+	}
 	if err := p.gate(write); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,96 @@
+package disk
+
+import (
+	"errors"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// listener is the descriptor of seccomp_unotify(2).
+type listener int
+
+// notification is struct seccomp_notif.
+type notification struct {
+	id     uint64
+	thread uint32
+	_      uint32
+	number uint32
+	_      uint32
+	_      uint64
+	args   [6]uint64
+}
+
+// response is struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	_     int64
+	errno int32
+	flags uint32
+}
+
+// Where a filter finds these in struct seccomp_data, on a little-endian machine.
+const numberAt, descriptorAt, lengthAt = 0, 16, 32
+
+func filter() []unix.SockFilter {
+	const equal, above = unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JGT
+	load := func(at uint32) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: at}
+	}
+	notify := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}
+	allow := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}
+	program := []unix.SockFilter{load(numberAt)}
+	for _, number := range []uint32{unix.SYS_MKDIRAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_FSYNC, unix.SYS_FDATASYNC} {
+		program = append(program, unix.SockFilter{Code: equal, K: number, Jf: 1}, notify)
+	}
+	// Go's scheduler writes 8 bytes to wake its poller, and on the test's own
+	// thread that must not wait for a goroutine. Logs go by as well.
+	return append(program,
+		unix.SockFilter{Code: equal, K: unix.SYS_WRITE, Jt: 1}, allow,
+		load(lengthAt), unix.SockFilter{Code: equal, K: 8, Jf: 1}, allow,
+		load(descriptorAt), unix.SockFilter{Code: above, K: 2, Jt: 1}, allow,
+		notify)
+}
+
+// listen puts the filter on the calling thread.
+func listen() (listener, error) {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return 0, err
+	}
+	// Without the second flag, a signal would have a call that was judged made again.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	program := filter()
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags,
+		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))) //nolint:gosec // a few instructions, for a call that has no wrapper
+	if errno != 0 {
+		return 0, errno
+	}
+	return listener(fd), nil
+}
+
+// serve answers calls for ever. An answer of zero lets the call go on.
+func (l listener) serve(answer func(*notification) unix.Errno) {
+	for {
+		var n notification
+		if !ioctl(l, unix.SECCOMP_IOCTL_NOTIF_RECV, &n) {
+			continue
+		}
+		r := response{id: n.id, errno: -int32(answer(&n))} //nolint:gosec // an errno is small
+		if r.errno == 0 {
+			r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+		}
+		ioctl(l, unix.SECCOMP_IOCTL_NOTIF_SEND, &r)
+	}
+}
+
+// ioctl reports whether the caller still waited.
+func ioctl[T any](l listener, request uintptr, message *T) bool {
+	for {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), request, uintptr(unsafe.Pointer(message))) //nolint:gosec // a call that has no wrapper
+		if errno == 0 || errors.Is(errno, unix.ENOENT) {
+			return errno == 0
+		} else if !errors.Is(errno, unix.EINTR) {
+			panic(errno)
+		}
+	}
+}
