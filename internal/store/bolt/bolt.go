@@ -8,6 +8,7 @@ import (
 	"errors"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -31,11 +32,17 @@ const revisionSize = 8
 
 // Store implements [store.Store].
 type Store struct {
-	db *bbolt.DB
+	db       *bbolt.DB
+	pageSize int
 
 	// mu makes a commit and its delivery to the watchers one step.
 	mu       sync.Mutex
 	watchers map[*watcher]struct{}
+
+	// inDoubt is set, under mu, while the latest commit can be read and may not be on the disk.
+	inDoubt atomic.Bool
+	// reading is shared by the reads under way.
+	reading sync.RWMutex
 }
 
 // Open opens the store at path, and creates it if there is none.
@@ -49,7 +56,7 @@ func Open(path string) (*Store, error) {
 	if err := atomicfile.SyncDir(filepath.Dir(path)); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &Store{db: db, watchers: map[*watcher]struct{}{}}, nil
+	return &Store{db: db, pageSize: db.Info().PageSize, watchers: map[*watcher]struct{}{}}, nil
 }
 
 // Get implements [store.Store].
@@ -91,6 +98,15 @@ func (s *Store) view(ctx context.Context, read func(*bbolt.Bucket)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if s.inDoubt.Load() {
+		s.mu.Lock()
+		err := s.settle()
+		if s.mu.Unlock(); err != nil {
+			return err
+		}
+	}
+	s.reading.RLock()
+	defer s.reading.RUnlock()
 	return s.db.View(func(tx *bbolt.Tx) error {
 		if b := tx.Bucket(bucket); b != nil {
 			read(b)
@@ -106,6 +122,9 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.settle(); err != nil {
+		return 0, err
+	}
 
 	var revision store.Revision
 	var changes []store.Entry
@@ -127,6 +146,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 	})
 	if err != nil {
 		if revision != 0 {
+			s.inDoubt.Store(s.shows(revision))
 			s.dropWatchers() // the writes may have reached the disk
 		}
 		return 0, err
@@ -187,5 +207,5 @@ func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropWatchers()
-	return s.db.Close()
+	return errors.Join(s.settle(), s.db.Close())
 }
