@@ -32,7 +32,7 @@ func Fill(path string, fill func(io.Writer) error) error {
 	if err := MkdirAll(dir); err != nil {
 		return err
 	}
-	temp := filepath.Join(dir, "."+filepath.Base(path)+".tmp")
+	temp := temporary(path)
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -50,6 +50,21 @@ func Fill(path string, fill func(io.Writer) error) error {
 	return SyncDir(dir)
 }
 
+func temporary(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tmp")
+}
+
+// Sweep removes what writes that were cut short have left in dir, which may be
+// missing. The caller must be its only writer.
+func Sweep(dir string) error {
+	left, err := fs.Glob(os.DirFS(dir), temporary("*"))
+	for _, name := range left {
+		_, removeErr := Remove(filepath.Join(dir, name))
+		err = errors.Join(err, removeErr)
+	}
+	return err
+}
+
 // Update is [Write], unless the file has this content and mode already.
 func Update(path string, data []byte) (changed bool, err error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode() == fileMode && info.Size() == int64(len(data)) {
@@ -60,8 +75,9 @@ func Update(path string, data []byte) (changed bool, err error) {
 	return true, Write(path, data)
 }
 
-// Remove deletes the file at path, if there is one.
+// Remove deletes the file at path, if there is one, and what a write of it that was cut short has left.
 func Remove(path string) (changed bool, err error) {
+	_ = os.Remove(temporary(path)) // what stops this stops the next too
 	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {

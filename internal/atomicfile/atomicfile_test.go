@@ -36,3 +36,20 @@ func TestWriteClearsUpAfterACrash(t *testing.T) {
 		t.Errorf("got %v, %v", entries, err)
 	}
 }
+
+func TestWhatACrashLeftGoesWithItsFileOrWithASweep(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{".removed.tmp", ".swept.tmp", "kept.tmp"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("half a key"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	_, err := Remove(filepath.Join(dir, "removed"))
+	if entries, _ := os.ReadDir(dir); err != nil || len(entries) != 2 {
+		t.Errorf("after Remove: got %v, %v", entries, err)
+	}
+	err = Sweep(dir)
+	if entries, _ := os.ReadDir(dir); err != nil || len(entries) != 1 || entries[0].Name() != "kept.tmp" {
+		t.Errorf("after Sweep: got %v, %v", entries, err)
+	}
+}

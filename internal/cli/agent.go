@@ -87,6 +87,9 @@ func (f *agentFlags) runAgent(ctx context.Context, dir state.Dir, config agent.C
 		return agent.Result{}, err
 	}
 	defer unlock()
+	if err := output.Dir(dir).Sweep(); err != nil {
+		config.Log.Warn("cannot remove what a crash left", "error", err)
+	}
 	if !config.Once {
 		t, err := tunnel.Open(f.forwards, f.exposes, config.Links, config.Log)
 		if err != nil {

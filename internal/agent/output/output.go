@@ -83,6 +83,12 @@ func (d Dir) Credential(profile string) string {
 	return string(content)
 }
 
+// Sweep removes the keys and secrets that a crash left half written. The next
+// write of such a file would too, but a revoked member makes none.
+func (d Dir) Sweep() error {
+	return errors.Join(atomicfile.Sweep(d.abs("pki")), atomicfile.Sweep(d.abs(secretsDir)))
+}
+
 // Written is what came of a [Dir.Write].
 type Written struct {
 	Files []state.File
