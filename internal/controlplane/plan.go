@@ -4,8 +4,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/text"
@@ -65,7 +67,7 @@ func (s *syncing) plan(disk, stored Bundle) (plan, error) {
 }
 
 // backUp saves the files that one side is about to lose. The name depends on
-// them, so a retry adds no copy, and no backup replaces another.
+// them, so no backup replaces another, and a later run completes one that was cut short.
 func (s *syncing) backUp(side Side, b Bundle) error {
 	if len(b) == 0 {
 		return nil
@@ -74,7 +76,12 @@ func (s *syncing) backUp(side Side, b Bundle) error {
 	for _, path := range b.paths() {
 		fmt.Fprintf(hash, "%s %x\n", path, b[path])
 	}
-	name := fmt.Sprintf("%s-%s-%.4x", s.started.UTC().Format(time.DateOnly+"T150405Z"), side, hash.Sum(nil))
+	content := fmt.Sprintf("-%s-%.4x", side, hash.Sum(nil))
+	name := s.started.UTC().Format(time.DateOnly+"T150405Z") + content
+	earlier, _ := os.ReadDir(filepath.Join(s.dir, backupDir)) // the write says what is wrong with it
+	if i := slices.IndexFunc(earlier, func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), content) }); i >= 0 {
+		name = earlier[i].Name()
+	}
 	dir := filepath.Join(s.dir, backupDir, name)
 	if err := b.write(dir); err != nil {
 		return fmt.Errorf("cannot back up what would be replaced: %w", err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/internal/datastore"
 	"github.com/muster-k8s/muster/internal/k3s"
+	"github.com/muster-k8s/muster/internal/store/storetest"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 	"github.com/muster-k8s/muster/test/must"
@@ -137,24 +138,29 @@ func (r *rig) unchanged(dir string, do func()) {
 	sameFiles(r.T, filesIn(dir), files)
 }
 
-// eachFault calls try once for each way to fail one of its writes: lost, and
-// kept but reported as lost. after runs in the instant that follows the fault.
-func (r *rig) eachFault(writes int, try func(faulty Record), after func()) {
-	for _, kept := range []bool{false, true} {
+// eachFault calls try once for each way to fail one of its writes, which a run
+// without a fault counts. after runs in the instant that follows the fault.
+func (r *rig) eachFault(try func(faulty Record), after func()) {
+	run := func(nth int64, fault storetest.Fault) (writes int64) {
+		var count atomic.Int64
+		r.clear()
+		try(r.gated(func(w kvproxy.Write) error {
+			if count.Add(1) != nth {
+				return kvproxy.Open(w)
+			}
+			if fault == storetest.KeptButReported {
+				w.Apply()
+			}
+			after()
+			return kvproxy.ErrLost
+		}))
+		return count.Load()
+	}
+	writes := run(0, "")
+	must.Equal(r, "it writes", writes > 0, true)
+	for _, fault := range storetest.Faults {
 		for nth := range writes {
-			var count atomic.Int64
-			r.clear()
-			try(r.gated(func(w kvproxy.Write) error {
-				if count.Add(1) != int64(nth)+1 {
-					return kvproxy.Open(w)
-				}
-				if kept {
-					w.Apply()
-				}
-				after()
-				return kvproxy.ErrLost
-			}))
-			must.Equal(r, "the fault struck", count.Load() > int64(nth), true)
+			must.Equal(r, "the fault struck", run(nth+1, fault) > nth, true)
 		}
 	}
 }

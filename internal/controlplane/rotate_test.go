@@ -17,18 +17,22 @@ func (r *rig) rotate(from, to string) (Rotation, error) {
 
 func TestAtEachInstantTheOldOrTheNewTokenOpensTheRecord(t *testing.T) {
 	eachLayout(t, func(r *rig) {
-		files, writes := generated(r.layout), map[string]int{"kubeadm": 1, "k3s": 2}[r.layout.name]
+		files := generated(r.layout)
 		// The command either tries again by itself, or ends at the fault and is run again.
 		for _, interrupted := range []bool{false, true} {
 			stop := make(chan context.CancelFunc, 1)
-			r.eachFault(writes, func(faulty Record) {
+			r.eachFault(func(faulty Record) {
 				must.Get(r.sync(rightToken, dirWith(r.T, files), ""))
 				ctx, cancel := context.WithCancel(r.Context())
 				defer cancel()
 				stop <- cancel
 				_, err := faulty.RotateToken(ctx, r.token(rightToken), r.token(newToken))
-				must.Equal(r, "failed", err != nil, interrupted)
-				if interrupted {
+				struck := len(stop) == 0
+				if !struck {
+					<-stop
+				}
+				must.Equal(r, "failed", err != nil, interrupted && struck)
+				if err != nil {
 					must.Get(r.rotate(rightToken, newToken))
 				}
 				must.Equal(r, "changed by one more run", must.Get(r.rotate(rightToken, newToken)).Changed, false)

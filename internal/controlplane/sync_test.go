@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -181,7 +182,7 @@ func TestTimeoutSaysWhatWasWaitedFor(t *testing.T) {
 
 func TestSyncOutlastsEachLostWrite(t *testing.T) {
 	eachLayout(t, func(r *rig) {
-		r.eachFault(2, func(faulty Record) {
+		r.eachFault(func(faulty Record) {
 			dir := r.newDir()
 			must.Equal(r, "created", must.Get(faulty.Sync(r.Context(), r.token(rightToken), dir, "")).Created, true)
 			sameFiles(r.T, filesIn(dir), r.fetch(rightToken))
@@ -206,7 +207,7 @@ func TestDifferingFileStopsSyncUntilASideIsPreferred(t *testing.T) {
 		sameFiles(r.T, filesIn(synced.Backups[0]), ours)
 		sameFiles(r.T, r.fetch(rightToken), stored)
 
-		r.eachFault(1, func(faulty Record) {
+		r.eachFault(func(faulty Record) {
 			must.Get(r.sync(rightToken, dirWith(r.T, stored), ""))
 			dir := dirWith(r.T, ours)
 			synced := must.Get(faulty.Sync(r.Context(), r.token(rightToken), dir, SideDisk))
@@ -228,6 +229,17 @@ func TestNothingIsReplacedWithoutItsBackup(t *testing.T) {
 			must.Fail(t, err, "", "cannot back up")
 		})
 	}
+}
+
+func TestBackupThatWasCutShortIsCompletedByALaterRun(t *testing.T) {
+	r := newRig(t, kubeadmLayout)
+	r.fetch(rightToken)
+	ours := generated(r.layout)
+	_, content, _ := strings.Cut(filepath.Base(must.Get(r.sync(rightToken, dirWith(t, ours), SideRecord)).Backups[0]), "Z")
+	cut := backupDir + "/2001-01-01T000000Z" + content
+	dir := dirWith(t, ours.with(Bundle{cut + "/ca.crt": ours["ca.crt"], cut + "/.ca.key.tmp": ours["ca.key"][:50]}))
+	must.Equal(t, "backup", must.Get(r.sync(rightToken, dir, SideRecord)).Backups[0], filepath.Join(dir, cut))
+	sameFiles(t, filesIn(filepath.Join(dir, cut)), ours)
 }
 
 func TestRecordMendsADamagedFile(t *testing.T) {
@@ -279,7 +291,7 @@ func TestK3sRecordIsReadInBothFormsAndKeepsUnknownNames(t *testing.T) {
 func TestK3sRecordUnderAnOlderKeyIsMovedAndNeverLost(t *testing.T) {
 	r := newRig(t, k3sLayout)
 	for _, older := range []string{noPassphrase, fullToken} {
-		r.eachFault(2, func(faulty Record) {
+		r.eachFault(func(faulty Record) {
 			r.plant(older, olderPlaintext)
 			dir := r.newDir()
 			must.Equal(t, "moved", must.Get(faulty.Sync(t.Context(), r.token(fullToken), dir, "")).Moved, true)
