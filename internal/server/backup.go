@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"strings"
@@ -27,12 +28,9 @@ func (s *Server) sendBackup(_ context.Context, c *call) ([]byte, error) {
 	if err := http.NewResponseController(c.response).SetWriteDeadline(deadline); err != nil {
 		return nil, err
 	}
-	spool, err := os.CreateTemp(s.config.DataDir, ".backup")
+	spool, err := s.newSpool()
 	if err == nil {
 		defer spool.Close()
-		err = os.Remove(spool.Name()) // now no crash can leave it behind
-	}
-	if err == nil {
 		err = s.writeBackup(ctx, spool, c.actor)
 	}
 	if err != nil {
@@ -42,6 +40,28 @@ func (s *Server) sendBackup(_ context.Context, c *call) ([]byte, error) {
 	c.response.Header().Set("Content-Type", "application/octet-stream")
 	http.ServeContent(c.response, c.Request, "", time.Time{}, spool)
 	return nil, nil
+}
+
+// newSpool returns a file that has no name, so that a crash leaves nothing of
+// it. It takes away the names of earlier ones too, if a crash came before that.
+func (s *Server) newSpool() (*os.File, error) {
+	const prefix = ".backup"
+	spool, err := os.CreateTemp(s.config.DataDir, prefix)
+	if err != nil {
+		return nil, err
+	}
+	names, err := fs.Glob(os.DirFS(s.config.DataDir), prefix+"*[0-9]")
+	for _, name := range names {
+		if info, gone := os.Lstat(s.path(name)); gone != nil || info.Size() > 0 {
+			continue // nothing is written to a spool that has a name
+		} else if removeErr := os.Remove(s.path(name)); !errors.Is(removeErr, fs.ErrNotExist) {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, spool.Close())
+	}
+	return spool, nil
 }
 
 func (s *Server) writeBackup(ctx context.Context, out io.Writer, actor string) error {

@@ -182,7 +182,7 @@ func (r *restoring) finish(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.ledger.Update(ctx, func(tx *ledger.Tx) error {
+	err := r.ledger.Update(ctx, func(tx *ledger.Tx) error {
 		if err := r.checkClaim(tx); err != nil {
 			return err
 		}
@@ -191,4 +191,8 @@ func (r *restoring) finish(ctx context.Context) error {
 		tx.Audit(audit.ActorOffline, audit.Restore, "store", "from the backup of "+r.header.CreatedAt.Format(time.RFC3339))
 		return nil
 	})
+	if errors.Is(err, ledger.ErrStore) {
+		return fmt.Errorf("the restore may not have finished, so run it again, and if that finds data in the store, it had: %w", err)
+	}
+	return err
 }
