@@ -1,0 +1,233 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/datastore"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster/rostertest"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/disk"
+	"github.com/muster-k8s/muster/test/lab/kvproxy"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// step sets a trial up, and returns what is done under the fault, and the checks of its own that follow.
+type step func(*trial) (act, check func())
+
+// trial is one run of a step, with a server, a node and files of its own.
+type trial struct {
+	*testing.T
+	*injector
+	root string
+	disk *disk.Disk
+	// etcd is the URL of an empty one, if the trial has asked for it.
+	etcd   string
+	etcds  chan string
+	onEtcd bool
+
+	// These are nil until [trial.serve].
+	server *lab.Muster
+	admin  *client.Client
+	ticket string
+	// excused is set once the fault has explained a command's failure, and revived once it has the server's end.
+	excused, revived bool
+}
+
+// The directories of a trial, and its one member.
+const serverDir, nodeDir, trialMember = "server", "node", "a"
+
+func newTrial(t *testing.T, f fault, etcds chan string, onEtcd bool) *trial {
+	tr := &trial{T: t, injector: &injector{fault: f}, root: t.TempDir(), etcds: etcds, onEtcd: onEtcd}
+	tr.disk = disk.Watch(t, tr.root, tr.atDisk)
+	return tr
+}
+
+func (tr *trial) path(names ...string) string {
+	return filepath.Join(tr.root, filepath.Join(names...))
+}
+
+// emptyEtcd returns the trial's etcd, with no keys.
+func (tr *trial) emptyEtcd() string {
+	if tr.etcd == "" {
+		tr.etcd = <-tr.etcds
+		tr.Cleanup(func() { tr.etcds <- tr.etcd })
+	}
+	direct := must.Get(datastore.Config{URLs: []string{tr.etcd}}.Dial())
+	defer direct.Close()
+	must.Get(direct.Delete(tr.Context(), "/", clientv3.WithPrefix()))
+	return tr.etcd
+}
+
+// storeFlags name a new store.
+func (tr *trial) storeFlags() []string {
+	flags := []string{"--token-file", tempFile(tr, recordToken)}
+	if tr.onEtcd {
+		return append(flags, "--datastore", kvproxy.StartForStore(tr, tr.emptyEtcd(), tr.atEtcd))
+	}
+	return flags
+}
+
+// serve starts the server, with a grant and a ticket of one use.
+func (tr *trial) serve(spec ...string) {
+	tr.server = lab.NewMuster(tr, tr.storeFlags()...)
+	tr.server.DataDir = tr.path(serverDir)
+	tr.startServer()
+	tr.admin = must.Get(client.Open(tr.path(serverDir, "admin.yaml")))
+	tr.Cleanup(tr.admin.Close)
+	tr.setGrant(spec...)
+	tr.ticket = tempFile(tr, must.Get(tr.admin.MintTicket(tr.Context(), api.TicketRequest{Grant: "g"})).Ticket)
+}
+
+func (tr *trial) startServer() {
+	tr.server.Process = tr.disk.Start(tr.server.Command())
+	tr.server.AwaitLog(tr, "msg=serving")
+	if tr.admin != nil {
+		tr.admin.Close() // its connection was to the last one
+	}
+}
+
+// revive starts the server again if the fault killed it, as systemd would.
+func (tr *trial) revive() {
+	if tr.fault.verdict == disk.Kill && strings.HasPrefix(tr.fault.Path, serverDir) && tr.hasStruck() && !tr.revived {
+		tr.revived = true
+		tr.server.Wait(tr)
+		tr.startServer()
+	}
+}
+
+func (tr *trial) setGrant(spec ...string) {
+	must.Get(tr.admin.Apply(tr.Context(), api.ApplyRequest{Grants: []api.Grant{rostertest.Document("g", append(spec, lab.Token)...)}}))
+}
+
+func (tr *trial) putSecret(key, value string) {
+	must.Get(tr.admin.PutSecret(tr.Context(), api.SecretRequest{Grant: "g", Key: key, Value: []byte(value)}))
+}
+
+func (tr *trial) agent() lab.Command {
+	return lab.Agent(tr.path(nodeDir), "--once", "--name", trialMember, "--ticket-file", tr.ticket)
+}
+
+func (tr *trial) member() *api.Member { return must.Get(tr.admin.Member(tr.Context(), trialMember)) }
+
+// attempt runs a command behind the fault, and returns its exit status and all that it said.
+func (tr *trial) attempt(command lab.Command) (status int, said string) {
+	p := tr.disk.Start(command)
+	for deadline := time.Now().Add(lab.Patience); !p.Ended(); time.Sleep(5 * time.Millisecond) {
+		if tr.revive(); time.Now().After(deadline) {
+			tr.Fatalf("%s does not end", command.Args)
+		}
+	}
+	tr.revive()
+	return p.Wait(tr), p.Log()
+}
+
+// insist runs a command, and once more if the fault kept it from its usual exit
+// status. That second run may instead refuse with done, if that is not "".
+func (tr *trial) insist(command lab.Command, usual int, done string) {
+	tr.Helper()
+	status, said := tr.attempt(command)
+	if status != usual && tr.hasStruck() && !tr.excused {
+		tr.excused = true
+		if tr.server != nil && !tr.server.Ended() {
+			tr.checkNode()
+		}
+		if status, said = tr.attempt(command); done != "" && strings.Contains(said, done) {
+			return
+		}
+	}
+	if status != usual {
+		tr.Fatalf("%s: exit status %d, want %d\n%s", command.Args, status, usual, said)
+	}
+}
+
+func (tr *trial) do(command lab.Command) { tr.insist(command, 0, "") }
+
+// play runs a step, checks what must hold after any, and describes the outcome.
+func (tr *trial) play(s step) string {
+	act, check := s(tr)
+	tr.arm(true)
+	act()
+	tr.arm(false)
+	tr.revive()
+	files := tr.files()
+	check()
+	if tr.server == nil {
+		return files
+	}
+
+	tr.checkNode()
+	members, tickets := must.Get(tr.admin.Members(tr.Context())), must.Get(tr.admin.Tickets(tr.Context()))
+	must.Equal(tr, "members", len(members), 1)
+	must.Equal(tr, "uses of the token", tickets[0].Used, 1)
+	if members[0].State != api.StateRevoked {
+		must.Contain(tr, lab.Agent(tr.path(nodeDir), "--once").Run(tr), "up to date")
+		must.Equal(tr, "state", tr.member().State, api.StateActive)
+	}
+	must.Get(tr.admin.VerifyAudit(tr.Context(), nil))
+	return fmt.Sprintf("%s%d certificates\naudited: %s", files, len(members[0].Certificates), tr.audited())
+}
+
+func (tr *trial) checkNode() {
+	if paths := credentialsIn(tr.path(nodeDir)); len(paths) > 0 {
+		if err := checkRecorded(paths, tr.member().Certificates); err != nil {
+			tr.Fatal(err)
+		}
+	}
+}
+
+// files lists what the trial has on its disk, and refuses temporary files.
+func (tr *trial) files() string {
+	var list []string
+	must.Do(fs.WalkDir(os.DirFS(tr.root), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			if strings.HasPrefix(entry.Name(), ".") {
+				tr.Errorf("%s is left behind", path)
+			}
+			list = append(list, fmt.Sprintln(changing.ReplaceAllString(path, ""), must.Get(entry.Info()).Mode()))
+		}
+		return err
+	}))
+	slices.Sort(list)
+	return strings.Join(slices.Compact(list), "")
+}
+
+// audited lists the audit log's actions, but for those that each try adds.
+func (tr *trial) audited() (actions []string) {
+	for _, entry := range must.Get(tr.admin.AuditLog(tr.Context(), api.AuditFilter{})) {
+		if action := audit.Action(entry.Action); action != audit.Refuse && (action != audit.Backup || !slices.Contains(actions, entry.Action)) {
+			actions = append(actions, entry.Action)
+		}
+	}
+	return actions
+}
+
+func credentialsIn(stateDir string) []string {
+	return must.Get(filepath.Glob(filepath.Join(stateDir, "pki", "*.pem")))
+}
+
+// checkRecorded checks that each file has a certificate with its own key, and that the record has that.
+func checkRecorded(paths []string, record []api.Certificate) (faults error) {
+	for _, path := range paths {
+		if pair, err := tls.LoadX509KeyPair(path, path); err != nil {
+			faults = errors.Join(faults, fmt.Errorf("%s: %w", path, err))
+		} else if !slices.ContainsFunc(record, func(c api.Certificate) bool { return c.Fingerprint == pki.Fingerprint(pair.Leaf) }) {
+			faults = errors.Join(faults, fmt.Errorf("the server has no record of %s", path))
+		}
+	}
+	return faults
+}

@@ -1,0 +1,237 @@
+package e2e
+
+import (
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/controlplane"
+	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/kvproxy"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// The steps name no write: a clean run finds them. After each fault the command
+// is run again if it failed, and all must end as it did without the fault.
+func TestEveryWriteCanFail(t *testing.T) {
+	lab.Need(t, "etcd")
+	m := &matrix{slots: make(chan struct{}, trialsAtOnce), etcds: make(chan string, trialsAtOnce/2), counts: map[string]int{}}
+	for range cap(m.etcds) {
+		m.etcds <- lab.StartEtcd(t)
+	}
+	var steps sync.WaitGroup
+	run := func(name string, s step, onEtcd bool) {
+		steps.Go(func() { t.Run(name, func(t *testing.T) { m.run(t, s, onEtcd) }) })
+	}
+	for name, s := range map[string]step{
+		"join": joining, "renewal": renewing, "approve": approving, "revoke": revoking,
+		"stage":   rotating(api.RotateStage),
+		"promote": rotating(api.RotateStage, api.RotatePromote),
+		"retire":  rotating(api.RotateStage, api.RotatePromote, api.RotateRetire),
+		"abort":   rotating(api.RotateStage, api.RotateAbort),
+		"backup":  backingUp, "restore": restoring,
+	} {
+		run(name, s, false)
+		run(name+" on etcd", s, true)
+	}
+	run("revoke after a cut sync", revokingAfterSync, false)
+	for layout, cas := range map[string][2]string{"kubeadm": {"ca", "front-proxy-ca"}, "k3s": {"tls/server-ca", "tls/client-ca"}} {
+		run(layout+" first", firstControlPlane(layout), false)
+		run(layout+" prefer record", differingControlPlane(layout, cas, controlplane.SideRecord), false)
+		run(layout+" prefer disk", differingControlPlane(layout, cas, controlplane.SideDisk), false)
+	}
+	steps.Wait()
+	for _, kind := range slices.Sorted(maps.Keys(m.counts)) {
+		t.Logf("%4d %s", m.counts[kind], kind)
+	}
+}
+
+func (tr *trial) joined() {
+	tr.serve()
+	tr.putSecret("old", "1")
+	tr.do(tr.agent())
+}
+
+func joining(tr *trial) (act, check func()) {
+	tr.serve()
+	tr.putSecret("key", "value")
+	return func() { tr.do(tr.agent()) }, func() {
+		must.Equal(tr, "secret", lab.ReadFile(tr, tr.path(nodeDir, "secrets", "key")), "value")
+		must.Equal(tr, "certificates", len(tr.member().Certificates), 2)
+	}
+}
+
+// A new ttl makes the certificates due at once, as half their life would.
+func renewing(tr *trial) (act, check func()) {
+	tr.joined()
+	tr.setGrant("ttl: 1h")
+	must.Get(tr.admin.DeleteSecret(tr.Context(), api.SecretRequest{Grant: "g", Key: "old"}))
+	return func() { tr.do(tr.agent()) }, func() {
+		for _, profile := range []string{api.ProfileKubelet, api.ProfileKubeletServer} {
+			must.Equal(tr, profile+" has the new ttl", time.Until(certificate(tr.path(nodeDir), profile).NotAfter) < 2*time.Hour, true)
+		}
+		must.Equal(tr, "certificates", len(tr.member().Certificates), 4)
+	}
+}
+
+func approving(tr *trial) (act, check func()) {
+	tr.serve("approval: manual", "certificates: [{name: p, commonName: p}]")
+	waiting := tr.agent().Start(tr)
+	waiting.AwaitLog(tr, "pending approval")
+	waiting.Stop(tr, syscall.SIGTERM)
+	return func() {
+		tr.do(tr.server.Admin("approve", trialMember))
+		tr.do(tr.agent())
+	}, func() { certificate(tr.path(nodeDir), "p") }
+}
+
+func (tr *trial) checkRevoked() {
+	must.Equal(tr, "state", tr.member().State, api.StateRevoked)
+	left, _ := os.ReadDir(tr.path(nodeDir, "secrets")) // it need not be there
+	must.Equal(tr, "files among the secrets", len(left), 0)
+}
+
+func revoking(tr *trial) (act, check func()) {
+	tr.joined()
+	saved := must.Get(state.Dir(tr.path(nodeDir)).Load())
+	member := must.Get(transport.NewClient(saved.Addresses, saved.Pin, must.Get(pki.ParseKey(saved.Key))))
+	held := must.Get(link.Open(must.Get(member.Upgrade(tr.Context(), api.PathLink, api.LinkProtocol))))
+	tr.Cleanup(held.Close)
+	go func() {
+		for held.AwaitNudge() == nil {
+		}
+	}()
+	return func() {
+			tr.do(tr.server.Admin("revoke", trialMember))
+			tr.insist(tr.agent(), 3, "")
+		}, func() {
+			tr.checkRevoked()
+			select {
+			case <-held.Done():
+			case <-time.After(lab.Patience):
+				tr.Error("the member still has its link")
+			}
+		}
+}
+
+// The sync is not repeated, so nothing writes again what it left half done.
+func revokingAfterSync(tr *trial) (act, check func()) {
+	tr.serve()
+	tr.do(tr.agent())
+	tr.putSecret("key", "value")
+	return func() {
+		tr.attempt(tr.agent())
+		tr.do(tr.server.Admin("revoke", trialMember))
+		tr.insist(tr.agent(), 3, "")
+	}, tr.checkRevoked
+}
+
+// rotating takes the last of the steps under the fault, and has the node follow.
+func rotating(steps ...api.RotateStep) step {
+	// A step that was taken is refused the second time, with what comes next.
+	last, done, keypairs := steps[len(steps)-1], "no rotation under way", 1
+	if next, ok := map[api.RotateStep]string{api.RotateStage: "rotate promote", api.RotatePromote: "rotate retire"}[last]; ok {
+		done, keypairs = next, 2
+	}
+	return func(tr *trial) (act, check func()) {
+		tr.serve()
+		tr.do(tr.agent())
+		keyset := func() *api.Keyset { return must.Get(tr.admin.Keyset(tr.Context(), api.KeysetKubernetes)) }
+		first := keyset().Keypairs[0].ID
+		for _, earlier := range steps[:len(steps)-1] {
+			must.Get(tr.admin.Rotate(tr.Context(), api.RotateRequest{KeysetRequest: api.KeysetRequest{Name: api.KeysetKubernetes}, Step: earlier}))
+			tr.do(tr.agent())
+		}
+		return func() {
+				tr.insist(tr.server.Admin("ca", "rotate", string(last), api.KeysetKubernetes), 0, done)
+				tr.do(tr.agent())
+			}, func() {
+				k, trusted := keyset(), x509.NewCertPool()
+				must.Equal(tr, "keypairs", len(k.Keypairs), keypairs)
+				must.Equal(tr, "the node's bundle", lab.ReadFile(tr, tr.path(nodeDir, "pki", "ca.crt")), k.Bundle)
+				trusted.AppendCertsFromPEM([]byte(k.Bundle))
+				for _, profile := range []string{api.ProfileKubelet, api.ProfileKubeletServer} {
+					chain := must.Get(certificate(tr.path(nodeDir), profile).Verify(x509.VerifyOptions{Roots: trusted, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}))[0]
+					must.Equal(tr, "the first CA signed "+profile, pki.KeypairID(chain[1]) == first, !slices.Contains(steps, api.RotatePromote))
+				}
+			}
+	}
+}
+
+// restoreCommand stops the server, and readies its successor on a new store.
+func (tr *trial) restoreCommand() lab.Command {
+	tr.server.Stop(tr, syscall.SIGKILL)
+	tr.server.DataDir, tr.server.Flags = tr.path("restored"), tr.storeFlags()
+	return lab.Cmd("muster", "restore", "--from", tr.path("backup"), "--data-dir", tr.server.DataDir).With(tr.server.Flags...)
+}
+
+func backingUp(tr *trial) (act, check func()) {
+	tr.joined()
+	return func() { tr.do(tr.server.Admin("backup", "--out", tr.path("backup"))) }, func() {
+		tr.restoreCommand().Run(tr)
+		tr.startServer()
+	}
+}
+
+func restoring(tr *trial) (act, check func()) {
+	tr.joined()
+	tr.do(tr.server.Admin("backup", "--out", tr.path("backup")))
+	restore := tr.restoreCommand()
+	return func() { tr.insist(restore, 0, "already has data") }, tr.startServer
+}
+
+// checkShared checks that the trial's server has files that fit each other, and that another gets the same.
+func (tr *trial) checkShared(layout string) controlplane.Bundle {
+	other, l := tr.TempDir(), must.Get(controlplane.LayoutNamed(layout))
+	recordSync(tr, tr.etcd, layout, other).Run(tr)
+	own := must.Get(l.Read(tr.path("pki")))
+	must.Equal(tr, "both have the same files", len(own) > 0 && maps.EqualFunc(own, must.Get(l.Read(other)), slices.Equal), true)
+	return own
+}
+
+func firstControlPlane(layout string) step {
+	return func(tr *trial) (act, check func()) {
+		command := recordSync(tr, kvproxy.Start(tr, tr.emptyEtcd(), tr.atEtcd), layout, tr.path("pki"))
+		return func() { tr.do(command) }, func() { tr.checkShared(layout) }
+	}
+}
+
+// differingControlPlane gives a server the second of the CAs in place of the first.
+func differingControlPlane(layout string, cas [2]string, prefer controlplane.Side) step {
+	return func(tr *trial) (act, check func()) {
+		command := recordSync(tr, kvproxy.Start(tr, tr.emptyEtcd(), tr.atEtcd), layout, tr.path("pki"))
+		tr.do(command)
+		wins, loses := map[string]string{}, map[string]string{}
+		for _, suffix := range []string{".crt", ".key"} {
+			file := cas[0] + suffix
+			wins[file], loses[file] = lab.ReadFile(tr, tr.path("pki", file)), lab.ReadFile(tr, tr.path("pki", cas[1]+suffix))
+			lab.WriteFile(tr, tr.path("pki", file), loses[file])
+		}
+		if prefer == controlplane.SideDisk {
+			wins, loses = loses, wins
+		}
+		return func() { tr.do(command.With("--prefer", string(prefer))) }, func() {
+			files, backups := tr.checkShared(layout), must.Get(filepath.Glob(tr.path("pki", "muster-backup", "*")))
+			for file := range wins {
+				must.Equal(tr, fmt.Sprint(file, " is the ", prefer, "'s"), string(files[file]) == wins[file], true)
+				backups = slices.DeleteFunc(backups, func(dir string) bool {
+					saved, _ := os.ReadFile(filepath.Join(dir, file)) // a second run saves only what the first has not replaced
+					return string(saved) != loses[file]
+				})
+			}
+			must.Equal(tr, "whole backups of the other", len(backups), 1)
+		}
+	}
+}
