@@ -59,7 +59,9 @@ func TestLaterBackupIsRefusedAndNothingWritten(t *testing.T) {
 		body := change.Replace(whole[:len(whole)-sha256.Size])
 		sum := sha256.Sum256([]byte(body))
 		lab.WriteFile(t, o.path("backup"), body+string(sum[:]))
-		o.refused(func() error { return failure(server.Restore(t.Context(), o.serverConfig("restored"), o.path("backup"))) })
+		o.refused(func() error {
+			return failure(server.Restore(t.Context(), o.serverConfig("restored"), o.path("backup")))
+		})
 	}
 }
 
