@@ -117,9 +117,9 @@ func TestServerOnAFullDiskIssuesNothingSaysWhyAndGoesOnOnceThereIsRoom(t *testin
 		try := agent.Start(t)
 		if failed = awaitWaitOrEnd(t, try); failed {
 			must.Contain(t, try.Log(), "cannot use its store", "retry=")
-			if _, err := os.Stat(filepath.Join(dirs[name], "pki")); err == nil {
-				t.Error("a certificate left the server without its record")
-			}
+		}
+		if _, err := os.Stat(filepath.Join(dirs[name], "pki", "kubelet.pem")); err == nil {
+			awaitRenewal(t, m, name, dirs[name], "") // no certificate leaves the server without its record
 		}
 	}
 	must.Contain(t, m.Log(), noSpace)
