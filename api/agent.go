@@ -220,7 +220,7 @@ type Profile struct {
 	Usages     []Usage      `json:"usages"`
 	DNSNames   []string     `json:"dnsNames,omitempty"`
 	IPs        []netip.Addr `json:"ips,omitempty"`
-	TTL        Duration     `json:"ttl"`
+	TTL        Duration     `json:"ttl,omitzero"`
 	// ClusterSigns is set when the cluster signs, through its CSR API.
 	ClusterSigns bool `json:"clusterSigns,omitempty"`
 }

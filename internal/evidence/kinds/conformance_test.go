@@ -41,21 +41,21 @@ func granting(sources evidence.Sources, spec ...string) world {
 	}}
 }
 
-var worlds = map[api.EvidenceKind]func(*testing.T) world{
-	api.EvidenceToken: func(*testing.T) world {
+var worlds = map[api.EvidenceKind]func(testing.TB) world{
+	api.EvidenceToken: func(testing.TB) world {
 		return world{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
 			f.SetGrant("g", lab.Token)
 			return evidence.Sources{Token: f.Token("g", 1)}
 		}}
 	},
-	api.EvidenceOIDC: func(t *testing.T) world {
+	api.EvidenceOIDC: func(t testing.TB) world {
 		i := issuer.Start()
 		t.Cleanup(i.Close)
 		return granting(evidence.Sources{JWTPlatform: func(_ context.Context, _, bound string) (string, error) {
 			return i.JWT(issuer.Claims{"sub": "m", "aud": bound}), nil
 		}}, lab.OIDC(i), "when: 'true'")
 	},
-	api.EvidenceKubelet: func(t *testing.T) world {
+	api.EvidenceKubelet: func(t testing.TB) world {
 		ca, key := must.Get(pki.NewCA("cluster", time.Now())), must.Get(pki.NewKey())
 		cert := must.Get(ca.Sign(api.Profile{
 			CommonName: api.NodeUserPrefix + "a", Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour),
@@ -67,17 +67,17 @@ var worlds = map[api.EvidenceKind]func(*testing.T) world{
 			return evidence.Sources{KubeletKubeconfig: lab.WriteFile(t, filepath.Join(t.TempDir(), "kubelet.conf"), string(config))}
 		}}
 	},
-	api.EvidenceX509: func(t *testing.T) world {
+	api.EvidenceX509: func(t testing.TB) world {
 		factory := lab.NewFactory(t)
 		device := factory.Device(t, "a")
 		return granting(evidence.Sources{X509Cert: device, X509Key: device}, fmt.Sprintf("evidence: {x509: {roots: %q}}", factory.Root))
 	},
-	api.EvidenceAWS: func(t *testing.T) world {
+	api.EvidenceAWS: func(t testing.TB) world {
 		aws := cloud.StartAWS(t)
 		aws.Launch(cloud.Instance{ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running"}).Use(t)
 		return granting(evidence.Sources{}, aws.Evidence(cloud.Account))
 	},
-	api.EvidenceTPM: func(t *testing.T) world {
+	api.EvidenceTPM: func(t testing.TB) world {
 		lab.Need(t, lab.TPMs...)
 		maker := lab.NewTPMMaker(t)
 		device := tpm.Device(maker.Start(t).Socket)

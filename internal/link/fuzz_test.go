@@ -1,0 +1,120 @@
+package link
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"io"
+	"net"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// tape is the connection of a peer that says all that it has to say, and hangs up when told to.
+type tape struct {
+	io.Reader
+	io.Writer
+	io.Closer
+}
+
+// dialled returns the bytes with which an agent's link opens a stream, sends a word and ends it.
+func dialled() []byte {
+	var said bytes.Buffer
+	a, b := net.Pipe()
+	done := make(chan struct{})
+	go func() {
+		server := must.Get(Serve(tape{io.TeeReader(b, &said), b, b}, false))
+		server.Accept(1, func(string) (func(*Stream), error) {
+			return func(s *Stream) { must.Get(io.ReadAll(s)); server.Close() }, nil
+		})
+		close(done)
+	}()
+	agent := must.Get(Open(a))
+	defer agent.Close()
+	s := must.Get(agent.Dial("service"))
+	must.Get(s.Write([]byte("word")))
+	_ = s.CloseWrite() // the server may be gone before this returns
+	<-done
+	return said.Bytes()
+}
+
+// Whatever a peer sends, it gets no more streams than the limit, and all that
+// it started ends with its connection: synctest fails if a goroutine is left.
+func FuzzLink(f *testing.F) {
+	f.Add(dialled())
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		synctest.Test(t, func(t *testing.T) {
+			const limit = 2
+			in, out := io.Pipe()
+			go func() { _, _ = out.Write(sent) }() // the link may end before it has read all
+			l, err := Serve(tape{in, io.Discard, in}, false)
+			if err != nil {
+				return
+			}
+			var accepted atomic.Int64
+			l.Accept(limit, func(string) (func(*Stream), error) {
+				return func(s *Stream) {
+					if !s.Closed() && accepted.Add(1) > limit {
+						t.Error("a stream past the limit was accepted")
+					}
+					_, _ = io.Copy(io.Discard, s)
+				}, nil
+			})
+			<-l.Done()
+			synctest.Wait()
+		})
+	})
+}
+
+func chunks(parts ...string) (framed []byte) {
+	for _, part := range parts {
+		framed = append(binary.BigEndian.AppendUint16(framed, uint16(len(part))), part...) //nolint:gosec // they are short
+	}
+	return framed
+}
+
+// unchunk is what docs/protocol.md says of a stream's bytes.
+func unchunk(framed []byte) (content []byte, ended bool) {
+	for len(framed) >= headerSize {
+		size := int(binary.BigEndian.Uint16(framed))
+		if framed = framed[headerSize:]; size == 0 {
+			return content, true
+		}
+		size = min(size, len(framed))
+		content, framed = append(content, framed[:size]...), framed[size:]
+	}
+	return content, false
+}
+
+func FuzzStream(f *testing.F) {
+	hello := string(must.Get(json.Marshal(greeting{Service: "service"})))
+	f.Add(chunks(string(chunks(hello)), "one", "two", ""))
+	f.Add(chunks(string(chunks(`{"service": "service", "later": {}}`)), "cut short"))
+	f.Add(chunks(string(chunks(string(must.Get(json.Marshal(greeting{Error: api.Errorf(api.CodeForbidden, "no")})))))))
+	f.Fuzz(func(t *testing.T, framed []byte) {
+		synctest.Test(t, func(t *testing.T) {
+			agent, _, accepted := pair(t, 1)
+			raw := must.Get(agent.session.OpenStream(t.Context()))
+			framed = framed[:min(len(framed), firstWindow/2)]
+			_, _ = raw.Write(framed) // a refusal may come first
+			_ = raw.CloseWrite()
+			synctest.Wait()
+
+			content, ended := unchunk(framed)
+			size := 0
+			if len(content) >= 2 {
+				size, content = int(binary.BigEndian.Uint16(content)), content[2:]
+			}
+			greeted := size <= min(len(content), maxGreeting) && json.Unmarshal(content[:size], new(greeting)) == nil
+			if must.Equal(t, "accepted", len(accepted) == 1, greeted); greeted {
+				got, err := io.ReadAll(<-accepted)
+				must.Equal(t, "content", string(got), string(content[size:]))
+				must.Equal(t, "it ended in good order", err == nil, ended)
+			}
+		})
+	})
+}

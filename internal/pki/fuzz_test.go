@@ -1,0 +1,78 @@
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"encoding/pem"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// fixedKey is the same in every process that fuzzes.
+var fixedKey = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+
+func FuzzPEM(f *testing.F) {
+	ca := must.Get(NewCA("ca", time.Now()))
+	f.Add(EncodeCerts(must.Get(ca.Sign(serving, fixedKey.Public(), time.Now())), ca.Cert()) + must.Get(EncodeKey(fixedKey)))
+	f.Add("# a note\n" + strings.ReplaceAll(EncodeCerts(ca.Cert())+must.Get(EncodeKey(ca.Key)), "\n", " \n  "))
+	f.Fuzz(checkPEM)
+}
+
+// The fuzzer changes the DER itself, which it could hardly do through base64.
+func FuzzDER(f *testing.F) {
+	ca := must.Get(NewCA("ca", time.Now()))
+	f.Add(ca.Cert().Raw, must.Get(x509.MarshalPKCS8PrivateKey(ca.Key)))
+	f.Add(ca.Cert().Raw, must.Get(x509.MarshalECPrivateKey(ca.Key.(*ecdsa.PrivateKey))))
+	f.Add(ca.Cert().Raw, x509.MarshalPKCS1PrivateKey(must.Get(rsa.GenerateKey(rand.Reader, minRSABits))))
+	f.Fuzz(func(t *testing.T, cert, key []byte) {
+		checkPEM(t, string(pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: cert}))+string(pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: key})))
+	})
+}
+
+func checkPEM(t *testing.T, s string) {
+	certs, certsErr := ParseCerts(s)
+	if certsErr == nil {
+		must.Equal(t, "no certificate is dropped", len(certs) >= strings.Count("\n"+s, "\n-----BEGIN CERTIFICATE-----"), true)
+		must.Equal(t, "certificates", EncodeCerts(must.Get(ParseCerts(EncodeCerts(certs...)))...), EncodeCerts(certs...))
+	}
+	key, err := ParseKey(s)
+	if err != nil {
+		return
+	}
+	must.Equal(t, "same key", SameKey(must.Get(ParseKey(must.Get(EncodeKey(key)))).Public(), key.Public()), true)
+	if ca, err := Assemble(certs, key, time.Now()); err == nil {
+		must.Equal(t, "it is the key's CA", ca.Cert().IsCA && SameKey(ca.Cert().PublicKey, key.Public()), true)
+	}
+}
+
+// The fuzzer's request is signed, as a member could sign any.
+func FuzzCSR(f *testing.F) {
+	f.Add(must.Get(ParseCSR(must.Get(NewCSR(serving, fixedKey)))).RawTBSCertificateRequest)
+	ca := must.Get(NewCA("ca", time.Now()))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		signature := ed25519.Sign(fixedKey, body)
+		csr, err := ParseCSR(must.Get(asn1.Marshal(struct {
+			Body      asn1.RawValue
+			Algorithm pkix.AlgorithmIdentifier
+			Signature asn1.BitString
+		}{asn1.RawValue{FullBytes: body}, pkix.AlgorithmIdentifier{Algorithm: asn1.ObjectIdentifier{1, 3, 101, 112}}, asn1.BitString{Bytes: signature, BitLength: 8 * len(signature)}})))
+		if err != nil || CheckCSR(serving, csr) != nil {
+			return
+		}
+		// A signer that copies all that it is asked for gives nothing but the profile.
+		cert := must.Get(create(&x509.Certificate{
+			Subject: csr.Subject, DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses, EmailAddresses: csr.EmailAddresses, URIs: csr.URIs,
+			ExtraExtensions: csr.Extensions, ExtKeyUsage: extKeyUsages(serving),
+		}, ca.Cert(), csr.PublicKey, ca.Key))
+		must.Equal(t, "certificate", fmt.Sprint(cert.Subject, cert.DNSNames, cert.IPAddresses, cert.EmailAddresses, cert.URIs, cert.IsCA), "CN=system:node:a,O=system:nodes [a] [10.0.0.1] [] [] false")
+	})
+}
