@@ -39,8 +39,8 @@ type Store struct {
 	mu       sync.Mutex
 	watchers map[*watcher]struct{}
 
-	// inDoubt is set, under mu, while the latest commit can be read and may not be on the disk.
-	inDoubt atomic.Bool
+	// inDoubt is the latest commit, while it may be readable and not on the disk. It is set under mu.
+	inDoubt atomic.Pointer[commit]
 	// reading is shared by the reads under way.
 	reading sync.RWMutex
 }
@@ -62,7 +62,7 @@ func Open(path string) (*Store, error) {
 // Get implements [store.Store].
 func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
 	entry := store.Entry{Key: key}
-	err := s.view(ctx, func(b *bbolt.Bucket) {
+	err := s.view(ctx, key, func(b *bbolt.Bucket) {
 		if raw := b.Get([]byte(key)); raw != nil {
 			entry = decode(key, raw)
 		}
@@ -73,7 +73,7 @@ func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
 // List implements [store.Store].
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
 	var entries []store.Entry
-	err := s.view(ctx, func(b *bbolt.Bucket) {
+	err := s.view(ctx, prefix, func(b *bbolt.Bucket) {
 		cursor := b.Cursor()
 		key, raw := cursor.Seek([]byte(max(prefix, after+"\x00")))
 		for ; key != nil && bytes.HasPrefix(key, []byte(prefix)) && len(entries) < limit; key, raw = cursor.Next() {
@@ -85,30 +85,37 @@ func (s *Store) List(ctx context.Context, prefix, after string, limit int) ([]st
 
 // Snapshot implements [store.Store].
 func (s *Store) Snapshot(ctx context.Context, each func(store.Entry) error) (err error) {
-	viewErr := s.view(ctx, func(b *bbolt.Bucket) {
+	viewErr := s.view(ctx, "", func(b *bbolt.Bucket) {
 		err = b.ForEach(func(key, raw []byte) error { return errors.Join(ctx.Err(), each(decode(string(key), raw))) })
 	})
 	return errors.Join(viewErr, err)
 }
 
-// view calls read with the bucket, unless nothing was ever committed. Leaving
-// the bucket to the first commit lets a server open a store, and refuse it,
-// without changing a byte.
-func (s *Store) view(ctx context.Context, read func(*bbolt.Bucket)) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if s.inDoubt.Load() {
+// view calls read with the bucket, once all under prefix is durable, unless
+// nothing was ever committed. Leaving the bucket to the first commit lets a
+// server open a store, and refuse it, without changing a byte.
+func (s *Store) view(ctx context.Context, prefix string, read func(*bbolt.Bucket)) error {
+	for ctx.Err() == nil {
+		if err := s.viewDurable(prefix, read); !errors.Is(err, errInDoubt) {
+			return err
+		}
 		s.mu.Lock()
 		err := s.settle()
 		if s.mu.Unlock(); err != nil {
 			return err
 		}
 	}
+	return ctx.Err()
+}
+
+func (s *Store) viewDurable(prefix string, read func(*bbolt.Bucket)) error {
 	s.reading.RLock()
 	defer s.reading.RUnlock()
 	return s.db.View(func(tx *bbolt.Tx) error {
 		if b := tx.Bucket(bucket); b != nil {
+			if s.inDoubt.Load().showsIn(b, prefix) {
+				return errInDoubt
+			}
 			read(b)
 		}
 		return nil
@@ -142,11 +149,14 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 		}
 		revision = store.Revision(next)
 		changes, err = write(b, txn.Writes, revision)
+		s.inDoubt.Store(&commit{revision, changes})
 		return err
 	})
+	if err == nil || revision != 0 && !s.shows(revision) {
+		s.inDoubt.Store(nil)
+	}
 	if err != nil {
 		if revision != 0 {
-			s.inDoubt.Store(s.shows(revision))
 			s.dropWatchers() // the writes may have reached the disk
 		}
 		return 0, err

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"go.etcd.io/bbolt"
+
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/test/lab/disk"
 	"github.com/muster-k8s/muster/test/must"
@@ -72,6 +74,22 @@ func TestCommitWhoseLastSyncFailedIsNotReadUntilItIsDurable(t *testing.T) {
 	must.Equal(t, "syncs before it was read", a.synced.Load(), 1)
 	must.Get(a.letter())
 	must.Equal(t, "syncs after another read", a.synced.Load(), 1)
+}
+
+func TestCommitIsNotReadDuringItsLastSyncAndOtherKeysAre(t *testing.T) {
+	a := &ailing{Store: open(t), t: t}
+	read := func(prefix string) error { return a.viewDurable(prefix, func(*bbolt.Bucket) {}) }
+	reads := make(chan [2]error, 2)
+	a.Disk = disk.Watch(t, filepath.Dir(a.db.Path()), func(call disk.Call) disk.Verdict {
+		if call.Op == disk.SyncData {
+			reads <- [2]error{read("0"), read("other")}
+		}
+		return disk.Pass
+	})
+	must.Do(a.fill("a"))
+	must.Equal(t, "reads during the first sync", <-reads, [2]error{})
+	must.Equal(t, "reads during the last", <-reads, [2]error{errInDoubt, nil})
+	must.Do(read("0"))
 }
 
 func TestStoreIsReadWhileItsCommitsAreLost(t *testing.T) {
