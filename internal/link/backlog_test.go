@@ -63,7 +63,7 @@ func TestDataStopsCountingOnceItIsReadOrItsStreamOrLinkIsClosed(t *testing.T) {
 			synctest.Wait()
 			must.Equal(t, "it counts", b.held.Load() > 100_000, true)
 			end(far)
-			must.Equal(t, "held once it is "+how, b.held.Load(), 0)
+			must.Equal(t, "held once it is "+how, b.held.Load(), int64(len(far.meter.streams))*streamOverhead)
 		}
 		near, _ := open()
 		must.Get(near.Write(make([]byte, 100_000)))
@@ -94,6 +94,11 @@ func TestPeerThatUsesAStreamsIDAgainLosesItsLink(t *testing.T) {
 	opening := frame(typeWindowUpdate, flagSYN, 1, "")
 	_, err := count(bytes.NewReader(append(opening, opening...)))
 	must.Equal(t, "error", err, io.ErrClosedPipe)
+}
+
+func TestStreamThatIsOpenedCountsWithoutAnyData(t *testing.T) {
+	held, _ := count(bytes.NewReader(append(frame(typeWindowUpdate, flagSYN, 1, ""), frame(typeWindowUpdate, flagSYN, 3, "")...)))
+	must.Equal(t, "held", held, 2*streamOverhead)
 }
 
 func FuzzMeterCountsTheSameHoweverTheBytesArrive(f *testing.F) {

@@ -16,6 +16,9 @@ const (
 	flagSYN                    = 1
 	// frameOverhead is what yamux and a meter keep of a frame besides its data.
 	frameOverhead = 64
+	// streamOverhead is what a meter keeps of a stream. One that yamux turns away
+	// is never closed here, and counts for as long as its link.
+	streamOverhead = 128
 )
 
 // meter is a link's connection, and follows the frames that come over it. The nil meter counts nothing.
@@ -91,6 +94,7 @@ func (m *meter) opened(id uint32) bool {
 		return false
 	}
 	m.streams[id] = new(unread)
+	m.add(streamOverhead)
 	return true
 }
 
@@ -108,6 +112,7 @@ func (m *meter) closed(id uint32) {
 		for _, frame := range s.frames {
 			m.add(-sizeOf(frame))
 		}
+		m.add(-streamOverhead)
 		delete(m.streams, id)
 	})
 }
