@@ -215,7 +215,7 @@ func TestFileThatCannotBeReadGetsItsCauseNamed(t *testing.T) {
 	for name, kind := range fileKinds(t) {
 		faults := map[string]string{"# Z\xfcrich, in Latin-1\n" + kind.sample: "UTF-8|not PEM"}
 		if kind.empty != "" { // prune itself judges an empty keep-list
-			faults[""] = kind.empty
+			faults[""], faults["# paste it here\n"] = kind.empty, kind.empty+"|not a KubeletConfiguration"
 		}
 		if kind.isYAML {
 			faults["```yaml\n"+kind.sample+"```\n"] = "Markdown"

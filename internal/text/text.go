@@ -56,9 +56,9 @@ func ReadToken(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// One line is the token, even if it starts as a comment does.
+	// One word is the token, even if it starts as a comment does.
 	lines := []string{strings.TrimSpace(content)}
-	if strings.Contains(lines[0], "\n") {
+	if strings.ContainsFunc(lines[0], unicode.IsSpace) {
 		lines = Lines(content)
 	}
 	if len(lines) != 1 || lines[0] == "" {
