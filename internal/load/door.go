@@ -4,6 +4,7 @@
 package load
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"crypto/tls"
@@ -19,6 +20,8 @@ const (
 	ConnBytes = 32 << 10
 	// keptBytes is how much of what it has sent may outlast a request, in TLS's buffers.
 	keptBytes = 96 << 10
+	// siteBits is the IPv6 prefix that anyone can get, and so must count as one address.
+	siteBits = 48
 )
 
 // Door is a listener that bounds the memory of the connections which are not
@@ -44,6 +47,12 @@ type source struct {
 }
 
 func (s *source) oldest() *Conn { return s.conns.Front().Value.(*Conn) }
+
+// before reports whether s gives way sooner than other. It goes by whole
+// connections, or one that has said hello would give way to any that is silent.
+func (s *source) before(other *source) bool {
+	return cmp.Or(cmp.Compare(other.bytes/ConnBytes, s.bytes/ConnBytes), cmp.Compare(s.oldest().entered, other.oldest().entered)) < 0
+}
 
 // NewDoor returns a door with room for limit bytes. It tells crowded of each connection that it closes.
 func NewDoor(listener net.Listener, limit int, crowded func(source string)) *Door {
@@ -71,7 +80,7 @@ func sourceOf(remote string) string {
 	} else if ip := address.Addr().Unmap(); ip.Is4() {
 		return ip.String()
 	}
-	return netip.PrefixFrom(address.Addr(), 64).Masked().String()
+	return netip.PrefixFrom(address.Addr(), siteBits).Masked().String()
 }
 
 // change runs f under the lock, and then closes connections until the rest fit.
@@ -81,7 +90,7 @@ func (d *Door) change(f func()) {
 	for f(); d.bytes > d.limit; {
 		var most *source
 		for _, s := range d.sources {
-			if most == nil || s.bytes > most.bytes || s.bytes == most.bytes && s.oldest().entered < most.oldest().entered {
+			if most == nil || s.before(most) {
 				most = s
 			}
 		}

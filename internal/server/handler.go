@@ -132,9 +132,9 @@ func (c *call) answer(status int, body []byte) {
 func (s *Server) refuse(c *call, err error) api.Code {
 	refusal := publicError(err)
 	if c.actor == "" && !refusal.Code.Temporary() {
-		s.countFailure(c)
+		s.countFailure(c, refusal.Code)
 	}
-	if c.actor != "" || !c.quiet && s.usher.lines.Allow() {
+	if c.actor != "" || !c.quiet && s.usher.mayLog(err) {
 		refusal = s.explain(c.Pattern, c.RemoteAddr, err)
 	}
 	if wait := time.Duration(refusal.RetryAfter); wait > 0 {

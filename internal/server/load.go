@@ -44,7 +44,7 @@ var defaultLimits = limits{
 	lanes: [...]load.Lane{
 		renewals:  {Ceiling: 512, Share: 8, Waiting: 4096},
 		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
-		suspects:  {Ceiling: 128, Share: 96, Waiting: 2048},
+		suspects:  {Ceiling: 192, Share: 96, Waiting: 2048},
 	},
 	patience:    5 * time.Second,
 	keyFailures: 100, sourceFailures: 1000, failEvery: time.Second,
@@ -58,14 +58,15 @@ type usher struct {
 	queue         *load.Queue
 	keys, sources *load.Failures
 	backlog       link.Backlog
-	// lines limits what callers can have written to the log.
-	lines                        *rate.Limiter
+	// These limit what callers can have written to the log. Refusals must not crowd out the server's own faults.
+	refusalLines, faultLines     *rate.Limiter
 	crowded, overloaded, failing rate.Sometimes
 }
 
 func newUsher(l limits, log *slog.Logger) *usher {
 	u := &usher{
-		limits: l, queue: load.NewQueue(l.patience, l.lanes[:]...), lines: rate.NewLimiter(100, 10_000),
+		limits: l, queue: load.NewQueue(l.patience, l.lanes[:]...),
+		refusalLines: rate.NewLimiter(100, 10_000), faultLines: rate.NewLimiter(100, 10_000),
 		keys: load.NewFailures(l.keyFailures, l.failEvery), sources: load.NewFailures(l.sourceFailures, l.failEvery),
 	}
 	u.backlog.Limit, u.backlog.Cut = l.unread, func(member string) {
@@ -124,11 +125,12 @@ func (s *Server) takeTurn(c *call) (done func(), err error) {
 
 // countFailure holds back a refusal if its address keeps failing. The address
 // is never refused for that: a whole fleet may be behind it.
-func (s *Server) countFailure(c *call) {
+func (s *Server) countFailure(c *call, code api.Code) {
 	if c.key != "" {
 		s.usher.keys.Add(string(c.key))
 	}
-	if s.usher.sources.Add(c.conn.Source()) {
+	// Honest members meet these on their way, and a whole fleet may at once.
+	if code == api.CodeReattest || code == api.CodePlanMismatch || s.usher.sources.Add(c.conn.Source()) {
 		return
 	}
 	c.quiet = true
@@ -139,4 +141,14 @@ func (s *Server) countFailure(c *call) {
 	case <-time.After(s.usher.penalty):
 	case <-c.Context().Done():
 	}
+}
+
+// mayLog reports whether the log has room for the error of a caller who is no administrator.
+func (u *usher) mayLog(err error) bool {
+	if code := api.CodeOf(err); code == api.CodePending {
+		return true // it is only for debugging
+	} else if code == "" && publicError(err).Code.Temporary() {
+		return u.faultLines.Allow()
+	}
+	return u.refusalLines.Allow()
 }

@@ -17,8 +17,11 @@ import (
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
+	"golang.org/x/time/rate"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/transport"
@@ -211,6 +214,28 @@ func TestFailingAddressWaitsForItsRefusalsAndBehindOthers(t *testing.T) {
 	_, err := transport.Call[api.Status](ctx, r.machine(t).client, http.MethodGet, api.PathStatus, transport.Nothing{})
 	must.Equal(t, "the refusal was held back", errors.Is(err, context.DeadlineExceeded), true)
 	must.Get(r.admin.Status(t.Context()))
+}
+
+func TestMemberThatIsToldOfAnotherPlanDoesNotCountAgainstItsAddress(t *testing.T) {
+	r := start(t, limitedConfig(t, func(l *limits) { l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, load.Lane{} }))
+	token := r.grant(t, "g")
+	member := r.joined(t, "g", token)
+	request := member.next(member.order(api.ProfileKubelet, func(*order) {}))
+	r.grant(t, "g", "certificates: [kubelet-server]")
+	_, err := member.sync(request)
+	must.Fail(t, err, api.CodePlanMismatch)
+	r.joined(t, "g", token)
+}
+
+func TestRefusalsLeaveRoomInTheLogForFaults(t *testing.T) {
+	u := newUsher(defaultLimits, nil)
+	u.refusalLines, u.faultLines = rate.NewLimiter(0, 1), rate.NewLimiter(0, 1)
+	pending, forged := api.Errorf(api.CodePending, "wait"), evidence.Forged("no")
+	var logged []bool
+	for _, err := range []error{pending, forged, forged, pending, ledger.ErrStore, io.EOF} {
+		logged = append(logged, u.mayLog(err))
+	}
+	must.Equal(t, "logged", fmt.Sprint(logged), "[true true false true true false]")
 }
 
 func TestStrangersCSRsAreNotLookedAt(t *testing.T) {

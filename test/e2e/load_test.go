@@ -14,46 +14,78 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/fleet"
+	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
 )
 
+const nodesAtOneAddress = 5000
+
 // It takes every processor, so it does not run beside other tests.
 func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t *testing.T) {
-	const nodes, forgers, within = 5000, 16, 10 * time.Minute
-	m := lab.StartMuster(t)
-	m.Apply(t, "g", lab.Token)
-	ticket := must.Get(api.ParseTicket(m.Admin("ticket", "g", "--uses", fmt.Sprint(nodes)).Run(t)))
+	t.Run("tokens", func(t *testing.T) {
+		m := lab.StartMuster(t)
+		m.Apply(t, "g", lab.Token)
+		ticket := must.Get(api.ParseTicket(m.Admin("ticket", "g", "--uses", fmt.Sprint(nodesAtOneAddress)).Run(t)))
+		forged := rostertest.Token(strings.Split(ticket.Token, ".")[0] + "." + strings.Repeat("a", 26))
+		defer forge(t, ticket, forged, 16)()
+		m.AwaitLog(t, "an address keeps failing")
+		joinAll(t, m, ticket, func(string) evidence.Sources { return evidence.Sources{Token: ticket.Token} })
+	})
+	// A forged JWT waits for new keys, and there are enough of them to take all of the grant's turns.
+	t.Run("JWTs", func(t *testing.T) {
+		m, genuine, other := lab.StartMuster(t), issuer.Start(), issuer.Start()
+		defer genuine.Close()
+		defer other.Close()
+		m.Apply(t, "g", lab.OIDC(genuine), "when: 'true'")
+		ticket := must.Get(api.ParseTicket(m.Admin("ticket", "g").Run(t)))
+		defer forge(t, ticket, rostertest.JWT(other.JWT(issuer.Claims{"iss": genuine.URL})), 200)()
+		m.AwaitLog(t, "too many JWTs wait")
+		joinAll(t, m, ticket, func(name string) evidence.Sources {
+			return evidence.Sources{JWTPlatform: func(_ context.Context, _, bound string) (string, error) {
+				return genuine.JWT(issuer.Claims{"sub": name, "aud": bound}), nil
+			}}
+		})
+	})
+}
 
-	ctx, stop := context.WithTimeout(t.Context(), within)
+const crowdPatience = 10 * time.Minute
+
+// forge sends so many joins at a time until it is stopped, each with a new key and none after a pause.
+func forge(t *testing.T, ticket api.Ticket, forged *api.Evidence, atOnce int) (stop func()) {
+	ctx, cancel := context.WithTimeout(t.Context(), crowdPatience)
 	var forging sync.WaitGroup
-	defer forging.Wait()
-	defer stop()
 	var refused atomic.Int64
-	forged := api.JoinRequest{Grant: "g", Name: "forger", Evidence: rostertest.Token(strings.Split(ticket.Token, ".")[0] + "." + strings.Repeat("a", 26))}
-	for range forgers {
+	for range atOnce {
 		forging.Go(func() {
-			for ctx.Err() == nil { // with a new key each time, and no pause
+			for ctx.Err() == nil {
 				c := must.Get(transport.NewClient(ticket.Addresses, ticket.Pin, must.Get(pki.NewKey())))
-				if _, err := transport.Call[api.JoinResponse](ctx, c, http.MethodPost, api.PathJoin, forged); api.CodeOf(err) == api.CodeNotGenuine {
+				_, err := transport.Call[api.JoinResponse](ctx, c, http.MethodPost, api.PathJoin, api.JoinRequest{Grant: "g", Name: "forger", Evidence: forged})
+				if c.Close(); api.CodeOf(err) != "" {
 					refused.Add(1)
 				}
-				c.Close()
 			}
 		})
 	}
-	m.AwaitLog(t, "an address keeps failing")
+	return func() {
+		cancel()
+		forging.Wait()
+		t.Logf("%d forged joins were turned away", refused.Load())
+	}
+}
 
+func joinAll(t *testing.T, m *lab.Muster, ticket api.Ticket, sources func(name string) evidence.Sources) {
 	var joining errgroup.Group
 	var retries atomic.Int64
-	began, before := time.Now(), refused.Load()
-	for i := range nodes {
+	began := time.Now()
+	for i := range nodesAtOneAddress {
 		config := fleet.Config(ticket, fmt.Sprint("n", i), func() {})
-		config.Once, config.Timeout = true, within
+		config.Once, config.Timeout, config.Sources = true, crowdPatience, sources(config.Hostname)
 		config.Waiting = func(reason string) { retries.Add(int64(min(len(reason), 1))) }
 		joining.Go(func() error {
 			_, err := agent.Run(t.Context(), config)
@@ -61,9 +93,9 @@ func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t
 		})
 	}
 	must.Do(joining.Wait())
-	t.Logf("all were in after %s and %d retries, beside %d forged joins", time.Since(began).Round(time.Second), retries.Load(), refused.Load()-before)
+	t.Logf("all were in after %s and %d retries", time.Since(began).Round(time.Second), retries.Load())
 	members := m.Members(t)
-	must.Equal(t, "members", len(members), nodes)
+	must.Equal(t, "members", len(members), nodesAtOneAddress)
 	for _, member := range members {
 		must.Equal(t, "certificates of "+member.Name, len(member.Certificates), 2)
 	}

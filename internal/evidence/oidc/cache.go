@@ -2,7 +2,9 @@ package oidc
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -22,11 +24,17 @@ const (
 	// make the server flood the issuer.
 	fetchGap     = time.Second
 	fetchTimeout = 10 * time.Second
+	// maxWaiting is how many JWTs may wait for keys within a minute of the last
+	// fetch. Each takes one of the server's turns, and a forger could otherwise take them all.
+	maxWaiting = 32
 )
+
+var errCrowded = errors.New("too many JWTs wait for new keys of the grant's issuer")
 
 // keyCache follows an issuer's keys as it rotates them.
 type keyCache struct {
-	fetch func(context.Context) (keySet, error)
+	fetch   func(context.Context) (keySet, error)
+	waiting atomic.Int64
 
 	// fetching lets one fetch run at a time, and guards lastStart.
 	fetching  chan struct{}
@@ -35,7 +43,8 @@ type keyCache struct {
 	mu        sync.Mutex
 	keys      keySet
 	fetchedAt time.Time
-	next      *round // a fetch that has not started yet
+	triedAt   time.Time // when the last fetch ended, well or not
+	next      *round    // a fetch that has not started yet
 }
 
 // round is one fetch, shared by all who asked before it started.
@@ -67,6 +76,8 @@ func (c *keyCache) verify(ctx context.Context, jws *jose.JSONWebSignature) ([]by
 	switch {
 	case err == nil:
 		return fresh.verify(ctx, jws)
+	case cachedErr != nil && errors.Is(err, errCrowded):
+		return nil, api.Errorf(api.CodeUnavailable, "%v", err).WithRetryAfter(fetchGap)
 	case cachedErr == nil || keys.has(jws.Signatures[0].Header.KeyID):
 		return payload, cachedErr
 	}
@@ -84,8 +95,13 @@ func (c *keyCache) cached() (keys keySet, age time.Duration) {
 }
 
 func (c *keyCache) refresh(ctx context.Context) (keySet, error) {
+	waiting := c.waiting.Add(1)
+	defer c.waiting.Add(-1)
 	c.mu.Lock()
-	if c.next == nil {
+	if waiting > maxWaiting && time.Since(c.triedAt) < time.Minute {
+		c.mu.Unlock()
+		return nil, errCrowded
+	} else if c.next == nil {
 		c.next = &round{done: make(chan struct{})}
 		go c.run(context.WithoutCancel(ctx), c.next)
 	}
@@ -111,10 +127,11 @@ func (c *keyCache) run(ctx context.Context, r *round) {
 
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	if r.keys, r.err = c.fetch(ctx); r.err == nil {
-		c.mu.Lock()
-		c.keys, c.fetchedAt = r.keys, time.Now()
-		c.mu.Unlock()
+	r.keys, r.err = c.fetch(ctx)
+	c.mu.Lock()
+	if c.triedAt = time.Now(); r.err == nil {
+		c.keys, c.fetchedAt = r.keys, c.triedAt
 	}
+	c.mu.Unlock()
 	close(r.done)
 }

@@ -204,14 +204,21 @@ func TestCacheOverTime(t *testing.T) {
 		must.Do(check(old))
 
 		var flood sync.WaitGroup
-		for range 100 {
+		for range maxWaiting {
 			flood.Go(func() { mustBeForged(t, check(current)) })
 		}
+		synctest.Wait()
+		must.Fail(t, check(current), api.CodeUnavailable, "too many JWTs wait")
+		must.Do(check(old))
 		flood.Wait()
 		must.Equal(t, "fetches for a flood of unknown keys", fetches, 2)
 
 		published = newKeys
 		time.Sleep(freshFor)
+		for range 2 * maxWaiting { // after a quiet time, a burst may wait whole
+			flood.Go(func() { must.Do(check(current)) })
+		}
+		flood.Wait()
 		mustBeForged(t, check(old))
 
 		down = errors.New("down")
