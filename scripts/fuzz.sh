@@ -3,8 +3,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# Go 1.26 now and then reports the end of -fuzztime as a failure: go.dev/issue/75804.
+only_ran_out() {
+	grep -qx '    context deadline exceeded' <<<"$1" && ! grep -q 'Failing input' <<<"$1"
+}
+
 grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ name; do
-	output=$(go test "$(dirname "$file")" -run '^$' -fuzz "^$name\$" -fuzztime "$1" -fuzzminimizetime 1s) || {
+	output=$(go test "$(dirname "$file")" -run '^$' -fuzz "^$name\$" -fuzztime "$1" -fuzzminimizetime 1s) || only_ran_out "$output" || {
 		echo "$output"
 		exit 1
 	}
