@@ -93,7 +93,7 @@ func fileKinds(t testing.TB) map[string]fileKind {
 	ticket := api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Grant: "g", Token: "id.secret"}.Encode()
 	admin := client.Credentials{APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Key: key}
 	head := api.AuditHead{Server: "a", Sequence: 7, Hash: strings.Repeat("0", 64)}
-	const token, jwt = "the-token-of-this-cluster", "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtIn0.c2lnbmF0dXJl" //nolint:gosec // samples
+	const token, jwt = "the-token-of-this-cluster", "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtIn0.c2lnbmF0dXJl"
 	layoutToken := func(layout, sample, want string) fileKind {
 		return fileKind{sample: sample + "\n", want: want, empty: "is empty", read: func(path string) (string, error) {
 			got, err := must.Get(controlplane.LayoutNamed(layout)).ReadToken(path)
