@@ -58,7 +58,8 @@ SEED ?= 1
 FUZZTIME ?= 1m
 
 soak: tools
-	cd test/e2e && go test -count=1 -run TestKillsAtRandomInstants -v -timeout 60m -kills $(KILLS) -seed $(SEED)
+	cd test/e2e && go test -count=1 -run TestKillsAtRandomInstants -v -timeout 30m -kills $(KILLS) -seed $(SEED)
+	cd test/e2e && go test -count=1 -run TestEveryWriteCanFail -v -timeout 30m -all-faults
 
 fuzz: tools
 	@scripts/fuzz.sh $(FUZZTIME)
