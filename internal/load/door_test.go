@@ -61,7 +61,7 @@ func (v *visit) wantClosed(t *testing.T, want ...int) {
 func TestDoorClosesTheOldestOfTheSourceThatHasTheMost(t *testing.T) {
 	v := newVisit(4)
 	v.enter("192.0.2.1:1")
-	for _, sameNetwork := range []string{"[2001:db8::1]:1", "[2001:db8::2]:1 via relay.example:7443", "[2001:db8:0:ffff::3]:1"} {
+	for _, sameNetwork := range []string{"[2001:db8::1]:1", "[2001:db8::2]:1 via relay.example:7443", "[2001:db8::3]:1"} {
 		v.enter(sameNetwork)
 	}
 	v.wantClosed(t)
@@ -71,6 +71,10 @@ func TestDoorClosesTheOldestOfTheSourceThatHasTheMost(t *testing.T) {
 	v.enter("192.0.2.3:1")
 	v.enter("192.0.2.4:1")
 	v.wantClosed(t, 0, 1, 2, 3)
+}
+
+func TestOneIPv6SiteIsOneAddress(t *testing.T) {
+	must.Equal(t, "source", sourceOf("[2001:db8:1:ffff::3]:1"), "2001:db8:1::/48")
 }
 
 func TestHandshakeOutlastsSilentConnectionsFromAsManyAddresses(t *testing.T) {

@@ -195,6 +195,7 @@ func TestCacheOverTime(t *testing.T) {
 		published, fetches, down := oldKeys, 0, error(nil)
 		cache := newKeyCache(func(context.Context) (keySet, error) {
 			fetches++
+			time.Sleep(time.Millisecond)
 			return published, down
 		})
 		check := func(jws *jose.JSONWebSignature) error {
