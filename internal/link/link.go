@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -86,7 +87,13 @@ func (l *Link) open() (*yamux.Stream, error) {
 
 // Status says how the link runs.
 func (l *Link) Status() api.Link {
-	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: float64(l.session.RTT().Microseconds()) / 1000}
+	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: milliseconds(l.session.RTT())}
+}
+
+// milliseconds rounds up, since zero means that nothing was measured. yamux
+// starts its clock after it has sent a ping, so on a busy machine it can measure nanoseconds.
+func milliseconds(d time.Duration) float64 {
+	return math.Ceil(float64(d)/float64(time.Microsecond)) / 1000
 }
 
 // Nudge tells the agent to sync.

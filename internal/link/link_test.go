@@ -146,3 +146,7 @@ func TestIdleLinkStaysUp(t *testing.T) {
 		must.Get(agent.Dial("s"))
 	})
 }
+
+func TestShortestRoundTripIsNotShownAsUnmeasured(t *testing.T) {
+	must.Equal(t, "milliseconds", [3]float64{milliseconds(0), milliseconds(300), milliseconds(1500 * time.Microsecond)}, [3]float64{0, 0.001, 1.5})
+}
