@@ -1,8 +1,10 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"net"
 	"time"
@@ -59,8 +61,8 @@ type usher struct {
 	keys, sources *load.Failures
 	backlog       link.Backlog
 	// These limit what callers can have written to the log. Refusals must not crowd out the server's own faults.
-	refusalLines, faultLines     *rate.Limiter
-	crowded, overloaded, failing rate.Sometimes
+	refusalLines, faultLines             *rate.Limiter
+	crowded, overloaded, failing, putOff rate.Sometimes
 }
 
 func newUsher(l limits, log *slog.Logger) *usher {
@@ -72,7 +74,7 @@ func newUsher(l limits, log *slog.Logger) *usher {
 	u.backlog.Limit, u.backlog.Cut = l.unread, func(member string) {
 		log.Warn("closing the link that holds the most data which no service has read", "member", member)
 	}
-	for _, warning := range []*rate.Sometimes{&u.crowded, &u.overloaded, &u.failing} {
+	for _, warning := range []*rate.Sometimes{&u.crowded, &u.overloaded, &u.failing, &u.putOff} {
 		warning.Interval = 10 * time.Second
 	}
 	return u
@@ -144,10 +146,16 @@ func (s *Server) countFailure(c *call, code api.Code) {
 }
 
 // mayLog reports whether the log has room for the error of a caller who is no administrator.
-func (u *usher) mayLog(err error) bool {
-	if code := api.CodeOf(err); code == api.CodePending {
-		return true // it is only for debugging
-	} else if code == "" && publicError(err).Code.Temporary() {
+func (u *usher) mayLog(err error) (may bool) {
+	switch told := publicError(err); {
+	case errors.Is(err, context.Canceled): // the caller has hung up
+		return false
+	case told.Code == api.CodePending: // it is only for debugging
+		return true
+	case told.RetryAfter > 0: // it is one of a crowd
+		u.putOff.Do(func() { may = true })
+		return may
+	case api.CodeOf(err) == "" && told.Code.Temporary():
 		return u.faultLines.Allow()
 	}
 	return u.refusalLines.Allow()

@@ -229,13 +229,18 @@ func TestMemberThatIsToldOfAnotherPlanDoesNotCountAgainstItsAddress(t *testing.T
 
 func TestRefusalsLeaveRoomInTheLogForFaults(t *testing.T) {
 	u := newUsher(defaultLimits, nil)
-	u.refusalLines, u.faultLines = rate.NewLimiter(0, 1), rate.NewLimiter(0, 1)
+	u.refusalLines, u.faultLines, u.putOff.Interval = rate.NewLimiter(0, 1), rate.NewLimiter(0, 1), time.Hour
 	pending, forged := api.Errorf(api.CodePending, "wait"), evidence.Forged("no")
-	var logged []bool
-	for _, err := range []error{pending, forged, forged, pending, ledger.ErrStore, io.EOF} {
-		logged = append(logged, u.mayLog(err))
+	putOff := api.Errorf(api.CodeUnavailable, "too many wait").WithRetryAfter(time.Second)
+	for i, step := range []struct {
+		err    error
+		logged bool
+	}{
+		{pending, true}, {putOff, true}, {putOff, false}, {forged, true}, {forged, false}, {pending, true},
+		{errors.Join(ledger.ErrStore, context.Canceled), false}, {ledger.ErrStore, true}, {io.EOF, false},
+	} {
+		must.Equal(t, fmt.Sprint("error ", i, " is logged"), u.mayLog(step.err), step.logged)
 	}
-	must.Equal(t, "logged", fmt.Sprint(logged), "[true true false true true false]")
 }
 
 func TestStrangersCSRsAreNotLookedAt(t *testing.T) {

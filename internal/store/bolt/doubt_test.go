@@ -78,6 +78,7 @@ func TestCommitWhoseLastSyncFailedIsNotReadUntilItIsDurable(t *testing.T) {
 
 func TestCommitIsNotReadDuringItsLastSyncAndOtherKeysAre(t *testing.T) {
 	a := &ailing{Store: open(t), t: t}
+	must.Get(a.Commit(t.Context(), store.Txn{Writes: []store.Write{{Key: "0", Value: []byte("old")}}}))
 	read := func(prefix string) error { return a.viewDurable(prefix, func(*bbolt.Bucket) {}) }
 	reads := make(chan [2]error, 2)
 	a.Disk = disk.Watch(t, filepath.Dir(a.db.Path()), func(call disk.Call) disk.Verdict {
