@@ -48,12 +48,13 @@ var worlds = map[api.EvidenceKind]func(testing.TB) world{
 			return evidence.Sources{Token: f.Token("g", 1)}
 		}}
 	},
+	// The keys are in the grant, or each forged JWT would wait a second for new ones.
 	api.EvidenceOIDC: func(t testing.TB) world {
 		i := issuer.Start()
 		t.Cleanup(i.Close)
 		return granting(evidence.Sources{JWTPlatform: func(_ context.Context, _, bound string) (string, error) {
 			return i.JWT(issuer.Claims{"sub": "m", "aud": bound}), nil
-		}}, lab.OIDC(i), "when: 'true'")
+		}}, fmt.Sprintf("evidence: {oidc: {issuer: %q, audience: %s, jwks: %q}}", i.URL, issuer.Audience, i.JWKS()), "when: 'true'")
 	},
 	api.EvidenceKubelet: func(t testing.TB) world {
 		ca, key := must.Get(pki.NewCA("cluster", time.Now())), must.Get(pki.NewKey())
