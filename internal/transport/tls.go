@@ -63,7 +63,11 @@ func ServerConfig(root pki.Keypair, id string, addresses []string) (*tls.Config,
 }
 
 func checkChainSize(chain [][]byte, _ [][]*x509.Certificate) error {
-	if size := len(slices.Concat(chain...)); size > maxClientChain {
+	size := 0
+	for _, cert := range chain {
+		size += len(cert)
+	}
+	if size > maxClientChain {
 		return fmt.Errorf("the client's certificates have %d bytes, and the limit is %d", size, maxClientChain)
 	}
 	return nil
