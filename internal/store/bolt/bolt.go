@@ -152,17 +152,18 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 		s.inDoubt.Store(&commit{revision, changes})
 		return err
 	})
-	if err == nil || revision != 0 && !s.shows(revision) {
+	if err == nil {
 		s.inDoubt.Store(nil)
+		s.publish(changes)
+		return revision, nil
 	}
-	if err != nil {
-		if revision != 0 {
-			s.dropWatchers() // the writes may have reached the disk
+	if revision != 0 { // the writes may have reached the disk
+		s.dropWatchers()
+		if !s.shows(revision) {
+			s.inDoubt.Store(nil)
 		}
-		return 0, err
 	}
-	s.publish(changes)
-	return revision, nil
+	return 0, err
 }
 
 func check(b *bbolt.Bucket, checks []store.Check) error {
