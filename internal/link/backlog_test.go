@@ -78,14 +78,9 @@ func frame(kind byte, flags uint16, id uint32, data string) []byte {
 	return append(binary.BigEndian.AppendUint32(header, uint32(len(data))), data...) //nolint:gosec // it is short
 }
 
-type replay struct {
-	io.Reader
-	io.WriteCloser
-}
-
 // count returns what a meter makes of a connection.
 func count(from io.Reader) (held int64, err error) {
-	m := &meter{ReadWriteCloser: replay{Reader: from}, backlog: &Backlog{Limit: 1 << 62}, streams: map[uint32]*unread{}}
+	m := &meter{ReadWriteCloser: tape{Reader: from}, backlog: &Backlog{Limit: 1 << 62}, streams: map[uint32]*unread{}}
 	_, err = io.ReadAll(m)
 	return m.held.Load(), err
 }

@@ -10,20 +10,15 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"log/slog"
-	"net/netip"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/agent/output"
-	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/fleet"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -71,12 +66,8 @@ func TestMembersCertificateVerifiesUnderEveryFormOfCA(t *testing.T) {
 				config.KubeCACert = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), pki.EncodeCerts(c.file...))
 				config.KubeCAKey = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.key"), k.pem)
 				r := start(t, config)
-				must.Get(agent.Run(t.Context(), agent.Config{
-					Home: state.Dir(dir), Keys: agent.SoftwareKeys{}, Output: output.Dir(dir), Name: "a", Once: true, Timeout: lab.Patience,
-					Ticket: &api.Ticket{Addresses: []string{r.addresses.local}, Pin: r.pin, Grant: "g"}, Sources: evidence.Sources{Token: r.token(t)},
-					Links: new(link.Holder), Connect: agent.Connect, Addresses: func() []netip.Addr { return nil },
-					Ready: func() {}, Waiting: func(string) {}, Now: time.Now, Log: slog.New(slog.DiscardHandler),
-				}))
+				ticket := api.Ticket{Addresses: []string{r.addresses.local}, Pin: r.pin, Grant: "g", Token: r.token(t)}
+				must.Get(agent.Run(t.Context(), fleet.Once(dir, &ticket, "a")))
 				for profile, usage := range map[string]x509.ExtKeyUsage{api.ProfileKubelet: x509.ExtKeyUsageClientAuth, api.ProfileKubeletServer: x509.ExtKeyUsageServerAuth} {
 					path := filepath.Join(dir, "pki", profile+".pem")
 					leaf, sent := must.Get(tls.LoadX509KeyPair(path, path)).Leaf, pki.Pool(must.Get(pki.ReadCerts(path))[1:])

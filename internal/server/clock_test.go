@@ -1,18 +1,12 @@
 package server
 
 import (
-	"crypto/rand"
 	"crypto/x509"
-	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/roster/rostertest"
-	"github.com/muster-k8s/muster/internal/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -43,22 +37,19 @@ func TestWebhookOfAServerThatStartedWithAWrongClockIsTrustedByARightOne(t *testi
 func TestClockThatJumpsAheadUnderAnEmbeddedStoreCostsNoMemberAndNoAuditEntry(t *testing.T) {
 	config, setAhead := withClock(newConfig(t))
 	config.AuditRetention.MaxAge = time.Hour
-	r, key, ctx := start(t, config), must.Get(pki.NewKey()), t.Context()
-	must.Equal(t, "refusal of the join", r.joinWith(t, key, r.token(t)).Code, "")
-	must.Get(r.admin.Apply(ctx, api.ApplyRequest{Grants: []api.Grant{rostertest.Document("g", lab.Token, "maxOffline: 1h")}}))
+	r, ctx := start(t, config), t.Context()
+	m := r.joined(t, "g", r.grant(t, "g", "maxOffline: 1h"))
 	entries := func() int {
 		must.Do(r.sweep(ctx))
 		return len(must.Get(r.ledger.AuditLog(ctx)))
 	}
 	before := entries()
 
-	agent := must.Get(transport.NewClient([]string{r.addresses.local}, r.pin, key))
-	defer agent.Close()
-	var request api.SyncRequest
 	for _, ahead := range []time.Duration{0, wrongBy / 20} {
 		setAhead(ahead)
-		request = api.SyncRequest{Counter: request.Counter + 1, Nonce: rand.Text(), Previous: request.Nonce, Stays: true}
-		must.Get(transport.Call[api.SyncResponse](ctx, agent, http.MethodPost, api.PathSync, request))
+		request := m.next()
+		request.Stays = true
+		must.Get(m.sync(request))
 	}
 	must.Equal(t, "audit entries", entries(), before)
 	must.Do(r.roster.NoteAlive(ctx, false))
@@ -68,11 +59,9 @@ func TestClockThatJumpsAheadUnderAnEmbeddedStoreCostsNoMemberAndNoAuditEntry(t *
 
 func TestAgentsAreToldWhenTheServersClockIsSetBack(t *testing.T) {
 	config, setAhead := withClock(newConfig(t))
-	r, key := start(t, config), must.Get(pki.NewKey())
-	r.joinWith(t, key, r.token(t))
-	l := must.Get(link.Open(must.Get(must.Get(transport.NewClient([]string{r.addresses.local}, r.pin, key)).Upgrade(t.Context(), api.PathLink, api.LinkProtocol))))
+	r := start(t, config)
+	l := must.Get(r.joined(t, "g", r.token(t)).link())
 	defer time.AfterFunc(lab.Patience, l.Close).Stop()
-	must.Do(l.AwaitNudge())
 	setAhead(-wrongBy)
 	must.Do(l.AwaitNudge())
 }

@@ -4,9 +4,9 @@ import (
 	"crypto"
 	"crypto/rand"
 	"net/http"
-	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/link"
@@ -41,9 +41,9 @@ func (r running) grant(t *testing.T, name string, spec ...string) string {
 	return must.Get(api.ParseTicket(must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: name, Uses: 1000})).Ticket)).Token
 }
 
-func (m *machine) join(grant, token string, addresses ...netip.Addr) error {
+func (m *machine) join(grant, token string) error {
 	response, err := transport.Call[api.JoinResponse](m.t.Context(), m.client, http.MethodPost, api.PathJoin,
-		api.JoinRequest{Grant: grant, Name: m.name, Addresses: addresses, Evidence: rostertest.Token(token)})
+		api.JoinRequest{Grant: grant, Name: m.name, Evidence: rostertest.Token(token)})
 	if err == nil {
 		m.plan = response.Plan
 	}
@@ -73,5 +73,6 @@ func (m *machine) link() (*link.Link, error) {
 	}
 	l := must.Get(link.Open(conn))
 	m.t.Cleanup(l.Close)
+	defer time.AfterFunc(lab.Patience, l.Close).Stop()
 	return l, l.AwaitNudge()
 }

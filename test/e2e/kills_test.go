@@ -16,7 +16,6 @@ import (
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -41,10 +40,6 @@ type machine struct {
 	agent                 *lab.Process
 	// done is set once an agent has ended by itself in this round.
 	done, refused bool
-}
-
-func (m *machine) fingerprint() string {
-	return pki.Fingerprint(certificate(m.dir, api.ProfileKubelet))
 }
 
 // storm kills a server and its agents while they work.
@@ -96,7 +91,7 @@ func (s *storm) round(members []*machine, cutWaves int) []*machine {
 	}
 	before := map[*machine]string{}
 	for _, m := range members {
-		before[m], m.done = m.fingerprint(), false
+		before[m], m.done = kubeletFingerprint(m.dir), false
 	}
 	// A new ttl makes every certificate due at once, as half its life would.
 	s.server.Apply(s, "g", lab.Token, fmt.Sprintf("ttl: %dm", 24*60+len(s.all)))
@@ -106,7 +101,7 @@ func (s *storm) round(members []*machine, cutWaves int) []*machine {
 		working = slices.DeleteFunc(working, func(m *machine) bool { return m.done })
 	}
 	for _, m := range members {
-		must.Equal(s, m.name+" has renewed", m.fingerprint() != before[m], true)
+		must.Equal(s, m.name+" has renewed", kubeletFingerprint(m.dir) != before[m], true)
 	}
 	winners := slices.DeleteFunc(fresh, func(m *machine) bool { return m.refused })
 	must.Equal(s, "machines that the ticket admitted", len(winners), ticketUses)

@@ -39,9 +39,7 @@ func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t
 	})
 	// A forged JWT waits for new keys, and there are enough of them to take all of the grant's turns.
 	t.Run("JWTs", func(t *testing.T) {
-		m, genuine, other := lab.StartMuster(t), issuer.Start(), issuer.Start()
-		defer genuine.Close()
-		defer other.Close()
+		m, genuine, other := lab.StartMuster(t), startIssuer(t), startIssuer(t)
 		m.Apply(t, "g", lab.OIDC(genuine), "when: 'true'")
 		ticket := must.Get(api.ParseTicket(m.Admin("ticket", "g").Run(t)))
 		defer forge(t, ticket, rostertest.JWT(other.JWT(issuer.Claims{"iss": genuine.URL})), 200)()

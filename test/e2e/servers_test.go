@@ -4,9 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,16 +19,14 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/datastore"
-	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
 	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/internal/store/etcd"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/fleet"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -66,12 +62,7 @@ func awaitLeader(t *testing.T, servers ...*lab.Muster) (leader *lab.Muster) {
 
 // joinInProcess runs the agent's own loop without a process for it.
 func joinInProcess(t testing.TB, ticket api.Ticket, dir, name string) error {
-	_, err := agent.Run(t.Context(), agent.Config{
-		Home: state.Dir(dir), Keys: agent.SoftwareKeys{}, Output: output.Dir(dir), Links: new(link.Holder),
-		Ticket: &ticket, Sources: evidence.Sources{Token: ticket.Token}, Name: name, Once: true, Timeout: lab.Patience,
-		Ready: func() {}, Waiting: func(string) {}, Connect: agent.Connect,
-		Addresses: func() []netip.Addr { return nil }, Now: time.Now, Log: slog.New(slog.DiscardHandler),
-	})
+	_, err := agent.Run(t.Context(), fleet.Once(dir, &ticket, name))
 	return err
 }
 

@@ -99,7 +99,7 @@ func checkSecrets(o *old, admin *client.Client) {
 func TestEarlierAgentKeepsItsFiles(t *testing.T) {
 	eachStore(t, func(o *old, dataDir string) {
 		admin, pems := o.serve(dataDir), filesIn(o.T, o.path("agent/pki"))
-		result := must.Get(agent.Run(o.Context(), o.agentConfig("agent")))
+		result := must.Get(agent.Run(o.Context(), o.member()))
 		must.Equal(o, "member", fmt.Sprint(result.Member.Name, " ", result.Member.State), "active active")
 		must.Equal(o, "certificates and keys are as they were", maps.Equal(filesIn(o.T, o.path("agent/pki")), pems), true)
 		checkSecrets(o, admin)
@@ -114,7 +114,7 @@ func TestEarlierAgentRenewsUnderTheEarlierCAs(t *testing.T) {
 		}
 		o.ahead += 20 * 24 * time.Hour // all that it holds has expired
 		o.serve(dataDir)
-		must.Get(agent.Run(o.Context(), o.agentConfig("agent")))
+		must.Get(agent.Run(o.Context(), o.member()))
 		for profile, pool := range roots {
 			path := o.path("agent/pki/" + profile + ".pem")
 			must.Get(must.Get(tls.LoadX509KeyPair(path, path)).Leaf.Verify(x509.VerifyOptions{Roots: pool, CurrentTime: o.now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))

@@ -69,7 +69,7 @@ func TestLaterAgentStateIsRefusedUntouchedEvenWithATicket(t *testing.T) {
 	o := load(t, "format-1")
 	o.serve("server")
 	lab.WriteFile(t, o.path("agent/state.json"), `{"format": 9, "key": {"in": "a vault"}}`)
-	config, newcomer := o.agentConfig("agent"), o.newcomer()
+	config, newcomer := o.member(), o.newcomer()
 	config.Ticket, config.Sources = newcomer.Ticket, newcomer.Sources
 	before := filesIn(t, o.path("agent"))
 	must.Fail(t, failure(agent.Run(t.Context(), config)), api.CodeInvalid, "format 9")

@@ -5,7 +5,6 @@ import (
 	"context"
 	"io/fs"
 	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,14 +17,11 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/agent/output"
-	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/controlplane"
 	"github.com/muster-k8s/muster/internal/datastore"
-	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/server"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/fleet"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -108,20 +104,18 @@ func (o *old) client(file string) *client.Client {
 	return c
 }
 
-// agentConfig is that of `muster agent --once`, with no ticket.
-func (o *old) agentConfig(stateDir string) agent.Config {
-	return agent.Config{
-		Home: state.Dir(o.path(stateDir)), Keys: agent.SoftwareKeys{}, Output: output.Dir(o.path(stateDir)), Servers: []string{o.address},
-		Once: true, Timeout: lab.Patience, Links: new(link.Holder), Connect: agent.Connect, Addresses: func() []netip.Addr { return nil },
-		Ready: func() {}, Waiting: func(string) {}, Now: o.now, Log: slog.New(slog.DiscardHandler),
-	}
+func (o *old) agentConfig(stateDir string, ticket *api.Ticket, name string) agent.Config {
+	config := fleet.Once(o.path(stateDir), ticket, name)
+	config.Servers, config.Now = []string{o.address}, o.now
+	return config
 }
+
+// member is the agent of the old state directory, with no ticket.
+func (o *old) member() agent.Config { return o.agentConfig("agent", nil, "") }
 
 // newcomer is the agent of a machine that has the old ticket.
 func (o *old) newcomer() agent.Config {
-	config, ticket := o.agentConfig("newcomer"), must.Get(api.ParseTicket(o.line("ticket")))
-	config.Name, config.Ticket, config.Sources = "newcomer", &ticket, evidence.Sources{Token: ticket.Token}
-	return config
+	return o.agentConfig("newcomer", new(must.Get(api.ParseTicket(o.line("ticket")))), "newcomer")
 }
 
 // etcdWith starts an etcd that holds kubeadm's record.
