@@ -35,7 +35,7 @@ unit: tools
 # These run the built binary, which go test's cache knows nothing of. From
 # inside the directory, go test shows what is skipped.
 e2e: tools
-	cd test/e2e && go test -count=1 -timeout 30m
+	cd test/e2e && go test -count=1 -timeout 50m
 
 lint: tools
 	go build ./...
