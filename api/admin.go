@@ -172,6 +172,10 @@ type DecisionRequest struct {
 	// Fingerprint is the first 16 or more digits of the key's ID. Approval
 	// needs it if several keys wait; denial without it denies them all.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// AcceptNode confirms that the Node of this name is the member's own, although
+	// it was registered after the member was last active. It counts only in the
+	// approval of a member that has been active before.
+	AcceptNode bool `json:"acceptNode,omitempty"`
 }
 
 // RemovalRequest revokes, forgets or releases a member.
@@ -180,8 +184,14 @@ type RemovalRequest struct {
 	// DeleteNode deletes the member's Node too.
 	DeleteNode bool `json:"deleteNode,omitempty"`
 	// PruneID makes a forget do nothing unless the member still has this ID,
-	// and is not revoked.
+	// and is neither revoked nor locked.
 	PruneID string `json:"pruneID,omitempty"`
+}
+
+// LockedPruneWarning is the warning of a prune that leaves a locked member alone.
+func LockedPruneWarning(name string) string {
+	return "member " + name + " is locked, so it was not pruned: a copy of its disk could then join again. " +
+		"If the machine no longer exists, run `muster revoke " + name + "`"
 }
 
 // Outcome says what an act did to a member.

@@ -105,6 +105,9 @@ type SyncRequest struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Run is random, and the same for as long as the agent's process lasts.
 	Run string `json:"run,omitempty"`
+	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link
+	// or asks for the bundle. The server then refuses those requests without one.
+	SendsProof bool `json:"sendsProof,omitempty"`
 	// Stays is set by an agent that holds a link.
 	Stays bool `json:"stays,omitempty"`
 	// Links are the IDs of the servers that it holds one to, where there are several.
@@ -123,7 +126,7 @@ type CSR struct {
 	Profile string `json:"profile"`
 	// DER is a PKCS #10 request with exactly the profile's subject and SANs.
 	DER []byte `json:"der"`
-	// Keypair is the ID of the one that is to sign. The default is the plan's.
+	// Keypair, if set, must be the plan's: the ID of the keypair that signs.
 	Keypair string `json:"keypair,omitempty"`
 }
 

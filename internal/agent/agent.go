@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -53,10 +54,10 @@ type Server interface {
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
 	Offer(context.Context, api.OfferRequest) error
 	Turn(context.Context, api.TurnRequest) error
-	Bundle(context.Context) (*api.Bundle, error)
+	Bundle(context.Context, api.SyncProof) (*api.Bundle, error)
 	// Link opens a link, which outlives ctx, to one of several servers, or
 	// with the zero value to the only one.
-	Link(context.Context, api.Server) (*link.Link, error)
+	Link(context.Context, api.Server, api.SyncProof) (*link.Link, error)
 	// Learn gives it more addresses to fall back on.
 	Learn([]api.Server)
 	// Reached returns the address that last led to the server, or "".
@@ -145,7 +146,10 @@ type agent struct {
 	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
 	unconfirmed bool
 
+	// run identifies this process. It is never saved, so that no copy of the disk has it.
 	run string
+	// proof is kept current for the goroutines that open links.
+	proof atomic.Pointer[api.SyncProof]
 	// reported are the addresses of the last pass.
 	reported []netip.Addr
 	// syncWithin is the last [api.SyncResponse.SyncWithin].
@@ -232,6 +236,10 @@ func (a *agent) loop(ctx context.Context) error {
 			pause = retry.Next()
 			if _, hook := errors.AsType[*hookError](err); hook {
 				pause = min(pause, a.untilNextSync())
+			}
+			// A locked member keeps its services only while it calls within maxOffline.
+			if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 && a.state.Member.State == api.StateLocked {
+				pause = min(pause, max(limit/4, minPause))
 			}
 			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
 		}

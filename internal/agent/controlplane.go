@@ -16,7 +16,12 @@ func (a *agent) fetchBundle(ctx context.Context) error {
 	if !a.lacksBundle() {
 		return nil
 	}
-	bundle, err := a.server.Bundle(ctx)
+	bundle, err := a.server.Bundle(ctx, *a.proof.Load())
+	if api.CodeOf(err) == api.CodeReattest {
+		if err = a.reattest(ctx, nil); err == nil {
+			bundle, err = a.server.Bundle(ctx, *a.proof.Load())
+		}
+	}
 	if err != nil {
 		return err
 	}

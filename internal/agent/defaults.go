@@ -55,17 +55,18 @@ func (r remote) Turn(ctx context.Context, request api.TurnRequest) error {
 	return err
 }
 
-func (r remote) Bundle(ctx context.Context) (*api.Bundle, error) {
-	return transport.Call[api.Bundle](ctx, r.Client, http.MethodPost, api.PathBundle, transport.Nothing{})
+func (r remote) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
+	path := api.PathBundle + "?" + proof.Query().Encode()
+	return transport.Call[api.Bundle](ctx, r.Client, http.MethodPost, path, transport.Nothing{})
 }
 
-func (r remote) Link(ctx context.Context, server api.Server) (*link.Link, error) {
+func (r remote) Link(ctx context.Context, server api.Server, proof api.SyncProof) (*link.Link, error) {
 	client := r.Client
 	if server.ID != "" {
 		client = r.Only(server)
 		defer client.Close()
 	}
-	conn, err := client.Upgrade(ctx, api.PathLink, api.LinkProtocol)
+	conn, err := client.Upgrade(ctx, api.PathLink+"?"+proof.Query().Encode(), api.LinkProtocol)
 	if err != nil {
 		return nil, err
 	}

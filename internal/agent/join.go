@@ -49,11 +49,11 @@ func (a *agent) nameToAsk() string {
 	return a.state.Name
 }
 
-// reattest shows the evidence that the grant wants before a renewal.
+// reattest shows the evidence that the grant wants before the member gets anything new.
 func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
 	_, err := a.answerChallenges(ctx, api.JoinRequest{Grant: a.state.Member.Grant, Name: a.state.Member.Name, Addresses: addresses, Reattest: true})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
-		return api.Errorf(api.CodeReattest, "the grant has reattest, so each renewal needs fresh evidence: %v", refusal).WithHint("%s", refusal.Hint)
+		return api.Errorf(api.CodeReattest, "the grant has reattest, so this machine must show fresh evidence: %v", refusal).WithHint("%s", refusal.Hint)
 	}
 	return err
 }

@@ -105,7 +105,7 @@ func (a *agent) useLink(ctx context.Context, via Server, k *keeper) time.Duratio
 	if k.server.ID != "" {
 		log = log.With("server", k.server.ID)
 	}
-	l, err := via.Link(ctx, k.server)
+	l, err := via.Link(ctx, k.server, *a.proof.Load())
 	if err != nil {
 		// A sync finds out what a refusal means, or who the servers are now.
 		_, stranger := errors.AsType[*transport.OtherServerError](err)

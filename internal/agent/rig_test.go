@@ -25,6 +25,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -235,10 +236,12 @@ func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
 	return w.r.do("offer", func() error { return w.r.Offer(ctx, w.key, request) })
 }
 
-func (w wire) Bundle(ctx context.Context) (*api.Bundle, error) { return w.r.Bundle(ctx, w.key) }
+func (w wire) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
+	return w.r.Bundle(ctx, roster.Caller{Key: w.key, Proof: proof})
+}
 
 // Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
-func (wire) Link(context.Context, api.Server) (*link.Link, error) { return nil, errAway }
+func (wire) Link(context.Context, api.Server, api.SyncProof) (*link.Link, error) { return nil, errAway }
 
 func (wire) Learn([]api.Server) {}
 

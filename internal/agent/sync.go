@@ -28,7 +28,7 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 			return err
 		}
 		pending.Request.Stays, pending.Request.Links, pending.Request.Secrets = !a.Once, a.linked(), a.Output.Secrets().Digest()
-		if pending.Request.Run = a.run; a.KubernetesVersion != nil {
+		if a.KubernetesVersion != nil {
 			pending.Request.KubernetesVersion = a.KubernetesVersion()
 		}
 		next := *s
@@ -41,7 +41,9 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 		a.wait(errors.New("the cluster has yet to sign: its CSR API needs a kube-controller-manager that signs"), slog.LevelInfo)
 	}
 
-	response, err := a.server.Sync(ctx, s.Pending.Request)
+	request := s.Pending.Request
+	request.Run, request.SendsProof = a.run, true
+	response, err := a.server.Sync(ctx, request)
 	if err != nil {
 		return cmp.Or(a.noteRefusal(err), err)
 	}
@@ -60,6 +62,7 @@ func (a *agent) commit(next *state.State) error {
 }
 
 func (a *agent) showState() {
+	a.proof.Store(&api.SyncProof{Run: a.run, Nonces: []string{a.state.Nonce, a.state.Answered}})
 	if a.Saved != nil {
 		a.Saved(*a.state)
 	}
@@ -143,7 +146,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 		a.tokenDelayed = errors.New(response.Bootstrap.Delayed)
 	}
 	next.Member, next.Plan, next.Trust, next.SyncedAt = response.Member, response.Plan, response.Trust, response.Time
-	next.Addresses, next.Pending, next.Held = a.addresses, nil, nil
+	next.Addresses, next.Pending, next.Held, next.Answered = a.addresses, nil, nil, next.Nonce
 	next.Reached, next.Servers = a.server.Reached(), usableServers(response.Servers)
 	fresh := map[string]string{}
 	for _, profile := range response.Plan.Profiles {

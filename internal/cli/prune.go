@@ -18,7 +18,7 @@ func newPrune(a *admin) *cobra.Command {
 		Short: "Forget the members of a grant that are not on a list",
 		Long: `Forget the members of a grant that are not on a list of the machines that exist.
 
-Revoked members and invitations stay.`,
+Revoked members, locked members and invitations stay.`,
 		Args: cobra.NoArgs,
 	}
 	flags := cmd.Flags()
@@ -41,20 +41,23 @@ Revoked members and invitations stay.`,
 			return err
 		}
 		var absent []string
-		ids := map[string]string{}
+		byName := map[string]api.Member{}
 		for _, m := range all {
 			if !keep[m.Name] && m.State != api.StateRevoked && m.State != api.StateInvited {
-				absent, ids[m.Name] = append(absent, m.Name), m.ID
+				absent, byName[m.Name] = append(absent, m.Name), m
 			}
 		}
 		if absent == nil {
 			in.note("Every member of grant %s is on the list.", *grant)
 		}
 		return in.forEach(absent, "forgotten"+dryRunMark(*dryRun), func(name string) (*api.Outcome, error) {
+			if byName[name].State == api.StateLocked {
+				return &api.Outcome{Name: name, Warnings: []string{api.LockedPruneWarning(name)}}, nil
+			}
 			if *dryRun {
 				return &api.Outcome{Name: name, Changed: true}, nil
 			}
-			return in.client.Forget(in.ctx, api.RemovalRequest{Name: name, PruneID: ids[name]})
+			return in.client.Forget(in.ctx, api.RemovalRequest{Name: name, PruneID: byName[name].ID})
 		})
 	})
 }

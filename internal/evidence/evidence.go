@@ -79,6 +79,15 @@ type Typed interface {
 	BlankClaims() rule.Claims
 }
 
+// Rechecker is a [Verifier] whose settings say which machines it accepts.
+type Rechecker interface {
+	// Recheck takes a machine whose evidence was verified earlier, perhaps under
+	// other settings. It returns the reason if the present settings exclude the
+	// machine. Only the issuer, the subject and the claims are known, so it cannot
+	// notice every change, such as a new signing key of the same issuer.
+	Recheck(m *Machine) error
+}
+
 // NewVerifier returns the verifier for a grant's evidence, or a [*SpecError].
 // It contacts nobody.
 type NewVerifier func(api.EvidenceSpec, Env) (Verifier, error)
@@ -93,6 +102,9 @@ type Env struct {
 	TokenHash func(ctx context.Context, id string) ([]byte, error)
 	// ClusterTrust returns the PEM bundle of the cluster's keyset.
 	ClusterTrust func(context.Context) (string, error)
+	// ClientCAs returns the CAs of that bundle which the API server accepts
+	// client certificates from. It may ask the API server.
+	ClientCAs func(context.Context) ([]*x509.Certificate, error)
 }
 
 // Attempt is one request of a join.

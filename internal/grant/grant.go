@@ -216,6 +216,34 @@ func (g *Grant) Admits(m *evidence.Machine) error {
 	return nil
 }
 
+// StillAdmits is [Grant.Admits] for a machine whose evidence of the given kind was
+// verified earlier. It also refuses a machine that the grant's evidence now excludes.
+func (g *Grant) StillAdmits(kind api.EvidenceKind, m *evidence.Machine) error {
+	if taken := g.Spec.Evidence.Kind(); taken != kind {
+		return g.refusal(m, fmt.Sprintf("the machine showed %s evidence, and the grant now takes %s evidence", kind, taken))
+	}
+	if verifier, ok := g.Verifier.(evidence.Rechecker); ok {
+		if err := verifier.Recheck(m); err != nil {
+			return g.refusal(m, err.Error())
+		}
+	}
+	if g.subject != nil {
+		subject, err := evidence.SubjectBy(g.subject, m.Claims)
+		if err != nil {
+			return g.ruleFailed("subject", m, err)
+		}
+		if subject != m.Subject {
+			return g.refusal(m, fmt.Sprintf("its rule `subject` now gives %q for these claims", subject))
+		}
+	}
+	return g.Admits(m)
+}
+
+// AttestsName reports whether the evidence gives a machine its name, so that the agent has no choice.
+func (g *Grant) AttestsName() bool {
+	return g.memberName != nil || g.Spec.Evidence.Kind() == api.EvidenceKubelet
+}
+
 // NameFor returns the machine's name: the one that its evidence attests, or,
 // if the grant takes none from there, the one that its agent chose.
 func (g *Grant) NameFor(m *evidence.Machine, chosen string) (name string, attested bool, err error) {

@@ -68,7 +68,10 @@ func rules(rights Rights) map[string][]rbac.PolicyRule {
 			allow("coordination.k8s.io", "leases", "list", "create"),
 			allow(api.ClusterGroup, api.ClusterResource, "list", "create", "patch", "delete"))
 	}
-	system := []rbac.PolicyRule{only(allow("", "configmaps", "list", "watch"), kubeletConfigMap)}
+	system := []rbac.PolicyRule{
+		only(allow("", "configmaps", "list", "watch"), kubeletConfigMap),
+		only(allow("", "configmaps", "get"), authenticationConfigMap),
+	}
 	if rights.K3s {
 		system = append(system, allow("", "secrets", "create", "get", "delete"))
 	}
@@ -92,6 +95,9 @@ func (c *Cluster) Lacking(ctx context.Context, rights Rights) (lacking []string,
 			need := authorization.ResourceAttributes{Namespace: namespace, Group: rule.APIGroups[0]}
 			if need.Resource, need.Subresource, _ = strings.Cut(rule.Resources[0], "/"); rule.ResourceNames != nil {
 				need.Name = rule.ResourceNames[0]
+			}
+			if need.Name == authenticationConfigMap {
+				continue // a server works without this right, which earlier versions did not install
 			}
 			for _, need.Verb = range rule.Verbs {
 				review := &authorization.SelfSubjectAccessReview{Spec: authorization.SelfSubjectAccessReviewSpec{ResourceAttributes: &need}}

@@ -191,13 +191,14 @@ func (c *Cluster) NodesAt(ip netip.Addr) []string {
 	return nodes
 }
 
-// NodeUID returns that of the named Node, or "".
-func (c *Cluster) NodeUID(name string) string {
+// NodeUID returns the UID of the named Node as last seen, or "". known is false until the Nodes have been listed.
+func (c *Cluster) NodeUID(name string) (uid string, known bool) {
+	known = c.view.nodes.HasSynced()
 	object, _, _ := c.view.nodes.GetStore().GetByKey(name) // a store in memory does not fail
 	if node, ok := object.(*core.Node); ok {
-		return string(node.UID)
+		return string(node.UID), true
 	}
-	return ""
+	return "", known
 }
 
 // APIServers returns the addresses that they advertise. One that stops takes
@@ -228,15 +229,17 @@ func (c *Cluster) AddressOf(name string) (netip.Addr, bool) {
 // DeletedNodes yields the name of each Node that goes. A reader that falls far behind misses some.
 func (c *Cluster) DeletedNodes() <-chan string { return c.view.deleted }
 
-// HasNode asks the API server whether there is a Node of this name.
-func (c *Cluster) HasNode(ctx context.Context, name string) (bool, error) {
+// LookUpNode asks the API server for the UID of the named Node. It returns "" if there is no such Node.
+func (c *Cluster) LookUpNode(ctx context.Context, name string) (uid string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := c.core.Nodes().Get(ctx, name, meta.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return false, unavailable("check that the name is free", err)
+	node, err := c.core.Nodes().Get(ctx, name, meta.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return "", nil
+	} else if err != nil {
+		return "", unavailable("check that the name is free", err)
 	}
-	return err == nil, nil
+	return string(node.UID), nil
 }
 
 // apiServerEndpoints returns the addresses that the API servers advertise.

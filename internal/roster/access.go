@@ -1,9 +1,11 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -20,20 +22,24 @@ type Access struct {
 	gate *Gate
 
 	mu        sync.RWMutex
-	standings map[string]Standing // by name
-	services  map[string][]string // by grant
-	renewing  map[api.KeyID]bool  // the keys of members that have synced
+	standings map[string]*Standing // by name
+	terms     map[string]terms     // by grant
+	renewing  map[api.KeyID]bool   // the keys of members that have synced
+	uptime    atomic.Pointer[uptime]
 }
 
 // NewAccess returns an access that asks the store until [Access.Follow] has read it.
 func (r *Roster) NewAccess() *Access {
-	return &Access{roster: r, current: make(chan struct{}), standings: map[string]Standing{}, services: map[string][]string{}, renewing: map[api.KeyID]bool{}}
+	return &Access{
+		roster: r, current: make(chan struct{}),
+		standings: map[string]*Standing{}, terms: map[string]terms{}, renewing: map[api.KeyID]bool{},
+	}
 }
 
-// Follow keeps the copy current until ctx ends, and reports each standing and
-// each grant that has changed in it.
-func (a *Access) Follow(ctx context.Context, standingChanged func(Standing), grantChanged func(name string)) {
-	grantsRead := make(chan struct{})
+// Follow keeps the copy current until ctx ends, and reports each member and each
+// grant that has changed in it. onlySynced is set if the member's standing is the same.
+func (a *Access) Follow(ctx context.Context, memberChanged func(s *Standing, onlySynced bool), grantChanged func(name string)) {
+	grantsRead, uptimeRead := make(chan struct{}), make(chan struct{})
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() {
@@ -45,9 +51,17 @@ func (a *Access) Follow(ctx context.Context, standingChanged func(Standing), gra
 			},
 		})
 	})
-	select {
-	case <-grantsRead:
-	case <-ctx.Done():
+	following.Go(func() {
+		uptimes.Follow(ctx, a.roster.Ledger, ledger.Follower[uptime]{
+			Current: sync.OnceFunc(func() { close(uptimeRead) }),
+			Changed: func(_ string, u *uptime) { a.uptime.Store(u) },
+		})
+	})
+	for _, read := range []chan struct{}{grantsRead, uptimeRead} {
+		select {
+		case <-read:
+		case <-ctx.Done():
+		}
 	}
 	members.Follow(ctx, a.roster.Ledger, ledger.Follower[member]{
 		Current: sync.OnceFunc(func() { close(a.current) }),
@@ -55,9 +69,7 @@ func (a *Access) Follow(ctx context.Context, standingChanged func(Standing), gra
 			if a.gate != nil {
 				a.gate.update(name, m)
 			}
-			if now, changed := a.setMember(name, m); changed {
-				standingChanged(now)
-			}
+			memberChanged(a.setMember(name, m))
 		},
 	})
 }
@@ -66,26 +78,28 @@ func (a *Access) setGrant(name string, g *grantRecord) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if g == nil {
-		delete(a.services, name)
+		delete(a.terms, name)
 	} else {
-		a.services[name] = servicesOf(g.Grant.Spec)
+		a.terms[name] = g.terms()
 	}
 }
 
-func (a *Access) setMember(name string, m *member) (now Standing, changed bool) {
+func (a *Access) setMember(name string, m *member) (now *Standing, onlySynced bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	old := a.standings[name]
-	if delete(a.renewing, old.Key); m == nil {
+	old := cmp.Or(a.standings[name], &Standing{})
+	delete(a.renewing, old.Key)
+	if m == nil {
 		delete(a.standings, name)
-		return Standing{Name: name}, true
+		return &Standing{Name: name}, false
 	}
-	if now = m.standing(); now.isLetIn(m.Key) && !m.SyncedAt.IsZero() {
+	if (m.State == api.StateActive || m.State == api.StateLocked) && !m.SyncedAt.IsZero() {
 		a.renewing[m.Key] = true
 	}
+	now = m.standing()
 	now.overdue, now.expires = m.deadlines()
 	a.standings[name] = now
-	return now, !now.equal(old)
+	return now, now.equal(old)
 }
 
 // Renews reports whether the key is that of a member which is past its join. It
@@ -96,18 +110,21 @@ func (a *Access) Renews(key api.KeyID) bool {
 	return a.renewing[key]
 }
 
-func (a *Access) copyOf(name string) (Standing, []string) {
+// copyOf returns a name's standing, which is blank if there is none, and its grant's terms.
+func (a *Access) copyOf(name string) (s *Standing, t termsNow, whole bool) {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
-	s := a.standings[name]
-	return s, a.services[s.Grant]
+	s = cmp.Or(a.standings[name], &Standing{})
+	t = termsNow{now: a.roster.Now(), uptime: a.uptime.Load, aliveEvery: a.roster.AliveEvery}
+	t.terms, whole = a.terms[s.Grant]
+	return s, t, whole
 }
 
 // Lookup returns a member's standing, which is blank if there is none, and its grant's services.
-func (a *Access) Lookup(ctx context.Context, name string) (s Standing, services []string, err error) {
-	if isClosed(a.current) {
-		s, services = a.copyOf(name)
-	} else {
+func (a *Access) Lookup(ctx context.Context, name string) (s *Standing, services []string, err error) {
+	s, t, _ := a.copyOf(name)
+	services = t.services
+	if !isClosed(a.current) {
 		err = a.roster.Ledger.View(ctx, func(tx *ledger.Tx) error {
 			s = StandingIn(tx, name)
 			if g := grants.Get(tx, s.Grant); g != nil {
@@ -117,7 +134,7 @@ func (a *Access) Lookup(ctx context.Context, name string) (s Standing, services 
 		})
 	}
 	if s.State == stateForgotten {
-		return Standing{}, nil, err
+		return &Standing{}, nil, err
 	}
 	return s, services, err
 }
@@ -131,31 +148,76 @@ func isClosed(c chan struct{}) bool {
 	}
 }
 
-// MayReach returns a refusal unless the key, which is of the named member, may reach the service.
-func (a *Access) MayReach(ctx context.Context, name string, key api.KeyID, service string) error {
-	if s, services := a.copyOf(name); s.isLetIn(key) && slices.Contains(services, service) {
+// MayKeepLink returns a refusal unless the caller, which is of the named member, may keep its link.
+func (a *Access) MayKeepLink(ctx context.Context, name string, c Caller) error {
+	if s, t, whole := a.copyOf(name); whole && s.mayGet(benefitLink, c, t) == nil {
 		return nil
 	}
-	// The store has the reason, and may be ahead of the copy.
-	return a.roster.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		m, err := knownMember(tx, key)
-		if err != nil {
-			return err
-		} else if !m.standing().isLetIn(key) {
-			return pendingError(m, key)
+	_, err := a.roster.Link(ctx, c)
+	return err
+}
+
+// MayCarry returns a refusal unless the caller's link may carry streams that the server opens.
+func (a *Access) MayCarry(ctx context.Context, name string, c Caller) error {
+	return a.mayCarry(ctx, name, c, func(*Standing, termsNow) error { return nil })
+}
+
+// MayReach returns a refusal unless the caller, which is of the named member, may reach the service.
+func (a *Access) MayReach(ctx context.Context, name string, c Caller, service string) error {
+	return a.mayCarry(ctx, name, c, func(s *Standing, t termsNow) error {
+		if !slices.Contains(t.services, service) {
+			return api.Errorf(api.CodeForbidden, "service %.70q is not in the services of grant %s", service, s.Grant)
 		}
-		g, err := a.roster.grant(tx, m.Grant)
-		if err == nil && !slices.Contains(servicesOf(g.Spec), service) {
-			err = api.Errorf(api.CodeForbidden, "service %.70q is not in the services of grant %s", service, g.Name)
-		}
-		return err
+		return nil
 	})
 }
 
-// isLetIn reports whether the key may reach services. A false alarm takes no
-// node down, so a locked member's machines keep their way in.
-func (s Standing) isLetIn(key api.KeyID) bool {
-	return (s.State == api.StateActive || s.State == api.StateLocked) && (key == s.Key || slices.Contains(s.copies, key))
+func (a *Access) mayCarry(ctx context.Context, name string, c Caller, also func(*Standing, termsNow) error) error {
+	if s, t, whole := a.copyOf(name); whole && s.mayGet(benefitTraffic, c, t) == nil && also(s, t) == nil {
+		return nil
+	}
+	// The store may be ahead of the copy, and a refusal may have to be recorded there.
+	return a.roster.give(ctx, benefitTraffic, c, func(_ *ledger.Tx, m *member, t termsNow) error {
+		return also(m.standing(), t)
+	})
+}
+
+// Lapse says whether time has taken away a member's services, or soon will.
+type Lapse int
+
+// The values of [Lapse].
+const (
+	NoLapse Lapse = iota
+	// LapseSoon means that the member must show evidence to keep them.
+	LapseSoon
+	// Lapsed means that the member is past maxOffline, or that its evidence is too old.
+	Lapsed
+)
+
+// CanLapse reports whether any grant limits its members' services in time.
+func (a *Access) CanLapse() bool {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	for _, t := range a.terms {
+		if t.maxOffline() > 0 || t.reattest {
+			return true
+		}
+	}
+	return false
+}
+
+// LapseOf is for noticing what no change in the store announces.
+func (a *Access) LapseOf(name string) Lapse {
+	s, t, _ := a.copyOf(name)
+	switch {
+	case !s.Admitted:
+		return NoLapse
+	case t.tooLongOffline(s.absence), s.checkEvidence(benefitTraffic, Caller{}, t) != nil:
+		return Lapsed
+	case s.evidenceDue(t):
+		return LapseSoon
+	}
+	return NoLapse
 }
 
 func servicesOf(spec api.GrantSpec) []string {

@@ -223,12 +223,22 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
 		change.Action = api.ActionUnchanged
 		return change
 	}
-	if record.Grant.Spec.MaxOffline != g.Spec.MaxOffline {
-		record.OfflineLimitSet = tx.Now()
+	record.setMaxOffline(g.Spec.MaxOffline, tx.Now())
+	if change.Action == api.ActionChanged && !sameEvidence(record.Grant.Spec, g.Spec) {
+		record.EvidenceChanged = tx.Now()
 	}
 	record.Grant = api.Grant{APIVersion: api.Version, Kind: api.KindGrant, Metadata: api.Metadata{Name: g.Name}, Spec: g.Spec}
 	grants.Put(tx, g.Name, record)
 	counts.Delete(tx, g.Name) // it was not kept up while the grant had no limit
 	tx.Audit(actor, audit.ApplyGrant, "grant/"+g.Name, strings.TrimSpace(string(change.Action)+" "+strings.Join(change.Fields, ",")))
 	return change
+}
+
+// sameEvidence reports whether two grants verify a machine in the same way.
+func sameEvidence(a, b api.GrantSpec) bool {
+	changed, _ := diff(
+		api.GrantSpec{Evidence: a.Evidence, Callback: a.Callback},
+		api.GrantSpec{Evidence: b.Evidence, Callback: b.Callback},
+	)
+	return changed == nil
 }

@@ -37,10 +37,11 @@ func (r *Roster) act(ctx context.Context, name string, decide func(*ledger.Tx, *
 	return outcome, nil
 }
 
-// Approve activates a pending member, or seats a key that waits on a member.
+// Approve activates a pending member, or a key that waits on a member.
 // Approving what is already active changes nothing.
-func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequest) (*api.Outcome, error) {
-	return r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequest) (outcome *api.Outcome, err error) {
+	cluster := &lookup{roster: r}
+	approve := func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
 		if m.State == api.StateActive && (req.Fingerprint == "" && len(m.Candidates) == 0 || matches(m.Key, req.Fingerprint)) {
 			return nil
 		}
@@ -56,17 +57,14 @@ func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequ
 		if c.Copy && req.Fingerprint == "" {
 			outcome.Warnings = []string{"two machines held the old key, and only one has offered a new one: if the right machine's agent does not show " + c.Fingerprint + ", run `muster revoke " + m.Name + "`"}
 		}
-		if c.Key != m.Key {
-			_, err := r.seat(tx, m, c, api.StateActive, actor, audit.Approve)
-			return err
-		}
-		rivals := m.keys()[1:]
-		m.State, m.Reason, m.Candidates, m.SyncedAt = api.StateActive, "", nil, tx.Now()
-		m.Admitted, m.Past.Guarded = true, m.ReleasedAt.IsZero()
-		err = r.change(tx, m, actor, audit.Approve, describe(c))
-		dismiss(tx, m.Name, api.CodeReplaced, rivals...)
+		_, err = r.activate(tx, &application{Candidate: c, place: m, cluster: cluster, acceptNode: req.AcceptNode}, actor, audit.Approve)
+		return err
+	}
+	err = cluster.run(ctx, func() error {
+		outcome, err = r.act(ctx, req.Name, approve)
 		return err
 	})
+	return outcome, err
 }
 
 // Deny turns away the keys that wait on a name, or if there are none, withdraws
@@ -111,7 +109,7 @@ func (m *member) choose(fingerprint string) ([]api.Candidate, error) {
 	case fingerprint != "" && len(fingerprint) < minFingerprint:
 		return nil, api.Errorf(api.CodeInvalid, "a fingerprint has %d or more digits", minFingerprint)
 	case m.State == api.StateRevoked:
-		return nil, revokedError(m)
+		return nil, revokedError(m.Name)
 	case len(waiting) == 0 && m.State == api.StateLocked:
 		return nil, api.Errorf(api.CodeBlocked, "member %s is locked, and no new key waits on it yet", m.Name).
 			WithHint("run the agent on the right machine: it offers a new key, and shows its fingerprint; if that was denied, remove its state directory, and join with `%s`", inviteCommand(m.Name, m.asCandidate()))

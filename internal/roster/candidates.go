@@ -1,21 +1,20 @@
 package roster
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/names"
 )
 
 // A replacement and a copy end the same way: a new key waits on a member as a
-// candidate, until it is seated in the member's place or turned away.
+// candidate, until it is activated in the member's place or turned away.
 
-// maxCandidates limits the keys that wait on one member.
+// maxCandidates limits the keys that wait on one member with evidence, and again
+// the keys that its own machines offer. So neither kind can crowd out the other.
 const maxCandidates = 8
 
 func (m *member) candidate(key api.KeyID) (api.Candidate, bool) {
@@ -27,11 +26,15 @@ func (m *member) candidate(key api.KeyID) (api.Candidate, bool) {
 
 // asCandidate describes the member's own machine.
 func (m *member) asCandidate() api.Candidate {
-	return api.Candidate{
+	c := api.Candidate{
 		Key: m.Key, Fingerprint: m.Fingerprint, Name: m.Name, Grant: m.Grant,
 		Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Attested: m.Attested, Claims: m.Claims,
 		ControlPlane: m.ControlPlane, Since: m.JoinedAt,
 	}
+	if !m.Admitted && len(m.Certificates) > 0 { // only a pending adoption has a certificate
+		c.Adopted, c.NodeUID = new(m.Certificates[0]), m.AdoptedNode
+	}
+	return c
 }
 
 // waiting returns every key that an approval of this name could mean.
@@ -43,8 +46,14 @@ func (m *member) waiting() []api.Candidate {
 }
 
 func (r *Roster) addCandidate(tx *ledger.Tx, m *member, c api.Candidate, actor string) error {
-	if len(m.Candidates) >= maxCandidates {
-		return api.Errorf(api.CodeRateLimited, "%d keys already wait to take the place of member %s", len(m.Candidates), m.Name).
+	alike := 0
+	for _, other := range m.Candidates {
+		if other.Copy == c.Copy {
+			alike++
+		}
+	}
+	if alike >= maxCandidates {
+		return api.Errorf(api.CodeRateLimited, "%d keys already wait to take the place of member %s", alike, m.Name).
 			WithHint("an administrator sees them with `muster describe member %s`, and can run `muster deny %[1]s`", m.Name)
 	}
 	m.Candidates = append(m.Candidates, c)
@@ -57,17 +66,27 @@ func describe(c api.Candidate) string {
 
 // mayTakeOver reports whether a candidate needs no approval now.
 func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
-	if i := m.Invitation; i != nil && !c.Copy && i.Grant == c.Grant && i.Subject == c.Subject && c.Name == m.Name {
+	if c.Copy {
+		return false
+	}
+	if c.Name == m.Name && m.invites(c) {
 		return true // it was invited while it waited
 	}
 	g, err := r.grant(tx, c.Grant)
-	if err != nil || c.Copy || c.Grant != m.Grant || g.Spec.Replace != api.ReplaceAuto || m.State != api.StateActive {
+	if err != nil || c.Grant != m.Grant || g.Spec.Replace != api.ReplaceAuto || m.State != api.StateActive {
 		return false
 	}
-	if g.Spec.Approval == api.ApprovalManual && subjectKey(c.Evidence, c.Issuer, c.Subject) != m.subjectKey() {
+	sameMachine := subjectKey(c.Evidence, c.Issuer, c.Subject) == m.subjectKey()
+	manual := g.Spec.Approval == api.ApprovalManual
+	switch {
+	case manual && !sameMachine:
 		return false // nobody has approved this machine
-	} else if g.Spec.Approval == api.ApprovalManual && m.Role == api.RoleCluster && c.Name != m.Name {
-		return false // nor this name
+	case manual && m.Role == api.RoleCluster && c.Name != m.Name:
+		return false // nobody has approved this name
+	case sameMachine && r.termsAt(tx, g).tooLongOffline(m.absence()):
+		return false // a new key must not spare the machine the approval that maxOffline asks for
+	case c.Since.Before(g.evidenceChanged):
+		return false // the present settings may not accept the evidence that it showed
 	}
 	switch r.presenceOf(m, tx.Now()) {
 	case Present:
@@ -82,125 +101,19 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 	return true
 }
 
-// seat gives a candidate the place of m, which may be the record of a name that
-// is free, and returns the new member. Every other key of m is then replaced,
-// and none of m's certificates is accepted any more.
-func (r *Roster) seat(tx *ledger.Tx, m *member, c api.Candidate, state api.State, actor string, action audit.Action) (*member, error) {
-	if h := subjects.Get(tx, subjectKey(c.Evidence, c.Issuer, c.Subject)); h != nil && h.Member != m.Name {
-		return nil, subjectTaken(c, h.Member)
+// takeOver has a key that waits take its member's place, if it may now do so
+// without approval. It returns the member that the key then is, or still waits on.
+func (r *Roster) takeOver(tx *ledger.Tx, m *member, key api.KeyID, cluster *lookup) (*member, error) {
+	c, waits := m.candidate(key)
+	if !waits || !r.mayTakeOver(tx, m, c) {
+		return m, nil
 	}
-	next, claim := m.vacated(tx.Now()), recordOf(tx, c.Name).claimOf(c)
-	if c.Name != m.Name {
-		// The machine's evidence gives it a new name.
-		if err := r.change(tx, next, actor, audit.Forget, "its machine is now named "+c.Name); err != nil {
-			return nil, err
-		}
-		if next = recordOf(tx, c.Name); next.exists() {
-			return nil, nameTaken(c, "another member")
-		}
+	next, err := r.activate(tx, &application{Candidate: c, place: m, cluster: cluster}, "key/"+string(key), audit.Replace)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && !refusal.Code.Temporary() {
+		// The grant or the cluster may change again, so the key goes on waiting.
+		pending := api.Errorf(api.CodePending, "this machine cannot replace member %s now: %s", m.Name, refusal.Message)
+		pending.Hint, pending.Private = refusal.Hint, refusal.Private
+		return nil, pending
 	}
-	next.Member = api.Member{
-		Name: c.Name, ID: newID(), Grant: c.Grant, State: state, Key: c.Key, Fingerprint: c.Fingerprint,
-		Evidence: c.Evidence, Issuer: c.Issuer, Subject: c.Subject, Claims: c.Claims, JoinedAt: tx.Now(),
-	}
-	next.Attested, next.ControlPlane = c.Attested, c.ControlPlane
-	if g := grants.Get(tx, c.Grant); g != nil {
-		if next.Output = g.Grant.Spec.Output; g.Grant.Spec.Role != api.RoleNode {
-			next.Role = g.Grant.Spec.Role
-		}
-	}
-	if next.Role == api.RoleCluster {
-		// A copy's new key comes with no name, and so leaves the old one's rights behind.
-		if next.Claim, next.Agent = claim, c.Agent; c.Agent == "" || slices.Contains(next.Past.Agents, c.Agent) {
-			next.Agent = names.Random()
-		}
-	}
-	if m.State == api.StateInvited {
-		next.ID = m.ID // with the secrets that wait for it
-	}
-	switch {
-	case c.Copy:
-		next.ID, next.JoinedAt, next.SyncedAt, next.Invited, next.Node = m.ID, m.JoinedAt, tx.Now(), m.Invited, m.Node
-	case c.Adopted != nil:
-		next.Certificates = []api.Certificate{*c.Adopted}
-	case m.Invitation != nil && m.Invitation.Grant == c.Grant && (m.Invitation.Subject == c.Subject || c.Evidence == api.EvidenceToken):
-		next.Invited = true
-	default:
-		// The Node of another machine has that one's provider ID, pods and volumes.
-		another := next.Past.Subject != next.subjectKey() && next.Past.Key != c.Key
-		next.Node.Stale = next.Past.Guarded && another && !m.ControlPlane
-	}
-	if state == api.StateActive {
-		next.Admitted, next.Past.Guarded = true, true
-	}
-	if err := r.change(tx, next, actor, action, "id "+next.ID+", "+describe(c)); err != nil {
-		return nil, err
-	}
-	dismiss(tx, c.Name, api.CodeReplaced, slices.DeleteFunc(m.keys(), func(key string) bool { return key == string(c.Key) })...)
-	return next, nil
-}
-
-// vacated returns the record of m's name once m is gone.
-func (m *member) vacated(now time.Time) *member {
-	left := &member{Member: api.Member{Name: m.Name, State: stateForgotten}, Past: m.Past}
-	if m.Admitted {
-		left.Past.Key, left.Past.Subject, left.Past.Claim = m.Key, m.subjectKey(), m.Claim
-	}
-	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.toRefuse(), m.Past.Refused), func(c api.Certificate) bool { return now.After(c.NotAfter) })
-	if len(left.Past.Refused) == 0 {
-		left.Past.Agents = nil
-	} else if m.Agent != "" && m.suspect() {
-		left.Past.Agents = append(slices.Clone(m.Past.Agents), m.Agent)
-	}
-	return left
-}
-
-// suspect reports whether the member's certificates may be stolen.
-func (m *member) suspect() bool { return m.State == api.StateRevoked || m.State == api.StateLocked }
-
-// toRefuse returns the certificates that must be refused one by one once the
-// member is gone: those that do not bear the node's name and, if they may be
-// stolen, those that do as well, so that no release of the name revives them.
-func (m *member) toRefuse() []api.Certificate {
-	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-		nodes := c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet
-		return nodes && !m.suspect() || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
-	})
-}
-
-func (r *Roster) lock(tx *ledger.Tx, m *member) error {
-	m.State, m.Reason = api.StateLocked, "two machines use its key"
-	return r.change(tx, m, m.object(), audit.Lock, m.Reason)
-}
-
-// Offer has a new key wait on the member whose key made the call, and locks
-// that member: only an agent that knows of a copy makes an offer.
-func (r *Roster) Offer(ctx context.Context, key api.KeyID, req api.OfferRequest) error {
-	if !req.Key.Valid() {
-		return api.Errorf(api.CodeInvalid, "the offered key's ID must be 64 hex digits")
-	}
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		old, offered := keys.Get(tx, string(key)), keys.Get(tx, string(req.Key))
-		if old != nil && offered != nil && old.Member == offered.Member && key != req.Key {
-			return nil // this is a repeat, and the new key will learn how it fared
-		}
-		m, err := knownMember(tx, key)
-		if err != nil {
-			return err
-		}
-		if m.Key != key || !m.Admitted {
-			return pendingError(m, key)
-		}
-		if offered != nil {
-			return api.Errorf(api.CodeInvalid, "the offered key is not a new one")
-		}
-		if m.State != api.StateLocked {
-			if err := r.lock(tx, m); err != nil {
-				return err
-			}
-		}
-		c := m.asCandidate()
-		c.Key, c.Fingerprint, c.Copy, c.Since = req.Key, req.Key.Short(), true, tx.Now()
-		return r.addCandidate(tx, m, c, m.object())
-	})
+	return next, err
 }

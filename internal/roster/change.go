@@ -26,6 +26,8 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 	reindex(tx, invitees, m.Name, []string{old.inviteeKey()}, []string{m.inviteeKey()})
 	reindex(tx, spokes, m.Name, []string{old.spokeKey()}, []string{m.spokeKey()})
 	reindex(tx, releases, m.Name, []string{old.releaseKey()}, []string{m.releaseKey()})
+	reindexRevokedInvitee(tx, m.Name, old.revokedInviteeKey(), m.revokedInviteeKey())
+	r.settleNode(old, m)
 	if withdrawn := old.Invitation; withdrawn != nil && withdrawn.Ticket != "" && (m.Invitation == nil || *m.Invitation != *withdrawn) {
 		cancelUnused(tx, withdrawn.Ticket)
 	}
@@ -40,7 +42,7 @@ func (r *Roster) change(tx *ledger.Tx, m *member, actor string, action audit.Act
 			lastJoins.Put(tx, grant, new(tx.Now()))
 		}
 	}
-	if m.exists() || m.Past.Guarded || len(m.Past.Refused) > 0 {
+	if m.exists() || m.Past.Guarded || len(m.Past.Refused)+len(m.Past.Former) > 0 {
 		members.Put(tx, m.Name, m)
 	} else {
 		members.Delete(tx, m.Name)
@@ -103,19 +105,28 @@ func (r *Roster) count(tx *ledger.Tx, grant string, delta int) error {
 		}
 		return err
 	}
-	c := counts.Get(tx, grant)
-	if c == nil {
-		// Every change under a limited grant writes the count, so this scan
-		// cannot miss one without the transaction failing.
-		c = &count{Members: len(membersByGrant(tx, (*member).counts)[grant])}
+	members := memberCount(tx, grant)
+	if delta > 0 && members >= *g.Spec.MaxMembers {
+		return grantFull(g, members)
 	}
-	if limit := *g.Spec.MaxMembers; delta > 0 && c.Members >= limit {
-		return api.Errorf(api.CodeGrantFull, "grant %s is full: it has %s, and its maxMembers is %d", grant, text.Count(c.Members, "member"), limit).
-			WithHint("raise maxMembers, or run `muster forget` on members that are gone")
-	}
-	c.Members += delta
-	counts.Put(tx, grant, c)
+	counts.Put(tx, grant, &count{Members: members + delta})
 	return nil
+}
+
+// memberCount returns how many members a grant with maxMembers has.
+func memberCount(tx *ledger.Tx, grant string) int {
+	if c := counts.Get(tx, grant); c != nil {
+		return c.Members
+	}
+	// Every change under a limited grant writes the count, so this scan
+	// cannot miss one without the transaction failing.
+	return len(membersByGrant(tx, (*member).counts)[grant])
+}
+
+func grantFull(g *liveGrant, members int) error {
+	return api.Errorf(api.CodeGrantFull, "grant %s is full: it has %s, and its maxMembers is %d",
+		g.Name, text.Count(members, "member"), *g.Spec.MaxMembers).
+		WithHint("raise maxMembers, or run `muster forget` on members that are gone")
 }
 
 // queued returns the grant of each key that waits on this name with evidence.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -21,7 +22,10 @@ import (
 // test/e2e runs the same rules against the real one.
 type cluster struct {
 	nodes map[string][]string
-	down  error
+	// generations tells apart the Nodes that have had one name.
+	generations map[string]int
+	down        error
+	tokens      map[string]k3sToken
 	// deeds are what was done to Nodes.
 	deeds []string
 	ca    pki.Keypair
@@ -30,7 +34,10 @@ type cluster struct {
 }
 
 func withCluster(f *rostertest.Fixture) *cluster {
-	c := &cluster{nodes: map[string][]string{}, ca: must.Get(pki.NewCA("cluster", time.Now())), signing: func(*api.Profile) {}}
+	c := &cluster{
+		nodes: map[string][]string{}, generations: map[string]int{}, tokens: map[string]k3sToken{},
+		ca: must.Get(pki.NewCA("cluster", time.Now())), signing: func(*api.Profile) {},
+	}
 	f.Cluster = c
 	return c
 }
@@ -56,9 +63,8 @@ func (c *cluster) NodesAt(ip netip.Addr) (nodes []string) {
 	return nodes
 }
 
-func (c *cluster) HasNode(_ context.Context, name string) (bool, error) {
-	_, ok := c.nodes[name]
-	return ok, c.down
+func (c *cluster) LookUpNode(_ context.Context, name string) (string, error) {
+	return c.uidOf(name), c.down
 }
 
 func (c *cluster) Sign(_ context.Context, p api.Profile, csr *x509.CertificateRequest) ([]*x509.Certificate, error) {
@@ -74,15 +80,27 @@ func (c *cluster) Try(context.Context, []*x509.Certificate, crypto.Signer, strin
 	return c.down
 }
 
-func (c *cluster) NodeUID(name string) string {
+func (c *cluster) NodeUID(name string) (string, bool) { return c.uidOf(name), true }
+
+func (c *cluster) uidOf(name string) string {
 	if _, ok := c.nodes[name]; ok {
-		return "uid-" + name
+		return fmt.Sprint("uid-", name, "-", c.generations[name])
 	}
 	return ""
 }
 
+// register makes a Node with a new UID, in place of any that has the name.
+func (c *cluster) register(name string) {
+	c.nodes[name] = nil
+	c.generations[name]++
+}
+
 func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 	c.deeds = append(c.deeds, "delete "+name)
+	if c.down == nil {
+		delete(c.nodes, name)
+		c.generations[name]++
+	}
 	return c.down
 }
 
@@ -90,9 +108,45 @@ func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSet
 	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
 		c.nodes[name], c.deeds = nil, append(c.deeds, fmt.Sprint("set ", name, " ", next))
 	}
-	return c.NodeUID(name), c.down
+	return c.uidOf(name), c.down
 }
 
 func (c *cluster) APIServers() []netip.AddrPort {
 	return []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:6443")}
+}
+
+// k3sToken is a bootstrap token that the cluster accepts.
+type k3sToken struct {
+	member, secret string
+	expires        time.Time
+}
+
+func (c *cluster) CreateBootstrapToken(_ context.Context, member, id, secret string, expires time.Time) error {
+	c.tokens[id] = k3sToken{member, secret, expires}
+	return nil
+}
+
+func (c *cluster) BootstrapToken(_ context.Context, member, id string) (string, time.Time, error) {
+	if token := c.tokens[id]; token.member == member {
+		return token.secret, token.expires, nil
+	}
+	return "", time.Time{}, nil
+}
+
+func (c *cluster) DeleteBootstrapToken(_ context.Context, member, id string) error {
+	if c.tokens[id].member == member {
+		delete(c.tokens, id)
+	}
+	return nil
+}
+
+func (c *cluster) acceptsToken(token string) bool {
+	id, secret, _ := strings.Cut(token, ".")
+	return secret != "" && c.tokens[id].secret == secret
+}
+
+func (c *cluster) ForgetPassword(context.Context, string) error { return nil }
+
+func (c *cluster) Registered(_ context.Context, node string, _ time.Time) (bool, error) {
+	return c.uidOf(node) != "", nil
 }

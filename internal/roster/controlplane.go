@@ -11,27 +11,34 @@ import (
 
 // Bundle gives an active member of role controlplane the files that control-plane
 // servers share. They leave only once the audit log says so.
-func (r *Roster) Bundle(ctx context.Context, key api.KeyID) (bundle *api.Bundle, err error) {
+func (r *Roster) Bundle(ctx context.Context, c Caller) (bundle *api.Bundle, err error) {
 	actor := ""
-	err = r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		m, err := r.activeMember(tx, key)
+	err = keepingRecords(ctx, r.Ledger.Update, func(tx *ledger.Tx) error {
+		m, err := knownMember(tx, c.Key)
 		if err != nil {
 			return err
 		}
-		actor = m.object()
-		g, err := r.grant(tx, m.Grant)
-		switch {
-		case err != nil:
+		if m.Key == c.Key && m.State == api.StateActive {
+			actor = m.object()
+		}
+		t, err := r.authorize(tx, m, benefitBundle, c)
+		if api.CodeOf(err) == api.CodeReattest && !m.SendsProof {
+			m.EvidenceUse.AskAtSync = true
+			members.Put(tx, m.Name, m)
+			return recordedRefusal{err}
+		} else if err != nil {
 			return err
-		case m.Role != api.RoleControlPlane:
-			return api.Errorf(api.CodeForbidden, "member %s does not have role %s", m.Name, api.RoleControlPlane)
-		case r.tooLongOffline(tx, m, g):
-			return api.Errorf(api.CodePending, "member %s was offline for longer than its grant's maxOffline", m.Name)
 		}
-		if bundle, err = r.ReadBundle(); err == nil {
-			tx.Audit(actor, audit.ShareBundle, m.object(), "layout "+bundle.Layout+", "+text.Count(len(bundle.Files), "file"))
+
+		if bundle, err = r.ReadBundle(); err != nil {
+			return err
 		}
-		return err
+		if t.reattest {
+			m.EvidenceUse.BundleGiven = true
+			members.Put(tx, m.Name, m)
+		}
+		tx.Audit(actor, audit.ShareBundle, m.object(), "layout "+bundle.Layout+", "+text.Count(len(bundle.Files), "file"))
+		return nil
 	})
 	if err != nil && actor != "" {
 		return nil, r.auditRefusal(ctx, actor, actor, err)

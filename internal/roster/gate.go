@@ -30,7 +30,7 @@ type Gate struct {
 
 // guard is the part of a name's record that the gate needs.
 type guard struct {
-	// guarded is false for a name that was released, or never admitted.
+	// guarded is false for a name that was released, or that no admitted node has had.
 	guarded bool
 	state   api.State
 	// byName is set while the name is a k3s or control-plane member's, whose certificates muster never sees.
@@ -42,6 +42,8 @@ type guard struct {
 	// accepted are the fingerprints that may bear the node's name, and refused
 	// those that must not pass under another identity.
 	accepted, refused []string
+	// former are those of earlier members, for which neither byName nor amnesty counts.
+	former []string
 }
 
 // NewGate returns a gate whose copy [Access.Follow] keeps. It must come before that.
@@ -54,7 +56,10 @@ func guardOf(m *member) guard {
 	if m == nil {
 		return guard{}
 	}
-	g := guard{guarded: m.Past.Guarded, state: m.State, accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused)}
+	g := guard{
+		guarded: m.guardsNode(), state: m.State,
+		accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused), former: fingerprints(m.Past.Former),
+	}
 	g.renewsItself = m.Role == api.RoleControlPlane
 	g.byName = (m.Output == api.OutputK3s || g.renewsItself) && m.Admitted && m.counts()
 	if g.amnesty = m.Amnesty.Until; m.State == api.StateRevoked {
@@ -65,7 +70,10 @@ func guardOf(m *member) guard {
 
 // lets reports whether a certificate may bear the node's name.
 func (g guard) lets(fingerprint string, now time.Time) bool {
-	return !g.guarded || g.byName || now.Before(g.amnesty) || slices.Contains(g.accepted, fingerprint)
+	if !g.guarded || slices.Contains(g.accepted, fingerprint) {
+		return true
+	}
+	return (g.byName || now.Before(g.amnesty)) && !slices.Contains(g.former, fingerprint)
 }
 
 func (g guard) refuses(fingerprint string, now time.Time) bool {

@@ -18,7 +18,8 @@ import (
 type liveGrant struct {
 	*grant.Grant
 	id              string
-	offlineLimitSet time.Time
+	evidenceChanged time.Time
+	terms           terms
 }
 
 // Grants returns a page of the grants.
@@ -83,7 +84,10 @@ func (r *Roster) grant(tx *ledger.Tx, name string) (*liveGrant, error) {
 }
 
 func (r *Roster) compile(doc api.Grant) (*grant.Grant, *grant.Report) {
-	return grant.Compile(doc, r.NewVerifier, evidence.Env{Now: r.Now, Pin: r.Pin, DataKey: r.DataKey, TokenHash: r.tokenHash, ClusterTrust: r.clusterTrust})
+	return grant.Compile(doc, r.NewVerifier, evidence.Env{
+		Now: r.Now, Pin: r.Pin, DataKey: r.DataKey,
+		TokenHash: r.tokenHash, ClusterTrust: r.clusterTrust, ClientCAs: r.clientCAs,
+	})
 }
 
 func (r *Roster) compileStored(record *grantRecord) (*liveGrant, error) {
@@ -92,5 +96,5 @@ func (r *Roster) compileStored(record *grantRecord) (*liveGrant, error) {
 		first := report.Problems[0]
 		return nil, fmt.Errorf("the stored %s is not valid: %s: %s", first.Document, first.Field, first.Message)
 	}
-	return &liveGrant{Grant: g, id: record.ID, offlineLimitSet: record.OfflineLimitSet}, nil
+	return &liveGrant{Grant: g, id: record.ID, evidenceChanged: record.EvidenceChanged, terms: record.terms()}, nil
 }

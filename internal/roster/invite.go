@@ -1,8 +1,10 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -38,12 +40,13 @@ func (r *Roster) lookUpInvited(ctx context.Context, name string, role api.Role) 
 		return false, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	if role == api.RoleCluster {
-		if err := checkClusterName(name); err != nil {
-			return false, err
-		}
+		// An invitation gives away the namespace, so there is no need to look for one.
+		reserved, err := r.reserved(ctx)
+		return false, cmp.Or(checkClusterName(name), err, checkUnreserved(reserved, name))
 	}
-	isNode, _, err = r.lookUpInCluster(ctx, name, role, true)
-	return isNode, err
+	facts := r.lookUpName(ctx, name, role)
+	isNode = facts.nodeUID != ""
+	return isNode, cmp.Or(facts.err, facts.checkUnreserved(name, isNode || role == api.RoleControlPlane))
 }
 
 func (r *Roster) invite(tx *ledger.Tx, actor string, req api.InviteRequest, isNode, declared bool) (Minted, error) {
@@ -71,7 +74,7 @@ func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) er
 		return api.Errorf(api.CodeInvalid, "the ticket of grant %s is public, so the invitation needs the subject of the one machine that it is for", i.Grant).
 			WithHint("add --subject, of up to %s", text.Size(evidence.MaxSubject))
 	case m.State == api.StateRevoked:
-		return revokedError(m)
+		return revokedError(m.Name)
 	}
 	if h := invitees.Get(tx, inviteeKey(i.Grant, i.Subject)); h != nil && h.Member != m.Name {
 		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, h.Member).WithHint("withdraw that with `muster deny %s`", h.Member)
@@ -97,6 +100,18 @@ func (m *member) invite(i api.Invitation, now time.Time) {
 		m.Member = api.Member{Name: m.Name, ID: m.ID, Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
 	}
 	m.Invitation = &i
+}
+
+// invites reports whether the record has an invitation for this very machine.
+func (m *member) invites(c api.Candidate) bool {
+	switch i := m.Invitation; {
+	case i == nil || i.Grant != c.Grant:
+		return false
+	case i.Ticket != "":
+		return c.Evidence == api.EvidenceToken && strings.HasPrefix(c.Subject, i.Ticket+"/") // a token's subject is TICKET/KEY
+	default:
+		return i.Subject == c.Subject
+	}
 }
 
 func (r *Roster) withdraw(tx *ledger.Tx, m *member, actor string, action audit.Action) error {

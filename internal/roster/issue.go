@@ -63,9 +63,14 @@ func (s *syncing) matchOrders(p *plan) error {
 		if err := pki.CheckCSR(o.profile, o.csr); err != nil {
 			return api.Errorf(api.CodePlanMismatch, "the CSR for profile %s differs from the plan: %v", o.name, err).WithHint(hint)
 		}
-		o.profile.Keypair = cmp.Or(o.keypair, o.profile.Keypair)
-		if keypair, ok := p.keysets[o.profile.Keyset].ByID(o.profile.Keypair); !ok || keypair.Key == nil && !o.profile.ClusterSigns {
-			return api.Errorf(api.CodePlanMismatch, "keyset %s has no keypair %.40q to sign with: it is unknown or retired", o.profile.Keyset, o.profile.Keypair).WithHint(hint)
+		asked := cmp.Or(o.keypair, o.profile.Keypair)
+		if keypair, ok := p.keysets[o.profile.Keyset].ByID(asked); !ok || keypair.Key == nil && !o.profile.ClusterSigns {
+			return api.Errorf(api.CodePlanMismatch, "keyset %s has no keypair %.40q to sign with: it is unknown or retired", o.profile.Keyset, asked).WithHint(hint)
+		}
+		// A certificate from a staged or previous keypair would hold up the rotation until it expired.
+		if asked != o.profile.Keypair {
+			return api.Errorf(api.CodePlanMismatch, "keyset %s signs with keypair %s, not with keypair %s",
+				o.profile.Keyset, o.profile.Keypair, asked).WithHint(hint)
 		}
 	}
 	return nil
@@ -153,7 +158,7 @@ func (s *syncing) issue(tx *ledger.Tx, m *member, p *plan) ([]api.Issued, error)
 func (s *syncing) certify(tx *ledger.Tx, o *order, k *keyset.Keyset) ([]*x509.Certificate, keyset.Keypair, error) {
 	defer s.Compute()()
 	if !o.profile.ClusterSigns {
-		keypair, _ := k.ByID(o.profile.Keypair)
+		keypair := k.Signing()
 		cert, err := keypair.Sign(o.profile, o.csr.PublicKey, tx.Now())
 		return append([]*x509.Certificate{cert}, keypair.Intermediates()...), keypair, err
 	}

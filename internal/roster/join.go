@@ -97,14 +97,11 @@ type newcomer struct {
 	grant   *liveGrant
 	machine *evidence.Machine
 
-	name   string
-	source nameSource
-	// isNode is whether the cluster has a Node of that name.
-	isNode bool
-	// controlPlane is whether that Node's name is an API server's too.
-	controlPlane bool
-	// namespace is the hub's of that name, for role cluster.
-	namespace Namespace
+	name string
+	// invited is whether the name comes from an invitation.
+	invited bool
+	// cluster has the facts about the name.
+	cluster *lookup
 	// nameErr is why the name cannot be had, or cannot be judged now.
 	nameErr error
 }

@@ -3,6 +3,7 @@ package roster
 import (
 	"context"
 	"crypto"
+	"crypto/x509"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -105,6 +106,18 @@ func keypairFor(req api.KeysetRequest, needsKey bool, now time.Time) (ca pki.Key
 		return ca, api.Errorf(api.CodeInvalid, "the CA cannot be used: %v", err)
 	}
 	return ca, nil
+}
+
+func (r *Roster) clientCAs(ctx context.Context) ([]*x509.Certificate, error) {
+	var k *keyset.Keyset
+	err := r.Ledger.View(ctx, func(tx *ledger.Tx) (err error) {
+		k, err = r.Keysets.Get(tx, api.KeysetKubernetes)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r.ClientCAs(ctx, k)
 }
 
 func (r *Roster) clusterTrust(ctx context.Context) (string, error) {

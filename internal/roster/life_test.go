@@ -61,18 +61,29 @@ func (f fleet) invite(request api.InviteRequest) (string, error) {
 	return minted.Token, err
 }
 
-// withGate calls check with a gate that has read the store as it is now.
-func (f fleet) withGate(check func(*roster.Gate)) {
+// withAccess calls check with an access and a gate that have read the store as it is now.
+func (f fleet) withAccess(check func(*roster.Access, *roster.Gate)) {
 	ctx, cancel := context.WithCancel(f.t.Context())
 	access := f.NewAccess()
 	gate := access.NewGate()
 	var running sync.WaitGroup
-	running.Go(func() { access.Follow(ctx, func(roster.Standing) {}, func(string) {}) })
+	running.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
 	defer running.Wait()
 	defer cancel()
 	_, _, err := gate.Judge(ctx, "no node", "") // this waits for the copy
 	must.Do(err)
-	check(gate)
+	check(access, gate)
+}
+
+func (f fleet) withGate(check func(*roster.Gate)) {
+	f.withAccess(func(_ *roster.Access, gate *roster.Gate) { check(gate) })
+}
+
+// endedContext makes every call of the store fail.
+func endedContext(t *testing.T) context.Context {
+	ctx, end := context.WithCancel(t.Context())
+	end()
+	return ctx
 }
 
 func judge(t *testing.T, gate *roster.Gate, issued api.Issued) string {
@@ -453,11 +464,6 @@ func TestRateOfIssueIsCapped(t *testing.T) {
 
 func TestStayingMemberIsNotOfflineWhileTheServerIsAway(t *testing.T) {
 	f := newFleet(t)
-	stay := func(m *rostertest.Machine) error {
-		request := m.Next()
-		request.Stays = true
-		return errOf(m.Send(request))
-	}
 	running, gone := f.join("m", "a"), f.join("n", "b")
 	must.Do(errors.Join(stay(running), stay(gone)))
 	f.Advance(2 * time.Hour)
@@ -496,7 +502,7 @@ func TestOnlyAMembersOwnMachinesReachItsGrantsServices(t *testing.T) {
 	f := newFleet(t, "approval: manual", "services: [apiserver]")
 	withCluster(f.Fixture)
 	reach := func(m *rostertest.Machine, service string) error {
-		return f.NewAccess().MayReach(t.Context(), m.Name, m.Key, service)
+		return f.NewAccess().MayReach(t.Context(), m.Name, m.Caller(), service)
 	}
 	m := f.join("m", "a")
 	must.Fail(t, reach(m, "apiserver"), api.CodePending)

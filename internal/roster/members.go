@@ -103,12 +103,13 @@ func (m *member) identity() api.Identity {
 
 func (m *member) object() string { return "member/" + m.Name }
 
-// lastSeen allows for the syncs that a restore has lost.
+// lastSeen allows for the syncs that a restore has lost, and for those that a lock refuses.
 func (m *member) lastSeen() time.Time {
-	if m.SyncedAt.IsZero() {
-		return later(m.JoinedAt, m.Amnesty.From)
+	synced := m.SyncedAt
+	if synced.IsZero() {
+		synced = m.JoinedAt
 	}
-	return later(m.SyncedAt, m.Amnesty.From)
+	return later(synced, later(m.Amnesty.From, m.ContactAt))
 }
 
 // latest returns the newest certificate of each profile: the ones in use.

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -19,6 +20,46 @@ type nodeRecord struct {
 	Applied api.NodeSettings `json:"applied,omitzero"`
 }
 
+// noNode is the [past.NodeUID] of a member that is known to have had no Node.
+const noNode = "none"
+
+// guardsNode reports whether the Node of this name may use only what muster
+// allows. A cluster has no Node, so it guards a name only for a node that had it before.
+func (m *member) guardsNode() bool {
+	wasCluster := m.Past.Claim != Claim{}
+	if m.Admitted {
+		wasCluster = m.Role == api.RoleCluster
+	}
+	return m.Past.Guarded && (!wasCluster || m.Past.HadNode)
+}
+
+// ownsNode reports whether the Node with this UID belongs to the present member
+// of the name, or belonged to the last one. A kubelet registers its Node only after
+// it has a certificate, so until muster has seen a Node, it takes any for the member's.
+func (m *member) ownsNode(uid string) bool {
+	return m.Past.NodeUID == uid || m.Past.NodeUID == "" && m.guardsNode()
+}
+
+// cachedNodeUID returns the UID of the Node of a member's name, if the server knows it.
+func (r *Roster) cachedNodeUID(m *member) (uid string, known bool) {
+	if r.Cluster == nil || m.Role == api.RoleCluster {
+		return "", false
+	}
+	return r.Cluster.NodeUID(m.Name)
+}
+
+// settleNode records which Node a member has when it stops being active, or is
+// released. A Node that is registered from then on is not known to be its own.
+func (r *Roster) settleNode(old, m *member) {
+	released := old.Past.Guarded && !m.Past.Guarded
+	if old.State != api.StateActive || m.State == api.StateActive && !released {
+		return
+	}
+	if uid, known := r.cachedNodeUID(old); known && m.Past.NodeUID == "" {
+		m.Past.NodeUID = cmp.Or(uid, noNode)
+	}
+}
+
 // nodeChange is the work that a member's Node needs.
 type nodeChange struct {
 	name, member string
@@ -35,7 +76,7 @@ func (r *Roster) nodeWork(m *member, p *plan) *nodeChange {
 		return nil
 	}
 	change := &nodeChange{name: m.Name, member: m.ID, was: m.Node, settings: p.Node.NodeSettings, create: m.Node.UID == ""}
-	uid := r.Cluster.NodeUID(m.Name)
+	uid, _ := r.Cluster.NodeUID(m.Name) // the plan has waited for the cache
 	if change.create || uid != "" && (uid != m.Node.UID || !reflect.DeepEqual(m.Node.Applied, change.settings)) {
 		return change
 	}
@@ -72,7 +113,7 @@ func (r *Roster) ForgetWithNodes(ctx context.Context) error {
 			return nil
 		}
 		for name, m := range members.Scan(tx, "") {
-			if m.Node.UID != "" && m.counts() && r.Cluster.NodeUID(name) == "" {
+			if uid, _ := r.Cluster.NodeUID(name); m.Node.UID != "" && m.counts() && uid == "" {
 				absent = append(absent, name)
 			}
 		}
@@ -97,7 +138,7 @@ func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
 		if err != nil || !g.Spec.ForgetWithNode {
 			return err
 		}
-		if exists, err := r.Cluster.HasNode(ctx, name); exists || err != nil {
+		if uid, err := r.Cluster.LookUpNode(ctx, name); uid != "" || err != nil {
 			return err
 		}
 		return r.change(tx, m.vacatedForInvitee(tx.Now()), audit.ActorServer, audit.Forget, "id "+m.ID+": its Node was deleted")

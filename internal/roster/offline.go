@@ -1,112 +1,139 @@
 package roster
 
 import (
-	"context"
-	"slices"
+	"fmt"
 	"time"
 
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
-// A member is not offline while it is the server that is away. Otherwise one
-// long outage would have an administrator approve the whole fleet again. A clock
-// that jumps ahead looks the same as an outage, and is treated as one.
+// maxEarlierLimits bounds [grantRecord.EarlierOfflineLimits].
+const maxEarlierLimits = 16
 
-const uptimes ledger.Table[uptime] = "meta/"
-
-const (
-	uptimeName = "uptime"
-	maxOutages = 16
-	// settleTime is how long someone has to put a clock right before anything is deleted on its word.
-	settleTime = 24 * time.Hour
-)
-
-type uptime struct {
-	// AliveAt is when a server was last known to run.
-	AliveAt time.Time `json:"aliveAt"`
-	Outages []outage  `json:"outages,omitempty"`
-	// BehindSince is set while every note has an earlier time than AliveAt.
-	BehindSince time.Time `json:"behindSince,omitzero"`
+// offlineLimit is a value of maxOffline, and since when it has applied.
+//
+// A running agent syncs as often as the limit that it knows requires. So a
+// tighter limit counts only from the time when it was set, and the earlier
+// limits go on applying beside it. Otherwise tightening the limit would restart
+// every member's clock.
+type offlineLimit struct {
+	Limit api.Duration `json:"limit"`
+	Since time.Time    `json:"since"`
 }
 
-type outage struct {
-	From time.Time `json:"from"`
-	To   time.Time `json:"to"`
-}
-
-// NoteAlive records that a server runs. At its start, it also records the time
-// since the last note as an outage, so after a crash that is a little too long.
-func (r *Roster) NoteAlive(ctx context.Context, starting bool) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		u := r.uptimeAt(tx, starting)
-		uptimes.Put(tx, uptimeName, &u)
+// offlineLimits returns the limits that apply, the longest first. The last one is the grant's maxOffline.
+func (g *grantRecord) offlineLimits() []offlineLimit {
+	if g.Grant.Spec.MaxOffline == 0 {
 		return nil
-	})
-}
-
-// uptimeAt returns the record as a note would leave it now.
-func (r *Roster) uptimeAt(tx *ledger.Tx, starting bool) uptime {
-	u := uptimes.Get(tx, uptimeName)
-	if u == nil {
-		return uptime{AliveAt: tx.Now()}
 	}
-	switch gap := tx.Now().Sub(u.AliveAt); {
-	case gap >= 0:
-		if starting || r.AliveEvery > 0 && gap > 2*r.AliveEvery {
-			u.Outages = append(u.Outages[max(len(u.Outages)-maxOutages+1, 0):], outage{u.AliveAt, tx.Now()})
-		}
-		u.AliveAt, u.BehindSince = tx.Now(), time.Time{}
-	case u.BehindSince.IsZero():
-		u.BehindSince = tx.Now()
-	case tx.Now().Sub(u.BehindSince).Abs() > 2*r.AliveEvery:
-		// It is not another server's clock that is ahead, or that server would have made a note.
-		u.rewind(tx.Now())
+	limits := append([]offlineLimit{}, g.EarlierOfflineLimits...)
+	return append(limits, offlineLimit{g.Grant.Spec.MaxOffline, g.OfflineLimitSet})
+}
+
+// setMaxOffline must be called before the record gets a spec with the given maxOffline.
+func (g *grantRecord) setMaxOffline(next api.Duration, now time.Time) {
+	limits := g.offlineLimits()
+	g.OfflineLimitSet, g.EarlierOfflineLimits = now, nil
+	if next == 0 {
+		return
 	}
-	return *u
-}
-
-// rewind forgets the time that has yet to come, which would excuse every member until then.
-func (u *uptime) rewind(now time.Time) {
-	u.AliveAt, u.BehindSince = now, time.Time{}
-	u.Outages = slices.DeleteFunc(u.Outages, func(o outage) bool { return o.From.After(now) })
-	for i, o := range u.Outages {
-		if o.To.After(now) {
-			u.Outages[i].To = now
+	for _, earlier := range limits {
+		if earlier.Limit <= next {
+			g.OfflineLimitSet = earlier.Since // members have had to sync at least this often since then
+			break
 		}
+		g.EarlierOfflineLimits = append(g.EarlierOfflineLimits, earlier)
 	}
+	g.EarlierOfflineLimits = g.EarlierOfflineLimits[max(len(g.EarlierOfflineLimits)-maxEarlierLimits, 0):]
 }
 
-// Settled returns a time that has surely come: now, less the outages of the
-// last day, any of which may be a wrong clock. What deletes by age goes by it.
-func (r *Roster) Settled(ctx context.Context) (settled time.Time, err error) {
-	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		settled = tx.Now()
-		for _, o := range r.uptimeAt(tx, false).Outages {
-			if tx.Now().Sub(o.To) < settleTime {
-				settled = settled.Add(-max(o.To.Sub(o.From), 0))
-			}
-		}
-		return nil
-	})
-	return settled, err
+// absence says how long a member has been offline.
+type absence struct {
+	lastSeen time.Time
+	// stays is whether its agent runs as a service.
+	stays bool
+	// beforeRestore is how long it had been offline when the backup was made that
+	// the store was restored from. It is empty once the member has synced again.
+	beforeRestore period
 }
 
-// tooLongOffline reports whether the member is past its grant's maxOffline.
-func (r *Roster) tooLongOffline(tx *ledger.Tx, m *member, g *liveGrant) bool {
-	limit, since := time.Duration(g.Spec.MaxOffline), m.lastSeen()
-	if limit == 0 || tx.Now().Sub(since) <= limit {
+func (m *member) absence() absence {
+	a := absence{lastSeen: m.lastSeen(), stays: m.Stays}
+	if !m.SyncedAt.After(m.Amnesty.Offline.To) {
+		a.beforeRestore = m.Amnesty.Offline
+	}
+	return a
+}
+
+// tooLongOffline reports whether a member is past its grant's maxOffline.
+func (t termsNow) tooLongOffline(a absence) bool {
+	return t.exceedsLimit(period{a.lastSeen, t.now}, a.stays) || t.exceedsLimit(a.beforeRestore, a.stays)
+}
+
+func (t termsNow) exceedsLimit(offline period, stays bool) bool {
+	if t.maxOffline() == 0 || offline.length() <= t.maxOffline() {
 		return false
 	}
-	if !m.Stays {
+	if !stays {
 		return true
 	}
-	// A staying agent paces itself by the limit, once it has heard of it.
-	since = later(since, g.offlineLimitSet)
-	offline := tx.Now().Sub(since)
-	for _, o := range r.uptimeAt(tx, false).Outages {
-		offline -= max(o.To.Sub(later(o.From, since)), 0)
+	outages := t.uptime().notedAt(t.now, t.aliveEvery, false).Outages
+	for _, limit := range t.offlineLimits {
+		counted := period{later(offline.From, limit.Since), offline.To}
+		length := counted.length()
+		for _, outage := range outages {
+			length -= counted.overlap(outage)
+		}
+		if length > time.Duration(limit.Limit) {
+			return true
+		}
 	}
-	return offline > limit
+	return false
+}
+
+// suspended reports whether a member that has been active needs approval again.
+func (m *member) suspended() bool {
+	return m.Admitted && (m.State == api.StatePending || m.State == api.StateLocked && m.Suspended)
+}
+
+// suspend makes a member need approval again. A locked member stays locked.
+func (r *Roster) suspend(tx *ledger.Tx, m *member, reason string) error {
+	if m.State == api.StateLocked {
+		m.Suspended, m.Reason = true, lockedReason+", and "+reason
+	} else {
+		m.State, m.Reason = api.StatePending, reason
+	}
+	return r.change(tx, m, m.object(), audit.Suspend, reason)
+}
+
+// noteContact is for each call from a machine of an admitted member. It suspends
+// a member that has come back too late.
+func (r *Roster) noteContact(tx *ledger.Tx, m *member, t termsNow) error {
+	if m.suspended() || t.maxOffline() == 0 {
+		return nil
+	}
+	if t.tooLongOffline(m.absence()) {
+		limit := api.Duration(t.maxOffline())
+		return r.suspend(tx, m, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", limit))
+	}
+	// A locked member cannot sync. Its calls count instead, so that a false alarm takes no node down.
+	if m.State == api.StateLocked && t.now.Sub(m.lastSeen()) > t.maxOffline()/4 {
+		m.ContactAt = t.now
+		members.Put(tx, m.Name, m)
+	}
+	return nil
+}
+
+func (p period) length() time.Duration { return p.To.Sub(p.From) }
+
+func (p period) overlap(other period) time.Duration {
+	end := p.To
+	if other.To.Before(end) {
+		end = other.To
+	}
+	return max(end.Sub(later(p.From, other.From)), 0)
 }
 
 func later(a, b time.Time) time.Time {

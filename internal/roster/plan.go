@@ -66,7 +66,7 @@ func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, e
 		p.Node.NodeSettings = m.Node.Applied
 		p.warn("the Node keeps its settings, because %v", err)
 	}
-	if (m.ControlPlane || m.Role == api.RoleControlPlane) && r.Cluster != nil {
+	if m.isControlPlane() && r.Cluster != nil {
 		reserved = reserved.Except(m.Name, func(ip netip.Addr) bool { return slices.Contains(r.Cluster.NodesAt(ip), m.Name) })
 	}
 	r.planAddresses(p, m, reported, reserved)

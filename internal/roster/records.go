@@ -40,8 +40,12 @@ type grantRecord struct {
 	// ID tells a grant from a deleted one of the same name.
 	ID    string    `json:"id"`
 	Grant api.Grant `json:"grant"`
-	// OfflineLimitSet is when maxOffline last changed.
+	// OfflineLimitSet is since when maxOffline has been as strict as it is now.
 	OfflineLimitSet time.Time `json:"offlineLimitSet,omitzero"`
+	// EarlierOfflineLimits are the longer limits that applied before that time.
+	EarlierOfflineLimits []offlineLimit `json:"earlierOfflineLimits,omitempty"`
+	// EvidenceChanged is when the settings for evidence or the callback last changed.
+	EvidenceChanged time.Time `json:"evidenceChanged,omitzero"`
 }
 
 type ticket struct {
@@ -74,12 +78,27 @@ type member struct {
 	Output api.Output `json:"output,omitempty"`
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
+	// EvidenceUse is kept only under a grant with reattest.
+	EvidenceUse evidenceUse `json:"evidenceUse,omitzero"`
+	// JoinSpent is set once the evidence of the join no longer counts for first certificates.
+	JoinSpent bool `json:"joinSpent,omitempty"`
+	// AdoptedNode is the [api.Candidate.NodeUID] of an adoption that is pending.
+	AdoptedNode string `json:"adoptedNode,omitempty"`
+
+	// Suspended is set for a locked member that needs approval for another reason
+	// too, such as maxOffline. A member that is not locked is pending instead.
+	Suspended bool `json:"suspended,omitempty"`
+	// ContactAt is when a machine of a locked member last called. It cannot sync, but it is not offline.
+	ContactAt time.Time `json:"contactAt,omitzero"`
+	// Unlocks counts how often the member's key was replaced because of a copy.
+	Unlocks int `json:"unlocks,omitempty"`
 
 	Amnesty amnesty `json:"amnesty,omitzero"`
 
 	// From its last sync.
 	History    history      `json:"history,omitzero"`
 	Stays      bool         `json:"stays,omitempty"`
+	SendsProof bool         `json:"sendsProof,omitempty"`
 	Links      []string     `json:"links,omitempty"`
 	SyncWithin api.Duration `json:"syncWithin,omitzero"`
 	Run        string       `json:"run,omitempty"`
@@ -96,16 +115,27 @@ type member struct {
 // past is what a name keeps from one member to the next.
 type past struct {
 	// Guarded is whether any member of this name was ever active, and not released since.
+	// Use [member.guardsNode] to ask about the Node of this name.
 	Guarded bool `json:"guarded,omitempty"`
+	// HadNode is set when a cluster takes a name that was guarded for a node.
+	HadNode bool `json:"hadNode,omitempty"`
+	// NodeUID is the UID of the Node that belongs to the present member, or that
+	// belonged to the last one. It is [noNode] if the member had none when it
+	// stopped being active, and empty if that is not known.
+	NodeUID string `json:"nodeUID,omitempty"`
 	// Key and Subject, as a subjectKey, are those of the last such member to leave.
 	Key     api.KeyID `json:"key,omitempty"`
 	Subject string    `json:"subject,omitempty"`
-	// Claim is that member's too.
-	Claim Claim `json:"claim,omitzero"`
+	// Claim is that member's too, and ControlPlane is whether it was a control-plane machine.
+	Claim        Claim `json:"claim,omitzero"`
+	ControlPlane bool  `json:"controlPlane,omitempty"`
 	// Agents are the names of suspect cluster agents, which no later one may take: that would give their certificates rights again.
 	Agents []string `json:"agents,omitempty"`
 	// Refused are earlier members' certificates, as by toRefuse.
 	Refused []api.Certificate `json:"refused,omitempty"`
+	// Former are earlier members' other certificates that bear the node's name.
+	// They are refused while the name is guarded, whoever has the name next.
+	Former []api.Certificate `json:"former,omitempty"`
 }
 
 type holder struct {

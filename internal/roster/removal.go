@@ -35,6 +35,7 @@ func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
 	waiting := m.keys()[1:]
 	m.State, m.Reason, m.Candidates, m.Invitation = api.StateRevoked, "revoked by "+actor+" at "+stamp(tx.Now()), nil, nil
 	m.Past.Guarded, m.ReleasedAt = m.Past.Guarded || m.Admitted, time.Time{} // this overrides a release
+	noteExpectedEvidence(tx, m)
 	err := r.change(tx, m, actor, audit.Revoke, "id "+m.ID)
 	dismiss(tx, m.Name, api.CodeRevoked, waiting...)
 	return err
@@ -44,8 +45,12 @@ func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
 func (r *Roster) Forget(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
 	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
 		removal.Role = m.Role
-		outcome.Changed = req.PruneID == "" || req.PruneID == m.ID && m.State != api.StateRevoked
-		if removal.Admitted = m.Admitted && outcome.Changed; !outcome.Changed {
+		outcome.Changed = req.PruneID == "" || req.PruneID == m.ID && !m.suspect()
+		if req.PruneID != "" && m.State == api.StateLocked {
+			outcome.Warnings = []string{api.LockedPruneWarning(m.Name)}
+		}
+		removal.Admitted = m.Admitted && outcome.Changed
+		if !outcome.Changed {
 			return nil
 		}
 		left := m.vacated(tx.Now())

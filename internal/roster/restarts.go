@@ -24,11 +24,7 @@ const (
 
 // Turn lets a member restart its kubelet, if few others are at it, or takes its turn back.
 func (r *Roster) Turn(ctx context.Context, key api.KeyID, req api.TurnRequest) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		m, err := r.activeMember(tx, key)
-		if err != nil {
-			return err
-		}
+	return r.give(ctx, benefitPlan, Caller{Key: key}, func(tx *ledger.Tx, m *member, _ termsNow) error {
 		others := map[string]time.Time{}
 		if stored := restarting.Get(tx, restartingName); stored != nil {
 			others = *stored

@@ -23,10 +23,16 @@ type amnesty struct {
 	Until time.Time `json:"until"`
 	// Heard is set by the member's first sync since.
 	Heard bool `json:"heard,omitempty"`
+	// Offline is the time that the member had been offline when the backup was
+	// made. If that is past maxOffline, the restore does not forgive it.
+	Offline period `json:"offline,omitzero"`
 }
 
+// awaitsSync reports whether the store was restored and the member has not synced since.
+func (a amnesty) awaitsSync() bool { return !a.From.IsZero() && !a.Heard }
+
 // Restored returns a record of a backup as a store that is restored now must hold it.
-func Restored(key string, value []byte, now time.Time) []byte {
+func Restored(key string, value []byte, backedUpAt, now time.Time) []byte {
 	var m member
 	if !strings.HasPrefix(key, string(members)) || json.Unmarshal(value, &m) != nil || !m.Admitted || !m.counts() {
 		return value
@@ -35,7 +41,12 @@ func Restored(key string, value []byte, now time.Time) []byte {
 	for _, cert := range m.latest() {
 		life = max(life, cert.NotAfter.Sub(cert.IssuedAt))
 	}
-	m.Amnesty = amnesty{From: now, Until: now.Add(life)}
+	absent := m.absence()
+	offline := period{absent.lastSeen, backedUpAt}
+	if absent.beforeRestore.length() > offline.length() {
+		offline = absent.beforeRestore
+	}
+	m.Amnesty = amnesty{From: now, Until: now.Add(life), Offline: offline}
 	if changed, err := json.Marshal(m); err == nil {
 		return changed
 	}

@@ -1,6 +1,14 @@
 // Package roster holds the grants and the members, and every rule of
 // admission. It decides and commits. Whatever needs a network is passed in,
 // and whatever follows from a decision is done by those who watch the store.
+//
+// Two functions hold the security rules, and every path goes through them:
+//
+//   - [Roster.checkAdmission] decides whether a key may become, or become again,
+//     a member. [Roster.activate] is the only code that makes a key active, and
+//     it always asks.
+//   - [Standing.mayGet] decides whether a member may be given something now: a
+//     certificate, its secrets, a token, the control-plane bundle or a link.
 package roster
 
 import (
@@ -43,6 +51,9 @@ type Config struct {
 	APIServer string
 	// ServerCA is the file of the API server's own CA, if known.
 	ServerCA string
+	// ClientCAs returns those CAs of the cluster's keyset and its bundle which the
+	// API server accepts client certificates from.
+	ClientCAs func(context.Context, *keyset.Keyset) ([]*x509.Certificate, error)
 	// Reserved returns the servers' own addresses, and those of APIServer.
 	Reserved func() names.Reserved
 	// Server is this one's ID. Servers returns all that share the store, if any do.
@@ -69,18 +80,20 @@ type Config struct {
 // [api.CodeUnavailable].
 type Cluster interface {
 	// Reserved returns the API servers' names and addresses, and the cluster's
-	// domain. NodesAt, NodeUID and KubeletConfig are valid once it has succeeded.
+	// domain. NodesAt and KubeletConfig are valid once it has succeeded.
 	Reserved(ctx context.Context) (names.Reserved, error)
 	// NodesAt names the Nodes that list the address.
 	NodesAt(ip netip.Addr) []string
 	// APIServers returns the addresses that they advertise.
 	APIServers() []netip.AddrPort
-	// NodeUID returns that of the named Node, or "".
-	NodeUID(name string) string
+	// NodeUID returns the UID of the named Node from a cache, or "" if there is
+	// no such Node. known is false until the cache has been filled.
+	NodeUID(name string) (uid string, known bool)
 	// KubeletConfig returns the YAML for the cluster's kubelets, or "".
 	KubeletConfig() string
-	// HasNode asks the API server itself, and no cache.
-	HasNode(ctx context.Context, name string) (bool, error)
+	// LookUpNode asks the API server itself for the UID of the named Node. It
+	// returns "" if there is no such Node.
+	LookUpNode(ctx context.Context, name string) (uid string, err error)
 	// DeleteStaleNode deletes the Node, unless it was made for the member with this ID.
 	DeleteStaleNode(ctx context.Context, name, member string) error
 	// SetNode replaces old settings with new ones, and returns the Node's UID,

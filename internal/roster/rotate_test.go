@@ -76,14 +76,38 @@ func TestPromoteWaitsForMembersThatHaveNotHeardAndNamesThem(t *testing.T) {
 	must.Equal(t, "bundle at the end", bundleSize(off), 1)
 }
 
-func TestSyncMayAskForAKeypairAndAbortMindsIt(t *testing.T) {
+func TestMemberCannotOrderFromAKeypairThatDoesNotSign(t *testing.T) {
 	f := withTokenGrant(t)
-	m, staged := f.Joined("g", "a"), must.Get(rotate(t, f, api.RotateStage)).Keypair
-	request := m.Next(m.Plan.Profiles[0])
-	request.CSRs[0].Keypair = staged
-	must.Equal(t, "keypair", must.Get(m.Send(request)).Certificates[0].Keypair, staged)
+	m := f.Joined("g", "a")
+	order := func(keypair string) error {
+		request := m.Next(m.Plan.Profiles...)
+		for i := range request.CSRs {
+			request.CSRs[i].Keypair = keypair
+		}
+		return errOf(m.Send(request))
+	}
+	old := m.Plan.Profiles[0].Keypair
+	staged := must.Get(rotate(t, f, api.RotateStage)).Keypair
+	must.Fail(t, order(staged), api.CodePlanMismatch, "signs with keypair "+old)
+	must.Do(order(old))
+
+	confirm(m, staged)
+	must.Get(rotate(t, f, api.RotatePromote))
+	must.Do(order(staged))
+	must.Fail(t, order(old), api.CodePlanMismatch, "signs with keypair "+staged)
+	must.Get(rotate(t, f, api.RotateRetire))
+}
+
+func TestAbortMindsACertificateThatTheClusterSignedWithTheStagedKeypair(t *testing.T) {
+	f := withTokenGrant(t)
+	c, next := withCSRAPI(f), must.Get(pki.NewCA("next", time.Now()))
+	old, m := c.ca, f.Joined("g", "a")
+	staged := must.Get(rotate(t, f, api.RotateStage, func(r *api.RotateRequest) { r.Cert = pki.EncodeCerts(next.Cert()) })).Keypair
+	c.ca = next
+	must.Equal(t, "keypair", must.Get(m.Renew()).Certificates[0].Keypair, staged)
+	c.ca = old
 	must.Fail(t, errOf(rotate(t, f, api.RotateAbort)), api.CodeBlocked, "in use")
-	must.Contain(t, must.Get(rotate(t, f, api.RotateAbort, func(r *api.RotateRequest) { r.Force = true })).Warnings[1], "despite")
+	must.Contain(t, must.Get(rotate(t, f, api.RotateAbort, func(r *api.RotateRequest) { r.Force = true })).Warnings[0], "despite")
 	must.Equal(t, "bundle", bundleSize(m), 1)
 }
 

@@ -181,6 +181,8 @@ type entitlement struct {
 	spec        api.SecretsSpec
 	// all is nil unless the secrets are known already.
 	all api.Secrets
+	// refusal is why the member may not be sent any secret now.
+	refusal error
 }
 
 // generateFirst makes a new member's secrets in its sync's own commit, and
@@ -205,16 +207,18 @@ func (r *Roster) generateFirst(tx *ledger.Tx, e entitlement) api.Secrets {
 
 // deliver returns a member's secrets, unless it holds them already. It comes
 // after the sync has committed, so that no trouble with them holds up the rest.
-func (r *Roster) deliver(ctx context.Context, e entitlement, held string) api.Delivery {
+func (r *Roster) deliver(ctx context.Context, e entitlement, held string) (api.Delivery, error) {
 	switch all, err := r.collect(ctx, e); {
 	case err != nil:
-		return api.Delivery{Delayed: err.Error()}
+		return api.Delivery{Delayed: err.Error()}, nil
 	case e.spec.VaultLogin:
-		return api.Delivery{Vault: &api.VaultLogin{}} // for the server to fill in
+		return api.Delivery{Vault: &api.VaultLogin{}}, nil // for the server to fill in; the login itself takes a JWT
 	case held != "" && all.Digest() == held:
-		return api.Delivery{Unchanged: true}
+		return api.Delivery{Unchanged: true}, nil
+	case len(all) > 0 && e.refusal != nil:
+		return api.Delivery{}, e.refusal
 	default:
-		return api.Delivery{Values: all}
+		return api.Delivery{Values: all}, nil
 	}
 }
 

@@ -19,14 +19,14 @@ import (
 // backUp returns the function that puts the store back to how it is now.
 func (f fleet) backUp() (restore func()) {
 	all := func() []store.Entry { return must.Get(f.Store.List(f.t.Context(), "", "", 1000)) }
-	saved := all()
+	saved, savedAt := all(), f.Now()
 	return func() {
 		var wipe, fill store.Txn
 		for _, e := range all() {
 			wipe.Writes = append(wipe.Writes, store.Write{Key: e.Key})
 		}
 		for _, e := range saved {
-			fill.Writes = append(fill.Writes, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, f.Now())})
+			fill.Writes = append(fill.Writes, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, savedAt, f.Now())})
 		}
 		must.Get(f.Store.Commit(f.t.Context(), wipe))
 		must.Get(f.Store.Commit(f.t.Context(), fill))
@@ -109,20 +109,19 @@ func TestAccessAnswersFromMemoryAndFollowsTheStore(t *testing.T) {
 	refusal, _, err := gate.Judge(ctx, "system:node:a", "0123")
 	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // the store answers until there is a copy
 	var following sync.WaitGroup
-	following.Go(func() { access.Follow(ctx, func(roster.Standing) {}, func(string) {}) })
+	following.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
 	defer following.Wait()
 	defer cancel()
 	_, _, err = gate.Judge(ctx, "no node", "")
 	must.Do(err)
 
-	noStore, end := context.WithCancel(ctx)
-	end()
-	must.Do(access.MayReach(noStore, "a", m.Key, "db"))
-	must.Fail(t, access.MayReach(noStore, "a", m.Key, "other"), "", "store failed")
-	must.Fail(t, access.MayReach(noStore, "a", waiting.Key, "db"), "", "store failed")
+	noStore := endedContext(t)
+	must.Do(access.MayReach(noStore, "a", m.Caller(), "db"))
+	must.Fail(t, access.MayReach(noStore, "a", m.Caller(), "other"), "", "store failed")
+	must.Fail(t, access.MayReach(noStore, "a", waiting.Caller(), "db"), "", "store failed")
 	must.Do(f.revoke("a"))
 	lab.Await(t, "the refusal", func() error {
-		if access.MayReach(noStore, "a", m.Key, "db") == nil {
+		if access.MayReach(noStore, "a", m.Caller(), "db") == nil {
 			return errors.New("there is none")
 		}
 		return nil
@@ -133,16 +132,15 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 	f := newFleet(t, "role: controlplane", "maxOffline: 1d")
 	withCluster(f.Fixture)
 	f.SetGrant("workers", lab.Token)
-	bundle := func(m *rostertest.Machine) error { return errOf(f.Bundle(t.Context(), m.Key)) }
-	must.Fail(t, bundle(f.Machine("")), api.CodeUnknownMember)
-	must.Fail(t, bundle(f.Joined("workers", "worker")), api.CodeForbidden)
+	must.Fail(t, f.bundle(f.Machine("")), api.CodeUnknownMember)
+	must.Fail(t, f.bundle(f.Joined("workers", "worker")), api.CodeForbidden)
 
 	// The API servers' certificates may name it before it exists.
 	m := f.join("m", "control-1")
 	must.Fail(t, errOf(f.try("other", "kubernetes")), api.CodeNameReserved)
-	must.Fail(t, bundle(m), api.CodePending)
-	must.Do(errors.Join(f.approve("control-1", ""), bundle(m)))
-	must.Fail(t, bundle(f.join("m", "control-1")), api.CodePending)
+	must.Fail(t, f.bundle(m), api.CodePending)
+	must.Do(errors.Join(f.approve("control-1", ""), f.bundle(m)))
+	must.Fail(t, f.bundle(f.join("m", "control-1")), api.CodePending)
 	log := must.Get(f.Ledger.AuditLog(t.Context()))
 	must.Equal(t, "audit entry", log[len(log)-2].Action, "share-bundle")
 
@@ -154,9 +152,9 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 		}
 	})
 	f.Advance(25 * time.Hour)
-	must.Fail(t, bundle(m), api.CodePending, "maxOffline")
+	must.Fail(t, f.bundle(m), api.CodePending, "maxOffline")
 	must.Do(f.revoke("control-1"))
-	must.Fail(t, bundle(m), api.CodeRevoked)
+	must.Fail(t, f.bundle(m), api.CodeRevoked)
 	must.Equal(t, "its kubelet passes", f.takesAny("control-1"), false)
 
 	_, err := f.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{rostertest.Document("workers", lab.Token, "role: controlplane")}})
@@ -167,20 +165,15 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 func TestTimeWithoutQuorumDoesNotCountAsOffline(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h")
 	f.AliveEvery = 10 * time.Minute
-	sync := func(m *rostertest.Machine) error {
-		request := m.Next()
-		request.Stays = true
-		return errOf(m.Send(request))
-	}
 	early, late, off := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
-	must.Do(errors.Join(sync(early), sync(late), sync(off), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(stay(early), stay(late), stay(off), f.NoteAlive(t.Context(), false)))
 	f.Advance(5 * time.Hour)
-	must.Do(errors.Join(sync(early), f.NoteAlive(t.Context(), false), sync(late)))
+	must.Do(errors.Join(stay(early), f.NoteAlive(t.Context(), false), stay(late)))
 	for range 7 {
 		f.Advance(f.AliveEvery)
 		must.Do(f.NoteAlive(t.Context(), false))
 	}
-	must.Fail(t, sync(off), api.CodePending, "maxOffline")
+	must.Fail(t, stay(off), api.CodePending, "maxOffline")
 }
 
 func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t *testing.T) {

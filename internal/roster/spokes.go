@@ -113,14 +113,11 @@ func (r *Roster) ExpectsSpokes(ctx context.Context) (expected bool, err error) {
 // namespace goes only to the cluster that had it.
 func (m *member) claimOf(c api.Candidate) Claim {
 	claim := Claim{Owner: string(c.Key[:32])}
-	switch same := m.Past.Key == c.Key || m.Past.Subject == subjectKey(c.Evidence, c.Issuer, c.Subject); {
+	switch {
 	case m.Admitted && m.Role == api.RoleCluster:
 		claim = m.Claim
-	case same && m.Past.Claim != Claim{}:
+	case m.Past.isMachine(c) && m.Past.Claim != Claim{}:
 		claim = m.Past.Claim
-	}
-	if c.Namespace != "" {
-		claim.Given = c.Namespace
 	}
 	return claim
 }

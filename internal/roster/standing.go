@@ -1,12 +1,10 @@
 package roster
 
 import (
-	"context"
 	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
@@ -34,7 +32,7 @@ func whoIs(tx *ledger.Tx, key api.KeyID) (*member, error) {
 	}
 	m := members.Get(tx, h.Member)
 	if m != nil && m.State == api.StateRevoked {
-		return nil, revokedError(m)
+		return nil, revokedError(m.Name)
 	}
 	return m, nil
 }
@@ -43,33 +41,13 @@ func whoIs(tx *ledger.Tx, key api.KeyID) (*member, error) {
 func knownMember(tx *ledger.Tx, key api.KeyID) (*member, error) {
 	m, err := whoIs(tx, key)
 	if m == nil && err == nil {
-		err = api.Errorf(api.CodeUnknownMember, "the server has no member with this key").WithHint("join, with a ticket")
+		err = unknownMember()
 	}
 	return m, err
 }
 
-// activeMember returns the member that may sync with the key. A key that waits
-// takes its member's place here, if it now may do so without approval.
-func (r *Roster) activeMember(tx *ledger.Tx, key api.KeyID) (*member, error) {
-	m, err := knownMember(tx, key)
-	if err != nil {
-		return nil, err
-	}
-	if c, waits := m.candidate(key); waits {
-		if !r.mayTakeOver(tx, m, c) {
-			return nil, pendingError(m, key)
-		}
-		if m, err = r.seat(tx, m, c, api.StateActive, "key/"+string(key), audit.Replace); err != nil {
-			return nil, err
-		}
-	}
-	switch m.State {
-	case api.StatePending:
-		return nil, pendingError(m, key)
-	case api.StateLocked:
-		return nil, lockedError(m)
-	}
-	return m, nil
+func unknownMember() error {
+	return api.Errorf(api.CodeUnknownMember, "the server has no member with this key").WithHint("join, with a ticket")
 }
 
 // dismiss remembers why keys are no longer a member's, or no longer wait.
@@ -81,48 +59,51 @@ func dismiss(tx *ledger.Tx, name string, why api.Code, gone ...string) {
 	}
 }
 
-func revokedError(m *member) error {
-	return api.Errorf(api.CodeRevoked, "member %s is revoked, and its name, key and subject are barred", m.Name).
-		WithHint("to let the machine join again, run `muster forget %s`", m.Name)
+func revokedError(name string) error {
+	return api.Errorf(api.CodeRevoked, "member %s is revoked, and its name, key and subject are barred", name).
+		WithHint("to let the machine join again, run `muster forget %s`", name)
 }
 
-func lockedError(m *member) error {
-	return api.Errorf(api.CodeLocked, "member %s is locked, because two machines use its key", m.Name)
-}
-
-func pendingError(m *member, key api.KeyID) error {
-	var e *api.Error
-	switch c, waits := m.candidate(key); {
-	case c.Copy:
-		e = api.Errorf(api.CodePending, "member %s is locked, because two machines use its key; this machine's new key, with fingerprint %s, is pending approval", m.Name, key.Short())
-	case waits:
-		e = api.Errorf(api.CodePending, "this machine would replace member %s; its key, with fingerprint %s, is pending approval", m.Name, key.Short())
-	case m.Reason != "":
-		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval: %s", m.Name, key.Short(), m.Reason)
-	default:
-		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval", m.Name, key.Short())
-	}
-	return e.WithHint("an administrator runs `muster approve %s --fingerprint %s`", m.Name, key.Short())
-}
-
-// Standing is what those who act on the roster's decisions need of one name.
+// Standing is what those who act on the roster's decisions need of one name. It is never changed once made.
 type Standing struct {
 	Name, ID, Grant string
+	Role            api.Role
 	State           api.State
-	Key             api.KeyID
-	Candidates      []api.KeyID
+	// Admitted is whether the member was ever active.
+	Admitted   bool
+	Key        api.KeyID
+	Candidates []api.KeyID
+	// Unlocks counts how often the member's key was replaced because of a copy.
+	Unlocks int
 	// Run is that of the agent which synced last.
 	Run string
+
 	// copies are those of the candidates that a locked member's machines offered.
-	copies []api.KeyID
-	// overdue and expires are for the census. A change in them is no change of standing.
+	copies    []api.KeyID
+	reason    string
+	suspended bool
+
+	// The rest changes with each sync, which is no change of standing.
+	history      history
+	sendsProof   bool
+	restored     bool
+	syncInterval time.Duration
+	absence      absence
+	evidence     evidenceState
+	// overdue and expires are for the census.
 	overdue, expires time.Time
 }
 
-func (m *member) standing() Standing {
-	s := Standing{Name: m.Name, ID: m.ID, Grant: m.Grant, State: m.State, Key: m.Key, Run: m.Run}
+func (m *member) standing() *Standing {
+	s := &Standing{
+		Name: m.Name, ID: m.ID, Grant: m.Grant, Role: m.Role, State: m.State, Admitted: m.Admitted,
+		Key: m.Key, Unlocks: m.Unlocks, Run: m.Run, reason: m.Reason, suspended: m.suspended(),
+		history: m.History, sendsProof: m.SendsProof, restored: m.Amnesty.awaitsSync(), syncInterval: m.hearsay(),
+		absence: m.absence(), evidence: m.evidenceState(),
+	}
 	for _, c := range m.Candidates {
-		if s.Candidates = append(s.Candidates, c.Key); c.Copy {
+		s.Candidates = append(s.Candidates, c.Key)
+		if c.Copy {
 			s.copies = append(s.copies, c.Key)
 		}
 	}
@@ -130,32 +111,48 @@ func (m *member) standing() Standing {
 }
 
 // Of returns where a key stands under this name, and false if it has no part in it.
-func (s Standing) Of(key api.KeyID) (api.State, bool) {
+func (s *Standing) Of(key api.KeyID) (api.State, bool) {
 	if slices.Contains(s.Candidates, key) {
 		return "candidate", true
 	}
 	return s.State, key == s.Key && s.State != api.StateRevoked
 }
 
+// isMachineKey reports whether the key is an admitted member's own, or one that its machines have offered.
+func (s *Standing) isMachineKey(key api.KeyID) bool {
+	return s.Admitted && (key == s.Key || slices.Contains(s.copies, key))
+}
+
+func (s *Standing) unknownKeyError(key api.KeyID) error {
+	if key == s.Key {
+		return revokedError(s.Name)
+	}
+	return unknownMember()
+}
+
+func (s *Standing) pendingError(key api.KeyID) error {
+	var e *api.Error
+	switch {
+	case slices.Contains(s.copies, key):
+		e = api.Errorf(api.CodePending, "member %s is locked, because %s; this machine's new key, with fingerprint %s, is pending approval", s.Name, s.reason, key.Short())
+	case slices.Contains(s.Candidates, key):
+		e = api.Errorf(api.CodePending, "this machine would replace member %s; its key, with fingerprint %s, is pending approval", s.Name, key.Short())
+	case s.reason != "":
+		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval: %s", s.Name, key.Short(), s.reason)
+	default:
+		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval", s.Name, key.Short())
+	}
+	return e.WithHint("an administrator runs `muster approve %s --fingerprint %s`", s.Name, key.Short())
+}
+
 // KnowsKey reports whether a key is a member's, or was lately.
 func KnowsKey(tx *ledger.Tx, key api.KeyID) bool { return keys.Get(tx, string(key)) != nil }
 
 // StandingIn returns that of a name, for a transaction that must not outlast it.
-func StandingIn(tx *ledger.Tx, name string) Standing { return recordOf(tx, name).standing() }
+func StandingIn(tx *ledger.Tx, name string) *Standing { return recordOf(tx, name).standing() }
 
-// StandingOf returns the standing of the name that a key has, or waits for.
-func (r *Roster) StandingOf(ctx context.Context, key api.KeyID) (s Standing, err error) {
-	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		m, err := knownMember(tx, key)
-		if err == nil {
-			s = m.standing()
-		}
-		return err
-	})
-	return s, err
-}
-
-func (s Standing) equal(other Standing) bool {
-	return s.Name == other.Name && s.ID == other.ID && s.Grant == other.Grant && s.State == other.State && s.Key == other.Key && s.Run == other.Run &&
+func (s *Standing) equal(other *Standing) bool {
+	return s.Name == other.Name && s.ID == other.ID && s.Grant == other.Grant && s.State == other.State &&
+		s.Key == other.Key && s.Run == other.Run && s.suspended == other.suspended &&
 		slices.Equal(s.Candidates, other.Candidates) && slices.Equal(s.copies, other.copies)
 }

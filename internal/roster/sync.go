@@ -3,12 +3,10 @@ package roster
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/ledger"
 )
 
@@ -24,11 +22,11 @@ const (
 // Sync returns the member's plan and trust, and a certificate for each CSR.
 // It returns only once every certificate is in the member's record.
 func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
-	s := &syncing{Roster: r, key: key, request: req}
+	s := &syncing{Roster: r, key: key, request: req, cluster: lookup{roster: r}}
 	err := s.check()
 	// What the cluster must do comes between transactions: first the Node or the namespace, and
 	// then its signatures, whose keys commit before the cluster hears of them.
-	for round := 0; err == nil && s.response == nil && s.refusal == nil && round < maxRounds; round++ {
+	for round := 0; err == nil && s.response == nil && round < maxRounds; round++ {
 		switch {
 		case s.nodeChange != nil:
 			err = s.setUpNode(ctx)
@@ -38,20 +36,20 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 			err = s.askCluster(ctx)
 		}
 		if err == nil {
-			err = r.Ledger.Hope(ctx, s.decide)
+			err = s.cluster.run(ctx, func() error { return keepingRecords(ctx, r.Ledger.Hope, s.decide) })
 		}
+	}
+	if err == nil && s.response != nil {
+		s.response.Secrets, err = r.deliver(ctx, s.entitled, req.Secrets)
 	}
 	switch {
 	case err != nil && s.member != "":
 		return nil, r.auditRefusal(ctx, s.member, s.member, err)
 	case err != nil:
 		return nil, err
-	case s.refusal != nil:
-		return nil, s.refusal
 	case s.response == nil:
 		return nil, api.Errorf(api.CodeUnavailable, "the keyset's signer changed during the sync")
 	}
-	s.response.Secrets = r.deliver(ctx, s.entitled, req.Secrets)
 	return s.response, nil
 }
 
@@ -63,11 +61,12 @@ type syncing struct {
 	orders  []*order
 
 	member string // for the audit log, once the key is known to be an active member's
-	// refusal is one that comes with a change, and so must commit.
-	refusal error
+	// cluster has the facts for a takeover.
+	cluster lookup
 	// nodeChange is what the Node needs first, and node its record once that is done.
 	nodeChange *nodeChange
 	node       *nodeRecord
+	madeNode   bool
 	// toBind and bound are the same for a cluster's rights on the hub.
 	toBind       *Spoke
 	bound        *Binding
@@ -94,35 +93,41 @@ func (s *syncing) parseOrders() (err error) {
 	return err
 }
 
+func (s *syncing) caller() Caller { return Caller{Key: s.key, Sync: &s.request} }
+
+// authorized returns the member whose sync this is, if it may sync.
+func (s *syncing) authorized(tx *ledger.Tx) (*member, termsNow, error) {
+	m, err := knownMember(tx, s.key)
+	if err == nil {
+		m, err = s.takeOver(tx, m, s.key, &s.cluster)
+	}
+	if err != nil {
+		return nil, termsNow{}, err
+	}
+	t, err := s.authorize(tx, m, benefitPlan, s.caller())
+	if m.Key == s.key && m.State == api.StateActive {
+		s.member = m.object()
+	}
+	return m, t, err
+}
+
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.member, s.response, s.refusal, s.nodeChange, s.toBind = "", nil, nil, nil, nil
-	m, err := s.activeMember(tx, s.key)
+	s.member, s.response, s.nodeChange, s.toBind = "", nil, nil, nil
+	m, t, err := s.authorized(tx)
 	if err != nil {
 		return err
 	}
-	s.member = m.object()
 	if err := s.parseOrders(); err != nil {
 		return err
-	}
-	position := m.History.place(s.request)
-	switch position {
-	case behind:
-		// This alone locks nobody: the request may be a delayed one, whose
-		// answer is never read. An agent that does read it offers a new key.
-		return api.Errorf(api.CodeStale, "the server has seen a later sync from the key of member %s: this state directory is a copy, or was restored from a backup", m.Name)
-	case fork:
-		s.refusal = lockedError(m)
-		return s.lock(tx, m)
 	}
 	p, err := s.plan(tx, m, s.request.Addresses)
 	if err != nil {
 		return err
 	}
-	if s.tooLongOffline(tx, m, p.grant) {
-		m.State, m.Reason = api.StatePending, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", p.MaxOffline)
-		s.refusal = pendingError(m, m.Key)
-		return s.change(tx, m, m.object(), audit.Suspend, m.Reason)
+	if err := s.checkRestoredNode(tx, m); err != nil {
+		return err
 	}
+	position := m.History.place(s.request)
 	if position == repeat {
 		if certs, answered := s.earlierAnswer(tx, m); answered {
 			s.respond(tx, m, p, certs)
@@ -132,8 +137,13 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err := s.matchOrders(p); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.checkRate(tx, m), s.checkReattested(tx, m, p)); err != nil {
+	if err := s.checkRate(tx, m); err != nil {
 		return err
+	}
+	if len(s.orders) > 0 {
+		if err := m.standing().mayGet(benefitCertificates, s.caller(), t); err != nil {
+			return err
+		}
 	}
 
 	if s.node != nil {
@@ -148,17 +158,8 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 		return nil
 	}
 
-	if m.Role == api.RoleCluster {
-		m.KubernetesVersion = cmp.Or(s.request.KubernetesVersion, m.KubernetesVersion)
-	}
-	m.endAmnesty(s.request, tx.Now())
-	// A k3s node's bootstrap token is renewed only by its syncs.
-	if m.Links, m.SyncWithin = s.knownServers(s.request.Links), 0; s.request.Stays && p.Node.Output != api.OutputK3s && s.SyncWithin() > api.SyncEvery {
-		m.SyncWithin = api.Duration(s.SyncWithin())
-	}
-	m.History, m.SyncedAt, m.Addresses = historyOf(s.request), tx.Now(), p.ips
-	m.Run, m.Version, m.Stays, m.Output = s.request.Run, s.request.Version, s.request.Stays, p.Node.Output
-	m.Trusted, m.InUse = p.known(s.request.Trusted), p.known(s.request.InUse)
+	m.useEvidence(s.caller(), p, t)
+	s.record(tx, m, p)
 	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
 		if position != repeat {
 			s.recordRequests(tx, m)
@@ -170,16 +171,65 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
+	asked := m.EvidenceUse.AskAtSync
+	m.EvidenceUse.AskAtSync = false
 	members.Put(tx, m.Name, m)
+
+	// The sync counts, also for copy detection, but the agent has to show evidence before it gets an answer.
+	if standing := m.standing(); certs == nil && asked {
+		return recordedRefusal{standing.reattestError("each delivery of the control plane's keys")}
+	} else if certs == nil && m.Stays && standing.evidenceDue(t) {
+		return recordedRefusal{standing.reattestError("further use of its services")}
+	}
 	s.respond(tx, m, p, certs)
 	return nil
+}
+
+// record enters the request into the member's history, with all that it reports.
+func (s *syncing) record(tx *ledger.Tx, m *member, p *plan) {
+	req := s.request
+	m.endAmnesty(req, tx.Now())
+	m.History, m.SyncedAt, m.Addresses = historyOf(req), tx.Now(), p.ips
+	m.Run, m.Version, m.Stays, m.SendsProof, m.Output = req.Run, req.Version, req.Stays, req.SendsProof, p.Node.Output
+	m.Trusted, m.InUse, m.Links = p.known(req.Trusted), p.known(req.InUse), s.knownServers(req.Links)
+	if m.Role == api.RoleCluster {
+		m.KubernetesVersion = cmp.Or(req.KubernetesVersion, m.KubernetesVersion)
+	}
+
+	// A k3s node's bootstrap token is renewed only by its syncs.
+	m.SyncWithin = 0
+	if req.Stays && p.Node.Output != api.OutputK3s && s.SyncWithin() > api.SyncEvery {
+		m.SyncWithin = api.Duration(s.SyncWithin())
+	}
+
+	// While a member is active, the Node of its name is its own.
+	uid, _ := s.cachedNodeUID(m)
+	if s.madeNode {
+		uid = m.Node.UID // the cache may still have the stale Node
+	}
+	m.Past.NodeUID = cmp.Or(uid, m.Past.NodeUID)
+}
+
+// checkRestoredNode suspends a member whose Node is not the one that the backup
+// knew. The member may have been removed since, and its name given to another machine.
+func (s *syncing) checkRestoredNode(tx *ledger.Tx, m *member) error {
+	uid, _ := s.cachedNodeUID(m)
+	if !m.Amnesty.awaitsSync() || uid == "" || m.ownsNode(uid) {
+		return nil
+	}
+	reason := "the store was restored, and Node " + m.Name + " is not the Node that it had in the backup"
+	if err := s.suspend(tx, m, reason); err != nil {
+		return err
+	}
+	return recordedRefusal{m.standing().pendingError(s.key)}
 }
 
 // setUpNode lets no certificate out before a member's Node is as its grant
 // says. A Node that is already in use does not hold up a renewal.
 func (s *syncing) setUpNode(ctx context.Context) error {
 	node, err := s.prepareNode(ctx, s.nodeChange)
-	if s.node = &node; s.nodeChange.create {
+	s.node, s.madeNode = &node, s.nodeChange.create
+	if s.madeNode {
 		return err
 	}
 	return nil
@@ -208,6 +258,7 @@ func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, a
 func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
 	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Servers: s.Servers(), SyncWithin: m.SyncWithin, Time: tx.Now()}
 	s.entitled = entitlement{own: m.owner(), shared: p.grant.owner(), spec: p.grant.Spec.Secrets}
+	s.entitled.refusal = m.standing().mayGet(benefitSecrets, s.caller(), s.termsAt(tx, p.grant))
 	s.entitled.all = s.generateFirst(tx, s.entitled)
 	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
 		k := p.keysets[name]

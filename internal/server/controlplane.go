@@ -29,5 +29,5 @@ func (s *Server) readBundle() (*api.Bundle, error) {
 }
 
 func (s *Server) bundle(ctx context.Context, c *call) (*api.Bundle, error) {
-	return s.roster.Bundle(ctx, c.key)
+	return s.roster.Bundle(ctx, c.caller())
 }

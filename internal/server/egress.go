@@ -11,8 +11,10 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/atomicfile"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/names"
@@ -73,10 +75,22 @@ func (s *Server) serveEgress(w http.ResponseWriter, r *http.Request) {
 // dialEgress goes by the member's name alone. An address would not do: nodes
 // behind different NATs share them, and each writes its own.
 func (s *Server) dialEgress(ctx context.Context, host, port string) (link.Conn, error) {
-	if stream, err := s.dialMember(ctx, host, ":"+port); err != nil {
+	m, services, err := s.access.Lookup(ctx, host)
+	if err != nil {
 		return nil, err
-	} else if stream != nil {
-		return stream, nil
+	}
+	// A cluster, or a member that was never admitted, is not the Node of its name.
+	if m.Admitted && m.Role != api.RoleCluster {
+		stream, err := s.dialMember(ctx, m, ":"+port)
+		switch {
+		case err != nil:
+			return nil, err
+		case stream != nil:
+			return stream, nil
+		case slices.Contains(services, api.ServiceAPIServer):
+			// Its address is one behind its own NAT, and here belongs to some other machine.
+			return nil, unlinked(host)
+		}
 	}
 	// The API server now asks for every node by name, which DNS need not know.
 	if s.cluster.kube != nil {

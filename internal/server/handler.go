@@ -19,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/internal/ledger"
 	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/transport"
 )
 
@@ -49,6 +50,11 @@ type call struct {
 	endTurn func()
 	// quiet keeps its error out of the log, which says now and then that there are many such.
 	quiet bool
+}
+
+// caller describes an agent's call for a link or for the bundle.
+func (c *call) caller() roster.Caller {
+	return roster.Caller{Key: c.key, Proof: api.SyncProofIn(c.URL.Query())}
 }
 
 // upgrade takes over the connection, which from then on speaks the protocol.

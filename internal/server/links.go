@@ -27,6 +27,8 @@ const (
 	// An agent that has a link is told of what matters, so it may go without a sync
 	// for restPerLink times the number of links. That keeps an idle fleet's cost flat.
 	restPerLink, longestRest = 200 * time.Millisecond, time.Hour
+	// lapseEvery is how often the links are checked against maxOffline and reattest.
+	lapseEvery = time.Second
 )
 
 // links holds the links of this server, and follows the store to nudge and
@@ -47,13 +49,14 @@ type links struct {
 
 type heldLink struct {
 	name string
-	key  api.KeyID
-	// standing is the last that was seen, and is guarded by links.mu.
-	standing roster.Standing
+	roster.Caller
+	// standing and lapse are the last that were seen, and are guarded by links.mu.
+	standing *roster.Standing
+	lapse    roster.Lapse
 	// nudged is set while the agent has yet to be told, and telling is held by whoever tells it.
 	nudged  atomic.Bool
 	telling sync.Mutex
-	// recheck closes the streams that it may no longer have.
+	// recheck ends the link, or closes the streams, that its member may no longer have.
 	recheck func()
 	end     context.CancelFunc
 	// link is nil until it is up.
@@ -109,48 +112,48 @@ func (ls *links) presence(key api.KeyID) roster.Presence {
 	return roster.Absent
 }
 
-// linkOf returns the key's newest link, or nil.
-func (ls *links) linkOf(key api.KeyID) *link.Link {
+// of returns the key's links that are up, the newest first.
+func (ls *links) of(key api.KeyID) (up []*heldLink) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, h := range slices.Backward(ls.byKey[key]) {
-		if l := h.link.Load(); l != nil {
-			return l
+		if h.link.Load() != nil {
+			up = append(up, h)
 		}
 	}
-	return nil
+	return up
 }
 
 func (ls *links) add(h *heldLink) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if others := ls.byKey[h.key]; len(others) >= maxLinksPerKey {
+	if others := ls.byKey[h.Key]; len(others) >= maxLinksPerKey {
 		others[len(others)-maxLinksPerKey].end()
 	}
-	ls.byKey[h.key] = append(ls.byKey[h.key], h)
+	ls.byKey[h.Key] = append(ls.byKey[h.Key], h)
 	ls.byName[h.name] = append(ls.byName[h.name], h)
 	if ls.returned != nil {
-		ls.returned[h.key] = true
+		ls.returned[h.Key] = true
 	}
 }
 
 func (ls *links) remove(h *heldLink) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	unlist(ls.byKey, h.key, h)
+	unlist(ls.byKey, h.Key, h)
 	unlist(ls.byName, h.name, h)
-	ls.left[h.key]++
+	ls.left[h.Key]++
 	time.AfterFunc(blip, func() {
 		if ls.gone != nil {
 			defer ls.gone(h.name)
 		}
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
-		if ls.left[h.key]--; ls.left[h.key] == 0 {
-			delete(ls.left, h.key)
+		if ls.left[h.Key]--; ls.left[h.Key] == 0 {
+			delete(ls.left, h.Key)
 		}
 		for _, other := range ls.byName[h.name] {
-			if other.key != other.standing.Key {
+			if other.Key != other.standing.Key {
 				other.nudge() // a replacement may have waited for this
 			}
 		}
@@ -164,22 +167,43 @@ func unlist[K comparable](index map[K][]*heldLink, key K, h *heldLink) {
 }
 
 // update nudges the links whose standing has changed, and ends those that have none.
-func (ls *links) update(standing roster.Standing) {
+func (ls *links) update(standing *roster.Standing) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, h := range ls.byName[standing.Name] {
-		before, _ := h.standing.Of(h.key)
-		if now, stands := standing.Of(h.key); !stands {
+		before, _ := h.standing.Of(h.Key)
+		now, stands := standing.Of(h.Key)
+		switch {
+		case !stands:
 			h.nudge() // so that the agent learns why
 			h.end()
-		} else if now != before || standing.Run != h.standing.Run { // another run may be a copy, which only a sync reveals
+		case now != before:
 			h.nudge()
+		case standing.Run != h.standing.Run:
+			h.nudge() // another run may be a copy, which only a sync reveals
+		case h.standing.Accepts(h.Proof) && !standing.Accepts(h.Proof):
+			h.nudge() // another machine has synced, so this link is a copy's
 		}
 		h.standing = standing
 	}
 }
 
-func (ls *links) nudgeAll(match func(roster.Standing) bool) {
+// noteLapses nudges each link whose member has lost its services, or must show evidence to keep them.
+func (ls *links) noteLapses(lapseOf func(member string) roster.Lapse) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for name, held := range ls.byName {
+		lapse := lapseOf(name)
+		for _, h := range held {
+			if lapse > h.lapse {
+				h.nudge()
+			}
+			h.lapse = lapse
+		}
+	}
+}
+
+func (ls *links) nudgeAll(match func(*roster.Standing) bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, held := range ls.byName {
@@ -191,11 +215,11 @@ func (ls *links) nudgeAll(match func(roster.Standing) bool) {
 	}
 }
 
-func (ls *links) nudgeEveryone() { ls.nudgeAll(func(roster.Standing) bool { return true }) }
+func (ls *links) nudgeEveryone() { ls.nudgeAll(func(*roster.Standing) bool { return true }) }
 
 func (ls *links) nudgeOwner(o secret.Owner) {
 	if o.Kind == secret.Grant {
-		ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == o.Name })
+		ls.nudgeAll(func(s *roster.Standing) bool { return s.Grant == o.Name })
 		return
 	}
 	ls.mu.Lock()
@@ -215,12 +239,22 @@ func (s *Server) followLinks(ctx context.Context) {
 	}).Stop()
 	var following sync.WaitGroup
 	following.Go(func() {
-		s.access.Follow(ctx, func(standing roster.Standing) {
+		s.access.Follow(ctx, func(standing *roster.Standing, onlySynced bool) {
 			ls.update(standing)
-			s.changes.announce()
+			if !onlySynced {
+				s.changes.announce()
+			}
 		}, func(grant string) {
-			ls.nudgeAll(func(s roster.Standing) bool { return s.Grant == grant })
+			ls.nudgeAll(func(s *roster.Standing) bool { return s.Grant == grant })
 			s.changes.announce()
+		})
+	})
+	following.Go(func() {
+		s.every(ctx, lapseEvery, "check the links", func(context.Context) error {
+			if s.access.CanLapse() {
+				ls.noteLapses(s.access.LapseOf)
+			}
+			return nil
 		})
 	})
 	following.Go(func() { keyset.Follow(ctx, s.ledger, func(string) { ls.nudgeEveryone() }) })
@@ -251,17 +285,18 @@ func (s *Server) followCluster(ctx context.Context) {
 
 // openLink takes over the connection of a known key.
 func (s *Server) openLink(ctx context.Context, c *call) ([]byte, error) {
-	standing, err := s.roster.StandingOf(ctx, c.key)
+	caller := c.caller()
+	standing, err := s.roster.Link(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
 	life, end := context.WithCancel(s.work)
-	h := &heldLink{name: standing.Name, key: c.key, standing: standing, end: end}
+	h := &heldLink{name: standing.Name, Caller: caller, standing: standing, end: end}
 	h.recheck = func() { s.recheck(life, h) }
 	s.links.add(h)
 	// The key may have been revoked just before it was listed.
 	var conn net.Conn
-	if _, err = s.roster.StandingOf(ctx, c.key); err == nil {
+	if _, err = s.roster.Link(ctx, caller); err == nil {
 		conn, err = c.upgrade(api.LinkProtocol)
 	}
 	if err != nil {

@@ -123,8 +123,7 @@ func (s *Server) sync(ctx context.Context, c *call, request api.SyncRequest) (*a
 		s.counters.issued.Add(float64(len(response.Certificates)))
 		s.log.Info("issued", "member", response.Member.Name, "certificates", len(response.Certificates))
 	}
-	s.complete(ctx, response)
-	return response, nil
+	return response, s.complete(ctx, roster.Caller{Key: c.key, Sync: &request}, response)
 }
 
 func (s *Server) auditPage(ctx context.Context, _ string, query api.AuditQuery) (*api.AuditPage, error) {

@@ -69,13 +69,17 @@ func (s *Server) tokens() bootstrap.Tokens {
 	return bootstrap.Tokens{Ledger: s.ledger, Roster: s.roster, Cluster: s.cluster.kube}
 }
 
-// complete adds a login and a bootstrap token to a sync's answer. What fails is only delayed.
-func (s *Server) complete(ctx context.Context, response *api.SyncResponse) {
+// complete adds a login and a bootstrap token to a sync's answer. What fails is
+// only delayed, but an agent that must show evidence is told so.
+func (s *Server) complete(ctx context.Context, caller roster.Caller, response *api.SyncResponse) error {
 	if response.Plan.Node.Output == api.OutputK3s {
-		var err error
-		if response.Bootstrap.Token, err = s.bootstrapToken(ctx, response); err != nil {
+		token, err := s.bootstrapToken(ctx, caller, response)
+		if api.CodeOf(err) == api.CodeReattest {
+			return err
+		} else if err != nil {
 			response.Bootstrap.Delayed = s.explain("bootstrap token", response.Member.Name, err).Error()
 		}
+		response.Bootstrap.Token = token
 	}
 	if response.Secrets.Vault != nil {
 		var err error
@@ -83,9 +87,10 @@ func (s *Server) complete(ctx context.Context, response *api.SyncResponse) {
 			response.Secrets.Delayed = s.explain("Vault login", response.Member.Name, err).Error()
 		}
 	}
+	return nil
 }
 
-func (s *Server) bootstrapToken(ctx context.Context, response *api.SyncResponse) (string, error) {
+func (s *Server) bootstrapToken(ctx context.Context, caller roster.Caller, response *api.SyncResponse) (string, error) {
 	secrets := response.Secrets.Values
 	if response.Secrets.Unchanged || response.Secrets.Vault != nil {
 		secrets, _ = s.roster.SecretsOf(ctx, response.Member.Name) // while they are delayed, a minted token serves
@@ -93,7 +98,7 @@ func (s *Server) bootstrapToken(ctx context.Context, response *api.SyncResponse)
 	_, hasOwn := secrets[k3s.TokenKey]
 	switch {
 	case s.cluster.kube != nil:
-		return s.tokens().For(ctx, response.Member, hasOwn)
+		return s.tokens().For(ctx, caller, hasOwn)
 	case hasOwn:
 		return "", nil
 	}

@@ -222,7 +222,7 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
-		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
+		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved, ClientCAs: s.clientCAs,
 		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle, AliveEvery: s.aliveEvery(),
 	}
 	if s.shared() {
@@ -235,6 +235,9 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		rosterConfig.Cluster, rosterConfig.Hub = s.cluster.kube, s.hub
 	}
 	s.roster = roster.New(rosterConfig)
+	if err := s.roster.IndexRevokedInvitees(ctx); err != nil {
+		return nil, err
+	}
 	s.access = s.roster.NewAccess()
 	if err := s.openWebhook(); err != nil {
 		return nil, err

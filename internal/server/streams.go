@@ -20,7 +20,7 @@ import (
 // reach decides on a stream that a member opens.
 func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*link.Stream), error) {
 	service, endpoint, _ := strings.Cut(asked, "/")
-	if err := s.access.MayReach(ctx, h.name, h.key, service); err != nil {
+	if err := s.access.MayReach(ctx, h.name, h.Caller, service); err != nil {
 		return nil, err
 	}
 	address, err := s.destination(service, endpoint)
@@ -35,7 +35,7 @@ func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*li
 	return func(stream *link.Stream) {
 		h.streams.Store(stream, service)
 		defer h.streams.Delete(stream)
-		if s.access.MayReach(ctx, h.name, h.key, service) != nil { // it may have lost the right before the stream was listed
+		if s.access.MayReach(ctx, h.name, h.Caller, service) != nil { // it may have lost the right before the stream was listed
 			_ = stream.Close()
 		}
 		link.Splice(stream, conn)
@@ -64,32 +64,31 @@ func (s *Server) destination(service, endpoint string) (string, error) {
 	return kubeconfig.Address(way), nil
 }
 
-// recheck closes the link's streams to services that it may no longer reach.
+// recheck ends the link of a copy, and closes a link's streams to services that it may no longer reach.
 func (s *Server) recheck(ctx context.Context, h *heldLink) {
+	if api.CodeOf(s.access.MayKeepLink(ctx, h.name, h.Caller)) == api.CodeStale {
+		h.end()
+	}
 	for stream, service := range h.streams.Range {
-		if s.access.MayReach(ctx, h.name, h.key, service.(string)) != nil {
+		if s.access.MayReach(ctx, h.name, h.Caller, service.(string)) != nil {
 			go func() { _ = stream.(*link.Stream).Close() }() // a peer that does not read would hold it up
 		}
 	}
 }
 
 // dialMember opens a stream to what a member's agent exposes. It returns nil
-// and no error if the name is no member's, or the member may be reached without one.
-func (s *Server) dialMember(ctx context.Context, name, service string) (*link.Stream, error) {
-	m, services, err := s.access.Lookup(ctx, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case m.State == api.StateRevoked:
-		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", name)
+// and no error if the member has no link that may carry the stream.
+func (s *Server) dialMember(ctx context.Context, m *roster.Standing, service string) (*link.Stream, error) {
+	if m.State == api.StateRevoked {
+		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", m.Name)
 	}
-	// Of a locked member's machines, nobody knows which is the right one.
-	if l := s.links.linkOf(m.Key); l != nil && m.State == api.StateActive {
-		return l.Dial(service)
+	if m.State != api.StateActive {
+		return nil, nil // of a locked member's machines, nobody knows which is the right one
 	}
-	// Its address is one behind its own NAT, and here belongs to some other machine.
-	if m.Key != "" && slices.Contains(services, api.ServiceAPIServer) {
-		return nil, unlinked(name)
+	for _, h := range s.links.of(m.Key) {
+		if s.access.MayCarry(ctx, m.Name, h.Caller) == nil {
+			return h.link.Load().Dial(service)
+		}
 	}
 	return nil, nil
 }
@@ -101,7 +100,11 @@ func unlinked(name string) error {
 // forward joins an administrator's connection to what a member exposes.
 func (s *Server) forward(ctx context.Context, c *call) ([]byte, error) {
 	name := c.PathValue("name")
-	stream, err := s.dialMember(ctx, name, c.URL.Query().Get("service"))
+	m, _, err := s.access.Lookup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := s.dialMember(ctx, m, c.URL.Query().Get("service"))
 	if err != nil {
 		return nil, err
 	} else if stream == nil {
@@ -162,7 +165,7 @@ func (s *Server) member(ctx context.Context, name string) (*api.Member, error) {
 }
 
 func (s *Server) addLink(m *api.Member) {
-	if l := s.links.linkOf(m.Key); l != nil {
-		m.Link = new(l.Status())
+	if up := s.links.of(m.Key); up != nil {
+		m.Link = new(up[0].link.Load().Status())
 	}
 }

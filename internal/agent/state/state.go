@@ -40,6 +40,8 @@ type State struct {
 	Counter uint64   `json:"counter,omitempty"`
 	Nonce   string   `json:"nonce,omitempty"`
 	Pending *Pending `json:"pending,omitempty"`
+	// Answered is the nonce of the latest request that succeeded.
+	Answered string `json:"answered,omitempty"`
 
 	// The server's latest word, from which the output can be made again.
 	Plan     api.Plan    `json:"plan,omitzero"`

@@ -189,3 +189,11 @@ func unavailable(what string, cause error) *api.Error {
 	e.Private = cause.Error()
 	return e
 }
+
+// Recheck implements [evidence.Rechecker].
+func (v *verifier) Recheck(m *evidence.Machine) error {
+	if !slices.Contains(v.spec.Accounts, m.Issuer) {
+		return fmt.Errorf("its account %.20q is not in evidence.aws.accounts", m.Issuer)
+	}
+	return nil
+}

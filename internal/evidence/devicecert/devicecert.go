@@ -146,7 +146,7 @@ func (v *verifier) judge(cert, root *x509.Certificate) (*evidence.Machine, error
 	}
 	c := claimsOf(cert)
 	// A device is the same one, and as revoked, whichever intermediate certifies it next.
-	m := &evidence.Machine{Issuer: text.Printable(nameOf(root.RawSubject)), Claims: rule.ClaimsOf(c), Addresses: c.IPs}
+	m := &evidence.Machine{Issuer: issuerOf(root), Claims: rule.ClaimsOf(c), Addresses: c.IPs}
 	var err error
 	if m.Subject, err = evidence.SubjectBy(v.subject, m.Claims); err != nil {
 		return nil, evidence.Refuse("the device certificate gives no subject: %v", err).
@@ -154,6 +154,18 @@ func (v *verifier) judge(cert, root *x509.Certificate) (*evidence.Machine, error
 	}
 	return m, nil
 }
+
+// Recheck implements [evidence.Rechecker].
+func (v *verifier) Recheck(m *evidence.Machine) error {
+	for _, root := range v.roots {
+		if issuerOf(root) == m.Issuer {
+			return nil
+		}
+	}
+	return fmt.Errorf("its CA %.200q is not in evidence.x509.roots", m.Issuer)
+}
+
+func issuerOf(root *x509.Certificate) string { return text.Printable(nameOf(root.RawSubject)) }
 
 func authenticatesClients(cert *x509.Certificate) bool {
 	signs := cert.KeyUsage == 0 || cert.KeyUsage&x509.KeyUsageDigitalSignature != 0

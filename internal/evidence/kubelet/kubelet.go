@@ -73,7 +73,7 @@ func (p prover) load() ([]*x509.Certificate, crypto.Signer, error) {
 
 type verifier evidence.Env
 
-// NewVerifier returns a verifier that trusts what the cluster's nodes trust.
+// NewVerifier returns a verifier that trusts the CAs which the API server trusts for clients.
 func NewVerifier(_ api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error) {
 	return verifier(env), nil
 }
@@ -114,9 +114,18 @@ func (v verifier) genuine(ctx context.Context, a evidence.Attempt) (*x509.Certif
 	if err != nil {
 		return nil, err
 	}
-	cert, _, err := p.Verify(statement(a.Key), roots, v.Now())
-	if err != nil {
+	// ClientCAs may call the API server, so a certificate from an unknown CA must not get that far.
+	if _, _, err := p.Verify(statement(a.Key), roots, v.Now()); err != nil {
 		return nil, evidence.Forged("%v", err)
+	}
+
+	clientCAs, err := v.ClientCAs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cert, _, err := p.Verify(statement(a.Key), clientCAs, v.Now())
+	if err != nil {
+		return nil, evidence.Impostor("the cluster does not accept client certificates from this CA: %v", err)
 	}
 	return cert, nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -158,3 +159,11 @@ func (v *verifier) checkAudience(aud jwt.Audience, key api.KeyID) (bound bool, e
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Recheck implements [evidence.Rechecker].
+func (v *verifier) Recheck(m *evidence.Machine) error {
+	if m.Issuer != v.spec.Issuer {
+		return fmt.Errorf("its issuer %.200q is not evidence.oidc.issuer", m.Issuer)
+	}
+	return nil
+}

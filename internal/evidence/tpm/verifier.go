@@ -169,6 +169,21 @@ func (v *verifier) judge(offered endorsement) (ek EK, c claims, err error) {
 	return ek, c, nil
 }
 
+// Recheck implements [evidence.Rechecker].
+func (v *verifier) Recheck(m *evidence.Machine) error {
+	var c claims
+	if err := json.Unmarshal(m.Claims.JSON(), &c); err != nil {
+		return err
+	}
+	certified := c.Issuer != "" && slices.ContainsFunc(v.cas, func(ca *x509.Certificate) bool {
+		return ca.Subject.String() == c.Issuer
+	})
+	if !certified && !v.hashes[c.EKHash] {
+		return errors.New("its endorsement key is neither in evidence.tpm.ekHashes nor certified by evidence.tpm.ekCAs")
+	}
+	return nil
+}
+
 func (v *verifier) checkCertificate(ek EK) error {
 	switch {
 	case v.cas == nil:

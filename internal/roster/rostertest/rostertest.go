@@ -2,8 +2,10 @@
 package rostertest
 
 import (
+	"context"
 	"crypto"
 	"crypto/rand"
+	"crypto/x509"
 	"encoding/json"
 	"net/netip"
 	"path/filepath"
@@ -61,6 +63,9 @@ func (f *Fixture) Restart() {
 		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
 		Compute: func() func() { return func() {} }, SyncWithin: func() time.Duration { return 0 },
 		Reserved: func() names.Reserved { return nil }, Servers: func() []api.Server { return nil },
+		ClientCAs: func(_ context.Context, k *keyset.Keyset) ([]*x509.Certificate, error) {
+			return pki.ParseCerts(k.Bundle)
+		},
 		ReadBundle: func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
 		DataKey:    f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
 	}
@@ -142,6 +147,10 @@ type Machine struct {
 	Plan      api.Plan
 	// Last is the latest sync request.
 	Last api.SyncRequest
+	// Run names the agent's process. A machine that has one sends proofs, as the stock agent does.
+	Run string
+	// answered is the nonce of the latest sync that succeeded.
+	answered string
 	// Shown is the latest evidence of [Machine.Prove].
 	Shown *api.Evidence
 
@@ -194,11 +203,31 @@ func (m *Machine) Next(profiles ...api.Profile) api.SyncRequest {
 
 // Send sends a sync request.
 func (m *Machine) Send(request api.SyncRequest) (*api.SyncResponse, error) {
+	if m.Run != "" {
+		request.Run, request.SendsProof = m.Run, true
+	}
 	response, err := m.f.Sync(m.f.t.Context(), m.Key, request)
 	if err == nil {
-		m.Plan = response.Plan
+		m.Plan, m.answered = response.Plan, request.Nonce
 	}
 	return response, err
+}
+
+// Start begins a new process of the machine's agent.
+func (m *Machine) Start() *Machine {
+	m.Run = names.Random()
+	return m
+}
+
+// Copy returns a machine that runs an agent on a copy of this one's disk.
+func (m *Machine) Copy() *Machine { return new(*m).Start() }
+
+// Caller describes the machine's request for a link or for the bundle.
+func (m *Machine) Caller() roster.Caller {
+	if m.Run == "" {
+		return roster.Caller{Key: m.Key}
+	}
+	return roster.Caller{Key: m.Key, Proof: api.SyncProof{Run: m.Run, Nonces: []string{m.Last.Nonce, m.answered}}}
 }
 
 // Sync asks for the plan alone.

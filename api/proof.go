@@ -1,0 +1,29 @@
+package api
+
+import "net/url"
+
+// maxProofNonces is how many nonces of a [SyncProof] the server looks at.
+const maxProofNonces = 2
+
+// SyncProof shows that a request comes from the machine that made the member's
+// latest sync, and not from an outdated copy of its disk. An agent sends it as
+// the query of [PathLink] and [PathBundle]. The proof holds if the run or one
+// of the nonces is that of the latest sync.
+type SyncProof struct {
+	// Run is the [SyncRequest.Run] of the agent's process.
+	Run string
+	// Nonces are those of the agent's latest sync request, and of the latest
+	// one that succeeded.
+	Nonces []string
+}
+
+// Query returns the proof as a URL's query.
+func (p SyncProof) Query() url.Values {
+	return url.Values{"run": {p.Run}, "nonce": p.Nonces}
+}
+
+// SyncProofIn returns the proof in a URL's query. It is empty if there is none.
+func SyncProofIn(query url.Values) SyncProof {
+	nonces := query["nonce"]
+	return SyncProof{Run: query.Get("run"), Nonces: nonces[:min(len(nonces), maxProofNonces)]}
+}

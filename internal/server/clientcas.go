@@ -1,0 +1,71 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/keyset"
+	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/pki"
+)
+
+// clientCAs returns the CAs whose node certificates count as kubelet evidence.
+//
+// A keyset's bundle is what nodes trust. It also has the CAs of the API server's
+// own certificates, and whoever runs such a CA must not be able to make nodes. So
+// the bundle is cut down to the CAs that the cluster trusts for clients.
+func (s *Server) clientCAs(ctx context.Context, k *keyset.Keyset) ([]*x509.Certificate, error) {
+	bundle, err := pki.ParseCerts(k.Bundle)
+	if err != nil {
+		return nil, err
+	}
+	var own []*x509.Certificate
+	for _, keypair := range k.Keypairs {
+		own = append(own, keypair.Chain...)
+	}
+
+	switch {
+	case s.cluster.kube != nil:
+		published, err := s.cluster.kube.ClientCAs(ctx)
+		if published != nil || err != nil {
+			return withKeysOf(bundle, published), err
+		}
+		s.log.Warn("cannot read which CAs the cluster trusts for clients, so adoption trusts the keyset's CAs " +
+			"and the kubeconfig's; run `muster server install` again to give the server that right")
+		return withKeysOf(bundle, append(own, s.cluster.kube.CAs()...)), nil
+	case k.Signer == api.SignerGenerated:
+		// No other flag can name the cluster's client CA, so --kube-server-ca may.
+		return s.withoutUnnamed(ctx, bundle), nil
+	}
+	return own, nil
+}
+
+// withKeysOf returns those of the CAs that have the key of one of the others.
+func withKeysOf(cas, others []*x509.Certificate) []*x509.Certificate {
+	return slices.DeleteFunc(cas, func(ca *x509.Certificate) bool {
+		return !slices.ContainsFunc(others, func(other *x509.Certificate) bool {
+			return pki.SameKey(ca.PublicKey, other.PublicKey)
+		})
+	})
+}
+
+// withoutUnnamed leaves out the CAs that the API server does not name in its TLS
+// handshake. A server without a kubeconfig need not have a route to the API
+// server, so it keeps all CAs if it gets no names.
+func (s *Server) withoutUnnamed(ctx context.Context, cas []*x509.Certificate) []*x509.Certificate {
+	if s.cluster.apiServer == "" {
+		return cas
+	}
+	subjects, err := kube.ClientCANames(ctx, s.cluster.apiServer, cas)
+	if len(subjects) == 0 {
+		s.log.Warn("the API server did not say which CAs it trusts for clients, so adoption trusts --kube-server-ca too",
+			"error", err)
+		return cas
+	}
+	return slices.DeleteFunc(cas, func(ca *x509.Certificate) bool {
+		return !slices.ContainsFunc(subjects, func(subject []byte) bool { return bytes.Equal(subject, ca.RawSubject) })
+	})
+}
