@@ -322,6 +322,18 @@ func TestClusterGuardsNoNodeName(t *testing.T) {
 	must.Equal(t, "the forgotten node passes", f.takesAny("lyon"), false)
 }
 
+func TestNodeThatAClusterReplacedOwnsNoLaterNode(t *testing.T) {
+	f := newFleet(t)
+	f.addGrant("spokes", "role: cluster")
+	c := withCluster(f.Fixture)
+	f.join("m", "a")
+	must.Get(f.joinUnder("spokes", "m", "a"))
+	must.Do(f.approve("a", ""))
+	must.Do(f.forget("a"))
+	c.register("a")
+	must.Fail(t, errOf(f.try("m", "a")), api.CodeNameTaken, "Node a")
+}
+
 func TestInvitationStandsUntilItsMachineTakesItUp(t *testing.T) {
 	f := newFleet(t)
 	m := f.join("m", "a")

@@ -31,12 +31,14 @@ type cluster struct {
 	ca    pki.Keypair
 	// signing is called before each signature, and may change what is signed.
 	signing func(*api.Profile)
+	// deleting is called before muster deletes a Node.
+	deleting func(name string)
 }
 
 func withCluster(f *rostertest.Fixture) *cluster {
 	c := &cluster{
 		nodes: map[string][]string{}, generations: map[string]int{}, tokens: map[string]k3sToken{},
-		ca: must.Get(pki.NewCA("cluster", time.Now())), signing: func(*api.Profile) {},
+		ca: must.Get(pki.NewCA("cluster", time.Now())), signing: func(*api.Profile) {}, deleting: func(string) {},
 	}
 	f.Cluster = c
 	return c
@@ -97,6 +99,7 @@ func (c *cluster) register(name string) {
 
 func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 	c.deeds = append(c.deeds, "delete "+name)
+	c.deleting(name)
 	if c.down == nil {
 		delete(c.nodes, name)
 		c.generations[name]++
@@ -106,6 +109,9 @@ func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 
 func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSettings, create bool) (string, error) {
 	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
+		if !ok {
+			c.register(name)
+		}
 		c.nodes[name], c.deeds = nil, append(c.deeds, fmt.Sprint("set ", name, " ", next))
 	}
 	return c.uidOf(name), c.down

@@ -48,11 +48,13 @@ func (r *Roster) cachedNodeUID(m *member) (uid string, known bool) {
 	return r.Cluster.NodeUID(m.Name)
 }
 
-// settleNode records which Node a member has when it stops being active, or is
-// released. A Node that is registered from then on is not known to be its own.
+// settleNode records which Node a member has when it stops being active, is
+// released, or gives its place to a cluster. A Node that is registered from then
+// on is not known to be its own.
 func (r *Roster) settleNode(old, m *member) {
 	released := old.Past.Guarded && !m.Past.Guarded
-	if old.State != api.StateActive || m.State == api.StateActive && !released {
+	staysNode := m.State == api.StateActive && m.Role != api.RoleCluster && !released
+	if old.State != api.StateActive || staysNode {
 		return
 	}
 	if uid, known := r.cachedNodeUID(old); known && m.Past.NodeUID == "" {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -18,18 +20,21 @@ import (
 
 // backUp returns the function that puts the store back to how it is now.
 func (f fleet) backUp() (restore func()) {
-	all := func() []store.Entry { return must.Get(f.Store.List(f.t.Context(), "", "", 1000)) }
+	all := func() []store.Entry { return must.Get(f.Store.List(f.t.Context(), "", "", math.MaxInt32)) }
 	saved, savedAt := all(), f.Now()
 	return func() {
-		var wipe, fill store.Txn
+		var wipe, fill []store.Write
 		for _, e := range all() {
-			wipe.Writes = append(wipe.Writes, store.Write{Key: e.Key})
+			wipe = append(wipe, store.Write{Key: e.Key})
 		}
 		for _, e := range saved {
-			fill.Writes = append(fill.Writes, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, savedAt, f.Now())})
+			fill = append(fill, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, savedAt, f.Now())})
 		}
-		must.Get(f.Store.Commit(f.t.Context(), wipe))
-		must.Get(f.Store.Commit(f.t.Context(), fill))
+		for _, writes := range [][]store.Write{wipe, fill} {
+			for batch := range slices.Chunk(writes, store.MaxOps) {
+				must.Get(f.Store.Commit(f.t.Context(), store.Txn{Writes: batch}))
+			}
+		}
 		f.Restart()
 	}
 }
