@@ -11,8 +11,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/muster-k8s/muster/test/lab/skip"
 )
 
 // Patience bounds every wait. It is far longer than anything should take, so
@@ -49,17 +52,30 @@ func Missing(needs ...string) []string {
 	return missing
 }
 
-// Need skips a test that lacks something, and with CI=true fails it.
+// Need skips a test if the machine lacks one of its needs, and `make test` then names the test in its summary.
+// With CI=true, the test fails instead.
 func Need(t testing.TB, needs ...string) {
 	t.Helper()
-	if missing := Missing(needs...); missing != nil {
-		stop := t.Skipf
-		if os.Getenv("CI") == "true" {
-			stop = t.Fatalf
-		}
-		message := fmt.Sprintf("%s needs %s; `make tools` installs what it can", t.Name(), strings.Join(missing, ", "))
-		fmt.Println("SKIPPED:", message) // go test hides a skip's own message without -v
-		stop("%s", message)
+	missing := Missing(needs...)
+	if missing == nil {
+		return
+	}
+	message := skip.Missing + strings.Join(missing, ", ")
+	if os.Getenv("CI") == "true" {
+		t.Fatal(message)
+	}
+	if _, isBenchmark := t.(*testing.B); isBenchmark {
+		fmt.Printf("SKIPPED %s: %s\n", t.Name(), message) // benchmarks have no summary
+	}
+	t.Skip(message)
+}
+
+// FullOnly leaves a test out of `make test`, which passes -short. `make test-full` and a plain `go test` run it.
+// Call it before [Need], so that `make test` does not require the test's programs.
+func FullOnly(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip(skip.FullOnly)
 	}
 }
 
@@ -95,20 +111,34 @@ func ReadFile(t T, path string) string {
 	return string(content)
 }
 
-// FreePort returns a TCP port that nothing listens on, and that this process
-// has not handed out. It lies below the range from which Linux picks ports for
-// outgoing connections, so it stays free while a program restarts.
+// FreePort returns a TCP port that nothing listens on, and reserves it until the test ends. The port is below the range
+// from which Linux picks ports for outgoing connections, so it stays free while a program restarts.
 func FreePort(t T) string {
 	t.Helper()
 	for range portCount {
 		port := fmt.Sprint(firstPort + (int64(os.Getpid())*97+portsTaken.Add(1))%portCount)
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			check(t, listener.Close())
+		// Other test processes pick from the same range. Only one process in a network namespace can hold
+		// the name of an abstract socket, so the name serves as the reservation.
+		reservation, err := net.Listen("unix", "@muster-lab-port-"+port)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { check(t, reservation.Close()) })
+		if isFree(port) {
 			return port
 		}
 	}
 	t.Fatalf("no port is free")
 	return ""
+}
+
+// isFree reports whether a port on loopback can be listened on.
+func isFree(port string) bool {
+	// A child that another goroutine forks now would keep a copy of the listener until it calls exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+	return err == nil && listener.Close() == nil
 }
 
 const firstPort, portCount = 20000, 10000
