@@ -54,6 +54,8 @@ type Cluster struct {
 	host, port            string
 	etcd                  *Etcd
 	apiServer, controller *Process
+	// shared is set for a cluster from [SharedCluster].
+	shared bool
 }
 
 // NewCluster makes a cluster's files, and starts nothing.
@@ -114,6 +116,7 @@ func (c *Cluster) KubectlAs(kubeconfig string, args ...string) Command {
 // StartAPIServer starts the API server, or restarts it with the present flags.
 func (c *Cluster) StartAPIServer(t T) {
 	t.Helper()
+	c.mustOwn(t)
 	first := c.apiServer == nil
 	if first {
 		c.etcd = StartEtcdCluster(t, 1, "http")
@@ -131,7 +134,7 @@ func (c *Cluster) StartAPIServer(t T) {
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file", c.PKI("sa.pub"), "--service-account-signing-key-file", c.PKI("sa.key"),
 	).With(c.defaultFlags()...).With(c.APIServerFlags...).Start(t)
-	c.apiServer.Await(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Try().Err })
+	c.apiServer.Await(t, "the API server", func() error { return c.checkPaths("/readyz") })
 	if first {
 		// The bindings that kubeadm makes.
 		for group, role := range map[string]string{
@@ -158,11 +161,16 @@ func (c *Cluster) defaultFlags() (flags []string) {
 }
 
 // StopAPIServer kills the API server. Its data stays in etcd.
-func (c *Cluster) StopAPIServer(t T) { c.apiServer.Stop(t, syscall.SIGKILL) }
+func (c *Cluster) StopAPIServer(t T) {
+	t.Helper()
+	c.mustOwn(t)
+	c.apiServer.Stop(t, syscall.SIGKILL)
+}
 
 // StartController starts the controller manager, which signs CSRs, or restarts it.
 func (c *Cluster) StartController(t T) {
 	t.Helper()
+	c.mustOwn(t)
 	if c.controller != nil {
 		c.controller.Stop(t, syscall.SIGKILL)
 	}
@@ -174,7 +182,8 @@ func (c *Cluster) StartController(t T) {
 		"--service-account-private-key-file", c.PKI("sa.key"), "--root-ca-file", c.Trust,
 	).With(c.ControllerFlags...).Start(t)
 	c.controller.Await(t, "the controller manager", func() error {
-		return c.Kubectl("get", "serviceaccount/default", "configmap/kube-root-ca.crt").Try().Err
+		const namespace = "/api/v1/namespaces/default"
+		return c.checkPaths(namespace+"/serviceaccounts/default", namespace+"/configmaps/kube-root-ca.crt")
 	})
 }
 

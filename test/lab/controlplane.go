@@ -26,5 +26,5 @@ func (c *Cluster) StartAPIServerBeside(t T, first *Cluster) {
 		args[i] = strings.Replace(arg, first.Dir, c.Dir, 1)
 	}
 	c.apiServer = Cmd(args...).With("--secure-port", c.port).Start(t)
-	c.apiServer.Await(t, "the API server", func() error { return c.Kubectl("get", "--raw", "/readyz").Try().Err })
+	c.apiServer.Await(t, "the API server", func() error { return c.checkPaths("/readyz") })
 }

@@ -149,18 +149,28 @@ func (m *Muster) Install(t T, c *Cluster) {
 	m.Restart(t)
 }
 
-// StartEnforced starts the cluster and a server for it, whose webhook the API
-// server asks. The flags are the server's further ones.
+// StartEnforced starts a server whose webhook the API server asks. The flags are added to the server's own.
+// It also starts the cluster, unless that is a [SharedCluster], which is already running.
 func (c *Cluster) StartEnforced(t T, flags ...string) *Muster {
 	t.Helper()
 	m := StartMuster(t, append(flags, "--kubeconfig", c.Kubeconfig, "--webhook-listen", "127.0.0.1:"+FreePort(t))...)
-	var setup struct{ Flags []string }
-	check(t, json.Unmarshal([]byte(m.Admin("kube", "setup", "--out", c.PKI("muster"), "-o", "json").Run(t)), &setup))
-	c.APIServerFlags = append(c.APIServerFlags, setup.Flags...)
-	c.StartAPIServer(t)
-	c.StartController(t)
+	if c.shared {
+		c.attachWebhook(t, m)
+	} else {
+		c.APIServerFlags = append(c.APIServerFlags, m.kubeSetup(t, c.PKI("muster"))...)
+		c.StartAPIServer(t)
+		c.StartController(t)
+	}
 	m.Install(t, c)
 	return m
+}
+
+// kubeSetup runs `muster kube setup`, and returns the flags that it prints for the API server.
+func (m *Muster) kubeSetup(t T, dir string) []string {
+	t.Helper()
+	var setup struct{ Flags []string }
+	check(t, json.Unmarshal([]byte(m.Admin("kube", "setup", "--out", dir, "-o", "json").Run(t)), &setup))
+	return setup.Flags
 }
 
 // CAFlags are those with which a server signs with the cluster's CA.

@@ -147,7 +147,7 @@ func (n *Node) Kubelet() Command {
 // AwaitReady waits for a Node to be Ready.
 func (c *Cluster) AwaitReady(t T, node string) {
 	t.Helper()
-	c.Kubectl("get", "node", node, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`).Await(t, "True")
+	c.awaitStatus(t, "Node "+node+" to be Ready", "/api/v1/nodes/"+node, objectStatus.ready)
 }
 
 // Pod returns the manifest of a pod that runs a shell script on a node.
@@ -166,7 +166,7 @@ spec:
 func (c *Cluster) RunPod(t T, name, node, script string) {
 	t.Helper()
 	c.Kubectl("create", "-f", "-").Input(Pod(name, node, script)).Run(t)
-	c.Kubectl("get", "pod", name, "-o", "jsonpath={.status.phase}").Await(t, "Running")
+	c.awaitStatus(t, "pod "+name+" to run", "/api/v1/namespaces/default/pods/"+name, objectStatus.running)
 }
 
 // removeCgroups removes those of the containers of a node that has ended.

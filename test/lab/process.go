@@ -85,8 +85,13 @@ func (c Command) Run(t T) string {
 // Await runs the command until it succeeds with want in its output.
 func (c Command) Await(t T, want string) {
 	t.Helper()
+	var pause time.Duration
 	Await(t, fmt.Sprintf("%q from %s", want, strings.Join(c.Args, " ")), func() error {
+		time.Sleep(pause)
+		began := time.Now()
 		result := c.Try()
+		// Starting a program takes CPU time from other tests, so the slower the last run, the longer the pause.
+		pause = min(2*time.Since(began), time.Second)
 		if result.Err == nil && !strings.Contains(result.Stdout, want) {
 			return fmt.Errorf("it printed %q", result.Stdout)
 		}
