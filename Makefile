@@ -5,7 +5,12 @@ export PATH := $(LAB_TOOLS)/bin:$(PATH)
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
 
-.PHONY: build demo test unit e2e lint bench bench-short benchmarks tools
+# test/gotest runs `go test`, and then names the tests that had to be skipped.
+GOTEST = go run ./test/gotest
+# How many end-to-end tests run at once. They mostly wait, so this is more than the number of cores.
+PARALLEL ?= 6
+
+.PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks tools
 .PHONY: dist schema soak fuzz
 
 build:
@@ -27,15 +32,24 @@ schema:
 demo: tools build
 	@go run ./test/demo
 
-test: unit e2e bench-short
+# -short leaves out the tests that call lab.FullOnly.
+test:
+	$(MAKE) unit TESTFLAGS=-short
+	$(MAKE) e2e TESTFLAGS=-short
+
+test-full:
+	$(MAKE) unit
+	$(MAKE) e2e
+	$(MAKE) bench-short
 
 unit: tools
-	go test $(RACE) $(UNIT)
+	$(GOTEST) $(RACE) $(TESTFLAGS) $(UNIT)
 
-# These run the built binary, which go test's cache knows nothing of. From
-# inside the directory, go test shows what is skipped.
+# Some tests build these programs. Compiling them first keeps an empty cache from using up a test's time limit.
+# -count=1 is needed because the tests run the built binary, which go test's cache does not track.
 e2e: tools
-	cd test/e2e && go test -count=1 -timeout 50m
+	go build ./test/demo ./tools/dist ./client/hubconfig/example
+	$(GOTEST) -count=1 -parallel $(PARALLEL) -timeout 50m $(TESTFLAGS) ./test/e2e
 
 lint: tools
 	go build ./...
@@ -47,7 +61,7 @@ bench: tools
 	cd bench && go test -run '^$$' -bench All -benchtime 1x -timeout 40m
 
 bench-short: tools
-	cd bench && go test -count=1 -timeout 10m
+	$(GOTEST) -count=1 -timeout 10m ./bench
 
 benchmarks: tools
 	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x -timeout 10m

@@ -15,7 +15,7 @@ import (
 func TestBackupTakesAClusterFromBboltToEtcdAndNoNodeIsRefused(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
 	t.Parallel()
-	c := lab.NewCluster(t)
+	c := lab.SharedCluster(t)
 	m := c.StartEnforced(t, c.CAFlags()...)
 	m.Apply(t, "g", lab.Token)
 	renewed, revoked := join(t, m, "g", "renewed"), join(t, m, "g", "revoked")

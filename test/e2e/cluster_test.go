@@ -13,6 +13,7 @@ import (
 
 func TestAPIServerTakesTheNodeForThatNodeAloneUnderEachWayOfSigning(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
+	t.Parallel()
 	c := lab.NewCluster(t)
 	servers := map[string]*lab.Muster{
 		"generated": lab.StartMuster(t, "--kube-server", c.URL, "--kube-server-ca", c.CACert),
@@ -57,7 +58,9 @@ func nodeObject(name, address string) string {
 }
 
 func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
+	t.Parallel()
 	c := lab.NewCluster(t)
 	c.StartAPIServer(t)
 	c.ControllerFlags = []string{"--cluster-signing-cert-file=", "--cluster-signing-key-file="}
@@ -98,6 +101,7 @@ func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
 
 func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	c, node := lab.NewCluster(t), lab.StartNode(t, "worker")
 	m := lab.StartMuster(t, append(c.CAFlags(), "--kubeconfig", c.Kubeconfig)...)
 	m.Apply(t, "g", lab.Token, "domains: [example, internal]", "networks: [0.0.0.0/0]")
@@ -127,7 +131,9 @@ func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 }
 
 func TestDemoEndsWithAPodOnAReadyNode(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	// The demo takes this sandbox for its own.
 	output := lab.Cmd("go", "run", "../demo").Run(t)
 	must.Contain(t, strings.Join(strings.Fields(output), " "), "worker-1 Ready", "hello 1/1 Running", "hello from worker-1", "member worker-1, and is revoked", "# Done")

@@ -12,6 +12,7 @@ import (
 )
 
 func TestConsoleApprovesDeniesAndRevokes(t *testing.T) {
+	t.Parallel()
 	b := browser.Start(t)
 	m := lab.StartMuster(t)
 	m.Apply(t, "workers", lab.Token, "approval: manual")

@@ -61,6 +61,7 @@ func syncTogether(t *testing.T, n int, url, layout string) string {
 
 func TestEightSyncsEndWithIdenticalFiles(t *testing.T) {
 	lab.Need(t, "etcd")
+	t.Parallel()
 	for _, layout := range []string{"kubeadm", "k3s"} {
 		run := func(name string, test func(t *testing.T, etcd string)) {
 			t.Run(layout+"/"+name, func(t *testing.T) {

@@ -139,8 +139,8 @@ func TestServerOnAFullDiskIssuesNothingSaysWhyAndGoesOnOnceThereIsRoom(t *testin
 }
 
 func TestReadOnlyDataDirectoryIsNamedAndStopsOnlyAServerWhoseStoreIsInIt(t *testing.T) {
-	lab.Need(t, lab.Root)
-	needEtcd(t)
+	lab.Need(t, lab.Root, "etcd")
+	t.Parallel()
 	disk, embedded := lab.NewDisk(t), lab.NewMuster(t)
 	shared := lab.NewMuster(t, "--datastore", lab.StartEtcd(t), "--token-file", tempFile(t, "the token of this store"))
 	embedded.DataDir, shared.DataDir = filepath.Join(disk.Dir, "embedded"), filepath.Join(disk.Dir, "shared")

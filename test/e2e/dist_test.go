@@ -20,6 +20,8 @@ const chart = "../../deploy/chart"
 
 // TestRelease packages the lab's own binary, since `make dist` compiles for minutes.
 func TestRelease(t *testing.T) {
+	lab.FullOnly(t)
+	t.Parallel()
 	dir := t.TempDir()
 	image := lab.Cmd("go", "-C", "../..", "run", "./tools/dist", dir, must.Get(exec.LookPath("muster"))).Run(t)
 	sums := lab.Cmd("sh", "-c", `cd "$0" && sha256sum --check --strict SHA256SUMS`, dir).Run(t)
@@ -113,6 +115,7 @@ func chartRegisters(t *testing.T, archive, image string) {
 
 func TestChartHasTheAgentsRightsAndRefusesBadValues(t *testing.T) {
 	lab.Need(t, "helm")
+	t.Parallel()
 	template := lab.Cmd("helm", "template", "muster", chart, "-n", "muster")
 	fails(t, template, 1, "set image")
 	template = template.With("--set", "image=muster.example/muster:v1")

@@ -28,7 +28,8 @@ func onceWith(t *testing.T, ticketFile string, flags ...string) lab.Command {
 
 func TestKubeletJoinsByItsTPMAndACopyOfItsDiskIsUseless(t *testing.T) {
 	lab.Need(t, append(lab.Nodes, lab.TPMs...)...)
-	c, node, maker := lab.StartCluster(t), lab.StartNode(t, "metal"), lab.NewTPMMaker(t)
+	t.Parallel()
+	c, node, maker := lab.SharedCluster(t), lab.StartNode(t, "metal"), lab.NewTPMMaker(t)
 	m, own, other := c.StartMuster(t, c.CAFlags()...), maker.Start(t), maker.Start(t)
 	hash := lab.Cmd("muster", "tpm", "identify", "--tpm", own.Socket).Run(t)
 	ticket := applyExample(t, m, "tpm", strings.Repeat("0", 64), hash)
@@ -53,6 +54,7 @@ func TestKubeletJoinsByItsTPMAndACopyOfItsDiskIsUseless(t *testing.T) {
 }
 
 func TestCloudMachinesJoinByTheExamplesAndAPodDoesNotTakeTheirPlace(t *testing.T) {
+	t.Parallel()
 	i, aws, m := startIssuer(t), cloud.StartAWS(t), lab.StartMuster(t)
 	m.Stop(t, syscall.SIGTERM)
 	server := m.Command()
@@ -89,7 +91,8 @@ func TestCloudMachinesJoinByTheExamplesAndAPodDoesNotTakeTheirPlace(t *testing.T
 
 func TestPodJoinsWithATokenFromTheTokenRequestAPI(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
-	c, m, root := lab.StartCluster(t), lab.StartMuster(t), t.TempDir()
+	t.Parallel()
+	c, m, root := lab.SharedCluster(t), lab.StartMuster(t), t.TempDir()
 	c.Kubectl("create", "serviceaccount", "nodes").Run(t)
 	c.Kubectl("run", "guest-1", "--image", "none", "--overrides", `{"spec": {"serviceAccountName": "nodes"}}`).Run(t)
 	mounted := root + "/var/run/secrets/kubernetes.io/serviceaccount/"
@@ -111,6 +114,7 @@ func TestPodJoinsWithATokenFromTheTokenRequestAPI(t *testing.T) {
 
 func TestStolenJWTFailsTheCallback(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	i, m, node, thief := startIssuer(t), lab.StartMuster(t), lab.StartNode(t, "node"), lab.StartNode(t, "thief")
 	m.Apply(t, "g", lab.OIDC(i), "when: 'true'", "callback: {address: claims.ip}")
 	flags := []string{"--once", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file"}
@@ -132,6 +136,7 @@ func TestStolenJWTFailsTheCallback(t *testing.T) {
 }
 
 func TestDeviceJoinsWithItsCertificateAsWindowsSavesIt(t *testing.T) {
+	t.Parallel()
 	m, factory := lab.StartMuster(t), lab.NewFactory(t)
 	m.Apply(t, "g", fmt.Sprintf("evidence: {x509: {roots: %q}}", factory.Root), "memberName: claims.commonName")
 	ticket, device := m.TicketFile(t, "g"), tempFile(t, "\ufeff"+strings.ReplaceAll(lab.ReadFile(t, factory.Device(t, "box")), "\n", "\r\n"))

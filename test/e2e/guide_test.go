@@ -31,7 +31,9 @@ func commandsOf(t *testing.T, page string) (lines []string) {
 }
 
 func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	c, work, data := lab.StartCluster(t), t.TempDir(), t.TempDir()
 	controlPlane := (&lab.Node{Dir: t.TempDir()}).MakeRoot(t)
 	t.Cleanup(func() { lab.Cmd(filepath.Join(controlPlane, "usr/bin/systemctl"), "stop", "muster-server").Run(t) })

@@ -43,7 +43,8 @@ func awaitNames(t *testing.T, m *lab.Muster, want string) {
 
 func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T) {
 	lab.Need(t, append(lab.Nodes, "systemd-analyze")...)
-	c, id, node := lab.NewCluster(t), startIssuer(t), lab.StartNode(t, "bare")
+	t.Parallel()
+	c, id, node := lab.SharedCluster(t), startIssuer(t), lab.StartNode(t, "bare")
 	m, root := c.StartEnforced(t), node.MakeRoot(t)
 	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.sub", "networks: ["+lab.NodeNetwork+"]", `node:
   labels: {node-role.kubernetes.io/worker: '""', pool: claims.pool}
@@ -112,6 +113,7 @@ func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
 
 func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	c, node := lab.NewCluster(t), lab.StartNode(t, "old")
 	m, root := c.StartEnforced(t), node.MakeRoot(t)
 	node.StartRuntime(t)
@@ -153,7 +155,9 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	must.Equal(t, "the Node and its first pod", identity.Run(t), before)
 }
 
+// It keeps every processor busy, so it does not run in parallel with other tests.
 func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
 	c, id := lab.StartCluster(t), startIssuer(t)
 	m := c.StartMuster(t, c.CAFlags()...)
@@ -207,7 +211,8 @@ func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *te
 
 func TestServersAccountHasNoMoreRightsThanItNeeds(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
-	c := lab.StartCluster(t)
+	t.Parallel()
+	c := lab.SharedCluster(t)
 	m := c.StartMuster(t, c.CAFlags()...)
 	for _, ask := range []string{"get secrets -A", "create pods", "list configmaps -n kube-system", "create certificatesigningrequests", "create clusterrolebindings"} {
 		must.Equal(t, ask, c.KubectlAs(filepath.Join(m.DataDir, "kubeconfig"), "auth", "can-i").With(strings.Fields(ask)...).Try().Stdout, "no\n")
@@ -217,6 +222,7 @@ func TestServersAccountHasNoMoreRightsThanItNeeds(t *testing.T) {
 
 func TestKubeadmTakesTheConfigurationThatKubeSetupPrints(t *testing.T) {
 	lab.Need(t, "kubeadm")
+	t.Parallel()
 	m, dir := lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t)), t.TempDir()
 	config := m.Admin("kube", "setup", "--out", dir).Run(t) + "\nkubernetesVersion: " + lab.Cmd("kubeadm", "version", "-o", "short").Run(t) +
 		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: " + lab.APIServerIP + "}\n"

@@ -17,6 +17,7 @@ import (
 )
 
 func TestFiftyAgentsRaceForOneUseAndOneWins(t *testing.T) {
+	t.Parallel()
 	m := lab.StartMuster(t)
 	m.Apply(t, "g", lab.Token)
 	ticket, results := m.TicketFile(t, "g"), make([]lab.Result, 50)
@@ -40,6 +41,7 @@ func TestFiftyAgentsRaceForOneUseAndOneWins(t *testing.T) {
 }
 
 func TestSystemdHearsWhatTheAgentWaitsForAndThenThatItIsReady(t *testing.T) {
+	t.Parallel()
 	m, id := lab.StartMuster(t), startIssuer(t)
 	m.Apply(t, "g", lab.OIDC(id), "when: true")
 	dir, jwt, socket := t.TempDir(), filepath.Join(t.TempDir(), "jwt"), filepath.Join(os.TempDir(), "notify")

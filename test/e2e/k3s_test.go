@@ -23,7 +23,8 @@ import (
 
 func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
-	c, root := lab.NewCluster(t), t.TempDir()
+	t.Parallel()
+	c, root := lab.SharedCluster(t), t.TempDir()
 	m := c.StartEnforced(t)
 	must.Contain(t, m.Admin("apply", "-f", "-").Input(lab.Grant("g", lab.Token, "output: k3s")).Try().Stderr, "services: [apiserver]")
 	install := lab.Cmd("muster", "agent", "install", "--root", root, "--name", "a", "--ticket-file", m.TicketFile(t, "g"))
@@ -100,6 +101,7 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 
 func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
 	lab.Need(t, "cloud-init", "curl")
+	t.Parallel()
 	m, dir := lab.StartMuster(t), t.TempDir()
 	m.Apply(t, "g", lab.Token)
 	// What is fetched only says how it was called.

@@ -60,6 +60,8 @@ type storm struct {
 // The seed fixes the victims and the instants, and the scheduler the rest, so
 // no two runs are alike. What is checked holds for all.
 func TestKillsAtRandomInstantsLoseNothing(t *testing.T) {
+	lab.FullOnly(t)
+	t.Parallel()
 	began := time.Now()
 	s := &storm{T: t, random: rand.New(rand.NewPCG(*killsSeed, 0)), server: lab.StartMuster(t)} //nolint:gosec // it must be repeatable
 	s.admin = must.Get(client.Open(filepath.Join(s.server.DataDir, "admin.yaml")))

@@ -19,6 +19,7 @@ func connected(m api.Member) bool { return m.Connected }
 // A staying agent's own timer is minutes away, so each step here that it takes
 // within the lab's patience, it takes because of its link.
 func TestStayingAgentFollowsTheServerOverItsLink(t *testing.T) {
+	t.Parallel()
 	m, dir := lab.StartMuster(t), t.TempDir()
 	m.Apply(t, "g", lab.Token, "approval: manual")
 	agent := lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)
@@ -41,6 +42,7 @@ func TestStayingAgentFollowsTheServerOverItsLink(t *testing.T) {
 }
 
 func TestAutoReplacementWaitsForTheConnectedMachineToGo(t *testing.T) {
+	t.Parallel()
 	m, id := lab.StartMuster(t), startIssuer(t)
 	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.sub", "replace: auto")
 	start := func() *lab.Process {
@@ -60,6 +62,7 @@ func TestAutoReplacementWaitsForTheConnectedMachineToGo(t *testing.T) {
 }
 
 func TestTwoRunningCopiesLockTheMemberAndEachOffersAKey(t *testing.T) {
+	t.Parallel()
 	m := lab.StartMuster(t)
 	m.Apply(t, "g", lab.Token)
 	dir, copyDir := join(t, m, "g", "a"), t.TempDir()
@@ -76,6 +79,7 @@ func TestTwoRunningCopiesLockTheMemberAndEachOffersAKey(t *testing.T) {
 }
 
 func TestCopyThatSyncsOnceIsNoticedAtOnce(t *testing.T) {
+	t.Parallel()
 	m, dir, copied := lab.StartMuster(t), t.TempDir(), t.TempDir()
 	m.Apply(t, "g", lab.Token)
 	lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)

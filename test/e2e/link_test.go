@@ -65,6 +65,7 @@ func awaitHeartbeat(t *testing.T, c *lab.Cluster, name string) {
 
 func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	c := lab.NewCluster(t)
 	m := c.StartEnforced(t, "--egress-socket", lab.SocketPath(t))
 	m.Apply(t, "g", lab.Token, "services: [apiserver]")
@@ -109,7 +110,9 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 }
 
 func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	c, internet := lab.NewCluster(t), lab.StartInternet(t)
 	first, second := internet.IP+":7001", internet.IP+":7002"
 	m := c.StartEnforced(t, "--egress-socket", lab.SocketPath(t), "--relay", first, "--relay", second)
@@ -133,6 +136,7 @@ func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) 
 }
 
 func TestRelayServesOnlyTheServersThatItIsToldTo(t *testing.T) {
+	t.Parallel()
 	address := "127.0.0.1:" + lab.FreePort(t)
 	relay := lab.Cmd("muster", "relay", "--listen", address, "--allow-server", api.Pin{1}.String()).Start(t)
 	relay.AwaitLog(t, "relaying")
@@ -168,6 +172,7 @@ func exchange(address, message string) string {
 }
 
 func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
+	t.Parallel()
 	target, socket := echo(t), lab.SocketPath(t)
 	m := lab.StartMuster(t, "--service", "db="+target, "--service", "private="+target, "--egress-socket", socket)
 	m.Apply(t, "g", lab.Token, "services: [db]")
@@ -202,6 +207,7 @@ func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
 }
 
 func TestAgentGoesThroughTheProxyAndNamesOneThatRefusesOrIntercepts(t *testing.T) {
+	t.Parallel()
 	m, interceptor := lab.StartMuster(t), httptest.NewTLSServer(http.NotFoundHandler())
 	defer interceptor.Close()
 	m.Apply(t, "g", lab.Token)
@@ -236,6 +242,7 @@ func TestAgentGoesThroughTheProxyAndNamesOneThatRefusesOrIntercepts(t *testing.T
 
 func TestAgentTakesNoAddressThatItNeedsOrMayNotHave(t *testing.T) {
 	lab.Need(t, lab.Root, "nsenter", "nft", "setpriv")
+	t.Parallel()
 	node := lab.StartBehindNAT(t, "a", nil)
 	for apiServer, says := range map[string]string{
 		lab.MusterIP: "own way to the muster server", "192.168.0.1": "gateway", lab.PrivateIP: "machine's own", lab.APIServerIP: "CAP_NET_ADMIN",

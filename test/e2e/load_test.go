@@ -28,6 +28,7 @@ const nodesAtOneAddress = 5000
 
 // It takes every processor, so it does not run beside other tests.
 func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t *testing.T) {
+	lab.FullOnly(t)
 	t.Run("tokens", func(t *testing.T) {
 		m := lab.StartMuster(t)
 		m.Apply(t, "g", lab.Token)

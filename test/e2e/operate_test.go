@@ -78,6 +78,7 @@ func TestDoctorFindsEachFaultOfANode(t *testing.T) {
 }
 
 func TestDoctorFindsEachFaultOfAServerAndItsCluster(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, append([]string{"vault"}, lab.ControlPlane...)...)
 	t.Parallel()
 	c, vault, socket := lab.NewCluster(t), lab.StartVault(t), lab.SocketPath(t)
@@ -118,7 +119,8 @@ func awaitPage(t *testing.T, address, path string, status int, says string) {
 }
 
 func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	e, server, agent := lab.StartEtcdCluster(t, 1, "http"), "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t)
 	m := lab.StartMusters(t, 1, e.URLs(), "--metrics-listen", server, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))[0]
 	m.Apply(t, "g", lab.Token, "ttl: 5s", "approval: manual")
@@ -198,7 +200,8 @@ func TestRemovingAnAdministratorEndsTheirOpenConnections(t *testing.T) {
 }
 
 func TestDoctorBlamesTheAddressOfItsOwnServerWhileOthersRun(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	servers := lab.StartMusters(t, 2, lab.StartEtcd(t))
 	lab.Await(t, "admin.yaml to name both", func() error {
 		if !strings.Contains(lab.ReadFile(t, servers[0].DataDir+"/admin.yaml"), servers[1].Address) {

@@ -14,7 +14,8 @@ import (
 )
 
 func TestHalfOpenConnectionsToAServerARelayAndEtcdAreGivenUpAndNoChangeIsMissed(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	url, relay := lab.StartEtcd(t), "127.0.0.1:"+lab.FreePort(t)
 	toEtcd, toRelay := lab.StartWire(t, strings.TrimPrefix(url, "http://")), lab.StartWire(t, relay)
 	// Nothing listens at the advertised address, so agents have only the ways that they are given.
@@ -76,8 +77,10 @@ func TestIssuerThatIsDownDelaysOnlyJoinsAndMayComeBackWithOtherKeys(t *testing.T
 }
 
 func TestAPIServerThatAnswers429Or500DelaysJoinsAndCostsNoMember(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
-	c := lab.StartCluster(t)
+	t.Parallel()
+	c := lab.SharedCluster(t)
 	m := c.StartMuster(t)
 	front := c.StartFront(t, m)
 	m.Apply(t, "g", lab.Token, "forgetWithNode: true", `node: {labels: {pool: '"a"'}}`)

@@ -94,7 +94,8 @@ spec:
 
 func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
-	c := lab.NewCluster(t)
+	t.Parallel()
+	c := lab.SharedCluster(t)
 	m := c.StartEnforced(t)
 	m.Apply(t, "g", lab.Token, "networks: ["+lab.NodeNetwork+"]", `certificates: [kubelet, kubelet-server, kube-proxy, {name: own, commonName: shared}]`)
 	c.Kubectl("create", "clusterrolebinding", "shared", "--clusterrole", "system:node-proxier", "--user", "shared").Run(t)
@@ -129,6 +130,7 @@ func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 
 func TestCertificateThatANodeGotForItselfIsRefused(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
+	t.Parallel()
 	c := lab.NewCluster(t)
 	m := c.StartEnforced(t)
 	m.Apply(t, "g", lab.Token)
@@ -169,8 +171,10 @@ func TestCertificateThatANodeGotForItselfIsRefused(t *testing.T) {
 }
 
 func TestClientOfTheAgentsFilesSeesNoFailureAcrossTwentyRenewals(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
-	c := lab.NewCluster(t)
+	t.Parallel()
+	c := lab.SharedCluster(t)
 	m, dir := c.StartEnforced(t, c.CAFlags()...), t.TempDir()
 	m.Apply(t, "g", lab.Token, "ttl: 6s")
 	lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t).AwaitLog(t, "msg=ready")

@@ -13,9 +13,12 @@ import (
 
 // The numbers are those of the steps in docs/ca-rotation.md.
 func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
+	t.Parallel()
 	for _, signer := range []string{"imported", "cluster"} {
 		t.Run(signer, func(t *testing.T) {
+			t.Parallel()
 			// `kubeadm init phase certs ca` by itself wants a default route, which the lab lacks.
 			c, spare := lab.NewCluster(t), lab.NewCluster(t)
 			newCert, newKey := spare.CACert, spare.CAKey

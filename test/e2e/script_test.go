@@ -18,6 +18,7 @@ import (
 // two free addresses; an issuer at $ISSUER, with $ISSUER_CA; the examples in
 // $EXAMPLES; and the commands below.
 func TestScripts(t *testing.T) {
+	t.Parallel()
 	type issuerKey struct{}
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",

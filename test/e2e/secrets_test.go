@@ -58,6 +58,7 @@ func mustNotLeak(t *testing.T, values []string, dirs ...string) {
 }
 
 func TestSecretsReachAConnectedAgentAndNoLogOrDataFile(t *testing.T) {
+	t.Parallel()
 	m, dir := lab.StartMuster(t, "--log-level", "debug"), t.TempDir()
 	m.Apply(t, "g", lab.Token, "secrets: {generate: [disk.key]}")
 	ticket := tempFile(t, m.Admin("invite", "a", "--grant", "g").Run(t))
@@ -86,6 +87,7 @@ func TestSecretsReachAConnectedAgentAndNoLogOrDataFile(t *testing.T) {
 
 func TestSealedVaultDelaysSecretsAndNothingElse(t *testing.T) {
 	lab.Need(t, "vault")
+	t.Parallel()
 	v := lab.StartVault(t)
 	flags := v.Flags(t, "-policy=secrets", "-period=6s")
 	m, dir := lab.StartMuster(t, flags...), t.TempDir()
@@ -116,6 +118,7 @@ func TestSealedVaultDelaysSecretsAndNothingElse(t *testing.T) {
 
 func TestNodeWithNoRouteToVaultLogsInAndRevocationLeavesNothing(t *testing.T) {
 	lab.Need(t, append(lab.Nodes, "vault")...)
+	t.Parallel()
 	v, id, node := lab.StartVault(t), startIssuer(t), lab.StartBehindNAT(t, "a", nil)
 	m := lab.StartMuster(t, v.Flags(t, "-policy=secrets", "-policy=logins")...)
 	m.Apply(t, "g", lab.OIDC(id), "when: 'true'", "memberName: claims.sub", "secrets: {vaultLogin: true, generate: [generated]}")

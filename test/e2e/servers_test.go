@@ -30,11 +30,6 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-func needEtcd(t *testing.T) {
-	lab.Need(t, "etcd")
-	t.Parallel()
-}
-
 func openEtcd(t testing.TB, urls string) store.Store {
 	s := etcd.New(must.Get(datastore.Config{URLs: strings.Split(urls, ",")}.Dial()))
 	t.Cleanup(func() { must.Do(s.Close()) })
@@ -66,9 +61,11 @@ func joinInProcess(t testing.TB, ticket api.Ticket, dir, name string) error {
 	return err
 }
 
+// It keeps every processor busy, so it does not run in parallel with other tests.
 func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNone(t *testing.T) {
+	lab.FullOnly(t)
 	const joins = 1000
-	needEtcd(t)
+	lab.Need(t, "etcd")
 	e := lab.StartEtcdCluster(t, 3, "http")
 	servers := lab.StartMusters(t, 3, e.URLs())
 	servers[0].Apply(t, "g", lab.Token, fmt.Sprint("maxMembers: ", joins+1), "secrets: {generate: [key]}")
@@ -146,7 +143,8 @@ func another(t *testing.T, m *lab.Muster, flags ...string) *lab.Muster {
 }
 
 func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	e, target, db := lab.StartEtcdCluster(t, 2, "http"), echo(t), "127.0.0.1:"+lab.FreePort(t)
 	_, port, _ := net.SplitHostPort(target)
 	first := lab.StartMusters(t, 1, e.URLs(), "--service", "db="+target)[0]
@@ -188,7 +186,8 @@ func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
 }
 
 func TestAgentLeavesAServerThatHasLostItsStore(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	e := lab.StartEtcdCluster(t, 3, "http")
 	cutOff := lab.StartMusters(t, 1, e.Members[0].URL)[0]
 	other := lab.StartMuster(t, "--datastore", e.URLs(), "--token-file", cutOff.Flags[3])
@@ -199,7 +198,8 @@ func TestAgentLeavesAServerThatHasLostItsStore(t *testing.T) {
 }
 
 func TestServerWhoseEtcdWasWipedTurnsNoAgentAwayAndEndsOnceItIsRestored(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	url := lab.StartEtcd(t)
 	m := lab.StartMusters(t, 1, url)[0]
 	m.Apply(t, "g", lab.Token)
@@ -217,8 +217,8 @@ func TestServerWhoseEtcdWasWipedTurnsNoAgentAwayAndEndsOnceItIsRestored(t *testi
 }
 
 func TestServerCannotChangeTheCAUnderTheOthersAndOtherFlagsAreNoticed(t *testing.T) {
-	needEtcd(t)
-	lab.Need(t, "kubeadm")
+	lab.Need(t, "etcd", "kubeadm")
+	t.Parallel()
 	c, m := lab.NewCluster(t), lab.StartMusters(t, 1, lab.StartEtcd(t))[0]
 	second := lab.Cmd("muster", "server", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0").With(m.Flags...)
 	fails(t, second.With(c.CAFlags()...), 2, "other servers do")
@@ -231,7 +231,8 @@ func TestServerCannotChangeTheCAUnderTheOthersAndOtherFlagsAreNoticed(t *testing
 }
 
 func TestAgentReachesEachServerThroughOneRelay(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	relay := "127.0.0.1:" + lab.FreePort(t)
 	// Nothing listens at the advertised address.
 	servers := lab.StartMusters(t, 2, lab.StartEtcd(t), "--relay", relay, "--advertise", "127.0.0.1:"+lab.FreePort(t))
@@ -244,7 +245,8 @@ func TestAgentReachesEachServerThroughOneRelay(t *testing.T) {
 }
 
 func TestServerWithTheWrongTokenOrFlagsIsRefusedAndWritesNothing(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	url := lab.StartEtcd(t)
 	m := lab.StartMusters(t, 1, url)[0]
 	fails(t, m.Command().With("--listen", "127.0.0.1:0"), 1, "in use by another muster server")
@@ -276,8 +278,8 @@ func TestServerWithTheWrongTokenOrFlagsIsRefusedAndWritesNothing(t *testing.T) {
 }
 
 func TestServersUseEtcdOverTLS(t *testing.T) {
-	needEtcd(t)
-	lab.Need(t, "kubeadm")
+	lab.Need(t, "etcd", "kubeadm")
+	t.Parallel()
 	c := lab.NewCluster(t)
 	url := lab.StartEtcdCluster(t, 1, "https", "--client-cert-auth", "--trusted-ca-file", c.PKI("etcd/ca.crt"),
 		"--cert-file", c.PKI("etcd/server.crt"), "--key-file", c.PKI("etcd/server.key")).URLs()

@@ -26,7 +26,8 @@ func kubeletFingerprint(stateDir string) string {
 }
 
 func TestServersEndWhenEtcdGoesBackToASnapshotAndNoMemberIsLocked(t *testing.T) {
-	needEtcd(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
 	e := lab.StartEtcdCluster(t, 1, "http")
 	servers := lab.StartMusters(t, 2, e.URLs())
 	m := servers[0]

@@ -78,7 +78,8 @@ func (p pair) spokeConfig() *rest.Config {
 
 func TestSpokes(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
-	hub, spoke := lab.StartCluster(t), lab.StartCluster(t)
+	t.Parallel()
+	hub, spoke := lab.SharedCluster(t), lab.SharedCluster(t)
 	// This one has the cluster sign, with only the rights that it is installed with.
 	signing := lab.NewMuster(t)
 	signing.InstallFlags = []string{"--hub-role", "view"}

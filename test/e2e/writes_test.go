@@ -25,7 +25,10 @@ import (
 
 // The steps name no write: a clean run finds them. After each fault the command
 // is run again if it failed, and all must end as it did without the fault.
+//
+// It keeps every processor busy, so it does not run in parallel with other tests.
 func TestEveryWriteCanFail(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, "etcd")
 	m := &matrix{slots: make(chan struct{}, trialsAtOnce), etcds: make(chan string, trialsAtOnce/2), counts: map[string]int{}}
 	for range cap(m.etcds) {
