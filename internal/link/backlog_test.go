@@ -105,3 +105,20 @@ func FuzzMeterCountsTheSameHoweverTheBytesArrive(f *testing.F) {
 		must.Equal(t, "error", err, wholeErr)
 	})
 }
+
+func TestLongListOfFramesCountsAfterItIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &Backlog{Limit: 1 << 30}
+		_, open := metered(t, b, "a")
+		near, far := open()
+		const frames = 10 * fewFrames
+		for range frames {
+			must.Get(near.Write([]byte{1}))
+		}
+		synctest.Wait()
+		must.Get(io.CopyN(io.Discard, far, frames))
+		must.Equal(t, "it counts", b.held.Load() >= frames*frameOverhead, true)
+		must.Do(far.Close())
+		must.Equal(t, "held once it is closed", b.held.Load(), int64(len(far.meter.streams))*streamOverhead)
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-yamux/v5"
 )
@@ -16,6 +17,9 @@ const (
 	headerSize = 2
 	// A chunk, with its length and yamux's header, fills four TLS records.
 	maxChunk = 64<<10 - headerSize - 12
+	// smallChunk is the most that is written without a buffer for a whole chunk.
+	// A write holds its buffer for as long as the peer does not read.
+	smallChunk = 8 << 10
 )
 
 // Stream is one connection over a link. Each has its own window, so one that
@@ -44,13 +48,27 @@ type Stream struct {
 
 func (l *Link) newStream(raw *yamux.Stream, closed func()) *Stream {
 	life, end := context.WithCancel(l.life)
-	return &Stream{Stream: raw, meter: l.meter, life: life, close: sync.OnceFunc(func() {
-		end()
-		_ = raw.Close()
+	finish := func() {
+		_ = raw.Close() // this waits until the link can send
 		l.meter.closed(raw.StreamID())
 		closed()
+	}
+	return &Stream{Stream: raw, meter: l.meter, life: life, close: sync.OnceFunc(func() {
+		end()
+		if !l.meter.isToRelay() {
+			finish()
+			return
+		}
+		// A server closes a relayed connection to free its memory, so the relay must not be able
+		// to hold up whoever uses the stream. What is left of the stream counts against the relay.
+		_ = raw.SetDeadline(time.Unix(1, 0))
+		l.meter.closing(raw.StreamID())
+		go finish()
 	})}
 }
+
+// Context ends when the stream is closed here, or its link ends.
+func (s *Stream) Context() context.Context { return s.life }
 
 // Read returns io.EOF only if the peer closed its side in good order.
 func (s *Stream) Read(p []byte) (int, error) {
@@ -105,6 +123,9 @@ func (s *Stream) CloseWrite() error {
 }
 
 func (s *Stream) writeChunk(chunk []byte) error {
+	if len(chunk) <= smallChunk {
+		return s.writeFramed(append(make([]byte, headerSize, headerSize+len(chunk)), chunk...))
+	}
 	buffer := buffers.Get().(*chunkBuffer)
 	defer buffers.Put(buffer)
 	return s.writeFramed(append(buffer[:headerSize], chunk...))

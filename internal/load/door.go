@@ -25,7 +25,8 @@ const (
 )
 
 // Door is a listener that bounds the memory of the connections which are not
-// being served: those in a handshake, sending a request, waiting, or idle.
+// being served: those in a handshake, sending a request, waiting, receiving
+// an answer, or idle.
 //
 // When they are too many, it closes the oldest of the source that has the most.
 // To refuse the newest would let anyone keep the door shut with silent connections.
@@ -112,14 +113,14 @@ func (d *Door) add(c *Conn) {
 	}
 	d.entered++
 	c.place, c.entered = d.sources[c.source].conns.PushBack(c), d.entered
-	d.count(c, ConnBytes+c.received)
+	d.count(c, c.bytes())
 }
 
 func (d *Door) remove(c *Conn) {
 	if c.place == nil {
 		return
 	}
-	d.count(c, -ConnBytes-c.received)
+	d.count(c, -c.bytes())
 	s := d.sources[c.source]
 	if s.conns.Remove(c.place); s.conns.Len() == 0 {
 		delete(d.sources, c.source)
@@ -150,9 +151,12 @@ type Conn struct {
 	place    *list.Element
 	entered  uint64
 	received int
+	answer   int
 	gone     bool
 	cancel   context.CancelFunc
 }
+
+func (c *Conn) bytes() int { return ConnBytes + c.received + c.answer }
 
 // Source is the address that the connection is counted under.
 func (c *Conn) Source() string { return c.source }
@@ -161,6 +165,21 @@ func (c *Conn) Source() string { return c.source }
 func (c *Conn) Pass() {
 	c.passed.Store(true)
 	c.door.change(func() { c.door.remove(c) })
+}
+
+// Hold counts an answer of this size against the connection, until release is called.
+func (c *Conn) Hold(bytes int) (release func()) {
+	c.setAnswer(bytes)
+	return func() { c.setAnswer(0) }
+}
+
+func (c *Conn) setAnswer(bytes int) {
+	c.door.change(func() {
+		if c.place != nil {
+			c.door.count(c, bytes-c.answer)
+		}
+		c.answer = bytes
+	})
 }
 
 // Return has it count again.
@@ -207,6 +226,11 @@ func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 	}
 	ctx, cancel := context.WithCancel(context.WithValue(ctx, connKey{}, c))
 	c.door.change(func() { c.cancel = cancel })
+	// A relayed connection can end while nobody reads from it. Its request must end
+	// too, because the request keeps the connection's unread data in memory.
+	if relayed, ok := c.Conn.(interface{ Context() context.Context }); ok {
+		context.AfterFunc(relayed.Context(), cancel)
+	}
 	return ctx
 }
 

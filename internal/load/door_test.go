@@ -111,3 +111,14 @@ func TestConnectionThatIsUsedAgainAndAgainKeepsItsPlaceAndLeavesNothing(t *testi
 	c.Return()
 	must.Equal(t, "bytes and sources", [2]int{v.door.bytes, len(v.door.sources)}, [2]int{})
 }
+
+func TestAnswerCountsUntilItIsSent(t *testing.T) {
+	v := newVisit(8)
+	v.enter("192.0.2.1:1")
+	release := v.enter("192.0.2.2:1").Hold(5 * ConnBytes)
+	release()
+	v.enter("192.0.2.3:1").Hold(5 * ConnBytes)
+	v.wantClosed(t)
+	v.enter("192.0.2.4:1")
+	v.wantClosed(t, 2)
+}

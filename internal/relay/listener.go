@@ -17,13 +17,14 @@ import (
 // Network is that of the addresses of a relayed connection.
 const Network = "relay"
 
-// maxStreams bounds what one relay can make a server hold.
+// maxStreams is how many clients one relay may have connected to a server.
 const maxStreams = 65536
 
 // Listener is a server's registration at one relay, which it keeps up, and
 // whose clients it accepts as if they had dialled in.
 type Listener struct {
 	address string
+	backlog *link.Backlog
 	conns   chan net.Conn
 	closed  chan struct{}
 	close   func()
@@ -31,8 +32,12 @@ type Listener struct {
 
 // Listen registers with the server's own certificate, again and again, until
 // ctx ends. Closing the listener leaves the connections that it has accepted.
-func Listen(ctx context.Context, address string, cert tls.Certificate, log *slog.Logger) *Listener {
-	l := &Listener{address: address, conns: make(chan net.Conn), closed: make(chan struct{})}
+//
+// The backlog bounds the memory that the relay's streams take, and must be for this relay alone.
+func Listen(
+	ctx context.Context, address string, cert tls.Certificate, backlog *link.Backlog, log *slog.Logger,
+) *Listener {
+	l := &Listener{address: address, backlog: backlog, conns: make(chan net.Conn), closed: make(chan struct{})}
 	l.close = sync.OnceFunc(func() { close(l.closed) })
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{cert},
@@ -62,7 +67,7 @@ func (l *Listener) register(ctx context.Context, config *tls.Config) (*link.Link
 	if err != nil {
 		return nil, err
 	}
-	registered, err := link.Open(conn)
+	registered, err := l.backlog.Register(l.address, conn)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check that the relay's --allow-server has this server's pin", err)
 	}

@@ -110,20 +110,28 @@ func (s *Server) handler(r route) http.Handler {
 		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w, endTurn: func() {}}
 		code, began := api.Code("ok"), time.Now()
 		body, err := s.run(r, c)
-		if err == nil && !c.answered {
-			c.answer(http.StatusOK, body) // within the turn, which bounds the answers that are held
-		}
-		if c.endTurn(); !c.upgraded {
+		// The turn ends first, so that a caller or a relay that does not read the answer cannot keep it.
+		c.endTurn()
+		if !c.upgraded && c.actor == "" {
 			c.conn.Return()
 		}
-		if err != nil && !c.answered {
+		switch {
+		case c.answered:
+		case err == nil:
+			c.answer(http.StatusOK, body)
+		default:
 			code = s.refuse(c, err)
+		}
+		if !c.upgraded && c.actor != "" {
+			c.conn.Return() // a crowd must not cut an administrator's answer short
 		}
 		s.counters.count(r.pattern, code, began)
 	})
 }
 
 func (c *call) answer(status int, body []byte) {
+	release := c.conn.Hold(len(body))
+	defer release()
 	c.response.Header().Set("Content-Type", "application/json")
 	c.response.WriteHeader(status)
 	_, _ = c.response.Write(body) // a caller that is gone will ask again

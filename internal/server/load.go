@@ -14,6 +14,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/link"
 	"github.com/muster-k8s/muster/internal/load"
+	"github.com/muster-k8s/muster/internal/relay"
 )
 
 // The lanes of the queue, in the order in which they are served.
@@ -31,7 +32,9 @@ type limits struct {
 	door int
 	// unread is the room for what has come over links and waits to be passed on.
 	unread int64
-	lanes  [3]load.Lane
+	// relay is the room for each relay's streams: their unread data, and those that wait for the relay.
+	relay int64
+	lanes [3]load.Lane
 	// patience is how long a request waits for its turn.
 	patience time.Duration
 	// A key and an address may each fail so often at once, and then once in failEvery.
@@ -42,7 +45,7 @@ type limits struct {
 }
 
 var defaultLimits = limits{
-	door: 256 << 20, unread: 1 << 30,
+	door: 256 << 20, unread: 1 << 30, relay: 512 << 20,
 	lanes: [...]load.Lane{
 		renewals:  {Ceiling: 512, Share: 8, Waiting: 4096},
 		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
@@ -90,6 +93,33 @@ func (s *Server) door(listener net.Listener) net.Listener {
 	}), s.tls)
 }
 
+// listenAtRelay registers at a relay. Each relay has its own room, so it takes none from direct links or other relays.
+func (s *Server) listenAtRelay(ctx context.Context, address string) net.Listener {
+	warning := rate.Sometimes{Interval: 10 * time.Second}
+	backlog := &link.Backlog{
+		Limit: s.usher.relay,
+		Cut: func(string) {
+			s.log.Warn("closing the link to a relay that keeps too many streams waiting", "relay", address)
+		},
+		Shed: func(string) {
+			s.counters.crowdedOut.Inc()
+			warning.Do(func() {
+				s.log.Warn("closing relayed connections that have sent too much unread data", "relay", address)
+			})
+		},
+	}
+	return s.door(relay.Listen(ctx, address, s.tls.Certificates[0], backlog, s.log))
+}
+
+// source is the address that a caller's failures count against. Only the relay vouches
+// for a relayed caller's address, so that address is counted apart for each relay.
+func (c *call) source() string {
+	if local := c.conn.LocalAddr(); local.Network() == relay.Network {
+		return c.conn.Source() + " via " + local.String()
+	}
+	return c.conn.Source()
+}
+
 // checkFailures refuses a key that keeps failing, before any work is done for it.
 func (s *Server) checkFailures(c *call) error {
 	if !s.usher.keys.Spent(string(c.key)) {
@@ -108,7 +138,7 @@ func (s *Server) takeTurn(c *call) (done func(), err error) {
 		return func() {}, nil // it is little work, and how the member hears of a change
 	case renews:
 		lane = renewals
-	case s.usher.sources.Spent(c.conn.Source()):
+	case s.usher.sources.Spent(c.source()):
 		lane = suspects
 	}
 	// Keys cost nothing, and what can be slow in a join is its grant's issuer.
@@ -132,12 +162,12 @@ func (s *Server) countFailure(c *call, code api.Code) {
 		s.usher.keys.Add(string(c.key))
 	}
 	// Honest members meet these on their way, and a whole fleet may at once.
-	if code == api.CodeReattest || code == api.CodePlanMismatch || s.usher.sources.Add(c.conn.Source()) {
+	if code == api.CodeReattest || code == api.CodePlanMismatch || s.usher.sources.Add(c.source()) {
 		return
 	}
 	c.quiet = true
 	s.usher.failing.Do(func() {
-		s.log.Warn("an address keeps failing: its refusals are delayed, and few are logged", "from", c.conn.Source())
+		s.log.Warn("an address keeps failing: its refusals are delayed, and few are logged", "from", c.source())
 	})
 	select {
 	case <-time.After(s.usher.penalty):

@@ -29,7 +29,6 @@ import (
 	"github.com/muster-k8s/muster/internal/metrics"
 	"github.com/muster-k8s/muster/internal/peers"
 	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/seal"
 	"github.com/muster-k8s/muster/internal/store"
@@ -303,8 +302,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	listeners.Go(func() error { return s.serveHTTP(ctx, s.door(direct), s.routes()) })
 	for _, address := range s.config.Relays {
-		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)
-		listeners.Go(func() error { return s.serveHTTP(ctx, s.door(listener), s.routes()) })
+		listener := s.listenAtRelay(work, address)
+		listeners.Go(func() error { return s.serveHTTP(ctx, listener, s.routes()) })
 	}
 	if s.egress != nil {
 		listeners.Go(func() error { return s.serveHTTP(ctx, s.egress, http.HandlerFunc(s.serveEgress)) })
