@@ -70,6 +70,7 @@ type Platform func(ctx context.Context, plain, bound string) (string, error)
 type Verifier interface {
 	// Verify returns a [*ForgedError] unless the proof is genuine, and an
 	// [*api.Error] if it is genuine but refused, or cannot be judged now.
+	// It returns soon after ctx ends, which is how a server limits the joins that wait.
 	Verify(ctx context.Context, attempt Attempt) (Verdict, error)
 }
 

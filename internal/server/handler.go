@@ -45,8 +45,8 @@ type call struct {
 	response http.ResponseWriter
 	// answered is set by a handler that has written its own answer, and upgraded if it has kept the connection.
 	answered, upgraded bool
-	// endTurn gives back the call's turn, if it has one.
-	endTurn func()
+	// turn is nil for a call that needs none.
+	turn *load.Turn
 	// quiet keeps its error out of the log, which says now and then that there are many such.
 	quiet bool
 }
@@ -107,11 +107,13 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w, endTurn: func() {}}
+		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w}
 		code, began := api.Code("ok"), time.Now()
 		body, err := s.run(r, c)
 		// The turn ends first, so that a caller or a relay that does not read the answer cannot keep it.
-		c.endTurn()
+		if c.turn != nil {
+			c.turn.End()
+		}
 		if !c.upgraded && c.actor == "" {
 			c.conn.Return()
 		}
@@ -189,9 +191,8 @@ func (s *Server) letIn(c *call) error {
 	} else if err := load.CheckShape(c.body); err != nil {
 		return api.Errorf(api.CodeTooLarge, "the request is too large: %v", err)
 	}
-	done, err := s.takeTurn(c)
+	err := s.takeTurn(c)
 	if err == nil {
-		c.endTurn = done
 		c.conn.Pass()
 	}
 	return err

@@ -35,6 +35,8 @@ type limits struct {
 	// relay is the room for each relay's streams: their unread data, and those that wait for the relay.
 	relay int64
 	lanes [3]load.Lane
+	// places is the room for joins that wait for a verifier or a callback.
+	places int
 	// patience is how long a request waits for its turn.
 	patience time.Duration
 	// A key and an address may each fail so often at once, and then once in failEvery.
@@ -51,6 +53,7 @@ var defaultLimits = limits{
 		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
 		suspects:  {Ceiling: 192, Share: 96, Waiting: 2048},
 	},
+	places:      1024,
 	patience:    5 * time.Second,
 	keyFailures: 100, sourceFailures: 1000, failEvery: time.Second,
 	penalty: time.Second,
@@ -70,7 +73,7 @@ type usher struct {
 
 func newUsher(l limits, log *slog.Logger) *usher {
 	u := &usher{
-		limits: l, queue: load.NewQueue(l.patience, l.lanes[:]...),
+		limits: l, queue: load.NewQueue(l.patience, l.places, l.lanes[:]...),
 		refusalLines: rate.NewLimiter(100, 10_000), faultLines: rate.NewLimiter(100, 10_000),
 		keys: load.NewFailures(l.keyFailures, l.failEvery), sources: load.NewFailures(l.sourceFailures, l.failEvery),
 	}
@@ -131,11 +134,11 @@ func (s *Server) checkFailures(c *call) error {
 }
 
 // takeTurn waits until a caller who is no administrator may be served.
-func (s *Server) takeTurn(c *call) (done func(), err error) {
+func (s *Server) takeTurn(c *call) (err error) {
 	lane, party := newcomers, string(c.key)
 	switch renews := s.access.Renews(c.key); {
 	case renews && c.URL.Path == api.PathLink:
-		return func() {}, nil // it is little work, and how the member hears of a change
+		return nil // it is little work, and how the member hears of a change
 	case renews:
 		lane = renewals
 	case s.usher.sources.Spent(c.source()):
@@ -147,12 +150,22 @@ func (s *Server) takeTurn(c *call) (done func(), err error) {
 		_ = json.Unmarshal(c.body, &join) // the route refuses what is malformed
 		party = "grant/" + join.Grant
 	}
-	if done, err = s.usher.queue.Take(c.Context(), lane, party); err != nil {
-		c.quiet = true
-		s.usher.overloaded.Do(func() { s.log.Warn("overloaded: callers are told to try again later, new machines first") })
-		return nil, api.Errorf(api.CodeUnavailable, "the server is overloaded").WithHint("try again in %s", s.usher.patience).WithRetryAfter(s.usher.patience)
+	c.turn, err = s.usher.queue.Take(c.Context(), lane, party)
+	if err != nil {
+		return s.overloaded(c)
 	}
-	return done, nil
+	return nil
+}
+
+// overloaded returns the refusal of a call that the queue has no room for.
+func (s *Server) overloaded(c *call) error {
+	c.quiet = true
+	s.usher.overloaded.Do(func() {
+		s.log.Warn("overloaded: callers are told to try again later, new machines first",
+			"waiting", s.usher.queue.Waiting(), "verifying", s.usher.queue.Paused())
+	})
+	return api.Errorf(api.CodeUnavailable, "the server is overloaded").
+		WithHint("try again in %s", s.usher.patience).WithRetryAfter(s.usher.patience)
 }
 
 // countFailure holds back a refusal if its address keeps failing. The address

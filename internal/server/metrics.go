@@ -59,6 +59,7 @@ func (s *Server) gauges(ctx context.Context, report metrics.Report) {
 	}
 	report("links", "Keys that hold a link to this server.", float64(s.links.count()))
 	report("requests_waiting", "Requests that wait for their turn.", float64(s.usher.queue.Waiting()))
+	report("joins_verifying", "Joins that wait for a verifier or a callback.", float64(s.usher.queue.Paused()))
 	if s.webhook != nil {
 		report("webhook_last_asked_timestamp_seconds", "When an API server last asked this server, or 0.", metrics.Seconds(s.askedAt()))
 	}

@@ -2,10 +2,12 @@ package server
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/transport"
 	"github.com/muster-k8s/muster/internal/version"
@@ -107,7 +109,10 @@ func act[Request, Response any](f func(ctx context.Context, actor string, reques
 }
 
 func (s *Server) join(ctx context.Context, c *call, request api.JoinRequest) (*api.JoinResponse, error) {
-	response, err := s.roster.Join(ctx, c.key, request)
+	response, err := s.roster.Join(withJoinTurn(ctx, c), c.key, request)
+	if errors.Is(err, load.ErrOverloaded) {
+		return nil, s.overloaded(c)
+	}
 	if err == nil && response.Challenge == nil && !request.Reattest {
 		s.log.Info("joined", "member", response.Member.Name, "grant", response.Member.Grant, "state", response.Member.State, "from", c.RemoteAddr)
 	}

@@ -18,10 +18,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/clock"
 	"github.com/muster-k8s/muster/internal/datastore"
-	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/hub"
 	"github.com/muster-k8s/muster/internal/keyset"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -219,8 +217,8 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 		return nil, err
 	}
 	rosterConfig := roster.Config{
-		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
-		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
+		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: newPausingVerifier, Presence: s.links.presence, Now: config.Now,
+		DataKey: s.dataKey, Pin: s.pin, CallBack: pausingCallBack, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
 		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
 		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle, AliveEvery: s.aliveEvery(),
 	}

@@ -25,7 +25,7 @@ const (
 	fetchGap     = time.Second
 	fetchTimeout = 10 * time.Second
 	// maxWaiting is how many JWTs may wait for keys within a minute of the last
-	// fetch. Each takes one of the server's turns, and a forger could otherwise take them all.
+	// fetch. Each counts against its grant's share of joins, and a forger could otherwise use up that share.
 	maxWaiting = 32
 )
 
