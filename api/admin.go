@@ -24,6 +24,8 @@ const (
 	PathWebhook = "/v1/admin/webhook"
 	PathAdmins  = "/v1/admin/admins"
 	PathDoctor  = "/v1/admin/doctor"
+	// PathWebhookKeys is the collection of each [WebhookKey]. Deleting one that is in use takes "?force=true".
+	PathWebhookKeys = "/v1/admin/webhook-keys"
 	// PathAuditLog takes an [AuditQuery]. PathAuditChains lists the chains, and with "/SERVER" one's links.
 	PathAuditLog    = "/v1/admin/audit/log"
 	PathAuditChains = "/v1/admin/audit/chains"
@@ -204,6 +206,8 @@ type Outcome struct {
 // WebhookRequest lets the holder of a key, an API server, ask the webhook.
 type WebhookRequest struct {
 	Key KeyID `json:"key"`
+	// Host names the API server's machine, so that people can tell the keys apart. It is optional.
+	Host string `json:"host,omitempty"`
 }
 
 // WebhookResponse says how to reach the webhook.

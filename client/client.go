@@ -211,6 +211,26 @@ func (c *Client) AllowWebhook(ctx context.Context, request api.WebhookRequest) (
 	return post[api.WebhookResponse](ctx, c, api.PathWebhook, request)
 }
 
+// WebhookKeys returns all keys that may ask the webhook.
+func (c *Client) WebhookKeys(ctx context.Context) ([]api.WebhookKey, error) {
+	return list[api.WebhookKey](ctx, c, api.PathWebhookKeys)
+}
+
+// WebhookKey returns the webhook key with this fingerprint or ID.
+func (c *Client) WebhookKey(ctx context.Context, name string) (*api.WebhookKey, error) {
+	return get[api.WebhookKey](ctx, c, item(api.PathWebhookKeys, name))
+}
+
+// DeleteWebhookKey stops a key from asking the webhook, for good. An API server
+// that still uses the key stops enforcing revocation, or refuses all nodes if it fails closed.
+func (c *Client) DeleteWebhookKey(ctx context.Context, deletion api.WebhookKeyDeletion) error {
+	path := item(api.PathWebhookKeys, deletion.Name)
+	if deletion.Force {
+		path += "?force=true"
+	}
+	return c.remove(ctx, path)
+}
+
 // PutSecret sets a secret of a member or a grant.
 func (c *Client) PutSecret(ctx context.Context, request api.SecretRequest) (*api.Change, error) {
 	return post[api.Change](ctx, c, api.PathSecretPut, request)

@@ -53,6 +53,8 @@ const (
 	Forward Action = "forward"
 	// AllowCaller records a key that may ask the webhook.
 	AllowCaller Action = "allow-caller"
+	// RemoveCaller records that such a key was deleted.
+	RemoveCaller Action = "remove-caller"
 	// ShareBundle records that a member was given the control plane's keys.
 	ShareBundle Action = "share-bundle"
 	Backup      Action = "backup"

@@ -36,7 +36,10 @@ func (c collection[T]) complete(a *admin) cobra.CompletionFunc {
 
 // addCompletions goes by what each command calls its first argument, and by its flags' names.
 func addCompletions(cmd *cobra.Command, a *admin) {
-	offers := map[string]cobra.CompletionFunc{"member": members.complete(a), "grant": grants.complete(a), "ticket": tickets.complete(a), "keyset": keysets.complete(a)}
+	offers := map[string]cobra.CompletionFunc{
+		"member": members.complete(a), "grant": grants.complete(a), "ticket": tickets.complete(a),
+		"keyset": keysets.complete(a), "webhook-key": webhookKeys.complete(a),
+	}
 	switch _, argument, _ := strings.Cut(cmd.Use, " "); {
 	case strings.HasPrefix(argument, "NAME..."):
 		cmd.ValidArgsFunction = offers["member"]

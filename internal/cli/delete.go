@@ -10,9 +10,10 @@ import (
 )
 
 func newDelete(a *admin) *cobra.Command {
-	return group("delete", "Delete a grant, or cancel a ticket",
+	return group("delete", "Delete a grant or a webhook key, or cancel a ticket",
 		deleteCommand(a, "grant", "Delete a grant that has no members, and cancel its tickets", (*client.Client).DeleteGrant),
-		deleteCommand(a, "ticket", "Cancel a ticket, named by its ID", (*client.Client).CancelTicket))
+		deleteCommand(a, "ticket", "Cancel a ticket, named by its ID", (*client.Client).CancelTicket),
+		newDeleteWebhookKey(a))
 }
 
 func deleteCommand(a *admin, kind, short string, remove func(*client.Client, context.Context, string) error) *cobra.Command {

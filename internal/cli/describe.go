@@ -14,8 +14,9 @@ import (
 )
 
 func newDescribe(a *admin) *cobra.Command {
-	return group("describe", "Show all about one grant, member, ticket or keyset",
-		grants.describeCommand(a), members.describeCommand(a), tickets.describeCommand(a), keysets.describeCommand(a))
+	return group("describe", "Show all about one grant, member, ticket, keyset or webhook key",
+		grants.describeCommand(a), members.describeCommand(a), tickets.describeCommand(a), keysets.describeCommand(a),
+		webhookKeys.describeCommand(a))
 }
 
 func (c collection[T]) describeCommand(a *admin) *cobra.Command {

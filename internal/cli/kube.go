@@ -2,6 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"crypto"
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -21,6 +24,8 @@ func newKube(a *admin) *cobra.Command {
 type kubeSetup struct {
 	Changed bool     `json:"changed"`
 	Files   []string `json:"files"`
+	// WebhookKey is the name of the API server's key, as `muster get webhook-keys` lists it.
+	WebhookKey string `json:"webhookKey,omitempty"`
 	// Flags are for kube-apiserver.
 	Flags []string `json:"flags"`
 	// ClusterConfiguration is the same, as YAML to add to kubeadm's.
@@ -37,6 +42,7 @@ func newKubeSetup(a *admin) *cobra.Command {
 	out := flags.String("out", "", "`directory` to write to; the API server must see it at the same path")
 	failClosed := flags.Bool("fail-closed", false, "refuse all nodes while muster does not answer")
 	address := flags.String("address", "", "`HOST:PORT` at which the API server reaches the webhook (default: from the server's own machine)")
+	newKey := flags.Bool("new-key", false, "replace the API server's webhook key; the old key works until it is deleted")
 	return a.command(cmd, func(in invocation) error {
 		dir, err := filepath.Abs(*out)
 		if *out == "" || err != nil {
@@ -52,9 +58,16 @@ func newKubeSetup(a *admin) *cobra.Command {
 		setup, socket := kube.Setup(dir), status.EgressSocket
 		var result kubeSetup
 		if status.Webhook != "" || socket == "" { // with neither, the server says what is missing
-			if result.Changed, err = setUpWebhook(in, setup, *address, *failClosed); err != nil {
+			key, webhook, err := chooseWebhookKey(in, setup, *newKey)
+			if err != nil {
 				return err
 			}
+			webhook.Address = cmp.Or(*address, webhook.Address)
+			if result.Changed, err = setup.Write(*webhook, key, *failClosed); err != nil {
+				return err
+			}
+			result.WebhookKey = webhookKeyName(key)
+			in.note("The API server's webhook key is %s.", result.WebhookKey)
 			result.Files = []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)}
 		}
 		if socket != "" {
@@ -73,19 +86,48 @@ func newKubeSetup(a *admin) *cobra.Command {
 	})
 }
 
-func setUpWebhook(in invocation, setup kube.Setup, address string, failClosed bool) (changed bool, err error) {
-	key, err := setup.Key()
-	if err != nil {
-		return false, err
+// chooseWebhookKey returns a key that the webhook accepts. It is the key that is
+// already set up, unless that key was deleted or the user has asked for a new one.
+func chooseWebhookKey(in invocation, setup kube.Setup, replace bool) (crypto.Signer, *api.WebhookResponse, error) {
+	var advice string
+	if old := setup.Key(); old != nil && replace {
+		advice = fmt.Sprintf("Restart the API server, and then delete its old key with `muster delete webhook-key %s`.",
+			webhookKeyName(old))
+	} else if old != nil {
+		webhook, err := allowWebhookKey(in, old)
+		if api.CodeOf(err) != api.CodeRevoked {
+			return old, webhook, err
+		}
+		advice = fmt.Sprintf("Webhook key %s was deleted, so a new key replaces it. Restart the API server.",
+			webhookKeyName(old))
 	}
+
+	key, err := pki.NewKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	webhook, err := allowWebhookKey(in, key)
+	if err == nil && advice != "" {
+		in.note("%s", advice)
+	}
+	return key, webhook, err
+}
+
+func allowWebhookKey(in invocation, key crypto.Signer) (*api.WebhookResponse, error) {
 	id, err := pki.KeyID(key.Public())
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	webhook, err := in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id})
-	if err != nil {
-		return false, err
+	host, _ := os.Hostname() // the name is optional
+	webhook, err := in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id, Host: host})
+	if api.CodeOf(err) == api.CodeInvalid {
+		// An older server refuses the field host. Any other fault is reported again.
+		return in.client.AllowWebhook(in.ctx, api.WebhookRequest{Key: id})
 	}
-	webhook.Address = cmp.Or(address, webhook.Address)
-	return setup.Write(*webhook, key, failClosed)
+	return webhook, err
+}
+
+func webhookKeyName(key crypto.Signer) string {
+	id, _ := pki.KeyID(key.Public()) // every key that was parsed or made here has one
+	return id.Short()
 }

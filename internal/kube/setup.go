@@ -59,15 +59,14 @@ type Setup string
 // Path returns that of one of the files.
 func (s Setup) Path(file string) string { return filepath.Join(string(s), file) }
 
-// Key returns the key with which the API server asks: the one that is there,
-// so that a repeated set-up changes nothing, or else a new one.
-func (s Setup) Key() (crypto.Signer, error) {
+// Key returns the key with which the API server asks, or nil if none is set up.
+func (s Setup) Key() crypto.Signer {
 	if user := s.user(); user != nil {
 		if key, err := pki.ParseKey(string(user.ClientKeyData)); err == nil {
-			return key, nil
+			return key
 		}
 	}
-	return pki.NewKey()
+	return nil
 }
 
 func (s Setup) user() *clientcmdapi.AuthInfo {

@@ -49,6 +49,9 @@ POST   /v1/admin/forget               -    -      -        -       -      -    -
 POST   /v1/admin/release              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
 GET    /v1/admin/forward/{name}       -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
 POST   /v1/admin/webhook              -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
+GET    /v1/admin/webhook-keys         -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+GET    /v1/admin/webhook-keys/{name}  -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
+DELETE /v1/admin/webhook-keys/{name}  -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
 GET    /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      +       +       +     -       -
 POST   /v1/admin/admins               -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -
 DELETE /v1/admin/admins/{name}        -    -      -        -       -      -    -     -       -          -         -      -       -       +     -       -

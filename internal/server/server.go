@@ -308,7 +308,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	if w := s.webhook; w != nil {
 		background.Go(func() { s.followCallers(work) })
-		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })
+		background.Go(func() { s.recordKeyUses(work) })
+		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), s.webhookRoutes()) })
 	}
 	for _, warning := range s.cluster.warnings {
 		s.log.Warn(warning)

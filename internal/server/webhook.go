@@ -9,8 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
 	"github.com/muster-k8s/muster/internal/host"
 	"github.com/muster-k8s/muster/internal/kube"
 	"github.com/muster-k8s/muster/internal/ledger"
@@ -24,14 +25,9 @@ const (
 	// askedWithin is how recent a question must be to show that an API server
 	// asks. A kubelet renews its lease every 10 s.
 	askedWithin = 2 * time.Minute
+	// maxUnrecordedUses is how many uses of keys may wait for the store. More are not recorded.
+	maxUnrecordedUses = 64
 )
-
-// callers holds the keys that may ask the webhook, by key ID.
-const callers ledger.Table[caller] = "webhook-callers/"
-
-type caller struct {
-	AllowedAt time.Time `json:"allowedAt"`
-}
 
 // webhook is the listener on which API servers ask about members.
 type webhook struct {
@@ -40,8 +36,13 @@ type webhook struct {
 	// address reaches it from this machine.
 	address string
 	tls     *tls.Config
-	// callers has the IDs of the keys that may ask, so that no connection needs the store.
+	// callers has the IDs of the keys that may ask, so that no request needs the store.
+	// Each has a [*rate.Sometimes] that paces the records of its use.
 	callers sync.Map
+	// deleted has the IDs of the keys that this server has deleted, because callers lags behind the store.
+	deleted  sync.Map
+	uses     chan keyUse
+	refusals rate.Sometimes
 }
 
 func (s *Server) listenForWebhook() error {
@@ -53,7 +54,11 @@ func (s *Server) listenForWebhook() error {
 		return err
 	}
 	s.closers = append(s.closers, listener.Close)
-	s.webhook, s.turns = &webhook{listener: listener, address: localAddress(listener.Addr())}, newTurns()
+	s.webhook = &webhook{
+		listener: listener, address: localAddress(listener.Addr()),
+		uses: make(chan keyUse, maxUnrecordedUses), refusals: rate.Sometimes{Interval: time.Minute},
+	}
+	s.turns = newTurns()
 	return nil
 }
 
@@ -67,7 +72,11 @@ func (s *Server) openWebhook() (err error) {
 		return err
 	}
 	w.tls.NextProtos = []string{"h2", "http/1.1"}
-	w.tls.ClientAuth, w.tls.VerifyConnection = tls.RequireAnyClientCert, s.checkCaller
+	w.tls.ClientAuth = tls.RequireAnyClientCert
+	w.tls.VerifyConnection = func(state tls.ConnectionState) error {
+		_, err := s.checkCaller(&state)
+		return err
+	}
 	return nil
 }
 
@@ -76,52 +85,69 @@ func (s *Server) followCallers(ctx context.Context) {
 		if c == nil {
 			s.webhook.callers.Delete(api.KeyID(key))
 		} else {
-			s.webhook.callers.Store(api.KeyID(key), true)
+			s.webhook.callers.LoadOrStore(api.KeyID(key), &rate.Sometimes{Interval: recordUseEvery})
 		}
 	}})
 }
 
-// checkCaller runs once for each connection.
-func (s *Server) checkCaller(state tls.ConnectionState) error {
-	key, err := transport.PeerKey(&state)
-	if _, known := s.webhook.callers.Load(key); known || err != nil {
-		return err
+// checkCaller returns the connection's key, and an error unless that key may ask the webhook.
+func (s *Server) checkCaller(state *tls.ConnectionState) (api.KeyID, error) {
+	key, err := transport.PeerKey(state)
+	if err != nil {
+		return "", err
 	}
+	_, known := s.webhook.callers.Load(key)
+	_, deleted := s.webhook.deleted.Load(key)
+	if known && !deleted {
+		return key, nil
+	}
+
+	// The store may be ahead of the copy in memory.
 	ctx, cancel := context.WithTimeout(s.work, headerTimeout)
 	defer cancel()
-	return s.ledger.View(ctx, func(tx *ledger.Tx) error {
-		if callers.Get(tx, string(key)) == nil {
-			return errors.New("the key is not one from `muster kube setup`")
+	return key, s.ledger.View(ctx, func(tx *ledger.Tx) error {
+		if callers.Get(tx, string(key)) != nil {
+			return nil
 		}
-		return nil
+		if removedCallers.Get(tx, string(key)) != nil {
+			s.webhook.refusals.Do(func() {
+				s.log.Warn("a deleted webhook key is still in use; if an API server has it, "+
+					"run `muster kube setup` on that machine and restart the API server", "key", key.Short())
+			})
+		}
+		return errors.New("the key is not one from `muster kube setup`, or was deleted")
 	})
 }
 
-func (w *webhook) routes() http.Handler {
+func (s *Server) webhookRoutes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST "+kube.WebhookPath, w)
+	mux.HandleFunc("POST "+kube.WebhookPath, s.serveReview)
 	return mux
 }
 
-func (s *Server) allowCaller(ctx context.Context, actor string, request api.WebhookRequest) (*api.WebhookResponse, error) {
-	if s.webhook == nil {
-		return nil, invalid("the server has no webhook for the API server to ask").WithHint("start it with --webhook-listen, such as 127.0.0.1:7444")
-	}
-	if !request.Key.Valid() {
-		return nil, invalid("the key's ID must be 64 hex digits")
-	}
-	root, err := s.roster.Keyset(ctx, api.KeysetRoot)
+// serveReview checks the key again for each request, because it may have been deleted since the handshake.
+func (s *Server) serveReview(response http.ResponseWriter, request *http.Request) {
+	key, err := s.checkCaller(request.TLS)
 	if err != nil {
-		return nil, err
+		response.Header().Set("Connection", "close")
+		http.Error(response, "this key may not ask muster; see `muster get webhook-keys`", http.StatusForbidden)
+		return
 	}
-	err = s.ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if callers.Get(tx, string(request.Key)) == nil {
-			callers.Put(tx, string(request.Key), &caller{AllowedAt: tx.Now()})
-			tx.Audit(actor, audit.AllowCaller, "key/"+string(request.Key), "")
+	s.webhook.noteUse(keyUse{key: key, from: request.RemoteAddr})
+	s.webhook.ServeHTTP(response, request)
+}
+
+func (w *webhook) noteUse(use keyUse) {
+	pace, known := w.callers.Load(use.key)
+	if !known {
+		return
+	}
+	pace.(*rate.Sometimes).Do(func() {
+		select {
+		case w.uses <- use:
+		default:
 		}
-		return nil
 	})
-	return &api.WebhookResponse{Address: s.webhook.address, ServerName: webhookName, CABundle: root.Bundle}, err
 }
 
 // enforcementWarning says so if nothing shows that revocation reaches the API server.
