@@ -221,7 +221,7 @@ func (c *Client) WebhookKey(ctx context.Context, name string) (*api.WebhookKey, 
 	return get[api.WebhookKey](ctx, c, item(api.PathWebhookKeys, name))
 }
 
-// DeleteWebhookKey stops a key from asking the webhook, for good. An API server
+// DeleteWebhookKey stops a key from asking the webhook, permanently. An API server
 // that still uses the key stops enforcing revocation, or refuses all nodes if it fails closed.
 func (c *Client) DeleteWebhookKey(ctx context.Context, deletion api.WebhookKeyDeletion) error {
 	path := item(api.PathWebhookKeys, deletion.Name)

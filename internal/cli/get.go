@@ -47,8 +47,8 @@ var (
 
 func newGet(a *admin) *cobra.Command {
 	return group("get", "List grants, members, tickets, keysets or webhook keys",
-		grants.getCommand(a, nil), members.getCommand(a, selectMembers), tickets.getCommand(a, nil), keysets.getCommand(a, nil),
-		webhookKeys.getCommand(a, nil))
+		grants.getCommand(a, nil), members.getCommand(a, selectMembers), tickets.getCommand(a, nil),
+		keysets.getCommand(a, nil), webhookKeys.getCommand(a, nil))
 }
 
 func selectMembers(cmd *cobra.Command) lister[api.Member] {

@@ -34,7 +34,7 @@ func newDeleteWebhookKey(a *admin) *cobra.Command {
 		func(c *client.Client, ctx context.Context, name string) error {
 			return c.DeleteWebhookKey(ctx, api.WebhookKeyDeletion{Name: name, Force: force})
 		})
-	cmd.Long = `Stop a key from asking the revocation webhook, on every server and for good.
+	cmd.Long = `Stop a key from asking the revocation webhook, permanently and on every server.
 
 An API server that still uses the key stops enforcing revocation: it accepts
 revoked nodes, and its clients see no error. If it was set up with --fail-closed,

@@ -89,15 +89,16 @@ func (l *Link) Accept(limit int, handle Handler) {
 		}
 		over := l.opened.Add(1) > int64(limit)
 		s := l.newStream(raw, func() { l.opened.Add(-1) })
+		decide := handle
+		if over {
+			decide = func(string) (func(*Stream), error) {
+				return nil, api.Errorf(api.CodeRateLimited, "the link has %d open streams, which is the limit", limit)
+			}
+		}
 		l.meter.accepted(s)
 		go func() {
 			defer l.meter.answered(s)
-			s.answer(func(service string) (func(*Stream), error) {
-				if over {
-					return nil, api.Errorf(api.CodeRateLimited, "the link has %d open streams, which is the limit", limit)
-				}
-				return handle(service)
-			})
+			s.answer(decide)
 		}()
 	}
 }

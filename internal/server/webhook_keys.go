@@ -66,7 +66,7 @@ func (s *Server) allowCaller(
 	id := string(request.Key)
 	err = s.ledger.Update(ctx, func(tx *ledger.Tx) error {
 		if removedCallers.Get(tx, id) != nil {
-			return api.Errorf(api.CodeRevoked, "webhook key %s was deleted, and cannot be used again", request.Key.Short()).
+			return api.Errorf(api.CodeRevoked, "webhook key %s was deleted permanently", request.Key.Short()).
 				WithHint("run `muster kube setup --new-key`, and restart the API server")
 		}
 		record := callers.Get(tx, id)
