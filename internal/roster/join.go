@@ -63,7 +63,11 @@ func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest
 	if req.Evidence != nil && req.Evidence.Kind == kind {
 		attempt.Proof = req.Evidence.Proof
 	}
-	verdict, err := n.grant.Verifier.Verify(ctx, attempt)
+	var verdict evidence.Verdict
+	err = r.WaitOutside(ctx, n.grant.Name, func(ctx context.Context) (err error) {
+		verdict, err = n.grant.Verifier.Verify(ctx, attempt)
+		return err
+	})
 	if n.machine = verdict.Machine; err == nil && n.machine == nil {
 		return &api.JoinResponse{Challenge: &api.Challenge{Kind: kind, Params: verdict.Params, CallbackPort: n.grant.CallbackPort()}, Time: r.Now()}, nil
 	}
@@ -87,7 +91,9 @@ func (r *Roster) callBack(ctx context.Context, n *newcomer) error {
 	if err != nil {
 		return err
 	}
-	return r.CallBack(ctx, address, n.key, n.grant.MayCallBack)
+	return r.WaitOutside(ctx, n.grant.Name, func(ctx context.Context) error {
+		return r.CallBack(ctx, address, n.key, n.grant.MayCallBack)
+	})
 }
 
 // newcomer is a machine that brings evidence.

@@ -1,6 +1,7 @@
 package roster_test
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -27,7 +28,7 @@ import (
 
 var (
 	firstHistory = flag.Uint64("first-history", 0, "the seed of the first random history")
-	histories    = flag.Uint64("histories", 60, "how many random histories to run")
+	histories    = flag.Uint64("histories", 0, "how many random histories to run; the default is 40 with -short, and else 150")
 )
 
 const stepsPerHistory = 120
@@ -122,10 +123,14 @@ type world struct {
 }
 
 func TestPromisesHoldInRandomHistories(t *testing.T) {
+	count := cmp.Or(*histories, 150)
+	if testing.Short() {
+		count = cmp.Or(*histories, 40)
+	}
 	var mu sync.Mutex
 	events := map[string]int{}
 	t.Run("histories", func(t *testing.T) {
-		for seed := *firstHistory; seed < *firstHistory+*histories; seed++ {
+		for seed := *firstHistory; seed < *firstHistory+count; seed++ {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
 				newWorld(t, seed, func(event string) {
@@ -143,7 +148,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 		"certificate", "secret", "token", "bundle", "service", "lock", "unlock", "replacement", "suspension", "restore",
 		"member of node", "member of k3s", "member of controlplane", "member of cluster", "member of token",
 	} {
-		if events[event] == 0 && *histories >= 50 {
+		if events[event] == 0 && *histories == 0 {
 			t.Errorf("no history had a %s", event)
 		}
 	}

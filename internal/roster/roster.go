@@ -44,6 +44,9 @@ type Config struct {
 	// CallBack returns a refusal unless the holder of key answers at HOST:PORT.
 	// It dials only an IP address for which mayDial returns nil.
 	CallBack func(ctx context.Context, address string, key api.KeyID, mayDial func(netip.Addr) error) error
+	// WaitOutside calls wait, which verifies a join under the grant, and may wait
+	// long for a system that does not answer.
+	WaitOutside func(ctx context.Context, grant string, wait func(context.Context) error) error
 	// Cluster and Hub are nil for a server that has no kubeconfig.
 	Cluster Cluster
 	Hub     Hub

@@ -46,8 +46,8 @@ type call struct {
 	response http.ResponseWriter
 	// answered is set by a handler that has written its own answer, and upgraded if it has kept the connection.
 	answered, upgraded bool
-	// endTurn gives back the call's turn, if it has one.
-	endTurn func()
+	// turn is nil for a call that needs none.
+	turn *load.Turn
 	// quiet keeps its error out of the log, which says now and then that there are many such.
 	quiet bool
 }
@@ -113,23 +113,33 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w, endTurn: func() {}}
+		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w}
 		code, began := api.Code("ok"), time.Now()
 		body, err := s.run(r, c)
-		if err == nil && !c.answered {
-			c.answer(http.StatusOK, body) // within the turn, which bounds the answers that are held
+		// The turn ends first, so that a caller or a relay that does not read the answer cannot keep it.
+		if c.turn != nil {
+			c.turn.End()
 		}
-		if c.endTurn(); !c.upgraded {
+		if !c.upgraded && c.actor == "" {
 			c.conn.Return()
 		}
-		if err != nil && !c.answered {
+		switch {
+		case c.answered:
+		case err == nil:
+			c.answer(http.StatusOK, body)
+		default:
 			code = s.refuse(c, err)
+		}
+		if !c.upgraded && c.actor != "" {
+			c.conn.Return() // a crowd must not cut an administrator's answer short
 		}
 		s.counters.count(r.pattern, code, began)
 	})
 }
 
 func (c *call) answer(status int, body []byte) {
+	release := c.conn.Hold(len(body))
+	defer release()
 	c.response.Header().Set("Content-Type", "application/json")
 	c.response.WriteHeader(status)
 	_, _ = c.response.Write(body) // a caller that is gone will ask again
@@ -187,9 +197,8 @@ func (s *Server) letIn(c *call) error {
 	} else if err := load.CheckShape(c.body); err != nil {
 		return api.Errorf(api.CodeTooLarge, "the request is too large: %v", err)
 	}
-	done, err := s.takeTurn(c)
+	err := s.takeTurn(c)
 	if err == nil {
-		c.endTurn = done
 		c.conn.Pass()
 	}
 	return err

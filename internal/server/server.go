@@ -29,7 +29,6 @@ import (
 	"github.com/muster-k8s/muster/internal/metrics"
 	"github.com/muster-k8s/muster/internal/peers"
 	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/relay"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/seal"
 	"github.com/muster-k8s/muster/internal/store"
@@ -222,7 +221,8 @@ func open(ctx context.Context, config Config, findAddresses func(*Server) error)
 	rosterConfig := roster.Config{
 		Ledger: s.ledger, Keysets: s.keysets, NewVerifier: kinds.NewVerifier, Presence: s.links.presence, Now: config.Now,
 		DataKey: s.dataKey, Pin: s.pin, CallBack: callback.Check, TicketFor: s.ticketFor, MaxRestarts: cmp.Or(config.MaxRestarts, DefaultMaxRestarts),
-		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved, ClientCAs: s.clientCAs,
+		Secrets: s.newKeeper(), APIServer: s.cluster.apiServer, ServerCA: s.cluster.serverCA, Reserved: s.reserved,
+		ClientCAs: s.clientCAs, WaitOutside: pauseJoin,
 		Compute: s.turns.take, SyncWithin: s.syncWithin, Server: s.id, Servers: s.servers, ReadBundle: s.readBundle, AliveEvery: s.aliveEvery(),
 	}
 	if s.shared() {
@@ -306,15 +306,16 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	listeners.Go(func() error { return s.serveHTTP(ctx, s.door(direct), s.routes()) })
 	for _, address := range s.config.Relays {
-		listener := relay.Listen(work, address, s.tls.Certificates[0], s.log)
-		listeners.Go(func() error { return s.serveHTTP(ctx, s.door(listener), s.routes()) })
+		listener := s.listenAtRelay(work, address)
+		listeners.Go(func() error { return s.serveHTTP(ctx, listener, s.routes()) })
 	}
 	if s.egress != nil {
 		listeners.Go(func() error { return s.serveHTTP(ctx, s.egress, http.HandlerFunc(s.serveEgress)) })
 	}
 	if w := s.webhook; w != nil {
 		background.Go(func() { s.followCallers(work) })
-		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), w.routes()) })
+		background.Go(func() { s.recordKeyUses(work) })
+		listeners.Go(func() error { return s.serveHTTP(ctx, tls.NewListener(w.listener, w.tls), s.webhookRoutes()) })
 	}
 	for _, warning := range s.cluster.warnings {
 		s.log.Warn(warning)

@@ -103,6 +103,20 @@ func (w world) newTrial(t *testing.T, kind api.EvidenceKind) trial {
 
 func (c trial) machine() *rostertest.Machine { return c.Machine("a").WithKey(must.Get(c.newKey())) }
 
+// excluding returns the evidence of a grant that does not accept the machine, of the same kind if possible.
+func (c trial) excluding() string {
+	otherCA := pki.EncodeCerts(must.Get(pki.NewCA("other", time.Now())).Cert())
+	switch c.kind {
+	case api.EvidenceOIDC:
+		return "evidence: {oidc: {issuer: https://other.example, audience: muster}}\nwhen: true"
+	case api.EvidenceAWS:
+		return `evidence: {aws: {accounts: ["999999999999"], region: eu-west-1}}`
+	case api.EvidenceTPM:
+		return fmt.Sprintf("evidence: {tpm: {ekCAs: %q, ekHashes: [%s]}}", otherCA, strings.Repeat("ab", 32))
+	}
+	return fmt.Sprintf("evidence: {x509: {roots: %q}}", otherCA)
+}
+
 func notAdmitted(t *testing.T, response *api.JoinResponse, err error) {
 	t.Helper()
 	if _, forged := errors.AsType[*evidence.ForgedError](err); !forged && (api.CodeOf(err) == "" || api.CodeOf(err).Temporary()) {
@@ -151,6 +165,23 @@ var conformance = map[string]func(*testing.T, trial){
 			must.Equal(t, "the second key's state", must.Get(response, err).Member.State, api.StatePending)
 		}
 		must.Get(first.Renew())
+	},
+	"IsJudgedAgainAtApproval": func(t *testing.T, c trial) {
+		accepting := must.Get(c.Grant(t.Context(), "g"))
+		accepting.Spec.Approval = api.ApprovalManual
+		accept := func() {
+			must.Get(c.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{*accepting}}))
+		}
+		approve := func() error {
+			_, err := c.Approve(t.Context(), rostertest.Admin, api.DecisionRequest{Name: "a"})
+			return err
+		}
+		accept()
+		must.Get(c.machine().Prove("g", c.prover))
+		c.SetGrant("g", c.excluding())
+		must.Fail(t, approve(), api.CodeRuleRefused)
+		accept()
+		must.Do(approve())
 	},
 	"RefusesWhatIsMalformed": func(t *testing.T, c trial) {
 		for _, proof := range []string{`{}`, `[]`, `"x"`, `null`, `7`, `{"chain": "x", "jwt": "x", "token": "x", "memo": "eA==", "challenge": "eA==", "authorization": "x"}`, `{"eks": [{"public": "AAE="}], "key": "ACM="}`} {

@@ -66,8 +66,9 @@ func (f *Fixture) Restart() {
 		ClientCAs: func(_ context.Context, k *keyset.Keyset) ([]*x509.Certificate, error) {
 			return pki.ParseCerts(k.Bundle)
 		},
-		ReadBundle: func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
-		DataKey:    f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+		WaitOutside: func(ctx context.Context, _ string, wait func(context.Context) error) error { return wait(ctx) },
+		ReadBundle:  func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
+		DataKey:     f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
 	}
 	if f.Roster != nil {
 		f.Ledger.Close()
