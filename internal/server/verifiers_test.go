@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/load"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/transport"

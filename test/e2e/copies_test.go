@@ -82,13 +82,6 @@ func (s withService) open() (awaitClosed func()) {
 	}
 }
 
-func readOnlyCopy(t *testing.T, dir string) string {
-	disk := lab.NewDisk(t)
-	must.Do(os.CopyFS(disk.Dir, os.DirFS(dir)))
-	disk.Protect(t)
-	return disk.Dir
-}
-
 func TestOlderDiskImagePastMaxOfflineReachesNoServiceUntilApproved(t *testing.T) {
 	t.Parallel()
 	s := startWithService(t, lab.Token)
@@ -112,10 +105,10 @@ func TestOlderDiskImagePastMaxOfflineReachesNoServiceUntilApproved(t *testing.T)
 func TestReadOnlyDiskLosesItsServicesAtMaxOffline(t *testing.T) {
 	lab.Need(t, lab.Root)
 	t.Parallel()
-	s := startWithService(t, lab.Token)
-	dir := t.TempDir()
-	s.startAgent(dir, "--name", "a", "--ticket-file", s.TicketFile(t, "g")).Stop(t, syscall.SIGTERM)
-	s.startAgent(readOnlyCopy(t, dir))
+	s, disk := startWithService(t, lab.Token), lab.NewDisk(t)
+	s.startAgent(disk.Dir, "--name", "a", "--ticket-file", s.TicketFile(t, "g")).Stop(t, syscall.SIGTERM)
+	disk.Protect(t)
+	s.startAgent(disk.Dir)
 	s.awaitReach()
 
 	// The limit counts from now, so it is the passing of time that ends this connection.
@@ -132,9 +125,11 @@ func TestReadOnlyDiskLosesItsServicesAtMaxOffline(t *testing.T) {
 func TestCopyThatNeverSyncsLosesItsLinkWhenTheMachineSyncs(t *testing.T) {
 	lab.Need(t, lab.Root)
 	t.Parallel()
-	s := startWithService(t, lab.Token)
-	dir := join(t, s.Muster, "g", "a")
-	copied := s.startAgent(readOnlyCopy(t, dir))
+	s, disk := startWithService(t, lab.Token), lab.NewDisk(t)
+	lab.Agent(disk.Dir, "--once", "--name", "a", "--ticket-file", s.TicketFile(t, "g")).Run(t)
+	dir := copyOf(t, disk.Dir)
+	disk.Protect(t)
+	copied := s.startAgent(disk.Dir)
 	s.awaitReach()
 	awaitClosed := s.open()
 
