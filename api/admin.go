@@ -175,7 +175,7 @@ type DecisionRequest struct {
 	// needs it if several keys wait; denial without it denies them all.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// AcceptNode confirms that the Node of this name is the member's own, although
-	// it was registered after the member was last active. It counts only in the
+	// it was registered after the member's last sync. It counts only in the
 	// approval of a member that has been active before.
 	AcceptNode bool `json:"acceptNode,omitempty"`
 }

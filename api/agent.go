@@ -37,6 +37,9 @@ type JoinRequest struct {
 	Evidence  *Evidence    `json:"evidence,omitempty"`
 	// Agent is the name that a cluster's agent asks for itself. No other agent sends one.
 	Agent string `json:"agent,omitempty"`
+	// Run is the [SyncRequest.Run] of the agent's process. Under a grant with
+	// reattest, the evidence then serves that process alone.
+	Run string `json:"run,omitempty"`
 	// Reattest is set by a member that was told [CodeReattest].
 	Reattest bool `json:"reattest,omitempty"`
 }

@@ -96,7 +96,7 @@ type Candidate struct {
 	Claims   json.RawMessage `json:"claims,omitempty"`
 	// Adopted is the certificate with which a node proved its name.
 	Adopted *Certificate `json:"adopted,omitempty"`
-	// NodeUID is the UID that the Node had when the machine showed that certificate.
+	// NodeUID is the UID that the Node had when the machine showed that certificate, or "none".
 	NodeUID string `json:"nodeUID,omitempty"`
 	// Agent is a cluster agent's name, and Namespace the UID of one that its invitation gives it.
 	Agent     string `json:"agent,omitempty"`

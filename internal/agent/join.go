@@ -59,6 +59,7 @@ func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
 }
 
 func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
+	request.Run = a.run
 	listening := false
 	for range maxChallenges + 1 {
 		response, err := a.server.Join(ctx, request)

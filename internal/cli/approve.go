@@ -12,7 +12,7 @@ import (
 func newApprove(a *admin) *cobra.Command {
 	cmd := &cobra.Command{Use: "approve NAME...", Short: "Admit a pending member, or let a waiting key take a member's place"}
 	acceptNode := cmd.Flags().Bool("accept-node", false,
-		"confirm that a Node which was registered since the member was last active is the member's own")
+		"confirm that a Node which was registered after the member's last sync is the member's own")
 	approve := func(c *client.Client, ctx context.Context, request api.DecisionRequest) (*api.Outcome, error) {
 		request.AcceptNode = *acceptNode
 		return c.Approve(ctx, request)

@@ -24,7 +24,7 @@ const (
 	// firstViewWait is how long a request waits for a server that has just started.
 	firstViewWait = 2 * time.Second
 
-	deletedBacklog = 4096
+	eventBacklog = 4096
 
 	kubeletConfigMap = "kubelet-config"
 	kubeletConfigKey = "kubelet"
@@ -37,6 +37,7 @@ type view struct {
 	nodes      cache.TypedSharedIndexInformer[*core.Node]
 	config     cache.SharedIndexInformer
 	endpoints  cache.SharedIndexInformer
+	registered chan string
 	deleted    chan string
 	advertised atomic.Pointer[[]netip.AddrPort]
 	// lastErr says why the view is not complete yet.
@@ -51,16 +52,24 @@ type clusterDomain struct {
 }
 
 func newView(c *Cluster) (*view, error) {
-	v := &view{deleted: make(chan string, deletedBacklog)}
+	v := &view{registered: make(chan string, eventBacklog), deleted: make(chan string, eventBacklog)}
 	v.nodes = cache.NewTypedSharedIndexInformer[*core.Node](informer(v, c.core.Nodes(), &core.Node{}, "", ""))
 	v.config = informer(v, c.core.ConfigMaps(meta.NamespaceSystem), &core.ConfigMap{}, "metadata.name="+kubeletConfigMap, "")
 	v.endpoints = informer(v, c.discovery.EndpointSlices(meta.NamespaceDefault), &discovery.EndpointSlice{}, "", discovery.LabelServiceName+"=kubernetes")
-	_, err := v.nodes.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*core.Node]{DeleteFunc: func(gone cache.DeletedObject[*core.Node]) {
+	report := func(events chan string, node string) {
 		select {
-		case v.deleted <- gone.GetName():
+		case events <- node:
 		default:
 		}
-	}})
+	}
+	_, err := v.nodes.AddTypedEventHandler(cache.TypedResourceEventHandlerDetailedFuncs[*core.Node]{
+		AddFunc: func(node *core.Node, wasThereAtStart bool) {
+			if !wasThereAtStart {
+				report(v.registered, node.Name)
+			}
+		},
+		DeleteFunc: func(gone cache.DeletedObject[*core.Node]) { report(v.deleted, gone.GetName()) },
+	})
 	return v, errors.Join(
 		err,
 		v.nodes.SetTransform(keepAddresses),
@@ -225,6 +234,9 @@ func (c *Cluster) AddressOf(name string) (netip.Addr, bool) {
 	}
 	return netip.Addr{}, false
 }
+
+// RegisteredNodes yields the name of each Node that appears. A reader that falls far behind misses some.
+func (c *Cluster) RegisteredNodes() <-chan string { return c.view.registered }
 
 // DeletedNodes yields the name of each Node that goes. A reader that falls far behind misses some.
 func (c *Cluster) DeletedNodes() <-chan string { return c.view.deleted }

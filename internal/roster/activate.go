@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -38,7 +39,8 @@ func (r *Roster) activate(tx *ledger.Tx, app *application, actor string, action 
 	if !a.returns() {
 		a.admitFirst(m)
 	}
-	m.State, m.Reason, m.Suspended, m.Candidates = api.StateActive, "", false, nil
+	m.State, m.Reason, m.Suspended, m.ContactAt = api.StateActive, "", false, time.Time{}
+	m.Candidates, m.JoinRuns = nil, nil
 
 	if err := r.change(tx, m, actor, action, "id "+m.ID+", "+describe(a.Candidate)); err != nil {
 		return nil, err
@@ -63,6 +65,9 @@ func (r *Roster) newMember(tx *ledger.Tx, a *admission, actor string) (*member, 
 		Invitation: a.named.Invitation,
 	}
 	m.Attested, m.ControlPlane, m.Output = a.Attested, a.facts.namesAPIServer(a.Name), a.grant.Spec.Output
+	if a.grant.Spec.Reattest {
+		m.EvidenceUse.Run = cmp.Or(a.run, a.place.JoinRuns[a.Key])
+	}
 	if a.named.State == api.StateInvited {
 		m.ID = a.named.ID // with the secrets that wait for it
 	}
@@ -122,7 +127,7 @@ func (m *member) withKey(c api.Candidate, now time.Time) *member {
 	next.Amnesty, next.History, next.SendsProof = amnesty{}, history{}, false
 	next.Trusted, next.InUse = nil, nil
 	next.JoinSpent, next.ReattestedAt = true, time.Time{}
-	next.EvidenceUse = m.EvidenceUse.reset()
+	next.EvidenceUse = evidenceUse{Services: m.EvidenceUse.Services, Reattested: true}
 	if m.Role == api.RoleCluster {
 		// The hub's rights go by the agent's name, so the copy's certificate loses them.
 		next.Agent, next.Bound = names.Random(), Binding{}

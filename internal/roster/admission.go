@@ -21,6 +21,8 @@ type application struct {
 	cluster *lookup
 	// justVerified is set if the present grant has verified the evidence in this request.
 	justVerified bool
+	// run is the agent process that showed that evidence.
+	run string
 	// acceptNode is [api.DecisionRequest.AcceptNode].
 	acceptNode bool
 }
@@ -225,7 +227,7 @@ func (a *admission) checkNode() error {
 		return nil
 	case a.returns():
 		return api.Errorf(api.CodeNameTaken,
-			"Node %s was registered after member %[1]s was last active, so it may belong to another machine", a.Name).
+			"Node %s was registered after the last sync of member %[1]s, so it may belong to another machine", a.Name).
 			WithHint("if the member's own kubelet registered it, run `muster approve %s --accept-node`; "+
 				"otherwise delete the Node, or revoke the member", a.Name)
 	}

@@ -85,7 +85,10 @@ func TestApprovedAdoptionIsForTheNodeThatShowedItsCertificate(t *testing.T) {
 		c.register(name)
 		must.Get(f.adopt(newOldNode(t, c.ca, nodeProfile(name))))
 	}
+	must.Get(f.adopt(newOldNode(t, c.ca, nodeProfile("absent"))))
 	c.register("rejoined")
+	c.register("absent")
+	must.Fail(t, f.approve("absent", ""), api.CodeNameTaken, "Node absent")
 	must.Do(f.approve("same", ""))
 	must.Fail(t, f.approve("rejoined", ""), api.CodeNameTaken, "Node rejoined")
 }
@@ -125,7 +128,7 @@ func TestMemberThatReturnsGetsANewNodeOnlyOnAnAdministratorsWord(t *testing.T) {
 			certify(m)
 			interrupt(f, m)
 			c.register("a")
-			must.Fail(t, f.approve("a", ""), api.CodeNameTaken, "Node a was registered after")
+			must.Fail(t, f.approve("a", ""), api.CodeNameTaken, "Node a was registered after the last sync")
 			must.Get(f.Approve(t.Context(), rostertest.Admin, api.DecisionRequest{Name: "a", AcceptNode: true}))
 			must.Equal(t, "state", f.Get("a").State, api.StateActive)
 		})
@@ -144,7 +147,34 @@ func TestRestoredMemberDoesNotGetANodeThatWasRegisteredSinceTheBackup(t *testing
 	c.register("gone")
 	restore()
 	must.Get(kept.Renew())
+	must.Get(f.Link(t.Context(), gone.Caller()))
+	must.Fail(t, f.reach("gone", gone), api.CodePending, "Node gone is not the Node")
 	must.Fail(t, errOf(gone.Renew()), api.CodePending, "Node gone is not the Node")
+}
+
+func TestNodeOfAMemberThatDoesNotSyncAgainIsKnownAllTheSame(t *testing.T) {
+	f := newFleet(t, "maxOffline: 1h")
+	c := withCluster(f.Fixture)
+	machines := map[string]*rostertest.Machine{}
+	for _, name := range []string{"kept", "replaced", "late"} {
+		machines[name] = f.join(name, name)
+		certify(machines[name])
+	}
+	register := func(names ...string) {
+		for _, name := range names {
+			c.register(name)
+			must.Do(f.NodeRegistered(t.Context(), name))
+		}
+	}
+	register("kept", "replaced")
+	f.Advance(2 * time.Hour)
+	register("replaced", "late")
+	for _, m := range machines {
+		must.Fail(t, errOf(m.Sync()), api.CodePending)
+	}
+	must.Do(f.approve("kept", ""))
+	must.Fail(t, f.approve("replaced", ""), api.CodeNameTaken)
+	must.Fail(t, f.approve("late", ""), api.CodeNameTaken)
 }
 
 func TestKeyThatTheGrantNowExcludesStaysOut(t *testing.T) {

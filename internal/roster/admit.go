@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -108,6 +109,9 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	}
 	if a.place.hasKey() {
 		a.ControlPlane = a.facts.namesAPIServer(a.Name)
+		if a.grant.Spec.Reattest {
+			a.place.noteJoinRun(a.Key, a.run)
+		}
 		return a.place, r.addCandidate(tx, a.place, a.Candidate, n.actor())
 	}
 	m, err := r.newMember(tx, a, n.actor())
@@ -120,7 +124,7 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 // application returns what the newcomer asks for: the record of its name or, if
 // that name is free, the place of the member that has its subject.
 func (n *newcomer) application(tx *ledger.Tx) *application {
-	app := &application{cluster: n.cluster, justVerified: true, place: recordOf(tx, n.name)}
+	app := &application{cluster: n.cluster, justVerified: true, run: n.request.Run, place: recordOf(tx, n.name)}
 	app.Candidate = api.Candidate{
 		Key: n.key, Fingerprint: n.key.Short(), Name: n.name, Grant: n.grant.Name, Since: tx.Now(),
 		Evidence: n.grant.Spec.Evidence.Kind(), Issuer: n.machine.Issuer, Subject: n.machine.Subject,
@@ -128,7 +132,7 @@ func (n *newcomer) application(tx *ledger.Tx) *application {
 	}
 	if cert := n.machine.Node; cert != nil {
 		facts, _ := n.cluster.about(n.name, n.grant.Spec.Role) // checkAdmission reports the error
-		app.NodeUID = facts.nodeUID
+		app.NodeUID = cmp.Or(facts.nodeUID, noNode)
 		app.Adopted = &api.Certificate{
 			Profile: api.ProfileAdopted, Fingerprint: pki.Fingerprint(cert), Keyset: api.KeysetKubernetes,
 			IssuedAt: cert.NotBefore, NotAfter: cert.NotAfter,

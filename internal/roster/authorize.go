@@ -131,16 +131,18 @@ func (s *Standing) checkHistory(b benefit, c Caller) error {
 		return nil
 	}
 	needsProof := b == benefitBundle || b == benefitLink || b == benefitTraffic
-	if needsProof && s.State == api.StateActive && !s.Accepts(c.Proof) {
+	// A restore may have cut the history. The bundle can wait for a sync, but a node's services cannot.
+	excused := s.restored && b != benefitBundle
+	if needsProof && s.State == api.StateActive && !excused && !s.Accepts(c.Proof) {
 		return s.staleError()
 	}
 	return nil
 }
 
 // Accepts reports whether a proof comes from the machine that synced last. An
-// agent that sends no proofs cannot be checked, and nor can a history that a restore has cut.
+// agent that sends no proofs cannot be checked.
 func (s *Standing) Accepts(proof api.SyncProof) bool {
-	if !s.sendsProof || s.restored {
+	if !s.sendsProof {
 		return true
 	}
 	return proof.Run != "" && proof.Run == s.Run || slices.Contains(proof.Nonces, s.history.Nonce)
@@ -162,6 +164,9 @@ func (r *Roster) authorize(tx *ledger.Tx, m *member, b benefit, c Caller) (terms
 	t, standing := r.termsAt(tx, g), m.standing()
 	if standing.isMachineKey(c.Key) {
 		if err := r.noteContact(tx, m, t); err != nil {
+			return t, err
+		}
+		if err := r.checkRestoredNode(tx, m); err != nil {
 			return t, err
 		}
 		standing = m.standing()

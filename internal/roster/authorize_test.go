@@ -3,6 +3,7 @@ package roster_test
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"testing"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/muster-k8s/muster/internal/bootstrap"
 	"github.com/muster-k8s/muster/internal/roster"
 	"github.com/muster-k8s/muster/internal/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/secret"
+	"github.com/muster-k8s/muster/internal/store"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -37,7 +40,7 @@ func (f fleet) reach(name string, m *rostertest.Machine) (err error) {
 func (f fleet) bundle(m *rostertest.Machine) error { return errOf(f.Bundle(f.t.Context(), m.Caller())) }
 
 func (f fleet) reattest(m *rostertest.Machine, subject string) error {
-	return errOf(f.Join(f.t.Context(), m.Key, api.JoinRequest{Reattest: true, Evidence: f.jwt(subject, "")}))
+	return errOf(f.Join(f.t.Context(), m.Key, api.JoinRequest{Reattest: true, Evidence: f.jwt(subject, ""), Run: m.Run}))
 }
 
 func (f fleet) tokens(c *cluster) bootstrap.Tokens {
@@ -46,7 +49,9 @@ func (f fleet) tokens(c *cluster) bootstrap.Tokens {
 
 // tokenAfterSync returns the bootstrap token that the server adds to the answer to a machine's last sync.
 func (f fleet) tokenAfterSync(c *cluster, m *rostertest.Machine) (string, error) {
-	return f.tokens(c).For(f.t.Context(), roster.Caller{Key: m.Key, Sync: &m.Last}, false)
+	request := m.Last
+	request.Run = m.Run
+	return f.tokens(c).For(f.t.Context(), roster.Caller{Key: m.Key, Sync: &request}, false)
 }
 
 func (f fleet) putSecret(name, value string) error {
@@ -189,7 +194,8 @@ func TestReattestCoversTheBundle(t *testing.T) {
 	m := f.join("m", "a").Start()
 	must.Do(stay(m))
 	must.Fail(t, f.bundle(m.Copy()), api.CodeReattest)
-	must.Do(f.bundle(m))
+	must.Do(errors.Join(f.bundle(m), f.bundle(m))) // the first reply may be lost
+	f.Advance(6 * time.Minute)
 	must.Fail(t, f.bundle(m), api.CodeReattest)
 
 	copied := m.Copy()
@@ -229,7 +235,7 @@ func TestReattestCoversSecretsThatTheMachineDoesNotHave(t *testing.T) {
 	f := newFleet(t, "reattest: true", "secrets: {generate: [disk]}")
 	m := f.join("m", "a").Start()
 	held := must.Get(m.Sync()).Secrets.Values
-	must.Equal(t, "secrets of a restarted agent's retry", len(must.Get(m.Start().Send(m.Last)).Secrets.Values), 1)
+	m.Start()
 	sync := func() (*api.SyncResponse, error) {
 		request := m.Next()
 		request.Secrets = held.Digest()
@@ -243,11 +249,84 @@ func TestReattestCoversSecretsThatTheMachineDoesNotHave(t *testing.T) {
 	must.Equal(t, "secrets after evidence", len(must.Get(sync()).Secrets.Values), 2)
 }
 
-func TestEvidenceServesOnlyTheProcessThatUsesItFirst(t *testing.T) {
+// joinAs joins as a process of the stock agent does.
+func (f fleet) joinAs(m *rostertest.Machine, shown *api.Evidence) {
+	must.Get(m.Start().Join("g", shown))
+}
+
+func (f fleet) showAgain(m *rostertest.Machine, shown *api.Evidence) error {
+	return errOf(f.Join(f.t.Context(), m.Key, api.JoinRequest{Reattest: true, Evidence: shown, Run: m.Run}))
+}
+
+func TestCopyOfAMachineThatWaitsForApprovalGetsNothingOnItsEvidence(t *testing.T) {
+	for _, replaces := range []bool{false, true} {
+		f := newFleet(t, "role: controlplane", "reattest: true", "secrets: {generate: [disk]}")
+		if replaces {
+			f.join("m", "a")
+			must.Do(f.approve("a", ""))
+		}
+		m := f.Machine("")
+		f.joinAs(m, f.jwt("m", "a"))
+		must.Fail(t, errOf(m.Sync()), api.CodePending)
+		copied := m.Copy()
+		must.Do(f.approve("a", m.Key.Short()))
+
+		must.Fail(t, f.bundle(copied), api.CodeReattest)
+		must.Fail(t, errOf(copied.Send(copied.Last)), api.CodeReattest)
+		must.Fail(t, f.bundle(copied), api.CodeReattest)
+		must.Equal(t, "the machine's own secrets", len(must.Get(m.Send(m.Last)).Secrets.Values), 1)
+		must.Do(f.bundle(m))
+		must.Fail(t, errOf(copied.Send(copied.Last)), api.CodeReattest)
+	}
+}
+
+func TestAgentThatIsRestartedDuringItsJoinFinishesWithTheSameTicket(t *testing.T) {
+	for name, beforeRestart := range map[string]func(*rostertest.Machine){
+		"before its first sync":   func(m *rostertest.Machine) { m.Next(m.Plan.Profiles...) },
+		"before saving its reply": func(m *rostertest.Machine) { must.Get(m.Renew()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fleet{withTokenGrant(t, "reattest: true", "secrets: {generate: [disk]}"), t, nil}
+			m, ticket := f.Machine("a"), rostertest.Token(f.Token("g", 1))
+			f.joinAs(m, ticket)
+			beforeRestart(m)
+			response := must.Get(m.Start().Send(m.Last))
+			must.Equal(t, "certificates", len(response.Certificates), 2)
+			must.Contain(t, response.Secrets.Delayed, "fresh evidence")
+			must.Do(f.showAgain(m, ticket))
+			must.Equal(t, "secrets", len(must.Get(m.Sync()).Secrets.Values), 1)
+
+			// The join is finished now.
+			must.Fail(t, f.showAgain(m.Copy(), ticket), api.CodeTicketSpent)
+		})
+	}
+}
+
+func TestMemberThatAnEarlierVersionLockedKeepsItsServices(t *testing.T) {
+	f := newFleet(t, "maxOffline: 1h", "services: [db]")
+	next := f.lock(f.join("m", "a"))
+	record := must.Get(f.Store.Get(t.Context(), "members/a")).Value
+	record = regexp.MustCompile(`"contactAt":"[^"]+",`).ReplaceAll(record, nil)
+	must.Get(f.Store.Commit(t.Context(), store.Txn{Writes: []store.Write{{Key: "members/a", Value: record}}}))
+	f.Advance(2 * time.Hour)
+	must.Do(f.reach("a", next))
+}
+
+func TestMemberPastMaxOfflineHasNoVaultLogin(t *testing.T) {
+	f := newFleet(t)
+	f.Secrets.Remote = struct{ secret.Remote }{} // nothing here calls it
+	f.change("when: true", "maxOffline: 1h", "secrets: {vaultLogin: true}")
+	f.join("m", "a")
+	must.Equal(t, "logins", len(must.Get(f.Holdings(t.Context())).Logins), 1)
+	f.Advance(2 * time.Hour)
+	must.Equal(t, "logins past the limit", len(must.Get(f.Holdings(t.Context())).Logins), 0)
+}
+
+func TestEvidenceServesOnlyTheProcessThatShowedIt(t *testing.T) {
 	f := newFleet(t, "reattest: true")
 	m := f.join("m", "a").Start()
 	certify(m)
-	must.Do(errors.Join(f.reattest(m, "m"), stay(m)))
+	must.Do(f.reattest(m, "m"))
 	must.Fail(t, errOf(m.Copy().Renew()), api.CodeReattest)
 	must.Get(m.Renew())
 }

@@ -77,6 +77,7 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 		return false
 	}
 	sameMachine := subjectKey(c.Evidence, c.Issuer, c.Subject) == m.subjectKey()
+	_, waited := m.candidate(c.Key)
 	manual := g.Spec.Approval == api.ApprovalManual
 	switch {
 	case manual && !sameMachine:
@@ -85,7 +86,7 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 		return false // nobody has approved this name
 	case sameMachine && r.termsAt(tx, g).tooLongOffline(m.absence()):
 		return false // a new key must not spare the machine the approval that maxOffline asks for
-	case c.Since.Before(g.evidenceChanged):
+	case waited && c.Since.Before(g.evidenceChanged):
 		return false // the present settings may not accept the evidence that it showed
 	}
 	switch r.presenceOf(m, tx.Now()) {
@@ -95,7 +96,6 @@ func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
 		return !m.Stays
 	case JustLeft:
 		// A key that came while the member was there must not win by a blip.
-		_, waited := m.candidate(c.Key)
 		return !waited
 	}
 	return true

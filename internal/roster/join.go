@@ -23,6 +23,8 @@ func (r *Roster) Join(ctx context.Context, key api.KeyID, req api.JoinRequest) (
 		return nil, err
 	} else if req.Agent != "" && names.CheckLabel(req.Agent) != nil {
 		return nil, api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
+	} else if len(req.Run) > maxVersion {
+		return nil, api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxVersion)
 	}
 	for {
 		if resp, err := r.tryJoin(ctx, key, req); !errors.Is(err, errRestart) {

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -23,7 +24,7 @@ func (r *Roster) Holdings(ctx context.Context) (h secret.Holdings, err error) {
 			}
 			if login, err := r.loginOf(tx, m, h.Issuers); err != nil {
 				return err
-			} else if login != nil && m.State == api.StateActive {
+			} else if login != nil && r.mayLogIn(tx, m) == nil {
 				h.Logins = append(h.Logins, *login)
 			}
 		}
@@ -40,12 +41,26 @@ func (r *Roster) Holdings(ctx context.Context) (h secret.Holdings, err error) {
 func (r *Roster) LoginOf(ctx context.Context, name string) (login *secret.Login, err error) {
 	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		m := recordOf(tx, name)
-		if login, err = r.loginOf(tx, m, loginIssuers(tx)); login != nil && m.State != api.StateActive {
-			login.Fault = fmt.Errorf("the member is %s", m.State)
+		login, err = r.loginOf(tx, m, loginIssuers(tx))
+		if login != nil {
+			login.Fault = cmp.Or(r.mayLogIn(tx, m), login.Fault)
 		}
 		return err
 	})
 	return login, err
+}
+
+// mayLogIn returns why a member that has a login may not use it now. Logging in
+// takes a JWT, so a login needs no more than a sync does.
+func (r *Roster) mayLogIn(tx *ledger.Tx, m *member) error {
+	if m.State != api.StateActive {
+		return fmt.Errorf("the member is %s", m.State)
+	}
+	g, err := r.grant(tx, m.Grant)
+	if err != nil {
+		return err
+	}
+	return m.standing().mayGet(benefitPlan, Caller{Key: m.Key}, r.termsAt(tx, g))
 }
 
 // loginIssuers returns each issuer's keys, as the first grant that logs in with it has them.

@@ -58,7 +58,7 @@ func (r *Roster) settleNode(old, m *member) {
 		return
 	}
 	if uid, known := r.cachedNodeUID(old); known && m.Past.NodeUID == "" {
-		m.Past.NodeUID = cmp.Or(uid, noNode)
+		m.Past.NodeUID = cmp.Or(old.Node.UID, uid, noNode)
 	}
 }
 
@@ -125,6 +125,27 @@ func (r *Roster) ForgetWithNodes(ctx context.Context) error {
 		err = errors.Join(err, r.NodeDeleted(ctx, name))
 	}
 	return err
+}
+
+// NodeRegistered records the first Node of an active member, which may not sync again for a long time.
+func (r *Roster) NodeRegistered(ctx context.Context, name string) error {
+	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		m := recordOf(tx, name)
+		uid, _ := r.cachedNodeUID(m)
+		if m.State != api.StateActive || m.Past.NodeUID != "" || m.Node.Stale || uid == "" {
+			return nil
+		}
+		g, err := r.grant(tx, m.Grant)
+		if err != nil {
+			return err
+		}
+		m.Past.NodeUID = uid
+		if r.termsAt(tx, g).tooLongOffline(m.absence()) {
+			m.Past.NodeUID = noNode
+		}
+		members.Put(tx, name, m)
+		return nil
+	})
 }
 
 // NodeDeleted forgets the Node's member, if its grant has forgetWithNode. It

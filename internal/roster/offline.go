@@ -114,12 +114,14 @@ func (r *Roster) noteContact(tx *ledger.Tx, m *member, t termsNow) error {
 	if m.suspended() || t.maxOffline() == 0 {
 		return nil
 	}
-	if t.tooLongOffline(m.absence()) {
+	// An earlier version did not record the calls of a locked member.
+	unrecorded := m.State == api.StateLocked && m.ContactAt.IsZero()
+	if !unrecorded && t.tooLongOffline(m.absence()) {
 		limit := api.Duration(t.maxOffline())
 		return r.suspend(tx, m, fmt.Sprintf("it was offline for longer than its grant's maxOffline, %s", limit))
 	}
 	// A locked member cannot sync. Its calls count instead, so that a false alarm takes no node down.
-	if m.State == api.StateLocked && t.now.Sub(m.lastSeen()) > t.maxOffline()/4 {
+	if unrecorded || m.State == api.StateLocked && t.now.Sub(m.lastSeen()) > t.maxOffline()/4 {
 		m.ContactAt = t.now
 		members.Put(tx, m.Name, m)
 	}

@@ -39,7 +39,7 @@ type worldMachine struct {
 	token string
 	// hasEvidence is false for a copy of a disk.
 	hasEvidence bool
-	// vouched is set once evidence has counted for this machine.
+	// vouched is set once this machine has shown evidence.
 	vouched bool
 	// syncs is [world.syncs] as of its last sync. If that count is higher now, its disk is outdated.
 	syncs   int
@@ -97,7 +97,7 @@ func (w *world) crowd() {
 
 func (w *world) showEvidence(m *worldMachine, again bool) bool {
 	g := w.grants[m.grant]
-	request := api.JoinRequest{Grant: g.name, Name: m.Name, Evidence: w.jwt(m.subject, m.Name), Reattest: again}
+	request := api.JoinRequest{Grant: g.name, Name: m.Name, Evidence: w.jwt(m.subject, m.Name), Reattest: again, Run: m.Run}
 	if g.takesToken {
 		request.Evidence = rostertest.Token(m.token)
 	}
@@ -105,13 +105,11 @@ func (w *world) showEvidence(m *worldMachine, again bool) bool {
 		request.Agent = "agent"
 	}
 	w.noteCall(m, false)
-	response, err := w.Join(w.t.Context(), m.Key, request)
+	_, err := w.Join(w.t.Context(), m.Key, request)
 	if !w.did(m.label+" shows evidence", err) {
 		return false
 	}
-	if again {
-		w.update(response.Member.ID, func(facts *memberFacts) { facts.unusedEvidence = true })
-	}
+	m.vouched, w.untied[m.Key] = true, w.untied[m.Key] || !g.reattest
 	return true
 }
 
@@ -419,7 +417,7 @@ func (w *world) registerOwnNode() {
 	if m.State == api.StateActive && m.Role != api.RoleCluster && w.cluster.uidOf(m.Name) == "" {
 		w.cluster.register(m.Name)
 		w.controlPlaneNodes[w.cluster.uidOf(m.Name)] = m.Role == api.RoleControlPlane
-		w.did("the kubelet of "+m.Name+" registers", nil)
+		w.did("the kubelet of "+m.Name+" registers", w.NodeRegistered(w.t.Context(), m.Name))
 	}
 }
 
@@ -429,7 +427,7 @@ func (w *world) registerForeignNode() {
 	if m := w.before[name]; (m.State != api.StateActive || m.Role == api.RoleCluster) && w.cluster.uidOf(name) == "" {
 		w.cluster.register(name)
 		w.foreignNodes[w.cluster.uidOf(name)] = true
-		w.did("another machine registers Node "+name, nil)
+		w.did("another machine registers Node "+name, w.NodeRegistered(w.t.Context(), name))
 	}
 }
 

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,10 +11,13 @@ import (
 )
 
 // Under a grant with reattest, a member's key alone gets it nothing new. Each
-// piece of evidence, that of the join included, serves the first agent process
-// that syncs after it. For a few minutes that process may get its secrets and a
-// bootstrap token, one renewal, and one control-plane bundle. The member's services
-// last as long as the certificates that the evidence could have renewed.
+// piece of evidence, that of the join included, serves the agent process that
+// showed it. For a few minutes that process may get one renewal, its secrets, a
+// bootstrap token and the control-plane bundle. The member's services last as
+// long as the certificates that the evidence could have renewed.
+//
+// An earlier agent does not name its process when it shows evidence. Its evidence
+// serves the first process that syncs.
 
 const (
 	// reattestLife is how long evidence counts as fresh.
@@ -25,9 +29,14 @@ const (
 
 // evidenceUse says what a member's latest evidence has been used for.
 type evidenceUse struct {
-	// ClaimedAt is the time of the first sync after it, and Run the process that made that sync.
+	// Run is the agent process that it serves.
+	Run string `json:"run,omitempty"`
+	// Reattested is set unless it is the evidence of the join.
+	Reattested bool `json:"reattested,omitempty"`
+	// ClaimedAt is the time of the first sync after it.
 	ClaimedAt time.Time `json:"claimedAt,omitzero"`
-	Run       string    `json:"run,omitempty"`
+	// Interrupted is set if another process made or repeated that sync, as happens when an agent is restarted.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// BundleGiven is set once the control-plane bundle was handed out on it.
 	BundleGiven bool `json:"bundleGiven,omitempty"`
 	// Services is the time for which it lets the member reach its services.
@@ -36,9 +45,6 @@ type evidenceUse struct {
 	// answer that request when it comes from the route of the bundle.
 	AskAtSync bool `json:"askAtSync,omitempty"`
 }
-
-// reset returns the record for evidence that nothing has used yet.
-func (u evidenceUse) reset() evidenceUse { return evidenceUse{Services: u.Services} }
 
 // evidenceState is what [Standing.checkEvidence] needs of a member.
 type evidenceState struct {
@@ -56,6 +62,23 @@ func (m *member) evidenceState() evidenceState {
 	}
 }
 
+// fresh reports whether the latest evidence still counts, for whichever process it serves.
+func (e evidenceState) fresh(now time.Time) bool {
+	if e.ClaimedAt.IsZero() {
+		return e.firstSync || isFresh(e.reattestedAt, now)
+	}
+	return isFresh(e.ClaimedAt, now)
+}
+
+// noteJoinRun remembers which process showed the evidence of a key that is about to wait on the member.
+func (m *member) noteJoinRun(key api.KeyID, run string) {
+	runs := map[api.KeyID]string{key: run}
+	for _, c := range m.Candidates {
+		runs[c.Key] = m.JoinRuns[c.Key]
+	}
+	m.JoinRuns = runs
+}
+
 func isFresh(at, now time.Time) bool { return now.Sub(at).Abs() <= reattestLife }
 
 // reattest records new evidence of a member, if it is its own machine's.
@@ -69,24 +92,52 @@ func (r *Roster) reattest(ctx context.Context, n *newcomer) (resp *api.JoinRespo
 			return api.Errorf(api.CodeEvidenceRefused, "the evidence is that of subject %q, and member %s is subject %q", n.machine.Subject, m.Name, m.Subject).
 				WithHint("a member renews only with its own machine's evidence")
 		}
-		// A repeated request finds its evidence spent but not used, and needs no more.
-		if unused := isFresh(m.ReattestedAt, tx.Now()) && m.EvidenceUse == m.EvidenceUse.reset(); !unused {
-			if b := n.machine.Bearer; b != nil && bearers.Get(tx, b.Digest) != nil || invitedName(tx, m.Grant, n.machine) != "" && n.machine.Ticket != "" {
-				return api.Errorf(api.CodeEvidenceRefused, "grant %s has reattest, and this evidence is not fresh: it was used before, or is an invitation", m.Grant).
-					WithHint("give the agent new evidence; --jwt-command gets some for each renewal")
-			}
-			if err := r.spendEvidence(tx, n); err != nil {
-				return err
-			}
-			m.ReattestedAt, m.EvidenceUse, m.Attested = tx.Now(), m.EvidenceUse.reset(), n.machine.Addresses
-			if err := r.change(tx, m, m.object(), audit.Reattest, ""); err != nil {
-				return err
-			}
+		if err := r.takeEvidence(tx, m, n); err != nil {
+			return err
 		}
 		resp, err = r.welcome(tx, m, n)
 		return err
 	})
 	return resp, err
+}
+
+// takeEvidence makes the newcomer's evidence the member's latest.
+func (r *Roster) takeEvidence(tx *ledger.Tx, m *member, n *newcomer) error {
+	use, run := m.EvidenceUse, n.request.Run
+	if isFresh(m.ReattestedAt, tx.Now()) && use.Run == run && use.ClaimedAt.IsZero() && !use.BundleGiven {
+		return nil // the request is a repeat
+	}
+	var owner *bearer
+	if b := n.machine.Bearer; b != nil {
+		owner = bearers.Get(tx, b.Digest)
+	}
+
+	// An agent that was restarted before it had all that its join entitles it to
+	// may have no other evidence than that of the join, such as a ticket of one use.
+	isFromJoin := owner != nil && owner.Key == n.key || n.machine.Ticket != "" && n.machine.Subject == m.Subject
+	if isFromJoin && run != "" && run != use.Run && m.joinUnfinished(tx.Now()) {
+		m.EvidenceUse.Run, m.EvidenceUse.Interrupted = run, false
+		return r.change(tx, m, m.object(), audit.Reattest, "the evidence of the join, after a restart")
+	}
+
+	if owner != nil || n.machine.Ticket != "" && invitedName(tx, m.Grant, n.machine) != "" {
+		return api.Errorf(api.CodeEvidenceRefused,
+			"grant %s has reattest, and this evidence is not fresh: it was used before, or is an invitation", m.Grant).
+			WithHint("give the agent new evidence; --jwt-command gets some for each renewal")
+	}
+	if err := r.spendEvidence(tx, n); err != nil {
+		return err
+	}
+	m.ReattestedAt, m.Attested = tx.Now(), n.machine.Addresses
+	m.EvidenceUse = evidenceUse{Run: run, Reattested: true, Services: use.Services}
+	return r.change(tx, m, m.object(), audit.Reattest, "")
+}
+
+// joinUnfinished reports whether the process that joined may have ended before it got what the join entitles it to.
+func (m *member) joinUnfinished(now time.Time) bool {
+	use := m.EvidenceUse
+	lacksBundle := m.Role == api.RoleControlPlane && !use.BundleGiven
+	return !use.Reattested && m.evidenceState().fresh(now) && (use.ClaimedAt.IsZero() || use.Interrupted || lacksBundle)
 }
 
 // checkEvidence is the part of [Standing.mayGet] that enforces reattest.
@@ -102,7 +153,7 @@ func (s *Standing) checkEvidence(b benefit, c Caller, t termsNow) error {
 		return s.reattestError("a new or changed secret")
 	case b == benefitToken && !fresh:
 		return s.reattestError("a new bootstrap token")
-	case b == benefitBundle && (!fresh || e.BundleGiven):
+	case b == benefitBundle && (!fresh || e.BundleGiven && !s.sendsProof):
 		return s.reattestError("each delivery of the control plane's keys")
 	case b == benefitTraffic && len(t.services) > 0 && t.now.After(s.servicePeriod(t).To):
 		return s.reattestError("further use of its services")
@@ -116,20 +167,15 @@ func (s *Standing) reattestError(what string) error {
 
 // hasFreshEvidence reports whether the member's latest evidence still serves this caller.
 func (s *Standing) hasFreshEvidence(c Caller, now time.Time) bool {
-	e := s.evidence
-	if e.ClaimedAt.IsZero() {
-		return e.firstSync || isFresh(e.reattestedAt, now)
-	}
-	// An agent that was restarted repeats its last sync, and an agent that sends
-	// no proofs does not say which process it is. Both count as the one that synced last.
-	run := s.Run
-	switch {
-	case c.Sync != nil && s.history.place(*c.Sync) != repeat:
+	run := c.Proof.Run
+	if c.Sync != nil {
 		run = c.Sync.Run
-	case c.Sync == nil && s.sendsProof:
-		run = c.Proof.Run
+	} else if run == "" && !s.sendsProof {
+		run = s.Run // an earlier agent names its process only in syncs
 	}
-	return run == e.Run && isFresh(e.ClaimedAt, now)
+	e := s.evidence
+	servesAny := e.Run == "" && e.ClaimedAt.IsZero()
+	return e.fresh(now) && (servesAny || run == e.Run)
 }
 
 // servicePeriod returns the time for which the member may reach its services without new evidence.
@@ -152,7 +198,7 @@ func (s *Standing) evidenceDue(t termsNow) bool {
 
 // useEvidence records what a sync that is about to enter the history uses of the member's evidence.
 func (m *member) useEvidence(c Caller, p *plan, t termsNow) {
-	fresh := m.standing().hasFreshEvidence(c, t.now)
+	claims := m.EvidenceUse.ClaimedAt.IsZero() && m.evidenceState().fresh(t.now)
 	// A member without certificates must not keep the evidence of its join for a profile that is added later.
 	m.JoinSpent = m.JoinSpent || len(p.Profiles) == 0
 	if !t.reattest {
@@ -161,7 +207,6 @@ func (m *member) useEvidence(c Caller, p *plan, t termsNow) {
 	}
 
 	use := &m.EvidenceUse
-	claims := fresh && use.ClaimedAt.IsZero()
 	if claims || use.Services.To.IsZero() {
 		lifetime := t.ttl
 		for _, profile := range p.Profiles {
@@ -170,9 +215,17 @@ func (m *member) useEvidence(c Caller, p *plan, t termsNow) {
 		use.Services = period{t.now, t.now.Add(lifetime)}
 	}
 	if claims {
-		use.ClaimedAt = t.now
+		use.ClaimedAt, use.Run = t.now, cmp.Or(use.Run, c.Sync.Run)
+		use.Interrupted = use.Run != c.Sync.Run
 	}
-	if fresh {
-		use.Run = c.Sync.Run
+}
+
+// noteRepeat is for a sync that was answered before. It reports whether it has changed the member.
+func (m *member) noteRepeat(c Caller, t termsNow) bool {
+	use := &m.EvidenceUse
+	if !t.reattest || use.Interrupted || use.Run == c.Sync.Run || !m.SyncedAt.Equal(use.ClaimedAt) {
+		return false
 	}
+	use.Interrupted = true
+	return true
 }

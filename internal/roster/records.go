@@ -80,6 +80,8 @@ type member struct {
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
 	// EvidenceUse is kept only under a grant with reattest.
 	EvidenceUse evidenceUse `json:"evidenceUse,omitzero"`
+	// JoinRuns has the agent process that showed the evidence, for each key that waits under such a grant.
+	JoinRuns map[api.KeyID]string `json:"joinRuns,omitempty"`
 	// JoinSpent is set once the evidence of the join no longer counts for first certificates.
 	JoinSpent bool `json:"joinSpent,omitempty"`
 	// AdoptedNode is the [api.Candidate.NodeUID] of an adoption that is pending.

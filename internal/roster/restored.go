@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/ledger"
 )
 
 const (
@@ -66,4 +67,16 @@ func (m *member) endAmnesty(req api.SyncRequest, now time.Time) {
 	default:
 		a.Heard = true
 	}
+}
+
+// checkRestoredNode suspends a member whose Node is not the one that the backup
+// knew. The member may have been removed since, and its name given to another machine.
+func (r *Roster) checkRestoredNode(tx *ledger.Tx, m *member) error {
+	if !m.Amnesty.awaitsSync() || m.suspended() {
+		return nil
+	}
+	if uid, _ := r.cachedNodeUID(m); uid == "" || m.ownsNode(uid) {
+		return nil
+	}
+	return r.suspend(tx, m, "the store was restored, and Node "+m.Name+" is not the Node that it had in the backup")
 }

@@ -114,13 +114,14 @@ type Roster struct {
 	Config
 	grants ledger.Cache[grantRecord, liveGrant]
 	turns  *turns
-	// These limit what is audited. Impostors must not crowd out the others.
-	refusals, impostors *rate.Limiter
+	// These limit what is audited. Neither impostors nor copies may crowd out the others, or be crowded out.
+	refusals, impostors, copies *rate.Limiter
 }
 
 // New returns the roster that is in the ledger's store.
 func New(config Config) *Roster {
-	r := &Roster{Config: config, turns: newTurns(), refusals: rate.NewLimiter(rate.Every(time.Minute), 100), impostors: rate.NewLimiter(rate.Every(time.Minute), 100)}
+	limiter := func() *rate.Limiter { return rate.NewLimiter(rate.Every(time.Minute), 100) }
+	r := &Roster{Config: config, turns: newTurns(), refusals: limiter(), impostors: limiter(), copies: limiter()}
 	r.grants.Table, r.grants.Build = grants, r.compileStored
 	return r
 }
@@ -142,7 +143,7 @@ func (r *Roster) reservedHere() names.Reserved { return append(names.Always(), r
 // a minute is recorded; the server logs them all.
 func (r *Roster) auditRefusal(ctx context.Context, actor, object string, err error) error {
 	var detail string
-	if refusal, ok := errors.AsType[*api.Error](err); ok && !refusal.Code.Temporary() && r.refusals.AllowN(r.Now(), 1) {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && r.mayAudit(refusal.Code) {
 		detail = strings.TrimSuffix(string(refusal.Code)+": "+refusal.Message+"; "+refusal.Private, "; ")
 	} else if forged, ok := errors.AsType[*evidence.ForgedError](err); ok && forged.Audited && r.impostors.AllowN(r.Now(), 1) {
 		detail = string(api.CodeNotGenuine) + ": " + forged.Reason
@@ -155,6 +156,13 @@ func (r *Roster) auditRefusal(ctx context.Context, actor, object string, err err
 		return nil
 	})
 	return err
+}
+
+func (r *Roster) mayAudit(code api.Code) bool {
+	if code == api.CodeStale {
+		return r.copies.AllowN(r.Now(), 1)
+	}
+	return !code.Temporary() && r.refusals.AllowN(r.Now(), 1)
 }
 
 // Page selects part of a collection.

@@ -41,6 +41,10 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (
 	}
 	if err == nil && s.response != nil {
 		s.response.Secrets, err = r.deliver(ctx, s.entitled, req.Secrets)
+		if err != nil && len(s.response.Certificates) > 0 {
+			// The agent would discard the certificates of a sync that fails.
+			s.response.Secrets.Delayed, err = err.Error(), nil
+		}
 	}
 	switch {
 	case err != nil && s.member != "":
@@ -124,12 +128,18 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
-	if err := s.checkRestoredNode(tx, m); err != nil {
-		return err
+	// The plan has waited for the cache of Nodes, which authorize may have found empty.
+	if m.Amnesty.awaitsSync() {
+		if _, err := s.authorize(tx, m, benefitPlan, s.caller()); err != nil {
+			return err
+		}
 	}
 	position := m.History.place(s.request)
 	if position == repeat {
 		if certs, answered := s.earlierAnswer(tx, m); answered {
+			if m.noteRepeat(s.caller(), t) {
+				members.Put(tx, m.Name, m)
+			}
 			s.respond(tx, m, p, certs)
 			return nil
 		}
@@ -202,26 +212,14 @@ func (s *syncing) record(tx *ledger.Tx, m *member, p *plan) {
 		m.SyncWithin = api.Duration(s.SyncWithin())
 	}
 
-	// While a member is active, the Node of its name is its own.
+	// While a member is active and its name is guarded, the Node of its name is its own.
 	uid, _ := s.cachedNodeUID(m)
 	if s.madeNode {
 		uid = m.Node.UID // the cache may still have the stale Node
 	}
-	m.Past.NodeUID = cmp.Or(uid, m.Past.NodeUID)
-}
-
-// checkRestoredNode suspends a member whose Node is not the one that the backup
-// knew. The member may have been removed since, and its name given to another machine.
-func (s *syncing) checkRestoredNode(tx *ledger.Tx, m *member) error {
-	uid, _ := s.cachedNodeUID(m)
-	if !m.Amnesty.awaitsSync() || uid == "" || m.ownsNode(uid) {
-		return nil
+	if m.ReleasedAt.IsZero() {
+		m.Past.NodeUID = cmp.Or(uid, m.Past.NodeUID)
 	}
-	reason := "the store was restored, and Node " + m.Name + " is not the Node that it had in the backup"
-	if err := s.suspend(tx, m, reason); err != nil {
-		return err
-	}
-	return recordedRefusal{m.standing().pendingError(s.key)}
 }
 
 // setUpNode lets no certificate out before a member's Node is as its grant

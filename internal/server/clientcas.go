@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/x509"
+	"errors"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
@@ -28,6 +29,8 @@ func (s *Server) clientCAs(ctx context.Context, k *keyset.Keyset) ([]*x509.Certi
 	}
 
 	switch {
+	case s.cluster.clientCAs != nil:
+		return s.cluster.clientCAs, nil
 	case s.cluster.kube != nil:
 		published, err := s.cluster.kube.ClientCAs(ctx)
 		if published != nil || err != nil {
@@ -37,8 +40,8 @@ func (s *Server) clientCAs(ctx context.Context, k *keyset.Keyset) ([]*x509.Certi
 			"and the kubeconfig's; run `muster server install` again to give the server that right")
 		return withKeysOf(bundle, append(own, s.cluster.kube.CAs()...)), nil
 	case k.Signer == api.SignerGenerated:
-		// No other flag can name the cluster's client CA, so --kube-server-ca may.
-		return s.withoutUnnamed(ctx, bundle), nil
+		// Here --kube-server-ca often names the cluster's client CA.
+		return append(own, s.withoutUnnamed(ctx, bundle)...), nil
 	}
 	return own, nil
 }
@@ -54,18 +57,22 @@ func withKeysOf(cas, others []*x509.Certificate) []*x509.Certificate {
 
 // withoutUnnamed leaves out the CAs that the API server does not name in its TLS
 // handshake. A server without a kubeconfig need not have a route to the API
-// server, so it keeps all CAs if it gets no names.
+// server, so it keeps all CAs if it has never reached it.
 func (s *Server) withoutUnnamed(ctx context.Context, cas []*x509.Certificate) []*x509.Certificate {
-	if s.cluster.apiServer == "" {
-		return cas
+	err := errors.New("the server has no --kube-server")
+	if s.cluster.apiServer != "" {
+		var subjects [][]byte
+		if subjects, err = kube.ClientCANames(ctx, s.cluster.apiServer, cas); err == nil {
+			s.cluster.clientCANames.Store(&subjects)
+		}
 	}
-	subjects, err := kube.ClientCANames(ctx, s.cluster.apiServer, cas)
-	if len(subjects) == 0 {
-		s.log.Warn("the API server did not say which CAs it trusts for clients, so adoption trusts --kube-server-ca too",
-			"error", err)
+	named := s.cluster.clientCANames.Load()
+	if named == nil {
+		s.log.Warn("cannot ask the API server which CAs it trusts for clients, so adoption trusts --kube-server-ca too; "+
+			"name the right ones with --kube-client-ca", "error", err)
 		return cas
 	}
 	return slices.DeleteFunc(cas, func(ca *x509.Certificate) bool {
-		return !slices.ContainsFunc(subjects, func(subject []byte) bool { return bytes.Equal(subject, ca.RawSubject) })
+		return !slices.ContainsFunc(*named, func(subject []byte) bool { return bytes.Equal(subject, ca.RawSubject) })
 	})
 }

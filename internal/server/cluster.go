@@ -2,10 +2,12 @@ package server
 
 import (
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
+	"sync/atomic"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/keyset"
@@ -22,8 +24,11 @@ type clusterSetup struct {
 	apiServer string
 	// serverCA is the file of the CA that signs the API server's own certificates.
 	serverCA string
-	reserved names.Reserved
-	warnings []string
+	// clientCAs are those of --kube-client-ca, and clientCANames the last that the API server named.
+	clientCAs     []*x509.Certificate
+	clientCANames atomic.Pointer[[][]byte]
+	reserved      names.Reserved
+	warnings      []string
 }
 
 func loadCluster(config Config) (c *clusterSetup, err error) {
@@ -59,6 +64,11 @@ func loadCluster(config Config) (c *clusterSetup, err error) {
 			return nil, invalid("--kube-server-ca: %v", err)
 		}
 		c.source.AlsoTrust = append(c.source.AlsoTrust, certs...)
+	}
+	if config.KubeClientCA != "" {
+		if c.clientCAs, err = pki.ReadCerts(config.KubeClientCA); err != nil {
+			return nil, invalid("--kube-client-ca: %v", err)
+		}
 	}
 	return c, c.checkAPIServer()
 }

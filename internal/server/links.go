@@ -56,8 +56,14 @@ type heldLink struct {
 	// nudged is set while the agent has yet to be told, and telling is held by whoever tells it.
 	nudged  atomic.Bool
 	telling sync.Mutex
+	// waitsToTell keeps goroutines from piling up behind an agent that does not read.
+	waitsToTell atomic.Bool
 	// recheck ends the link, or closes the streams, that its member may no longer have.
-	recheck func()
+	// recheckDue is set from a nudge until the next recheck begins.
+	recheck    func()
+	recheckDue atomic.Bool
+	// dialled is set once the server has opened a stream to the member.
+	dialled atomic.Bool
 	end     context.CancelFunc
 	// link is nil until it is up.
 	link atomic.Pointer[link.Link]
@@ -71,17 +77,23 @@ func newLinks() *links {
 
 // nudge tells the agent in the background. No goroutine waits for that, since there may be 100,000 links.
 func (h *heldLink) nudge() {
-	if !h.nudged.Swap(true) {
-		go func() {
-			h.recheck() // its grant or its standing may have changed
-			h.tell()
-		}()
+	h.nudged.Store(true)
+	if h.recheckDue.Swap(true) {
+		return
 	}
+	go func() {
+		h.recheckDue.Store(false)
+		h.recheck() // its grant or its standing may have changed
+		if !h.waitsToTell.Swap(true) {
+			h.tell()
+		}
+	}()
 }
 
 func (h *heldLink) tell() {
 	h.telling.Lock()
 	defer h.telling.Unlock()
+	h.waitsToTell.Store(false)
 	if l := h.link.Load(); l != nil && h.nudged.Swap(false) && l.Nudge() != nil {
 		l.Close()
 	}
@@ -181,7 +193,7 @@ func (ls *links) update(standing *roster.Standing) {
 			h.nudge()
 		case standing.Run != h.standing.Run:
 			h.nudge() // another run may be a copy, which only a sync reveals
-		case h.standing.Accepts(h.Proof) && !standing.Accepts(h.Proof):
+		case h.Key == standing.Key && !standing.Accepts(h.Proof):
 			h.nudge() // another machine has synced, so this link is a copy's
 		}
 		h.standing = standing

@@ -18,6 +18,8 @@ func (s *Server) followNodes(ctx context.Context) {
 	for {
 		var err error
 		select {
+		case name := <-s.cluster.kube.RegisteredNodes():
+			err = s.roster.NodeRegistered(ctx, name)
 		case name := <-s.cluster.kube.DeletedNodes():
 			err = s.roster.NodeDeleted(ctx, name)
 		case <-forget:

@@ -70,11 +70,12 @@ func (s *Server) tokens() bootstrap.Tokens {
 }
 
 // complete adds a login and a bootstrap token to a sync's answer. What fails is
-// only delayed, but an agent that must show evidence is told so.
+// only delayed, but an agent that must show evidence is told so, unless that
+// would make it discard certificates.
 func (s *Server) complete(ctx context.Context, caller roster.Caller, response *api.SyncResponse) error {
 	if response.Plan.Node.Output == api.OutputK3s {
 		token, err := s.bootstrapToken(ctx, caller, response)
-		if api.CodeOf(err) == api.CodeReattest {
+		if api.CodeOf(err) == api.CodeReattest && len(response.Certificates) == 0 {
 			return err
 		} else if err != nil {
 			response.Bootstrap.Delayed = s.explain("bootstrap token", response.Member.Name, err).Error()

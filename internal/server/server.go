@@ -73,6 +73,7 @@ type Config struct {
 	KubeCAKey    string
 	KubeServer   string
 	KubeServerCA string
+	KubeClientCA string
 
 	Vault vault.Config
 

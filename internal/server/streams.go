@@ -69,6 +69,12 @@ func (s *Server) recheck(ctx context.Context, h *heldLink) {
 	if api.CodeOf(s.access.MayKeepLink(ctx, h.name, h.Caller)) == api.CodeStale {
 		h.end()
 	}
+	// The streams that the server has opened are not listed. They end with the link, which the agent opens again.
+	if h.dialled.Load() {
+		if code := api.CodeOf(s.access.MayCarry(ctx, h.name, h.Caller)); code == api.CodePending || code == api.CodeReattest {
+			h.end()
+		}
+	}
 	for stream, service := range h.streams.Range {
 		if s.access.MayReach(ctx, h.name, h.Caller, service.(string)) != nil {
 			go func() { _ = stream.(*link.Stream).Close() }() // a peer that does not read would hold it up
@@ -87,6 +93,7 @@ func (s *Server) dialMember(ctx context.Context, m *roster.Standing, service str
 	}
 	for _, h := range s.links.of(m.Key) {
 		if s.access.MayCarry(ctx, m.Name, h.Caller) == nil {
+			h.dialled.Store(true)
 			return h.link.Load().Dial(service)
 		}
 	}

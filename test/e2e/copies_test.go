@@ -108,13 +108,16 @@ func TestReadOnlyDiskLosesItsServicesAtMaxOffline(t *testing.T) {
 	s, disk := startWithService(t, lab.Token), lab.NewDisk(t)
 	s.startAgent(disk.Dir, "--name", "a", "--ticket-file", s.TicketFile(t, "g")).Stop(t, syscall.SIGTERM)
 	disk.Protect(t)
-	s.startAgent(disk.Dir)
+	s.startAgent(disk.Dir, "--expose", "app="+echo(t))
 	s.awaitReach()
 
-	// The limit counts from now, so it is the passing of time that ends this connection.
-	awaitClosed := s.open()
+	// The limit counts from now, so it is the passing of time that ends these connections.
+	back := withService{s.Muster, t, "127.0.0.1:" + lab.FreePort(t)}
+	s.Admin("forward", "a/app", "--listen", back.address).Start(t).AwaitLog(t, "Forwarding")
+	awaitClosed, awaitBackClosed := s.open(), back.open()
 	s.Apply(t, "g", lab.Token, "services: [db]", "maxOffline: 2s")
 	awaitClosed()
+	awaitBackClosed()
 	s.AwaitMember(t, "a", "pending", func(a api.Member) bool { return a.State == api.StatePending })
 	s.Apply(t, "g", lab.Token, "services: [db]", "maxOffline: 1h")
 	must.Equal(t, "it reaches its service", s.reaches(), false)

@@ -179,7 +179,7 @@ func JWT(jwt string) *api.Evidence {
 
 // Join asks for admission.
 func (m *Machine) Join(grant string, evidence *api.Evidence) (*api.JoinResponse, error) {
-	response, err := m.f.Join(m.f.t.Context(), m.Key, api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence})
+	response, err := m.f.Join(m.f.t.Context(), m.Key, api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence, Run: m.Run})
 	if err == nil {
 		m.Plan = response.Plan
 	}
