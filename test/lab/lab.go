@@ -116,7 +116,7 @@ func ReadFile(t T, path string) string {
 func FreePort(t T) string {
 	t.Helper()
 	for range portCount {
-		port := fmt.Sprint(firstPort + (int64(os.Getpid())*97+portsTaken.Add(1))%portCount)
+		port := fmt.Sprint(firstPort + (int64(os.Getpid())*97+portsTaken.Add(1))%portCount*portStep)
 		// Other test processes pick from the same range. Only one process in a network namespace can hold
 		// the name of an abstract socket, so the name serves as the reservation.
 		reservation, err := net.Listen("unix", "@muster-lab-port-"+port)
@@ -141,7 +141,8 @@ func isFree(port string) bool {
 	return err == nil && listener.Close() == nil
 }
 
-const firstPort, portCount = 20000, 10000
+// Only every second port is handed out, because Vault also listens on the port after the one that it is given.
+const firstPort, portStep, portCount = 20000, 2, 5000
 
 var portsTaken atomic.Int64
 
