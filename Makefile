@@ -42,14 +42,16 @@ test-full:
 	$(MAKE) e2e
 	$(MAKE) bench-short
 
+# `make lint` runs go vet. Many packages mostly wait, and the race detector pauses for a second when each one exits,
+# so four run at once.
 unit: tools
-	$(GOTEST) $(RACE) $(TESTFLAGS) $(UNIT)
+	$(GOTEST) -vet=off -p 4 $(RACE) $(TESTFLAGS) $(UNIT)
 
 # Some tests build these programs. Compiling them first keeps an empty cache from using up a test's time limit.
 # -count=1 is needed because the tests run the built binary, which go test's cache does not track.
 e2e: tools
 	go build ./test/demo ./tools/dist ./client/hubconfig/example
-	$(GOTEST) -count=1 -parallel $(PARALLEL) -timeout 50m $(TESTFLAGS) ./test/e2e
+	$(GOTEST) -vet=off -count=1 -parallel $(PARALLEL) -timeout 50m $(TESTFLAGS) ./test/e2e
 
 lint: tools
 	go build ./...
