@@ -53,7 +53,8 @@ func (a *agent) nameToAsk() string {
 func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
 	_, err := a.answerChallenges(ctx, api.JoinRequest{Grant: a.state.Member.Grant, Name: a.state.Member.Name, Addresses: addresses, Reattest: true})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
-		return api.Errorf(api.CodeReattest, "the grant has reattest, so this machine must show fresh evidence: %v", refusal).WithHint("%s", refusal.Hint)
+		return api.Errorf(api.CodeReattest, "the grant has reattest, so this machine must show fresh evidence: %v",
+			refusal).WithHint("%s", refusal.Hint)
 	}
 	return err
 }

@@ -34,6 +34,10 @@ type record struct {
 	Unlocks int `json:"unlocks,omitempty"`
 }
 
+func (r record) sameToken(other record) bool {
+	return r.Member == other.Member && r.Token == other.Token
+}
+
 // Cluster is where the tokens and the node passwords are. Package kube says what the methods do.
 type Cluster interface {
 	CreateBootstrapToken(ctx context.Context, member, id, secret string, expires time.Time) error
@@ -107,7 +111,8 @@ func (t Tokens) mint(ctx context.Context, name string, r record) (token string, 
 	if err := t.swap(ctx, name, r, next); err != nil {
 		return "", err
 	}
-	if err := t.Cluster.CreateBootstrapToken(ctx, r.Member, next.Token, secret, t.Roster.Now().Add(tokenLife)); err != nil {
+	expires := t.Roster.Now().Add(tokenLife)
+	if err := t.Cluster.CreateBootstrapToken(ctx, r.Member, next.Token, secret, expires); err != nil {
 		return "", err
 	}
 	// A revocation or another sync may have changed the record while the token did not exist yet.
@@ -139,10 +144,10 @@ func (t Tokens) prepare(ctx context.Context, m *roster.Standing, r record) (reco
 func (t Tokens) swap(ctx context.Context, name string, old, next record) error {
 	return t.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		now, standing := cmp.Or(records.Get(tx, name), &record{}), roster.StandingIn(tx, name)
-		sameMember := standing.ID == next.Member && standing.Unlocks == next.Unlocks && standing.State == api.StateActive
+		sameMember := standing.ID == next.Member && standing.Unlocks == next.Unlocks
 		// The reconciler may have made this very change meanwhile.
-		unchanged := now.Member == old.Member && now.Token == old.Token || now.Member == next.Member && now.Token == next.Token
-		if !unchanged || !sameMember {
+		unchanged := now.sameToken(old) || now.sameToken(next)
+		if !unchanged || !sameMember || standing.State != api.StateActive {
 			return api.Errorf(api.CodeUnavailable, "member %s changed while its token was made", name)
 		}
 		if next != old {

@@ -42,7 +42,8 @@ func newKubeSetup(a *admin) *cobra.Command {
 	out := flags.String("out", "", "`directory` to write to; the API server must see it at the same path")
 	failClosed := flags.Bool("fail-closed", false, "refuse all nodes while muster does not answer")
 	address := flags.String("address", "", "`HOST:PORT` at which the API server reaches the webhook (default: from the server's own machine)")
-	newKey := flags.Bool("new-key", false, "replace the API server's webhook key; the old key works until it is deleted")
+	newKey := flags.Bool("new-key", false,
+		"replace the API server's webhook key; the old key works until it is deleted")
 	return a.command(cmd, func(in invocation) error {
 		dir, err := filepath.Abs(*out)
 		if *out == "" || err != nil {

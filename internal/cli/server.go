@@ -45,7 +45,8 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
 	flags.StringVar(&f.KubeServer, "kube-server", "", "the API server's `URL` for nodes (default: the kubeconfig's)")
 	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "", "`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
-	flags.StringVar(&f.KubeClientCA, "kube-client-ca", "", "`file` with the only CAs whose nodes can be adopted (default: ask the cluster)")
+	flags.StringVar(&f.KubeClientCA, "kube-client-ca", "",
+		"`file` with the only CAs whose nodes can be adopted (default: ask the cluster)")
 	flags.StringSliceVar(&f.services, "service", nil, "`NAME=HOST:PORT` that grants may let members reach; may be repeated")
 	flags.StringVar(&f.EgressSocket, "egress-socket", "", "Unix socket `file` through which the API server reaches nodes; see muster kube setup")
 	flags.StringSliceVar(&f.Relays, "relay", nil, "`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")

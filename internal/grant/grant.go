@@ -220,7 +220,8 @@ func (g *Grant) Admits(m *evidence.Machine) error {
 // verified earlier. It also refuses a machine that the grant's evidence now excludes.
 func (g *Grant) StillAdmits(kind api.EvidenceKind, m *evidence.Machine) error {
 	if taken := g.Spec.Evidence.Kind(); taken != kind {
-		return g.refusal(m, fmt.Sprintf("the machine showed %s evidence, and the grant now takes %s evidence", kind, taken))
+		return g.refusal(m,
+			fmt.Sprintf("the machine showed %s evidence, and the grant now takes %s evidence", kind, taken))
 	}
 	if verifier, ok := g.Verifier.(evidence.Rechecker); ok {
 		if err := verifier.Recheck(m); err != nil {

@@ -38,7 +38,9 @@ func (r *Roster) NewAccess() *Access {
 
 // Follow keeps the copy current until ctx ends, and reports each member and each
 // grant that has changed in it. onlySynced is set if the member's standing is the same.
-func (a *Access) Follow(ctx context.Context, memberChanged func(s *Standing, onlySynced bool), grantChanged func(name string)) {
+func (a *Access) Follow(
+	ctx context.Context, memberChanged func(s *Standing, onlySynced bool), grantChanged func(name string),
+) {
 	grantsRead, uptimeRead := make(chan struct{}), make(chan struct{})
 	var following sync.WaitGroup
 	defer following.Wait()

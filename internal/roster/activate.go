@@ -165,7 +165,8 @@ func (m *member) suspect() bool { return m.State == api.StateRevoked || m.State 
 // stolen, those that do as well, so that no release of the name revives them.
 func (m *member) toRefuse() []api.Certificate {
 	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-		return bearsNodeName(c) && !m.suspect() || c.Profile == api.ProfileKubeletServer || c.Keyset != api.KeysetKubernetes
+		return bearsNodeName(c) && !m.suspect() || c.Profile == api.ProfileKubeletServer ||
+			c.Keyset != api.KeysetKubernetes
 	})
 }
 

@@ -72,7 +72,8 @@ func (r *Roster) checkAdmission(tx *ledger.Tx, app *application) (*admission, er
 	}
 	// A member that returns has its name and its place under maxMembers already.
 	if !a.returns() {
-		err := cmp.Or(a.checkNameRule(), a.checkAdopted(tx), a.checkNameFree(tx), r.checkReplace(tx, a), a.checkRoom(tx))
+		err := cmp.Or(a.checkNameRule(), a.checkAdopted(tx), a.checkNameFree(tx), r.checkReplace(tx, a),
+			a.checkRoom(tx))
 		if err != nil {
 			return nil, err
 		}
@@ -131,7 +132,8 @@ func (a *admission) checkNameRule() error {
 	}
 	name, _, err := a.grant.NameFor(a.machine(), a.Name)
 	if err == nil && name != a.Name {
-		return api.Errorf(api.CodeNameInvalid, "grant %s now gives this machine the name %s, not %s", a.Grant, name, a.Name).
+		return api.Errorf(api.CodeNameInvalid, "grant %s now gives this machine the name %s, not %s",
+			a.Grant, name, a.Name).
 			WithHint("deny this key, and have the machine join again from an empty state directory")
 	}
 	return err
@@ -261,8 +263,8 @@ func (p past) isMachine(c api.Candidate) bool {
 
 func nameTaken(c api.Candidate, by string) error {
 	return api.Errorf(api.CodeNameTaken, "the name %s is taken by %s", c.Name, by).
-		WithHint("give this machine another name; or, if it is that machine reinstalled, join with the ticket from `%s`",
-			inviteCommand(c.Name, c))
+		WithHint("give this machine another name; or, if it is that machine reinstalled, "+
+			"join with the ticket from `%s`", inviteCommand(c.Name, c))
 }
 
 func subjectTaken(c api.Candidate, by string) error {

@@ -189,7 +189,8 @@ func TestKeyThatTheGrantNowExcludesStaysOut(t *testing.T) {
 			f.SetGrant("g", lab.OIDC(other), "replace: auto", "when: true", "memberName: claims.host")
 		},
 		"rule `subject` now gives": func(f fleet) {
-			f.SetGrant("g", lab.OIDC(f.issuer)+"\n    subject: claims.host", "replace: auto", "when: true", "memberName: claims.host")
+			f.SetGrant("g", lab.OIDC(f.issuer)+"\n    subject: claims.host", "replace: auto",
+				"when: true", "memberName: claims.host")
 		},
 		"gives this machine the name": func(f fleet) {
 			f.SetGrant("g", lab.OIDC(f.issuer), "replace: auto", "when: true", "memberName: claims.sub")

@@ -76,7 +76,8 @@ func (r *Roster) chooseName(ctx context.Context, n *newcomer) error {
 		return err
 	}
 	if asked := names.Normalize(n.request.Name); n.machine.Ticket != "" && asked != n.name {
-		return api.Errorf(api.CodeNameInvalid, "this ticket is an invitation for the name %s alone, not %.70q", n.name, asked).
+		return api.Errorf(api.CodeNameInvalid, "this ticket is an invitation for the name %s alone, not %.70q",
+			n.name, asked).
 			WithHint("leave out --name")
 	}
 	return nil

@@ -57,7 +57,8 @@ func (r *Roster) Approve(ctx context.Context, actor string, req api.DecisionRequ
 		if c.Copy && req.Fingerprint == "" {
 			outcome.Warnings = []string{"two machines held the old key, and only one has offered a new one: if the right machine's agent does not show " + c.Fingerprint + ", run `muster revoke " + m.Name + "`"}
 		}
-		_, err = r.activate(tx, &application{Candidate: c, place: m, cluster: cluster, acceptNode: req.AcceptNode}, actor, audit.Approve)
+		app := &application{Candidate: c, place: m, cluster: cluster, acceptNode: req.AcceptNode}
+		_, err = r.activate(tx, app, actor, audit.Approve)
 		return err
 	}
 	err = cluster.run(ctx, func() error {

@@ -49,7 +49,8 @@ type terms struct {
 func (g *grantRecord) terms() terms {
 	spec := g.Grant.Spec
 	return terms{
-		services: servicesOf(spec), offlineLimits: g.offlineLimits(), reattest: spec.Reattest, ttl: time.Duration(spec.TTL),
+		services: servicesOf(spec), offlineLimits: g.offlineLimits(), reattest: spec.Reattest,
+		ttl: time.Duration(spec.TTL),
 	}
 }
 
@@ -188,9 +189,12 @@ func (r *Roster) authorize(tx *ledger.Tx, m *member, b benefit, c Caller) (terms
 // recordedRefusal is a refusal whose transaction must commit all the same.
 type recordedRefusal struct{ error }
 
+// transactor is [ledger.Ledger.Update] or [ledger.Ledger.Hope].
+type transactor func(context.Context, func(*ledger.Tx) error) error
+
 // keepingRecords has run perform a transaction. Unlike any other error, a
 // [recordedRefusal] does not discard the transaction's writes.
-func keepingRecords(ctx context.Context, run func(context.Context, func(*ledger.Tx) error) error, decide func(*ledger.Tx) error) error {
+func keepingRecords(ctx context.Context, run transactor, decide func(*ledger.Tx) error) error {
 	var refusal error
 	err := run(ctx, func(tx *ledger.Tx) error {
 		err := decide(tx)
@@ -204,8 +208,11 @@ func keepingRecords(ctx context.Context, run func(context.Context, func(*ledger.
 	return cmp.Or(err, refusal)
 }
 
+// delivery hands a benefit to a member.
+type delivery func(*ledger.Tx, *member, termsNow) error
+
 // give calls deliver in a transaction, if the caller may be given the benefit.
-func (r *Roster) give(ctx context.Context, b benefit, c Caller, deliver func(*ledger.Tx, *member, termsNow) error) error {
+func (r *Roster) give(ctx context.Context, b benefit, c Caller, deliver delivery) error {
 	return keepingRecords(ctx, r.Ledger.Update, func(tx *ledger.Tx) error {
 		m, err := knownMember(tx, c.Key)
 		if err != nil {

@@ -40,7 +40,8 @@ func (f fleet) reach(name string, m *rostertest.Machine) (err error) {
 func (f fleet) bundle(m *rostertest.Machine) error { return errOf(f.Bundle(f.t.Context(), m.Caller())) }
 
 func (f fleet) reattest(m *rostertest.Machine, subject string) error {
-	return errOf(f.Join(f.t.Context(), m.Key, api.JoinRequest{Reattest: true, Evidence: f.jwt(subject, ""), Run: m.Run}))
+	return errOf(f.Join(f.t.Context(), m.Key,
+		api.JoinRequest{Reattest: true, Evidence: f.jwt(subject, ""), Run: m.Run}))
 }
 
 func (f fleet) tokens(c *cluster) bootstrap.Tokens {
@@ -55,7 +56,8 @@ func (f fleet) tokenAfterSync(c *cluster, m *rostertest.Machine) (string, error)
 }
 
 func (f fleet) putSecret(name, value string) error {
-	return errOf(f.PutSecret(f.t.Context(), rostertest.Admin, api.SecretRequest{Member: name, Key: "k", Value: []byte(value)}))
+	return errOf(f.PutSecret(f.t.Context(), rostertest.Admin,
+		api.SecretRequest{Member: name, Key: "k", Value: []byte(value)}))
 }
 
 func TestChangingMaxOfflineForgivesNobodyWhoIsPastIt(t *testing.T) {
@@ -71,7 +73,9 @@ func TestChangingMaxOfflineForgivesNobodyWhoIsPastIt(t *testing.T) {
 	}{
 		"tightened once it was past":   {[]change{{5 * time.Hour, "3h"}}, 0, api.CodePending},
 		"tightened before it was past": {[]change{{3 * time.Hour, "3h"}}, 2 * time.Hour, api.CodePending},
-		"tightened twice":              {[]change{{2 * time.Hour, "3h"}, {time.Hour, "2h"}}, 90 * time.Minute, api.CodePending},
+		"tightened twice": {
+			[]change{{2 * time.Hour, "3h"}, {time.Hour, "2h"}}, 90 * time.Minute, api.CodePending,
+		},
 		"loosened too little":          {[]change{{7 * time.Hour, "6h"}}, 0, api.CodePending},
 		"loosened enough":              {[]change{{5 * time.Hour, "6h"}}, 0, ""},
 		"tightened without its notice": {[]change{{2 * time.Hour, "1h"}}, 50 * time.Minute, ""},

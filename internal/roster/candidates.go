@@ -108,7 +108,8 @@ func (r *Roster) takeOver(tx *ledger.Tx, m *member, key api.KeyID, cluster *look
 	if !waits || !r.mayTakeOver(tx, m, c) {
 		return m, nil
 	}
-	next, err := r.activate(tx, &application{Candidate: c, place: m, cluster: cluster}, "key/"+string(key), audit.Replace)
+	app := &application{Candidate: c, place: m, cluster: cluster}
+	next, err := r.activate(tx, app, "key/"+string(key), audit.Replace)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && !refusal.Code.Temporary() {
 		// The grant or the cluster may change again, so the key goes on waiting.
 		pending := api.Errorf(api.CodePending, "this machine cannot replace member %s now: %s", m.Name, refusal.Message)

@@ -37,7 +37,8 @@ func (r *Roster) Bundle(ctx context.Context, c Caller) (bundle *api.Bundle, err 
 			m.EvidenceUse.BundleGiven = true
 			members.Put(tx, m.Name, m)
 		}
-		tx.Audit(actor, audit.ShareBundle, m.object(), "layout "+bundle.Layout+", "+text.Count(len(bundle.Files), "file"))
+		tx.Audit(actor, audit.ShareBundle, m.object(),
+			"layout "+bundle.Layout+", "+text.Count(len(bundle.Files), "file"))
 		return nil
 	})
 	if err != nil && actor != "" {

@@ -58,7 +58,8 @@ func guardOf(m *member) guard {
 	}
 	g := guard{
 		guarded: m.guardsNode(), state: m.State,
-		accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused), former: fingerprints(m.Past.Former),
+		accepted: fingerprints(m.Certificates), refused: fingerprints(m.Past.Refused),
+		former: fingerprints(m.Past.Former),
 	}
 	g.renewsItself = m.Role == api.RoleControlPlane
 	g.byName = (m.Output == api.OutputK3s || g.renewsItself) && m.Admitted && m.counts()

@@ -108,7 +108,8 @@ func (m *member) invites(c api.Candidate) bool {
 	case i == nil || i.Grant != c.Grant:
 		return false
 	case i.Ticket != "":
-		return c.Evidence == api.EvidenceToken && strings.HasPrefix(c.Subject, i.Ticket+"/") // a token's subject is TICKET/KEY
+		// A token's subject is TICKET/KEY.
+		return c.Evidence == api.EvidenceToken && strings.HasPrefix(c.Subject, i.Ticket+"/")
 	default:
 		return i.Subject == c.Subject
 	}

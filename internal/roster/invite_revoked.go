@@ -14,14 +14,13 @@ import (
 // if the grant names one. Without an issuer, the subject is barred under every
 // issuer of that kind of evidence.
 
-const (
-	// revokedInvitees has the revoked names that were invited for a subject, by subjectKey.
-	revokedInvitees ledger.Table[[]string] = "revoked-invitees/"
+// revokedInvitees has the revoked names that were invited for a subject, by subjectKey.
+const revokedInvitees ledger.Table[[]string] = "revoked-invitees/"
 
-	// indexedAt says when the revocations of a store without that table were added to it.
-	indexedAt     ledger.Table[time.Time] = "meta/"
-	indexedAtName                         = "revoked-invitees-indexed"
-)
+// indexedAt says when the revocations of a store without that table were added to it.
+const indexedAt ledger.Table[time.Time] = "meta/"
+
+const indexedAtName = "revoked-invitees-indexed"
 
 // isRevokedInvitee reports whether the record is a revoked invitation for a subject.
 func (m *member) isRevokedInvitee() bool {

@@ -64,8 +64,11 @@ func (s *syncing) matchOrders(p *plan) error {
 			return api.Errorf(api.CodePlanMismatch, "the CSR for profile %s differs from the plan: %v", o.name, err).WithHint(hint)
 		}
 		asked := cmp.Or(o.keypair, o.profile.Keypair)
-		if keypair, ok := p.keysets[o.profile.Keyset].ByID(asked); !ok || keypair.Key == nil && !o.profile.ClusterSigns {
-			return api.Errorf(api.CodePlanMismatch, "keyset %s has no keypair %.40q to sign with: it is unknown or retired", o.profile.Keyset, asked).WithHint(hint)
+		keypair, ok := p.keysets[o.profile.Keyset].ByID(asked)
+		if !ok || keypair.Key == nil && !o.profile.ClusterSigns {
+			return api.Errorf(api.CodePlanMismatch,
+				"keyset %s has no keypair %.40q to sign with: it is unknown or retired",
+				o.profile.Keyset, asked).WithHint(hint)
 		}
 		// A certificate from a staged or previous keypair would hold up the rotation until it expired.
 		if asked != o.profile.Keypair {

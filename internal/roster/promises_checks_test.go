@@ -86,7 +86,8 @@ func (w *world) checkActivation(old, m api.Member, all map[string]api.Member) {
 		w.forgetSyncs(m.Key) // a key that joins again starts a new history
 	}
 	untied := !returns && w.untied[m.Key] || w.members[m.ID].joinedWithoutReattest && old.Key == m.Key
-	w.members[m.ID] = memberFacts{grant: m.Grant, lastContact: w.Now(), allowance: g.maxOffline, joinedWithoutReattest: untied}
+	w.members[m.ID] = memberFacts{grant: m.Grant, lastContact: w.Now(), allowance: g.maxOffline,
+		joinedWithoutReattest: untied}
 }
 
 // forgetSyncs makes every disk that has the key a current one.
@@ -100,7 +101,8 @@ func (w *world) forgetSyncs(key api.KeyID) {
 }
 
 func takesUp(i *api.Invitation, m api.Member) bool {
-	return i != nil && i.Grant == m.Grant && (i.Subject == m.Subject || i.Ticket != "" && strings.HasPrefix(m.Subject, i.Ticket))
+	return i != nil && i.Grant == m.Grant &&
+		(i.Subject == m.Subject || i.Ticket != "" && strings.HasPrefix(m.Subject, i.Ticket))
 }
 
 func (w *world) checkNeededNoApproval(old, m api.Member) {
@@ -170,7 +172,8 @@ func (w *world) checkCredentials(gate *roster.Gate) {
 		}
 	}
 	for _, name := range worldNames {
-		if refusal, _, err := gate.Judge(w.t.Context(), api.NodeUserPrefix+name, "0123"); !w.guarded[name] && (refusal != "" || err != nil) {
+		refusal, _, err := gate.Judge(w.t.Context(), api.NodeUserPrefix+name, "0123")
+		if !w.guarded[name] && (refusal != "" || err != nil) {
 			w.broken("Node %s is refused, although muster has no node of that name: %s %v", name, refusal, err)
 		}
 	}
@@ -178,14 +181,16 @@ func (w *world) checkCredentials(gate *roster.Gate) {
 
 func (w *world) checkNodeDeletion(name string) {
 	w.checkMembers() // the sync that deletes the Node may have been a takeover
-	if uid := w.cluster.uidOf(name); w.foreignNodes[uid] || w.controlPlaneNodes[uid] && w.before[name].Role == api.RoleControlPlane {
+	uid := w.cluster.uidOf(name)
+	if w.foreignNodes[uid] || w.controlPlaneNodes[uid] && w.before[name].Role == api.RoleControlPlane {
 		w.broken("Node %s, of a control-plane machine or of no member, was deleted", name)
 	}
 }
 
 func (w *world) pastMaxOffline(id string) bool {
 	facts := w.members[id]
-	return facts.needsApproval || facts.allowance != 0 && max(w.Now().Sub(facts.lastContact), facts.offlineAtBackup) > facts.allowance
+	offline := max(w.Now().Sub(facts.lastContact), facts.offlineAtBackup)
+	return facts.needsApproval || facts.allowance != 0 && offline > facts.allowance
 }
 
 // noteCall is for each call of a machine, before it is made.
@@ -255,11 +260,13 @@ func (w *world) checkSync(m *worldMachine, before *api.Member, response *api.Syn
 		if before.ID == member.ID && len(before.Certificates) > 0 {
 			w.checkEvidence(m, member, "certificate")
 		}
-		if !slices.ContainsFunc(keypairs, func(k api.Keypair) bool { return k.ID == issued.Keypair && k.State == api.KeypairSigning }) {
+		signs := func(k api.Keypair) bool { return k.ID == issued.Keypair && k.State == api.KeypairSigning }
+		if !slices.ContainsFunc(keypairs, signs) {
 			w.broken("member %s got a certificate from a keypair that does not sign", member.Name)
 		}
 		if issued.Profile != api.ProfileKubeletServer {
-			w.credentials = append(w.credentials, credential{name: member.Name, member: member.ID, key: m.Key, certificate: &issued})
+			w.credentials = append(w.credentials,
+				credential{name: member.Name, member: member.ID, key: m.Key, certificate: &issued})
 		}
 	}
 }

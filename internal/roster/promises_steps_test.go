@@ -70,7 +70,8 @@ func (w *world) memberOf(key api.KeyID) *api.Member {
 }
 
 func (w *world) newMachine(grant, subject, name string) *worldMachine {
-	m := &worldMachine{Machine: w.Machine(name).Start(), grant: grant, subject: subject, token: w.ticket, hasEvidence: true}
+	m := &worldMachine{Machine: w.Machine(name).Start(), grant: grant, subject: subject,
+		token: w.ticket, hasEvidence: true}
 	m.label = fmt.Sprintf("machine %d (grant %s, subject %s, name %s)", len(w.machines), grant, subject, name)
 	return m
 }
@@ -97,7 +98,8 @@ func (w *world) crowd() {
 
 func (w *world) showEvidence(m *worldMachine, again bool) bool {
 	g := w.grants[m.grant]
-	request := api.JoinRequest{Grant: g.name, Name: m.Name, Evidence: w.jwt(m.subject, m.Name), Reattest: again, Run: m.Run}
+	request := api.JoinRequest{Grant: g.name, Name: m.Name, Evidence: w.jwt(m.subject, m.Name),
+		Reattest: again, Run: m.Run}
 	if g.takesToken {
 		request.Evidence = rostertest.Token(m.token)
 	}
@@ -338,7 +340,8 @@ func (w *world) changeSecret() {
 }
 
 func (w *world) rotateCA() {
-	step := oneOf(w, api.RotateStage, api.RotateStage, api.RotatePromote, api.RotatePromote, api.RotateRetire, api.RotateAbort)
+	step := oneOf(w, api.RotateStage, api.RotateStage, api.RotatePromote, api.RotatePromote,
+		api.RotateRetire, api.RotateAbort)
 	w.did("rotate: "+string(step), errOf(rotate(w.t, w.Fixture, step, func(r *api.RotateRequest) { r.Force = true })))
 }
 
@@ -450,7 +453,7 @@ func (w *world) backUpOrRestore() {
 		w.restore()
 		return
 	}
-	restoreStore, saved, savedAt := w.backUp(), w.record.clone(), w.Now()
+	restoreStore, saved, savedAt := w.backUp(), w.clone(), w.Now()
 	w.did("back up", nil)
 	w.restore = func() {
 		restoreStore()

@@ -28,7 +28,8 @@ import (
 
 var (
 	firstHistory = flag.Uint64("first-history", 0, "the seed of the first random history")
-	histories    = flag.Uint64("histories", 0, "how many random histories to run; the default is 40 with -short, and else 150")
+	histories    = flag.Uint64("histories", 0,
+		"how many random histories to run; the default is 40 with -short, and else 150")
 )
 
 const stepsPerHistory = 120
@@ -66,7 +67,7 @@ type memberFacts struct {
 	allowance time.Duration
 	// needsApproval is set once it has come back too late.
 	needsApproval bool
-	// joinedWithoutReattest is set until the first sync of such a member, whose evidence serves whoever makes that sync.
+	// joinedWithoutReattest is set until the first sync of such a member. Its evidence serves whoever syncs first.
 	joinedWithoutReattest bool
 }
 
@@ -159,8 +160,9 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 func newWorld(t *testing.T, seed uint64, seen func(string)) *world {
 	w := &world{
 		fleet: newFleet(t), Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen, //nolint:gosec // it has to repeat
-		record: record{grants: map[string]grantSettings{}, members: map[string]memberFacts{}, guarded: map[string]bool{}},
-		syncs:  map[api.KeyID]int{}, copied: map[api.KeyID]bool{}, untied: map[api.KeyID]bool{},
+		record: record{grants: map[string]grantSettings{}, members: map[string]memberFacts{},
+			guarded: map[string]bool{}},
+		syncs: map[api.KeyID]int{}, copied: map[api.KeyID]bool{}, untied: map[api.KeyID]bool{},
 		foreignNodes: map[string]bool{}, controlPlaneNodes: map[string]bool{},
 	}
 	w.cluster = withCluster(w.Fixture)
@@ -175,7 +177,8 @@ func newWorld(t *testing.T, seed uint64, seen func(string)) *world {
 	}
 	w.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	for _, g := range all[:1+w.IntN(3)] {
-		g.maxMembers, g.replace, g.manual, g.reattest = -1, oneOf(w, api.ReplaceAuto, api.ReplaceApprove), w.chance(4), w.chance(3)
+		g.maxMembers, g.replace = -1, oneOf(w, api.ReplaceAuto, api.ReplaceApprove)
+		g.manual, g.reattest = w.chance(4), w.chance(3)
 		g.maxOffline = oneOf(w, 0, 4*time.Hour)
 		w.applyGrant(g)
 		w.inUse = append(w.inUse, g.name)
@@ -223,7 +226,8 @@ func (w *world) chance(n int) bool { return w.IntN(n) == 0 }
 func (w *world) did(what string, err error) (succeeded bool) {
 	w.log = append(w.log, fmt.Sprintf("%s: %v", what, err))
 	_, forged := errors.AsType[*evidence.ForgedError](err) // a restore can lose a ticket
-	if code := api.CodeOf(err); err != nil && !forged && (code == "" || code == api.CodeInternal || code == api.CodeUnavailable) {
+	code := api.CodeOf(err)
+	if err != nil && !forged && (code == "" || code == api.CodeInternal || code == api.CodeUnavailable) {
 		w.broken("the roster failed")
 	}
 	return err == nil

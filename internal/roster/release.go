@@ -62,7 +62,8 @@ func (r *Roster) Left(ctx context.Context, name string) error {
 		if m.releaseKey() == "" {
 			return nil
 		}
-		err := r.change(tx, m.vacatedForInvitee(tx.Now()), audit.ActorServer, audit.Forget, "id "+m.ID+": it was released, and the cluster now renews it")
+		err := r.change(tx, m.vacatedForInvitee(tx.Now()), audit.ActorServer, audit.Forget,
+			"id "+m.ID+": it was released, and the cluster now renews it")
 		dismiss(tx, name, api.CodeReleased, m.keys()...) // or its agent would have it adopted again
 		return err
 	})

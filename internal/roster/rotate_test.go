@@ -102,12 +102,14 @@ func TestAbortMindsACertificateThatTheClusterSignedWithTheStagedKeypair(t *testi
 	f := withTokenGrant(t)
 	c, next := withCSRAPI(f), must.Get(pki.NewCA("next", time.Now()))
 	old, m := c.ca, f.Joined("g", "a")
-	staged := must.Get(rotate(t, f, api.RotateStage, func(r *api.RotateRequest) { r.Cert = pki.EncodeCerts(next.Cert()) })).Keypair
+	cert := func(r *api.RotateRequest) { r.Cert = pki.EncodeCerts(next.Cert()) }
+	staged := must.Get(rotate(t, f, api.RotateStage, cert)).Keypair
 	c.ca = next
 	must.Equal(t, "keypair", must.Get(m.Renew()).Certificates[0].Keypair, staged)
 	c.ca = old
 	must.Fail(t, errOf(rotate(t, f, api.RotateAbort)), api.CodeBlocked, "in use")
-	must.Contain(t, must.Get(rotate(t, f, api.RotateAbort, func(r *api.RotateRequest) { r.Force = true })).Warnings[0], "despite")
+	force := func(r *api.RotateRequest) { r.Force = true }
+	must.Contain(t, must.Get(rotate(t, f, api.RotateAbort, force)).Warnings[0], "despite")
 	must.Equal(t, "bundle", bundleSize(m), 1)
 }
 

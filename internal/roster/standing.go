@@ -134,11 +134,14 @@ func (s *Standing) pendingError(key api.KeyID) error {
 	var e *api.Error
 	switch {
 	case slices.Contains(s.copies, key):
-		e = api.Errorf(api.CodePending, "member %s is locked, because %s; this machine's new key, with fingerprint %s, is pending approval", s.Name, s.reason, key.Short())
+		e = api.Errorf(api.CodePending, "member %s is locked, because %s; "+
+			"this machine's new key, with fingerprint %s, is pending approval", s.Name, s.reason, key.Short())
 	case slices.Contains(s.Candidates, key):
-		e = api.Errorf(api.CodePending, "this machine would replace member %s; its key, with fingerprint %s, is pending approval", s.Name, key.Short())
+		e = api.Errorf(api.CodePending, "this machine would replace member %s; "+
+			"its key, with fingerprint %s, is pending approval", s.Name, key.Short())
 	case s.reason != "":
-		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval: %s", s.Name, key.Short(), s.reason)
+		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval: %s",
+			s.Name, key.Short(), s.reason)
 	default:
 		e = api.Errorf(api.CodePending, "member %s, with fingerprint %s, is pending approval", s.Name, key.Short())
 	}

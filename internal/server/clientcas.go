@@ -68,8 +68,8 @@ func (s *Server) withoutUnnamed(ctx context.Context, cas []*x509.Certificate) []
 	}
 	named := s.cluster.clientCANames.Load()
 	if named == nil {
-		s.log.Warn("cannot ask the API server which CAs it trusts for clients, so adoption trusts --kube-server-ca too; "+
-			"name the right ones with --kube-client-ca", "error", err)
+		s.log.Warn("cannot ask the API server which CAs it trusts for clients, "+
+			"so adoption trusts --kube-server-ca too; name the right ones with --kube-client-ca", "error", err)
 		return cas
 	}
 	return slices.DeleteFunc(cas, func(ca *x509.Certificate) bool {

@@ -57,5 +57,6 @@ func TestServerThatCannotAskTheClusterAdoptsFromTheCAsThatItsFlagsName(t *testin
 
 	config.KubeClientCA = certFile(t, clients)
 	r = start(t, config)
-	must.Equal(t, "with --kube-client-ca", [2]bool{r.adoptsFrom(t, clients), r.adoptsFrom(t, front)}, [2]bool{true, false})
+	must.Equal(t, "with --kube-client-ca", [2]bool{r.adoptsFrom(t, clients), r.adoptsFrom(t, front)},
+		[2]bool{true, false})
 }

@@ -162,7 +162,8 @@ func (r *restoring) fill(ctx context.Context) error {
 	var batch []store.Write
 	now := r.config.Now().UTC()
 	err := backup.Read(r.content(), r.dataKey, func(record backup.Record) error {
-		write := store.Write{Key: record.Key, Value: restoredAdmin(record.Key, roster.Restored(record.Key, record.Value, r.header.CreatedAt, now))}
+		value := roster.Restored(record.Key, record.Value, r.header.CreatedAt, now)
+		write := store.Write{Key: record.Key, Value: restoredAdmin(record.Key, value)}
 		if batch = append(batch, write); len(batch) <= store.MaxOps && (store.Txn{Checks: []store.Check{r.claimed}, Writes: batch}).Size() <= store.MaxBytes {
 			return nil
 		}

@@ -35,7 +35,8 @@ func (s *Server) reach(ctx context.Context, h *heldLink, asked string) (func(*li
 	return func(stream *link.Stream) {
 		h.streams.Store(stream, service)
 		defer h.streams.Delete(stream)
-		if s.access.MayReach(ctx, h.name, h.Caller, service) != nil { // it may have lost the right before the stream was listed
+		// The member may have lost the right before the stream was listed.
+		if s.access.MayReach(ctx, h.name, h.Caller, service) != nil {
 			_ = stream.Close()
 		}
 		link.Splice(stream, conn)
@@ -71,7 +72,8 @@ func (s *Server) recheck(ctx context.Context, h *heldLink) {
 	}
 	// The streams that the server has opened are not listed. They end with the link, which the agent opens again.
 	if h.dialled.Load() {
-		if code := api.CodeOf(s.access.MayCarry(ctx, h.name, h.Caller)); code == api.CodePending || code == api.CodeReattest {
+		code := api.CodeOf(s.access.MayCarry(ctx, h.name, h.Caller))
+		if code == api.CodePending || code == api.CodeReattest {
 			h.end()
 		}
 	}

@@ -36,7 +36,8 @@ func nodeKubeconfig(t *testing.T, c *lab.Cluster, ca pki.Keypair, name string) s
 }
 
 func adoptCommand(t *testing.T, m *lab.Muster, kubeconfig string) lab.Command {
-	return lab.Agent(t.TempDir(), "--once", "--ticket-file", m.TicketFile(t, "adopt"), "--kubelet-kubeconfig", kubeconfig)
+	return lab.Agent(t.TempDir(), "--once", "--ticket-file", m.TicketFile(t, "adopt"),
+		"--kubelet-kubeconfig", kubeconfig)
 }
 
 func registerNode(t *testing.T, c *lab.Cluster, name string) {
@@ -59,13 +60,15 @@ func TestOnlyCAsThatTheClusterTrustsForClientsAdopt(t *testing.T) {
 	}
 
 	check("a generated CA", lab.StartMuster(t, "--kube-server", c.URL, "--kube-server-ca", bothFile))
-	check("the cluster's CA, and no kubeconfig", lab.StartMuster(t, append(c.CAFlags(), "--kube-server-ca", frontFile)...))
+	check("the cluster's CA, and no kubeconfig",
+		lab.StartMuster(t, append(c.CAFlags(), "--kube-server-ca", frontFile)...))
 	m := c.StartMuster(t, "--kube-server-ca", frontFile)
 	check("the CSR API", m)
 	must.Equal(t, "it could read the cluster's client CAs", strings.Contains(m.Log(), "cannot read which CAs"), false)
 
 	// An earlier version did not give the server the right to read them.
-	c.Kubectl("-n", "kube-system", "patch", "role", "muster-server", "--type", "json", "-p", `[{"op": "remove", "path": "/rules/1"}]`).Run(t)
+	c.Kubectl("-n", "kube-system", "patch", "role", "muster-server", "--type", "json", "-p",
+		`[{"op": "remove", "path": "/rules/1"}]`).Run(t)
 	lab.Await(t, "the server to lose that right", func() error {
 		fails(t, adoptCommand(t, m, nodeKubeconfig(t, c, front, "old-1")), 3, "not genuine")
 		return errUnless(strings.Contains(m.Log(), "cannot read which CAs"))
@@ -135,8 +138,10 @@ func TestWebhookAndEgressTellNodesFromOtherMembers(t *testing.T) {
 	}
 	m.Apply(t, "spokes", lab.Token, "role: cluster", "approval: auto", "services: [apiserver]")
 	c.Kubectl("create", "namespace", "spoke").Run(t)
-	spoke := lab.Cmd("muster", "cluster", "agent", "--kubeconfig", c.Kubeconfig, "--namespace", "spoke", "--name", "paris")
-	spoke.With("--once", "--ticket-file", m.TicketFile(t, "spokes"), "--forward", "apiserver=127.0.0.1:"+lab.FreePort(t)).Run(t)
+	spoke := lab.Cmd("muster", "cluster", "agent", "--kubeconfig", c.Kubeconfig,
+		"--namespace", "spoke", "--name", "paris")
+	spoke.With("--once", "--ticket-file", m.TicketFile(t, "spokes"),
+		"--forward", "apiserver=127.0.0.1:"+lab.FreePort(t)).Run(t)
 	m.Apply(t, "adopt", "evidence: {kubelet: {}}", "approval: manual", "services: [apiserver]")
 	adoptCommand(t, m, nodeKubeconfig(t, c, clusterCA(c), "adopted")).Start(t).AwaitLog(t, "pending approval")
 
@@ -151,10 +156,12 @@ func TestReplacedControlPlaneMachineKeepsItsNode(t *testing.T) {
 	t.Parallel()
 	c, id := lab.SharedCluster(t), startIssuer(t)
 	m := c.StartMuster(t, c.CAFlags()...)
-	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.host", "role: controlplane", "approval: auto", "replace: auto")
+	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.host", "role: controlplane",
+		"approval: auto", "replace: auto")
 	install := func(subject string) {
 		jwt := tempFile(t, id.JWT(issuer.Claims{"sub": subject, "host": "cp"}))
-		lab.Agent(t.TempDir(), "--once", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt, "--controlplane-dir", t.TempDir()).Run(t)
+		lab.Agent(t.TempDir(), "--once", "--ticket-file", m.TicketFile(t, "g"),
+			"--jwt-file", jwt, "--controlplane-dir", t.TempDir()).Run(t)
 	}
 	install("old")
 	registerNode(t, c, "cp")

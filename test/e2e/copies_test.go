@@ -33,12 +33,15 @@ func copyOf(t *testing.T, dir string) string {
 	return copied
 }
 
-// lock has a copy of a state directory sync, and then the original. It returns the original's agent, which has offered a key.
+// lock has a copy of a state directory sync, and then the original.
+// It returns the original's agent, which has offered a key.
 func lock(t *testing.T, m *lab.Muster, name, dir string, flags ...string) *lab.Process {
 	t.Helper()
 	lab.Agent(copyOf(t, dir), "--once", "--root", t.TempDir()).Run(t)
 	original := lab.Agent(dir, "--once").With(flags...).Start(t)
-	m.AwaitMember(t, name, "locked", func(a api.Member) bool { return a.State == api.StateLocked && len(a.Candidates) == 1 })
+	m.AwaitMember(t, name, "locked", func(a api.Member) bool {
+		return a.State == api.StateLocked && len(a.Candidates) == 1
+	})
 	return original
 }
 
@@ -73,7 +76,8 @@ func (s withService) open() (awaitClosed func()) {
 	conn := must.Get(net.Dial("tcp", s.address))
 	s.t.Cleanup(func() { _ = conn.Close() })
 	must.Do(conn.SetDeadline(time.Now().Add(lab.Patience)))
-	_, _ = io.WriteString(conn, strings.Repeat("0123456789", 1<<20)) // more than any buffer, so the stream is open by now
+	// This is more than any buffer holds, so the stream is open once it is written.
+	must.Get(io.WriteString(conn, strings.Repeat("0123456789", 1<<20)))
 	return func() {
 		s.t.Helper()
 		if _, err := conn.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
@@ -173,7 +177,8 @@ func TestCopyOfAControlPlaneMachineNeedsEvidenceForTheBundle(t *testing.T) {
 	m.Apply(t, "g", lab.OIDC(id), "when: true", "role: controlplane", "approval: auto", "reattest: true")
 	jwt := func() string { return tempFile(t, id.JWT(issuer.Claims{"sub": "m"})) }
 	dir, pkiDir := t.TempDir(), t.TempDir()
-	lab.Agent(dir, "--once", "--name", "a", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt(), "--controlplane-dir", t.TempDir()).Run(t)
+	lab.Agent(dir, "--once", "--name", "a", "--ticket-file", m.TicketFile(t, "g"),
+		"--jwt-file", jwt(), "--controlplane-dir", t.TempDir()).Run(t)
 
 	copied := lab.Agent(copyOf(t, dir), "--once", "--controlplane-dir", pkiDir)
 	fails(t, copied, 3, "reattest", "fresh evidence")
@@ -199,7 +204,8 @@ func TestCopyOfAK3sNodeGetsNoTokenAndLosesItsOwnAtTheUnlock(t *testing.T) {
 		config := kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: token}
 		return c.KubectlAs(tempFile(t, string(must.Get(config.Encode()))), "auth", "whoami")
 	}
-	lab.Agent(dir, "--once", "--root", root, "--name", "a", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt()).Run(t)
+	lab.Agent(dir, "--once", "--root", root, "--name", "a", "--ticket-file", m.TicketFile(t, "g"),
+		"--jwt-file", jwt()).Run(t)
 	first := token()
 	whoAmI(first).Await(t, "system:bootstrappers")
 
@@ -208,7 +214,8 @@ func TestCopyOfAK3sNodeGetsNoTokenAndLosesItsOwnAtTheUnlock(t *testing.T) {
 	must.Equal(t, "exit status", original.Wait(t), 0)
 	second := token()
 	whoAmI(second).Await(t, "system:bootstrappers")
-	tokens := c.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name", "--field-selector", "type=bootstrap.kubernetes.io/token")
+	tokens := c.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name", "--field-selector",
+		"type=bootstrap.kubernetes.io/token")
 	must.Equal(t, "tokens after the unlock", tokens.Run(t), "secret/bootstrap-token-"+second[:6])
 	must.Equal(t, "the token was replaced", second != first, true)
 

@@ -68,7 +68,8 @@ func (f *Fixture) Restart() {
 		},
 		WaitOutside: func(ctx context.Context, _ string, wait func(context.Context) error) error { return wait(ctx) },
 		ReadBundle:  func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
-		DataKey:     f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check, MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+		DataKey:     f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check,
+		MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
 	}
 	if f.Roster != nil {
 		f.Ledger.Close()
@@ -179,7 +180,8 @@ func JWT(jwt string) *api.Evidence {
 
 // Join asks for admission.
 func (m *Machine) Join(grant string, evidence *api.Evidence) (*api.JoinResponse, error) {
-	response, err := m.f.Join(m.f.t.Context(), m.Key, api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence, Run: m.Run})
+	response, err := m.f.Join(m.f.t.Context(), m.Key,
+		api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence, Run: m.Run})
 	if err == nil {
 		m.Plan = response.Plan
 	}
