@@ -86,6 +86,7 @@ func (s *sharedCluster) Cleanup(cleanup func()) { s.cleanups = append(s.cleanups
 func (s *sharedCluster) TempDir() string {
 	dir, err := os.MkdirTemp("", "shared-")
 	check(s, err)
+	s.Cleanup(func() { check(s, os.RemoveAll(dir)) })
 	return dir
 }
 
