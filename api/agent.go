@@ -111,6 +111,9 @@ type SyncRequest struct {
 	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link
 	// or asks for the bundle. The server then refuses those requests without one.
 	SendsProof bool `json:"sendsProof,omitempty"`
+	// Complete is set once the agent has written its secrets, its bootstrap token
+	// and the control-plane bundle, as far as its plan has them.
+	Complete bool `json:"complete,omitempty"`
 	// Stays is set by an agent that holds a link.
 	Stays bool `json:"stays,omitempty"`
 	// Links are the IDs of the servers that it holds one to, where there are several.
@@ -142,8 +145,8 @@ type SyncResponse struct {
 	// Recorded are the fingerprints of all the member's certificates. Any other
 	// that the agent holds is of no use, and must be replaced.
 	Recorded []string `json:"recorded"`
-	// Confirm asks for another sync as soon as Trusted or InUse has changed,
-	// because a CA rotation waits for that.
+	// Confirm asks for another sync as soon as Trusted, InUse or Complete has
+	// changed, because a CA rotation or the end of a join waits for that.
 	Confirm bool     `json:"confirm,omitempty"`
 	Secrets Delivery `json:"secrets,omitzero"`
 	// Bootstrap is set for a k3s node that has yet to register.

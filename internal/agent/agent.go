@@ -143,7 +143,9 @@ type agent struct {
 
 	// forgotten is set while the server does not know the key that the state says it took.
 	forgotten bool
-	// unconfirmed is set while the server waits to hear that a new CA has been taken up.
+	// answered is set once a sync of this process has succeeded.
+	answered bool
+	// unconfirmed is set while the server waits to hear that a new CA is trusted, or that the join is complete.
 	unconfirmed bool
 
 	// run identifies this process. It is never saved, so that no copy of the disk has it.
@@ -230,17 +232,7 @@ func (a *agent) loop(ctx context.Context) error {
 		case a.isFinal(err):
 			return err
 		default:
-			if refusal, ok := errors.AsType[*api.Error](err); ok {
-				retry.AtLeast(time.Duration(refusal.RetryAfter))
-			}
-			pause = retry.Next()
-			if _, hook := errors.AsType[*hookError](err); hook {
-				pause = min(pause, a.untilNextSync())
-			}
-			// A locked member keeps its services only while it calls within maxOffline.
-			if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 && a.state.Member.State == api.StateLocked {
-				pause = min(pause, max(limit/4, minPause))
-			}
+			pause = a.pauseAfter(err, &retry)
 			a.wait(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
 		}
 		// The kubelet that waits for this agent may be the one that runs the API
@@ -272,8 +264,11 @@ func (a *agent) pass(ctx context.Context) error {
 		a.holdLinks(ctx)
 	}
 	err := a.announce(ctx)
-	if err == nil && a.unconfirmed {
-		err = a.converge(ctx)
+	// The first of these syncs may bring secrets that were delayed, and only the second can then confirm them.
+	for range 2 {
+		if err == nil && a.unconfirmed {
+			err = a.converge(ctx)
+		}
 	}
 	if err != nil || a.Once {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"hash/crc32"
 	"math"
 	"slices"
@@ -149,4 +150,23 @@ func (a *agent) sleep(ctx context.Context, d time.Duration) (woken bool) {
 			return true
 		}
 	}
+}
+
+// pauseAfter returns how long to wait after a pass that has failed.
+func (a *agent) pauseAfter(err error, retry *backoff.Backoff) time.Duration {
+	var asked time.Duration
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		asked = time.Duration(refusal.RetryAfter)
+		retry.AtLeast(asked)
+	}
+	pause := retry.Next()
+	if _, hook := errors.AsType[*hookError](err); hook {
+		pause = min(pause, a.untilNextSync())
+	}
+	// The pause must not take the member past maxOffline, after an outage or while it is locked.
+	limit := time.Duration(a.state.Plan.MaxOffline)
+	if limit > 0 && asked == 0 && a.state.Member.State != api.StatePending {
+		pause = min(pause, max(limit/4, minPause))
+	}
+	return pause
 }

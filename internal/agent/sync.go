@@ -28,6 +28,7 @@ func (a *agent) sync(ctx context.Context, profiles []api.Profile, addresses []ne
 			return err
 		}
 		pending.Request.Stays, pending.Request.Links, pending.Request.Secrets = !a.Once, a.linked(), a.Output.Secrets().Digest()
+		pending.Request.Complete = a.answered && a.delayed == nil && a.lacks == nil && !a.lacksBundle()
 		if a.KubernetesVersion != nil {
 			pending.Request.KubernetesVersion = a.KubernetesVersion()
 		}
@@ -167,7 +168,7 @@ func (a *agent) install(response *api.SyncResponse) error {
 	if err := a.commit(&next); err != nil {
 		return err
 	}
-	a.unconfirmed, a.syncWithin = response.Confirm, time.Duration(response.SyncWithin)
+	a.answered, a.unconfirmed, a.syncWithin = true, response.Confirm, time.Duration(response.SyncWithin)
 	a.server.Learn(next.Servers)
 	if len(fresh) > 0 && a.Tunnel != nil {
 		a.Tunnel.Renewed()

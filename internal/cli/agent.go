@@ -43,7 +43,8 @@ func newAgent() *cobra.Command {
 		Long: `Join this machine, and keep its certificates current.
 
 The agent writes kubelet.kubeconfig, kubelet.yaml, node.env, pki/ and secrets/
-into its state directory. Once it has joined, it needs neither ticket nor evidence.`,
+into its state directory. Once it has joined, it needs neither ticket nor evidence,
+unless its grant has reattest.`,
 		Args: cobra.NoArgs,
 	}
 	p := newPrinter(cmd)

@@ -65,9 +65,7 @@ func (r *Roster) newMember(tx *ledger.Tx, a *admission, actor string) (*member, 
 		Invitation: a.named.Invitation,
 	}
 	m.Attested, m.ControlPlane, m.Output = a.Attested, a.facts.namesAPIServer(a.Name), a.grant.Spec.Output
-	if a.grant.Spec.Reattest {
-		m.EvidenceUse.Run = cmp.Or(a.run, a.place.JoinRuns[a.Key])
-	}
+	m.EvidenceUse.Run = cmp.Or(a.run, a.place.JoinRuns[a.Key])
 	if a.named.State == api.StateInvited {
 		m.ID = a.named.ID // with the secrets that wait for it
 	}

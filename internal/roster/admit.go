@@ -110,9 +110,7 @@ func (r *Roster) enrol(tx *ledger.Tx, n *newcomer) (*member, error) {
 	}
 	if a.place.hasKey() {
 		a.ControlPlane = a.facts.namesAPIServer(a.Name)
-		if a.grant.Spec.Reattest {
-			a.place.noteJoinRun(a.Key, a.run)
-		}
+		a.place.noteJoinRun(a.Key, a.run)
 		return a.place, r.addCandidate(tx, a.place, a.Candidate, n.actor())
 	}
 	m, err := r.newMember(tx, a, n.actor())

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -298,12 +299,25 @@ func TestAgentThatIsRestartedDuringItsJoinFinishesWithTheSameTicket(t *testing.T
 			must.Equal(t, "certificates", len(response.Certificates), 2)
 			must.Contain(t, response.Secrets.Delayed, "fresh evidence")
 			must.Do(f.showAgain(m, ticket))
-			must.Equal(t, "secrets", len(must.Get(m.Sync()).Secrets.Values), 1)
+			response = must.Get(m.Sync())
+			must.Equal(t, "secrets", len(response.Secrets.Values), 1)
+			must.Equal(t, "it is asked to confirm", response.Confirm, true)
 
-			// The join is finished now.
+			request := m.Next()
+			request.Complete = true
+			must.Equal(t, "it is asked to confirm again", must.Get(m.Send(request)).Confirm, false)
 			must.Fail(t, f.showAgain(m.Copy(), ticket), api.CodeTicketSpent)
 		})
 	}
+}
+
+func TestCancelledTicketDoesNotFinishAJoin(t *testing.T) {
+	f := fleet{withTokenGrant(t, "reattest: true"), t, nil}
+	m, token := f.Machine("a"), f.Token("g", 1)
+	f.joinAs(m, rostertest.Token(token))
+	id, _, _ := strings.Cut(token, ".")
+	must.Do(f.CancelTicket(t.Context(), rostertest.Admin, id))
+	must.Fail(t, f.showAgain(m.Copy(), rostertest.Token(token)), api.CodeTicketCancelled)
 }
 
 func TestMemberThatAnEarlierVersionLockedKeepsItsServices(t *testing.T) {

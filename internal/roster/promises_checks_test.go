@@ -85,9 +85,7 @@ func (w *world) checkActivation(old, m api.Member, all map[string]api.Member) {
 	if !returns {
 		w.forgetSyncs(m.Key) // a key that joins again starts a new history
 	}
-	untied := !returns && w.untied[m.Key] || w.members[m.ID].joinedWithoutReattest && old.Key == m.Key
-	w.members[m.ID] = memberFacts{grant: m.Grant, lastContact: w.Now(), allowance: g.maxOffline,
-		joinedWithoutReattest: untied}
+	w.members[m.ID] = memberFacts{grant: m.Grant, lastContact: w.Now(), allowance: g.maxOffline}
 }
 
 // forgetSyncs makes every disk that has the key a current one.
@@ -237,7 +235,7 @@ func (w *world) checkGiven(m *worldMachine, what string) *api.Member {
 }
 
 func (w *world) checkEvidence(m *worldMachine, member *api.Member, what string) {
-	if w.grants[member.Grant].reattest && !m.vouched && !w.members[member.ID].joinedWithoutReattest {
+	if w.grants[member.Grant].reattest && !m.vouched {
 		w.broken("a %s went to a copy of %s that has shown no evidence", what, member.Name)
 	}
 }
@@ -247,8 +245,6 @@ func (w *world) checkSync(m *worldMachine, before *api.Member, response *api.Syn
 	w.syncs[m.Key]++
 	m.syncs = w.syncs[m.Key]
 	member := w.checkGiven(m, "plan")
-	m.vouched = m.vouched || w.members[member.ID].joinedWithoutReattest
-	w.update(member.ID, func(facts *memberFacts) { facts.joinedWithoutReattest = false })
 
 	if len(response.Secrets.Values) > 0 {
 		w.checkEvidence(m, w.checkGiven(m, "secret"), "secret")

@@ -111,7 +111,7 @@ func (w *world) showEvidence(m *worldMachine, again bool) bool {
 	if !w.did(m.label+" shows evidence", err) {
 		return false
 	}
-	m.vouched, w.untied[m.Key] = true, w.untied[m.Key] || !g.reattest
+	m.vouched = true
 	return true
 }
 

@@ -67,8 +67,6 @@ type memberFacts struct {
 	allowance time.Duration
 	// needsApproval is set once it has come back too late.
 	needsApproval bool
-	// joinedWithoutReattest is set until the first sync of such a member. Its evidence serves whoever syncs first.
-	joinedWithoutReattest bool
 }
 
 // credential is a certificate or a bootstrap token that was handed out.
@@ -111,8 +109,6 @@ type world struct {
 	syncs map[api.KeyID]int
 	// copied has the keys that have been on two disks.
 	copied map[api.KeyID]bool
-	// untied has the keys that have joined while their grant had no reattest.
-	untied map[api.KeyID]bool
 	// foreignNodes and controlPlaneNodes have the UIDs of the Nodes that such machines have registered.
 	foreignNodes, controlPlaneNodes map[string]bool
 
@@ -162,7 +158,7 @@ func newWorld(t *testing.T, seed uint64, seen func(string)) *world {
 		fleet: newFleet(t), Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen, //nolint:gosec // it has to repeat
 		record: record{grants: map[string]grantSettings{}, members: map[string]memberFacts{},
 			guarded: map[string]bool{}},
-		syncs: map[api.KeyID]int{}, copied: map[api.KeyID]bool{}, untied: map[api.KeyID]bool{},
+		syncs: map[api.KeyID]int{}, copied: map[api.KeyID]bool{},
 		foreignNodes: map[string]bool{}, controlPlaneNodes: map[string]bool{},
 	}
 	w.cluster = withCluster(w.Fixture)

@@ -35,8 +35,8 @@ type evidenceUse struct {
 	Reattested bool `json:"reattested,omitempty"`
 	// ClaimedAt is the time of the first sync after it.
 	ClaimedAt time.Time `json:"claimedAt,omitzero"`
-	// Interrupted is set if another process made or repeated that sync, as happens when an agent is restarted.
-	Interrupted bool `json:"interrupted,omitempty"`
+	// Complete is set once the agent has reported that it has written all that it was given.
+	Complete bool `json:"complete,omitempty"`
 	// BundleGiven is set once the control-plane bundle was handed out on it.
 	BundleGiven bool `json:"bundleGiven,omitempty"`
 	// Services is the time for which it lets the member reach its services.
@@ -114,9 +114,12 @@ func (r *Roster) takeEvidence(tx *ledger.Tx, m *member, n *newcomer) error {
 
 	// An agent that was restarted before it had all that its join entitles it to
 	// may have no other evidence than that of the join, such as a ticket of one use.
-	isFromJoin := owner != nil && owner.Key == n.key || n.machine.Ticket != "" && n.machine.Subject == m.Subject
+	isFromJoin := owner != nil && owner.Key == n.key
+	if t := tickets.Get(tx, n.machine.Ticket); t != nil {
+		isFromJoin = n.machine.Subject == m.Subject && !t.cancelled(tx)
+	}
 	if isFromJoin && run != "" && run != use.Run && m.joinUnfinished(tx.Now()) {
-		m.EvidenceUse.Run, m.EvidenceUse.Interrupted = run, false
+		m.EvidenceUse.Run = run
 		return r.change(tx, m, m.object(), audit.Reattest, "the evidence of the join, after a restart")
 	}
 
@@ -133,11 +136,9 @@ func (r *Roster) takeEvidence(tx *ledger.Tx, m *member, n *newcomer) error {
 	return r.change(tx, m, m.object(), audit.Reattest, "")
 }
 
-// joinUnfinished reports whether the process that joined may have ended before it got what the join entitles it to.
+// joinUnfinished reports whether the evidence of the join still counts, and the agent may lack what it was given on it.
 func (m *member) joinUnfinished(now time.Time) bool {
-	use := m.EvidenceUse
-	lacksBundle := m.Role == api.RoleControlPlane && !use.BundleGiven
-	return !use.Reattested && m.evidenceState().fresh(now) && (use.ClaimedAt.IsZero() || use.Interrupted || lacksBundle)
+	return !m.EvidenceUse.Reattested && !m.EvidenceUse.Complete && m.evidenceState().fresh(now)
 }
 
 // checkEvidence is the part of [Standing.mayGet] that enforces reattest.
@@ -216,16 +217,6 @@ func (m *member) useEvidence(c Caller, p *plan, t termsNow) {
 	}
 	if claims {
 		use.ClaimedAt, use.Run = t.now, cmp.Or(use.Run, c.Sync.Run)
-		use.Interrupted = use.Run != c.Sync.Run
 	}
-}
-
-// noteRepeat is for a sync that was answered before. It reports whether it has changed the member.
-func (m *member) noteRepeat(c Caller, t termsNow) bool {
-	use := &m.EvidenceUse
-	if !t.reattest || use.Interrupted || use.Run == c.Sync.Run || !m.SyncedAt.Equal(use.ClaimedAt) {
-		return false
-	}
-	use.Interrupted = true
-	return true
+	use.Complete = use.Complete || c.Sync.Complete
 }

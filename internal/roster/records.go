@@ -78,9 +78,9 @@ type member struct {
 	Output api.Output `json:"output,omitempty"`
 	// ReattestedAt is when it last showed evidence that it has not yet renewed with.
 	ReattestedAt time.Time `json:"reattestedAt,omitzero"`
-	// EvidenceUse is kept only under a grant with reattest.
+	// EvidenceUse is kept beyond the first sync only under a grant with reattest.
 	EvidenceUse evidenceUse `json:"evidenceUse,omitzero"`
-	// JoinRuns has the agent process that showed the evidence, for each key that waits under such a grant.
+	// JoinRuns has the agent process that showed the evidence, for each key that waits with evidence.
 	JoinRuns map[api.KeyID]string `json:"joinRuns,omitempty"`
 	// JoinSpent is set once the evidence of the join no longer counts for first certificates.
 	JoinSpent bool `json:"joinSpent,omitempty"`

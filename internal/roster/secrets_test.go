@@ -57,7 +57,10 @@ func TestValueIsGeneratedOnceForEachMemberThatHasNone(t *testing.T) {
 }
 
 func TestLaterMemberOfANameHasNoneOfItsSecrets(t *testing.T) {
-	removal := api.RemovalRequest{Name: "a"}
+	removal, largest := api.RemovalRequest{Name: "a"}, api.MaxSecretBytes
+	if testing.Short() {
+		largest = 1 << 10 // the full size takes over a minute under the race detector
+	}
 	for how, remove := range map[string]func(*rostertest.Fixture){
 		"forgotten": func(f *rostertest.Fixture) { must.Get(f.Forget(t.Context(), rostertest.Admin, removal)) },
 		"revoked": func(f *rostertest.Fixture) {
@@ -73,7 +76,7 @@ func TestLaterMemberOfANameHasNoneOfItsSecrets(t *testing.T) {
 		f.Joined("g", "a")
 		// As many and as large as can be, since all must go in one transaction.
 		for i := range api.MaxSecrets {
-			must.Do(putSecret(t, f, "a", "", fmt.Sprint("k", i), strings.Repeat("v", api.MaxSecretBytes>>(i/8))))
+			must.Do(putSecret(t, f, "a", "", fmt.Sprint("k", i), strings.Repeat("v", largest>>(i/8))))
 		}
 		must.Fail(t, putSecret(t, f, "a", "", "more", ""), api.CodeTooLarge, "the limit is 64")
 		remove(f)

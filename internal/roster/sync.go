@@ -137,9 +137,6 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	position := m.History.place(s.request)
 	if position == repeat {
 		if certs, answered := s.earlierAnswer(tx, m); answered {
-			if m.noteRepeat(s.caller(), t) {
-				members.Put(tx, m.Name, m)
-			}
 			s.respond(tx, m, p, certs)
 			return nil
 		}
@@ -267,6 +264,9 @@ func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued)
 				s.response.Confirm = true
 			}
 		}
+	}
+	if p.grant.Spec.Reattest && m.SendsProof && m.joinUnfinished(tx.Now()) {
+		s.response.Confirm = true
 	}
 	s.response.Recorded = fingerprints(m.Certificates)
 }

@@ -62,7 +62,7 @@ type heldLink struct {
 	// recheckDue is set from a nudge until the next recheck begins.
 	recheck    func()
 	recheckDue atomic.Bool
-	// dialled is set once the server has opened a stream to the member.
+	// dialled is set once the server has tried to open a stream to the member.
 	dialled atomic.Bool
 	end     context.CancelFunc
 	// link is nil until it is up.

@@ -94,8 +94,8 @@ func (s *Server) dialMember(ctx context.Context, m *roster.Standing, service str
 		return nil, nil // of a locked member's machines, nobody knows which is the right one
 	}
 	for _, h := range s.links.of(m.Key) {
+		h.dialled.Store(true) // before the check, so that a suspension right after it ends the link
 		if s.access.MayCarry(ctx, m.Name, h.Caller) == nil {
-			h.dialled.Store(true)
 			return h.link.Load().Dial(service)
 		}
 	}
