@@ -108,8 +108,8 @@ type SyncRequest struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Run is random, and the same for as long as the agent's process lasts.
 	Run string `json:"run,omitempty"`
-	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link
-	// or asks for the bundle. The server then refuses those requests without one.
+	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link or
+	// asks for the bundle. A caller without one then gets neither services nor the bundle.
 	SendsProof bool `json:"sendsProof,omitempty"`
 	// Complete is set once the agent has written its secrets, its bootstrap token
 	// and the control-plane bundle, as far as its plan has them.

@@ -131,7 +131,8 @@ func (s *Standing) checkHistory(b benefit, c Caller) error {
 		}
 		return nil
 	}
-	needsProof := b == benefitBundle || b == benefitLink || b == benefitTraffic
+	// A client that sends no proof may hold a link, as it always could, but the link carries nothing.
+	needsProof := b == benefitBundle || b == benefitTraffic || b == benefitLink && c.Proof.Run != ""
 	// A restore may have cut the history. The bundle can wait for a sync, but a node's services cannot.
 	excused := s.restored && b != benefitBundle
 	if needsProof && s.State == api.StateActive && !excused && !s.Accepts(c.Proof) {
@@ -213,7 +214,7 @@ type delivery func(*ledger.Tx, *member, termsNow) error
 
 // give calls deliver in a transaction, if the caller may be given the benefit.
 func (r *Roster) give(ctx context.Context, b benefit, c Caller, deliver delivery) error {
-	return keepingRecords(ctx, r.Ledger.Update, func(tx *ledger.Tx) error {
+	err := keepingRecords(ctx, r.Ledger.Update, func(tx *ledger.Tx) error {
 		m, err := knownMember(tx, c.Key)
 		if err != nil {
 			return err
@@ -224,6 +225,11 @@ func (r *Roster) give(ctx context.Context, b benefit, c Caller, deliver delivery
 		}
 		return deliver(tx, m, t)
 	})
+	if api.CodeOf(err) == api.CodeStale {
+		// A copy that never syncs locks nobody, so this entry is the only sign of it.
+		return r.auditRefusal(ctx, "key/"+string(c.Key), "key/"+string(c.Key), err)
+	}
+	return err
 }
 
 // Link returns the standing of the name that the caller has or waits for, if the caller may hold a link.
@@ -232,10 +238,6 @@ func (r *Roster) Link(ctx context.Context, c Caller) (s *Standing, err error) {
 		s = m.standing()
 		return nil
 	})
-	if api.CodeOf(err) == api.CodeStale {
-		// A copy that never syncs locks nobody, so this entry is the only sign of it.
-		return nil, r.auditRefusal(ctx, "key/"+string(c.Key), "key/"+string(c.Key), err)
-	}
 	return s, err
 }
 

@@ -176,7 +176,11 @@ func TestOutdatedCopyThatNeverSyncsGetsNoLinkAndNoBundle(t *testing.T) {
 	must.Fail(t, f.reach("a", copied), api.CodeStale)
 	must.Fail(t, f.bundle(copied), api.CodeStale)
 	must.Fail(t, errOf(f.Link(t.Context(), copied.Caller())), api.CodeStale)
-	must.Fail(t, errOf(f.Link(t.Context(), roster.Caller{Key: m.Key})), api.CodeStale)
+	withoutProof := copied.Copy()
+	withoutProof.Run = ""
+	must.Get(f.Link(t.Context(), withoutProof.Caller()))
+	must.Fail(t, f.reach("a", withoutProof), api.CodeStale)
+	must.Fail(t, f.bundle(withoutProof), api.CodeStale)
 	must.Contain(t, fmt.Sprint(audited(t, f.Fixture, audit.Refuse)), "stale")
 	must.Do(errors.Join(f.bundle(m), stay(m)))
 }

@@ -73,7 +73,7 @@ func (s *Server) recheck(ctx context.Context, h *heldLink) {
 	// The streams that the server has opened are not listed. They end with the link, which the agent opens again.
 	if h.dialled.Load() {
 		code := api.CodeOf(s.access.MayCarry(ctx, h.name, h.Caller))
-		if code == api.CodePending || code == api.CodeReattest {
+		if code == api.CodePending || code == api.CodeReattest || code == api.CodeStale {
 			h.end()
 		}
 	}
