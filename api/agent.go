@@ -146,7 +146,8 @@ type SyncResponse struct {
 	// that the agent holds is of no use, and must be replaced.
 	Recorded []string `json:"recorded"`
 	// Confirm asks for another sync as soon as Trusted, InUse or Complete has
-	// changed, because a CA rotation or the end of a join waits for that.
+	// changed, because a CA rotation or the end of a join waits for that. It is
+	// also set when a new process repeats a request, and should then sync again at once.
 	Confirm bool     `json:"confirm,omitempty"`
 	Secrets Delivery `json:"secrets,omitzero"`
 	// Bootstrap is set for a k3s node that has yet to register.

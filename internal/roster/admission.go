@@ -206,8 +206,10 @@ func (a *admission) checkRoom(tx *ledger.Tx) error {
 	return nil
 }
 
+// checkNamespace refuses a cluster at its join if another has its namespace. A key
+// that has waited needs no such check: the hub makes it again before the first certificate.
 func (a *admission) checkNamespace() error {
-	if a.invited || a.claim().Covers(a.facts.namespace) {
+	if !a.justVerified || a.invited || a.claim().Covers(a.facts.namespace) {
 		return nil
 	}
 	return namespaceTaken(a.Candidate)

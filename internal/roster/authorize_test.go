@@ -185,6 +185,15 @@ func TestOutdatedCopyThatNeverSyncsGetsNoLinkAndNoBundle(t *testing.T) {
 	must.Do(errors.Join(f.bundle(m), stay(m)))
 }
 
+func TestNewProcessThatRepeatsASyncIsAskedForANewOne(t *testing.T) {
+	f := newFleet(t)
+	m := f.join("m", "a").Start()
+	must.Get(m.Sync())
+	copied := m.Copy()
+	must.Equal(t, "the same process is asked", must.Get(m.Send(m.Last)).Confirm, false)
+	must.Equal(t, "another is asked", must.Get(copied.Send(copied.Last)).Confirm, true)
+}
+
 func TestProofHoldsAfterARefusedSyncAndAfterARestore(t *testing.T) {
 	f := newFleet(t, "services: [db]")
 	m := f.join("m", "a").Start()

@@ -138,6 +138,8 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if position == repeat {
 		if certs, answered := s.earlierAnswer(tx, m); answered {
 			s.respond(tx, m, p, certs)
+			// Another process is a restarted agent or a copy, and only a new request tells them apart.
+			s.response.Confirm = s.response.Confirm || s.request.Run != m.Run
 			return nil
 		}
 	}

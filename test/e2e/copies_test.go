@@ -27,9 +27,12 @@ func errUnless(done bool) error {
 	return nil
 }
 
-func copyOf(t *testing.T, dir string) string {
-	copied := t.TempDir()
-	must.Do(os.CopyFS(copied, os.DirFS(dir)))
+// copyOf copies a state directory. A running agent may rename a file meanwhile, and the copy then starts over.
+func copyOf(t *testing.T, dir string) (copied string) {
+	lab.Await(t, "a whole copy", func() error {
+		copied = t.TempDir()
+		return os.CopyFS(copied, os.DirFS(dir))
+	})
 	return copied
 }
 

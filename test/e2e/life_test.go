@@ -80,12 +80,11 @@ func TestTwoRunningCopiesLockTheMemberAndEachOffersAKey(t *testing.T) {
 
 func TestCopyThatSyncsOnceIsNoticedAtOnce(t *testing.T) {
 	t.Parallel()
-	m, dir, copied := lab.StartMuster(t), t.TempDir(), t.TempDir()
+	m, dir := lab.StartMuster(t), t.TempDir()
 	m.Apply(t, "g", lab.Token)
 	lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)
 	m.AwaitMember(t, "a", "linked", linked)
-	must.Do(os.CopyFS(copied, os.DirFS(dir)))
-	lab.Agent(copied, "--once").Start(t)
+	lab.Agent(copyOf(t, dir), "--once").Start(t)
 	m.AwaitMember(t, "a", "locked", func(a api.Member) bool { return a.State == api.StateLocked })
 }
 
