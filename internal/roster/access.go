@@ -175,7 +175,9 @@ func (a *Access) MayReach(ctx context.Context, name string, c Caller, service st
 }
 
 func (a *Access) mayCarry(ctx context.Context, name string, c Caller, also func(*Standing, termsNow) error) error {
-	if s, t, whole := a.copyOf(name); whole && s.mayGet(benefitTraffic, c, t) == nil && also(s, t) == nil {
+	// After a restore, only a transaction checks the member's Node.
+	s, t, whole := a.copyOf(name)
+	if whole && !s.restored && s.mayGet(benefitTraffic, c, t) == nil && also(s, t) == nil {
 		return nil
 	}
 	// The store may be ahead of the copy, and a refusal may have to be recorded there.

@@ -136,7 +136,7 @@ func TestMemberThatReturnsGetsANewNodeOnlyOnAnAdministratorsWord(t *testing.T) {
 }
 
 func TestRestoredMemberDoesNotGetANodeThatWasRegisteredSinceTheBackup(t *testing.T) {
-	f := newFleet(t)
+	f := newFleet(t, "services: [db]")
 	c := withCluster(f.Fixture)
 	gone, kept := f.join("gone", "gone"), f.join("kept", "kept")
 	c.register("gone")
@@ -147,7 +147,6 @@ func TestRestoredMemberDoesNotGetANodeThatWasRegisteredSinceTheBackup(t *testing
 	c.register("gone")
 	restore()
 	must.Get(kept.Renew())
-	must.Get(f.Link(t.Context(), gone.Caller()))
 	must.Fail(t, f.reach("gone", gone), api.CodePending, "Node gone is not the Node")
 	must.Fail(t, errOf(gone.Renew()), api.CodePending, "Node gone is not the Node")
 }
