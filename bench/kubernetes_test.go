@@ -17,9 +17,9 @@ import (
 	certificates "k8s.io/api/certificates/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/muster-k8s/muster/internal/kubeconfig"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/storage/audit"
 )
 
 // AuditPage returns the entries that follow a cursor.

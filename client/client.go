@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // Client is an administrator's connection to a server. It is safe for concurrent use.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/manifest"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // CredentialsKind is the kind of an admin.yaml.
@@ -29,7 +29,7 @@ type Credentials struct {
 
 // ReadCredentials reads an admin.yaml.
 func ReadCredentials(path string) (Credentials, error) {
-	content, err := text.ReadFile(path, maxCredentialsBytes)
+	content, err := textfile.ReadFile(path, maxCredentialsBytes)
 	if err != nil {
 		return Credentials{}, err
 	}

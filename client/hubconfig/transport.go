@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/muster-k8s/muster/internal/kubeconfig"
+	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 )
 
 // grace lets the requests that are under way at a renewal finish.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane"
 )
 
 // fetchBundle gives a control-plane machine the files that its kind share, if

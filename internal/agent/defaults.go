@@ -6,9 +6,9 @@ import (
 	"net/http"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // SoftwareKeys are member keys that live in the state itself: the handle is the PEM.

@@ -7,7 +7,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 // write makes the output match s, with the fresh credentials by profile and,

@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/cloud"
 	"github.com/muster-k8s/muster/test/must"

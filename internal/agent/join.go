@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/callback"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 // maxChallenges is more than any kind of evidence needs.

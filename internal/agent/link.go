@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/backoff"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // Tunnel carries services over the agent's links. Package tunnel says what the methods do.

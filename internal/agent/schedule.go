@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/backoff"
-	"github.com/muster-k8s/muster/internal/clock"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/clock"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/text"
-	"github.com/muster-k8s/muster/internal/vault"
+	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 // takeSecrets returns the secrets that a sync brought, or nil to keep those that are held.
@@ -28,7 +28,7 @@ func (a *agent) takeSecrets(d api.Delivery) (api.Secrets, error) {
 	all := api.Secrets{}
 	for key, value := range d.Values {
 		if all[key] = value; names.CheckSecretKey(key) != nil || len(value) > api.MaxSecretBytes {
-			return nil, fmt.Errorf("the server's answer is refused: secret %.70q has no valid key, or is over %s", key, text.Size(api.MaxSecretBytes))
+			return nil, fmt.Errorf("the server's answer is refused: secret %.70q has no valid key, or is over %s", key, display.Size(api.MaxSecretBytes))
 		}
 	}
 	return all, nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 func newAdministrators(a *admin) *cobra.Command {

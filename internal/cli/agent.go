@@ -19,8 +19,8 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/agent/tunnel"
-	"github.com/muster-k8s/muster/internal/command"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/command"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // hookTimeout bounds one run of --on-change.
@@ -125,9 +125,9 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.
 		dir.Leave(state.Link, string(note))
 	}
 	config.Waiting = func(reason string) {
-		reason = text.Redact(reason)
+		reason = display.Redact(reason)
 		dir.Leave(state.Waiting, reason)
-		notifySystemd(log, "STATUS="+text.Printable(reason))
+		notifySystemd(log, "STATUS="+display.Printable(reason))
 	}
 	if f.restartKubelet {
 		config.Restart = f.root.RestartNode

@@ -11,11 +11,11 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/command"
+	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/platform"
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
-	"github.com/muster-k8s/muster/internal/install"
+	"github.com/muster-k8s/muster/internal/lib/command"
 )
 
 // evidenceFlags say where an agent finds its evidence.

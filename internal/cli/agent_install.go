@@ -14,9 +14,9 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/backoff"
-	"github.com/muster-k8s/muster/internal/install"
-	"github.com/muster-k8s/muster/internal/kube"
+	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
 )
 
 // readyTimeout bounds the wait for the Node, unless --timeout does.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/metrics"
+	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
 // watchedAgent is what --metrics-listen knows of an agent.

@@ -12,9 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/manifest"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 func newApply(a *admin) *cobra.Command {
@@ -86,7 +87,7 @@ func (s sources) explain(p api.Problem) string {
 	if document, ok := s[p.Document]; ok {
 		place = document.Position(p.Field)
 	}
-	return fmt.Sprintf("%s: %s: %s", place, p.Field, text.Printable(p.Message))
+	return fmt.Sprintf("%s: %s: %s", place, p.Field, display.Printable(p.Message))
 }
 
 // readDocuments adds every document under the paths to the request.
@@ -107,7 +108,7 @@ func readDocuments(paths []string, stdin io.Reader, request *api.ApplyRequest) (
 		}
 	}
 	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > manifest.MaxErrors {
-		errs = append(errs[:manifest.MaxErrors], fmt.Errorf("and there are faults in %s", text.Count(len(errs)-manifest.MaxErrors, "more document")))
+		errs = append(errs[:manifest.MaxErrors], fmt.Errorf("and there are faults in %s", display.Count(len(errs)-manifest.MaxErrors, "more document")))
 	}
 	if err := errors.Join(errs...); err != nil || len(found) > 0 {
 		return found, err
@@ -148,11 +149,11 @@ func parseFile(file string, stdin io.Reader) ([]*manifest.Document, error) {
 // readInput reads a file, or for "-" standard input, and says what to call it.
 func readInput(file string, stdin io.Reader, limit int) (content, source string, err error) {
 	if file != "-" {
-		content, err = text.ReadFile(file, limit)
+		content, err = textfile.ReadFile(file, limit)
 		return content, file, err
 	}
 	source = "standard input"
-	content, err = text.Read(stdin, source, limit)
+	content, err = textfile.Read(stdin, source, limit)
 	return content, source, err
 }
 

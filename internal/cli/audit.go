@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 const maxHeadsBytes = 1 << 20
@@ -127,7 +127,7 @@ func newAuditVerify(a *admin) *cobra.Command {
 // readHeads takes them as text or as JSON, given in place or in a file.
 func readHeads(value string) (heads []api.AuditHead, err error) {
 	if _, statErr := os.Stat(value); statErr == nil || !strings.Contains(value, ":") {
-		if value, err = text.ReadFile(value, maxHeadsBytes); err != nil {
+		if value, err = textfile.ReadFile(value, maxHeadsBytes); err != nil {
 			return nil, err
 		}
 	}
@@ -135,7 +135,7 @@ func readHeads(value string) (heads []api.AuditHead, err error) {
 	if json.Unmarshal([]byte(value), &list) == nil && len(list.Items) > 0 {
 		return list.Items, nil
 	}
-	for _, line := range text.Lines(value) {
+	for _, line := range textfile.Lines(value) {
 		head, err := api.ParseAuditHead(line)
 		if err != nil {
 			return nil, err

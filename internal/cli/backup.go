@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/backup"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/storage/backup"
 )
 
 // saved is what `muster backup` reports.

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 func newCA(a *admin) *cobra.Command {

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/backoff"
-	"github.com/muster-k8s/muster/internal/text"
-	"github.com/muster-k8s/muster/internal/version"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
 // The exit statuses.
@@ -128,17 +128,17 @@ func exitStatus(err error) int {
 }
 
 func printError(w io.Writer, err error) {
-	for i, line := range strings.Split(strings.TrimSpace(text.Redact(err.Error())), "\n") {
+	for i, line := range strings.Split(strings.TrimSpace(display.Redact(err.Error())), "\n") {
 		prefix := "  "
 		if i == 0 {
 			prefix = "muster: "
 		}
-		fmt.Fprintln(w, prefix+text.Printable(strings.ReplaceAll(line, "\t", "  ")))
+		fmt.Fprintln(w, prefix+display.Printable(strings.ReplaceAll(line, "\t", "  ")))
 	}
 	if timeout, ok := errors.AsType[*backoff.TimeoutError](err); ok {
 		err = timeout.Waiting
 	}
 	if e, ok := errors.AsType[*api.Error](err); ok && e.Hint != "" {
-		fmt.Fprintln(w, "hint:", text.Printable(text.Redact(e.Hint)))
+		fmt.Fprintln(w, "hint:", display.Printable(display.Redact(e.Hint)))
 	}
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/cloudinit"
+	"github.com/muster-k8s/muster/internal/cli/cloudinit"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/text"
-	"github.com/muster-k8s/muster/internal/version"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
 func newCloudInit(a *admin) *cobra.Command {
@@ -65,7 +65,7 @@ func checkMachine(m *cloudinit.Machine, f *agentFlags) (err error) {
 	if !api.KeyID(m.Checksum).Valid() {
 		return usage("--sha256 must be 64 hex digits")
 	}
-	if slices.ContainsFunc(m.Flags, func(flag string) bool { return flag != text.Printable(flag) }) {
+	if slices.ContainsFunc(m.Flags, func(flag string) bool { return flag != display.Printable(flag) }) {
 		return usage("the agent's flags must have no control characters")
 	}
 	flags := newAgentInstall(f).Flags()
@@ -84,7 +84,7 @@ func adviseOnUserData(p *printer, m *cloudinit.Machine, given evidenceFlags, tic
 	}
 	if record := ticket.Record; record != nil {
 		p.note("warning: ticket %s holds a secret, which whatever reads the user data can use. It has %s, and expires %s; a template needs a grant with other evidence.",
-			record.Name, text.Count(record.Uses, "use"), relative(record.ExpiresAt))
+			record.Name, display.Count(record.Uses, "use"), relative(record.ExpiresAt))
 	}
 	switch needed := kinds.AgentFlags(ticket.Evidence); {
 	case given.serves(ticket.Evidence) || slices.ContainsFunc(m.Flags, func(flag string) bool { return strings.HasPrefix(flag, "--config") }):

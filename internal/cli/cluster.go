@@ -8,8 +8,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/spoke"
+	"github.com/muster-k8s/muster/internal/agent/spoke"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 func newCluster() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // completeWithin keeps a shell from hanging on a server that is away.
@@ -26,7 +26,7 @@ func (c collection[T]) complete(a *admin) cobra.CompletionFunc {
 		defer cancel()
 		items, _ := c.list(client, ctx) // there is then nothing to offer
 		for _, item := range items {
-			if name := text.Printable(c.row(item)[0]); strings.HasPrefix(name, prefix) && !slices.Contains(given, name) {
+			if name := display.Printable(c.row(item)[0]); strings.HasPrefix(name, prefix) && !slices.Contains(given, name) {
 				names = append(names, name)
 			}
 		}

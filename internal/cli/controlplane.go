@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster-k8s/muster/internal/controlplane"
-	"github.com/muster-k8s/muster/internal/datastore"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
 )
 
 // recordTimeout is long enough for an etcd that boots with this machine.
@@ -100,10 +100,10 @@ If a cluster has its CAs already, run it first on a server that has them.`,
 				if synced.Moved {
 					p.line("moved the record from an older key")
 				}
-				p.field("Uploaded", text.Some(synced.Uploaded))
-				p.field("Generated", text.Some(synced.Generated))
-				p.field("Written", text.Some(synced.Written))
-				p.field("Backups", text.Some(synced.Backups))
+				p.field("Uploaded", display.Some(synced.Uploaded))
+				p.field("Generated", display.Some(synced.Generated))
+				p.field("Written", display.Some(synced.Written))
+				p.field("Backups", display.Some(synced.Backups))
 				p.line("%s matches the record", *dir)
 			})
 		})

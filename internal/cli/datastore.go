@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/muster-k8s/muster/internal/datastore"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
 )
 
 func datastoreFlags(flags *pflag.FlagSet, c *datastore.Config, purpose string) {

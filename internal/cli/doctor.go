@@ -13,9 +13,10 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/doctor"
+	"github.com/muster-k8s/muster/internal/cli/doctor"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/server"
-	"github.com/muster-k8s/muster/internal/text"
 )
 
 func newDoctor(a *admin) *cobra.Command {
@@ -60,7 +61,7 @@ but has a trial certificate signed, which leaves an audit entry.`,
 			return err
 		}
 		if failed := slices.DeleteFunc(checks, func(c api.Check) bool { return c.Verdict != api.VerdictFail }); len(failed) > 0 {
-			return fmt.Errorf("%s failed", text.Count(len(failed), "check"))
+			return fmt.Errorf("%s failed", display.Count(len(failed), "check"))
 		}
 		return nil
 	}
@@ -82,7 +83,7 @@ func describeChecks(p *page, checks []api.Check) {
 }
 
 func examineServer(ctx context.Context, a *admin) []api.Check {
-	f := &doctor.Findings{Group: "server"}
+	f := &findings.List{Group: "server"}
 	c, err := a.open()
 	if err != nil {
 		f.Fail("credentials", err, "delete the server's admin.yaml and restart it, or get others from `muster admin add`")
@@ -90,20 +91,20 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 	}
 	defer c.Close()
 	if dir := filepath.Dir(a.path()); server.IsDataDir(dir) {
-		f.Modes(dir)
+		doctor.Modes(f, dir)
 	}
 	credentials, _ := client.ReadCredentials(a.path()) // it was just opened
 	var others []string
 	for _, other := range credentials.Others {
 		others = append(others, other.Addresses...)
 	}
-	if !f.Reach(ctx, credentials.Addresses, credentials.Pin, others...) {
+	if !doctor.Reach(ctx, f, credentials.Addresses, credentials.Pin, others...) {
 		return f.Checks
 	}
 	status, err := c.Status(ctx)
 	var more []api.Check
 	if err == nil {
-		f.Clock(status.Time, time.Now())
+		doctor.Clock(f, status.Time, time.Now())
 		more, err = c.Doctor(ctx)
 	}
 	switch code := api.CodeOf(err); {

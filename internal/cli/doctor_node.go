@@ -13,18 +13,19 @@ import (
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/doctor"
+	"github.com/muster-k8s/muster/internal/cli/doctor"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 // evidenceWithin ends the wait of a source that would have an agent wait for ever.
 const evidenceWithin = 20 * time.Second
 
 func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.Logger) []api.Check {
-	found := &doctor.Findings{Group: "node"}
+	found := &findings.List{Group: "node"}
 	config, err := f.agentConfig(dir, log)
 	if err != nil {
 		found.Fail("state", err, "correct the flag or the file that is named")
@@ -32,7 +33,7 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 	}
 	saved, _ := dir.Load() // agentConfig has just read it
 	if saved != nil {
-		found.Modes(string(dir))
+		doctor.Modes(found, string(dir))
 		examineCertificates(found, dir, saved)
 	} else {
 		saved = new(state.State)
@@ -47,7 +48,7 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 		saved.Addresses = append(saved.Addresses, server.Addresses...)
 	}
 	slices.Sort(saved.Addresses)
-	if saved.Addresses = slices.Compact(saved.Addresses); found.Reach(ctx, saved.Addresses, saved.Pin) {
+	if saved.Addresses = slices.Compact(saved.Addresses); doctor.Reach(ctx, found, saved.Addresses, saved.Pin) {
 		if saved.Joined() {
 			examineMember(ctx, found, config, saved)
 		}
@@ -56,7 +57,7 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 	return found.Checks
 }
 
-func examineCertificates(found *doctor.Findings, dir state.Dir, saved *state.State) {
+func examineCertificates(found *findings.List, dir state.Dir, saved *state.State) {
 	fix := "start the agent, or run it with --once"
 	if dir.Running() {
 		fix = "see what the agent waits for, with `muster agent status`"
@@ -76,7 +77,7 @@ func examineCertificates(found *doctor.Findings, dir state.Dir, saved *state.Sta
 }
 
 // examineMember asks to join, which for a key that is known changes nothing.
-func examineMember(ctx context.Context, found *doctor.Findings, config agent.Config, saved *state.State) {
+func examineMember(ctx context.Context, found *findings.List, config agent.Config, saved *state.State) {
 	key, err := config.Keys.Open(saved.Key)
 	var server agent.Server
 	if err == nil {
@@ -100,7 +101,7 @@ func examineMember(ctx context.Context, found *doctor.Findings, config agent.Con
 }
 
 // examineEvidence has the source answer a challenge, and sends the answer nowhere.
-func (f *agentFlags) examineEvidence(ctx context.Context, found *doctor.Findings, config agent.Config, saved *state.State) {
+func (f *agentFlags) examineEvidence(ctx context.Context, found *findings.List, config agent.Config, saved *state.State) {
 	question := evidence.Question{Pin: saved.Pin}
 	var server agent.Server
 	var response *api.JoinResponse
@@ -117,7 +118,7 @@ func (f *agentFlags) examineEvidence(ctx context.Context, found *doctor.Findings
 		found.Fail("evidence", cmp.Or(err, errors.New("the server sent no challenge")), "see the server's log")
 		return
 	}
-	found.Clock(response.Time, time.Now())
+	doctor.Clock(found, response.Time, time.Now())
 	kind := response.Challenge.Kind
 	if saved.Joined() && (!f.evidence.serves(kind) || kind == api.EvidenceToken || kind == api.EvidenceKubelet) {
 		return // it has joined, and needs none

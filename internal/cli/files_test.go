@@ -19,12 +19,12 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent/output"
-	"github.com/muster-k8s/muster/internal/controlplane"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/text"
-	"github.com/muster-k8s/muster/internal/vault"
+	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -154,7 +154,7 @@ func fileKinds(t testing.TB) map[string]fileKind {
 			got, err := readTicket(path)
 			return got.Encode(), err
 		}},
-		"server token":  {sample: token + "\n", want: token, empty: "is empty", read: text.ReadToken},
+		"server token":  {sample: token + "\n", want: token, empty: "is empty", read: textfile.ReadToken},
 		"kubeadm token": layoutToken("kubeadm", token, token),
 		"k3s token":     layoutToken("k3s", "K10"+head.Hash+"::server:"+token, token),
 		"Vault token": {sample: token + "\n", want: token, empty: "one token", read: func(path string) (string, error) {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/rule"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -59,7 +59,7 @@ func FuzzKeepList(f *testing.F) {
 			must.Fail(t, err, "", "standard input")
 			return
 		}
-		for _, line := range text.Lines(must.Get(text.Read(strings.NewReader(content), "", len(content)))) {
+		for _, line := range textfile.Lines(must.Get(textfile.Read(strings.NewReader(content), "", len(content)))) {
 			if name := names.Normalize(line); names.CheckDNS(name) == nil && !keep[name] {
 				t.Errorf("%s is not kept", name)
 			}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // inspected is a ticket without its secret.
@@ -48,11 +48,11 @@ func newInspect() *cobra.Command {
 
 func ticketArgument(cmd *cobra.Command, arg string) (api.Ticket, error) {
 	if arg == "-" {
-		content, err := text.Read(cmd.InOrStdin(), "standard input", 2*api.MaxTicketLength)
+		content, err := textfile.Read(cmd.InOrStdin(), "standard input", 2*api.MaxTicketLength)
 		if err != nil {
 			return api.Ticket{}, usage("cannot read the ticket: %v", err)
 		}
-		return api.ParseTicket(text.Word(content))
+		return api.ParseTicket(textfile.Word(content))
 	}
 	if _, err := os.Stat(arg); err == nil {
 		return readTicket(arg)

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/muster-k8s/muster/internal/install"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // What the commands that install and uninstall have in common.
@@ -31,7 +31,7 @@ func findRoot(path string) (install.Root, error) {
 // absolute returns a path that can stand in a unit or an environment file.
 func absolute(flag, path string) (string, error) {
 	abs, err := filepath.Abs(path)
-	if path == "" || abs != text.Printable(abs) {
+	if path == "" || abs != display.Printable(abs) {
 		return "", usage("%s must be a path without control characters", flag)
 	}
 	return abs, err

@@ -13,10 +13,11 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
+	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
 const metricsUsage = "`HOST:PORT` at which to serve /metrics, /healthz and /readyz, in plain HTTP"
@@ -105,11 +106,11 @@ func readTicket(path string) (api.Ticket, error) {
 	if strings.HasPrefix(path, "muster1_") {
 		return api.Ticket{}, usage("--ticket-file was given a ticket, not the name of a file").WithHint("use --ticket")
 	}
-	content, err := text.ReadFile(path, 2*api.MaxTicketLength)
+	content, err := textfile.ReadFile(path, 2*api.MaxTicketLength)
 	if err != nil {
 		return api.Ticket{}, usage("cannot read the ticket: %v", err)
 	}
-	return api.ParseTicket(text.Word(content))
+	return api.ParseTicket(textfile.Word(content))
 }
 
 // runAndReport runs an agent whose output is in the named place.
@@ -132,7 +133,7 @@ func (f *memberFlags) runAndReport(cmd *cobra.Command, p *printer, config *agent
 		return err
 	}
 	if result.SecretsDelayed != "" {
-		p.note("warning: the secrets are delayed: %s", text.Redact(result.SecretsDelayed))
+		p.note("warning: the secrets are delayed: %s", display.Redact(result.SecretsDelayed))
 	}
 	return show(p, result, func(page *page) {
 		if result.Changed {

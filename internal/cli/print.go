@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // format is the value of -o.
@@ -75,7 +75,7 @@ func escapeUnprintable(document []byte) (escaped []byte) {
 
 // note writes a line of progress or advice to standard error.
 func (p *printer) note(format string, args ...any) {
-	fmt.Fprintln(p.cmd.ErrOrStderr(), text.Printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(p.cmd.ErrOrStderr(), display.Printable(fmt.Sprintf(format, args...)))
 }
 
 // page is text in aligned columns. Nothing written to it can act on a terminal.
@@ -85,7 +85,7 @@ type page struct{ w *tabwriter.Writer }
 func (p *page) row(cells ...string) {
 	shown := make([]string, len(cells))
 	for i, cell := range cells {
-		shown[i] = text.Printable(cmp.Or(cell, "-"))
+		shown[i] = display.Printable(cmp.Or(cell, "-"))
 	}
 	fmt.Fprintln(p.w, strings.Join(shown, "\t"))
 }
@@ -102,7 +102,7 @@ func (p *page) line(format string, args ...any) { p.row(fmt.Sprintf(format, args
 // lines writes text that has line breaks of its own.
 func (p *page) lines(s string) {
 	for line := range strings.Lines(s) {
-		_, _ = io.WriteString(p.w, text.Printable(strings.TrimSuffix(line, "\n"))+"\n") // Flush reports it
+		_, _ = io.WriteString(p.w, display.Printable(strings.TrimSuffix(line, "\n"))+"\n") // Flush reports it
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 const maxKeepBytes = 32 << 20

@@ -4,8 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/relay"
+	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
 func newRelay() *cobra.Command {

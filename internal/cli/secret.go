@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 func newSecret(a *admin) *cobra.Command {
@@ -67,7 +67,7 @@ func readValue(file string, from io.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, usage("cannot read the value: %v", err)
 	} else if len(value) > api.MaxSecretBytes {
-		return nil, api.Errorf(api.CodeTooLarge, "the value is too large: the limit is %s", text.Size(api.MaxSecretBytes))
+		return nil, api.Errorf(api.CodeTooLarge, "the value is too large: the limit is %s", display.Size(api.MaxSecretBytes))
 	}
 	return value, nil
 }

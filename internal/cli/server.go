@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/gcpace"
-	"github.com/muster-k8s/muster/internal/install"
-	"github.com/muster-k8s/muster/internal/kube"
-	"github.com/muster-k8s/muster/internal/ledger"
+	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/gcpace"
 	"github.com/muster-k8s/muster/internal/server"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 type serverFlags struct {

@@ -16,9 +16,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/install"
-	"github.com/muster-k8s/muster/internal/manifest"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // daemonFlags holds the flags that the long-running commands share.
@@ -70,7 +71,7 @@ func (d *daemonFlags) dir(cmd *cobra.Command, name, part string) (string, error)
 type redacting struct{ w io.Writer }
 
 func (r redacting) Write(line []byte) (int, error) {
-	_, err := io.WriteString(r.w, text.Redact(string(line)))
+	_, err := io.WriteString(r.w, display.Redact(string(line)))
 	return len(line), err
 }
 
@@ -109,7 +110,7 @@ func loadEnvironment(flags *pflag.FlagSet) error {
 }
 
 func loadConfig(flags *pflag.FlagSet, path string) error {
-	content, err := text.ReadFile(path, manifest.MaxBytes)
+	content, err := textfile.ReadFile(path, manifest.MaxBytes)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/backoff"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
 )
 
 const statusPoll = 100 * time.Millisecond

@@ -7,7 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 func newTicket(a *admin) *cobra.Command {
@@ -55,7 +55,7 @@ func showTicket(p *printer, response *api.TicketResponse) error {
 	}
 	command := "muster agent --ticket " + response.Ticket
 	if record := response.Record; record != nil {
-		p.note("Ticket %s holds a secret. It has %s, and expires %s.", record.Name, text.Count(record.Uses, "use"), relative(record.ExpiresAt))
+		p.note("Ticket %s holds a secret. It has %s, and expires %s.", record.Name, display.Count(record.Uses, "use"), relative(record.ExpiresAt))
 		p.note("Save it in a file on the node, and run there:")
 		command = "muster agent --ticket-file FILE"
 	} else {

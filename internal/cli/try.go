@@ -14,12 +14,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/grant"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/grant"
-	"github.com/muster-k8s/muster/internal/manifest"
-	"github.com/muster-k8s/muster/internal/rule"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 func newTry(a *admin) *cobra.Command {
@@ -89,7 +89,7 @@ func readClaims(cmd *cobra.Command, file string) (claims rule.Claims, err error)
 		return claims, err
 	}
 	var object []byte
-	if parts := strings.Split(text.Word(content), "."); len(parts) == 3 && strings.HasPrefix(parts[0], "eyJ") {
+	if parts := strings.Split(textfile.Word(content), "."); len(parts) == 3 && strings.HasPrefix(parts[0], "eyJ") {
 		object, err = base64.RawURLEncoding.DecodeString(parts[1])
 	} else if document, parseErr := manifest.ParseOne(source, content); parseErr != nil {
 		return claims, parseErr

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/muster-k8s/muster/internal/console"
-	"github.com/muster-k8s/muster/internal/host"
+	"github.com/muster-k8s/muster/internal/cli/console"
+	"github.com/muster-k8s/muster/internal/lib/host"
 )
 
 func newUI(a *admin) *cobra.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster-k8s/muster/internal/version"
+	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
 func newVersion() *cobra.Command {

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/command"
-	"github.com/muster-k8s/muster/internal/rule"
-	"github.com/muster-k8s/muster/internal/seal"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/command"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/seal"
 )
 
 // Prover answers the challenges of one kind.
@@ -151,7 +151,7 @@ type Machine struct {
 func SubjectBy(r *rule.Rule[string], claims rule.Claims) (string, error) {
 	subject, err := r.Eval(claims)
 	if err == nil && (subject == "" || len(subject) > MaxSubject) {
-		err = errors.New("it is empty, or longer than " + text.Size(MaxSubject))
+		err = errors.New("it is empty, or longer than " + display.Size(MaxSubject))
 	}
 	return subject, err
 }

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/store"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/test/must"
 )
 

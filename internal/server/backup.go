@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/backup"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/peers"
-	"github.com/muster-k8s/muster/internal/store"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/backup"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
 // sendBackup goes by way of a file, so that a slow client holds up no commit,
@@ -81,7 +81,7 @@ func (s *Server) writeBackup(ctx context.Context, out io.Writer, actor string) e
 		return err
 	}
 	err = s.store.Snapshot(ctx, func(e store.Entry) error {
-		if e.Key == string(headers)+headerName || strings.HasPrefix(e.Key, peers.Prefix) {
+		if e.Key == string(headers)+headerName || strings.HasPrefix(e.Key, replicas.Prefix) {
 			return nil
 		}
 		return w.Add(backup.Record{Key: e.Key, Value: e.Value})

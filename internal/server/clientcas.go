@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/keyset"
-	"github.com/muster-k8s/muster/internal/kube"
-	"github.com/muster-k8s/muster/internal/pki"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 // clientCAs returns the CAs whose node certificates count as kubelet evidence.

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane"
 )
 
 // readBundle reads the directory each time, so the store never holds these

@@ -10,14 +10,14 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/dirlock"
-	"github.com/muster-k8s/muster/internal/keyset"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/store/bolt"
-	"github.com/muster-k8s/muster/internal/store/etcd"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/dirlock"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store/bolt"
+	"github.com/muster-k8s/muster/internal/storage/store/etcd"
 )
 
 // The files of a data directory.
@@ -61,7 +61,7 @@ func (s *Server) openDataDir(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	id, err := text.ReadFile(s.path(idFile), maxIDBytes)
+	id, err := textfile.ReadFile(s.path(idFile), maxIDBytes)
 	if s.id = strings.TrimSpace(id); err != nil || names.CheckLabel(s.id) != nil {
 		s.id = names.Random()
 	}

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/doctor"
-	"github.com/muster-k8s/muster/internal/kube"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 // caWarning leaves time for a rotation.
@@ -22,7 +22,7 @@ const caWarning = 90 * 24 * time.Hour
 
 // doctor runs the checks that only the server can.
 func (s *Server) doctor(ctx context.Context, c *call) (api.List[api.Check], error) {
-	own, cluster := &doctor.Findings{Group: "server"}, &doctor.Findings{Group: "cluster"}
+	own, cluster := &findings.List{Group: "server"}, &findings.List{Group: "cluster"}
 	grants, err := s.roster.Grants(ctx, roster.Page{Limit: pageSize})
 	if err == nil {
 		err = errors.Join(s.examineStore(ctx, own), s.examineExpiry(ctx, own))
@@ -55,7 +55,7 @@ func (s *Server) doctor(ctx context.Context, c *call) (api.List[api.Check], erro
 	return api.List[api.Check]{Items: append(own.Checks, cluster.Checks...)}, nil
 }
 
-func (s *Server) examineStore(ctx context.Context, f *doctor.Findings) error {
+func (s *Server) examineStore(ctx context.Context, f *findings.List) error {
 	var status api.Status
 	if err := errors.Join(s.checkStore(ctx), s.addPeerStatus(ctx, &status)); err != nil {
 		return err
@@ -71,7 +71,7 @@ func (s *Server) examineStore(ctx context.Context, f *doctor.Findings) error {
 	return nil
 }
 
-func (s *Server) examineExpiry(ctx context.Context, f *doctor.Findings) error {
+func (s *Server) examineExpiry(ctx context.Context, f *findings.List) error {
 	keysets, err := s.roster.AllKeysets(ctx, roster.Page{Limit: pageSize})
 	for _, k := range keysets.Items {
 		end := signingKeypair(k).NotAfter
@@ -87,7 +87,7 @@ func (s *Server) examineExpiry(ctx context.Context, f *doctor.Findings) error {
 		}
 	}
 	if census, whole := s.access.Census(); len(census.Overdue) > 0 {
-		f.Fail("renewals", fmt.Errorf("these members have not renewed a certificate in time: %s", text.Some(census.Overdue)), "run `muster doctor` on them; or, for those that are gone, `muster forget`")
+		f.Fail("renewals", fmt.Errorf("these members have not renewed a certificate in time: %s", display.Some(census.Overdue)), "run `muster doctor` on them; or, for those that are gone, `muster forget`")
 	} else if !whole {
 		f.Warn("renewals", "the server is still reading its members", "run this again in a minute")
 	} else {
@@ -96,7 +96,7 @@ func (s *Server) examineExpiry(ctx context.Context, f *doctor.Findings) error {
 	return err
 }
 
-func (s *Server) examineEgress(f *doctor.Findings, needed bool) {
+func (s *Server) examineEgress(f *findings.List, needed bool) {
 	path := s.config.EgressSocket
 	if path == "" {
 		if needed {
@@ -114,7 +114,7 @@ func (s *Server) examineEgress(f *doctor.Findings, needed bool) {
 }
 
 // examineRights reports whether the API server answers at all.
-func (s *Server) examineRights(ctx context.Context, f *doctor.Findings, rights kube.Rights) bool {
+func (s *Server) examineRights(ctx context.Context, f *findings.List, rights kube.Rights) bool {
 	lacking, err := s.cluster.kube.Lacking(ctx, rights)
 	switch {
 	case err != nil:
@@ -129,7 +129,7 @@ func (s *Server) examineRights(ctx context.Context, f *doctor.Findings, rights k
 }
 
 // examineAsNode does one thing that no node may, with a certificate that never leaves this process.
-func (s *Server) examineAsNode(ctx context.Context, f *doctor.Findings, actor string) {
+func (s *Server) examineAsNode(ctx context.Context, f *findings.List, actor string) {
 	chain, key, bundle, err := s.roster.TrialNode(ctx, actor, "muster-doctor-"+names.Random())
 	if err == nil {
 		err = s.cluster.kube.Try(ctx, chain, key, bundle)

@@ -15,9 +15,9 @@ import (
 	"syscall"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
 // The egress socket is the API server's way to the cluster: it sends an HTTP

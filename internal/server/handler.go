@@ -15,12 +15,12 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // access says who may call a route.
@@ -42,12 +42,12 @@ type call struct {
 	actor string
 	body  []byte
 
-	conn     *load.Conn
+	conn     *throttle.Conn
 	response http.ResponseWriter
 	// answered is set by a handler that has written its own answer, and upgraded if it has kept the connection.
 	answered, upgraded bool
 	// turn is nil for a call that needs none.
-	turn *load.Turn
+	turn *throttle.Turn
 	// quiet keeps its error out of the log, which says now and then that there are many such.
 	quiet bool
 }
@@ -113,7 +113,7 @@ func accept[Request, Response any](f func(context.Context, *call, Request) (Resp
 
 func (s *Server) handler(r route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		c := &call{Request: request, conn: load.ConnOf(request.Context()), response: w}
+		c := &call{Request: request, conn: throttle.ConnOf(request.Context()), response: w}
 		code, began := api.Code("ok"), time.Now()
 		body, err := s.run(r, c)
 		// The turn ends first, so that a caller or a relay that does not read the answer cannot keep it.
@@ -194,7 +194,7 @@ func (s *Server) run(r route, c *call) (body []byte, err error) {
 func (s *Server) letIn(c *call) error {
 	if err := c.readBody(); err != nil {
 		return err
-	} else if err := load.CheckShape(c.body); err != nil {
+	} else if err := throttle.CheckShape(c.body); err != nil {
 		return api.Errorf(api.CodeTooLarge, "the request is too large: %v", err)
 	}
 	err := s.takeTurn(c)

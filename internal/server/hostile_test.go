@@ -20,8 +20,8 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/must"
 )
 

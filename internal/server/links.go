@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/keyset"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/relay"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/secret"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
 const (

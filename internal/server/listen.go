@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 // maxTicketAddresses keeps a ticket short enough to paste.

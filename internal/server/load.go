@@ -12,9 +12,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/relay"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
 // The lanes of the queue, in the order in which they are served.
@@ -34,7 +34,7 @@ type limits struct {
 	unread int64
 	// relay is the room for each relay's streams: their unread data, and those that wait for the relay.
 	relay int64
-	lanes [3]load.Lane
+	lanes [3]throttle.Lane
 	// places is the room for joins that wait for a verifier or a callback.
 	places int
 	// patience is how long a request waits for its turn.
@@ -48,7 +48,7 @@ type limits struct {
 
 var defaultLimits = limits{
 	door: 256 << 20, unread: 1 << 30, relay: 512 << 20,
-	lanes: [...]load.Lane{
+	lanes: [...]throttle.Lane{
 		renewals:  {Ceiling: 512, Share: 8, Waiting: 4096},
 		newcomers: {Ceiling: 256, Share: 128, Waiting: 2048},
 		suspects:  {Ceiling: 192, Share: 96, Waiting: 2048},
@@ -63,8 +63,8 @@ var defaultLimits = limits{
 // that they can revoke during a flood.
 type usher struct {
 	limits
-	queue         *load.Queue
-	keys, sources *load.Failures
+	queue         *throttle.Queue
+	keys, sources *throttle.Failures
 	backlog       link.Backlog
 	// These limit what callers can have written to the log. Refusals must not crowd out the server's own faults.
 	refusalLines, faultLines             *rate.Limiter
@@ -73,9 +73,9 @@ type usher struct {
 
 func newUsher(l limits, log *slog.Logger) *usher {
 	u := &usher{
-		limits: l, queue: load.NewQueue(l.patience, l.places, l.lanes[:]...),
+		limits: l, queue: throttle.NewQueue(l.patience, l.places, l.lanes[:]...),
 		refusalLines: rate.NewLimiter(100, 10_000), faultLines: rate.NewLimiter(100, 10_000),
-		keys: load.NewFailures(l.keyFailures, l.failEvery), sources: load.NewFailures(l.sourceFailures, l.failEvery),
+		keys: throttle.NewFailures(l.keyFailures, l.failEvery), sources: throttle.NewFailures(l.sourceFailures, l.failEvery),
 	}
 	u.backlog.Limit, u.backlog.Cut = l.unread, func(member string) {
 		log.Warn("closing the link that holds the most data which no service has read", "member", member)
@@ -88,7 +88,7 @@ func newUsher(l limits, log *slog.Logger) *usher {
 
 // door returns a listener for the API. Each has its own room, since a relay could claim any source.
 func (s *Server) door(listener net.Listener) net.Listener {
-	return tls.NewListener(load.NewDoor(listener, s.usher.door, func(source string) {
+	return tls.NewListener(throttle.NewDoor(listener, s.usher.door, func(source string) {
 		s.counters.crowdedOut.Inc()
 		s.usher.crowded.Do(func() {
 			s.log.Warn("closing the oldest of too many connections that are not being served", "from", source)

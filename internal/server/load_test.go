@@ -21,10 +21,10 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/store"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -74,9 +74,9 @@ func TestHeaderCertificateAndNestingOverTheLimitAreRefused(t *testing.T) {
 		return r.send(t, r.machine(t).key, http.MethodPost, api.PathJoin, strings.NewReader(`{"grant": "g", "later": `+later+`}`))
 	}
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
-	must.Equal(t, "at the limit", send(nested(load.MaxDepth-1)).Code, api.CodeUnknownGrant)
-	must.Contain(t, send(nested(load.MaxDepth)).Message, "too large", "32 deep")
-	must.Contain(t, send("["+strings.Repeat("0,", load.MaxValues)+"0]").Message, "too large", "10000 values")
+	must.Equal(t, "at the limit", send(nested(throttle.MaxDepth-1)).Code, api.CodeUnknownGrant)
+	must.Contain(t, send(nested(throttle.MaxDepth)).Message, "too large", "32 deep")
+	must.Contain(t, send("["+strings.Repeat("0,", throttle.MaxValues)+"0]").Message, "too large", "10000 values")
 }
 
 func TestCallerThatNeverFinishesItsHandshakeOrHeaderIsDropped(t *testing.T) {
@@ -91,7 +91,7 @@ func TestCallerThatNeverFinishesItsHandshakeOrHeaderIsDropped(t *testing.T) {
 
 func TestCrowdOfSilentConnectionsClosesItsOwnAndKeepsNobodyOut(t *testing.T) {
 	const room = 16
-	config := limitedConfig(t, func(l *limits) { l.door = room * load.ConnBytes })
+	config := limitedConfig(t, func(l *limits) { l.door = room * throttle.ConnBytes })
 	log := logToFile(t, &config)
 	r := start(t, config)
 	token := r.grant(t, "g")
@@ -139,7 +139,7 @@ func (s *slowGrant) Get(ctx context.Context, key string) (store.Entry, error) {
 }
 
 func TestOverloadTellsNewcomersWhenToRetryAndServesRenewalsAndAdministrators(t *testing.T) {
-	config, slow := limitedConfig(t, func(l *limits) { l.lanes[newcomers] = load.Lane{Ceiling: 4, Share: 2} }), &slowGrant{release: make(chan struct{})}
+	config, slow := limitedConfig(t, func(l *limits) { l.lanes[newcomers] = throttle.Lane{Ceiling: 4, Share: 2} }), &slowGrant{release: make(chan struct{})}
 	config.WrapStore = func(s store.Store) store.Store { slow.Store = s; return slow }
 	r := start(t, config)
 	token := r.grant(t, "g")
@@ -203,7 +203,7 @@ func TestFailuresAreThrottledAndSuccessesFromTheSameAddressAreNot(t *testing.T) 
 
 func TestFailingAddressWaitsForItsRefusalsAndBehindOthers(t *testing.T) {
 	r := start(t, limitedConfig(t, func(l *limits) {
-		l.sourceFailures, l.failEvery, l.penalty, l.lanes[suspects] = 1, time.Hour, time.Hour, load.Lane{}
+		l.sourceFailures, l.failEvery, l.penalty, l.lanes[suspects] = 1, time.Hour, time.Hour, throttle.Lane{}
 	}))
 	token := r.grant(t, "g")
 	must.Fail(t, r.machine(t).join("other", token), api.CodeUnknownGrant)
@@ -217,7 +217,7 @@ func TestFailingAddressWaitsForItsRefusalsAndBehindOthers(t *testing.T) {
 }
 
 func TestMemberThatIsToldOfAnotherPlanDoesNotCountAgainstItsAddress(t *testing.T) {
-	r := start(t, limitedConfig(t, func(l *limits) { l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, load.Lane{} }))
+	r := start(t, limitedConfig(t, func(l *limits) { l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, throttle.Lane{} }))
 	token := r.grant(t, "g")
 	member := r.joined(t, "g", token)
 	request := member.next(member.order(api.ProfileKubelet, func(*order) {}))

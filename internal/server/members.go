@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/admission/roster"
 )
 
 // The acts on members that have more to them than the roster's decision.

@@ -7,9 +7,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/metrics"
-	"github.com/muster-k8s/muster/internal/roster"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 // counters count what the server does.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/names"
-	"github.com/muster-k8s/muster/internal/peers"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 // What differs when several servers share the store.
@@ -18,7 +18,7 @@ import (
 func (s *Server) openPeers() {
 	if s.shared() {
 		self := api.Server{ID: s.id, Addresses: s.addresses.advertised}
-		s.peers = peers.New(peers.Config{Ledger: s.ledger, Server: self, Own: s.addresses.own, Trust: s.cluster.digest(), AskedAt: s.askedAt, Log: s.log})
+		s.peers = replicas.New(replicas.Config{Ledger: s.ledger, Server: self, Own: s.addresses.own, Trust: s.cluster.digest(), AskedAt: s.askedAt, Log: s.log})
 	}
 }
 
@@ -109,7 +109,7 @@ func (s *Server) othersRun(ctx context.Context) bool {
 }
 
 func (s *Server) isAway(other api.ServerStatus) bool {
-	return s.config.Now().Sub(other.SeenAt) > peers.AwayAfter
+	return s.config.Now().Sub(other.SeenAt) > replicas.AwayAfter
 }
 
 // servers returns none for a server that has its store to itself.

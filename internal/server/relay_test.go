@@ -18,11 +18,11 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/link"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/relay"
-	"github.com/muster-k8s/muster/internal/store"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/relay"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -174,7 +174,7 @@ func (r running) serveAt(t *testing.T, listener net.Listener, handler http.Handl
 
 func TestRelayCannotSpendTheFailuresOfADirectAddress(t *testing.T) {
 	config := limitedConfig(t, func(l *limits) {
-		l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, load.Lane{}
+		l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, throttle.Lane{}
 	})
 	listener := addRelay(t, &config)
 	r := start(t, config)
@@ -187,7 +187,7 @@ func TestRelayCannotSpendTheFailuresOfADirectAddress(t *testing.T) {
 }
 
 func TestAnswerThatIsNotReadHoldsNoTurn(t *testing.T) {
-	r := start(t, limitedConfig(t, func(l *limits) { l.lanes[newcomers] = load.Lane{Ceiling: 1, Share: 1} }))
+	r := start(t, limitedConfig(t, func(l *limits) { l.lanes[newcomers] = throttle.Lane{Ceiling: 1, Share: 1} }))
 	token := r.grant(t, "g")
 	large := route{"/", anyKey, func(context.Context, *call) ([]byte, error) { return make([]byte, 64<<20), nil }}
 	via := r.serveAt(t, must.Get(net.Listen("tcp", "127.0.0.1:0")), r.handler(large))

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/backup"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/seal"
-	"github.com/muster-k8s/muster/internal/store"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/backup"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
 // A restore takes many commits. The first writes a claim, which keeps servers

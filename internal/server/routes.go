@@ -7,10 +7,10 @@ import (
 	"strconv"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/transport"
-	"github.com/muster-k8s/muster/internal/version"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/version"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // pageSize is how many items one answer to a listing holds.
@@ -113,7 +113,7 @@ func act[Request, Response any](f func(ctx context.Context, actor string, reques
 
 func (s *Server) join(ctx context.Context, c *call, request api.JoinRequest) (*api.JoinResponse, error) {
 	response, err := s.roster.Join(withJoinTurn(ctx, c), c.key, request)
-	if errors.Is(err, load.ErrOverloaded) {
+	if errors.Is(err, throttle.ErrOverloaded) {
 		return nil, s.overloaded(c)
 	}
 	if err == nil && response.Challenge == nil && !request.Reattest {

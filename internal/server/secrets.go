@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/bootstrap"
-	"github.com/muster-k8s/muster/internal/k3s"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/secret"
-	"github.com/muster-k8s/muster/internal/vault"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/integration/k3s"
+	"github.com/muster-k8s/muster/internal/integration/k3s/bootstrap"
+	"github.com/muster-k8s/muster/internal/integration/vault"
 )
 
 // The part of members' secrets that takes Vault or the cluster.

@@ -18,22 +18,22 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/callback"
-	"github.com/muster-k8s/muster/internal/clock"
-	"github.com/muster-k8s/muster/internal/datastore"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/evidence/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/hub"
-	"github.com/muster-k8s/muster/internal/keyset"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/metrics"
-	"github.com/muster-k8s/muster/internal/peers"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/seal"
-	"github.com/muster-k8s/muster/internal/store"
-	"github.com/muster-k8s/muster/internal/transport"
-	"github.com/muster-k8s/muster/internal/vault"
+	"github.com/muster-k8s/muster/internal/integration/hub"
+	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/lib/clock"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 const (
@@ -123,7 +123,7 @@ type Server struct {
 	store  store.Store
 	// compact and peers are nil without --datastore.
 	compact func(context.Context) error
-	peers   *peers.Peers
+	peers   *replicas.Peers
 	ledger  *ledger.Ledger
 	dataKey *seal.Key
 	// credentials is what admin.yaml holds, but for the other servers.
@@ -338,7 +338,7 @@ func (s *Server) serveHTTP(ctx context.Context, listener net.Listener, handler h
 	server := &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return s.work },
-		ConnContext:       load.ConnContext,
+		ConnContext:       throttle.ConnContext,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      3 * requestTimeout,

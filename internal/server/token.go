@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/seal"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 const (
@@ -67,7 +67,7 @@ func (s *Server) givenToken() (string, error) {
 }
 
 func (s *Server) readToken(flag, path string) (string, error) {
-	token, err := text.ReadToken(path)
+	token, err := textfile.ReadToken(path)
 	if err != nil {
 		return "", invalid("%s: %v", flag, err)
 	}
@@ -116,7 +116,7 @@ func (s *Server) unwrap(h *header, token string) (*seal.Key, error) {
 // store, and saves it before anything is sealed under it.
 func (s *Server) ownToken(create bool) (string, error) {
 	path := s.path(tokenFile)
-	token, err := text.ReadToken(path)
+	token, err := textfile.ReadToken(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && create:
 		token = strings.ToLower(rand.Text() + rand.Text())
@@ -178,7 +178,7 @@ func RotateToken(ctx context.Context, config Config, newTokenFile string) (chang
 		}
 		return err
 	})
-	if own, _ := text.ReadToken(s.path(tokenFile)); err == nil && own == old {
+	if own, _ := textfile.ReadToken(s.path(tokenFile)); err == nil && own == old {
 		err = atomicfile.Write(s.path(tokenFile), []byte(next+"\n"))
 	}
 	return changed, err

@@ -3,11 +3,11 @@ package server
 import (
 	"context"
 
-	"github.com/muster-k8s/muster/internal/load"
+	"github.com/muster-k8s/muster/internal/server/throttle"
 )
 
 // A verifier or a callback may wait for a system that does not answer. So a join
-// pauses its turn around each of them, whatever the kind of evidence. See [load.Queue].
+// pauses its turn around each of them, whatever the kind of evidence. See [throttle.Queue].
 
 // bodyPerPlace is how much of a paused join's body one place covers. The body is in memory twice, raw and decoded.
 const bodyPerPlace = 32 << 10
@@ -15,7 +15,7 @@ const bodyPerPlace = 32 << 10
 // joinTurn is the turn of one join. The roster passes it on in the context.
 type joinTurn struct {
 	// turn is nil if the join has none to pause.
-	turn   *load.Turn
+	turn   *throttle.Turn
 	places int
 }
 

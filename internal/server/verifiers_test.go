@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/load"
-	"github.com/muster-k8s/muster/internal/roster/rostertest"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
@@ -23,8 +23,8 @@ import (
 // startWithFewTurns returns a server with 2 turns. A request that finds none free is refused at once.
 func startWithFewTurns(t *testing.T, places int) running {
 	return start(t, limitedConfig(t, func(l *limits) {
-		l.lanes[renewals] = load.Lane{Ceiling: 2, Share: 2}
-		l.lanes[newcomers] = load.Lane{Ceiling: 2, Share: 8}
+		l.lanes[renewals] = throttle.Lane{Ceiling: 2, Share: 2}
+		l.lanes[newcomers] = throttle.Lane{Ceiling: 2, Share: 8}
 		l.places = places
 	}))
 }

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/audit"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/text"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 const (
@@ -55,7 +55,7 @@ func (s *Server) allowCaller(
 	if !request.Key.Valid() {
 		return nil, invalid("the key's ID must be 64 hex digits")
 	}
-	if len(request.Host) > maxHostBytes || request.Host != text.Printable(request.Host) {
+	if len(request.Host) > maxHostBytes || request.Host != display.Printable(request.Host) {
 		return nil, invalid("the host's name must be printable, and at most %d bytes long", maxHostBytes)
 	}
 	root, err := s.roster.Keyset(ctx, api.KeysetRoot)

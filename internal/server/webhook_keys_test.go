@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/kube"
-	"github.com/muster-k8s/muster/internal/ledger"
-	"github.com/muster-k8s/muster/internal/roster"
-	"github.com/muster-k8s/muster/internal/transport"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )

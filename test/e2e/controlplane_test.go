@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/muster-k8s/muster/internal/controlplane"
-	"github.com/muster-k8s/muster/internal/datastore"
-	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
+	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	kubeconfigs "github.com/muster-k8s/muster/internal/lib/kubeconfig"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 	"github.com/muster-k8s/muster/test/must"

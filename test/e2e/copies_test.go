@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
+	kubeconfigs "github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
-	"github.com/muster-k8s/muster/internal/pki"
+	kubeconfigs "github.com/muster-k8s/muster/internal/lib/kubeconfig"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"

@@ -15,7 +15,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/audit"
+	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )

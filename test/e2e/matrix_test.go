@@ -10,9 +10,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/muster-k8s/muster/internal/peers"
-	"github.com/muster-k8s/muster/internal/store/etcd"
-	"github.com/muster-k8s/muster/internal/store/storetest"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/storage/store/etcd"
+	"github.com/muster-k8s/muster/internal/storage/store/storetest"
 	"github.com/muster-k8s/muster/test/lab/disk"
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 )
@@ -137,7 +137,7 @@ func (in *injector) atDisk(call disk.Call) disk.Verdict {
 }
 
 // chores are the records that a server writes on a timer.
-var chores = []string{peers.Prefix, "meta/uptime", "audit-heads/"}
+var chores = []string{replicas.Prefix, "meta/uptime", "audit-heads/"}
 
 // atEtcd counts only the transactions that etcd takes, and that do more than chores.
 func (in *injector) atEtcd(w kvproxy.Write) error {

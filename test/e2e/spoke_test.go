@@ -23,7 +23,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client/hubconfig"
-	kubeconfigs "github.com/muster-k8s/muster/internal/kubeconfig"
+	kubeconfigs "github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )

@@ -12,7 +12,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/muster-k8s/muster/internal/datastore"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
 )
 
 // defaultAuthorization is the same as kubeadm's --authorization-mode=Node,RBAC, in a file that the API server reloads.

@@ -13,8 +13,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/muster-k8s/muster/internal/k3s"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/integration/k3s"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // These are k3s's, and stay when muster is taken off.
@@ -41,8 +42,8 @@ func k3sFiles(content Content) ([]file, error) {
 	}
 	token := content.BootstrapToken
 	if own, ok := content.Secrets[k3s.TokenKey]; ok {
-		saved, _ := text.Read(strings.NewReader(string(own)), k3s.TokenKey, len(own))
-		if token = strings.TrimSpace(saved); token == "" || token != text.Printable(token) {
+		saved, _ := textfile.Read(strings.NewReader(string(own)), k3s.TokenKey, len(own))
+		if token = strings.TrimSpace(saved); token == "" || token != display.Printable(token) {
 			return nil, fmt.Errorf("the secret named %s is not one line of text", k3s.TokenKey)
 		}
 	}

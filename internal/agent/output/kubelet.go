@@ -15,8 +15,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/manifest"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 const banner = "# Written by muster agent, which undoes changes to this file.\n"
@@ -84,7 +84,7 @@ func (d Dir) kubeconfig(profile, apiServer string) (string, error) {
 // the kubelet pass through untouched.
 func (d Dir) kubeletConfig(content Content) (_ string, err error) {
 	if content.base != "" {
-		if content.Node.KubeletConfig, err = text.ReadFile(content.base, maxBaseBytes); err != nil {
+		if content.Node.KubeletConfig, err = textfile.ReadFile(content.base, maxBaseBytes); err != nil {
 			return "", err
 		} else if strings.TrimSpace(content.Node.KubeletConfig) == "" {
 			// The default would take the node's static pods and runtime away.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 )
 
 // Content is everything that an output is made from. Its names have been checked.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/names"
+	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 const secretsDir = "secrets/"

@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/muster-k8s/muster/internal/atomicfile"
-	"github.com/muster-k8s/muster/internal/dirlock"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/dirlock"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 const (
@@ -39,7 +39,7 @@ func (d Dir) Running() bool { return dirlock.Held(string(d)) }
 
 // Load returns the saved state, or nil if there is none.
 func (d Dir) Load() (*State, error) {
-	content, err := text.ReadFile(d.path(stateFile), maxStateBytes)
+	content, err := textfile.ReadFile(d.path(stateFile), maxStateBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
@@ -82,7 +82,7 @@ func (d Dir) Leave(note Note, content string) {
 
 // Read returns a note, or "".
 func (d Dir) Read(note Note) string {
-	content, _ := text.ReadFile(d.path(string(note)), maxStateBytes)
+	content, _ := textfile.ReadFile(d.path(string(note)), maxStateBytes)
 	return content
 }
 

@@ -14,8 +14,8 @@ import (
 	"sync"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/host"
-	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
 // Tunnel outlives the links that it is given, and so do its listeners.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/rule"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
 )
 
 const (

@@ -16,9 +16,9 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/rule"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 type params struct {
@@ -165,7 +165,7 @@ func (v *verifier) Recheck(m *evidence.Machine) error {
 	return fmt.Errorf("its CA %.200q is not in evidence.x509.roots", m.Issuer)
 }
 
-func issuerOf(root *x509.Certificate) string { return text.Printable(nameOf(root.RawSubject)) }
+func issuerOf(root *x509.Certificate) string { return display.Printable(nameOf(root.RawSubject)) }
 
 func authenticatesClients(cert *x509.Certificate) bool {
 	signs := cert.KeyUsage == 0 || cert.KeyUsage&x509.KeyUsageDigitalSignature != 0

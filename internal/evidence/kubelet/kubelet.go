@@ -18,8 +18,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/pki"
-	"github.com/muster-k8s/muster/internal/rule"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 type params struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // commandTimeout bounds one run of --jwt-command.
@@ -42,12 +42,12 @@ func Fetch(ctx context.Context, s evidence.Sources, audience string, key api.Key
 		return "", errors.New("the server asks for an audience that is not bound to this machine's key")
 	}
 	content, source, err := prover(s).read(ctx, plain, audience)
-	if errors.Is(err, text.ErrTooLarge) {
+	if errors.Is(err, textfile.ErrTooLarge) {
 		return "", api.Errorf(api.CodeTooLarge, "%v", err).WithHint("it must hold one JWT and nothing else")
 	} else if err != nil {
 		return "", err
 	}
-	jwt := strings.TrimPrefix(text.Word(content), "Bearer ")
+	jwt := strings.TrimPrefix(textfile.Word(content), "Bearer ")
 	if jwt == "" {
 		return "", fmt.Errorf("%s holds no JWT yet", source)
 	}
@@ -70,7 +70,7 @@ func (p prover) read(ctx context.Context, plain, audience string) (content, sour
 		if err != nil {
 			return "", source, fmt.Errorf("--jwt-command gave no JWT: %w", err)
 		}
-		content, err = text.Read(bytes.NewReader(output), source, MaxJWTBytes)
+		content, err = textfile.Read(bytes.NewReader(output), source, MaxJWTBytes)
 		return content, source, err
 	case p.JWTFile != "":
 		content, err = readFile(ctx, p.JWTFile)
@@ -89,7 +89,7 @@ func readFile(ctx context.Context, path string) (string, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		content, err = text.ReadFile(path, MaxJWTBytes)
+		content, err = textfile.ReadFile(path, MaxJWTBytes)
 		done <- err
 	}()
 	select {

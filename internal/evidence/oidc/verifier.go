@@ -17,8 +17,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/rule"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // leeway allows for the difference between the issuer's clock and the server's.
@@ -50,7 +50,7 @@ func NewVerifier(s api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error
 		if field.value == "" {
 			return nil, &evidence.SpecError{Field: field.name, Err: errors.New("it is required")}
 		}
-		if field.value != text.Printable(strings.TrimSpace(field.value)) {
+		if field.value != display.Printable(strings.TrimSpace(field.value)) {
 			return nil, &evidence.SpecError{Field: field.name, Err: errors.New("it has stray spaces or control characters")}
 		}
 	}
@@ -78,7 +78,7 @@ func (v *verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evid
 	}
 	var p proof
 	if json.Unmarshal(a.Proof, &p) != nil || len(p.JWT) > MaxJWTBytes {
-		return verdict, evidence.Forged("the proof is malformed, or its JWT is over %s", text.Size(MaxJWTBytes))
+		return verdict, evidence.Forged("the proof is malformed, or its JWT is over %s", display.Size(MaxJWTBytes))
 	}
 	jws, err := jose.ParseSignedCompact(p.JWT, Algorithms)
 	if wrong, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/text"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 const (
@@ -88,7 +88,7 @@ func askMetadata(ctx context.Context, base, path string, query url.Values, heade
 		return "", fmt.Errorf("the metadata service at %s did not answer: %w", request.URL.Host, err)
 	}
 	defer response.Body.Close()
-	body, err := text.Read(response.Body, "the metadata service's answer", maxAnswerBytes)
+	body, err := textfile.Read(response.Body, "the metadata service's answer", maxAnswerBytes)
 	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("the metadata service answered with status %d, %.300q; check that the machine has an identity", response.StatusCode, body)
 	}

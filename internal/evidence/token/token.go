@@ -12,7 +12,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/rule"
+	"github.com/muster-k8s/muster/internal/evidence/rule"
 )
 
 const idLength = 10

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/link"
+	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/test/lab"
 )
 

@@ -1,0 +1,75 @@
+// Package keyset keeps a server's CAs in the store, with their keys sealed.
+package keyset
+
+import (
+	"crypto/x509"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+)
+
+// Keyset is a CA with one or more keypairs: one signs, all are trusted.
+type Keyset struct {
+	Name     string
+	Signer   api.Signer
+	Keypairs []Keypair
+	// Bundle is the PEM that members are told to trust.
+	Bundle string
+}
+
+// Keypair is one key of a keyset. It has no private key if the cluster signs.
+type Keypair struct {
+	pki.Keypair
+	State api.KeypairState
+}
+
+// Signing returns the keypair that signs.
+func (k *Keyset) Signing() Keypair {
+	keypair, _ := k.InState(api.KeypairSigning)
+	return keypair
+}
+
+// InState returns the keypair that is in the given state.
+func (k *Keyset) InState(state api.KeypairState) (Keypair, bool) {
+	return k.find(func(p Keypair) bool { return p.State == state })
+}
+
+// ByID returns the keypair with the given ID, unless it is retired.
+func (k *Keyset) ByID(id string) (Keypair, bool) {
+	return k.find(func(p Keypair) bool { return p.ID() == id })
+}
+
+func (k *Keyset) find(match func(Keypair) bool) (Keypair, bool) {
+	if i := slices.IndexFunc(k.Keypairs, match); i >= 0 {
+		return k.Keypairs[i], true
+	}
+	return Keypair{}, false
+}
+
+// IssuerOf returns the keypair that signed the first certificate of a chain,
+// directly or through the others.
+func (k *Keyset) IssuerOf(chain []*x509.Certificate) (Keypair, bool) {
+	for i, cert := range chain {
+		if i > 0 && chain[i-1].CheckSignatureFrom(cert) != nil {
+			break
+		}
+		for _, keypair := range k.Keypairs {
+			if cert.CheckSignatureFrom(keypair.Cert()) == nil {
+				return keypair, true
+			}
+		}
+	}
+	return Keypair{}, false
+}
+
+// Public returns the keyset without its keys.
+func (k *Keyset) Public() api.Keyset {
+	public := api.Keyset{Name: k.Name, Signer: k.Signer, Bundle: k.Bundle}
+	for _, p := range k.Keypairs {
+		public.Keypairs = append(public.Keypairs, api.Keypair{
+			ID: p.ID(), State: p.State, Subject: p.Cert().Subject.String(), NotAfter: p.Cert().NotAfter,
+		})
+	}
+	return public
+}

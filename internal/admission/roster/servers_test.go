@@ -1,0 +1,206 @@
+package roster_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/must"
+)
+
+// backUp returns the function that puts the store back to how it is now.
+func (f fleet) backUp() (restore func()) {
+	all := func() []store.Entry { return must.Get(f.Store.List(f.t.Context(), "", "", math.MaxInt32)) }
+	saved, savedAt := all(), f.Now()
+	return func() {
+		var wipe, fill []store.Write
+		for _, e := range all() {
+			wipe = append(wipe, store.Write{Key: e.Key})
+		}
+		for _, e := range saved {
+			fill = append(fill, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, savedAt, f.Now())})
+		}
+		for _, writes := range [][]store.Write{wipe, fill} {
+			for batch := range slices.Chunk(writes, store.MaxOps) {
+				must.Get(f.Store.Commit(f.t.Context(), store.Txn{Writes: batch}))
+			}
+		}
+		f.Restart()
+	}
+}
+
+// takesAny reports whether the node may use a certificate that nobody has recorded.
+func (f fleet) takesAny(name string) (takes bool) {
+	f.withGate(func(gate *roster.Gate) {
+		refusal, _, err := gate.Judge(f.t.Context(), api.NodeUserPrefix+name, "0123")
+		must.Do(err)
+		takes = refusal == ""
+	})
+	return takes
+}
+
+func TestAfterARestoreNoMemberIsACopyAndLaterCertificatesPassForAWhile(t *testing.T) {
+	f := newFleet(t, "maxOffline: 2d")
+	busy, idle := f.join("busy", "busy"), f.join("idle", "idle")
+	for _, m := range []*rostertest.Machine{busy, idle, f.join("off", "off"), f.join("bad", "bad"), f.join("worse", "worse")} {
+		certify(m)
+	}
+	must.Do(f.revoke("bad"))
+	restore := f.backUp()
+	var since *api.SyncResponse
+	for range 3 {
+		f.Advance(24 * time.Hour)
+		since = must.Get(busy.Renew())
+	}
+	restore()
+
+	must.Equal(t, "accepted certificates", f.accepted(since), 2)
+	must.Equal(t, "a member that was revoked before", f.takesAny("bad"), false)
+	must.Do(f.revoke("worse"))
+	must.Equal(t, "one that is revoked now", f.takesAny("worse"), false)
+	must.Get(idle.Sync())
+	must.Equal(t, "one that lost no sync", f.takesAny("idle"), false)
+
+	fresh := certify(busy)
+	f.Advance(14 * time.Minute)
+	must.Equal(t, "accepted during the change-over", f.accepted(since), 2)
+	f.Advance(2 * time.Minute)
+	must.Equal(t, "accepted after it", [2]int{f.accepted(since), f.accepted(fresh)}, [2]int{0, 2})
+
+	must.Equal(t, "one that has yet to sync", f.takesAny("off"), true)
+	f.Advance(7 * 24 * time.Hour)
+	must.Equal(t, "once such a certificate would have expired", f.takesAny("off"), false)
+}
+
+func TestRivalCannotTakeAPlaceByAskingAServerThatTheMemberDoesNotReach(t *testing.T) {
+	f := newFleet(t, "replace: auto")
+	f.Server, f.Servers = "here", func() []api.Server { return []api.Server{{ID: "here"}, {ID: "there"}} }
+	m := f.join("m", "a")
+	linkedTo := func(ids ...string) bool {
+		request := m.Next()
+		request.Stays, request.Links = true, ids
+		must.Get(m.Send(request))
+		return f.Get("a").Connected
+	}
+	must.Equal(t, "connected to no known server", linkedTo("gone"), false)
+	must.Equal(t, "connected, though this server has lost its link", linkedTo("here", "there"), true)
+	there := f.Second()
+	there.Server = "there"
+	must.Do(there.Unlink(t.Context(), "a"))
+	must.Equal(t, "connected once the other has too", f.Get("a").Connected, false)
+	must.Equal(t, "connected elsewhere", linkedTo("there"), true)
+	rival := f.join("m", "a")
+	must.Fail(t, errOf(rival.Sync()), api.CodePending)
+	f.Advance(7 * time.Minute)
+	must.Get(rival.Sync())
+}
+
+func TestAccessAnswersFromMemoryAndFollowsTheStore(t *testing.T) {
+	f := newFleet(t, "services: [db]")
+	m, waiting := f.join("m", "a"), f.join("m", "a")
+	ctx, cancel := context.WithCancel(t.Context())
+	access := f.NewAccess()
+	gate := access.NewGate()
+	refusal, _, err := gate.Judge(ctx, "system:node:a", "0123")
+	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // the store answers until there is a copy
+	var following sync.WaitGroup
+	following.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
+	defer following.Wait()
+	defer cancel()
+	_, _, err = gate.Judge(ctx, "no node", "")
+	must.Do(err)
+
+	noStore := endedContext(t)
+	must.Do(access.MayReach(noStore, "a", m.Caller(), "db"))
+	must.Fail(t, access.MayReach(noStore, "a", m.Caller(), "other"), "", "store failed")
+	must.Fail(t, access.MayReach(noStore, "a", waiting.Caller(), "db"), "", "store failed")
+	must.Do(f.revoke("a"))
+	lab.Await(t, "the refusal", func() error {
+		if access.MayReach(noStore, "a", m.Caller(), "db") == nil {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+}
+
+func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
+	f := newFleet(t, "role: controlplane", "maxOffline: 1d")
+	withCluster(f.Fixture)
+	f.SetGrant("workers", lab.Token)
+	must.Fail(t, f.bundle(f.Machine("")), api.CodeUnknownMember)
+	must.Fail(t, f.bundle(f.Joined("workers", "worker")), api.CodeForbidden)
+
+	// The API servers' certificates may name it before it exists.
+	m := f.join("m", "control-1")
+	must.Fail(t, errOf(f.try("other", "kubernetes")), api.CodeNameReserved)
+	must.Fail(t, f.bundle(m), api.CodePending)
+	must.Do(errors.Join(f.approve("control-1", ""), f.bundle(m)))
+	must.Fail(t, f.bundle(f.join("m", "control-1")), api.CodePending)
+	log := must.Get(f.Ledger.AuditLog(t.Context()))
+	must.Equal(t, "audit entry", log[len(log)-2].Action, "share-bundle")
+
+	must.Equal(t, "certificates", len(must.Get(m.Sync()).Plan.Profiles), 0)
+	f.withGate(func(gate *roster.Gate) {
+		refusal, barredFromCSRs, err := gate.Judge(t.Context(), "system:node:control-1", "0123")
+		if refusal != "" || barredFromCSRs || err != nil {
+			t.Errorf("its kubelet gets %q, %t, %v", refusal, barredFromCSRs, err)
+		}
+	})
+	f.Advance(25 * time.Hour)
+	must.Fail(t, f.bundle(m), api.CodePending, "maxOffline")
+	must.Do(f.revoke("control-1"))
+	must.Fail(t, f.bundle(m), api.CodeRevoked)
+	must.Equal(t, "its kubelet passes", f.takesAny("control-1"), false)
+
+	_, err := f.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{rostertest.Document("workers", lab.Token, "role: controlplane")}})
+	refusal, _ := errors.AsType[*api.Error](err)
+	must.Contain(t, refusal.Problems[0].Message, "keeps its role")
+}
+
+func TestTimeWithoutQuorumDoesNotCountAsOffline(t *testing.T) {
+	f := newFleet(t, "maxOffline: 1h")
+	f.AliveEvery = 10 * time.Minute
+	early, late, off := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
+	must.Do(errors.Join(stay(early), stay(late), stay(off), f.NoteAlive(t.Context(), false)))
+	f.Advance(5 * time.Hour)
+	must.Do(errors.Join(stay(early), f.NoteAlive(t.Context(), false), stay(late)))
+	for range 7 {
+		f.Advance(f.AliveEvery)
+		must.Do(f.NoteAlive(t.Context(), false))
+	}
+	must.Fail(t, stay(off), api.CodePending, "maxOffline")
+}
+
+func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t *testing.T) {
+	f := newFleet(t)
+	f.SetGrant("workers", lab.Token)
+	f.Joined("workers", "a")
+	remove := func() error { return f.DeleteGrant(t.Context(), rostertest.Admin, "g") }
+	must.Get(f.invite(api.InviteRequest{Name: "a", Subject: "s", Replace: true}))
+	must.Fail(t, remove(), api.CodeInUse)
+	must.Do(f.deny("a", ""))
+	f.join("s", "a")
+	must.Fail(t, remove(), api.CodeInUse)
+	must.Do(errors.Join(f.deny("a", ""), remove()))
+}
+
+func TestApprovedClusterNeedsApprovalForAnotherName(t *testing.T) {
+	f := newFleet(t, "role: cluster", "replace: auto")
+	join := func(name string) api.State {
+		return must.Get(f.Join(t.Context(), f.Machine("").Key, api.JoinRequest{Grant: "g", Agent: "agent", Evidence: f.jwt("s", name)})).Member.State
+	}
+	join("a")
+	must.Do(f.approve("a", ""))
+	must.Equal(t, "under its name", join("a"), api.StateActive)
+	must.Equal(t, "under another", join("prod"), api.StatePending)
+}
