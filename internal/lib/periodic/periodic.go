@@ -1,0 +1,66 @@
+// Package periodic runs a background job at an interval.
+//
+// Such jobs usually fail for as long as an outage lasts. A [Job] therefore reports a failure when it first appears or
+// changes, and not at every attempt, so that an outage does not fill the log.
+package periodic
+
+import (
+	"context"
+	"time"
+)
+
+// Job describes work that is repeated. Only Interval and Do are required.
+type Job struct {
+	// Interval is the time from the start of one run to the start of the next. Runs never overlap: if a run takes
+	// longer than the interval, the next one starts when it ends.
+	Interval time.Duration
+	// FirstDelay is the time before the first run. With zero, the first run starts at once.
+	FirstDelay time.Duration
+	// Wake starts a run early each time that it delivers a value.
+	Wake <-chan struct{}
+
+	// Do is one run.
+	Do func(context.Context) error
+
+	// OnFailure is called when a run fails, unless the previous run failed with the same message.
+	OnFailure func(error)
+	// OnRecovery is called when a run succeeds after one that failed.
+	OnRecovery func()
+}
+
+// Run repeats the job until ctx ends. A run that fails because ctx has ended is not reported.
+func (j Job) Run(ctx context.Context) {
+	timer := time.NewTimer(j.FirstDelay)
+	defer timer.Stop()
+
+	var previous error
+	for {
+		select {
+		case <-timer.C:
+		case <-j.Wake:
+		case <-ctx.Done():
+			return
+		}
+
+		timer.Reset(j.Interval)
+		err := j.Do(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+
+		j.report(previous, err)
+		previous = err
+	}
+}
+
+func (j Job) report(previous, current error) {
+	recovered := current == nil && previous != nil
+	if recovered && j.OnRecovery != nil {
+		j.OnRecovery()
+	}
+
+	newFailure := current != nil && (previous == nil || previous.Error() != current.Error())
+	if newFailure && j.OnFailure != nil {
+		j.OnFailure(current)
+	}
+}
