@@ -1,4 +1,10 @@
-// Package bolt is the embedded store: one bbolt file, for one server.
+// Package bolt is the embedded engine of the store: one bbolt file, which one server opens at a time.
+//
+// The file has a single bucket. The bucket maps each key to its revision, as 8 bytes in big-endian order, followed by
+// its value. The bucket's sequence number is the latest revision.
+//
+// bbolt provides atomic transactions and consistent reads. This package adds revisions, watches (watch.go), and the
+// guarantee that no read shows a commit before the commit is on disk (durable.go).
 package bolt
 
 import (
@@ -21,14 +27,16 @@ import (
 // ErrInUse means that another process has the file open.
 var ErrInUse = errors.New("another process has the store open")
 
-// lockWait lets a server that is just ending release the file.
-const lockWait = time.Second
+const (
+	// lockWait is how long Open waits for the file's lock, so that a server that is exiting can release it.
+	lockWait = time.Second
+	// revisionSize is the length of the revision at the start of each stored value.
+	revisionSize = 8
+)
 
-// The one bucket maps each key to its revision, 8 bytes big-endian, followed
-// by its value. The bucket's sequence is the latest revision.
+// bucket is created by the first commit and not by Open. A server can therefore open a file, and refuse it, without
+// changing a byte.
 var bucket = []byte("muster")
-
-const revisionSize = 8
 
 // Store implements [store.Store].
 type Store struct {
@@ -39,20 +47,24 @@ type Store struct {
 	mu       sync.Mutex
 	watchers map[*watcher]struct{}
 
-	// inDoubt is the latest commit, while it may be readable and not on the disk. It is set under mu.
-	inDoubt atomic.Pointer[commit]
-	// reading is shared by the reads under way.
+	// unsynced is the latest commit for as long as it may be readable without being on disk. It is set under mu.
+	unsynced atomic.Pointer[commit]
+	// reading is held for reading by every read in progress, so that resync can wait for those reads.
 	reading sync.RWMutex
 }
 
-// Open opens the store at path, and creates it if there is none.
+// Open opens the store at path, and creates the file if it does not exist.
 func Open(path string) (*Store, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait, FreelistType: bbolt.FreelistMapType, NoStatistics: true})
+	options := &bbolt.Options{Timeout: lockWait, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
+	db, err := bbolt.Open(path, 0o600, options)
 	if errors.Is(err, bbolterrors.ErrTimeout) {
 		return nil, ErrInUse
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
+
+	// A new file survives a crash only if its directory is synced too.
 	if err := atomicfile.SyncDir(filepath.Dir(path)); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
@@ -75,51 +87,25 @@ func (s *Store) List(ctx context.Context, prefix, after string, limit int) ([]st
 	var entries []store.Entry
 	err := s.view(ctx, prefix, func(b *bbolt.Bucket) {
 		cursor := b.Cursor()
+		// Adding a zero byte to a key gives the smallest key that sorts after it.
 		key, raw := cursor.Seek([]byte(max(prefix, after+"\x00")))
-		for ; key != nil && bytes.HasPrefix(key, []byte(prefix)) && len(entries) < limit; key, raw = cursor.Next() {
+		for key != nil && bytes.HasPrefix(key, []byte(prefix)) && len(entries) < limit {
 			entries = append(entries, decode(string(key), raw))
+			key, raw = cursor.Next()
 		}
 	})
 	return entries, err
 }
 
 // Snapshot implements [store.Store].
-func (s *Store) Snapshot(ctx context.Context, each func(store.Entry) error) (err error) {
+func (s *Store) Snapshot(ctx context.Context, each func(store.Entry) error) error {
+	var eachErr error
 	viewErr := s.view(ctx, "", func(b *bbolt.Bucket) {
-		err = b.ForEach(func(key, raw []byte) error { return errors.Join(ctx.Err(), each(decode(string(key), raw))) })
+		eachErr = b.ForEach(func(key, raw []byte) error {
+			return errors.Join(ctx.Err(), each(decode(string(key), raw)))
+		})
 	})
-	return errors.Join(viewErr, err)
-}
-
-// view calls read with the bucket, once all under prefix is durable, unless
-// nothing was ever committed. Leaving the bucket to the first commit lets a
-// server open a store, and refuse it, without changing a byte.
-func (s *Store) view(ctx context.Context, prefix string, read func(*bbolt.Bucket)) error {
-	for ctx.Err() == nil {
-		if err := s.viewDurable(prefix, read); !errors.Is(err, errInDoubt) {
-			return err
-		}
-		s.mu.Lock()
-		err := s.settle()
-		if s.mu.Unlock(); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-func (s *Store) viewDurable(prefix string, read func(*bbolt.Bucket)) error {
-	s.reading.RLock()
-	defer s.reading.RUnlock()
-	return s.db.View(func(tx *bbolt.Tx) error {
-		if b := tx.Bucket(bucket); b != nil {
-			if s.inDoubt.Load().showsIn(b, prefix) {
-				return errInDoubt
-			}
-			read(b)
-		}
-		return nil
-	})
+	return errors.Join(viewErr, eachErr)
 }
 
 // Commit implements [store.Store].
@@ -127,9 +113,10 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 	if err := errors.Join(ctx.Err(), txn.Validate()); err != nil {
 		return 0, err
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.settle(); err != nil {
+	if err := s.resync(); err != nil {
 		return 0, err
 	}
 
@@ -140,33 +127,42 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 		if err != nil {
 			return err
 		}
-		if err := check(b, txn.Checks); err != nil {
+		if err := verifyChecks(b, txn.Checks); err != nil {
 			return err
 		}
+
 		next, err := b.NextSequence()
 		if err != nil {
 			return err
 		}
 		revision = store.Revision(next)
-		changes, err = write(b, txn.Writes, revision)
-		s.inDoubt.Store(&commit{revision, changes})
+
+		changes, err = applyWrites(b, txn.Writes, revision)
+		s.unsynced.Store(&commit{revision: revision, changes: changes})
 		return err
 	})
-	if err == nil {
-		s.inDoubt.Store(nil)
-		s.publish(changes)
-		return revision, nil
-	}
-	if revision != 0 { // the writes may have reached the disk
-		s.dropWatchers()
-		if !s.shows(revision) {
-			s.inDoubt.Store(nil)
+	if err != nil {
+		if revision != 0 {
+			s.handleFailedWrite(revision)
 		}
+		return 0, err
 	}
-	return 0, err
+
+	s.unsynced.Store(nil)
+	s.publish(changes)
+	return revision, nil
 }
 
-func check(b *bbolt.Bucket, checks []store.Check) error {
+// Close implements [store.Store].
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropWatchers()
+	return errors.Join(s.resync(), s.db.Close())
+}
+
+// verifyChecks returns a [*store.ConflictError] if any of the checks fails.
+func verifyChecks(b *bbolt.Bucket, checks []store.Check) error {
 	var failed []string
 	for _, c := range checks {
 		if revisionOf(b.Get([]byte(c.Key))) != c.Revision {
@@ -179,15 +175,19 @@ func check(b *bbolt.Bucket, checks []store.Check) error {
 	return nil
 }
 
-func write(b *bbolt.Bucket, writes []store.Write, revision store.Revision) ([]store.Entry, error) {
+// applyWrites returns the changes that watchers are to see. Deleting an absent key is not a change.
+func applyWrites(b *bbolt.Bucket, writes []store.Write, revision store.Revision) ([]store.Entry, error) {
 	changes := make([]store.Entry, 0, len(writes))
 	for _, w := range writes {
-		key, change := []byte(w.Key), store.Entry{Key: w.Key, Revision: revision}
+		key := []byte(w.Key)
+		change := store.Entry{Key: w.Key, Revision: revision}
+
 		var err error
 		switch {
 		case len(w.Value) > 0:
 			raw := append(binary.BigEndian.AppendUint64(nil, uint64(revision)), w.Value...)
-			change.Value, err = raw[revisionSize:], b.Put(key, raw)
+			change.Value = raw[revisionSize:]
+			err = b.Put(key, raw)
 		case b.Get(key) != nil:
 			err = b.Delete(key)
 		default:
@@ -196,6 +196,7 @@ func write(b *bbolt.Bucket, writes []store.Write, revision store.Revision) ([]st
 		if err != nil {
 			return nil, err
 		}
+
 		changes = append(changes, change)
 	}
 	return changes, nil
@@ -208,15 +209,8 @@ func revisionOf(raw []byte) store.Revision {
 	return store.Revision(binary.BigEndian.Uint64(raw))
 }
 
-// decode copies the value, since raw lies in bbolt's memory map.
+// decode copies the value, because raw points into bbolt's memory map and is valid only during the transaction.
 func decode(key string, raw []byte) store.Entry {
-	return store.Entry{Key: key, Revision: revisionOf(raw), Value: bytes.Clone(raw[min(len(raw), revisionSize):])}
-}
-
-// Close implements [store.Store].
-func (s *Store) Close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.dropWatchers()
-	return errors.Join(s.settle(), s.db.Close())
+	value := raw[min(len(raw), revisionSize):]
+	return store.Entry{Key: key, Revision: revisionOf(raw), Value: bytes.Clone(value)}
 }

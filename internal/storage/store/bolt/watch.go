@@ -7,19 +7,22 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
+// watcher is one call of Watch.
 type watcher struct {
 	prefix  string
 	changes chan []store.Entry
-	release func() bool
+	// stopAfterFunc unregisters the function that drops the watcher when its context ends.
+	stopAfterFunc func() bool
 }
 
 // Watch implements [store.Store].
 func (s *Store) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
 	w := &watcher{prefix: prefix, changes: make(chan []store.Entry, store.WatchBacklog)}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.watchers[w] = struct{}{}
-	w.release = context.AfterFunc(ctx, func() {
+	w.stopAfterFunc = context.AfterFunc(ctx, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.drop(w)
@@ -27,8 +30,8 @@ func (s *Store) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
 	return w.changes
 }
 
-// The methods below need s.mu.
-
+// publish delivers the changes of one commit. It never waits: a watcher whose channel is full is dropped. The caller
+// holds s.mu.
 func (s *Store) publish(changes []store.Entry) {
 	for w := range s.watchers {
 		var matching []store.Entry
@@ -40,6 +43,7 @@ func (s *Store) publish(changes []store.Entry) {
 		if matching == nil {
 			continue
 		}
+
 		select {
 		case w.changes <- matching:
 		default:
@@ -48,14 +52,16 @@ func (s *Store) publish(changes []store.Entry) {
 	}
 }
 
+// drop ends a watch, unless the watch has already ended. The caller holds s.mu.
 func (s *Store) drop(w *watcher) {
 	if _, ok := s.watchers[w]; ok {
 		delete(s.watchers, w)
-		w.release()
+		w.stopAfterFunc()
 		close(w.changes)
 	}
 }
 
+// dropWatchers ends every watch. The caller holds s.mu.
 func (s *Store) dropWatchers() {
 	for w := range s.watchers {
 		s.drop(w)

@@ -8,40 +8,63 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// controlPlanePrefix is that of `muster controlplane sync`, whose record needs no history.
+// controlPlanePrefix starts the keys of `muster controlplane sync`. They need no history, so they do not prevent
+// compaction.
 const controlPlanePrefix = "/muster-controlplane/"
 
-// ErrNotAlone means that compaction is left to others.
-var ErrNotAlone = errors.New("the etcd has others' keys too, so an API server or its --auto-compaction-retention must do that")
+// ErrNotAlone means that muster does not compact this etcd, because other programs may use it too.
+var ErrNotAlone = errors.New("the etcd also holds the keys of other programs, " +
+	"so an API server or etcd's --auto-compaction-retention must compact it")
 
-// Compact drops the history from before its last call, which etcd by default
-// keeps until it is full. In an etcd that holds others' keys it does nothing:
-// the history is theirs too, and an API server compacts it by itself.
+// Compact drops the history from before the previous call. By default, etcd keeps its history until it is full.
+//
+// Compaction affects every key of an etcd. If the etcd holds keys that are not muster's, Compact therefore does nothing
+// and returns [ErrNotAlone]. A Kubernetes API server compacts its etcd by itself.
 func (s *Store) Compact(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	one := []clientv3.OpOption{clientv3.WithKeysOnly(), clientv3.WithLimit(1)}
-	response, err := s.client.Txn(ctx).Then(
-		clientv3.OpGet("\x00", append(one, clientv3.WithRange(controlPlanePrefix))...),
-		clientv3.OpGet(clientv3.GetPrefixRangeEnd(controlPlanePrefix), append(one, clientv3.WithRange(Prefix))...),
-		clientv3.OpGet(clientv3.GetPrefixRangeEnd(Prefix), append(one, clientv3.WithFromKey())...),
-	).Commit()
-	if errors.Is(err, rpctypes.ErrPermissionDenied) {
-		return ErrNotAlone // whoever confined muster to its prefix looks after the rest
-	} else if err != nil {
+
+	current, err := s.revisionIfUnshared(ctx)
+	if err != nil {
 		return err
 	}
-	for _, others := range response.Responses {
-		if len(others.GetResponseRange().GetKvs()) > 0 {
-			return ErrNotAlone
-		}
-	}
-	revision := s.compactTo
-	if s.compactTo = response.Header.Revision; revision == 0 {
+	previous := s.compactTo
+	s.compactTo = current
+	if previous == 0 {
 		return nil
 	}
-	if _, err := s.client.Compact(ctx, revision); !errors.Is(err, rpctypes.ErrCompacted) {
-		return err
+
+	_, err = s.client.Compact(ctx, previous)
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil
 	}
-	return nil
+	return err
+}
+
+// revisionIfUnshared returns etcd's current revision, or [ErrNotAlone] unless all of etcd's keys are muster's.
+func (s *Store) revisionIfUnshared(ctx context.Context) (int64, error) {
+	firstKey := func(start string, end clientv3.OpOption) clientv3.Op {
+		return clientv3.OpGet(start, end, clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+	}
+
+	// Look for one key before, between and after muster's two prefixes.
+	response, err := s.client.Txn(ctx).Then(
+		firstKey("\x00", clientv3.WithRange(controlPlanePrefix)),
+		firstKey(clientv3.GetPrefixRangeEnd(controlPlanePrefix), clientv3.WithRange(Prefix)),
+		firstKey(clientv3.GetPrefixRangeEnd(Prefix), clientv3.WithFromKey()),
+	).Commit()
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		// The operator who confined muster to its prefix is responsible for the rest of the etcd.
+		return 0, ErrNotAlone
+	}
+	if err != nil {
+		return 0, err
+	}
+
+	for _, found := range response.Responses {
+		if len(found.GetResponseRange().GetKvs()) > 0 {
+			return 0, ErrNotAlone
+		}
+	}
+	return response.Header.Revision, nil
 }

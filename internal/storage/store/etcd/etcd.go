@@ -1,4 +1,8 @@
-// Package etcd is the store that several servers share.
+// Package etcd is the engine of the store that several servers share.
+//
+// Each operation of the store is an operation of etcd, and a key's revision is its ModRevision. All keys lie under
+// [Prefix], so the etcd may hold the data of other programs too, such as a Kubernetes API server. The client comes
+// from package datastore, which gives each call a deadline and never lets a write be applied twice.
 package etcd
 
 import (
@@ -12,22 +16,26 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// Prefix starts each of the store's keys in etcd, which may hold others'.
+// Prefix starts each of the store's keys in etcd.
 const Prefix = "/muster/"
 
-// snapshotPage is how many entries a snapshot reads at a time.
-const snapshotPage = 2000
+const (
+	// snapshotPage is how many entries a snapshot reads at a time.
+	snapshotPage = 2000
+	// latest is the revision that asks etcd for its current state.
+	latest = 0
+)
 
 // Store implements [store.Store].
 type Store struct {
 	client *clientv3.Client
 
-	mu sync.Mutex
-	// compactTo is the revision that the last call of Compact saw.
+	// mu guards compactTo, which is the revision that etcd had at the previous call of Compact.
+	mu        sync.Mutex
 	compactTo int64
 }
 
-// New returns the store in an etcd. It owns the client from then on.
+// New returns a store that keeps its data in the client's etcd. Closing the store closes the client.
 func New(client *clientv3.Client) *Store { return &Store{client: client} }
 
 // Get implements [store.Store].
@@ -41,16 +49,23 @@ func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
 
 // List implements [store.Store].
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
-	return s.list(ctx, prefix, after, limit, 0)
+	return s.listAt(ctx, prefix, after, limit, latest)
 }
 
-// list reads as of a revision, or with zero the latest.
-func (s *Store) list(ctx context.Context, prefix, after string, limit int, revision int64) ([]store.Entry, error) {
-	response, err := s.client.Get(ctx, Prefix+max(prefix, after+"\x00"),
-		clientv3.WithRange(clientv3.GetPrefixRangeEnd(Prefix+prefix)), clientv3.WithLimit(int64(limit)), clientv3.WithRev(revision))
+// listAt is List as of the given revision.
+func (s *Store) listAt(ctx context.Context, prefix, after string, limit int, revision int64) ([]store.Entry, error) {
+	// Adding a zero byte to a key gives the smallest key that sorts after it.
+	start := Prefix + max(prefix, after+"\x00")
+	end := clientv3.GetPrefixRangeEnd(Prefix + prefix)
+	response, err := s.client.Get(ctx, start,
+		clientv3.WithRange(end),
+		clientv3.WithLimit(int64(limit)),
+		clientv3.WithRev(revision),
+	)
 	if err != nil {
 		return nil, err
 	}
+
 	var entries []store.Entry
 	for _, kv := range response.Kvs {
 		entries = append(entries, entryOf(kv))
@@ -58,24 +73,33 @@ func (s *Store) list(ctx context.Context, prefix, after string, limit int, revis
 	return entries, nil
 }
 
-// Snapshot implements [store.Store]. It fails if a compaction overtakes it.
+// Snapshot implements [store.Store]. It reads every page at one revision, and fails if etcd compacts that revision
+// before the last page has been read.
 func (s *Store) Snapshot(ctx context.Context, each func(store.Entry) error) error {
 	revision, err := s.revision(ctx)
-	for last, more := "", true; more && err == nil; {
-		var page []store.Entry
-		page, err = s.list(ctx, "", last, snapshotPage, revision)
+	if err != nil {
+		return err
+	}
+
+	lastKey := ""
+	for {
+		page, err := s.listAt(ctx, "", lastKey, snapshotPage, revision)
+		if err != nil {
+			return err
+		}
 		for _, entry := range page {
 			if err := each(entry); err != nil {
 				return err
 			}
-			last = entry.Key
+			lastKey = entry.Key
 		}
-		more = len(page) == snapshotPage
+		if len(page) != snapshotPage {
+			return nil
+		}
 	}
-	return err
 }
 
-// revision returns the latest.
+// revision returns etcd's current revision.
 func (s *Store) revision(ctx context.Context) (int64, error) {
 	response, err := s.client.Get(ctx, Prefix)
 	if err != nil {
@@ -89,12 +113,17 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 	if err := txn.Validate(); err != nil {
 		return 0, err
 	}
-	var checks []clientv3.Cmp
-	var writes, reads []clientv3.Op
+
+	// etcd does not say which comparison failed, so a failed transaction reads all of the checked keys.
+	var comparisons []clientv3.Cmp
+	var reads []clientv3.Op
 	for _, c := range txn.Checks {
-		checks = append(checks, clientv3.Compare(clientv3.ModRevision(Prefix+c.Key), "=", int64(c.Revision))) //nolint:gosec // it came from etcd
+		revision := int64(c.Revision) //nolint:gosec // the revision came from etcd as an int64
+		comparisons = append(comparisons, clientv3.Compare(clientv3.ModRevision(Prefix+c.Key), "=", revision))
 		reads = append(reads, clientv3.OpGet(Prefix+c.Key, clientv3.WithKeysOnly()))
 	}
+
+	var writes []clientv3.Op
 	for _, w := range txn.Writes {
 		if len(w.Value) == 0 {
 			writes = append(writes, clientv3.OpDelete(Prefix+w.Key))
@@ -102,14 +131,21 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 			writes = append(writes, clientv3.OpPut(Prefix+w.Key, string(w.Value)))
 		}
 	}
-	response, err := s.client.Txn(ctx).If(checks...).Then(writes...).Else(reads...).Commit()
+
+	response, err := s.client.Txn(ctx).If(comparisons...).Then(writes...).Else(reads...).Commit()
 	if err != nil {
 		return 0, err
-	} else if response.Succeeded {
-		return revisionOf(response.Header.Revision), nil
 	}
+	if !response.Succeeded {
+		return 0, conflictOf(txn.Checks, response)
+	}
+	return revisionOf(response.Header.Revision), nil
+}
+
+// conflictOf finds the checks that failed. The response holds one read for each check, in the same order.
+func conflictOf(checks []store.Check, response *clientv3.TxnResponse) *store.ConflictError {
 	conflict := new(store.ConflictError)
-	for i, c := range txn.Checks {
+	for i, c := range checks {
 		var found store.Revision
 		for _, kv := range response.Responses[i].GetResponseRange().GetKvs() {
 			found = revisionOf(kv.ModRevision)
@@ -118,14 +154,18 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 			conflict.Keys = append(conflict.Keys, c.Key)
 		}
 	}
-	return 0, conflict
+	return conflict
 }
 
 // Close implements [store.Store].
 func (s *Store) Close() error { return s.client.Close() }
 
 func entryOf(kv *mvccpb.KeyValue) store.Entry {
-	return store.Entry{Key: strings.TrimPrefix(string(kv.Key), Prefix), Value: kv.Value, Revision: revisionOf(kv.ModRevision)}
+	return store.Entry{
+		Key:      strings.TrimPrefix(string(kv.Key), Prefix),
+		Value:    kv.Value,
+		Revision: revisionOf(kv.ModRevision),
+	}
 }
 
 func revisionOf(revision int64) store.Revision { return store.Revision(max(revision, 0)) }

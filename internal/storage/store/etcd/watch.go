@@ -10,65 +10,86 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// rewatchPause comes before a watch tries the next member.
+// rewatchPause is the pause before a watch tries the next etcd member.
 const rewatchPause = 100 * time.Millisecond
 
-// Watch implements [store.Store]. It outlasts the loss of a member and of
-// quorum, and ends if the changes that it has yet to deliver are compacted away.
+// Watch implements [store.Store]. The watch survives the loss of an etcd member and the loss of quorum. It ends if
+// etcd compacts changes that the watch has not yet delivered.
 func (s *Store) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
-	w := &watcher{changes: make(chan []store.Entry, store.WatchBacklog)}
-	var err error
-	if w.delivered, err = s.revision(ctx); err != nil {
-		close(w.changes)
-		return w.changes
+	changes := make(chan []store.Entry, store.WatchBacklog)
+	revision, err := s.revision(ctx)
+	if err != nil {
+		close(changes)
+		return changes
 	}
-	go func() {
-		defer close(w.changes)
-		for w.follow(ctx, s.client, Prefix+prefix) {
-			select {
-			case <-time.After(rewatchPause):
-			case <-ctx.Done():
-				return
-			case <-s.client.Ctx().Done():
-				return
-			}
-		}
-	}()
-	return w.changes
+
+	w := &watcher{changes: changes, delivered: revision}
+	go w.run(ctx, s.client, Prefix+prefix)
+	return changes
 }
 
+// watcher joins a series of etcd watches into one watch without gaps.
 type watcher struct {
 	changes chan []store.Entry
-	// delivered is the revision up to which nothing is missing.
+	// delivered is the revision up to which every change has been delivered.
 	delivered int64
 }
 
-// follow watches through one member, and reports whether another could go on
-// without a gap. A member that has no leader ends the watch: it would stay
-// silent while the others commit.
-func (w *watcher) follow(ctx context.Context, client *clientv3.Client, prefix string) bool {
+// run starts one etcd watch after another, and closes the channel when it cannot continue.
+func (w *watcher) run(ctx context.Context, client *clientv3.Client, prefix string) {
+	defer close(w.changes)
+
+	for w.follow(ctx, client, prefix) {
+		select {
+		case <-time.After(rewatchPause):
+		case <-ctx.Done():
+			return
+		case <-client.Ctx().Done():
+			return
+		}
+	}
+}
+
+// follow watches through one etcd member until that watch ends. It reports whether a new watch could continue without
+// a gap.
+func (w *watcher) follow(ctx context.Context, client *clientv3.Client, prefix string) (resumable bool) {
+	// A member that has no leader must end the watch. Otherwise it would stay silent while the other members commit.
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
+
 	for response := range client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(w.delivered+1)) {
 		if response.CompactRevision != 0 {
 			return false
 		}
-		// A response holds whole transactions.
-		var commit []store.Entry
-		for i, event := range response.Events {
-			entry := entryOf(event.Kv)
-			if event.Type == mvccpb.Event_DELETE {
-				entry.Value = nil
-			}
-			if commit = append(commit, entry); i+1 < len(response.Events) && response.Events[i+1].Kv.ModRevision == event.Kv.ModRevision {
-				continue
-			}
-			select {
-			case w.changes <- commit:
-				commit, w.delivered = nil, event.Kv.ModRevision
-			default:
-				return false
-			}
+		if !w.deliver(response.Events) {
+			return false
+		}
+	}
+	return true
+}
+
+// deliver sends one slice for each transaction in events. etcd never splits a transaction across responses. deliver
+// returns false if the reader has fallen too far behind.
+func (w *watcher) deliver(events []*clientv3.Event) bool {
+	var commit []store.Entry
+	for i, event := range events {
+		entry := entryOf(event.Kv)
+		if event.Type == mvccpb.Event_DELETE {
+			entry.Value = nil
+		}
+		commit = append(commit, entry)
+
+		commitContinues := i+1 < len(events) && events[i+1].Kv.ModRevision == event.Kv.ModRevision
+		if commitContinues {
+			continue
+		}
+
+		select {
+		case w.changes <- commit:
+			w.delivered = event.Kv.ModRevision
+			commit = nil
+		default:
+			return false
 		}
 	}
 	return true

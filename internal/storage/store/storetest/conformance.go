@@ -1,5 +1,7 @@
-// Package storetest checks an engine against the guarantees of [store.Store],
-// and makes one fail on demand.
+// Package storetest helps to test the engines of the store, and the code that uses a store.
+//
+// [Conformance] checks an engine against the guarantees of [store.Store]. [Linearizable] is the part of that suite
+// that can also run while a test injects faults. [Faulty] wraps a store so that a test can make a chosen commit fail.
 package storetest
 
 import (
@@ -16,7 +18,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// Conformance runs the suite. Each call of open returns an empty store.
+// Conformance runs the tests that every engine must pass. Each call of open must return an empty store.
 func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 	for name, test := range map[string]func(*testing.T, store.Store){
 		"RevisionsRise":            revisionsRise,
@@ -32,6 +34,7 @@ func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 	}
 }
 
+// put commits alternating keys and values in one transaction.
 func put(ctx context.Context, s store.Store, pairs ...string) store.Revision {
 	var txn store.Txn
 	for pair := range slices.Chunk(pairs, 2) {
@@ -40,6 +43,7 @@ func put(ctx context.Context, s store.Store, pairs ...string) store.Revision {
 	return must.Get(s.Commit(ctx, txn))
 }
 
+// show formats entries as "key=value key=value".
 func show(entries ...store.Entry) string {
 	var words []string
 	for _, e := range entries {
@@ -51,11 +55,14 @@ func show(entries ...store.Entry) string {
 func revisionsRise(t *testing.T, s store.Store) {
 	ctx := t.Context()
 	must.Equal(t, "revision of an absent key", must.Get(s.Get(ctx, "a")).Revision, 0)
+
 	first := put(ctx, s, "a", "1")
 	put(ctx, s, "a", "")
 	must.Equal(t, "revision of a deleted key", must.Get(s.Get(ctx, "a")).Revision, 0)
+
 	second := put(ctx, s, "a", "1")
-	if got := must.Get(s.Get(ctx, "a")); first == 0 || second <= first || got.Revision != second || show(got) != "a=1" {
+	got := must.Get(s.Get(ctx, "a"))
+	if first == 0 || second <= first || got.Revision != second || show(got) != "a=1" {
 		t.Errorf("revisions %d and %d, entry %+v", first, second, got)
 	}
 }
@@ -63,6 +70,7 @@ func revisionsRise(t *testing.T, s store.Store) {
 func failedCheckWritesNothing(t *testing.T, s store.Store) {
 	ctx := t.Context()
 	revision := put(ctx, s, "a", "1", "b", "1")
+
 	_, err := s.Commit(ctx, store.Txn{
 		Checks: []store.Check{{Key: "a", Revision: revision}, {Key: "b"}, {Key: "c", Revision: revision}, {Key: "d"}},
 		Writes: []store.Write{{Key: "a"}, {Key: "e", Value: []byte("1")}},
@@ -83,11 +91,14 @@ func listIsOrderedAndPaged(t *testing.T, s store.Store) {
 }
 
 func limitsAreEtcds(t *testing.T, s store.Store) {
+	// The values leave room for the keys and the framing, so that full stays just below MaxBytes.
+	const valueSize = store.MaxBytes/store.MaxOps - 210
 	var full store.Txn
 	for i := range store.MaxOps {
 		full.Checks = append(full.Checks, store.Check{Key: strconv.Itoa(i)})
-		full.Writes = append(full.Writes, store.Write{Key: strconv.Itoa(i), Value: make([]byte, store.MaxBytes/store.MaxOps-210)})
+		full.Writes = append(full.Writes, store.Write{Key: strconv.Itoa(i), Value: make([]byte, valueSize)})
 	}
+
 	for name, txn := range map[string]store.Txn{
 		"checks": {Checks: append(full.Checks, store.Check{Key: "more"})},
 		"writes": {Writes: append(full.Writes, store.Write{Key: "more"})},
@@ -97,6 +108,8 @@ func limitsAreEtcds(t *testing.T, s store.Store) {
 			t.Errorf("too many %s: got %v", name, err)
 		}
 	}
+
+	// A transaction that is padded to exactly MaxBytes must be accepted.
 	one := store.Txn{Writes: []store.Write{{Key: "one"}}}
 	for _, txn := range []store.Txn{full, one} {
 		txn.Writes[0].Value = append(txn.Writes[0].Value, make([]byte, store.MaxBytes-txn.Size())...)
@@ -107,11 +120,13 @@ func limitsAreEtcds(t *testing.T, s store.Store) {
 }
 
 func countersLoseNoUpdate(t *testing.T, s store.Store) {
-	const writers, each = 4, 10
+	const writers = 4
+	const incrementsEach = 10
+
 	var running sync.WaitGroup
 	for range writers {
 		running.Go(func() {
-			for done := 0; done < each; {
+			for done := 0; done < incrementsEach; {
 				entry := must.Get(s.Get(t.Context(), "n"))
 				_, err := s.Commit(t.Context(), store.Txn{
 					Checks: []store.Check{{Key: "n", Revision: entry.Revision}},
@@ -125,11 +140,12 @@ func countersLoseNoUpdate(t *testing.T, s store.Store) {
 		})
 	}
 	running.Wait()
-	must.Equal(t, "count", len(must.Get(s.Get(t.Context(), "n")).Value), writers*each)
+
+	must.Equal(t, "count", len(must.Get(s.Get(t.Context(), "n")).Value), writers*incrementsEach)
 }
 
 func snapshotIsOfOneInstant(t *testing.T, s store.Store) {
-	const entries = 40 * store.MaxOps // more than an engine reads at a time
+	const entries = 40 * store.MaxOps // This is more than any engine reads at a time.
 	for batch := range entries / store.MaxOps {
 		var pairs []string
 		for i := range store.MaxOps {
@@ -137,6 +153,8 @@ func snapshotIsOfOneInstant(t *testing.T, s store.Store) {
 		}
 		put(t.Context(), s, pairs...)
 	}
+
+	// A commit during the snapshot changes, deletes and adds keys that the snapshot has not reached yet.
 	var keys []string
 	var writing sync.WaitGroup
 	must.Do(s.Snapshot(t.Context(), func(e store.Entry) error {
@@ -151,7 +169,9 @@ func snapshotIsOfOneInstant(t *testing.T, s store.Store) {
 	if len(keys) != entries || !slices.IsSorted(keys) {
 		t.Errorf("got %d keys, want %d in order", len(keys), entries)
 	}
-	if err := s.Snapshot(t.Context(), func(store.Entry) error { return ErrInjected }); !errors.Is(err, ErrInjected) {
+
+	err := s.Snapshot(t.Context(), func(store.Entry) error { return ErrInjected })
+	if !errors.Is(err, ErrInjected) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -159,6 +179,7 @@ func snapshotIsOfOneInstant(t *testing.T, s store.Store) {
 func watchHasNoGaps(t *testing.T, s store.Store) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
+
 	put(ctx, s, "w/before", "0")
 	changes := s.Watch(ctx, "w/")
 	revision := put(ctx, s, "w/a", "1", "other", "1", "w/b", "1")
@@ -177,6 +198,7 @@ func watchHasNoGaps(t *testing.T, s store.Store) {
 	for i := range 20 {
 		must.Equal(t, "change", show(<-changes...), fmt.Sprintf("w/n=%d", i))
 	}
+
 	cancel()
 	if extra, open := <-changes; open {
 		t.Errorf("after the end: got %+v", extra)

@@ -16,120 +16,172 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// The model has a few keys, so that clients often meet. No value is written
-// twice, so a value stands for its revision.
+// callsPerClient is how many calls each client of [Linearizable] makes.
+const callsPerClient = 100
+
+// modelKeys are few, so that the clients often use the same key at the same time.
 var modelKeys = [...]string{"l/a", "l/b", "l/c"}
 
+// contents is the state of the model: the value of each key in modelKeys. No value is written twice, so the model can
+// compare values where the store compares revisions.
 type contents [len(modelKeys)]string
 
-// operation is a call and its result.
+// operation is one call and its result. The keys of its maps are indexes into modelKeys.
 type operation struct {
 	// saw holds the values that a read returned, or that a commit checked.
 	saw map[int]string
 	// writes is nil for a read.
 	writes map[int]string
-	// conflicted and unknown are the ways in which a commit can fail.
-	conflicted, unknown bool
+	// conflicted is set for a commit that failed a check.
+	conflicted bool
+	// unknown is set for a commit that failed in another way, and so may or may not have been applied.
+	unknown bool
 }
 
 var model = porcupine.NondeterministicModel{
 	Init: func() []any { return []any{contents{}} },
-	Step: func(state, input, _ any) []any {
-		before, op := state.(contents), input.(operation)
-		holds, after := true, before
-		for key, value := range op.saw {
-			holds = holds && before[key] == value
-		}
-		for key, value := range op.writes {
-			after[key] = value
-		}
-		switch {
-		case op.unknown && holds:
-			return []any{before, after}
-		case op.unknown, op.conflicted && !holds:
-			return []any{before}
-		case holds && !op.conflicted:
-			return []any{after}
-		}
-		return nil
-	},
+	Step: func(state, input, _ any) []any { return nextStates(state.(contents), input.(operation)) },
 }
 
-// Linearizable has a client on each store read and commit at random, and reports
-// whether one order of their calls explains all that they saw. The stores are
-// views of one that starts empty. midway is called once, while they are at it.
+// nextStates returns the states in which op can leave a correct store. It returns none if a correct store could not
+// have given op's result.
+func nextStates(before contents, op operation) []any {
+	holds := true
+	for key, value := range op.saw {
+		holds = holds && before[key] == value
+	}
+
+	after := before
+	for key, value := range op.writes {
+		after[key] = value
+	}
+
+	switch {
+	case op.unknown && holds:
+		return []any{before, after}
+	case op.unknown, op.conflicted && !holds:
+		return []any{before}
+	case holds && !op.conflicted:
+		return []any{after}
+	}
+	return nil
+}
+
+// Linearizable runs one client on each of the stores, which must all be connections to one empty store. The clients
+// read and commit at random. Linearizable returns an error unless some order of their calls explains every result.
+//
+// midway is called once while the clients are running, so that a test can inject a fault.
 func Linearizable(ctx context.Context, midway func(), stores ...store.Store) error {
-	const calls = 100
 	var clock atomic.Int64
 	var running sync.WaitGroup
-	histories := make([][]porcupine.Operation, len(stores))
+	clients := make([]*client, len(stores))
 	for id, s := range stores {
+		random := rand.New(rand.NewPCG(uint64(id), 0)) //nolint:gosec // it only makes a test's choices
+		c := &client{Store: s, id: id, random: random, clock: &clock}
+		clients[id] = c
 		running.Go(func() {
-			c := &client{Store: s, random: rand.New(rand.NewPCG(uint64(id), 0))} //nolint:gosec // a test's choices
-			for i := range calls {
-				if id == 0 && i == calls/2 {
+			for i := range callsPerClient {
+				if id == 0 && i == callsPerClient/2 {
 					midway()
 				}
-				began := clock.Add(1)
-				op, counts := c.step(ctx, fmt.Sprint(id, ".", i))
-				ended := clock.Add(1)
-				if op.unknown {
-					ended = math.MaxInt64 // it may yet commit
-				}
-				if counts {
-					histories[id] = append(histories[id], porcupine.Operation{ClientId: id, Input: op, Call: began, Return: ended})
-				}
+				c.recordCall(ctx, fmt.Sprint(id, ".", i))
 			}
 		})
 	}
 	running.Wait()
-	history := slices.Concat(histories...)
-	if len(history) < calls*len(stores)*3/4 {
+
+	var history []porcupine.Operation
+	for _, c := range clients {
+		history = append(history, c.history...)
+	}
+	if len(history) < callsPerClient*len(stores)*3/4 {
 		return fmt.Errorf("only %d calls were answered", len(history))
-	} else if !porcupine.CheckOperations(model.ToModel(), history) {
+	}
+	if !porcupine.CheckOperations(model.ToModel(), history) {
 		return errors.New("the history is not linearizable")
 	}
 	return nil
 }
 
+// client makes random calls and records them.
 type client struct {
 	store.Store
+	id     int
 	random *rand.Rand
-	// last is what it last read of each key.
-	last [len(modelKeys)]store.Entry
+	// clock is shared by all clients. It orders the starts and the ends of their calls.
+	clock *atomic.Int64
+
+	// lastRead is the entry that the client last read for each key.
+	lastRead [len(modelKeys)]store.Entry
+	history  []porcupine.Operation
 }
 
-// step makes one call. A read that failed does not count.
-func (c *client) step(ctx context.Context, value string) (op operation, counts bool) {
-	op.saw = map[int]string{}
+// recordCall makes one random call and adds it to the history. If the call is a commit, it writes value.
+func (c *client) recordCall(ctx context.Context, value string) {
+	began := c.clock.Add(1)
+	op, err := c.randomCall(ctx, value)
+	ended := c.clock.Add(1)
+	if err != nil {
+		return // A read that failed says nothing about the store.
+	}
+
+	if op.unknown {
+		ended = math.MaxInt64 // The commit may still be applied at any later time.
+	}
+	c.history = append(c.history, porcupine.Operation{ClientId: c.id, Input: op, Call: began, Return: ended})
+}
+
+// randomCall returns an error only for a read. The failure of a commit is part of the operation.
+func (c *client) randomCall(ctx context.Context, value string) (operation, error) {
 	key := c.random.IntN(len(modelKeys))
 	switch c.random.IntN(4) {
 	case 0:
-		entry, err := c.Get(ctx, modelKeys[key])
-		c.last[key], op.saw[key] = entry, string(entry.Value)
-		return op, err == nil
+		return c.getOne(ctx, key)
 	case 1:
-		entries, err := c.List(ctx, "l/", "", len(modelKeys))
-		clear(c.last[:])
-		for _, entry := range entries {
-			c.last[slices.Index(modelKeys[:], entry.Key)] = entry
-		}
-		for key, entry := range c.last {
-			op.saw[key] = string(entry.Value)
-		}
-		return op, err == nil
+		return c.listAll(ctx)
+	default:
+		return c.checkAndWrite(ctx, key, value), nil
 	}
-	op.saw[key] = string(c.last[key].Value)
-	txn := store.Txn{Checks: []store.Check{{Key: modelKeys[key], Revision: c.last[key].Revision}}}
+}
+
+func (c *client) getOne(ctx context.Context, key int) (operation, error) {
+	entry, err := c.Get(ctx, modelKeys[key])
+	c.lastRead[key] = entry
+	return operation{saw: map[int]string{key: string(entry.Value)}}, err
+}
+
+func (c *client) listAll(ctx context.Context) (operation, error) {
+	entries, err := c.List(ctx, "l/", "", len(modelKeys))
+	clear(c.lastRead[:])
+	for _, entry := range entries {
+		c.lastRead[slices.Index(modelKeys[:], entry.Key)] = entry
+	}
+
+	op := operation{saw: map[int]string{}}
+	for key, entry := range c.lastRead {
+		op.saw[key] = string(entry.Value)
+	}
+	return op, err
+}
+
+// checkAndWrite commits a transaction that checks one key, writes a random key, and writes or deletes another.
+func (c *client) checkAndWrite(ctx context.Context, checked int, value string) operation {
 	order := c.random.Perm(len(modelKeys))
-	op.writes = map[int]string{order[0]: value, order[1]: []string{value, ""}[c.random.IntN(2)]}
+	valueOrDeletion := []string{value, ""}[c.random.IntN(2)]
+	op := operation{
+		saw:    map[int]string{checked: string(c.lastRead[checked].Value)},
+		writes: map[int]string{order[0]: value, order[1]: valueOrDeletion},
+	}
+
+	txn := store.Txn{Checks: []store.Check{{Key: modelKeys[checked], Revision: c.lastRead[checked].Revision}}}
 	for key, value := range op.writes {
 		txn.Writes = append(txn.Writes, store.Write{Key: modelKeys[key], Value: []byte(value)})
 	}
+
 	_, err := c.Commit(ctx, txn)
 	_, op.conflicted = errors.AsType[*store.ConflictError](err)
 	op.unknown = err != nil && !op.conflicted
-	return op, true
+	return op
 }
 
 func isLinearizable(t *testing.T, s store.Store) {

@@ -11,7 +11,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// stale answers each Get as it did the first.
+// stale answers every Get of a key with the result of the first Get.
 type stale struct {
 	store.Store
 	first sync.Map

@@ -15,18 +15,20 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// ailing is a store whose disk fails the syncs that it is told to. Only calls through [disk.Disk.Do] meet it.
-type ailing struct {
+// failingStore is a store on a disk whose syncs can be made to fail. Only calls through [disk.Disk.Do] are affected.
+type failingStore struct {
 	*Store
 	*disk.Disk
 	t *testing.T
-	// The disk fails each sync after the first good ones, and counts those that it passes.
-	good, synced atomic.Int64
+	// good is how many more syncs succeed. All later syncs fail.
+	good atomic.Int64
+	// synced counts the syncs that succeeded.
+	synced atomic.Int64
 }
 
-func openAiling(t *testing.T) *ailing {
-	a := &ailing{Store: open(t), t: t}
-	a.heal()
+func openFailing(t *testing.T) *failingStore {
+	a := &failingStore{Store: open(t), t: t}
+	a.repairDisk()
 	a.Disk = disk.Watch(t, filepath.Dir(a.db.Path()), func(call disk.Call) disk.Verdict {
 		if call.Op == disk.SyncData {
 			if a.good.Add(-1) < 0 {
@@ -39,10 +41,10 @@ func openAiling(t *testing.T) *ailing {
 	return a
 }
 
-func (a *ailing) heal() { a.good.Store(1 << 30) }
+func (a *failingStore) repairDisk() { a.good.Store(1 << 30) }
 
-// fill gives a hundred keys, which take many pages, one value.
-func (a *ailing) fill(letter string) (err error) {
+// fill writes the same value to a hundred keys, which take many pages.
+func (a *failingStore) fill(letter string) (err error) {
 	var txn store.Txn
 	for i := range 100 {
 		txn.Writes = append(txn.Writes, store.Write{Key: fmt.Sprint(i), Value: []byte(strings.Repeat(letter, 500))})
@@ -51,7 +53,7 @@ func (a *ailing) fill(letter string) (err error) {
 	return err
 }
 
-func (a *ailing) letter() (letter string, err error) {
+func (a *failingStore) letter() (letter string, err error) {
 	a.Do(func() {
 		var entry store.Entry
 		entry, err = a.Get(a.t.Context(), "0")
@@ -61,14 +63,14 @@ func (a *ailing) letter() (letter string, err error) {
 }
 
 func TestCommitWhoseLastSyncFailedIsNotReadUntilItIsDurable(t *testing.T) {
-	a := openAiling(t)
+	a := openFailing(t)
 	must.Do(a.fill("a"))
 	a.good.Store(1)
 	must.Fail(t, a.fill("b"), "", "input/output error")
 	_, err := a.letter()
 	must.Fail(t, err, "", "input/output error")
 
-	a.heal()
+	a.repairDisk()
 	a.synced.Store(0)
 	must.Equal(t, "value", must.Get(a.letter()), "b")
 	must.Equal(t, "syncs before it was read", a.synced.Load(), 1)
@@ -77,7 +79,7 @@ func TestCommitWhoseLastSyncFailedIsNotReadUntilItIsDurable(t *testing.T) {
 }
 
 func TestCommitIsNotReadDuringItsLastSyncAndOtherKeysAre(t *testing.T) {
-	a := &ailing{Store: open(t), t: t}
+	a := &failingStore{Store: open(t), t: t}
 	must.Get(a.Commit(t.Context(), store.Txn{Writes: []store.Write{{Key: "0", Value: []byte("old")}}}))
 	read := func(prefix string) error { return a.viewDurable(prefix, func(*bbolt.Bucket) {}) }
 	reads := make(chan [2]error, 2)
@@ -89,12 +91,12 @@ func TestCommitIsNotReadDuringItsLastSyncAndOtherKeysAre(t *testing.T) {
 	})
 	must.Do(a.fill("a"))
 	must.Equal(t, "reads during the first sync", <-reads, [2]error{})
-	must.Equal(t, "reads during the last", <-reads, [2]error{errInDoubt, nil})
+	must.Equal(t, "reads during the last", <-reads, [2]error{errUnsynced, nil})
 	must.Do(read("0"))
 }
 
 func TestStoreIsReadWhileItsCommitsAreLost(t *testing.T) {
-	a := openAiling(t)
+	a := openFailing(t)
 	must.Do(a.fill("a"))
 	a.good.Store(0)
 	must.Fail(t, a.fill("b"), "", "input/output error")
@@ -102,16 +104,18 @@ func TestStoreIsReadWhileItsCommitsAreLost(t *testing.T) {
 }
 
 func TestSnapshotOutlastsACommitWhoseLastSyncFailed(t *testing.T) {
-	a := openAiling(t)
+	a := openFailing(t)
 	for range 4 { // so that the file need not grow, which would wait for the snapshot
 		must.Do(a.fill("a"))
 	}
-	later, seen := make(chan error, 1), 0
+	later := make(chan error, 1)
+	seen := 0
 	must.Do(a.Snapshot(t.Context(), func(e store.Entry) error {
-		if seen++; seen == 1 {
+		seen++
+		if seen == 1 {
 			a.good.Store(1)
 			must.Fail(t, a.fill("b"), "", "input/output error")
-			a.heal()
+			a.repairDisk()
 			go func() { later <- a.fill("c") }()
 			// The next commit either waits for the snapshot, or ends.
 			for len(later) == 0 && a.reading.TryRLock() {
