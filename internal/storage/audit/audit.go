@@ -1,5 +1,11 @@
-// Package audit defines the entries of the audit log, and the hash chain that
-// links one server's entries.
+// Package audit defines the entries of the audit log, and the hash chain that makes changes to the log detectable.
+//
+// Each server has its own chain, so that servers never compete for the end of one log. A [Link] holds an [Entry], a
+// sequence number, and a hash that covers both and the hash of the previous link. Anyone who knows the [Head] of a
+// chain can therefore detect an entry that was changed, removed or reordered.
+//
+// This package only computes and verifies links. Package ledger stores them, in the same commit as the change that
+// they describe. To audit a new kind of event, add an [Action] and pass it to the ledger's Tx.Audit.
 package audit
 
 import (
@@ -10,66 +16,106 @@ import (
 	"time"
 )
 
-// Action is what an entry records.
+// Action is the kind of event that an entry records. Actions are stored, and users filter by them, so their values
+// must not change.
 type Action string
 
-// The actions.
+// These actions concern the server and its administrators.
 const (
-	Initialize   Action = "initialize"
-	SetAdmin     Action = "set-admin"
-	SetKeyset    Action = "set-keyset"
-	ApplyGrant   Action = "apply-grant"
-	DeleteGrant  Action = "delete-grant"
-	MintTicket   Action = "mint-ticket"
-	CancelTicket Action = "cancel-ticket"
-	Admit        Action = "admit"
-	Refuse       Action = "refuse"
-	// Request records a key before the cluster is asked to certify it.
-	Request Action = "request"
-	Issue   Action = "issue"
-
-	Invite  Action = "invite"
-	Approve Action = "approve"
-	Deny    Action = "deny"
-	Expire  Action = "expire"
-	// Wait records a key that waits to take a member's place.
-	Wait    Action = "wait"
-	Replace Action = "replace"
-	Lock    Action = "lock"
-	// Suspend records that a member was offline for too long.
-	Suspend      Action = "suspend"
-	Reattest     Action = "reattest"
-	Revoke       Action = "revoke"
-	Forget       Action = "forget"
-	Release      Action = "release"
-	Rotate       Action = "rotate"
-	PutSecret    Action = "put-secret"
-	ReadSecret   Action = "read-secret"
-	DeleteSecret Action = "delete-secret"
-	// MintBootstrap records a bootstrap token's ID before the cluster is given it.
-	MintBootstrap Action = "mint-bootstrap"
-	RemoveAdmin   Action = "remove-admin"
+	// Initialize records that a server set up an empty store.
+	Initialize Action = "initialize"
+	// SetAdmin records that a key became an administrator's.
+	SetAdmin Action = "set-admin"
+	// RemoveAdmin records that an administrator was removed.
+	RemoveAdmin Action = "remove-admin"
+	// AllowCaller records a key that may call the webhook.
+	AllowCaller Action = "allow-caller"
+	// RemoveCaller records that a key may no longer call the webhook.
+	RemoveCaller Action = "remove-caller"
 	// Forward records that an administrator connects to a member's service.
 	Forward Action = "forward"
-	// AllowCaller records a key that may ask the webhook.
-	AllowCaller Action = "allow-caller"
-	// RemoveCaller records that such a key was deleted.
-	RemoveCaller Action = "remove-caller"
-	// ShareBundle records that a member was given the control plane's keys.
-	ShareBundle Action = "share-bundle"
-	Backup      Action = "backup"
-	Restore     Action = "restore"
+	// Backup records that a backup was requested.
+	Backup Action = "backup"
+	// Restore records that the store was restored from a backup.
+	Restore Action = "restore"
+	// RotateToken records that the server token was replaced.
 	RotateToken Action = "rotate-token"
 )
 
+// These actions concern keysets, grants and tickets.
 const (
-	// ActorServer is the actor of what a server does unasked.
+	// SetKeyset records that a keyset was created or given another signer.
+	SetKeyset Action = "set-keyset"
+	// Rotate records one step in the rotation of a keyset.
+	Rotate Action = "rotate"
+	// ApplyGrant records that a grant was created or changed.
+	ApplyGrant Action = "apply-grant"
+	// DeleteGrant records that a grant was deleted.
+	DeleteGrant Action = "delete-grant"
+	// MintTicket records that a ticket was created.
+	MintTicket Action = "mint-ticket"
+	// CancelTicket records that a ticket was cancelled.
+	CancelTicket Action = "cancel-ticket"
+)
+
+// These actions concern the state of a member.
+const (
+	// Invite records that a name was reserved for a machine.
+	Invite Action = "invite"
+	// Admit records that a join was accepted.
+	Admit Action = "admit"
+	// Refuse records that a request was refused.
+	Refuse Action = "refuse"
+	// Wait records a key that waits to take a member's place.
+	Wait Action = "wait"
+	// Approve records that an administrator approved a waiting key.
+	Approve Action = "approve"
+	// Deny records that an administrator denied a waiting key.
+	Deny Action = "deny"
+	// Expire records that a key waited too long for approval.
+	Expire Action = "expire"
+	// Replace records that a new key took a member's place.
+	Replace Action = "replace"
+	// Lock records that a member was locked because its key seems to have been copied.
+	Lock Action = "lock"
+	// Suspend records that a member was offline for too long.
+	Suspend Action = "suspend"
+	// Reattest records that a member presented new evidence.
+	Reattest Action = "reattest"
+	// Revoke records that a member was revoked.
+	Revoke Action = "revoke"
+	// Forget records that a member or an invitation was removed, which frees its name.
+	Forget Action = "forget"
+	// Release records that muster no longer restricts which certificates the API server accepts for a name.
+	Release Action = "release"
+)
+
+// These actions concern certificates and secrets.
+const (
+	// Request records a key before the cluster is asked to certify it.
+	Request Action = "request"
+	// Issue records that a certificate was issued.
+	Issue Action = "issue"
+	// MintBootstrap records a bootstrap token's ID before the cluster is given the token.
+	MintBootstrap Action = "mint-bootstrap"
+	// ShareBundle records that a member was given the control plane's keys.
+	ShareBundle Action = "share-bundle"
+	// PutSecret records that a secret was created or changed.
+	PutSecret Action = "put-secret"
+	// ReadSecret records that a secret's value was read.
+	ReadSecret Action = "read-secret"
+	// DeleteSecret records that a secret was deleted.
+	DeleteSecret Action = "delete-secret"
+)
+
+const (
+	// ActorServer is the actor when a server acts without a request.
 	ActorServer = "server"
-	// ActorOffline is whoever had the server token, and opened the store without a server.
+	// ActorOffline is the actor when someone with the server token opens the store without a running server.
 	ActorOffline = "offline"
 )
 
-// Entry says who did what, to which object, and why. It holds no secret.
+// Entry says who did what, to which object, and why. It never holds a secret.
 type Entry struct {
 	Time time.Time `json:"time"`
 	// Actor is "server", "offline", "admin/NAME", "member/NAME" or "key/ID".
@@ -80,27 +126,27 @@ type Entry struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// Head is the end of a chain. The zero value is that of an empty one.
+// Head identifies the last link of a chain. The zero value is the head of an empty chain.
 type Head struct {
 	Sequence uint64 `json:"sequence"`
 	Hash     string `json:"hash"`
 }
 
-// Link is an entry in its place in a chain. Entry keeps the very bytes that
-// were hashed, so that a later version with more fields can still verify it.
+// Link is an entry at its position in a chain.
 type Link struct {
 	Head
+	// Entry keeps the exact bytes that were hashed, so that a later version with more fields can still verify them.
 	Entry json.RawMessage `json:"entry"`
 }
 
-// Append returns the link that follows h with the given JSON of an [Entry].
+// Append returns the link that follows h and holds the given JSON of an [Entry].
 func (h Head) Append(entry json.RawMessage) Link {
 	next := h.Sequence + 1
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s\n%d\n%s", h.Hash, next, entry))
 	return Link{Head: Head{Sequence: next, Hash: hex.EncodeToString(sum[:])}, Entry: entry}
 }
 
-// Verify checks that links follow h without a gap or a change, and returns their head.
+// Verify checks that links follow h without a gap or a change, and returns the head after the last link.
 func (h Head) Verify(links []Link) (Head, error) {
 	for _, link := range links {
 		if h.Append(link.Entry).Head != link.Head {

@@ -1,15 +1,23 @@
-// Package backup is the format of a backup: every record of a store, sealed
-// under its data key. docs/backup.md describes the bytes.
+// Package backup reads and writes the file format of a backup: every record of a store, encrypted under the store's
+// data key. docs/backup.md describes the bytes.
+//
+// A file has these parts, in order. A frame is a four-byte length followed by that many bytes.
+//
+//   - A fixed first line.
+//   - A frame with the [Header], in plain JSON.
+//   - One frame for each chunk of records. Each chunk is encrypted and authenticated separately, so that a backup of
+//     any size can be streamed.
+//   - An empty frame.
+//   - The SHA-256 of everything before it.
+//
+// The checksum lets [Check] find accidental damage without the server token, but anyone can recompute a checksum.
+// Forgery is found by [Read]. Each chunk is bound to the header and to its own position, and the last chunk is marked
+// inside its encryption. So nobody without the data key can drop chunks, reorder them, or mix those of two backups.
 package backup
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"hash"
-	"io"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -18,98 +26,40 @@ import (
 
 const (
 	magic = "muster backup\n"
-	// format is the version of the file, apart from the records in it.
+	// format is the version of the file format. The records have a version of their own, [Header.StoreFormat].
 	format = 1
 
-	// A chunk is closed once it has chunkBytes, and a record may take it past that.
+	// chunkBytes is the size at which a chunk is complete. The chunk's last record may take it past this size.
 	chunkBytes    = 1 << 20
 	maxFrameBytes = 8 << 20
 )
 
-// Header is the part that can be read without the token.
+// Header is the part of a backup that can be read without the server token.
 type Header struct {
+	// Format is the version of the file format. [NewWriter] sets it.
 	Format int `json:"format"`
 	// StoreFormat is the version of the records.
-	StoreFormat int          `json:"storeFormat"`
-	Pin         api.Pin      `json:"pin"`
-	CreatedAt   time.Time    `json:"createdAt"`
-	DataKey     seal.Wrapped `json:"dataKey"`
+	StoreFormat int       `json:"storeFormat"`
+	Pin         api.Pin   `json:"pin"`
+	CreatedAt   time.Time `json:"createdAt"`
+	// DataKey is the key of the chunks, encrypted under the server token.
+	DataKey seal.Wrapped `json:"dataKey"`
 }
 
-// Record is one key of the store.
+// Record is one key of the store and its value.
 type Record struct {
 	Key   string `json:"key"`
 	Value []byte `json:"value"`
 }
 
+// chunk is the plaintext of one frame.
 type chunk struct {
 	Records []Record `json:"records"`
-	// Last is sealed with the rest, so that nobody can cut a backup and mend its checksum.
+	// Last is encrypted with the records, so that nobody can truncate a backup and then correct its checksum.
 	Last bool `json:"last,omitempty"`
 }
 
-// label ties a chunk to its backup, and to its place there.
+// label returns the associated data of a chunk, which binds the chunk to its backup and to its position.
 func label(header []byte, index int) string {
 	return fmt.Sprintf("backup %x %d", sha256.Sum256(header), index)
-}
-
-// Writer writes a backup, which is whole only after [Writer.Close].
-type Writer struct {
-	out    io.Writer
-	sum    hash.Hash
-	key    *seal.Key
-	header []byte
-
-	chunk       chunk
-	index, size int
-}
-
-// NewWriter starts a backup. The key is the one that the header wraps.
-func NewWriter(out io.Writer, header Header, key *seal.Key) (_ *Writer, err error) {
-	w := &Writer{sum: sha256.New(), key: key}
-	w.out, header.Format = io.MultiWriter(out, w.sum), format
-	if w.header, err = json.Marshal(header); err != nil {
-		return nil, err
-	}
-	_, err = io.WriteString(w.out, magic)
-	return w, errors.Join(err, w.frame(w.header))
-}
-
-// Add appends a record.
-func (w *Writer) Add(r Record) error {
-	const framing = 32
-	w.chunk.Records = append(w.chunk.Records, r)
-	if w.size += len(r.Key) + len(r.Value) + framing; w.size < chunkBytes {
-		return nil
-	}
-	return w.flush()
-}
-
-// Close ends the backup.
-func (w *Writer) Close() error {
-	w.chunk.Last = true
-	if err := errors.Join(w.flush(), w.frame(nil)); err != nil {
-		return err
-	}
-	_, err := w.out.Write(w.sum.Sum(nil))
-	return err
-}
-
-func (w *Writer) flush() error {
-	plain, err := json.Marshal(w.chunk)
-	if err != nil {
-		return err
-	}
-	sealed := w.key.Seal(label(w.header, w.index), plain)
-	w.chunk, w.index, w.size = chunk{}, w.index+1, 0
-	return w.frame(sealed)
-}
-
-func (w *Writer) frame(content []byte) error {
-	size := len(content)
-	if size > maxFrameBytes {
-		return errors.New("a record is too large for a backup")
-	}
-	_, err := w.out.Write(append(binary.BigEndian.AppendUint32(nil, uint32(size)), content...))
-	return err
 }

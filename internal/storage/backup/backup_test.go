@@ -44,7 +44,7 @@ func TestEveryCutAndEveryChangedByteIsFoundWithoutTheToken(t *testing.T) {
 	must.Fail(t, err, api.CodeInvalid, "format 2")
 }
 
-// frames splits a backup into its header and chunks, and forge joins such parts under a right checksum.
+// frames splits a backup into its header and chunks.
 func frames(content []byte) (all [][]byte) {
 	in := bytes.NewReader(content[len(magic):])
 	for frame := must.Get(readFrame(in)); len(frame) > 0; frame = must.Get(readFrame(in)) {
@@ -53,10 +53,11 @@ func frames(content []byte) (all [][]byte) {
 	return all
 }
 
+// forge joins frames into a file with a correct checksum.
 func forge(frames ...[]byte) []byte {
 	out := bytes.NewBufferString(magic)
 	for _, frame := range append(slices.Clone(frames), nil) {
-		must.Do((&Writer{out: out}).frame(frame))
+		must.Do((&Writer{out: out}).writeFrame(frame))
 	}
 	sum := sha256.Sum256(out.Bytes())
 	return append(out.Bytes(), sum[:]...)
@@ -64,7 +65,8 @@ func forge(frames ...[]byte) []byte {
 
 func TestChunksCannotBeDroppedMovedOrMixed(t *testing.T) {
 	key := seal.NewKey()
-	f, other := frames(write(key, Header{}, 2, chunkBytes)), frames(write(key, Header{Pin: api.Pin{1}}, 2, chunkBytes))
+	f := frames(write(key, Header{}, 2, chunkBytes))
+	other := frames(write(key, Header{Pin: api.Pin{1}}, 2, chunkBytes))
 	must.Equal(t, "keys", must.Get(keysOf(forge(f...), key)), "01")
 	for name, forged := range map[string][]byte{
 		"no chunk": forge(f[0]), "no end": forge(f[:3]...), "a gap": forge(f[0], f[1], f[3]),

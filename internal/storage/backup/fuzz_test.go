@@ -18,7 +18,7 @@ func readAll(content []byte, key *seal.Key) (records []Record, err error) {
 	return records, err
 }
 
-// The file gets a right checksum, as anybody could give it.
+// FuzzFile gives each file a correct checksum, because anyone can compute a checksum.
 func FuzzFile(f *testing.F) {
 	whole := write(seal.NewKey(), Header{StoreFormat: 1}, 2, 10)
 	f.Add(whole[:len(whole)-sha256.Size])
@@ -28,21 +28,24 @@ func FuzzFile(f *testing.F) {
 		if header, err := Check(bytes.NewReader(content)); err != nil {
 			must.Fail(t, err, api.CodeInvalid)
 		} else {
-			must.Equal(t, "every byte is in a frame of this format", bytes.Equal(forge(frames(content)...), content) && header.Format == format, true)
+			must.Equal(t, "every byte is in a frame", bytes.Equal(forge(frames(content)...), content), true)
+			must.Equal(t, "format", header.Format, format)
 		}
 		_, err := readAll(content, seal.NewKey())
 		must.Fail(t, err, api.CodeInvalid)
 	})
 }
 
-// The chunks are sealed under the right key.
+// FuzzChunks encrypts each input under the correct key, so that it reaches the decoder.
 func FuzzChunks(f *testing.F) {
 	key := seal.NewKey()
 	parts := frames(write(key, Header{}, 2, 10))
-	header, last := parts[0], must.Get(key.Open(label(parts[0], 0), parts[1]))
+	header := parts[0]
+	last := must.Get(key.Open(label(parts[0], 0), parts[1]))
 	f.Add(must.Get(json.Marshal(chunk{Records: []Record{{Key: "a"}}})), last)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		records, err := readAll(forge(header, key.Seal(label(header, 0), first), key.Seal(label(header, 1), second)), key)
+		file := forge(header, key.Seal(label(header, 0), first), key.Seal(label(header, 1), second))
+		records, err := readAll(file, key)
 		if err != nil {
 			must.Fail(t, err, api.CodeInvalid)
 			return
@@ -53,6 +56,7 @@ func FuzzChunks(f *testing.F) {
 			must.Do(w.Add(record))
 		}
 		must.Do(w.Close())
-		must.Equal(t, "written and read again", reflect.DeepEqual(must.Get(readAll(out.Bytes(), key)), records), true)
+		again := must.Get(readAll(out.Bytes(), key))
+		must.Equal(t, "written and read again", reflect.DeepEqual(again, records), true)
 	})
 }

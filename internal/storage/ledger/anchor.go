@@ -8,62 +8,85 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// An etcd can be wiped or refilled under a running server, which would then tell
-// every agent that it is unknown. So a ledger can be tied to one record that
-// never changes, and fails as a store that is away once that does.
+// This file detects a store that is wiped or restored while the server runs.
 //
-// A snapshot brings that record back as it was, and leaves watches waiting at
-// revisions that are to come again. So an anchored ledger also rewrites the head
-// of its audit chain with each write. Nobody else writes that, so it is older
-// than the last that was seen only if the store has gone back.
+// An operator can wipe an etcd, or fill it from a backup, without stopping the servers. A server that did not notice
+// would tell every agent that it is unknown. To prevent this, a ledger can be anchored to one record that normally
+// never changes. Every commit and every refusal then checks the revision of that record. Once the revision differs,
+// the ledger fails with ErrStore, as it does when the store is unreachable.
+//
+// The anchor alone does not detect a restore from an etcd snapshot, because the snapshot brings back the anchor with
+// its old revision. Such a restore is still harmful: watches keep waiting for revisions that etcd will now use a
+// second time, and so they miss changes. An anchored ledger therefore also rewrites the head of its audit chain with
+// every write. No other server writes that head. If its revision is lower than the last one that this server saw, the
+// store has been rolled back.
 
-// ErrEmptied and ErrReplaced say what has become of the anchor.
 var (
-	ErrEmptied  = errors.New("the store has lost its records: restore them from a backup")
+	// ErrEmptied means that the anchor record no longer exists.
+	ErrEmptied = errors.New("the store has lost its records: restore them from a backup")
+	// ErrReplaced means that the anchor record was rewritten, or that the store was rolled back.
 	ErrReplaced = errors.New("the store was restored or replaced since this server started")
+
+	errRolledBack = fmt.Errorf("%w: it has gone back to an earlier state", ErrReplaced)
+	// errAnchorConflict is the result of a commit whose check of the anchor failed.
+	errAnchorConflict = errors.New("it is no longer the store that this server opened")
 )
 
-var errWentBack = fmt.Errorf("%w: it has gone back to an earlier state", ErrReplaced)
-
-// Anchor ties the ledger to the present revision of a record.
+// Anchor ties the ledger to the current revision of the named record. If the record changes or disappears later, the
+// ledger's commits and refusals fail with [ErrStore].
 func (t Table[T]) Anchor(ctx context.Context, l *Ledger, name string) error {
-	entry, err := l.store.Get(ctx, string(t)+name)
-	if err == nil {
-		l.committer.anchor.Store(&store.Check{Key: entry.Key, Revision: entry.Revision})
+	entry, err := l.store.Get(ctx, t.key(name))
+	if err != nil {
+		return err
 	}
-	return err
+	l.committer.anchor.Store(&store.Check{Key: entry.Key, Revision: entry.Revision})
+	return nil
 }
 
-// CheckAnchor returns an error that wraps [ErrStore] unless the store is still the one that was anchored, if any.
+// CheckAnchor returns nil if the store is still the one to which the ledger was anchored, or if the ledger has no
+// anchor. Otherwise it returns an error that wraps [ErrStore].
 func (l *Ledger) CheckAnchor(ctx context.Context) error {
 	anchor := l.committer.anchor.Load()
 	if anchor == nil {
 		return nil
 	}
+
 	entry, err := l.store.Get(ctx, anchor.Key)
-	switch {
-	case err != nil:
-	case entry.Revision == anchor.Revision:
-		if _, err = l.committer.chain.stored(ctx, l.store); err == nil {
-			return nil
-		} else if errors.Is(err, errWentBack) {
-			// A server that lost no write of its own cannot see it, and learns of it by the anchor.
-			_, _ = l.store.Commit(ctx, store.Txn{Checks: []store.Check{*anchor}, Writes: []store.Write{{Key: entry.Key, Value: entry.Value}}})
-		}
-	case entry.Revision == 0:
-		err = ErrEmptied
-	default:
-		err = ErrReplaced
+	if err != nil {
+		return storeError(err)
 	}
-	return fmt.Errorf("%w: %w", ErrStore, err)
+	if entry.Revision != anchor.Revision {
+		if entry.Revision == 0 {
+			return storeError(ErrEmptied)
+		}
+		return storeError(ErrReplaced)
+	}
+
+	_, err = l.committer.chain.readHead(ctx, l.store)
+	if errors.Is(err, errRolledBack) {
+		l.announceRollback(ctx, entry)
+	}
+	if err != nil {
+		return storeError(err)
+	}
+	return nil
 }
 
-// trusted returns a decision that came from reads alone, unless they were of another store.
-func (l *Ledger) trusted(ctx context.Context, decision error) error {
-	if decision != nil {
-		if err := l.CheckAnchor(ctx); err != nil {
-			return err
-		}
+// announceRollback rewrites the anchor record, so that every other server's anchor check fails too. A server that has
+// not written since the snapshot was made has no other way to notice the rollback. If this commit fails, the next call
+// of CheckAnchor tries again.
+func (l *Ledger) announceRollback(ctx context.Context, anchor store.Entry) {
+	_, _ = l.store.Commit(ctx, store.Txn{
+		Checks: []store.Check{{Key: anchor.Key, Revision: anchor.Revision}},
+		Writes: []store.Write{{Key: anchor.Key, Value: anchor.Value}},
+	})
+}
+
+// confirmRefusal returns the error of a transaction that did not commit, unless the transaction may have read from a
+// store that was wiped or restored. In that case it returns the error of CheckAnchor.
+func (l *Ledger) confirmRefusal(ctx context.Context, refusal error) error {
+	if err := l.CheckAnchor(ctx); err != nil {
+		return err
 	}
-	return decision
+	return refusal
 }

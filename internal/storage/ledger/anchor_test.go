@@ -14,7 +14,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// rewindable is a store that goes back as etcd does to a snapshot: with the revisions of that time.
+// rewindable is a store that can be restored from a snapshot. As in etcd, the snapshot keeps its old revisions.
 type rewindable struct {
 	*storetest.Faulty
 	t    *testing.T
@@ -52,7 +52,8 @@ func unaudited(tx *Tx) error {
 
 func TestStoreThatWentBackDecidesNothingHoweverFarOthersHaveTakenIt(t *testing.T) {
 	for _, laterRevisions := range []int{0, 1, 10} {
-		s, ctx := newRewindable(t), t.Context()
+		s := newRewindable(t)
+		ctx := t.Context()
 		l := s.server("a")
 		restore := s.snapshot()
 		must.Do(l.Update(ctx, unaudited))
@@ -61,10 +62,10 @@ func TestStoreThatWentBackDecidesNothingHoweverFarOthersHaveTakenIt(t *testing.T
 			must.Get(s.Commit(ctx, store.Txn{Writes: []store.Write{{Key: "other", Value: []byte("1")}}}))
 		}
 		for what, err := range map[string]error{
-			"an audited write": l.Update(ctx, increment("a")),
-			"another write":    l.Update(ctx, unaudited),
-			"a guess":          l.Hope(ctx, func(*Tx) error { return nil }),
-			"a refusal":        l.View(ctx, func(*Tx) error { return context.Canceled }),
+			"an audited write":   l.Update(ctx, increment("a")),
+			"another write":      l.Update(ctx, unaudited),
+			"an optimistic read": l.Hope(ctx, func(*Tx) error { return nil }),
+			"a refusal":          l.View(ctx, func(*Tx) error { return context.Canceled }),
 		} {
 			if !errors.Is(err, ErrStore) || !errors.Is(err, ErrReplaced) {
 				t.Errorf("%s, %d revisions later: %v", what, laterRevisions, err)
@@ -76,8 +77,10 @@ func TestStoreThatWentBackDecidesNothingHoweverFarOthersHaveTakenIt(t *testing.T
 }
 
 func TestServerThatLostNoWriteIsToldByOneThatDid(t *testing.T) {
-	s, ctx := newRewindable(t), t.Context()
-	busy, idle := s.server("busy"), s.server("idle")
+	s := newRewindable(t)
+	ctx := t.Context()
+	busy := s.server("busy")
+	idle := s.server("idle")
 	restore := s.snapshot()
 	must.Do(busy.Update(ctx, unaudited))
 	restore()
@@ -91,7 +94,8 @@ func TestServerThatLostNoWriteIsToldByOneThatDid(t *testing.T) {
 
 func TestFailedWriteIsNotTakenForARestore(t *testing.T) {
 	for _, fault := range storetest.Faults {
-		s, ctx := newRewindable(t), t.Context()
+		s := newRewindable(t)
+		ctx := t.Context()
 		l := s.server("a")
 		s.FailAfter(0, fault)
 		must.Fail(t, l.Update(ctx, unaudited), "", storetest.ErrInjected.Error())

@@ -6,14 +6,15 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// What a batch leaves free for the anchor's check, and the audit chain's check and two writes.
+// A batch stays below the store's limits, because the committer adds to it: two checks, for the anchor and the head of
+// the audit chain, and two writes, for the chain's new links and its new head.
 const (
 	batchOps   = store.MaxOps - 2
 	batchBytes = store.MaxBytes - 4096
 )
 
-// batch is transactions that can commit as one, with the same result as if
-// each had committed by itself, in order.
+// batch is a group of transactions that commit as one store transaction. The result is the same as if each of them had
+// committed separately, in order.
 type batch struct {
 	requests []*request
 	checks   map[string]store.Revision
@@ -21,7 +22,9 @@ type batch struct {
 	size     int
 }
 
-// newBatch takes the first request and every other that fits, and returns the rest.
+// newBatch builds a batch from the waiting requests, and returns the requests that have to wait for a later batch. It
+// always takes the first request, so that a request that is too large gets the store's error instead of waiting
+// forever.
 func newBatch(waiting []*request) (b *batch, later []*request) {
 	b = &batch{checks: map[string]store.Revision{}, writes: map[string][]byte{}}
 	for i, r := range waiting {
@@ -34,19 +37,31 @@ func newBatch(waiting []*request) (b *batch, later []*request) {
 	return b, later
 }
 
-// fits allows two writes to one key: the second did not read it, so it wins.
+// fits reports whether tx can join the batch.
+//
+// The store evaluates all checks before any write. So tx cannot join if it read a key that the batch writes: its check
+// would pass although its read is out of date. It also cannot join if the batch checks one of its keys at another
+// revision, because one of the two checks must fail.
+//
+// Two transactions may write the same key. The later transaction did not read the key, so its value simply wins.
 func (b *batch) fits(tx *Tx) bool {
 	checks := len(b.checks)
 	for key, entry := range tx.reads {
+		if _, written := b.writes[key]; written {
+			return false
+		}
+
 		revision, checked := b.checks[key]
-		if _, written := b.writes[key]; written || checked && revision != entry.Revision {
+		if checked && revision != entry.Revision {
 			return false
 		}
 		if !checked {
 			checks++
 		}
 	}
-	return checks <= batchOps && len(b.writes)+len(tx.writes) <= batchOps && b.size+tx.size() <= batchBytes
+
+	writes := len(b.writes) + len(tx.writes)
+	return checks <= batchOps && writes <= batchOps && b.size+tx.size() <= batchBytes
 }
 
 func (b *batch) add(r *request) {
@@ -60,6 +75,7 @@ func (b *batch) add(r *request) {
 	}
 }
 
+// txn returns the batch's checks and writes, without its audit entries.
 func (b *batch) txn() store.Txn {
 	var txn store.Txn
 	for key, revision := range b.checks {
@@ -71,6 +87,7 @@ func (b *batch) txn() store.Txn {
 	return txn
 }
 
+// entries returns the audit entries of all the batch's transactions, in order.
 func (b *batch) entries() []json.RawMessage {
 	var entries []json.RawMessage
 	for _, r := range b.requests {

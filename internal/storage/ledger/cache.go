@@ -6,44 +6,54 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// Cache keeps what is costly to build from a table's records. Each Get asks
-// the store for the record's revision, so it is never out of date.
+// Cache keeps values of type V that are expensive to build from the records of a table, such as compiled grants. Each
+// Get reads the record's revision through the transaction, so a cached value is as current as any other read.
 type Cache[T, V any] struct {
+	// Table holds the records.
 	Table Table[T]
+	// Build makes the value for a record. Errors are not cached.
 	Build func(*T) (*V, error)
 
 	mu    sync.Mutex
 	built map[string]cached[V]
 }
 
+// cached is a value, and the revision of the record from which it was built.
 type cached[V any] struct {
 	revision store.Revision
 	value    *V
 }
 
-// Get returns the value for the stored record, or nil if there is none. While
-// the record is unchanged, it returns the same pointer. Call it before tx
-// writes that record.
+// Get returns the value for the stored record, or nil if there is no such record. It returns the same pointer for as
+// long as the record is unchanged.
+//
+// Call Get before tx writes the record. Otherwise a value that was never committed could be cached under the stored
+// record's revision.
 func (c *Cache[T, V]) Get(tx *Tx, name string) (*V, error) {
 	revision := c.Table.Revision(tx, name)
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if last, ok := c.built[name]; ok && last.revision == revision {
 		return last.value, nil
 	}
+
 	record := c.Table.Get(tx, name)
 	if record == nil {
+		// In a transaction that has failed, every record reads as absent, even if it still exists.
 		if tx.err == nil {
 			delete(c.built, name)
 		}
 		return nil, nil
 	}
+
 	value, err := c.Build(record)
-	if err == nil {
-		if c.built == nil {
-			c.built = map[string]cached[V]{}
-		}
-		c.built[name] = cached[V]{revision, value}
+	if err != nil {
+		return value, err
 	}
-	return value, err
+	if c.built == nil {
+		c.built = map[string]cached[V]{}
+	}
+	c.built[name] = cached[V]{revision: revision, value: value}
+	return value, nil
 }

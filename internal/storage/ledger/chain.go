@@ -13,52 +13,57 @@ import (
 )
 
 const (
-	// auditLog holds one record for each commit, named "SERVER/SEQUENCE" after
-	// its first link, so that a batch spends two operations on any number of entries.
-	auditLog   Table[[]audit.Link] = "audit/"
-	auditHeads Table[mark]         = "audit-heads/"
+	// auditLog holds one record for each commit that has audit entries. The record is named "SERVER/SEQUENCE" after its
+	// first link. A batch therefore needs only two writes, this record and the head, for any number of entries.
+	auditLog Table[[]audit.Link] = "audit/"
+	// auditHeads holds the position of the newest link of each server's chain.
+	auditHeads Table[position] = "audit-heads/"
+	// auditTails holds the position of the last link that was trimmed from each server's chain. Verification of the
+	// remaining links starts there.
+	auditTails Table[position] = "audit-tails/"
 )
 
-// mark is a place in a chain.
-type mark struct {
+// position identifies a link in a chain.
+type position struct {
 	audit.Head
-	// Bytes is the size of all the links up to it.
+	// Bytes is the total size of the links up to this position, including those that were trimmed.
 	Bytes int64 `json:"bytes,omitempty"`
 }
 
+// chainOf returns the part of auditLog that holds one server's chain.
 func chainOf(server string) Table[[]audit.Link] { return auditLog + Table[[]audit.Link](server+"/") }
 
-// chain is the committer's view of its server's audit chain. Each append
-// checks the stored head, so a view that is out of date, as at the start or
-// after a commit that was kept but reported lost, conflicts and is read again.
+// chain is the committer's copy of the head of this server's audit chain.
+//
+// The copy can be out of date: it is empty when the server starts, and it misses a commit that was applied although the
+// store returned an error. Every append therefore checks the revision of the stored head. If the check fails, the head
+// is read again and the committer repeats the batch.
 type chain struct {
 	server string
-	head   mark
-	// revision is the head's, and never falls. Others than the committer only read it.
+	head   position
+	// revision is the revision of the stored head. It never decreases. Only the committer's goroutine writes it.
 	revision atomic.Uint64
 }
 
-// commit commits txn with entries appended to the chain. With witness, it
-// checks the head also if there are none, and rewrites it with any other write.
-func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage, witness bool) (store.Revision, error) {
-	if len(entries) == 0 && !witness {
+// commit appends entries to the chain, and commits the result together with txn.
+//
+// If detectRollback is set, commit checks the head even when there are no entries, and rewrites the head whenever txn
+// writes anything. anchor.go explains why.
+func (c *chain) commit(
+	ctx context.Context, s store.Store, txn store.Txn, entries []json.RawMessage, detectRollback bool,
+) (store.Revision, error) {
+	if len(entries) == 0 && !detectRollback {
 		return s.Commit(ctx, txn)
 	}
-	head, links := c.head, make([]audit.Link, len(entries))
-	for i, entry := range entries {
-		links[i] = head.Append(entry)
-		head.Head = links[i].Head
+
+	head, err := c.addLinks(&txn, entries)
+	if err != nil {
+		return 0, err
 	}
-	if len(links) > 0 {
-		head.Bytes += sizeOf(links)
-		linksJSON, err := json.Marshal(links)
-		if err != nil {
-			return 0, err
-		}
-		txn.Writes = append(txn.Writes, store.Write{Key: fmt.Sprintf("%s%020d", chainOf(c.server), links[0].Sequence), Value: linksJSON})
-	}
+
 	txn.Checks = append(txn.Checks, store.Check{Key: c.headKey(), Revision: store.Revision(c.revision.Load())})
-	if len(txn.Writes) > 0 {
+	writesHead := len(txn.Writes) > 0
+	if writesHead {
 		headJSON, err := json.Marshal(head)
 		if err != nil {
 			return 0, err
@@ -67,10 +72,11 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 	}
 
 	revision, err := s.Commit(ctx, txn)
-	if err == nil && len(txn.Writes) > 0 {
+	if err == nil && writesHead {
 		c.head = head
 		c.revision.Store(uint64(revision))
-	} else if conflict, ok := errors.AsType[*store.ConflictError](err); ok && slices.Contains(conflict.Keys, c.headKey()) {
+	}
+	if conflictsOn(err, c.headKey()) {
 		if err := c.reload(ctx, s); err != nil {
 			return 0, err
 		}
@@ -78,24 +84,52 @@ func (c *chain) commit(ctx context.Context, s store.Store, txn store.Txn, entrie
 	return revision, err
 }
 
-func (c *chain) headKey() string { return string(auditHeads) + c.server }
+// addLinks adds the write that stores entries to txn. It returns the head that the chain will have if txn commits.
+func (c *chain) addLinks(txn *store.Txn, entries []json.RawMessage) (position, error) {
+	head := c.head
+	if len(entries) == 0 {
+		return head, nil
+	}
 
-// stored returns the head's entry, or errWentBack if it is older than one that was seen.
-func (c *chain) stored(ctx context.Context, s store.Store) (store.Entry, error) {
+	links := make([]audit.Link, len(entries))
+	for i, entry := range entries {
+		links[i] = head.Append(entry)
+		head.Head = links[i].Head
+	}
+	head.Bytes += sizeOf(links)
+
+	linksJSON, err := json.Marshal(links)
+	if err != nil {
+		return position{}, err
+	}
+	// The zero padding makes the keys sort in the order of the chain.
+	key := fmt.Sprintf("%s%020d", chainOf(c.server), links[0].Sequence)
+	txn.Writes = append(txn.Writes, store.Write{Key: key, Value: linksJSON})
+	return head, nil
+}
+
+func (c *chain) headKey() string { return auditHeads.key(c.server) }
+
+// readHead returns the stored head's entry, or errRolledBack if that entry is older than one that this server has
+// seen. Any goroutine may call it.
+func (c *chain) readHead(ctx context.Context, s store.Store) (store.Entry, error) {
+	// The revision is loaded first. Otherwise a commit between the two steps would look like a rollback.
 	seen := store.Revision(c.revision.Load())
 	entry, err := s.Get(ctx, c.headKey())
 	if err == nil && entry.Revision < seen {
-		err = errWentBack
+		return entry, errRolledBack
 	}
 	return entry, err
 }
 
+// reload replaces the copy of the head with the stored head.
 func (c *chain) reload(ctx context.Context, s store.Store) error {
-	entry, err := c.stored(ctx, s)
+	entry, err := c.readHead(ctx, s)
 	if err != nil {
 		return err
 	}
-	var head mark
+
+	var head position
 	if entry.Revision != 0 {
 		if err := json.Unmarshal(entry.Value, &head); err != nil {
 			return fmt.Errorf("record %q is damaged: %w", entry.Key, err)
@@ -106,32 +140,31 @@ func (c *chain) reload(ctx context.Context, s store.Store) error {
 	return nil
 }
 
-// AuditLog returns the entries of every server's chain, each chain in order,
-// or an error if a chain does not lead unbroken from its tail to its head.
-func (l *Ledger) AuditLog(ctx context.Context) ([]audit.Entry, error) {
-	var entries []audit.Entry
-	err := l.View(ctx, func(tx *Tx) error {
-		for server, want := range auditHeads.Scan(tx, "") {
-			head := tailOf(tx, server).Head
-			for _, links := range chainOf(server).Scan(tx, "") {
-				if head.Sequence >= want.Sequence {
-					break // committed since the head was read
-				}
-				var err error
-				if head, err = head.Verify(*links); err != nil {
-					return err
-				}
-				for _, link := range *links {
-					var entry audit.Entry
-					tx.fail(json.Unmarshal(link.Entry, &entry))
-					entries = append(entries, entry)
-				}
-			}
-			if head != want.Head {
-				return fmt.Errorf("the audit chain of server %s ends at entry %d, and its head is entry %d", server, head.Sequence, want.Sequence)
-			}
-		}
-		return nil
-	})
-	return entries, err
+// conflictsOn reports whether err says that a commit's check of key failed.
+func conflictsOn(err error, key string) bool {
+	conflict, ok := errors.AsType[*store.ConflictError](err)
+	return ok && slices.Contains(conflict.Keys, key)
+}
+
+// tailOf returns the position after which the stored links of a server's chain begin.
+func tailOf(tx *Tx, server string) position {
+	if tail := auditTails.Get(tx, server); tail != nil {
+		return *tail
+	}
+	return position{}
+}
+
+// sizeOf returns the bytes that a record of links takes in the store, or slightly more.
+func sizeOf(links []audit.Link) int64 {
+	const (
+		keyBytes = 64
+		// linkBytes covers a link's sequence number, its hash and the JSON around them.
+		linkBytes = 112
+	)
+
+	size := int64(keyBytes)
+	for _, link := range links {
+		size += int64(len(link.Entry)) + linkBytes
+	}
+	return size
 }

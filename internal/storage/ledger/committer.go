@@ -12,8 +12,8 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// commitTimeout bounds one call to the store. It is no caller's own, because
-// a batch serves many.
+// commitTimeout bounds the commit of one batch. The commit cannot use a caller's context, because a batch serves many
+// callers.
 const commitTimeout = 30 * time.Second
 
 var (
@@ -21,36 +21,57 @@ var (
 	errClosed   = fmt.Errorf("%w: the server is stopping", ErrStore)
 )
 
-// committer takes whatever transactions are waiting, and commits them as one.
-// No timer is involved: a batch is what arrived during the last disk sync.
+// committer is the goroutine that commits all of a ledger's transactions, in batches.
+//
+// No timer is involved. The committer starts a commit as soon as one transaction is waiting. The transactions that
+// arrive during that commit form the next batch, so batches grow with the load and with the latency of the disk.
 type committer struct {
 	store store.Store
 	chain chain
 	// anchor, if set, is checked by every commit.
-	anchor  atomic.Pointer[store.Check]
-	guesses *guesses
-	queue   chan *request
-	close   func()
-	// stopping is closed to end the loop.
+	anchor atomic.Pointer[store.Check]
+	// cache is nil unless optimistic updates are enabled.
+	cache *readCache
+
+	// queue is unbuffered, so every request that was sent has been received and will be answered.
+	queue chan *request
+	// stopping is closed to end the goroutine.
 	stopping chan struct{}
+	// stop closes stopping and waits for the goroutine. It may be called more than once.
+	stop func()
 }
 
+// request is a transaction that waits to be committed.
 type request struct {
-	tx   *Tx
+	tx *Tx
+	// done receives the result. It is buffered, so the committer does not wait for a caller that has given up.
 	done chan error
 }
 
+func (r *request) hasRead(key string) bool {
+	_, ok := r.tx.reads[key]
+	return ok
+}
+
 func startCommitter(s store.Store, server string) *committer {
-	c := &committer{store: s, chain: chain{server: server}, queue: make(chan *request), stopping: make(chan struct{})}
+	c := &committer{
+		store:    s,
+		chain:    chain{server: server},
+		queue:    make(chan *request),
+		stopping: make(chan struct{}),
+	}
+
 	var running sync.WaitGroup
 	running.Go(c.run)
-	c.close = sync.OnceFunc(func() {
+	c.stop = sync.OnceFunc(func() {
 		close(c.stopping)
 		running.Wait()
 	})
 	return c
 }
 
+// submit commits tx and returns the result, which is errConflict if a record that tx read has changed. If the context
+// of tx ends after the committer has received tx, then tx may still commit.
 func (c *committer) submit(tx *Tx) error {
 	r := &request{tx: tx, done: make(chan error, 1)}
 	select {
@@ -58,13 +79,14 @@ func (c *committer) submit(tx *Tx) error {
 	case <-c.stopping:
 		return errClosed
 	case <-tx.ctx.Done():
-		return fmt.Errorf("%w: %w", ErrStore, tx.ctx.Err())
+		return storeError(tx.ctx.Err())
 	}
+
 	select {
 	case err := <-r.done:
 		return err
 	case <-tx.ctx.Done():
-		return fmt.Errorf("%w: %w", ErrStore, tx.ctx.Err())
+		return storeError(tx.ctx.Err())
 	}
 }
 
@@ -79,13 +101,16 @@ func (c *committer) run() {
 				return
 			}
 		}
-		b, later := newBatch(c.gather(waiting))
-		waiting = append(c.commit(b), later...)
+		waiting = c.receiveReady(waiting)
+
+		b, later := newBatch(waiting)
+		waiting = c.commit(b)
+		waiting = append(waiting, later...)
 	}
 }
 
-// gather adds the requests that are ready now.
-func (c *committer) gather(waiting []*request) []*request {
+// receiveReady appends the requests that can be received without waiting.
+func (c *committer) receiveReady(waiting []*request) []*request {
 	for {
 		select {
 		case r := <-c.queue:
@@ -96,49 +121,51 @@ func (c *committer) gather(waiting []*request) []*request {
 	}
 }
 
-// commit answers the batch's requests, except those that failed only because
-// of another's conflict, which it returns.
-func (c *committer) commit(b *batch) (again []*request) {
-	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
-	defer cancel()
-	txn, anchor := b.txn(), c.anchor.Load()
-	if anchor != nil {
-		txn.Checks = append(txn.Checks, *anchor)
-	}
-	revision, err := c.chain.commit(ctx, c.store, txn, b.entries(), anchor != nil)
-	if err == nil {
-		c.remember(b, revision)
-	}
+// commit commits a batch and answers its requests.
+//
+// One failed check fails the whole batch. The requests that read a changed key get errConflict, so that their callers
+// decide again. The decisions of the other requests are still valid, so commit returns those requests unanswered for
+// the next batch.
+func (c *committer) commit(b *batch) (retry []*request) {
+	err := c.write(b)
 	conflict, conflicted := errors.AsType[*store.ConflictError](err)
-	if conflicted && anchor != nil && slices.Contains(conflict.Keys, anchor.Key) {
-		conflicted, err = false, errors.New("it is no longer the one that this server opened")
-	}
+
 	for _, r := range b.requests {
 		switch {
-		case conflicted && slices.ContainsFunc(conflict.Keys, r.read):
+		case conflicted && slices.ContainsFunc(conflict.Keys, r.hasRead):
 			r.done <- errConflict
 		case conflicted:
-			again = append(again, r)
+			retry = append(retry, r)
 		case err != nil:
-			r.done <- fmt.Errorf("%w: %w", ErrStore, err)
+			r.done <- storeError(err)
 		default:
 			r.done <- nil
 		}
 	}
-	return again
+	return retry
 }
 
-func (c *committer) remember(b *batch, revision store.Revision) {
-	for key, value := range b.writes {
-		if value == nil {
-			c.guesses.put(store.Entry{Key: key})
-		} else {
-			c.guesses.put(store.Entry{Key: key, Value: value, Revision: revision})
-		}
+// write sends a batch to the store, together with the check of the anchor and the batch's audit entries.
+func (c *committer) write(b *batch) error {
+	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
+	defer cancel()
+
+	txn := b.txn()
+	anchor := c.anchor.Load()
+	anchored := anchor != nil
+	if anchored {
+		txn.Checks = append(txn.Checks, *anchor)
 	}
-}
 
-func (r *request) read(key string) bool {
-	_, ok := r.tx.reads[key]
-	return ok
+	revision, err := c.chain.commit(ctx, c.store, txn, b.entries(), anchored)
+	if anchored && conflictsOn(err, anchor.Key) {
+		// This must not be reported as a conflict, because no retry can succeed.
+		return errAnchorConflict
+	}
+	if err != nil {
+		return err
+	}
+
+	c.cache.putWrites(b.writes, revision)
+	return nil
 }

@@ -9,47 +9,28 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// followRetry is the pause before a follower that lost its watch starts over.
+// followRetry is the pause before a follower that has lost its watch starts a new watch.
 const followRetry = 100 * time.Millisecond
 
-// Follower is told what happens to a table. Its functions are called one at a time.
+// Follower receives the records of a table and their changes. Its functions are never called concurrently.
 type Follower[T any] struct {
-	// Changed gets each record, and then each change; nil is a deletion. It
-	// may miss a state that did not last, but never goes back to an older one.
+	// Changed is called first for each existing record, and then for each change. A nil record means a deletion.
+	// Changed may miss a state that was soon replaced, but it never gets an older state after a newer state.
 	Changed func(name string, record *T)
-	// Current, if set, is called each time that Changed has had every record.
+	// Current, if set, is called whenever Changed has received the whole table: after the first listing, and again
+	// after each recovery from a lost watch.
 	Current func()
 }
 
-// Follow keeps f up to date until ctx ends. It passes over a damaged record,
-// which every transaction that needs it reports.
+// Follow keeps f up to date until ctx ends. Like a Kubernetes informer, it watches and lists the table, and lists the
+// table again whenever the watch is lost.
+//
+// Follow skips a record that cannot be decoded. Every transaction that needs the record reports the damage.
 func (t Table[T]) Follow(ctx context.Context, l *Ledger, f Follower[T]) {
-	seen := map[string]store.Revision{}
-	deliver := func(entry store.Entry) {
-		var record *T
-		if entry.Value == nil {
-			delete(seen, entry.Key)
-		} else if seen[entry.Key] = entry.Revision; json.Unmarshal(entry.Value, &record) != nil {
-			return
-		}
-		f.Changed(strings.TrimPrefix(entry.Key, string(t)), record)
-	}
+	s := &subscription[T]{Follower: f, ledger: l, prefix: string(t), seen: map[string]store.Revision{}}
 	for {
-		watch, endWatch := context.WithCancel(ctx)
-		changes := l.store.Watch(watch, string(t))
-		if l.CheckAnchor(watch) == nil && catchUp(watch, l.store, string(t), seen, deliver) == nil {
-			if f.Current != nil {
-				f.Current()
-			}
-			for commit := range changes {
-				for _, entry := range commit {
-					if entry.Revision > seen[entry.Key] { // or the listing was already ahead of it
-						deliver(entry)
-					}
-				}
-			}
-		}
-		endWatch()
+		s.listAndWatch(ctx)
+
 		select {
 		case <-time.After(followRetry):
 		case <-ctx.Done():
@@ -58,25 +39,84 @@ func (t Table[T]) Follow(ctx context.Context, l *Ledger, f Follower[T]) {
 	}
 }
 
-// catchUp delivers every difference between the store and what was seen.
-func catchUp(ctx context.Context, s store.Store, prefix string, seen map[string]store.Revision, deliver func(store.Entry)) error {
+// subscription is the state of one call of Follow.
+type subscription[T any] struct {
+	Follower[T]
+	ledger *Ledger
+	prefix string
+	// seen holds the latest known revision of each existing key.
+	seen map[string]store.Revision
+}
+
+// listAndWatch delivers changes until the watch ends or the store fails.
+func (s *subscription[T]) listAndWatch(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	// The watch starts before the listing, so that no change can fall between the two.
+	changes := s.ledger.store.Watch(ctx, s.prefix)
+	if err := s.ledger.CheckAnchor(ctx); err != nil {
+		return
+	}
+	if err := s.catchUp(ctx); err != nil {
+		return
+	}
+	if s.Current != nil {
+		s.Current()
+	}
+
+	for commit := range changes {
+		for _, entry := range commit {
+			// The listing may already have delivered this state of the record, or a newer state.
+			if entry.Revision > s.seen[entry.Key] {
+				s.deliver(entry)
+			}
+		}
+	}
+}
+
+// catchUp lists the table, and delivers every difference from what the follower has seen.
+func (s *subscription[T]) catchUp(ctx context.Context) error {
 	present := map[string]bool{}
-	for last, more := "", true; more; {
-		page, err := s.List(ctx, prefix, last, scanPage)
+	lastKey := ""
+	for {
+		page, err := s.ledger.store.List(ctx, s.prefix, lastKey, scanPage)
 		if err != nil {
 			return err
 		}
 		for _, entry := range page {
-			if present[entry.Key], last = true, entry.Key; entry.Revision != seen[entry.Key] {
-				deliver(entry)
+			present[entry.Key] = true
+			lastKey = entry.Key
+			if entry.Revision != s.seen[entry.Key] {
+				s.deliver(entry)
 			}
 		}
-		more = len(page) == scanPage
+		if len(page) != scanPage {
+			break
+		}
 	}
-	for key := range seen {
+
+	for key := range s.seen {
 		if !present[key] {
-			deliver(store.Entry{Key: key})
+			s.deliver(store.Entry{Key: key})
 		}
 	}
 	return nil
+}
+
+// deliver passes one entry to the follower. An entry without a value is a deletion.
+func (s *subscription[T]) deliver(entry store.Entry) {
+	name := strings.TrimPrefix(entry.Key, s.prefix)
+	if entry.Value == nil {
+		delete(s.seen, entry.Key)
+		s.Changed(name, nil)
+		return
+	}
+
+	s.seen[entry.Key] = entry.Revision
+	var record *T
+	if err := json.Unmarshal(entry.Value, &record); err != nil {
+		return
+	}
+	s.Changed(name, record)
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// forgetful is a store whose watches can be broken.
-type forgetful struct {
+// breakableWatches is a store whose watches can be broken.
+type breakableWatches struct {
 	store.Store
 	breakWatch chan context.CancelFunc
 }
 
-func (f forgetful) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
+func (f breakableWatches) Watch(ctx context.Context, prefix string) <-chan []store.Entry {
 	ctx, cancel := context.WithCancel(ctx) //nolint:gosec // the test calls it
 	f.breakWatch <- cancel
 	return f.Store.Watch(ctx, prefix)
@@ -27,14 +27,15 @@ func (f forgetful) Watch(ctx context.Context, prefix string) <-chan []store.Entr
 func TestFollowerCatchesUpOnWhatItMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, s := open(t)
-		f := forgetful{s.Store, make(chan context.CancelFunc, 2)}
+		f := breakableWatches{s.Store, make(chan context.CancelFunc, 2)}
 		s.Store = f
 		for _, name := range []string{"kept", "changed", "deleted"} {
 			must.Do(l.Update(t.Context(), increment(name)))
 		}
 		var seen sync.Map
 		go numbers.Follow(t.Context(), l, Follower[int]{Changed: func(name string, n *int) {
-			if seen.Delete(name); n != nil {
+			seen.Delete(name)
+			if n != nil {
 				seen.Store(name, *n)
 			}
 		}})

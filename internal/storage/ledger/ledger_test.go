@@ -80,7 +80,7 @@ func TestWaitingTransactionsShareACommitWithinTheLimits(t *testing.T) {
 func TestTransactionsInOneBatchDoNotMissEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, s := open(t)
-		// Each takes a place if nobody has; they write different keys.
+		// Each transaction writes its own key, but only if none of the ten keys exists.
 		during(t, l, s, 10, func(i int) func(*Tx) error {
 			return func(tx *Tx) error {
 				for j := range 10 {

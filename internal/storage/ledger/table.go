@@ -12,13 +12,18 @@ import (
 // scanPage is how many records a scan holds in memory at once.
 const scanPage = 500
 
-// Table is the JSON records of one type under one key prefix, such as "members/".
+// Table is a set of records of type T, stored as JSON. The table's value is its key prefix, such as "members/". A
+// record's key is that prefix followed by the record's name.
+//
+// The methods that take a [Tx] return no errors. The transaction remembers any failure.
 type Table[T any] string
 
-// Get returns the record as this transaction would leave it, or nil if there
-// is none. The transaction commits only if the stored one is still the same.
+func (t Table[T]) key(name string) string { return string(t) + name }
+
+// Get returns the record, or nil if there is none. It sees the transaction's own writes. If Get reads from the store,
+// the transaction commits only if the stored record is still the same, or still absent.
 func (t Table[T]) Get(tx *Tx, name string) *T {
-	key := string(t) + name
+	key := t.key(name)
 	value, written := tx.writes[key]
 	if !written {
 		value = tx.read(key, false).Value
@@ -26,42 +31,47 @@ func (t Table[T]) Get(tx *Tx, name string) *T {
 	return t.decode(tx, key, value)
 }
 
-// Revision returns that of the stored record, or zero if there is none. It
-// guards the transaction as Get does, and spares a cache the decoding.
+// Revision returns the revision of the stored record, or zero if there is none. As with Get, the transaction commits
+// only if the record is unchanged. Revision does not decode the record, which makes it a cheap test for a [Cache].
 func (t Table[T]) Revision(tx *Tx, name string) store.Revision {
-	return tx.read(string(t)+name, true).Revision
+	return tx.read(t.key(name), true).Revision
 }
 
 // Written reports whether this transaction has put or deleted the record.
 func (t Table[T]) Written(tx *Tx, name string) bool {
-	_, written := tx.writes[string(t)+name]
+	_, written := tx.writes[t.key(name)]
 	return written
 }
 
-// Put stores the record as it is now.
+// Put writes the record when the transaction commits. It encodes the record at once, so later changes to *record are
+// not stored.
 func (t Table[T]) Put(tx *Tx, name string, record *T) {
 	value, err := json.Marshal(record)
 	tx.fail(err)
-	tx.writes[string(t)+name] = value
+	tx.writes[t.key(name)] = value
 }
 
-// Delete removes the record, if there is one.
-func (t Table[T]) Delete(tx *Tx, name string) { tx.writes[string(t)+name] = nil }
+// Delete removes the record, if it exists, when the transaction commits.
+func (t Table[T]) Delete(tx *Tx, name string) { tx.writes[t.key(name)] = nil }
 
-// Scan yields the stored records whose names sort after after, in order. It
-// does not guard the transaction, and does not see its writes.
+// Scan yields, in order, the stored records whose names sort after the name in after.
+//
+// Unlike Get, Scan does not see the transaction's own writes, and the commit does not check the records that Scan
+// yielded. If a decision depends on a scanned record, read the record again with Get.
 func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
 	return func(yield func(string, *T) bool) {
-		last := string(t) + after
+		lastKey := t.key(after)
 		for tx.err == nil {
-			page, err := tx.store.List(tx.ctx, string(t), last, scanPage)
+			page, err := tx.store.List(tx.ctx, string(t), lastKey, scanPage)
 			tx.fail(err)
+
 			for _, entry := range page {
+				name := strings.TrimPrefix(entry.Key, string(t))
 				record := t.decode(tx, entry.Key, entry.Value)
-				if record == nil || !yield(strings.TrimPrefix(entry.Key, string(t)), record) {
+				if record == nil || !yield(name, record) {
 					return
 				}
-				last = entry.Key
+				lastKey = entry.Key
 			}
 			if len(page) < scanPage {
 				return
@@ -70,10 +80,12 @@ func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
 	}
 }
 
+// decode returns nil if the record is absent or the transaction has failed. A damaged record fails the transaction.
 func (t Table[T]) decode(tx *Tx, key string, value []byte) *T {
 	if value == nil || tx.err != nil {
 		return nil
 	}
+
 	record := new(T)
 	if err := json.Unmarshal(value, record); err != nil {
 		tx.fail(fmt.Errorf("record %q is damaged: %w", key, err))

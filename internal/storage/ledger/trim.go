@@ -2,87 +2,80 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
 	"time"
-
-	"github.com/muster-k8s/muster/internal/storage/audit"
 )
 
-// auditTails holds the last link that was trimmed from each chain, so that the rest still verifies.
-const auditTails Table[mark] = "audit-tails/"
-
-// trimBatch is how many records one transaction removes.
+// trimBatch is how many records of links one transaction removes.
 const trimBatch = 100
 
-// Retention bounds the audit log, in all servers' chains together. Zero is no bound.
+// Retention limits the audit log. A limit of zero means no limit.
 type Retention struct {
-	MaxAge   time.Duration
+	// MaxAge is how long an entry is kept.
+	MaxAge time.Duration
+	// MaxBytes limits the size of all servers' chains together.
 	MaxBytes int64
 }
 
-// TrimAudit removes the oldest entries, until the rest are within the bounds.
-func (l *Ledger) TrimAudit(ctx context.Context, keep Retention) (err error) {
-	for trimmed := true; trimmed && err == nil; {
-		err = l.Update(ctx, func(tx *Tx) error {
+// TrimAudit removes the oldest entries until the audit log is within the limits. The remaining entries of each chain
+// can still be verified.
+func (l *Ledger) TrimAudit(ctx context.Context, keep Retention) error {
+	for {
+		trimmed := false
+		err := l.Update(ctx, func(tx *Tx) error {
 			trimmed = trimOldest(tx, keep)
 			return nil
 		})
+		if err != nil || !trimmed {
+			return err
+		}
 	}
-	return err
 }
 
-// trimOldest takes a batch from the chain that reaches back furthest.
-func trimOldest(tx *Tx, keep Retention) (trimmed bool) {
-	var size int64
-	var server string
-	var oldest time.Time
-	for name, head := range auditHeads.Scan(tx, "") {
-		size += head.Bytes - tailOf(tx, name).Bytes
-		for _, links := range chainOf(name).Scan(tx, "") {
-			if at := endOf(*links); server == "" || at.Before(oldest) {
-				server, oldest = name, at
-			}
+// trimOldest removes up to trimBatch records from the chain that has the oldest record. It reports whether it removed
+// any record.
+func trimOldest(tx *Tx, keep Retention) bool {
+	server, totalBytes := surveyChains(tx)
+	tail := tailOf(tx, server)
+
+	removed := 0
+	for name, record := range chainOf(server).Scan(tx, "") {
+		links := *record
+		if removed == trimBatch || len(links) == 0 {
 			break
 		}
-	}
-	tail, removed := tailOf(tx, server), 0
-	for name, links := range chainOf(server).Scan(tx, "") {
-		tooOld := keep.MaxAge > 0 && tx.Now().Sub(endOf(*links)) > keep.MaxAge
-		if removed == trimBatch || len(*links) == 0 || !tooOld && (keep.MaxBytes == 0 || size <= keep.MaxBytes) {
+		tooOld := keep.MaxAge > 0 && tx.Now().Sub(lastTime(links)) > keep.MaxAge
+		tooLarge := keep.MaxBytes != 0 && totalBytes > keep.MaxBytes
+		if !tooOld && !tooLarge {
 			break
 		}
+
 		chainOf(server).Delete(tx, name)
-		tail = mark{Head: (*links)[len(*links)-1].Head, Bytes: tail.Bytes + sizeOf(*links)}
-		size, removed = size-sizeOf(*links), removed+1
+		size := sizeOf(links)
+		tail = position{Head: links[len(links)-1].Head, Bytes: tail.Bytes + size}
+		totalBytes -= size
+		removed++
 	}
-	if removed > 0 {
-		auditTails.Put(tx, server, &tail)
+
+	if removed == 0 {
+		return false
 	}
-	return removed > 0
+	auditTails.Put(tx, server, &tail)
+	return true
 }
 
-func tailOf(tx *Tx, server string) mark {
-	if tail := auditTails.Get(tx, server); tail != nil {
-		return *tail
-	}
-	return mark{}
-}
+// surveyChains returns the server whose chain has the oldest record, and the size of all chains together.
+func surveyChains(tx *Tx) (oldestServer string, totalBytes int64) {
+	var oldest time.Time
+	for server, head := range auditHeads.Scan(tx, "") {
+		totalBytes += head.Bytes - tailOf(tx, server).Bytes
 
-// endOf returns the time of the last entry.
-func endOf(links []audit.Link) time.Time {
-	var entry audit.Entry
-	if len(links) > 0 {
-		_ = json.Unmarshal(links[len(links)-1].Entry, &entry) // a damaged one counts as old
+		for _, links := range chainOf(server).Scan(tx, "") {
+			if at := lastTime(*links); oldestServer == "" || at.Before(oldest) {
+				oldestServer = server
+				oldest = at
+			}
+			break // Only the first record of each chain matters.
+		}
 	}
-	return entry.Time
-}
-
-// sizeOf is what a record of links takes in the store, or a little more.
-func sizeOf(links []audit.Link) int64 {
-	const key, framing = 64, 112
-	size := int64(key)
-	for _, link := range links {
-		size += int64(len(link.Entry)) + framing
-	}
-	return size
+	return oldestServer, totalBytes
 }

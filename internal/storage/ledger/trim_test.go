@@ -30,7 +30,8 @@ func TestAuditLogIsTrimmedByAgeAndSizeAndStillVerifies(t *testing.T) {
 		must.Equal(t, "by age", left(Retention{MaxAge: 49*time.Hour + time.Minute, MaxBytes: 1 << 20}), 100)
 
 		const limit = 5000
-		entries, size := left(Retention{MaxBytes: limit}), 0
+		entries := left(Retention{MaxBytes: limit})
+		size := 0
 		for _, entry := range must.Get(s.List(t.Context(), string(auditLog), "", 1000)) {
 			size += len(entry.Key) + len(entry.Value)
 		}
@@ -59,11 +60,15 @@ func TestAuditPagesMergeTheChainsByTimeAndLoseNothing(t *testing.T) {
 		}
 		var all []api.AuditEntry
 		pages := 0
-		for page := (&api.AuditPage{More: true}); page.More; pages++ {
-			page = must.Get(a.AuditPage(t.Context(), api.AuditQuery{AuditFilter: api.AuditFilter{Object: "1"}, After: page.After}))
+		page := &api.AuditPage{More: true}
+		for page.More {
+			query := api.AuditQuery{AuditFilter: api.AuditFilter{Object: "1"}, After: page.After}
+			page = must.Get(a.AuditPage(t.Context(), query))
+			pages++
 			all = append(all, page.Items...)
 		}
 		must.Equal(t, "entries and pages", [2]int{len(all), pages}, [2]int{1500, 2})
-		must.Equal(t, "in order", slices.IsSortedFunc(all, func(x, y api.AuditEntry) int { return x.Time.Compare(y.Time) }), true)
+		byTime := func(x, y api.AuditEntry) int { return x.Time.Compare(y.Time) }
+		must.Equal(t, "in order", slices.IsSortedFunc(all, byTime), true)
 	})
 }

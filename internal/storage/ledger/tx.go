@@ -3,39 +3,45 @@ package ledger
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// Tx is one try at a transaction.
+// Tx is one attempt at a transaction. It is not safe for concurrent use.
 //
-// Like a [bufio.Writer], it remembers its first failure instead of returning
-// it. From then on every record reads as absent, nothing commits, and Update
-// or View returns that failure in place of whatever was decided.
+// Like a [bufio.Writer], a Tx remembers its first failure instead of returning it. After a failure, every record reads
+// as absent and nothing commits. [Ledger.Update] or [Ledger.View] then returns the failure, whatever the transaction's
+// function returned.
 type Tx struct {
 	ctx   context.Context
 	store store.Store
 	now   time.Time
-	// hope is zero unless reads may be guesses.
-	hope    hope
-	guesses *guesses
+	// mode says whether reads may come from cache. In every mode, reads from the store are added to cache.
+	mode  readMode
+	cache *readCache
 
-	reads   map[string]store.Entry
-	writes  map[string][]byte // nil deletes
+	// reads holds the entries whose revisions the commit will check.
+	reads map[string]store.Entry
+	// writes holds the new value of each key. A nil value deletes the key.
+	writes map[string][]byte
+	// entries holds the JSON of the audit entries.
 	entries []json.RawMessage
 	err     error
 }
 
-// Context is that of the Update or View.
+// Context returns the context that was passed to [Ledger.Update] or [Ledger.View].
 func (tx *Tx) Context() context.Context { return tx.ctx }
 
-// Now is the time at which this try began.
+// Now returns the time, in UTC, at which this attempt began.
 func (tx *Tx) Now() time.Time { return tx.now }
 
-// Audit adds an entry, which commits with the writes or not at all.
+// Err returns the failure that the transaction remembers. Check it before acting outside the store on what the
+// transaction read, because a failed read looks like an absent record.
+func (tx *Tx) Err() error { return tx.err }
+
+// Audit adds an entry to the audit log. The entry commits together with the transaction's writes, or not at all.
 func (tx *Tx) Audit(actor string, action audit.Action, object, detail string) {
 	entry := audit.Entry{Time: tx.now, Actor: actor, Action: action, Object: object, Detail: detail}
 	raw, err := json.Marshal(entry)
@@ -43,46 +49,66 @@ func (tx *Tx) Audit(actor string, action audit.Action, object, detail string) {
 	tx.entries = append(tx.entries, raw)
 }
 
+// fail remembers err if it is the transaction's first failure. err may be nil.
 func (tx *Tx) fail(err error) {
 	if err != nil && tx.err == nil {
-		tx.err = fmt.Errorf("%w: %w", ErrStore, err)
+		tx.err = storeError(err)
 	}
 }
 
-// read returns the key's committed entry, the same one each time. One that is
-// expected is never guessed to be absent.
-func (tx *Tx) read(key string, expected bool) store.Entry {
+// read returns the committed entry of a key, and remembers it for the commit's check. Reading a key again returns the
+// same entry.
+//
+// If likelyExists is set, an optimistic transaction asks the store for an uncached key instead of assuming that the key
+// is absent.
+func (tx *Tx) read(key string, likelyExists bool) store.Entry {
 	entry, ok := tx.reads[key]
 	if ok || tx.err != nil {
 		return entry
 	}
-	if tx.hope != 0 {
-		entry, ok = tx.guesses.get(key)
-	}
-	if !ok && (tx.hope != absent || expected) {
-		var err error
-		if entry, err = tx.store.Get(tx.ctx, key); err == nil {
-			tx.guesses.put(entry)
-		}
-		tx.fail(err)
-	}
+
+	entry = tx.fetch(key, likelyExists)
 	tx.reads[key] = entry
 	return entry
 }
 
-// current reports whether no key that was read is known to have changed.
-func (tx *Tx) current() bool {
+// fetch gets an entry from the read cache or from the store, according to the transaction's mode.
+func (tx *Tx) fetch(key string, likelyExists bool) store.Entry {
+	if tx.mode != readStore {
+		if entry, ok := tx.cache.get(key); ok {
+			return entry
+		}
+	}
+	if tx.mode == readCacheOrAssumeAbsent && !likelyExists {
+		return store.Entry{}
+	}
+
+	entry, err := tx.store.Get(tx.ctx, key)
+	if err != nil {
+		tx.fail(err)
+		return entry
+	}
+	tx.cache.put(entry)
+	return entry
+}
+
+// readsUnchanged reads each key again, and returns false if a key has changed. A key that cannot be read counts as
+// unchanged.
+func (tx *Tx) readsUnchanged() bool {
 	for key, seen := range tx.reads {
-		if entry, err := tx.store.Get(tx.ctx, key); err == nil && entry.Revision != seen.Revision {
+		entry, err := tx.store.Get(tx.ctx, key)
+		if err == nil && entry.Revision != seen.Revision {
 			return false
 		}
 	}
 	return true
 }
 
-// size bounds what the transaction adds to a batch.
+// size returns an upper bound on the bytes that the transaction adds to a batch.
 func (tx *Tx) size() int {
-	const overhead = 160 // an operation's framing, or a link's sequence and hash
+	// overhead covers the framing of one operation, or the sequence number and the hash of one audit link.
+	const overhead = 160
+
 	size := 0
 	for key := range tx.reads {
 		size += 2*len(key) + overhead
@@ -95,7 +121,3 @@ func (tx *Tx) size() int {
 	}
 	return size
 }
-
-// Err returns the failure that the transaction remembers, for a caller that
-// is about to act outside the store on what it read.
-func (tx *Tx) Err() error { return tx.err }

@@ -21,30 +21,37 @@ func (c *counted) Get(ctx context.Context, key string) (store.Entry, error) {
 	return c.Store.Get(ctx, key)
 }
 
-func TestRightGuessesSpareReadsAndWrongOnesDecideNothing(t *testing.T) {
+func TestCachedReadsSaveRoundTripsAndStaleOnesDecideNothing(t *testing.T) {
 	other, s := open(t)
 	remote := &counted{Store: s}
 	l := Open(remote, "b", time.Now)
 	defer l.Close()
 	l.Guess()
-	must.Do(errors.Join(l.HopeNew(t.Context(), increment("n")), l.Hope(t.Context(), increment("n"))))
+	must.Do(l.HopeNew(t.Context(), increment("n")))
+	must.Do(l.Hope(t.Context(), increment("n")))
 	must.Equal(t, "reads", remote.gets.Load(), 0)
 
-	must.Do(errors.Join(other.Update(t.Context(), increment("n")), l.Hope(t.Context(), increment("n"))))
-	must.Equal(t, "the number after a write on a wrong guess", value(t, other, "n"), 4)
+	must.Do(other.Update(t.Context(), increment("n")))
+	must.Do(l.Hope(t.Context(), increment("n")))
+	must.Equal(t, "the number after a write on a stale read", value(t, other, "n"), 4)
 
 	must.Do(other.Update(t.Context(), increment("new")))
 	must.Do(l.HopeNew(t.Context(), func(tx *Tx) error {
 		if numbers.Get(tx, "new") == nil {
-			return errors.New("a refusal on a wrong guess")
+			return errors.New("a refusal on a stale read")
 		}
 		return nil
 	}))
 
 	seen := 0
-	must.Do(errors.Join(other.Update(t.Context(), increment("n")), l.Hope(t.Context(), func(tx *Tx) error { seen = *numbers.Get(tx, "n"); return nil })))
+	must.Do(other.Update(t.Context(), increment("n")))
+	must.Do(l.Hope(t.Context(), func(tx *Tx) error {
+		seen = *numbers.Get(tx, "n")
+		return nil
+	}))
 	must.Equal(t, "the number that a read alone ends on", seen, 5)
 
-	must.Fail(t, l.Hope(t.Context(), func(tx *Tx) error { return errors.Join(increment("n")(tx), errors.New("refused")) }), "", "refused")
+	writeAndRefuse := func(tx *Tx) error { return errors.Join(increment("n")(tx), errors.New("refused")) }
+	must.Fail(t, l.Hope(t.Context(), writeAndRefuse), "", "refused")
 	must.Equal(t, "the number after a refusal", value(t, other, "n"), 5)
 }
