@@ -16,9 +16,9 @@ func TestFailuresAreForgivenWithTimeAndTakeBoundedRoom(t *testing.T) {
 		must.Equal(t, "spent", [2]bool{f.Spent("a"), f.Spent("b")}, [2]bool{true, false})
 		time.Sleep(time.Second)
 		must.Equal(t, "spent, a second later", f.Spent("a"), false)
-		for i := range 2 * remembered {
+		for i := range 2 * maxCallers {
 			f.Add(strconv.Itoa(i))
 		}
-		must.Equal(t, "callers", len(f.allowances), remembered)
+		must.Equal(t, "callers", len(f.allowances), maxCallers)
 	})
 }

@@ -9,200 +9,113 @@ import (
 	"time"
 )
 
-// ErrOverloaded means that a request got no turn, or lost its place while it was paused.
+// ErrOverloaded means that a request was not allowed to run, or was cancelled while it was paused.
 var ErrOverloaded = errors.New("overloaded")
 
-// Lane is one class of requests.
+// Lane holds the limits for one priority class of requests.
 type Lane struct {
-	// Ceiling is how many requests, of any lane, may be at work once one of this lane has begun.
+	// Ceiling is the number of running requests, counted over all lanes, at which no request of this lane may start.
+	// Giving a lane a lower number than another lane reserves the difference for the other lane.
 	Ceiling int
-	// Share is how many requests of one party may be at work or paused, so that a slow or greedy one holds up no other.
+	// Share is how many requests of one party may be running or paused, so that a slow or greedy party cannot delay
+	// the other parties.
 	Share int
-	// Waiting is how many may wait to begin.
+	// Waiting is how many requests of this lane may wait to start.
 	Waiting int
 }
 
-// Queue gives requests turns. A turn goes to the first lane that can use it,
-// and in that to the request that has waited longest.
+// Queue limits how many requests run at once, and decides which request runs next. Its purpose is similar to that of
+// API Priority and Fairness in Kubernetes.
 //
-// A request that has to wait for another system pauses: it gives its turn back,
-// and takes places from a separate pool instead. So a system that hangs holds no
-// turns. When the places run out, the oldest request of the group that has the most
-// places is cancelled. So however many groups hang, a request of another group gets a place.
+// Each request belongs to a lane and to a party. The lanes are in order of priority. A party is any name that the
+// caller chooses for requests that are limited together, such as a member's key or a grant. When there is room for
+// another request, the queue takes the first lane that may use the room. Within that lane, it starts the request that
+// has waited longest, and skips the parties that are at their limit.
+//
+// A request that has to wait for another system, such as an OIDC issuer, pauses. A paused request does not count as
+// running, so a system that hangs cannot use up the room for running requests. Paused requests still take memory, so
+// they take places from a separate pool. They are grouped by their lane and by the system that they wait for. When the
+// pool is full, the queue cancels the oldest request of the group that has the most places. So however many systems
+// hang, a request that waits for a healthy system gets a place. A paused request resumes before any new request of its
+// lane starts.
 type Queue struct {
-	lanes    []Lane
-	patience time.Duration
-	places   int
+	lanes []Lane
+	// maxWait is how long a request waits to start or to resume.
+	maxWait time.Duration
 
+	// mu guards the fields below, and the state of every request.
 	mu      sync.Mutex
-	working int
+	running int
+	// byParty counts each party's running and paused requests.
 	byParty map[string]int
-	// waiting and resuming have a list for each lane, of requests that have yet to
-	// begin and of paused ones. None of them holds a request that could have a turn.
-	waiting, resuming []list.List
-	// paused is in order of age. byGroup counts its places, and placesTaken is their sum.
-	paused      []*Turn
-	byGroup     map[group]int
-	placesTaken int
+	// waiting and resuming have one list for each lane, oldest request first. waiting holds the requests that have not
+	// started, and resuming holds the paused requests that are ready to continue. Whenever mu is free, no request in
+	// these lists is allowed to run, so a new request that is allowed to run overtakes nobody.
+	waiting  []list.List
+	resuming []list.List
+	paused   pausePool
 }
 
-// group is the paused requests of one lane that wait for the same system.
-type group struct {
-	lane int
-	name string
-}
-
-// Turn is a request's claim on the queue, from [Queue.Take] until [Turn.End].
+// Turn represents one request in a [Queue], from [Queue.Take] until [Turn.End].
 type Turn struct {
 	queue *Queue
 	lane  int
 	party string
 
-	// The queue's lock guards the rest.
-	working bool
-	// decided is closed when a request that waits gets its turn, or is pushed out.
+	// The queue's lock guards the fields below.
+
+	running bool
+	// decided is closed when a waiting request is allowed to run, or is displaced by another request.
 	decided chan struct{}
-	// places is zero unless the request is paused. cancel ends the wait of a paused request.
+	// places is the number of places that the request has in the pause pool. It is zero unless the request is paused.
 	places int
 	group  group
+	// cancel ends the wait of a paused request.
 	cancel context.CancelCauseFunc
 }
 
-// NewQueue returns a queue in which a request waits for at most patience, and
-// which has the given number of places for paused requests.
-func NewQueue(patience time.Duration, places int, lanes ...Lane) *Queue {
+// NewQueue returns a queue with the given lanes, highest priority first. A request waits for at most maxWait. places is
+// the size of the pool for paused requests.
+func NewQueue(maxWait time.Duration, places int, lanes ...Lane) *Queue {
 	return &Queue{
-		lanes: lanes, patience: patience, places: places,
-		byParty: map[string]int{}, byGroup: map[group]int{},
-		waiting: make([]list.List, len(lanes)), resuming: make([]list.List, len(lanes)),
+		lanes:    lanes,
+		maxWait:  maxWait,
+		byParty:  map[string]int{},
+		waiting:  make([]list.List, len(lanes)),
+		resuming: make([]list.List, len(lanes)),
+		paused:   pausePool{size: places, byGroup: map[group]int{}},
 	}
 }
 
-// Take waits for a turn in the lane of that index. It fails with [ErrOverloaded], also if ctx ends first.
+// Take waits until a request may run in the lane with the given index. The caller must call [Turn.End] when the
+// request is done.
+//
+// The only error is [ErrOverloaded]. It is returned if too many requests are waiting, if the wait takes too long, or if
+// ctx ends first.
 func (q *Queue) Take(ctx context.Context, lane int, party string) (*Turn, error) {
 	t := &Turn{queue: q, lane: lane, party: party}
+
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.hasTurn(lane) && q.withinShare(t) {
-		q.begin(t)
+	if q.laneHasRoom(lane) && q.partyHasRoom(t) {
+		q.start(t)
 		return t, nil
 	}
-	if !q.makeRoomToWait(t) || !q.await(ctx, t, &q.waiting[lane]) {
+
+	if !q.makeRoomToWait(t) {
+		return nil, ErrOverloaded
+	}
+	if !q.await(ctx, t, &q.waiting[lane]) {
 		return nil, ErrOverloaded
 	}
 	return t, nil
 }
 
-func (q *Queue) hasTurn(lane int) bool { return q.working < q.lanes[lane].Ceiling }
-
-func (q *Queue) withinShare(t *Turn) bool { return q.byParty[t.party] < q.lanes[t.lane].Share }
-
-func (q *Queue) begin(t *Turn) {
-	q.byParty[t.party]++
-	q.working++
-	t.working = true
-}
-
-func (q *Queue) resume(t *Turn) {
-	q.freePlaces(t)
-	q.working++
-	t.working = true
-}
-
-// makeRoomToWait reports whether t may wait. Parties that have used up their share
-// must not keep others from waiting, so the newest request of such a party gives way.
-func (q *Queue) makeRoomToWait(t *Turn) bool {
-	line := &q.waiting[t.lane]
-	if line.Len() < q.lanes[t.lane].Waiting {
-		return true
-	}
-	if !q.withinShare(t) {
-		return false
-	}
-	for place := line.Back(); place != nil; place = place.Prev() {
-		if other := place.Value.(*Turn); !q.withinShare(other) {
-			line.Remove(place)
-			close(other.decided)
-			return true
-		}
-	}
-	return false
-}
-
-// await puts t in a line, and reports whether it got a turn. The caller holds the lock, which await releases meanwhile.
-func (q *Queue) await(ctx context.Context, t *Turn, line *list.List) bool {
-	decided := make(chan struct{})
-	t.decided = decided
-	place := line.PushBack(t)
-
-	q.mu.Unlock()
-	select {
-	case <-decided:
-	case <-time.After(q.patience):
-	case <-ctx.Done():
-	}
-	q.mu.Lock()
-
-	line.Remove(place) // this does nothing if it has left the line already
-	return t.working
-}
-
-// release gives back the turn that t has, if any, and hands out the turns that are free.
-func (q *Queue) release(t *Turn) {
-	if t.working {
-		t.working = false
-		q.working--
-	}
-	for lane := range q.lanes {
-		for line := &q.resuming[lane]; line.Len() > 0 && q.hasTurn(lane); {
-			next := line.Remove(line.Front()).(*Turn)
-			q.resume(next)
-			close(next.decided)
-		}
-		for place := q.waiting[lane].Front(); place != nil && q.hasTurn(lane); {
-			next, behind := place.Value.(*Turn), place.Next()
-			if q.withinShare(next) {
-				q.waiting[lane].Remove(place)
-				q.begin(next)
-				close(next.decided)
-			}
-			place = behind
-		}
-	}
-}
-
-// takePlaces pauses t, and cancels other paused requests if there are too few places.
-func (q *Queue) takePlaces(t *Turn, g group, places int) {
-	for len(q.paused) > 0 && q.placesTaken+places > q.places {
-		// MaxFunc returns the first of equals, which is the oldest.
-		victim := slices.MaxFunc(q.paused, func(a, b *Turn) int { return q.byGroup[a.group] - q.byGroup[b.group] })
-		victim.cancel(ErrOverloaded)
-		q.freePlaces(victim)
-	}
-	t.group, t.places = g, places
-	q.paused = append(q.paused, t)
-	q.byGroup[g] += places
-	q.placesTaken += places
-}
-
-func (q *Queue) freePlaces(t *Turn) {
-	if t.places == 0 {
-		return
-	}
-	q.paused = slices.DeleteFunc(q.paused, func(other *Turn) bool { return other == t })
-	q.placesTaken -= t.places
-	q.byGroup[t.group] -= t.places
-	if q.byGroup[t.group] == 0 {
-		delete(q.byGroup, t.group)
-	}
-	t.places = 0
-}
-
-// Pause gives up the turn while wait runs, and takes the given number of places,
-// at least one, in the named group. wait must return soon after its context ends.
+// Pause calls wait, and lets another request run in the meantime. The paused request takes the given number of places,
+// which must be at least one, in the named group. wait must return soon after its context ends.
 //
-// If Pause returns nil, the request has a turn again. Otherwise the request must
-// end, and the error is either that of wait or [ErrOverloaded].
+// If Pause returns nil, the request is running again. Otherwise the request must end, and the error is either the error
+// of wait or [ErrOverloaded].
 func (t *Turn) Pause(ctx context.Context, groupName string, places int, wait func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -210,7 +123,7 @@ func (t *Turn) Pause(ctx context.Context, groupName string, places int, wait fun
 	q := t.queue
 	q.mu.Lock()
 	t.cancel = cancel
-	q.takePlaces(t, group{t.lane, groupName}, places)
+	q.paused.add(t, group{lane: t.lane, name: groupName}, places)
 	q.release(t)
 	q.mu.Unlock()
 
@@ -218,36 +131,43 @@ func (t *Turn) Pause(ctx context.Context, groupName string, places int, wait fun
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch {
-	case errors.Is(context.Cause(ctx), ErrOverloaded):
+	if errors.Is(context.Cause(ctx), ErrOverloaded) {
 		return ErrOverloaded
-	case err != nil:
+	}
+	if err != nil {
 		return err
-	case q.hasTurn(t.lane):
+	}
+
+	if q.laneHasRoom(t.lane) {
 		q.resume(t)
-	case !q.await(ctx, t, &q.resuming[t.lane]):
+		return nil
+	}
+	if !q.await(ctx, t, &q.resuming[t.lane]) {
 		return ErrOverloaded
 	}
 	return nil
 }
 
-// End gives back whatever the request holds. It must be called once.
+// End frees everything that the request holds in the queue. It must be called exactly once.
 func (t *Turn) End() {
 	q := t.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
+
 	q.byParty[t.party]--
 	if q.byParty[t.party] == 0 {
 		delete(q.byParty, t.party)
 	}
-	q.freePlaces(t)
+	q.paused.remove(t)
 	q.release(t)
 }
 
-// Waiting returns how many requests wait for a turn.
-func (q *Queue) Waiting() (n int) {
+// Waiting returns how many requests are waiting to start or to resume.
+func (q *Queue) Waiting() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+
+	n := 0
 	for lane := range q.lanes {
 		n += q.waiting[lane].Len() + q.resuming[lane].Len()
 	}
@@ -258,5 +178,153 @@ func (q *Queue) Waiting() (n int) {
 func (q *Queue) Paused() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.paused)
+	return len(q.paused.requests)
+}
+
+// The caller of each method below holds q.mu.
+
+func (q *Queue) laneHasRoom(lane int) bool { return q.running < q.lanes[lane].Ceiling }
+
+func (q *Queue) partyHasRoom(t *Turn) bool { return q.byParty[t.party] < q.lanes[t.lane].Share }
+
+func (q *Queue) start(t *Turn) {
+	q.byParty[t.party]++
+	q.running++
+	t.running = true
+}
+
+func (q *Queue) resume(t *Turn) {
+	q.paused.remove(t)
+	q.running++
+	t.running = true
+}
+
+// makeRoomToWait reports whether t may join the waiting list of its lane.
+//
+// A party that is at its limit must not fill the list and so keep other parties from waiting. If the list is full, the
+// newest request of such a party is therefore refused to make room for t.
+func (q *Queue) makeRoomToWait(t *Turn) bool {
+	waiting := &q.waiting[t.lane]
+	if waiting.Len() < q.lanes[t.lane].Waiting {
+		return true
+	}
+	if !q.partyHasRoom(t) {
+		return false
+	}
+
+	for element := waiting.Back(); element != nil; element = element.Prev() {
+		other := element.Value.(*Turn)
+		if !q.partyHasRoom(other) {
+			waiting.Remove(element)
+			close(other.decided)
+			return true
+		}
+	}
+	return false
+}
+
+// await appends t to a list, waits, and reports whether t was allowed to run. It unlocks q.mu while it waits.
+func (q *Queue) await(ctx context.Context, t *Turn, requests *list.List) bool {
+	decided := make(chan struct{})
+	t.decided = decided
+	element := requests.PushBack(t)
+
+	q.mu.Unlock()
+	select {
+	case <-decided:
+	case <-time.After(q.maxWait):
+	case <-ctx.Done():
+	}
+	q.mu.Lock()
+
+	// t may have been started just after a timeout, so the result comes from its state and not from the select.
+	requests.Remove(element) // This does nothing if t has already left the list.
+	return t.running
+}
+
+// release stops counting t as running, if it is running. It then lets every request run that now has room.
+func (q *Queue) release(t *Turn) {
+	if t.running {
+		t.running = false
+		q.running--
+	}
+
+	for lane := range q.lanes {
+		q.resumeReady(lane)
+		q.startWaiting(lane)
+	}
+}
+
+// resumeReady resumes the paused requests of a lane that are ready to continue, for as long as the lane has room.
+func (q *Queue) resumeReady(lane int) {
+	resuming := &q.resuming[lane]
+	for resuming.Len() > 0 && q.laneHasRoom(lane) {
+		t := resuming.Remove(resuming.Front()).(*Turn)
+		q.resume(t)
+		close(t.decided)
+	}
+}
+
+// startWaiting starts the waiting requests of a lane whose parties have room, for as long as the lane has room.
+func (q *Queue) startWaiting(lane int) {
+	waiting := &q.waiting[lane]
+	element := waiting.Front()
+	for element != nil && q.laneHasRoom(lane) {
+		next := element.Next()
+		t := element.Value.(*Turn)
+		if q.partyHasRoom(t) {
+			waiting.Remove(element)
+			q.start(t)
+			close(t.decided)
+		}
+		element = next
+	}
+}
+
+// group identifies the paused requests of one lane that wait for the same system.
+type group struct {
+	lane int
+	name string
+}
+
+// pausePool bounds the paused requests of a [Queue]. The queue's lock guards it.
+type pausePool struct {
+	// size is the number of places.
+	size int
+	// requests holds the paused requests, oldest first.
+	requests []*Turn
+	// byGroup counts the places of each group, and used is the sum over all groups.
+	byGroup map[group]int
+	used    int
+}
+
+// add gives t its places. If too few places are free, it first cancels other paused requests.
+func (p *pausePool) add(t *Turn, g group, places int) {
+	for len(p.requests) > 0 && p.used+places > p.size {
+		// Among equal elements, MaxFunc returns the first, which is the oldest request.
+		victim := slices.MaxFunc(p.requests, func(a, b *Turn) int { return p.byGroup[a.group] - p.byGroup[b.group] })
+		victim.cancel(ErrOverloaded)
+		p.remove(victim)
+	}
+
+	t.group = g
+	t.places = places
+	p.requests = append(p.requests, t)
+	p.byGroup[g] += places
+	p.used += places
+}
+
+// remove frees the places of t, if it has any.
+func (p *pausePool) remove(t *Turn) {
+	if t.places == 0 {
+		return
+	}
+
+	p.requests = slices.DeleteFunc(p.requests, func(other *Turn) bool { return other == t })
+	p.used -= t.places
+	p.byGroup[t.group] -= t.places
+	if p.byGroup[t.group] == 0 {
+		delete(p.byGroup, t.group)
+	}
+	t.places = 0
 }

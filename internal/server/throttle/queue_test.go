@@ -12,10 +12,11 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-func TestTurnGoesToTheFirstLaneThatCanUseIt(t *testing.T) {
+func TestFirstLaneThatHasRoomRunsNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := NewQueue(time.Minute, 1, Lane{Ceiling: 3, Share: 1, Waiting: 9}, Lane{Ceiling: 2, Share: 9, Waiting: 9})
-		begun, ends := make(chan string, 9), map[string]chan struct{}{}
+		begun := make(chan string, 9)
+		ends := map[string]chan struct{}{}
 		ask := func(lane int, party, name string) {
 			end := make(chan struct{})
 			ends[name] = end
@@ -29,7 +30,8 @@ func TestTurnGoesToTheFirstLaneThatCanUseIt(t *testing.T) {
 		want := func(names string) {
 			t.Helper()
 			var got []string
-			for synctest.Wait(); len(begun) > 0; {
+			synctest.Wait()
+			for len(begun) > 0 {
 				got = append(got, <-begun)
 			}
 			must.Equal(t, "begun", strings.Join(got, " "), names)
@@ -42,15 +44,23 @@ func TestTurnGoesToTheFirstLaneThatCanUseIt(t *testing.T) {
 		ask(0, "a", "a2")
 		ask(0, "b", "b1")
 		want("a1")
-		for _, step := range [][2]string{{"join1", "b1"}, {"join2", ""}, {"a1", "a2"}, {"b1", "join3"}, {"a2", "join4"}, {"join3", ""}, {"join4", ""}} {
-			close(ends[step[0]])
-			want(step[1])
+		for _, step := range []struct{ ends, starts string }{
+			{"join1", "b1"},
+			{"join2", ""},
+			{"a1", "a2"},
+			{"b1", "join3"},
+			{"a2", "join4"},
+			{"join3", ""},
+			{"join4", ""},
+		} {
+			close(ends[step.ends])
+			want(step.starts)
 		}
-		must.Equal(t, "at work, and parties", [2]int{q.working, len(q.byParty)}, [2]int{})
+		must.Equal(t, "at work, and parties", [2]int{q.running, len(q.byParty)}, [2]int{})
 	})
 }
 
-func TestRequestWithoutATurnIsRefusedInTimeOrAtOnce(t *testing.T) {
+func TestRequestThatCannotRunIsRefusedInTimeOrAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := NewQueue(5*time.Second, 1, Lane{Ceiling: 1, Share: 1, Waiting: 1})
 		turn := must.Get(q.Take(t.Context(), 0, "a"))
@@ -129,7 +139,8 @@ func TestOldestPausedRequestOfTheLargestGroupGivesWay(t *testing.T) {
 func TestPausedRequestResumesWithinTheCeilingAndBeforeNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := NewQueue(time.Minute, 4, Lane{Ceiling: 1, Share: 1, Waiting: 1})
-		first, second := pauseRequest(t, q, 0, "g"), pauseRequest(t, q, 0, "g")
+		first := pauseRequest(t, q, 0, "g")
+		second := pauseRequest(t, q, 0, "g")
 		busy := must.Get(q.Take(t.Context(), 0, "busy"))
 		go func() { _, _ = q.Take(t.Context(), 0, "new") }()
 		synctest.Wait()
@@ -140,9 +151,9 @@ func TestPausedRequestResumesWithinTheCeilingAndBeforeNewOnes(t *testing.T) {
 		busy.End()
 		must.Do(<-first.result)
 		close(second.answer)
-		must.Equal(t, "with no turn in time", <-second.result, ErrOverloaded)
+		must.Equal(t, "with no room in time", <-second.result, ErrOverloaded)
 		synctest.Wait()
-		must.Equal(t, "places and groups", [2]int{q.placesTaken, len(q.byGroup)}, [2]int{})
+		must.Equal(t, "places and groups", [2]int{q.paused.used, len(q.paused.byGroup)}, [2]int{})
 	})
 }
 
@@ -160,7 +171,8 @@ func TestPartyAtItsShareKeepsNoOtherFromWaiting(t *testing.T) {
 			synctest.Wait()
 			return result
 		}
-		blocked, healthy := take("hangs"), take("healthy")
+		blocked := take("hangs")
+		healthy := take("healthy")
 		must.Equal(t, "the blocked request gave way", len(blocked), 1)
 		must.Equal(t, "a later request", <-take("late"), ErrOverloaded)
 		busy.End()

@@ -3,33 +3,40 @@ package throttle
 import "fmt"
 
 const (
-	// MaxDepth limits how deep a request's JSON nests.
+	// MaxDepth limits how deeply the JSON of a request may nest.
 	MaxDepth = 32
-	// MaxValues limits how many values it has. Decoded, an empty one takes many times its two bytes.
+	// MaxValues limits how many values the JSON of a request may have. A limit on size is not enough, because an empty
+	// object is two bytes in the request and many times larger after decoding.
 	MaxValues = 10_000
 )
 
-// CheckShape refuses JSON that would cost much more than its size to decode.
-// Whether it is well formed is left to the decoder.
+// CheckShape refuses JSON that would take much more memory to decode than its size suggests. It only counts brackets
+// and commas outside strings. Checking that the JSON is well formed is left to the decoder.
 func CheckShape(body []byte) error {
-	depth, values, quoted := 0, 1, false
+	depth := 0
+	values := 1
+	inString := false
 	for i := 0; i < len(body); i++ {
 		switch b := body[i]; {
 		case b == '"':
-			quoted = !quoted
-		case quoted && b == '\\':
-			i++
-		case quoted:
+			inString = !inString
+		case inString:
+			if b == '\\' {
+				i++ // Skip the escaped byte, which may be a quote.
+			}
 		case b == '[' || b == '{':
-			depth, values = depth+1, values+1
+			depth++
+			values++
 		case b == ']' || b == '}':
 			depth--
 		case b == ',':
 			values++
 		}
+
 		if depth > MaxDepth {
 			return fmt.Errorf("it nests more than %d deep", MaxDepth)
-		} else if values > MaxValues {
+		}
+		if values > MaxValues {
 			return fmt.Errorf("it has more than %d values", MaxValues)
 		}
 	}

@@ -8,9 +8,10 @@ import (
 
 func nested(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 
-// measure is CheckShape's count, by the decoder's tokens.
+// measure counts depth and values as CheckShape does, but from the tokens of a real decoder.
 func measure(body []byte) (deepest, values int) {
-	decoder, depth := json.NewDecoder(strings.NewReader(string(body))), 0
+	depth := 0
+	decoder := json.NewDecoder(strings.NewReader(string(body)))
 	decoder.UseNumber()
 	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
 		switch token {
@@ -20,15 +21,21 @@ func measure(body []byte) (deepest, values int) {
 		case json.Delim('['), json.Delim('{'):
 			depth++
 		}
-		deepest, values = max(deepest, depth), values+1
+		deepest = max(deepest, depth)
+		values++
 	}
 	return deepest, values
 }
 
 func FuzzShapeAgreesWithTheDecoder(f *testing.F) {
 	for _, seed := range []string{
-		nested(MaxDepth), nested(MaxDepth + 1), `["\"` + nested(99) + `"]`, `["\\",` + nested(99) + `]`, `{"a":[1,{"b":null}]}`,
-		"[" + strings.Repeat("{},", MaxValues/2-2) + "1]", "[" + strings.Repeat("1,", 2*MaxValues) + "1]",
+		nested(MaxDepth),
+		nested(MaxDepth + 1),
+		`["\"` + nested(99) + `"]`,
+		`["\\",` + nested(99) + `]`,
+		`{"a":[1,{"b":null}]}`,
+		"[" + strings.Repeat("{},", MaxValues/2-2) + "1]",
+		"[" + strings.Repeat("1,", 2*MaxValues) + "1]",
 	} {
 		f.Add([]byte(seed))
 	}
@@ -37,9 +44,12 @@ func FuzzShapeAgreesWithTheDecoder(f *testing.F) {
 		if !json.Valid(body) {
 			return
 		}
-		// The decoder counts a field's name, and CheckShape the inside of what is empty.
-		switch depth, values := measure(body); {
-		case err == nil && (depth > MaxDepth || values > 2*MaxValues), err != nil && depth <= MaxDepth && values <= MaxValues/2:
+		// The counts can differ by a factor of two. Only the decoder counts a field's name, and only CheckShape counts
+		// a value inside an empty array or object.
+		depth, values := measure(body)
+		wronglyAccepted := err == nil && (depth > MaxDepth || values > 2*MaxValues)
+		wronglyRefused := err != nil && depth <= MaxDepth && values <= MaxValues/2
+		if wronglyAccepted || wronglyRefused {
 			t.Fatalf("with depth %d and %d values: %v", depth, values, err)
 		}
 	})

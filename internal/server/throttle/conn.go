@@ -1,0 +1,118 @@
+package throttle
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"net"
+	"sync/atomic"
+)
+
+// Conn is a connection that a [Door] has accepted. It is charged against the listener's limit, except between
+// calls of [Conn.Pass] and [Conn.Return].
+type Conn struct {
+	net.Conn
+	listener *Door
+	source   string
+	// exempt lets Read skip the listener's lock. This matters for links, which are always exempt and read a lot.
+	exempt atomic.Bool
+
+	// The listener's lock guards the fields below.
+
+	// element is the connection's place in the list of its source. It is nil while the connection is not charged.
+	element       *list.Element
+	sequence      uint64
+	receivedBytes int
+	responseBytes int
+	closed        bool
+	// cancel ends the context of the connection's requests.
+	cancel context.CancelFunc
+}
+
+// bytes returns the connection's charge.
+func (c *Conn) bytes() int { return ConnBytes + c.receivedBytes + c.responseBytes }
+
+// Source returns the IPv4 address or the IPv6 network to which the connection is charged.
+func (c *Conn) Source() string { return c.source }
+
+// Pass stops charging the connection, so that the listener does not close it while it is being served.
+func (c *Conn) Pass() {
+	c.exempt.Store(true)
+	c.listener.update(func() { c.listener.untrack(c) })
+}
+
+// Return charges the connection again after [Conn.Pass], as the newest connection of its source. It does
+// nothing if the connection is already charged or is closed.
+func (c *Conn) Return() {
+	c.exempt.Store(false)
+	c.listener.update(func() { c.listener.track(c) })
+}
+
+// Hold adds the size of a response to the connection's charge, until release is called. A client that does
+// not read its response keeps the response in the server's memory.
+func (c *Conn) Hold(bytes int) (release func()) {
+	c.setResponseBytes(bytes)
+	return func() { c.setResponseBytes(0) }
+}
+
+func (c *Conn) setResponseBytes(bytes int) {
+	c.listener.update(func() {
+		if c.element != nil {
+			c.listener.charge(c, bytes-c.responseBytes)
+		}
+		c.responseBytes = bytes
+	})
+}
+
+// Read implements [net.Conn]. It charges the connection for the bytes that it reads.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.exempt.Load() {
+		return n, err
+	}
+
+	c.listener.update(func() {
+		if c.element != nil {
+			c.receivedBytes += n
+			c.listener.charge(c, n)
+		}
+	})
+	return n, err
+}
+
+// Close implements [net.Conn]. It also removes the connection's charge and cancels its requests.
+func (c *Conn) Close() error {
+	c.listener.update(func() { c.listener.markClosed(c) })
+	return c.Conn.Close()
+}
+
+// NetConn returns the underlying connection, so that a caller can close it with a TCP reset.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
+type connKey struct{}
+
+// ConnContext is a function for [net/http.Server.ConnContext]. If conn is TLS over a [Conn], the returned context holds
+// that Conn for [ConnOf], and ends when the Conn is closed. For any other connection, ConnContext returns ctx.
+func ConnContext(ctx context.Context, conn net.Conn) context.Context {
+	tlsConn, ok := conn.(*tls.Conn)
+	if !ok {
+		return ctx
+	}
+	c, ok := tlsConn.NetConn().(*Conn)
+	if !ok {
+		return ctx
+	}
+
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, connKey{}, c))
+	c.listener.update(func() { c.cancel = cancel })
+
+	// A relayed connection can end while nobody reads from it. Its request must end too, because the request keeps the
+	// connection's unread data in memory.
+	if relayed, ok := c.Conn.(interface{ Context() context.Context }); ok {
+		context.AfterFunc(relayed.Context(), cancel)
+	}
+	return ctx
+}
+
+// ConnOf returns the connection of a request. It panics unless [ConnContext] has put a connection into ctx.
+func ConnOf(ctx context.Context) *Conn { return ctx.Value(connKey{}).(*Conn) }
