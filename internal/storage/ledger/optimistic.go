@@ -17,8 +17,6 @@ import (
 // cache was right, the only round trip is the commit, which the whole batch shares. If the cache was wrong, the commit
 // fails its check, and the transaction runs again with real reads. The cache never has to be invalidated: a stale
 // entry costs one attempt, and cannot cause a wrong result.
-//
-// The figure "joins on etcd" in docs/performance.md measures the gain. Without the cache, it falls by about a third.
 
 // readMode says where a transaction gets the records that it reads.
 type readMode int
