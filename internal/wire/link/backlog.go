@@ -6,43 +6,46 @@ import (
 	"sync/atomic"
 )
 
-// Backlog bounds what a set of links has received that nobody has read yet.
-// Past the limit, the link that holds the most is closed.
+// Backlog bounds the memory that a set of links uses for data that has arrived and has not been read. When the total
+// exceeds the limit, the backlog closes the link that holds the most.
 //
-// Windows alone do not bound that: each stream of each link has one, and yamux
-// holds each frame apart, so a window of one-byte frames takes dozens of times its size.
+// Flow control alone does not bound this memory. Every stream of every link has a window of its own. yamux also stores
+// each frame separately, so a window that is filled with one-byte frames takes dozens of times its size.
 type Backlog struct {
+	// Limit is in bytes.
 	Limit int64
-	// Cut is told of each link that is closed, by the name that it was served under.
+	// Cut is called with the name of each link that the backlog closes.
 	Cut func(name string)
-	// Shed is told of each stream that is closed to keep a link from [Backlog.Register] up.
+	// Shed is called with the link's name for each stream that the backlog closes. Only [Backlog.Register] needs it.
 	Shed func(name string)
 
-	held   atomic.Int64
+	// held is the sum of the usage of all the links.
+	held atomic.Int64
+
 	mu     sync.Mutex
 	meters map[*meter]bool
 }
 
-// Serve is [Serve] for a link that counts against b.
+// Serve is like the function [Serve], for a link that counts against b.
 func (b *Backlog) Serve(name string, conn io.ReadWriteCloser, relayed bool) (*Link, error) {
 	return Serve(b.newMeter(name, conn, false), relayed)
 }
 
-// Register is [Open] for a server's link to a relay. The link counts against b,
-// which it should share with no other link.
+// Register is like [Open], for a server's link to a relay. The link counts against b, which no other link should use.
 //
-// Each stream of such a link belongs to a different client of the relay, and one
-// client must not be able to end the link for all of them. So once the open streams
-// hold half of the limit, the stream that has gone unread for longest is closed.
+// Each stream of such a link belongs to a different client of the relay, and one client must not be able to end the
+// link for all of them. So when the open streams hold more than half of the limit, the backlog sheds load: it closes
+// the stream that has gone unread for longest.
 //
-// A stream also counts while it waits for the relay, to greet or to close. Only a
-// relay that leaves such streams waiting reaches the whole limit, and loses the link.
+// A stream also counts while it waits for the relay, either to exchange greetings or to close. Only a relay that leaves
+// such streams waiting can reach the whole limit, and then the relay loses the link.
 func (b *Backlog) Register(name string, conn io.ReadWriteCloser) (*Link, error) {
 	return Open(b.newMeter(name, conn, true))
 }
 
 func (b *Backlog) newMeter(name string, conn io.ReadWriteCloser, toRelay bool) *meter {
-	m := &meter{ReadWriteCloser: conn, name: name, backlog: b, toRelay: toRelay, streams: map[uint32]*unread{}}
+	m := &meter{ReadWriteCloser: conn, name: name, backlog: b, toRelay: toRelay, streams: map[uint32]*streamUsage{}}
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.meters == nil {
@@ -52,25 +55,41 @@ func (b *Backlog) newMeter(name string, conn io.ReadWriteCloser, toRelay bool) *
 	return m
 }
 
-// makeRoom closes the links that hold the most, until the rest fit.
-func (b *Backlog) makeRoom() {
+func (b *Backlog) remove(m *meter) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.meters, m)
+}
+
+// enforceLimit closes the links that hold the most, until the other links fit within the limit.
+func (b *Backlog) enforceLimit() {
+	// This method runs after every read of every link, so the usual case takes no lock.
 	if b.held.Load() <= b.Limit {
 		return
 	}
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for b.held.Load() > b.Limit && len(b.meters) > 0 {
-		var most *meter
-		for m := range b.meters {
-			if most == nil || m.held.Load() > most.held.Load() {
-				most = m
-			}
-		}
-		delete(b.meters, most)
-		most.stop()
-		go func() { // closing takes a write, which the peer may not read
-			b.Cut(most.name)
-			_ = most.ReadWriteCloser.Close()
+		m := b.largest()
+		delete(b.meters, m)
+		m.stop()
+
+		// Closing a TLS connection needs a write, which blocks if the peer does not read.
+		go func() {
+			b.Cut(m.name)
+			_ = m.ReadWriteCloser.Close()
 		}()
 	}
+}
+
+// largest returns the meter of the link that holds the most. The caller holds b.mu.
+func (b *Backlog) largest() *meter {
+	var largest *meter
+	for m := range b.meters {
+		if largest == nil || m.held.Load() > largest.held.Load() {
+			largest = m
+		}
+	}
+	return largest
 }

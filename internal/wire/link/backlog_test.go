@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -78,9 +79,9 @@ func frame(kind byte, flags uint16, id uint32, data string) []byte {
 	return append(binary.BigEndian.AppendUint32(header, uint32(len(data))), data...) //nolint:gosec // it is short
 }
 
-// count returns what a meter makes of a connection.
+// count returns the usage that a meter counts for the bytes of a connection.
 func count(from io.Reader) (held int64, err error) {
-	m := &meter{ReadWriteCloser: tape{Reader: from}, backlog: &Backlog{Limit: 1 << 62}, streams: map[uint32]*unread{}}
+	m := (&Backlog{Limit: 1 << 62}).newMeter("", scriptedConn{Reader: from}, false)
 	_, err = io.ReadAll(m)
 	return m.held.Load(), err
 }
@@ -92,12 +93,19 @@ func TestPeerThatUsesAStreamsIDAgainLosesItsLink(t *testing.T) {
 }
 
 func TestStreamThatIsOpenedCountsWithoutAnyData(t *testing.T) {
-	held, _ := count(bytes.NewReader(append(frame(typeWindowUpdate, flagSYN, 1, ""), frame(typeWindowUpdate, flagSYN, 3, "")...)))
+	sent := append(frame(typeWindowUpdate, flagSYN, 1, ""), frame(typeWindowUpdate, flagSYN, 3, "")...)
+	held, _ := count(bytes.NewReader(sent))
 	must.Equal(t, "held", held, 2*streamOverhead)
 }
 
 func FuzzMeterCountsTheSameHoweverTheBytesArrive(f *testing.F) {
-	f.Add(bytes.Join([][]byte{frame(typeData, flagSYN, 1, "abc"), frame(2, flagSYN, 1, ""), frame(typeData, 0, 3, "unknown"), frame(typeData, 0, 1, "d")}, nil))
+	const typePing = 2
+	f.Add(slices.Concat(
+		frame(typeData, flagSYN, 1, "abc"),
+		frame(typePing, flagSYN, 1, ""),
+		frame(typeData, 0, 3, "unknown"),
+		frame(typeData, 0, 1, "d"),
+	))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		whole, wholeErr := count(bytes.NewReader(sent))
 		dripped, err := count(iotest.OneByteReader(bytes.NewReader(sent)))

@@ -14,20 +14,20 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// tape is the connection of a peer that says all that it has to say, and hangs up when told to.
-type tape struct {
+// scriptedConn is a connection whose input, output and Close a test supplies separately.
+type scriptedConn struct {
 	io.Reader
 	io.Writer
 	io.Closer
 }
 
-// dialled returns the bytes with which an agent's link opens a stream, sends a word and ends it.
-func dialled() []byte {
+// recordAgent returns the bytes that an agent sends to open a stream, write to the stream and end it.
+func recordAgent() []byte {
 	var said bytes.Buffer
 	a, b := net.Pipe()
 	done := make(chan struct{})
 	go func() {
-		server := must.Get(Serve(tape{io.TeeReader(b, &said), b, b}, false))
+		server := must.Get(Serve(scriptedConn{io.TeeReader(b, &said), b, b}, false))
 		server.Accept(1, func(string) (func(*Stream), error) {
 			return func(s *Stream) { must.Get(io.ReadAll(s)); server.Close() }, nil
 		})
@@ -42,16 +42,16 @@ func dialled() []byte {
 	return said.Bytes()
 }
 
-// Whatever a peer sends, it gets no more streams than the limit, and all that
-// it started ends with its connection: synctest fails if a goroutine is left.
+// FuzzLink checks that a peer never gets more streams than the limit, whatever it sends. It also checks that all the
+// link's goroutines end with the connection, because synctest fails if a goroutine is left.
 func FuzzLink(f *testing.F) {
-	f.Add(dialled())
+	f.Add(recordAgent())
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			const limit = 2
 			in, out := io.Pipe()
 			go func() { _, _ = out.Write(sent) }() // the link may end before it has read all
-			l, err := Serve(tape{in, io.Discard, in}, false)
+			l, err := Serve(scriptedConn{in, io.Discard, in}, false)
 			if err != nil {
 				return
 			}
@@ -72,20 +72,23 @@ func FuzzLink(f *testing.F) {
 
 func chunks(parts ...string) (framed []byte) {
 	for _, part := range parts {
-		framed = append(binary.BigEndian.AppendUint16(framed, uint16(len(part))), part...) //nolint:gosec // they are short
+		framed = binary.BigEndian.AppendUint16(framed, uint16(len(part))) //nolint:gosec // the parts are short
+		framed = append(framed, part...)
 	}
 	return framed
 }
 
-// unchunk is what docs/protocol.md says of a stream's bytes.
+// unchunk decodes a stream's bytes as docs/protocol.md describes.
 func unchunk(framed []byte) (content []byte, ended bool) {
-	for len(framed) >= headerSize {
+	for len(framed) >= chunkHeaderSize {
 		size := int(binary.BigEndian.Uint16(framed))
-		if framed = framed[headerSize:]; size == 0 {
+		framed = framed[chunkHeaderSize:]
+		if size == 0 {
 			return content, true
 		}
 		size = min(size, len(framed))
-		content, framed = append(content, framed[:size]...), framed[size:]
+		content = append(content, framed[:size]...)
+		framed = framed[size:]
 	}
 	return content, false
 }
@@ -94,12 +97,13 @@ func FuzzStream(f *testing.F) {
 	hello := string(must.Get(json.Marshal(greeting{Service: "service"})))
 	f.Add(chunks(string(chunks(hello)), "one", "two", ""))
 	f.Add(chunks(string(chunks(`{"service": "service", "later": {}}`)), "cut short"))
-	f.Add(chunks(string(chunks(string(must.Get(json.Marshal(greeting{Error: api.Errorf(api.CodeForbidden, "no")})))))))
+	refusal := string(must.Get(json.Marshal(greeting{Error: api.Errorf(api.CodeForbidden, "no")})))
+	f.Add(chunks(string(chunks(refusal))))
 	f.Fuzz(func(t *testing.T, framed []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			agent, _, accepted := pair(t, 1)
 			raw := must.Get(agent.session.OpenStream(t.Context()))
-			framed = framed[:min(len(framed), firstWindow/2)]
+			framed = framed[:min(len(framed), initialWindow/2)]
 			_, _ = raw.Write(framed) // a refusal may come first
 			_ = raw.CloseWrite()
 			synctest.Wait()
@@ -107,10 +111,12 @@ func FuzzStream(f *testing.F) {
 			content, ended := unchunk(framed)
 			size := 0
 			if len(content) >= 2 {
-				size, content = int(binary.BigEndian.Uint16(content)), content[2:]
+				size = int(binary.BigEndian.Uint16(content))
+				content = content[2:]
 			}
 			greeted := size <= min(len(content), maxGreeting) && json.Unmarshal(content[:size], new(greeting)) == nil
-			if must.Equal(t, "accepted", len(accepted) == 1, greeted); greeted {
+			must.Equal(t, "accepted", len(accepted) == 1, greeted)
+			if greeted {
 				got, err := io.ReadAll(<-accepted)
 				must.Equal(t, "content", string(got), string(content[size:]))
 				must.Equal(t, "it ended in good order", err == nil, ended)

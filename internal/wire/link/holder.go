@@ -12,39 +12,46 @@ import (
 )
 
 const (
-	// linkWait is how long a stream waits for a link that is down.
+	// linkWait is how long [Holder.Dial] waits for a link when there is none.
 	linkWait = 5 * time.Second
-	// headStart is how long a stream is tried on one link alone.
+	// headStart is how long [Holder.Dial] waits for an answer on one link before it also tries the next link.
 	headStart = 500 * time.Millisecond
 )
 
-// Holder opens streams over whichever of its links is up. The zero value has none.
+// Holder is the set of links that an agent currently has, one to each server. It opens streams over any link that
+// works. The zero value is an empty set.
 type Holder struct {
-	mu    sync.Mutex
+	mu sync.Mutex
+	// links is ordered by age, oldest first. Dial uses the slice without the lock, so its elements are never changed.
 	links []*Link
-	// added, unless nil, is closed at the next Hold.
+	// added, unless it is nil, is closed by the next call of Hold.
 	added chan struct{}
 }
 
-// Hold makes a link one to use, until release is called.
+// Hold adds a link to the set until release is called.
 func (h *Holder) Hold(l *Link) (release func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.links = append(h.links, l); h.added != nil {
+
+	h.links = append(h.links, l)
+	if h.added != nil {
 		close(h.added)
 		h.added = nil
 	}
-	return func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.links = slices.DeleteFunc(slices.Clone(h.links), func(other *Link) bool { return other == l })
-	}
+	return func() { h.remove(l) }
 }
 
-// Status is that of the link that has been up longest, or nil.
+func (h *Holder) remove(l *Link) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.links = slices.DeleteFunc(slices.Clone(h.links), func(other *Link) bool { return other == l })
+}
+
+// Status returns the status of the oldest link that is still open, or nil if there is none.
 func (h *Holder) Status() *api.Link {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+
 	for _, l := range h.links {
 		if !l.session.IsClosed() {
 			return new(l.Status())
@@ -53,37 +60,49 @@ func (h *Holder) Status() *api.Link {
 	return nil
 }
 
-// dialAny goes on to the next link if one's server cannot reach the service, or
-// has not answered within headStart.
-func dialAny(links []*Link, service string) (*Stream, error) {
-	s, failed := stagger.First(links, headStart, func(l *Link) (*Stream, error) { return l.Dial(service) }, func(err error) bool {
-		code := api.CodeOf(err)
-		return code != "" && code != api.CodeUnavailable && code != api.CodeNotFound
-	})
-	if s == nil {
-		return nil, failed[len(failed)-1]
-	}
-	return s, nil
-}
-
-// Dial is [Link.Dial] on the link that has been up longest, of those on which it works.
+// Dial is like [Link.Dial]. It tries the oldest link first. It goes on to the next link if a server cannot reach the
+// service or is slow to answer. If there is no link, Dial waits a few seconds for a link to be added.
 func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, linkWait)
 	defer cancel()
+
 	for {
-		h.mu.Lock()
-		if h.added == nil {
-			h.added = make(chan struct{})
-		}
-		links, added := h.links, h.added
-		h.mu.Unlock()
+		links, added := h.current()
 		if len(links) > 0 {
 			return dialAny(links, service)
 		}
+
 		select {
 		case <-added:
 		case <-ctx.Done():
 			return nil, errors.New("there is no link to the server")
 		}
 	}
+}
+
+// current returns the links, and a channel that is closed when another link is added.
+func (h *Holder) current() (links []*Link, added <-chan struct{}) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+
+	if h.added == nil {
+		h.added = make(chan struct{})
+	}
+	return h.links, h.added
+}
+
+// dialAny returns the first stream that opens, or else the last error.
+func dialAny(links []*Link, service string) (*Stream, error) {
+	dial := func(l *Link) (*Stream, error) { return l.Dial(service) }
+	s, errs := stagger.First(links, headStart, dial, isFinalRefusal)
+	if s == nil {
+		return nil, errs[len(errs)-1]
+	}
+	return s, nil
+}
+
+// isFinalRefusal reports whether a server has refused a stream for a reason that makes it useless to ask other servers.
+func isFinalRefusal(err error) bool {
+	code := api.CodeOf(err)
+	return code != "" && code != api.CodeUnavailable && code != api.CodeNotFound
 }

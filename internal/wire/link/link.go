@@ -1,8 +1,3 @@
-// Package link is a lasting connection that carries streams both ways: an
-// agent's to a server, or a server's to a relay.
-//
-// A link is a yamux session over any connection. The side that was dialled
-// opens the first stream, and writes one byte to it for each message.
 package link
 
 import (
@@ -18,12 +13,15 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-const (
-	// MaxStreams is how many streams a member may have open on its link.
-	MaxStreams = 512
+// MaxStreams is how many streams a member may have open on its link.
+const MaxStreams = 512
 
-	syncNow   = 's'
-	isRelayed = 'r'
+// These are the messages on the control stream.
+const (
+	// messageSync asks the agent to sync.
+	messageSync = 's'
+	// messageRelayed says that the link goes through a relay. Only the server can know this.
+	messageRelayed = 'r'
 )
 
 // Link is one end of a link.
@@ -32,43 +30,53 @@ type Link struct {
 	control *yamux.Stream
 	// meter is nil unless the link counts against a [Backlog].
 	meter *meter
-	// life ends with the session.
-	life context.Context
+	// ctx ends with the session.
+	ctx context.Context
 
 	relayed atomic.Bool
-	// opened counts the streams that the peer has open.
-	opened atomic.Int64
+	// peerStreams counts the open streams that the peer has opened.
+	peerStreams atomic.Int64
 }
 
-// Serve starts the end that was dialled. It owns conn from then on, even if it fails.
+// Serve starts a link on a connection that the peer dialled. relayed says whether the connection came through a relay.
+// Serve takes ownership of conn, even if it fails.
 func Serve(conn io.ReadWriteCloser, relayed bool) (*Link, error) {
 	l, err := start(conn, false)
-	if err == nil && relayed {
-		l.relayed.Store(true)
-		_ = l.tell(isRelayed) // the next message fails too
+	if err != nil {
+		return nil, err
 	}
-	return l, err
+
+	if relayed {
+		l.relayed.Store(true)
+		_ = l.sendControl(messageRelayed) // If this message fails, the next message fails too and reports the error.
+	}
+	return l, nil
 }
 
-// Open starts the end that dialled. It owns conn from then on, even if it fails.
+// Open starts a link on a connection that this end dialled. Open takes ownership of conn, even if it fails.
 func Open(conn io.ReadWriteCloser) (*Link, error) {
 	return start(conn, true)
 }
 
-func start(conn io.ReadWriteCloser, dialled bool) (_ *Link, err error) {
-	l := new(Link)
-	l.meter, _ = conn.(*meter)
-	var end context.CancelFunc
-	l.life, end = context.WithCancel(context.Background())
-	if l.session, err = newSession(conn, dialled, end); err != nil {
-		end()
+// start creates the session and sets up the control stream.
+func start(conn io.ReadWriteCloser, dialled bool) (*Link, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	session, err := newSession(conn, dialled, cancel)
+	if err != nil {
+		cancel()
 		return nil, errors.Join(err, conn.Close())
 	}
-	defer time.AfterFunc(maxSilence, l.Close).Stop()
+	l := &Link{session: session, ctx: ctx}
+	l.meter, _ = conn.(*meter)
+
+	// A peer that answers pings but never opens the control stream must not block the caller forever.
+	timeout := time.AfterFunc(maxSilence, l.Close)
+	defer timeout.Stop()
+
 	if dialled {
 		l.control, err = l.session.AcceptStream()
 	} else {
-		l.control, err = l.open()
+		l.control, err = l.openRaw()
 	}
 	if err != nil {
 		l.Close()
@@ -77,29 +85,31 @@ func start(conn io.ReadWriteCloser, dialled bool) (_ *Link, err error) {
 	return l, nil
 }
 
-func (l *Link) open() (*yamux.Stream, error) {
-	raw, err := l.session.OpenStream(l.life)
-	if err == nil {
-		l.meter.opened(raw.StreamID())
+// openRaw opens a yamux stream and tells the meter about it.
+func (l *Link) openRaw() (*yamux.Stream, error) {
+	raw, err := l.session.OpenStream(l.ctx)
+	if err != nil {
+		return nil, err
 	}
-	return raw, err
+	l.meter.opened(raw.StreamID())
+	return raw, nil
 }
 
-// Status says how the link runs.
+// Status returns the link's round-trip time, and whether the link goes through a relay.
 func (l *Link) Status() api.Link {
 	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: milliseconds(l.session.RTT())}
 }
 
-// milliseconds rounds up, since zero means that nothing was measured. yamux
-// starts its clock after it has sent a ping, so on a busy machine it can measure nanoseconds.
+// milliseconds rounds up to a whole microsecond, because zero means that nothing was measured. yamux starts its clock
+// only after it has sent a ping, so on a busy machine it can measure a round trip of a few nanoseconds.
 func milliseconds(d time.Duration) float64 {
 	return math.Ceil(float64(d)/float64(time.Microsecond)) / 1000
 }
 
-// Nudge tells the agent to sync.
-func (l *Link) Nudge() error { return l.tell(syncNow) }
+// Nudge asks the agent to sync. The agent receives the request from [Link.AwaitNudge].
+func (l *Link) Nudge() error { return l.sendControl(messageSync) }
 
-func (l *Link) tell(message byte) error {
+func (l *Link) sendControl(message byte) error {
 	if err := l.control.SetWriteDeadline(time.Now().Add(maxSilence)); err != nil {
 		return err
 	}
@@ -107,27 +117,33 @@ func (l *Link) tell(message byte) error {
 	return err
 }
 
-// Dismiss has the agent close the link, once it has read all that it was told.
-func (l *Link) Dismiss() { _ = l.control.CloseWrite() } // if that fails, the link has ended
+// Dismiss asks the agent to close the link. Unlike [Link.Close], it lets the agent read all earlier messages first.
+func (l *Link) Dismiss() {
+	_ = l.control.CloseWrite() // This fails only if the link has already ended.
+}
 
-// AwaitNudge returns at the next nudge, or with an error once the link has
-// ended. It skips the messages of later versions.
+// AwaitNudge waits until the server asks the agent to sync. It returns an error when the link has ended, or when the
+// server has asked the agent to close the link. It skips unknown messages, which a newer server may send.
 func (l *Link) AwaitNudge() error {
-	for message := make([]byte, 1); ; {
+	message := make([]byte, 1)
+	for {
 		if _, err := io.ReadFull(l.control, message); err != nil {
 			return errors.New("the link was closed")
 		}
+
 		switch message[0] {
-		case syncNow:
+		case messageSync:
 			return nil
-		case isRelayed:
+		case messageRelayed:
 			l.relayed.Store(true)
 		}
 	}
 }
 
-// Done is closed once the link has ended.
+// Done returns a channel that is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.session.CloseChan() }
 
-// Close ends the link, and all its streams.
-func (l *Link) Close() { _ = l.session.Close() } // it always returns nil
+// Close ends the link and all of its streams.
+func (l *Link) Close() {
+	_ = l.session.Close() // yamux always returns nil.
+}

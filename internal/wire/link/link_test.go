@@ -13,13 +13,14 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// pair returns both ends of a link, of which the server's takes up to limit
-// streams, and hands them out on the channel.
+// pair returns both ends of a link. The server's end accepts up to limit streams, and sends them to the channel.
 func pair(t *testing.T, limit int) (agent, server *Link, accepted chan *Stream) {
 	a, b := net.Pipe()
 	served := make(chan *Link)
 	go func() { served <- must.Get(Serve(b, false)) }()
-	agent, server, accepted = must.Get(Open(a)), <-served, make(chan *Stream, 100)
+	agent = must.Get(Open(a))
+	server = <-served
+	accepted = make(chan *Stream, 100)
 	t.Cleanup(func() {
 		agent.Close()
 		server.Close()
@@ -33,7 +34,7 @@ func TestStalledStreamIsHeldBackAndStallsNoOther(t *testing.T) {
 	stalled := must.Get(agent.Dial("s"))
 	<-accepted
 	must.Do(stalled.SetWriteDeadline(time.Now().Add(200 * time.Millisecond)))
-	if n, err := stalled.Write(make([]byte, 8<<20)); err == nil || n > firstWindow {
+	if n, err := stalled.Write(make([]byte, 8<<20)); err == nil || n > initialWindow {
 		t.Errorf("a stream that nobody reads took %d bytes: %v", n, err)
 	}
 
@@ -57,7 +58,7 @@ func TestPeerThatOpensStreamsWithoutEndIsRefusedAndThenCutOff(t *testing.T) {
 	_, err := agent.Dial("s")
 	must.Fail(t, err, api.CodeRateLimited, "3 open streams")
 	must.Do((<-accepted).Close())
-	for try := 0; err != nil && try < 1000; try++ { // the refused one gives its place back a moment later
+	for try := 0; err != nil && try < 1000; try++ { // The refused stream still counts for a moment.
 		_, err = agent.Dial("s")
 	}
 	must.Do(err)
@@ -73,7 +74,8 @@ func TestDeadPeerIsNoticedWithin15Seconds(t *testing.T) {
 		a, b := net.Pipe()
 		defer b.Close()
 		go func() { _, _ = io.Copy(io.Discard, b) }() // it takes everything, and answers nothing
-		start, l := time.Now(), must.Get(Serve(a, false))
+		start := time.Now()
+		l := must.Get(Serve(a, false))
 		<-l.Done()
 		if took := time.Since(start); took > 15*time.Second {
 			t.Errorf("it may take %s", took)
@@ -130,10 +132,11 @@ func TestStreamGoesOverAnotherLinkIfTheFirstServerHangs(t *testing.T) {
 
 func TestWindowsOfALinkGrowOnlySoFar(t *testing.T) {
 	growth := new(atomic.Int64)
-	a, b := &window{link: growth}, &window{link: growth}
+	a := &windowBudget{linkGrowth: growth}
+	b := &windowBudget{linkGrowth: growth}
 	must.Do(a.ReserveMemory(maxGrowth, 128))
 	must.Fail(t, b.ReserveMemory(1, 128), "", "limit")
-	must.Do(b.ReserveMemory(firstWindow, 255))
+	must.Do(b.ReserveMemory(initialWindow, initialWindowPriority))
 	a.Done()
 	a.Done()
 	must.Equal(t, "growth", growth.Load(), 0)
@@ -148,5 +151,7 @@ func TestIdleLinkStaysUp(t *testing.T) {
 }
 
 func TestShortestRoundTripIsNotShownAsUnmeasured(t *testing.T) {
-	must.Equal(t, "milliseconds", [3]float64{milliseconds(0), milliseconds(300), milliseconds(1500 * time.Microsecond)}, [3]float64{0, 0.001, 1.5})
+	must.Equal(t, "unmeasured", milliseconds(0), 0)
+	must.Equal(t, "300 ns", milliseconds(300), 0.001)
+	must.Equal(t, "1500 µs", milliseconds(1500*time.Microsecond), 1.5)
 }

@@ -17,32 +17,33 @@ type registration struct {
 	backlog       *Backlog
 	accepted      chan *Stream
 	cut, shed     atomic.Int64
-	conn          *deafenable
+	conn          *stallableConn
 }
 
-// deafenable is a connection whose owner can be made to stop reading.
-type deafenable struct {
+// stallableConn is a connection whose owner can be made to stop reading.
+type stallableConn struct {
 	net.Conn
-	deaf   atomic.Bool
-	closed chan struct{}
-	close  sync.Once
+	stalled atomic.Bool
+	closed  chan struct{}
+	close   sync.Once
 }
 
-func (c *deafenable) Read(p []byte) (int, error) {
-	if c.deaf.Load() {
+func (c *stallableConn) Read(p []byte) (int, error) {
+	if c.stalled.Load() {
 		<-c.closed
 	}
 	return c.Conn.Read(p)
 }
 
-func (c *deafenable) Close() error {
+func (c *stallableConn) Close() error {
 	c.close.Do(func() { close(c.closed) })
 	return c.Conn.Close()
 }
 
 func register(t *testing.T, limit int64) *registration {
 	one, other := net.Pipe()
-	r := &registration{accepted: make(chan *Stream, 1), conn: &deafenable{Conn: one, closed: make(chan struct{})}}
+	conn := &stallableConn{Conn: one, closed: make(chan struct{})}
+	r := &registration{accepted: make(chan *Stream, 1), conn: conn}
 	r.backlog = &Backlog{Limit: limit, Cut: func(string) { r.cut.Add(1) }, Shed: func(string) { r.shed.Add(1) }}
 	r.relay = must.Get(Serve(r.conn, false))
 	r.server = must.Get(r.backlog.Register("relay", other))
@@ -105,7 +106,7 @@ func TestRelayThatStopsReadingHoldsUpNoCloseAndLosesItsLink(t *testing.T) {
 			_, server := r.connect()
 			streams = append(streams, server)
 		}
-		r.conn.deaf.Store(true)
+		r.conn.stalled.Store(true)
 
 		var returned atomic.Int64
 		for _, s := range streams {

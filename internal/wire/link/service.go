@@ -1,100 +1,123 @@
 package link
 
 import (
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 )
 
 const (
-	// openTimeout bounds the greeting of a stream, with the far side's own dial.
-	openTimeout = 15 * time.Second
-	dialTimeout = 10 * time.Second
+	// greetingTimeout bounds the exchange of greetings. That includes the time that the peer needs to connect to the
+	// service, so greetingTimeout is longer than dialTimeout.
+	greetingTimeout = 15 * time.Second
+	// maxGreeting is the size limit of a greeting, in bytes.
 	maxGreeting = 4 << 10
 )
 
-// greeting starts a stream in each direction: the opener's names a service,
-// and the answer has an error or none.
+// greeting is the first message of a stream in each direction. The end that opens the stream sets Service. The other
+// end answers with an empty greeting to accept the stream, or sets Error to refuse it.
 type greeting struct {
 	Service string     `json:"service,omitempty"`
 	Error   *api.Error `json:"error,omitempty"`
 }
 
-func (s *Stream) send(g greeting) error {
+// sendGreeting writes a greeting as JSON, preceded by its length.
+func (s *Stream) sendGreeting(g greeting) error {
 	body, err := json.Marshal(g)
-	if err == nil {
-		_, err = s.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(body))), body...)) //nolint:gosec // names and messages are short
+	if err != nil {
+		return err
 	}
+
+	length := binary.BigEndian.AppendUint16(nil, uint16(len(body))) //nolint:gosec // names and messages are short
+	_, err = s.Write(append(length, body...))
 	return err
 }
 
-func (s *Stream) receive() (g greeting, err error) {
-	var size uint16
-	if err := binary.Read(s, binary.BigEndian, &size); err != nil {
-		return g, err
-	} else if size > maxGreeting {
-		return g, errors.New("the greeting is too long")
+func (s *Stream) receiveGreeting() (greeting, error) {
+	var length uint16
+	if err := binary.Read(s, binary.BigEndian, &length); err != nil {
+		return greeting{}, err
 	}
-	body := make([]byte, size)
-	if _, err = io.ReadFull(s, body); err == nil {
-		err = json.Unmarshal(body, &g)
+	if length > maxGreeting {
+		return greeting{}, errors.New("the greeting is too long")
 	}
+
+	body := make([]byte, length)
+	if _, err := io.ReadFull(s, body); err != nil {
+		return greeting{}, err
+	}
+	var g greeting
+	err := json.Unmarshal(body, &g)
 	return g, err
 }
 
-// Dial opens a stream to a service of the peer's. Its refusal is an [*api.Error].
+// Dial opens a stream to one of the peer's services. If the peer refuses the stream, the error is an [*api.Error].
 func (l *Link) Dial(service string) (*Stream, error) {
-	raw, err := l.open()
+	raw, err := l.openRaw()
 	if err != nil {
 		return nil, fmt.Errorf("the link is down: %w", err)
 	}
+
 	s := l.newStream(raw, func() {})
-	var answer greeting
-	if err = errors.Join(s.SetDeadline(time.Now().Add(openTimeout)), s.send(greeting{Service: service})); err == nil {
-		answer, err = s.receive()
-	}
-	if answer.Error != nil {
-		err = answer.Error
-	}
-	if err != nil {
+	if err := s.requestService(service); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, s.SetDeadline(time.Time{})
 }
 
-// Handler decides on a stream to a service. If it accepts, it returns the
-// function that takes the stream over, and must close it in the end.
+// requestService exchanges the greetings for the end that opened the stream.
+func (s *Stream) requestService(service string) error {
+	deadlineErr := s.SetDeadline(time.Now().Add(greetingTimeout))
+	sendErr := s.sendGreeting(greeting{Service: service})
+	if err := errors.Join(deadlineErr, sendErr); err != nil {
+		return err
+	}
+
+	answer, err := s.receiveGreeting()
+	if answer.Error != nil {
+		return answer.Error
+	}
+	return err
+}
+
+// Handler decides whether to accept a stream to the named service.
+//
+// To refuse the stream, it returns an error, which is sent to the peer. To accept the stream, it returns a function
+// that takes ownership of the stream and must eventually close it. That function is always called, even if the stream
+// has failed in the meantime, so it can release whatever the handler has acquired.
 type Handler func(service string) (func(*Stream), error)
 
-// Accept hands the peer's streams to the handler until the link ends. Past the
-// limit it refuses them, and a peer that opens more all the same loses its link.
+// Accept passes each stream that the peer opens to the handler, in a new goroutine, until the link ends.
+//
+// While the peer has limit streams open, Accept refuses further streams. A stream that will be refused still takes
+// memory until its greeting has arrived. So if the link has more than four times the limit, Accept closes the link.
 func (l *Link) Accept(limit int, handle Handler) {
+	refuse := func(string) (func(*Stream), error) {
+		return nil, api.Errorf(api.CodeRateLimited, "the link has %d open streams, which is the limit", limit)
+	}
+
 	for {
 		raw, err := l.session.AcceptStream()
 		if err != nil {
 			return
 		}
-		// A stream that is to be refused holds memory until its greeting has come.
 		if l.session.NumStreams() > 4*limit {
 			l.Close()
 			return
 		}
-		over := l.opened.Add(1) > int64(limit)
-		s := l.newStream(raw, func() { l.opened.Add(-1) })
+
 		decide := handle
-		if over {
-			decide = func(string) (func(*Stream), error) {
-				return nil, api.Errorf(api.CodeRateLimited, "the link has %d open streams, which is the limit", limit)
-			}
+		if l.peerStreams.Add(1) > int64(limit) {
+			decide = refuse
 		}
+		s := l.newStream(raw, func() { l.peerStreams.Add(-1) })
+
 		l.meter.accepted(s)
 		go func() {
 			defer l.meter.answered(s)
@@ -103,68 +126,36 @@ func (l *Link) Accept(limit int, handle Handler) {
 	}
 }
 
+// answer exchanges the greetings for the end that did not open the stream. If the handler accepts the stream, answer
+// then hands the stream over.
 func (s *Stream) answer(handle Handler) {
-	_ = s.SetDeadline(time.Now().Add(openTimeout))
-	asked, err := s.receive()
+	_ = s.SetDeadline(time.Now().Add(greetingTimeout))
+	request, err := s.receiveGreeting()
 	if err != nil {
 		s.close()
 		return
 	}
-	use, err := handle(asked.Service)
+
+	serve, err := handle(request.Service)
 	if err != nil {
-		refusal, ok := errors.AsType[*api.Error](err)
-		if !ok {
-			refusal = api.Errorf(api.CodeUnavailable, "%.500s", err.Error())
-		}
-		_ = s.send(greeting{Error: refusal}) // the close says the same
-		s.close()
+		s.refuse(err)
 		return
 	}
-	if errors.Join(s.send(greeting{}), s.SetDeadline(time.Time{})) != nil {
-		s.close() // use finds it closed, and releases what it holds
+
+	sendErr := s.sendGreeting(greeting{})
+	deadlineErr := s.SetDeadline(time.Time{})
+	if sendErr != nil || deadlineErr != nil {
+		s.close() // serve still runs. It finds the stream closed, and releases what it holds.
 	}
-	use(s)
+	serve(s)
 }
 
-// DialTCP connects to a service's destination.
-func DialTCP(ctx context.Context, dialer net.Dialer, address string) (*net.TCPConn, error) {
-	dialer.Timeout = dialTimeout
-	conn, err := dialer.DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
+// refuse tells the peer why its stream is refused, and closes the stream.
+func (s *Stream) refuse(reason error) {
+	refusal, ok := errors.AsType[*api.Error](reason)
+	if !ok {
+		refusal = api.Errorf(api.CodeUnavailable, "%.500s", reason.Error())
 	}
-	return conn.(*net.TCPConn), nil
-}
-
-// Forward serves a listener until it is closed, and joins each connection to
-// what open returns. It tells failed of each that it has to drop.
-func Forward(listener net.Listener, open func() (Conn, error), failed func(error)) {
-	EachConn(listener, func(conn net.Conn) error {
-		far, err := open()
-		if err == nil {
-			Splice(conn.(Conn), far)
-		}
-		return err
-	}, failed)
-}
-
-// EachConn serves a listener until it is closed. It runs handle for each
-// connection, concurrently, and then closes that. Errors go to failed.
-func EachConn(listener net.Listener, handle func(net.Conn) error, failed func(error)) {
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			failed(err)
-			time.Sleep(100 * time.Millisecond) // as when descriptors have run out
-			continue
-		}
-		go func() {
-			defer conn.Close()
-			if err := handle(conn); err != nil {
-				failed(err)
-			}
-		}()
-	}
+	_ = s.sendGreeting(greeting{Error: refusal}) // If this fails, the peer still sees that the stream was closed.
+	s.close()
 }

@@ -10,91 +10,125 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 )
 
+// The end that dialled sends a ping in each pingInterval, and the other end answers. Either end closes the link when it
+// has received nothing for maxSilence. The difference between the two is long enough for five TCP retransmissions.
 const (
-	// The end that dialled pings, and either takes the other for dead after a silence.
-	// The difference outlasts five of TCP's retransmissions.
-	pingEvery  = 8 * time.Second
-	maxSilence = 15 * time.Second
-	// measureEvery is how often the other end pings, only to know the round trip.
-	measureEvery = 10 * time.Minute
-
-	// A stream's window starts small, and grows while it holds the stream
-	// back. All the streams of a link together grow by at most maxGrowth.
-	firstWindow, maxWindow, maxGrowth = 512 << 10, 32 << 20, 64 << 20
+	pingInterval = 8 * time.Second
+	maxSilence   = 15 * time.Second
+	// measureInterval is how often the serving end sends a ping. It does so only to measure the round-trip time.
+	measureInterval = 10 * time.Minute
 )
 
-// newSession calls ended when the session closes the connection.
-func newSession(conn io.ReadWriteCloser, dialled bool, ended func()) (*yamux.Session, error) {
-	config, side := yamux.DefaultConfig(), yamux.Server
-	if config.MeasureRTTInterval = measureEvery; dialled {
-		config.MeasureRTTInterval, side = pingEvery, yamux.Client
+// A stream's receive window is how much data the peer may send before this end reads any. The window starts at
+// initialWindow. yamux enlarges it, up to maxWindow, while the window limits the stream's throughput.
+const (
+	initialWindow = 512 << 10
+	maxWindow     = 32 << 20
+	// maxGrowth limits how much the windows of all the streams of one link may grow together.
+	maxGrowth = 64 << 20
+)
+
+// newSession starts a yamux session on conn. It calls onClose when the session closes the connection.
+func newSession(conn io.ReadWriteCloser, dialled bool, onClose func()) (*yamux.Session, error) {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard
+	config.EnableKeepAlive = false // The pings that measure the round trip also keep the link alive.
+	config.PingBacklog = 2
+	config.ConnectionWriteTimeout = maxSilence
+	config.InitialStreamWindowSize = initialWindow
+	config.MaxStreamWindowSize = maxWindow
+	config.MaxIncomingStreams = 1 << 31 // Link.Accept enforces the real limit.
+	config.ReadBufSize = 0              // TLS already has a buffer.
+
+	linkGrowth := new(atomic.Int64)
+	newBudget := func() (yamux.MemoryManager, error) { return &windowBudget{linkGrowth: linkGrowth}, nil }
+
+	if dialled {
+		config.MeasureRTTInterval = pingInterval
+		return yamux.Client(newTimeoutConn(conn, onClose), config, newBudget)
 	}
-	config.EnableKeepAlive, config.ConnectionWriteTimeout, config.LogOutput = false, maxSilence, io.Discard
-	config.MaxStreamWindowSize, config.MaxIncomingStreams = maxWindow, 1<<31 // Accept has the limit
-	config.InitialStreamWindowSize = firstWindow
-	config.ReadBufSize, config.PingBacklog = 0, 2 // TLS has a buffer already
-	w := &watched{ReadWriteCloser: conn, ended: ended}
-	w.silence = time.AfterFunc(maxSilence, func() { _ = conn.Close() })
-	w.stuck = time.AfterFunc(maxSilence, func() { _ = conn.Close() })
-	w.stuck.Stop()
-	growth := new(atomic.Int64)
-	return side(w, config, func() (yamux.MemoryManager, error) { return &window{link: growth}, nil })
+	config.MeasureRTTInterval = measureInterval
+	return yamux.Server(newTimeoutConn(conn, onClose), config, newBudget)
 }
 
-// watched is a connection that is closed when nothing has come, or a write has not gone, for maxSilence.
-type watched struct {
+// timeoutConn closes a connection when nothing has arrived for maxSilence, or when one write has taken that long. It
+// uses timers because the connection under a link does not always support deadlines.
+type timeoutConn struct {
 	io.ReadWriteCloser
-	silence, stuck *time.Timer
-	ended          func()
+	readTimer  *time.Timer
+	writeTimer *time.Timer
+	onClose    func()
 }
 
-func (w *watched) Close() error {
-	w.ended()
-	return w.ReadWriteCloser.Close()
+func newTimeoutConn(conn io.ReadWriteCloser, onClose func()) *timeoutConn {
+	closeConn := func() { _ = conn.Close() }
+	c := &timeoutConn{
+		ReadWriteCloser: conn,
+		readTimer:       time.AfterFunc(maxSilence, closeConn),
+		writeTimer:      time.AfterFunc(maxSilence, closeConn),
+		onClose:         onClose,
+	}
+	c.writeTimer.Stop() // This timer runs only during a write.
+	return c
 }
 
-func (w *watched) Read(p []byte) (int, error) {
-	n, err := w.ReadWriteCloser.Read(p)
-	if w.silence.Reset(maxSilence); err != nil {
-		w.silence.Stop()
+func (c *timeoutConn) Close() error {
+	c.onClose()
+	return c.ReadWriteCloser.Close()
+}
+
+func (c *timeoutConn) Read(p []byte) (int, error) {
+	n, err := c.ReadWriteCloser.Read(p)
+	c.readTimer.Reset(maxSilence)
+	if err != nil {
+		c.readTimer.Stop()
 	}
 	return n, err
 }
 
-func (w *watched) Write(p []byte) (int, error) {
-	w.stuck.Reset(maxSilence)
-	defer w.stuck.Stop()
-	return w.ReadWriteCloser.Write(p)
+func (c *timeoutConn) Write(p []byte) (int, error) {
+	c.writeTimer.Reset(maxSilence)
+	defer c.writeTimer.Stop()
+	return c.ReadWriteCloser.Write(p)
 }
 
-// yamux wants a [net.Conn], and needs none of the rest of that.
+// yamux requires a [net.Conn], but it works without the methods below.
 
-func (w *watched) LocalAddr() net.Addr              { return nil }
-func (w *watched) RemoteAddr() net.Addr             { return nil }
-func (w *watched) SetDeadline(time.Time) error      { return nil }
-func (w *watched) SetReadDeadline(time.Time) error  { return nil }
-func (w *watched) SetWriteDeadline(time.Time) error { return nil }
+func (c *timeoutConn) LocalAddr() net.Addr              { return nil }
+func (c *timeoutConn) RemoteAddr() net.Addr             { return nil }
+func (c *timeoutConn) SetDeadline(time.Time) error      { return nil }
+func (c *timeoutConn) SetReadDeadline(time.Time) error  { return nil }
+func (c *timeoutConn) SetWriteDeadline(time.Time) error { return nil }
 
-// window counts one stream's growth against its link's.
-type window struct {
-	link *atomic.Int64
-	own  atomic.Int64
+// windowBudget is the [yamux.MemoryManager] of one stream. It counts the growth of the stream's window against the
+// limit for the whole link.
+type windowBudget struct {
+	// linkGrowth is shared by all the streams of the link.
+	linkGrowth   *atomic.Int64
+	streamGrowth atomic.Int64
 }
 
-var errGrown = errors.New("the link's windows are at their limit")
+// initialWindowPriority is the priority with which yamux reserves the initial window of a stream.
+const initialWindowPriority = 255
 
-func (w *window) ReserveMemory(size int, priority uint8) error {
-	const first = 255 // that of a stream's first window
-	if priority == first {
+var errGrowthLimit = errors.New("the link's windows are at their limit")
+
+// ReserveMemory is called before yamux creates or enlarges the window. After an error, the window keeps its size.
+func (w *windowBudget) ReserveMemory(size int, priority uint8) error {
+	if priority == initialWindowPriority {
 		return nil
-	} else if w.link.Add(int64(size)) > maxGrowth {
-		w.link.Add(-int64(size))
-		return errGrown
 	}
-	w.own.Add(int64(size))
+
+	if w.linkGrowth.Add(int64(size)) > maxGrowth {
+		w.linkGrowth.Add(-int64(size))
+		return errGrowthLimit
+	}
+	w.streamGrowth.Add(int64(size))
 	return nil
 }
 
-func (w *window) ReleaseMemory(int) {} // yamux shrinks no window
+// ReleaseMemory does nothing, because yamux never shrinks a window.
+func (w *windowBudget) ReleaseMemory(int) {}
 
-func (w *window) Done() { w.link.Add(-w.own.Swap(0)) }
+// Done is called when the stream has ended. It is safe to call more than once.
+func (w *windowBudget) Done() { w.linkGrowth.Add(-w.streamGrowth.Swap(0)) }

@@ -8,43 +8,53 @@ import (
 	"time"
 )
 
-// lastWords is how long one direction may go on after the other has failed. A
-// service often answers, and closes, before it has read the whole request.
-const lastWords = 250 * time.Millisecond
+const (
+	// drainTimeout is how long one direction of a splice may continue after the other direction has failed. A service
+	// often sends its answer and closes the connection before it has read the whole request. That answer must arrive.
+	drainTimeout = 250 * time.Millisecond
+	// initialCopyBuffer is small because most connections are idle.
+	initialCopyBuffer = 4 << 10
+)
 
-// Conn is what [Splice] joins: a TCP, Unix or TLS connection, or a [Stream].
+// Conn is a connection that supports a half-close: a TCP, Unix or TLS connection, or a [Stream].
 type Conn interface {
 	io.ReadWriteCloser
 	CloseWrite() error
 }
 
-// Splice copies both ways, passing each half-close on, until both ways have
-// ended, and then closes both. If one fails, or a stream is closed from
-// outside, it resets them, so that a cut transfer does not look complete.
+// Splice copies data between two connections in both directions, and passes on each half-close. When both directions
+// have ended, it closes both connections.
+//
+// If a direction fails, or if one of the connections is a [Stream] that is closed elsewhere or loses its link, Splice
+// resets both connections. An interrupted transfer therefore never looks complete.
 func Splice(a, b Conn) {
-	ended := make(chan error, 4)
-	cut, cutNow := context.WithCancel(context.Background())
-	defer cutNow()
+	aborted, abort := context.WithCancel(context.Background())
+	defer abort()
 	for _, c := range []Conn{a, b} {
 		if stream, ok := c.(*Stream); ok {
-			defer context.AfterFunc(stream.life, cutNow)()
+			stop := context.AfterFunc(stream.ctx, abort)
+			defer stop()
 		}
 	}
-	go pump(a, b, ended)
-	go pump(b, a, ended)
+
+	// Each direction sends at most two results, and must not block after Splice has returned.
+	results := make(chan error, 4)
+	go copyDirection(a, b, results)
+	go copyDirection(b, a, results)
 
 	failed := false
 	for range 2 {
 		select {
-		case err := <-ended:
+		case err := <-results:
 			if err != nil && !failed {
 				failed = true
-				time.AfterFunc(lastWords, cutNow)
+				time.AfterFunc(drainTimeout, abort)
 			}
-		case <-cut.Done():
+		case <-aborted.Done():
 			failed = true
 		}
 	}
+
 	for _, c := range []Conn{a, b} {
 		if failed {
 			reset(c)
@@ -53,53 +63,73 @@ func Splice(a, b Conn) {
 	}
 }
 
-func pump(dst, src Conn, ended chan<- error) {
-	err := carry(dst, src)
+// copyDirection copies from src to dst, passes on the half-close, and sends the result.
+//
+// A peer that has finished sending can still fail later. If the other direction is idle, nothing would notice that
+// failure, and the splice would never end. So if src is a stream, copyDirection continues to read from it. That read
+// returns when the yamux stream ends. Unless the other direction has finished by then, copyDirection sends a second
+// result, which ends the splice as a failure.
+func copyDirection(dst, src Conn, results chan<- error) {
+	err := copyData(dst, src)
 	if err == nil {
 		err = dst.CloseWrite()
 	}
-	ended <- err
-	// A peer that has finished sending may still go away for good.
-	if stream, ok := src.(*Stream); ok && err == nil {
-		if _, _ = stream.readRaw(stream.header[:]); !stream.done.Load() {
-			ended <- net.ErrClosed
-		}
+	results <- err
+
+	stream, isStream := src.(*Stream)
+	if !isStream || err != nil {
+		return
+	}
+	_, _ = stream.readRaw(stream.header[:])
+	if !stream.writeClosed.Load() {
+		results <- net.ErrClosed
 	}
 }
 
-// carry copies with a small buffer, as most connections are idle, and with a whole chunk's once that is filled.
-func carry(dst io.Writer, src io.Reader) error {
+// copyData is like [io.Copy], with two differences. It starts with a small buffer, and changes to a buffer for a whole
+// chunk after a read has filled the small buffer. It also leaves room for a chunk's length at the start of the buffer,
+// so that a [Stream] can send the data without copying it again.
+func copyData(dst io.Writer, src io.Reader) error {
 	write := func(framed []byte) error {
-		_, err := dst.Write(framed[headerSize:])
+		_, err := dst.Write(framed[chunkHeaderSize:])
 		return err
 	}
 	if stream, ok := dst.(*Stream); ok {
-		write = stream.writeFramed // this spares a copy
+		write = stream.writeFramed
 	}
-	for buffer := make([]byte, 4<<10); ; {
-		n, err := src.Read(buffer[headerSize:])
+
+	buffer := make([]byte, initialCopyBuffer)
+	for {
+		n, err := src.Read(buffer[chunkHeaderSize:])
 		if n > 0 {
-			if err := write(buffer[:headerSize+n]); err != nil {
+			if err := write(buffer[:chunkHeaderSize+n]); err != nil {
 				return err
 			}
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if headerSize+n == len(buffer) && n < maxChunk {
-			buffer = make([]byte, headerSize+maxChunk)
+		}
+
+		filled := chunkHeaderSize+n == len(buffer)
+		if filled && n < maxChunk {
+			buffer = make([]byte, chunkHeaderSize+maxChunk)
 		}
 	}
 }
 
+// reset closes a connection so that its peer sees an error and not a normal end. It bypasses wrappers such as TLS,
+// whose Close would announce a normal end.
 func reset(c io.Closer) {
 	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok {
 		reset(wrapper.NetConn())
 		return
 	}
+
 	if tcp, ok := c.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
+		_ = tcp.SetLinger(0) // With this option, Close sends a TCP reset.
 	}
 	_ = c.Close()
 }
