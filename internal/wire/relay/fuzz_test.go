@@ -34,10 +34,11 @@ func FuzzHello(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		client := &recording{in: bytes.NewReader(sent)}
-		hello, conn, err := peek(client)
+		hello, conn, err := peekHello(client)
 		must.Equal(t, "bytes that the relay put into the handshake", client.out.Len(), 0)
 		must.Equal(t, "it reads within the limit", len(sent)-client.in.Len() <= maxHello, true)
-		if must.Equal(t, "there is a hello", hello != nil, err == nil); err == nil {
+		must.Equal(t, "there is a hello", hello != nil, err == nil)
+		if err == nil {
 			must.Equal(t, "the server gets every byte", bytes.Equal(must.Get(io.ReadAll(conn)), sent), true)
 		}
 	})

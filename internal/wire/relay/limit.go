@@ -2,34 +2,40 @@ package relay
 
 import "sync"
 
-// pool limits connections, in total and for each source address.
-type pool struct {
-	total, each int
+// connLimit limits a number of connections, both in total and for each source address.
+type connLimit struct {
+	total     int
+	perSource int
 
 	mu       sync.Mutex
-	taken    int
+	used     int
 	bySource map[string]int
 }
 
-func (p *pool) take(source string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.taken >= p.total || p.bySource[source] >= p.each {
+// acquire counts one more connection from source. If that would exceed a limit, it counts nothing and returns false.
+func (l *connLimit) acquire(source string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	if l.used >= l.total || l.bySource[source] >= l.perSource {
 		return false
 	}
-	if p.bySource == nil {
-		p.bySource = map[string]int{}
+	if l.bySource == nil {
+		l.bySource = map[string]int{}
 	}
-	p.taken++
-	p.bySource[source]++
+	l.used++
+	l.bySource[source]++
 	return true
 }
 
-func (p *pool) giveBack(source string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.taken--
-	if p.bySource[source]--; p.bySource[source] == 0 {
-		delete(p.bySource, source)
+// release reverses a successful acquire.
+func (l *connLimit) release(source string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	l.used--
+	l.bySource[source]--
+	if l.bySource[source] == 0 {
+		delete(l.bySource, source)
 	}
 }

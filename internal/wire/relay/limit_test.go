@@ -1,15 +1,19 @@
 package relay
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/muster-k8s/muster/test/must"
 )
 
 func TestOneAddressCannotTakeEveryConnection(t *testing.T) {
-	p := pool{total: 3, each: 2}
-	must.Equal(t, "taken", fmt.Sprint(p.take("a"), p.take("a"), p.take("a"), p.take("b"), p.take("c")), "true true false true false")
-	p.giveBack("a")
-	must.Equal(t, "taken once one has ended", p.take("c"), true)
+	limit := connLimit{total: 3, perSource: 2}
+	must.Equal(t, "the first from a", limit.acquire("a"), true)
+	must.Equal(t, "the second from a", limit.acquire("a"), true)
+	must.Equal(t, "past the share of a", limit.acquire("a"), false)
+	must.Equal(t, "the first from b", limit.acquire("b"), true)
+	must.Equal(t, "past the total", limit.acquire("c"), false)
+
+	limit.release("a")
+	must.Equal(t, "after a connection has ended", limit.acquire("c"), true)
 }

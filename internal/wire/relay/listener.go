@@ -14,52 +14,63 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
-// Network is that of the addresses of a relayed connection.
+// Network is the result of [net.Addr.Network] for both addresses of a relayed connection.
 const Network = "relay"
 
 // maxStreams is how many clients one relay may have connected to a server.
 const maxStreams = 65536
 
-// Listener is a server's registration at one relay, which it keeps up, and
-// whose clients it accepts as if they had dialled in.
+// Listener is the server's end of a relay. It keeps the server registered at one relay, and accepts the relay's clients
+// as if they had connected directly.
 type Listener struct {
 	address string
 	backlog *link.Backlog
 	conns   chan net.Conn
 	closed  chan struct{}
-	close   func()
+	// close closes the channel closed. It may be called more than once.
+	close func()
 }
 
-// Listen registers with the server's own certificate, again and again, until
-// ctx ends. Closing the listener leaves the connections that it has accepted.
+// Listen registers at the relay with the server's own certificate. It registers again after every failure, until ctx
+// ends.
 //
-// The backlog bounds the memory that the relay's streams take, and must be for this relay alone.
+// The backlog bounds the memory of the relay's streams. No other link may use that backlog.
 func Listen(
 	ctx context.Context, address string, cert tls.Certificate, backlog *link.Backlog, log *slog.Logger,
 ) *Listener {
 	l := &Listener{address: address, backlog: backlog, conns: make(chan net.Conn), closed: make(chan struct{})}
 	l.close = sync.OnceFunc(func() { close(l.closed) })
+
 	config := &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{cert},
-		InsecureSkipVerify: true, //nolint:gosec // a relay sees only ciphertext, so it does not matter who it is
+		MinVersion:         tls.VersionTLS13,
+		NextProtos:         []string{protocol},
+		Certificates:       []tls.Certificate{cert},
+		InsecureSkipVerify: true, //nolint:gosec // a relay sees only ciphertext, so its identity does not matter
 	}
 	log = log.With("relay", address)
-	go backoff.Keep(ctx, func() time.Duration {
-		registered, err := l.register(ctx, config)
-		if err != nil {
-			if ctx.Err() == nil {
-				log.Warn("cannot register", "reason", err)
-			}
-			return 0
-		}
-		log.Info("registered")
-		up := time.Now()
-		defer context.AfterFunc(ctx, registered.Close)()
-		registered.Accept(maxStreams, l.accept)
-		log.Info("the registration has ended")
-		return time.Since(up)
-	})
+	go backoff.Keep(ctx, func() time.Duration { return l.registerAndServe(ctx, config, log) })
 	return l
+}
+
+// registerAndServe registers once, and accepts the relay's streams until the link ends. It returns how long the link
+// lasted.
+func (l *Listener) registerAndServe(ctx context.Context, config *tls.Config, log *slog.Logger) time.Duration {
+	registration, err := l.register(ctx, config)
+	if err != nil {
+		if ctx.Err() == nil {
+			log.Warn("cannot register", "reason", err)
+		}
+		return 0
+	}
+	log.Info("registered")
+	since := time.Now()
+
+	stop := context.AfterFunc(ctx, registration.Close)
+	defer stop()
+	registration.Accept(maxStreams, l.handleStream)
+
+	log.Info("the registration has ended")
+	return time.Since(since)
 }
 
 func (l *Listener) register(ctx context.Context, config *tls.Config) (*link.Link, error) {
@@ -67,18 +78,23 @@ func (l *Listener) register(ctx context.Context, config *tls.Config) (*link.Link
 	if err != nil {
 		return nil, err
 	}
-	registered, err := l.backlog.Register(l.address, conn)
+
+	// In TLS 1.3, a client learns only after its handshake that its certificate was refused. So a relay's refusal of
+	// this server appears here.
+	registration, err := l.backlog.Register(l.address, conn)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check that the relay's --allow-server has this server's pin", err)
 	}
-	return registered, nil
+	return registration, nil
 }
 
-// accept is told the client's address, which only the relay vouches for.
-func (l *Listener) accept(client string) (func(*link.Stream), error) {
+// handleStream is the [link.Handler] that passes each stream to Accept. In place of the name of a service, the relay
+// sends the client's address. The server cannot verify that address, so the remote address also names the relay.
+func (l *Listener) handleStream(clientAddress string) (func(*link.Stream), error) {
 	return func(s *link.Stream) {
+		remote := fmt.Sprintf("%.60s via %s", clientAddress, l.address)
 		select {
-		case l.conns <- relayed{s, addr(l.address), addr(fmt.Sprintf("%.60s via %s", client, l.address))}:
+		case l.conns <- relayedConn{Stream: s, local: addr(l.address), remote: addr(remote)}:
 		case <-l.closed:
 			_ = s.Close()
 		}
@@ -95,24 +111,27 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 }
 
-// Close implements [net.Listener].
+// Close implements [net.Listener]. The connections that were already accepted stay open, and so does the registration.
 func (l *Listener) Close() error {
 	l.close()
 	return nil
 }
 
-// Addr implements [net.Listener].
+// Addr implements [net.Listener]. It returns the relay's address.
 func (l *Listener) Addr() net.Addr { return addr(l.address) }
 
+// addr is a [net.Addr] of a relayed connection.
 type addr string
 
 func (addr) Network() string  { return Network }
 func (a addr) String() string { return string(a) }
 
-type relayed struct {
+// relayedConn is a stream from a relay, as a [net.Conn].
+type relayedConn struct {
 	*link.Stream
-	local, remote addr
+	local  addr
+	remote addr
 }
 
-func (c relayed) LocalAddr() net.Addr  { return c.local }
-func (c relayed) RemoteAddr() net.Addr { return c.remote }
+func (c relayedConn) LocalAddr() net.Addr  { return c.local }
+func (c relayedConn) RemoteAddr() net.Addr { return c.remote }

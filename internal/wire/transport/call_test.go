@@ -18,14 +18,15 @@ import (
 
 func TestCallOnAPathThatFallsSilentEndsAndTheNextTakesANewConnection(t *testing.T) {
 	const head = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"
-	for _, lastWords := range []string{"", head[:20], head + "{"} {
+	for _, partialAnswer := range []string{"", head[:20], head + "{"} {
 		synctest.Test(t, func(t *testing.T) {
 			c := must.Get(NewClient([]string{"a:1", "b:1"}, api.Pin{}, must.Get(pki.NewKey())))
 			defer c.Close()
 			// Pipes stand in for the dialling, so that the minute passes on synctest's clock.
 			var dialled []string
-			answers := []string{lastWords, head + "{}"}
-			c.http.Transport.(*http.Transport).DialTLSContext = func(context.Context, string, string) (net.Conn, error) {
+			answers := []string{partialAnswer, head + "{}"}
+			httpTransport := c.http.Transport.(*http.Transport)
+			httpTransport.DialTLSContext = func(context.Context, string, string) (net.Conn, error) {
 				near, far := net.Pipe()
 				go answerOnce(far, answers[len(dialled)])
 				c.reached = c.addresses()[0]
@@ -38,7 +39,7 @@ func TestCallOnAPathThatFallsSilentEndsAndTheNextTakesANewConnection(t *testing.
 			must.Equal(t, "the wait", time.Since(began), callTimeout)
 			must.Get(Call[Nothing](t.Context(), c, http.MethodPost, "/", Nothing{}))
 			must.Equal(t, "connections", len(dialled), 2)
-			if !strings.HasPrefix(lastWords, head) {
+			if !strings.HasPrefix(partialAnswer, head) {
 				must.Equal(t, "the second address", dialled[1], "b:1")
 			}
 		})

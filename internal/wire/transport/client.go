@@ -1,14 +1,10 @@
 package transport
 
 import (
-	"bytes"
 	"context"
 	"crypto"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -16,37 +12,36 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-const (
-	// callTimeout is longer than a server works on a request, so that the
-	// server's own account of a delay arrives.
-	callTimeout      = time.Minute
-	maxResponseBytes = 64 << 20
-	idleTimeout      = 10 * time.Second
-)
+// idleTimeout is how long a client keeps a connection that it is not using.
+const idleTimeout = 10 * time.Second
 
-// Client calls a server with its pin, at whichever of its addresses answers.
+// Client calls the servers that have one pin, at whichever address answers. It is safe for concurrent use.
 type Client struct {
 	http *http.Client
 	tls  *tls.Config
 	pin  api.Pin
+	// given holds the addresses with which the client was created. It never changes.
+	given []string
 
 	mu sync.Mutex
-	// given are the addresses that it was made with, and learned any others.
-	given, learned []string
-	// failed are those at which a server could not answer, the latest last.
-	// They are tried after the rest.
-	failed  []string
+	// learned holds further addresses, which are tried after those in given.
+	learned []string
+	// failed holds the addresses at which a server could not answer, with the latest failure last. They are tried
+	// after all other addresses.
+	failed []string
+	// reached is the address of the latest connection.
 	reached string
 }
 
-// NewClient returns a client that proves key, and trusts only pin.
+// NewClient returns a client that authenticates with key, and trusts only servers with the pin. It connects when it is
+// first used.
 func NewClient(addresses []string, pin api.Pin, key crypto.Signer) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the server has no address")
 	}
+
 	config, err := ClientConfig(pin, key)
 	if err != nil {
 		return nil, err
@@ -63,168 +58,76 @@ func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
 	return c
 }
 
-// Clone returns a client with the addresses that c was made with.
+// Clone returns a new client with the key, the pin and the original addresses of c. The two clients share no
+// connections.
 func (c *Client) Clone() *Client { return newClient(c.given, c.pin, c.tls) }
 
-// Only returns a client for one of several servers. It tries that one's own
-// addresses, and then c's, which may lead to it through a relay or a NAT.
+// Only returns a client that accepts only one particular server. The new client tries that server's own addresses
+// first. It then tries the original addresses of c, which may lead to the server through a relay or NAT.
 func (c *Client) Only(server api.Server) *Client {
-	only := newClient(server.Addresses, c.pin, onlyServer(c.tls, c.pin, server.ID))
+	only := newClient(server.Addresses, c.pin, restrictToServer(c.tls, c.pin, server.ID))
 	only.learned = c.given
 	return only
 }
 
-// Learn has the client fall back on these servers, in place of those that it last learned.
+// Learn makes the client fall back on the addresses of these servers. They replace any that it has learned before.
 func (c *Client) Learn(servers []api.Server) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+
 	c.learned = nil
 	for _, server := range servers {
 		c.learned = append(c.learned, server.Addresses...)
 	}
 }
 
-func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := dial(ctx, c.addresses(), c.tls)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reached = conn.address
-	return conn.Conn, nil
-}
-
-// addresses returns them in the order in which to try them.
-func (c *Client) addresses() (all []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, address := range slices.Concat(c.given, c.learned) {
-		if !slices.Contains(all, address) {
-			all = append(all, address)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b string) int { return slices.Index(c.failed, a) - slices.Index(c.failed, b) })
-	return all
-}
-
-// moveOn has the next call go to another address, if there is one. A server
-// that has lost its store still shakes hands, and would get every retry.
-func (c *Client) moveOn() {
-	c.Close()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.failed = append(slices.DeleteFunc(c.failed, func(address string) bool { return address == c.reached }), c.reached)
-}
-
-// Reached returns the address of the latest connection, or "".
+// Reached returns the address of the latest connection, or "" if the client has not connected yet.
 func (c *Client) Reached() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.reached
 }
 
-// Close closes the idle connections. The client remains usable.
+// Close closes the idle connections. The client can still be used.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-// Nothing is the body of a request or response that has none.
-type Nothing struct{}
+// dial is the dialer of the HTTP transport. It ignores the host in the request's URL, which is only a placeholder.
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	conn, err := dialAny(ctx, c.addresses(), c.tls)
+	if err != nil {
+		return nil, err
+	}
 
-// Call sends a request and returns the response. What the server refuses is an [*api.Error].
-func Call[Response, Request any](ctx context.Context, c *Client, method, path string, request Request) (*Response, error) {
-	var body []byte
-	if method == http.MethodPost {
-		var err error
-		if body, err = json.Marshal(request); err != nil {
-			return nil, err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reached = conn.address
+	return conn.Conn, nil
+}
+
+// addresses returns all addresses without duplicates, in the order in which to try them.
+func (c *Client) addresses() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	var all []string
+	for _, address := range slices.Concat(c.given, c.learned) {
+		if !slices.Contains(all, address) {
+			all = append(all, address)
 		}
 	}
-	answer, err := c.roundTrip(ctx, method, path, body)
-	if err != nil {
-		return nil, err
-	}
-	response := new(Response)
-	if err := json.Unmarshal(answer, response); err != nil {
-		return nil, fmt.Errorf("the server's answer is malformed: %w", err)
-	}
-	return response, nil
+
+	// An address that has not failed has the index -1, so it sorts first.
+	slices.SortStableFunc(all, func(a, b string) int { return slices.Index(c.failed, a) - slices.Index(c.failed, b) })
+	return all
 }
 
-func (c *Client) roundTrip(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	if len(body) > api.MaxRequestBytes {
-		return nil, TooLarge()
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	response, err := c.do(ctx, method, path, body, http.Header{"Content-Type": {"application/json"}}, http.StatusOK)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Close()
-	answer, err := io.ReadAll(io.LimitReader(response, maxResponseBytes))
-	if err != nil {
-		return nil, fmt.Errorf("the muster server's answer was cut short: %w", err)
-	}
-	return answer, nil
-}
+// failOver makes the next call prefer another address, if there is one. A server that has lost its store still
+// completes handshakes, so without this step every retry would go to the same server.
+func (c *Client) failOver() {
+	c.Close()
 
-// Download returns the body of an answer that may be long. Only ctx bounds it.
-func (c *Client) Download(ctx context.Context, path string) (io.ReadCloser, error) {
-	return c.do(ctx, http.MethodGet, path, nil, http.Header{}, http.StatusOK)
-}
-
-// Conn is a connection whose writing side can be closed by itself.
-type Conn interface {
-	io.ReadWriteCloser
-	CloseWrite() error
-}
-
-// Upgrade returns a connection that has switched to another protocol. It
-// outlives ctx.
-func (c *Client) Upgrade(ctx context.Context, path, protocol string) (Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	response, err := c.do(ctx, http.MethodGet, path, nil, http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}, http.StatusSwitchingProtocols)
-	if err != nil {
-		return nil, err
-	}
-	conn, ok := response.(Conn)
-	if !ok {
-		return nil, errors.Join(errors.New("the muster server did not switch protocols"), response.Close())
-	}
-	return conn, nil
-}
-
-// do returns the body of a response with the wanted status.
-func (c *Client) do(ctx context.Context, method, path string, body []byte, header http.Header, want int) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "https://muster"+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header = header
-	response, err := c.http.Do(request)
-	if unreachable, ok := errors.AsType[UnreachableError](err); ok {
-		return nil, unreachable
-	} else if err != nil {
-		c.moveOn()
-		return nil, fmt.Errorf("the muster server did not answer: %w", errors.Unwrap(err)) // without the made-up URL
-	}
-	if response.StatusCode == want {
-		return response.Body, nil
-	}
-	if response.StatusCode >= http.StatusInternalServerError {
-		defer c.moveOn()
-	}
-	defer response.Body.Close()
-	refusal := new(api.Error)
-	if json.NewDecoder(io.LimitReader(response.Body, maxResponseBytes)).Decode(refusal) != nil || refusal.Code == "" {
-		return nil, fmt.Errorf("the muster server answered with status %d", response.StatusCode)
-	}
-	return nil, refusal
-}
-
-// TooLarge is the error for a request over the limit, on either side.
-func TooLarge() error {
-	return api.Errorf(api.CodeTooLarge, "the request is too large: the limit is %s", display.Size(api.MaxRequestBytes)).
-		WithHint("send less at a time")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failed = slices.DeleteFunc(c.failed, func(address string) bool { return address == c.reached })
+	c.failed = append(c.failed, c.reached)
 }

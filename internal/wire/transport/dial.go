@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"strings"
 	"time"
 
@@ -13,18 +14,22 @@ import (
 )
 
 const (
-	// dialTimeout bounds a connection and its handshake.
+	// dialTimeout bounds the time to connect and to complete the handshake.
 	dialTimeout = 10 * time.Second
-	// headStart is how long one address is tried alone before the next joins in.
+	// headStart is how long a client waits for one address before it also tries the next address.
 	headStart = 300 * time.Millisecond
 )
 
-// AlertUnknownServer is the TLS alert unrecognized_name, with which a relay turns a client away.
+// AlertUnknownServer is the TLS alert unrecognized_name. A relay sends it to a client whose server is not registered.
 const AlertUnknownServer = 112
 
-// UnreachableError holds why each of a server's addresses failed.
+var errNotRegistered = errors.New("it is a relay at which this server is not registered: " +
+	"check the server's --relay, and the relay's --allow-server")
+
+// UnreachableError means that a client could not connect to any address. It holds one error for each address.
 type UnreachableError []error
 
+// Error implements error.
 func (e UnreachableError) Error() string {
 	reasons := make([]string, len(e))
 	for i, err := range e {
@@ -33,37 +38,92 @@ func (e UnreachableError) Error() string {
 	return "cannot reach the muster server at " + strings.Join(reasons, "; at ")
 }
 
+// Unwrap returns the errors of all the addresses.
 func (e UnreachableError) Unwrap() []error { return e }
 
-type dialled struct {
+// dialledConn is a connection, and the address that was dialled to make it.
+type dialledConn struct {
 	net.Conn
 	address string
 }
 
-// dial returns a connection to the first of the addresses to pass the
-// handshake. One that is silent delays the others only by headStart.
-func dial(ctx context.Context, addresses []string, config *tls.Config) (*dialled, error) {
+// dialAny returns a connection to the first address that completes the handshake. An address that does not answer
+// delays the other addresses only by headStart.
+func dialAny(ctx context.Context, addresses []string, config *tls.Config) (*dialledConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, failed := stagger.First(addresses, headStart, func(address string) (*dialled, error) {
-		conn, err := dialOne(ctx, address, config)
-		return &dialled{conn, address}, err
-	}, func(error) bool { return false })
+
+	dial := func(address string) (*dialledConn, error) {
+		conn, err := DialTLS(ctx, address, config)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", address, explainDialError(err))
+		}
+		return &dialledConn{Conn: conn, address: address}, nil
+	}
+	neverFinal := func(error) bool { return false }
+
+	conn, errs := stagger.First(addresses, headStart, dial, neverFinal)
 	if conn == nil {
-		return nil, UnreachableError(failed)
+		return nil, UnreachableError(errs)
 	}
 	return conn, nil
 }
 
-func dialOne(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
-	conn, err := DialTLS(ctx, address, config)
+// explainDialError replaces the errors whose own messages would not help an operator.
+func explainDialError(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("no answer")
-	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Err.Error() == tls.AlertError(AlertUnknownServer).Error() {
-		err = errors.New("it is a relay at which this server is not registered: check the server's --relay, and the relay's --allow-server")
+		return errors.New("no answer")
+	}
+
+	// crypto/tls reports an alert from the peer with an unexported type, so only the message can be compared.
+	opErr, ok := errors.AsType[*net.OpError](err)
+	if ok && opErr.Err.Error() == tls.AlertError(AlertUnknownServer).Error() {
+		return errNotRegistered
+	}
+	return err
+}
+
+// DialTLS connects to address and completes a TLS handshake. It goes through a proxy if [FirstHop] returns one.
+func DialTLS(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+
+	hop, proxy, err := FirstHop(address)
+	if err != nil {
+		return nil, err
+	}
+
+	conn, err := dialVia(ctx, hop, proxy, address, config)
+	if err != nil && proxy != nil {
+		// The message must not contain the proxy's URL, which may include a password.
+		return nil, fmt.Errorf("through the proxy at %s: %w", hop, err)
+	}
+	return conn, err
+}
+
+// dialVia connects to hop, opens a tunnel to address unless proxy is nil, and completes the handshake.
+func dialVia(ctx context.Context, hop string, proxy *url.URL, address string, config *tls.Config) (*tls.Conn, error) {
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", hop)
+	if opErr, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost error is to be removed
+		err = opErr.Err // The dialer's error repeats the address, which the caller's message already contains.
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", address, err)
+		return nil, err
 	}
-	return conn, nil
+
+	conn := raw
+	if proxy != nil {
+		conn, err = openTunnel(ctx, raw, proxy, address)
+		if err != nil {
+			_ = raw.Close()
+			return nil, err
+		}
+	}
+
+	tlsConn := tls.Client(conn, config)
+	if err := tlsConn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return tlsConn, nil
 }

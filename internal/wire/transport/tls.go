@@ -1,5 +1,3 @@
-// Package transport is how anything talks to a server: TLS 1.3, in which the
-// client checks the pin and proves its key, and then JSON over HTTP.
 package transport
 
 import (
@@ -9,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
@@ -18,48 +15,66 @@ import (
 )
 
 const (
-	// commonName is followed by the server's ID.
-	commonName = "muster server "
-	// maxClientChain limits a client's certificates, which its connection keeps, parsed.
+	// commonNamePrefix precedes the server's ID in the common name of its certificate.
+	commonNamePrefix = "muster server "
+	// maxClientChain limits the total size of a client's certificates. The server keeps them in memory, in parsed form,
+	// for as long as the connection is open.
 	maxClientChain = 16 << 10
 )
 
-// ServerConfig returns the TLS settings of a server, with a new key that is
-// certified by the root and lives in memory alone. The certificate names the
-// addresses for the sake of clients such as curl; muster's own go by the pin.
+// ServerConfig returns the TLS settings of a server. It makes a new key, which exists only in memory, and certifies the
+// key with the root. The certificate names the addresses for clients such as curl. muster's own clients check only the
+// pin.
 func ServerConfig(root pki.Keypair, id string, addresses []string) (*tls.Config, error) {
-	profile := api.Profile{
-		CommonName: commonName + id, Usages: []api.Usage{api.UsageServer},
-		TTL: api.Duration(root.Cert().NotAfter.Sub(root.Cert().NotBefore)),
-	}
-	for _, address := range addresses {
-		host, _, _ := net.SplitHostPort(address)
-		if ip, err := netip.ParseAddr(host); err == nil {
-			profile.IPs = append(profile.IPs, names.Plain(ip))
-		} else if host = names.Normalize(host); names.CheckDNS(host) == nil {
-			profile.DNSNames = append(profile.DNSNames, host)
-		}
-	}
 	key, err := pki.NewKey()
 	if err != nil {
 		return nil, err
 	}
-	// It has the root's dates. The clock may be wrong at a start, and the root,
-	// which never changes, has to serve past the end of its own certificate.
-	cert, err := root.Sign(profile, key.Public(), root.Cert().NotBefore)
+
+	// The certificate has the same dates as the root, and does not depend on the current time. The clock may be wrong
+	// when the server starts. Also, the root never changes, so it must still work after its own certificate expires.
+	rootCert := root.Cert()
+	profile := serverProfile(id, addresses)
+	profile.TTL = api.Duration(rootCert.NotAfter.Sub(rootCert.NotBefore))
+	cert, err := root.Sign(profile, key.Public(), rootCert.NotBefore)
 	if err != nil {
 		return nil, err
 	}
+
+	chain := [][]byte{cert.Raw, rootCert.Raw}
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw, root.Cert().Raw}, PrivateKey: key, Leaf: cert}},
-		// The handshake proves that the client holds the certificate's key.
-		// Nothing else in that certificate counts.
+		Certificates: []tls.Certificate{{Certificate: chain, PrivateKey: key, Leaf: cert}},
+		// The handshake proves that the client has the private key of its certificate. The server ignores everything
+		// else in that certificate.
 		ClientAuth:             tls.RequestClientCert,
 		VerifyPeerCertificate:  checkChainSize,
 		SessionTicketsDisabled: true,
 		NextProtos:             []string{"http/1.1"},
 	}, nil
+}
+
+// serverProfile describes a server's certificate. It skips an address whose host is not an IP address or a DNS name.
+func serverProfile(id string, addresses []string) api.Profile {
+	profile := api.Profile{CommonName: commonNamePrefix + id, Usages: []api.Usage{api.UsageServer}}
+	for _, address := range addresses {
+		host, _, _ := net.SplitHostPort(address)
+		if ip, err := netip.ParseAddr(host); err == nil {
+			profile.IPs = append(profile.IPs, names.Plain(ip))
+			continue
+		}
+
+		host = names.Normalize(host)
+		if names.CheckDNS(host) == nil {
+			profile.DNSNames = append(profile.DNSNames, host)
+		}
+	}
+	return profile
+}
+
+// ServerID returns the ID in a server's certificate.
+func ServerID(leaf *x509.Certificate) string {
+	return strings.TrimPrefix(leaf.Subject.CommonName, commonNamePrefix)
 }
 
 func checkChainSize(chain [][]byte, _ [][]*x509.Certificate) error {
@@ -77,8 +92,9 @@ func checkChainSize(chain [][]byte, _ [][]*x509.Certificate) error {
 func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
 	if state == nil || len(state.PeerCertificates) == 0 {
 		return "", api.Errorf(api.CodeForbidden, "the connection has no client certificate").
-			WithHint("present a self-signed one, for a member's or an administrator's key")
+			WithHint("present a self-signed certificate for the key of a member or an administrator")
 	}
+
 	key := state.PeerCertificates[0].PublicKey
 	if err := pki.CheckKey(key); err != nil {
 		return "", api.Errorf(api.CodeForbidden, "the client's key is refused: %v", err)
@@ -86,77 +102,45 @@ func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
 	return pki.KeyID(key)
 }
 
-// ClientConfig returns the TLS settings with which the holder of key talks to
-// the server that has the pin.
+// ClientConfig returns the TLS settings of a client that authenticates with key, and trusts only servers with the pin.
 func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
 	cert, err := pki.Wrap(key.Public())
 	if err != nil {
 		return nil, err
 	}
+
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}},
 		ServerName:   ServerName(pin),
-		// The usual check needs a host name that survives NAT, and a clock
-		// that is right. The pin needs neither.
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection takes its place
+		// The usual verification needs a correct clock, and a host name that is still valid behind NAT. The check of
+		// the pin needs neither.
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection replaces the usual verification
 		VerifyConnection:   func(state tls.ConnectionState) error { return CheckPin(pin, state.PeerCertificates) },
 	}, nil
 }
 
-// PinError means that what answered is not the server that the client knows.
-type PinError struct {
-	Want, Saw api.Pin
-	// Subject and Issuer are those of the certificate that was presented.
-	Subject, Issuer string
+// OtherServerError means that the server that answered has the right pin, but not the wanted ID.
+type OtherServerError struct {
+	// ID is the ID of the server that answered.
+	ID string
 }
 
-func (e *PinError) Error() string {
-	if e.Saw == e.Want {
-		return fmt.Sprintf("its certificate (subject %.100q) is not signed by the root with the pin %s: something is posing as the server", e.Subject, e.Want)
-	}
-	return fmt.Sprintf("its pin is %s (subject %.100q, issuer %.100q), and %s was expected: it is another server, or something intercepts TLS",
-		e.Saw, e.Subject, e.Issuer, e.Want)
-}
-
-// ServerName is what a client asks for in its first TLS message, so that a
-// relay can tell which server it wants.
-func ServerName(pin api.Pin) string { return fmt.Sprintf("%x.%x.muster.invalid", pin[:16], pin[16:]) }
-
-// ServerNameOf is [ServerName] for one of the servers that share a pin.
-func ServerNameOf(pin api.Pin, id string) string { return id + "." + ServerName(pin) }
-
-// ServerID returns the ID in a server's certificate.
-func ServerID(leaf *x509.Certificate) string {
-	return strings.TrimPrefix(leaf.Subject.CommonName, commonName)
-}
-
-// OtherServerError means that a server answered that has the pin, but not the ID that was wanted.
-type OtherServerError struct{ ID string }
-
+// Error implements error. The message is meant to follow the address that was dialled.
 func (e *OtherServerError) Error() string { return "it is server " + e.ID }
 
-// onlyServer returns a client's settings for the one server with this ID.
-func onlyServer(config *tls.Config, pin api.Pin, id string) *tls.Config {
-	narrowed := config.Clone()
-	narrowed.ServerName = ServerNameOf(pin, id)
-	narrowed.VerifyConnection = func(state tls.ConnectionState) error {
+// restrictToServer returns a copy of a client's settings that accepts only the server with the given ID.
+func restrictToServer(config *tls.Config, pin api.Pin, id string) *tls.Config {
+	restricted := config.Clone()
+	restricted.ServerName = ServerNameOf(pin, id)
+	restricted.VerifyConnection = func(state tls.ConnectionState) error {
 		if err := config.VerifyConnection(state); err != nil {
 			return err
-		} else if saw := ServerID(state.PeerCertificates[0]); saw != id {
-			return &OtherServerError{ID: saw}
+		}
+		if actual := ServerID(state.PeerCertificates[0]); actual != id {
+			return &OtherServerError{ID: actual}
 		}
 		return nil
 	}
-	return narrowed
-}
-
-// CheckPin returns a [*PinError] unless the chain is a server's under the pin.
-func CheckPin(pin api.Pin, chain []*x509.Certificate) error {
-	leaf, root := chain[0], chain[len(chain)-1]
-	saw := api.PinOf(root.RawSubjectPublicKeyInfo)
-	if saw == pin && leaf.CheckSignatureFrom(root) == nil && slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
-		return nil
-	}
-	return &PinError{Want: pin, Saw: saw, Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
+	return restricted
 }

@@ -29,7 +29,8 @@ func serve(t *testing.T, config *tls.Config) (address string, requests *atomic.I
 		requests.Add(1)
 		must.Get(io.WriteString(w, `"`+string(must.Get(PeerKey(r.TLS)))+`"`)) //nolint:gosec // hex digits
 	}))
-	server.TLS, server.Config.ErrorLog = config, log.New(io.Discard, "", 0)
+	server.TLS = config
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String(), requests
@@ -66,7 +67,8 @@ func TestNothingIsSentToAServerThatLacksThePinnedKey(t *testing.T) {
 	old := must.Get(ServerConfig(root, "a", nil))
 	old.MinVersion, old.MaxVersion = tls.VersionTLS12, tls.VersionTLS12
 
-	for config, says := range map[*tls.Config]string{foreign: otherPin.String(), posing: "posing", old: "protocol version"} {
+	messages := map[*tls.Config]string{foreign: otherPin.String(), posing: "posing", old: "protocol version"}
+	for config, says := range messages {
 		address, requests := serve(t, config)
 		err := call(t, pin, address)
 		must.Fail(t, err, "", address, says)
@@ -87,11 +89,12 @@ func TestOneGoodAddressIsEnough(t *testing.T) {
 	must.Do(call(t, pin, silent.Addr().String(), foreign, good))
 }
 
-func TestClientForOneServerPassesOverTheOthers(t *testing.T) {
+func TestClientForOneServerSkipsTheOthers(t *testing.T) {
 	root, pin := newRoot(time.Now())
 	other, asked := serve(t, must.Get(ServerConfig(root, "other", nil)))
 	wanted, _ := serve(t, must.Get(ServerConfig(root, "wanted", nil)))
-	c := must.Get(NewClient([]string{wanted}, pin, must.Get(pki.NewKey()))).Only(api.Server{ID: "wanted", Addresses: []string{other}})
+	anyServer := must.Get(NewClient([]string{wanted}, pin, must.Get(pki.NewKey())))
+	c := anyServer.Only(api.Server{ID: "wanted", Addresses: []string{other}})
 	defer c.Close()
 	must.Get(Call[api.KeyID](t.Context(), c, http.MethodGet, "/", Nothing{}))
 	must.Equal(t, "requests to the other", asked.Load(), 0)

@@ -1,0 +1,10 @@
+// Package relay lets agents reach a server that cannot accept connections, for example because it is behind NAT. The
+// package has both ends: the [Relay] itself, and the [Listener] with which a server registers at a relay.
+//
+// The server dials the relay, proves that its certificate belongs to an allowed pin, and keeps a link open. An agent
+// dials the relay exactly as it would dial the server. The relay reads the pin from the server name (SNI) in the
+// agent's TLS ClientHello, opens a stream on that server's link, and copies bytes in both directions.
+//
+// The TLS handshake is between the agent and the server, so the relay sees only ciphertext. A compromised relay can
+// drop connections and report false client addresses, but it cannot read or change requests.
+package relay
