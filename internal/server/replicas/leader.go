@@ -5,103 +5,123 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
+// The leader is the server that holds the lease, which is one record in the store.
+//
+// The leader rewrites the record in each renewInterval. If it has not succeeded for leaseDuration, it stops its work.
+// Another server takes the lease when it has seen the same revision of the record for takeOverAfter. The difference
+// between the two durations gives the old leader's work time to end.
+//
+// The record contains no time. Each server measures these durations with its own monotonic clock, so the election is
+// not affected by clocks that disagree or jump.
 const (
-	terms    ledger.Table[term] = Prefix
-	termName                    = "leader"
-)
-
-// The leader rewrites its record every renewEvery, and stops work once it has
-// failed to for termLength. The others step in when they have seen no rewrite
-// for takeOverAfter. Each goes by its own clock's rate, and none by its time.
-const (
-	renewEvery    = 2 * time.Second
-	termLength    = 7 * time.Second
+	renewInterval = 2 * time.Second
+	leaseDuration = 7 * time.Second
 	takeOverAfter = 10 * time.Second
+
+	// releaseTimeout bounds the release of the lease, which delays the server's exit.
+	releaseTimeout = time.Second
 )
 
-type term struct {
+const (
+	leases    ledger.Table[lease] = Prefix
+	leaseName string              = "leader"
+)
+
+// lease names the leader's server and process.
+type lease struct {
 	Server string `json:"server"`
-	Run    string `json:"run"`
+	RunID  string `json:"run"`
 }
 
-// Lead calls work each time that this server becomes the leader, until ctx
-// ends. work's context ends before another server's work begins, unless this
-// process is paused; so work must be safe, if wasteful, to do twice at once.
+// Lead takes part in the election until ctx ends, and calls work each time that this server becomes the leader.
+//
+// The context of work ends before another server becomes the leader, unless this process is paused for several seconds.
+// So it must be safe, although it may be wasteful, for two servers to run work at the same time.
 func (p *Peers) Lead(ctx context.Context, work func(context.Context)) {
 	e := &election{Peers: p}
-	defer e.resign(ctx)
-	for ctx.Err() == nil {
-		if until, won := e.stand(ctx); won {
+	defer e.release(ctx)
+
+	leadIfElected := func(ctx context.Context) error {
+		if expiry, acquired := e.tryAcquire(ctx); acquired {
 			p.Log.Info("this server now does the background work")
-			e.hold(ctx, until, work)
+			e.lead(ctx, expiry, work)
 			p.Log.Info("this server no longer does the background work")
 		}
-		pause(ctx)
+		return nil
 	}
+	periodic.Job{Interval: renewInterval, Do: leadIfElected}.Run(ctx)
 }
 
+// election is the state of one call of Lead.
 type election struct {
 	*Peers
-	// seen is the revision of the leader's record, unchanged since seenAt.
+	// seen is the revision that the lease had at the latest read. seenAt is when this server first read that revision.
 	seen   store.Revision
 	seenAt time.Time
 }
 
-// stand takes or renews the lead if it may, and returns how long that holds.
-func (e *election) stand(ctx context.Context) (until time.Time, won bool) {
-	until = time.Now().Add(termLength)
-	ctx, cancel := context.WithDeadline(ctx, until)
+// tryAcquire takes or renews the lease, if this server is allowed to. It returns when the lease will expire.
+func (e *election) tryAcquire(ctx context.Context) (expiry time.Time, acquired bool) {
+	// The lease is counted from before the write. The other servers count from after the write, so they never think
+	// that the lease is older than its holder does.
+	expiry = time.Now().Add(leaseDuration)
+	ctx, cancel := context.WithDeadline(ctx, expiry)
 	defer cancel()
+
 	err := e.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		current, revision := terms.Get(tx, termName), terms.Revision(tx, termName)
-		if revision != e.seen {
-			e.seen, e.seenAt = revision, time.Now()
+		current := leases.Get(tx, leaseName)
+		if revision := leases.Revision(tx, leaseName); revision != e.seen {
+			e.seen = revision
+			e.seenAt = time.Now()
 		}
-		if won = current == nil || current.Run == e.run || time.Since(e.seenAt) >= takeOverAfter; won {
-			terms.Put(tx, termName, &term{Server: e.ID, Run: e.run})
+
+		acquired = current == nil || current.RunID == e.runID || time.Since(e.seenAt) >= takeOverAfter
+		if acquired {
+			leases.Put(tx, leaseName, &lease{Server: e.ID, RunID: e.runID})
 		}
 		return nil
 	})
-	return until, won && err == nil
+	return expiry, acquired && err == nil
 }
 
-// hold runs work for as long as the term is renewed in time.
-func (e *election) hold(ctx context.Context, until time.Time, work func(context.Context)) {
-	ctx, end := context.WithCancel(ctx)
-	expiry := time.AfterFunc(time.Until(until), end)
-	defer expiry.Stop()
-	var working sync.WaitGroup
-	defer working.Wait()
-	defer end()
-	working.Go(func() { work(ctx) })
-	for pause(ctx) {
-		if until, won := e.stand(ctx); won {
-			expiry.Reset(time.Until(until))
-		}
-	}
-}
-
-// resign spares the others their wait. If it fails, they wait.
-func (e *election) resign(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+// lead runs work and renews the lease, until the lease expires or ctx ends. It then waits for work to return.
+func (e *election) lead(ctx context.Context, expiry time.Time, work func(context.Context)) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+
+	// A timer ends the work, so that the work ends in time even while a renewal is blocked.
+	expiryTimer := time.AfterFunc(time.Until(expiry), cancel)
+	defer expiryTimer.Stop()
+
+	var working sync.WaitGroup
+	working.Go(func() { work(ctx) })
+
+	renew := func(ctx context.Context) error {
+		if expiry, acquired := e.tryAcquire(ctx); acquired {
+			expiryTimer.Reset(time.Until(expiry))
+		}
+		return nil
+	}
+	periodic.Job{Interval: renewInterval, FirstDelay: renewInterval, Do: renew}.Run(ctx)
+	working.Wait()
+}
+
+// release deletes the lease if this process holds it, so that another server can take over at once. If that fails, the
+// other servers take over after takeOverAfter.
+func (e *election) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+
 	_ = e.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if current := terms.Get(tx, termName); current != nil && current.Run == e.run {
-			terms.Delete(tx, termName)
+		current := leases.Get(tx, leaseName)
+		if current != nil && current.RunID == e.runID {
+			leases.Delete(tx, leaseName)
 		}
 		return nil
 	})
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-time.After(renewEvery):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -1,5 +1,11 @@
-// Package replicas is how the servers that share a store know of each other, and
-// agree on the one that does the background work. They meet only in the store.
+// Package replicas coordinates the servers that share a store. The servers never connect to each other. They only read
+// and write records in the store.
+//
+// Each server regularly writes a heartbeat: a record with its addresses, its version and the time. Each server also
+// watches the records of all servers, so that it can tell agents which servers exist ([Peers.Servers]).
+//
+// The servers also elect a leader to run the background jobs ([Peers.Lead]). The election works like a Kubernetes
+// Lease, and does not need synchronized clocks.
 package replicas
 
 import (
@@ -14,149 +20,177 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/lib/version"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// Prefix starts the keys of this package's records, which are of no use in a backup.
+// Prefix starts the keys of this package's records. They describe running processes, so a backup leaves them out.
 const Prefix = "peers/"
 
-const records ledger.Table[record] = Prefix + "servers/" // by ID
+// records holds the latest heartbeat of each server, by the server's ID.
+const records ledger.Table[record] = Prefix + "servers/"
 
 const (
-	announceEvery = 10 * time.Second
-	// A server that is silent for AwayAfter is taken to be away, and after
-	// goneAfter agents are no longer sent to it.
-	AwayAfter = 3 * announceEvery
-	goneAfter = 15 * time.Minute
+	heartbeatInterval = 10 * time.Second
+	// AwayAfter is the time without a heartbeat after which a server is considered unreachable.
+	AwayAfter = 3 * heartbeatInterval
+	// removeAfter is the time without a heartbeat after which a server's record is removed. Agents then stop trying to
+	// link to that server.
+	removeAfter = 15 * time.Minute
 )
 
+var errDuplicateID = errors.New("another running server has the same ID as this server, " +
+	"probably because a data directory was copied: remove the file server-id from one of the two, and restart it")
+
+// record is a server's heartbeat.
 type record struct {
 	api.ServerStatus
-	// Own are the addresses at which it listens, advertised or not.
+	// Own lists the addresses at which the server listens, including those that it does not advertise.
 	Own []string `json:"own"`
-	// Run tells the server's processes apart.
-	Run       string    `json:"run"`
+	// RunID identifies the process that wrote the record.
+	RunID     string    `json:"run"`
 	StartedAt time.Time `json:"startedAt"`
 }
 
 // Config describes this server.
 type Config struct {
 	Ledger *ledger.Ledger
+	// Server holds this server's ID and its advertised addresses.
 	api.Server
-	Own   []string
+	// Own lists the addresses at which this server listens, including those that it does not advertise.
+	Own []string
+	// Trust is a digest of the flags that affect the cluster's keyset. All servers should have the same digest.
 	Trust string
-	// AskedAt returns when an API server last asked its webhook.
+	// AskedAt returns when an API server last called this server's webhook.
 	AskedAt func() time.Time
 	Log     *slog.Logger
 }
 
-// Peers is one server's view of all, itself included.
+// Peers is one server's view of all the servers, including itself. It is safe for concurrent use.
 type Peers struct {
 	Config
-	run string
+	// runID is random. It distinguishes this process from other processes with the same server ID.
+	runID string
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// known is a copy of the table of records.
 	known map[string]record
 }
 
-// New returns a view that is empty until [Peers.Enter].
+// New returns a view that is empty until [Peers.Enter] is called.
 func New(config Config) *Peers {
-	return &Peers{Config: config, run: rand.Text(), known: map[string]record{}}
+	return &Peers{Config: config, runID: rand.Text(), known: map[string]record{}}
 }
 
-// Status returns each server as the store has it.
-func (p *Peers) Status(ctx context.Context) (all []api.ServerStatus, err error) {
-	err = p.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		leader := terms.Get(tx, termName)
-		for _, r := range records.Scan(tx, "") {
-			r.Leader = leader != nil && leader.Run == r.Run
-			all = append(all, r.ServerStatus)
-		}
-		return nil
-	})
-	return all, err
-}
-
-// Enter tells the others of this server, and learns of them.
+// Enter writes this server's first heartbeat, and reads the records of the other servers.
 func (p *Peers) Enter(ctx context.Context) error {
-	if err := p.announce(ctx, true); err != nil {
+	if err := p.writeHeartbeat(ctx, true); err != nil {
 		return err
 	}
+
 	return p.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		for id, r := range records.Scan(tx, "") {
-			p.learn(id, r)
+			p.updateView(id, r)
 		}
 		return nil
 	})
 }
 
-var errTwin = errors.New("another running server has this one's ID, as when a data directory is copied: remove server-id from one of them, and restart it")
-
-func (p *Peers) announce(ctx context.Context, starting bool) error {
-	return p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		r := &record{Own: p.Own, Run: p.run, StartedAt: tx.Now()}
-		r.ServerStatus = api.ServerStatus{Server: p.Server, Version: version.String(), SeenAt: tx.Now(), AskedAt: p.AskedAt(), Trust: p.Trust}
-		switch old := records.Get(tx, p.ID); {
-		case old == nil || starting:
-		case old.Run == p.run:
-			r.StartedAt = old.StartedAt
-		case tx.Now().Sub(old.SeenAt) < AwayAfter:
-			return errTwin // taking turns at the record would have every agent sync each time
+// Run writes heartbeats and keeps the view up to date, until ctx ends. It calls onChange whenever the result of
+// [Peers.Servers] may have changed.
+func (p *Peers) Run(ctx context.Context, onChange func()) {
+	follower := ledger.Follower[record]{Changed: func(id string, r *record) {
+		if p.updateView(id, r) {
+			onChange()
 		}
+	}}
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { records.Follow(ctx, p.Ledger, follower) })
+
+	// Only a duplicate ID is logged, and only once. The server reports a failure of the store elsewhere.
+	warned := false
+	periodic.Job{
+		Interval:   heartbeatInterval,
+		FirstDelay: heartbeatInterval,
+		Do:         func(ctx context.Context) error { return p.writeHeartbeat(ctx, false) },
+		OnFailure: func(err error) {
+			if errors.Is(err, errDuplicateID) && !warned {
+				warned = true
+				p.Log.Error(err.Error())
+			}
+		},
+	}.Run(ctx)
+}
+
+// writeHeartbeat writes this server's record.
+//
+// A server that is starting always takes over the record, which usually belongs to its own previous process. Later, a
+// recent record from another process means that two running servers have the same ID. This server then leaves the
+// record alone. If the two kept overwriting each other's addresses, every agent would have to sync after each write.
+func (p *Peers) writeHeartbeat(ctx context.Context, starting bool) error {
+	return p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		r := p.newRecord(tx.Now())
+
+		old := records.Get(tx, p.ID)
+		if old != nil && !starting {
+			if old.RunID == p.runID {
+				r.StartedAt = old.StartedAt
+			} else if tx.Now().Sub(old.SeenAt) < AwayAfter {
+				return errDuplicateID
+			}
+		}
+
 		records.Put(tx, p.ID, r)
 		return nil
 	})
 }
 
-// Run keeps the view and this server's record current until ctx ends. It calls
-// changed whenever [Peers.Servers] may have.
-func (p *Peers) Run(ctx context.Context, changed func()) {
-	var following sync.WaitGroup
-	defer following.Wait()
-	following.Go(func() {
-		records.Follow(ctx, p.Ledger, ledger.Follower[record]{Changed: func(id string, r *record) {
-			if p.learn(id, r) {
-				changed()
-			}
-		}})
-	})
-	for warned, ticks := false, time.Tick(announceEvery); ; {
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
-		// A store that is away is for the server to report.
-		if err := p.announce(ctx, false); errors.Is(err, errTwin) && !warned {
-			warned = true
-			p.Log.Error(err.Error())
-		}
+func (p *Peers) newRecord(now time.Time) *record {
+	status := api.ServerStatus{
+		Server:  p.Server,
+		Version: version.String(),
+		SeenAt:  now,
+		AskedAt: p.AskedAt(),
+		Trust:   p.Trust,
 	}
+	return &record{ServerStatus: status, Own: p.Own, RunID: p.runID, StartedAt: now}
 }
 
-func (p *Peers) learn(id string, r *record) (changed bool) {
+// updateView stores a record in the view, or removes the server if r is nil. It reports whether a server was added,
+// was removed, or has changed its advertised addresses.
+func (p *Peers) updateView(id string, r *record) (changed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	old, was := p.known[id]
+
+	old, existed := p.known[id]
 	if r == nil {
 		delete(p.known, id)
-		return was
+		return existed
 	}
 	p.known[id] = *r
-	return !was || !slices.Equal(old.Addresses, r.Addresses)
+	return !existed || !slices.Equal(old.Addresses, r.Addresses)
 }
 
-func (p *Peers) all() []record {
+// newestFirst returns the records in the view, beginning with the server that started last.
+func (p *Peers) newestFirst() []record {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.SortedFunc(maps.Values(p.known), func(a, b record) int { return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.ID, b.ID)) })
+
+	return slices.SortedFunc(maps.Values(p.known), func(a, b record) int {
+		return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.ID, b.ID))
+	})
 }
 
-// Servers returns those that agents are to link to, in order of ID. Of too
-// many, as when each start has a new data directory, it takes the newest.
-func (p *Peers) Servers() (servers []api.Server) {
-	all := p.all()
+// Servers returns the servers to which agents should link, ordered by ID.
+//
+// There can be more records than [api.MaxServers], for example if every restart uses a new data directory. In that
+// case, Servers returns the servers that started last.
+func (p *Peers) Servers() []api.Server {
+	all := p.newestFirst()
+
+	var servers []api.Server
 	for _, r := range all[:min(len(all), api.MaxServers)] {
 		servers = append(servers, r.Server)
 	}
@@ -164,17 +198,19 @@ func (p *Peers) Servers() (servers []api.Server) {
 	return servers
 }
 
-// AllAddresses returns every HOST:PORT that is some server's.
-func (p *Peers) AllAddresses() (addresses []string) {
-	for _, r := range p.all() {
+// AllAddresses returns every HOST:PORT that any server advertises or listens at.
+func (p *Peers) AllAddresses() []string {
+	var addresses []string
+	for _, r := range p.newestFirst() {
 		addresses = slices.Concat(addresses, r.Addresses, r.Own)
 	}
 	return addresses
 }
 
-// LastAsked returns when an API server last asked any server's webhook.
-func (p *Peers) LastAsked() (last time.Time) {
-	for _, r := range p.all() {
+// LastAsked returns when an API server last called the webhook of any server.
+func (p *Peers) LastAsked() time.Time {
+	var last time.Time
+	for _, r := range p.newestFirst() {
 		if r.AskedAt.After(last) {
 			last = r.AskedAt
 		}
@@ -182,15 +218,33 @@ func (p *Peers) LastAsked() (last time.Time) {
 	return last
 }
 
-// Sweep forgets the servers that have long been silent. One that comes back enters anew.
-func (p *Peers) Sweep(ctx context.Context) (err error) {
-	for _, known := range p.all() {
-		err = errors.Join(err, p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-			if r := records.Get(tx, known.ID); r != nil && tx.Now().Sub(r.SeenAt) > goneAfter {
+// Status returns the status of each server. It reads the store, and not the view.
+func (p *Peers) Status(ctx context.Context) ([]api.ServerStatus, error) {
+	var all []api.ServerStatus
+	err := p.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		leader := leases.Get(tx, leaseName)
+		for _, r := range records.Scan(tx, "") {
+			r.Leader = leader != nil && leader.RunID == r.RunID
+			all = append(all, r.ServerStatus)
+		}
+		return nil
+	})
+	return all, err
+}
+
+// Sweep removes the records of the servers that have not written a heartbeat for a long time. If such a server comes
+// back, its next heartbeat adds it again.
+func (p *Peers) Sweep(ctx context.Context) error {
+	var errs []error
+	for _, known := range p.newestFirst() {
+		err := p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+			r := records.Get(tx, known.ID)
+			if r != nil && tx.Now().Sub(r.SeenAt) > removeAfter {
 				records.Delete(tx, known.ID)
 			}
 			return nil
-		}))
+		})
+		errs = append(errs, err)
 	}
-	return err
+	return errors.Join(errs...)
 }

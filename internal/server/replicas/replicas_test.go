@@ -19,13 +19,13 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// server is one of several on a store, from which it can be cut off.
+// server is one of several servers that share a store. A test can make its commits fail, and move its clock.
 type server struct {
 	store.Store
-	peers           *Peers
-	cutOff, leading atomic.Bool
-	changes, ahead  atomic.Int64
-	stop            func()
+	peers                *Peers
+	cutOff, leading      atomic.Bool
+	changes, clockOffset atomic.Int64
+	stop                 func()
 }
 
 func (s *server) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
@@ -43,15 +43,21 @@ func withServers(t *testing.T, test func(t *testing.T, start func(id, address st
 		var leaders atomic.Int64
 		test(t, func(id, address string) *server {
 			s := &server{Store: shared}
-			l := ledger.Open(s, id, func() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) })
-			s.peers = New(Config{Ledger: l, Server: api.Server{ID: id, Addresses: []string{address}}, AskedAt: time.Now, Log: slog.New(slog.DiscardHandler)})
+			l := ledger.Open(s, id, func() time.Time { return time.Now().Add(time.Duration(s.clockOffset.Load())) })
+			s.peers = New(Config{
+				Ledger:  l,
+				Server:  api.Server{ID: id, Addresses: []string{address}},
+				AskedAt: time.Now,
+				Log:     slog.New(slog.DiscardHandler),
+			})
 			must.Do(s.peers.Enter(t.Context()))
 			ctx, cancel := context.WithCancel(t.Context())
 			var running sync.WaitGroup
 			running.Go(func() { s.peers.Run(ctx, func() { s.changes.Add(1) }) })
 			running.Go(func() {
 				s.peers.Lead(ctx, func(ctx context.Context) {
-					if s.leading.Store(true); leaders.Add(1) > 1 {
+					s.leading.Store(true)
+					if leaders.Add(1) > 1 {
 						t.Error("two servers lead")
 					}
 					<-ctx.Done()
@@ -67,7 +73,7 @@ func withServers(t *testing.T, test func(t *testing.T, start func(id, address st
 	})
 }
 
-func pass(d time.Duration) {
+func advance(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -76,16 +82,16 @@ func TestOneServerLeadsAndAnotherStepsIn(t *testing.T) {
 	withServers(t, func(t *testing.T, start func(id, address string) *server) {
 		a, b := start("a", "a:1"), start("b", "b:1")
 		leads := func() string { return fmt.Sprint(a.leading.Load(), b.leading.Load()) }
-		pass(time.Minute)
+		advance(time.Minute)
 		must.Equal(t, "at first", leads(), "true false")
 		a.cutOff.Store(true)
-		pass(takeOverAfter + 2*renewEvery)
+		advance(takeOverAfter + 2*renewInterval)
 		must.Equal(t, "with a cut off", leads(), "false true")
 		a.cutOff.Store(false)
-		pass(time.Minute)
+		advance(time.Minute)
 		must.Equal(t, "with a back", leads(), "false true")
 		b.stop()
-		pass(renewEvery)
+		advance(renewInterval)
 		must.Equal(t, "after b has resigned", leads(), "true false")
 	})
 }
@@ -95,7 +101,7 @@ func TestServersLearnOfEachOtherAndForgetOneThatIsLongSilent(t *testing.T) {
 		a := start("a", "a:1")
 		start("b", "b:1").stop()
 		b := start("b", "b:2")
-		pass(time.Minute)
+		advance(time.Minute)
 		must.Equal(t, "servers", fmt.Sprint(a.peers.Servers()), "[{a [a:1]} {b [b:2]}]")
 		must.Equal(t, "changes", a.changes.Load(), 2)
 
@@ -105,22 +111,23 @@ func TestServersLearnOfEachOtherAndForgetOneThatIsLongSilent(t *testing.T) {
 			return len(a.peers.Servers())
 		}
 		b.cutOff.Store(true)
-		pass(goneAfter - time.Minute)
+		advance(removeAfter - time.Minute)
 		must.Equal(t, "servers soon after", sweep(), 2)
-		pass(2 * time.Minute)
+		advance(2 * time.Minute)
 		must.Equal(t, "servers long after", sweep(), 1)
 		b.cutOff.Store(false)
-		pass(announceEvery)
+		advance(heartbeatInterval)
 		must.Equal(t, "servers once it is back", sweep(), 2)
 	})
 }
 
-func TestTwoServersWithOneIDDoNotTakeTurns(t *testing.T) {
+func TestTwoServersWithOneIDDoNotOverwriteEachOther(t *testing.T) {
 	withServers(t, func(t *testing.T, start func(id, address string) *server) {
-		original, _ := start("a", "a:1"), start("a", "copy:1")
-		pass(time.Minute)
+		original := start("a", "a:1")
+		start("a", "copy:1")
+		advance(time.Minute)
 		must.Equal(t, "changes", original.changes.Load(), 1)
-		must.Fail(t, original.peers.announce(t.Context(), false), "", "server-id")
+		must.Fail(t, original.peers.writeHeartbeat(t.Context(), false), "", "server-id")
 	})
 }
 
@@ -129,11 +136,12 @@ func TestJumpOfAClockMovesNoLeadAndLosesNoServerForLong(t *testing.T) {
 		withServers(t, func(t *testing.T, start func(id, address string) *server) {
 			a, b := start("a", "a:1"), start("b", "b:1")
 			for _, s := range []*server{b, a} {
-				s.ahead.Store(int64(jump))
+				s.clockOffset.Store(int64(jump))
 				must.Do(s.peers.Sweep(t.Context()))
-				pass(announceEvery + takeOverAfter)
+				advance(heartbeatInterval + takeOverAfter)
 				must.Equal(t, "who leads", [2]bool{a.leading.Load(), b.leading.Load()}, [2]bool{true, false})
-				must.Equal(t, "servers that each knows", [2]int{len(a.peers.Servers()), len(b.peers.Servers())}, [2]int{2, 2})
+				must.Equal(t, "servers that a knows", len(a.peers.Servers()), 2)
+				must.Equal(t, "servers that b knows", len(b.peers.Servers()), 2)
 			}
 		})
 	}
