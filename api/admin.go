@@ -2,8 +2,8 @@ package api
 
 import "time"
 
-// The routes that an administrator calls. A collection's route, followed by
-// "/NAME", is that of one item.
+// The routes that an administrator calls. The route of one item in a collection is the collection's route followed by
+// "/NAME". docs/protocol.md gives the method and the body for each route.
 const (
 	PathStatus  = "/v1/admin/status"
 	PathApply   = "/v1/admin/apply"
@@ -18,18 +18,21 @@ const (
 	PathRevoke  = "/v1/admin/revoke"
 	PathForget  = "/v1/admin/forget"
 	PathRelease = "/v1/admin/release"
-	// PathForward, with "/MEMBER?service=NAME", upgrades to a connection to that.
+	// PathForward, followed by "/MEMBER?service=NAME", upgrades to a connection to a service that the member exposes.
+	// See [StreamProtocol].
 	PathForward = "/v1/admin/forward"
 	PathRotate  = "/v1/admin/rotate"
 	PathWebhook = "/v1/admin/webhook"
 	PathAdmins  = "/v1/admin/admins"
 	PathDoctor  = "/v1/admin/doctor"
-	// PathWebhookKeys is the collection of each [WebhookKey]. Deleting one that is in use takes "?force=true".
+	// PathWebhookKeys is the collection of [WebhookKey] items. To delete a key that is in use, add "?force=true".
 	PathWebhookKeys = "/v1/admin/webhook-keys"
-	// PathAuditLog takes an [AuditQuery]. PathAuditChains lists the chains, and with "/SERVER" one's links.
-	PathAuditLog    = "/v1/admin/audit/log"
+	// PathAuditLog takes an [AuditQuery] and returns an [AuditPage].
+	PathAuditLog = "/v1/admin/audit/log"
+	// PathAuditChains lists each server's [AuditChain]. Followed by "/SERVER", it lists the [AuditLink] items of that
+	// server's chain.
 	PathAuditChains = "/v1/admin/audit/chains"
-	// PathBackup answers with the bytes of a backup.
+	// PathBackup returns the bytes of an encrypted backup.
 	PathBackup = "/v1/admin/backup"
 
 	PathSecretPut    = "/v1/admin/secrets/put"
@@ -38,62 +41,74 @@ const (
 	PathSecretDelete = "/v1/admin/secrets/delete"
 )
 
-// BackupTimeout bounds the making and sending of a backup.
+// BackupTimeout is the longest that a server may take to make and send a backup.
 const BackupTimeout = 15 * time.Minute
 
-// List is one page of a collection, in order of name.
+// List is one page of a collection, sorted by name.
 type List[T any] struct {
 	Items []T `json:"items"`
-	// Next, sent back as the query parameter "after", fetches the next page.
-	// It is empty on the last.
+	// Next is empty on the last page. Otherwise, send it as the query parameter "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }
 
 // Status describes a running server.
 type Status struct {
-	Version   string   `json:"version"`
-	Pin       Pin      `json:"pin"`
+	// Version is the version of the server's program.
+	Version string `json:"version"`
+	// Pin identifies the root key that agents and administrators trust.
+	Pin Pin `json:"pin"`
+	// Addresses are the addresses that the server advertises in tickets, each as HOST:PORT.
 	Addresses []string `json:"addresses"`
-	// Signer says who signs for keyset "kubernetes".
-	Signer    Signer `json:"signer"`
+	// Signer says who signs the certificates of keyset "kubernetes".
+	Signer Signer `json:"signer"`
+	// APIServer is the URL of the cluster's API server, if the server knows it.
 	APIServer string `json:"apiServer,omitempty"`
-	// EgressSocket is the path at which the server carries the API server's calls to nodes.
+	// EgressSocket is the path of the Unix socket through which the API server reaches nodes over their links.
 	EgressSocket string `json:"egressSocket,omitempty"`
-	// Webhook is where the server answers the API server, and AskedAt when it last did.
-	Webhook string    `json:"webhook,omitempty"`
+	// Webhook is the address at which the server serves the authorization webhook.
+	Webhook string `json:"webhook,omitempty"`
+	// AskedAt is when an API server last called the webhook.
 	AskedAt time.Time `json:"askedAt,omitzero"`
-	// Vault is its URL, and VaultPrefix starts every name that the server makes there.
-	Vault       string `json:"vault,omitempty"`
+	// Vault is the URL of the Vault that stores secrets, if the server uses one.
+	Vault string `json:"vault,omitempty"`
+	// VaultPrefix is the start of every name that the server creates in Vault.
 	VaultPrefix string `json:"vaultPrefix,omitempty"`
-	// ID is this server's. Datastore and Servers are set if its store is etcd.
-	ID        string         `json:"id"`
-	Datastore []string       `json:"datastore,omitempty"`
-	Servers   []ServerStatus `json:"servers,omitempty"`
-	Time      time.Time      `json:"time"`
-	Warnings  []string       `json:"warnings,omitempty"`
+	// ID tells this server apart from others that share its store.
+	ID string `json:"id"`
+	// Datastore has the URLs of etcd. It is empty if the server uses its embedded store.
+	Datastore []string `json:"datastore,omitempty"`
+	// Servers lists the servers that share the store. It is set only if the store is etcd.
+	Servers []ServerStatus `json:"servers,omitempty"`
+	// Time is the time on the server's clock.
+	Time time.Time `json:"time"`
+	// Warnings describe problems that an administrator should look at.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
-// ApplyRequest creates and changes documents. All are checked before any is stored.
+// ApplyRequest creates and changes grants and invitations. The server checks every document before it stores any.
 type ApplyRequest struct {
 	Grants      []Grant              `json:"grants"`
 	Invitations []InvitationDocument `json:"invitations,omitempty"`
-	// DryRun reports the changes and makes none.
+	// DryRun reports the changes without making them.
 	DryRun bool `json:"dryRun,omitempty"`
-	// Prune deletes the grants and declared invitations that the request does not name.
+	// Prune deletes the grants that are not in the request. It also withdraws the invitations that an earlier apply
+	// declared and that are not in the request.
 	Prune bool `json:"prune,omitempty"`
 }
 
-// ApplyResponse says what an apply did, or would do.
+// ApplyResponse says what an apply did, or what a dry run would do.
 type ApplyResponse struct {
-	Changed  bool      `json:"changed"`
-	Items    []Change  `json:"items"`
+	// Changed is false if everything was already as the request describes.
+	Changed bool     `json:"changed"`
+	Items   []Change `json:"items"`
+	// Warnings are problems that did not stop the apply.
 	Warnings []Problem `json:"warnings,omitempty"`
 }
 
-// Action is what an apply does with one document.
+// Action is what a request did to one object.
 type Action string
 
-// The actions.
+// The values of [Action].
 const (
 	ActionCreated   Action = "created"
 	ActionChanged   Action = "changed"
@@ -101,129 +116,141 @@ const (
 	ActionDeleted   Action = "deleted"
 )
 
-// Change is the outcome for one document.
+// Change is what a request did to one object, such as a grant or a secret.
 type Change struct {
 	Kind   string `json:"kind"`
 	Name   string `json:"name"`
 	Action Action `json:"action"`
-	// Fields are the fields of the spec that differ, for [ActionChanged].
+	// Fields are the fields of the spec that differ. They are set only for [ActionChanged].
 	Fields []string `json:"fields,omitempty"`
-	// Diff has a line for each value that goes, with "-", and each that comes, with "+".
+	// Diff has a line starting with "-" for each removed value, and a line starting with "+" for each added value.
 	Diff []string `json:"diff,omitempty"`
-	// Ticket is that of a new invitation under a token grant. It is not shown again.
+	// Ticket is the ticket of a new invitation under a token grant. The server cannot show it again.
 	Ticket string `json:"ticket,omitempty"`
 }
 
-// TicketRequest asks for a ticket. Uses and TTL apply to token grants only.
+// TicketRequest asks for a ticket with which machines can join under a grant.
 type TicketRequest struct {
-	Grant string   `json:"grant"`
-	Uses  int      `json:"uses,omitempty"`
-	TTL   Duration `json:"ttl,omitzero"`
-	// Addresses replace the server's advertised ones.
+	Grant string `json:"grant"`
+	// Uses is how many joins the ticket allows. The default is 1. It applies only to token grants.
+	Uses int `json:"uses,omitempty"`
+	// TTL is how long the ticket is valid. The default is 24 hours. It applies only to token grants.
+	TTL Duration `json:"ttl,omitzero"`
+	// Addresses, if set, go into the ticket instead of the server's advertised addresses. Each is HOST:PORT.
 	Addresses []string `json:"addresses,omitempty"`
 }
 
-// TicketResponse holds a new ticket. The server cannot show it again.
+// TicketResponse holds a new ticket. If the ticket has a secret, the server cannot show it again.
 type TicketResponse struct {
-	Ticket   string       `json:"ticket"`
+	// Ticket is the encoded ticket, which [ParseTicket] reads.
+	Ticket string `json:"ticket"`
+	// Evidence is the kind of evidence that the ticket's grant requires.
 	Evidence EvidenceKind `json:"evidence"`
-	// Record is set if the ticket holds a secret.
+	// Record is set only if the ticket holds a secret. The server does not keep track of public tickets.
 	Record *TicketRecord `json:"record,omitempty"`
 }
 
 // TicketState says whether a ticket still admits machines.
 type TicketState string
 
-// The states of a ticket.
+// The values of [TicketState]. A ticket is spent when it has no uses left.
 const (
 	TicketValid   TicketState = "valid"
 	TicketSpent   TicketState = "spent"
 	TicketExpired TicketState = "expired"
 )
 
-// TicketRecord is what a server shows of a ticket that holds a secret.
+// TicketRecord describes a ticket that holds a secret. It never includes the secret.
 type TicketRecord struct {
-	// Name is the ticket's ID.
-	Name      string      `json:"name"`
-	Grant     string      `json:"grant"`
-	State     TicketState `json:"state"`
-	Uses      int         `json:"uses"`
-	Used      int         `json:"used"`
-	CreatedAt time.Time   `json:"createdAt"`
-	ExpiresAt time.Time   `json:"expiresAt"`
-	// Member is the one name that an invitation's ticket is good for.
+	// Name is the ticket's ID, as [Ticket.ID] returns it.
+	Name  string      `json:"name"`
+	Grant string      `json:"grant"`
+	State TicketState `json:"state"`
+	// Uses is how many uses the ticket allows in total.
+	Uses int `json:"uses"`
+	// Used is how many of those uses have been spent.
+	Used      int       `json:"used"`
+	CreatedAt time.Time `json:"createdAt"`
+	ExpiresAt time.Time `json:"expiresAt"`
+	// Member is set for an invitation's ticket. It is the only name that the ticket can join as.
 	Member string `json:"member,omitempty"`
 }
 
-// InviteRequest reserves a name: under a token grant for a new ticket of one
-// use, and under any other for one subject.
+// InviteRequest reserves a member name for one machine. Under a token grant, the name goes to the holder of a new
+// single-use ticket. Under any other grant, the name goes to the machine whose evidence has the given subject.
 type InviteRequest struct {
-	Name    string `json:"name"`
-	Grant   string `json:"grant"`
+	Name  string `json:"name"`
+	Grant string `json:"grant"`
+	// Subject identifies the invited machine, as in [Member.Subject]. A token grant has no use for it.
 	Subject string `json:"subject,omitempty"`
-	// Replace allows that a member or a Node holds the name.
+	// Replace allows the invitation even if a member or a Node already has the name.
 	Replace bool `json:"replace,omitempty"`
-	// TTL and Addresses are as in a [TicketRequest].
-	TTL       Duration `json:"ttl,omitzero"`
+	// TTL is the same as [TicketRequest.TTL].
+	TTL Duration `json:"ttl,omitzero"`
+	// Addresses are the same as [TicketRequest.Addresses].
 	Addresses []string `json:"addresses,omitempty"`
 }
 
-// DecisionRequest approves or denies a key that waits.
+// DecisionRequest approves or denies a key that is waiting for approval.
 type DecisionRequest struct {
+	// Name is the name of the member that the key is waiting to become.
 	Name string `json:"name"`
-	// Fingerprint is the first 16 or more digits of the key's ID. Approval
-	// needs it if several keys wait; denial without it denies them all.
+	// Fingerprint selects one key by the first 16 or more digits of its [KeyID]. If several keys are waiting, an
+	// approval requires a fingerprint, and a denial without one denies all of them.
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// AcceptNode confirms that the Node of this name is the member's own, although
-	// it was registered after the member's last sync. It counts only in the
-	// approval of a member that has been active before.
+	// AcceptNode confirms that the Node with this name belongs to the member, although the Node was registered after
+	// the member's last sync. It has an effect only when approving a member that has been active before.
 	AcceptNode bool `json:"acceptNode,omitempty"`
 }
 
 // RemovalRequest revokes, forgets or releases a member.
 type RemovalRequest struct {
 	Name string `json:"name"`
-	// DeleteNode deletes the member's Node too.
+	// DeleteNode also deletes the member's Node from the cluster.
 	DeleteNode bool `json:"deleteNode,omitempty"`
-	// PruneID makes a forget do nothing unless the member still has this ID,
-	// and is neither revoked nor locked.
+	// PruneID makes a forget conditional. If it is set, the member is forgotten only if it still has this ID and is
+	// neither revoked nor locked.
 	PruneID string `json:"pruneID,omitempty"`
 }
 
-// LockedPruneWarning is the warning of a prune that leaves a locked member alone.
+// LockedPruneWarning returns the warning that a prune gives when it skips a locked member.
 func LockedPruneWarning(name string) string {
 	return "member " + name + " is locked, so it was not pruned: a copy of its disk could then join again. " +
 		"If the machine no longer exists, run `muster revoke " + name + "`"
 }
 
-// Outcome says what an act did to a member.
+// Outcome says what an approve, deny, revoke, forget or release did to a member.
 type Outcome struct {
 	Name string `json:"name"`
 	// Changed is false if there was nothing to do.
 	Changed bool `json:"changed"`
-	// Fingerprints are those of the keys that were approved or denied.
+	// Fingerprints identify the keys that were approved or denied.
 	Fingerprints []string `json:"fingerprints,omitempty"`
-	NodeDeleted  bool     `json:"nodeDeleted,omitempty"`
-	// NodeError says why the Node could not be deleted. The act itself stands.
+	// NodeDeleted reports that the member's Node was deleted.
+	NodeDeleted bool `json:"nodeDeleted,omitempty"`
+	// NodeError says why the Node could not be deleted. The change to the member has still been made.
 	NodeError string `json:"nodeError,omitempty"`
-	// Secrets and ServiceAccounts are those of the pods on a revoked node, as
-	// NAMESPACE/NAME.
-	Secrets         []string `json:"secrets,omitempty"`
+	// Secrets are the Kubernetes Secrets of the pods on a revoked node, each as NAMESPACE/NAME. Whoever controls the
+	// node may know them.
+	Secrets []string `json:"secrets,omitempty"`
+	// ServiceAccounts are the service accounts of the same pods, each as NAMESPACE/NAME.
 	ServiceAccounts []string `json:"serviceAccounts,omitempty"`
 	Warnings        []string `json:"warnings,omitempty"`
 }
 
-// WebhookRequest lets the holder of a key, an API server, ask the webhook.
+// WebhookRequest allows an API server to call the authorization webhook.
 type WebhookRequest struct {
+	// Key identifies the key in the API server's client certificate.
 	Key KeyID `json:"key"`
 	// Host names the API server's machine, so that people can tell the keys apart. It is optional.
 	Host string `json:"host,omitempty"`
 }
 
-// WebhookResponse says how to reach the webhook.
+// WebhookResponse tells an API server how to reach the authorization webhook.
 type WebhookResponse struct {
 	Address string `json:"address"`
-	// ServerName is in its certificate, which CABundle verifies.
+	// ServerName is the name in the webhook's serving certificate.
 	ServerName string `json:"serverName"`
-	CABundle   string `json:"caBundle"`
+	// CABundle has the PEM certificates that verify the webhook's serving certificate.
+	CABundle string `json:"caBundle"`
 }

@@ -5,21 +5,23 @@ import "time"
 // AdminRole says what an administrator may do.
 type AdminRole string
 
-// The roles. Each may do all that those after it may.
+// The values of [AdminRole]. Each role includes the rights of the roles below it.
 const (
+	// AdminFull may do everything.
 	AdminFull AdminRole = "admin"
-	// AdminApprover may approve and deny.
+	// AdminApprover may approve and deny keys that are waiting.
 	AdminApprover AdminRole = "approver"
-	// AdminViewer may read all but secrets' values and backups.
+	// AdminViewer may read everything except backups and the values of secrets.
 	AdminViewer AdminRole = "viewer"
 )
 
-// Administrator is a named key that opens the admin API.
+// Administrator is a named key that may call the admin API.
 type Administrator struct {
 	Name string    `json:"name"`
 	Role AdminRole `json:"role"`
-	Key  KeyID     `json:"key"`
-	// Server is set for the key in that server's own admin.yaml.
+	// Key identifies the administrator's public key. The server never sees the private key.
+	Key KeyID `json:"key"`
+	// Server is set if the key is in the admin.yaml that a server wrote for itself. It is that server's ID.
 	Server  string    `json:"server,omitempty"`
 	AddedAt time.Time `json:"addedAt,omitzero"`
 }

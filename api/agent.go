@@ -7,85 +7,104 @@ import (
 	"time"
 )
 
-// The routes that an agent calls. It proves its member key in the TLS handshake.
+// The routes that an agent calls. The agent authenticates with its member key in the TLS handshake.
 const (
-	PathJoin   = "/v1/join"
-	PathSync   = "/v1/sync"
-	PathOffer  = "/v1/offer"
-	PathTurn   = "/v1/turn"
+	// PathJoin takes a [JoinRequest] and returns a [JoinResponse].
+	PathJoin = "/v1/join"
+	// PathSync takes a [SyncRequest] and returns a [SyncResponse].
+	PathSync = "/v1/sync"
+	// PathOffer takes an [OfferRequest].
+	PathOffer = "/v1/offer"
+	// PathTurn takes a [TurnRequest].
+	PathTurn = "/v1/turn"
+	// PathBundle returns the [Bundle] to a member with [RoleControlPlane].
 	PathBundle = "/v1/bundle"
 	// PathLink is a GET that upgrades to [LinkProtocol].
 	PathLink = "/v1/link"
 )
 
-// LinkProtocol is the value of the Upgrade header with which a link starts.
+// LinkProtocol is the value of the Upgrade header for [PathLink].
 const LinkProtocol = "muster-link/1"
 
-// SyncEvery is the longest that a staying agent goes without a sync, unless it is told [SyncResponse.SyncWithin].
+// SyncEvery is the longest time between two syncs of a running agent, unless the server sets [SyncResponse.SyncWithin].
 const SyncEvery = 5 * time.Minute
 
-// MaxAddresses is the most addresses that an agent may report.
+// MaxAddresses is the largest number of IP addresses that an agent may report.
 const MaxAddresses = 256
 
-// JoinRequest asks for admission. An agent sends it first without evidence,
-// and then again with its answer to each challenge.
+// JoinRequest asks the server to admit a machine. An agent first sends the request without evidence. It then sends the
+// request again with its answer to each [Challenge], until the response has a member.
 type JoinRequest struct {
+	// Grant is the name of the grant in the agent's ticket.
 	Grant string `json:"grant"`
-	// Name is the agent's choice. A grant's memberName overrides it.
-	Name      string       `json:"name"`
+	// Name is the member name that the agent asks for. [GrantSpec.MemberName] overrides it.
+	Name string `json:"name"`
+	// Addresses are the machine's own IP addresses, up to [MaxAddresses].
 	Addresses []netip.Addr `json:"addresses,omitempty"`
-	Evidence  *Evidence    `json:"evidence,omitempty"`
-	// Agent is the name that a cluster's agent asks for itself. No other agent sends one.
+	// Evidence answers the challenge in the previous response.
+	Evidence *Evidence `json:"evidence,omitempty"`
+	// Agent is the name that a cluster's agent chooses for itself. Other agents leave it empty.
 	Agent string `json:"agent,omitempty"`
-	// Run is the [SyncRequest.Run] of the agent's process. Under a grant with
-	// reattest, the evidence then serves that process alone.
+	// Run is the [SyncRequest.Run] of the agent's process. Under a grant with [GrantSpec.Reattest], the evidence then
+	// counts only for that process.
 	Run string `json:"run,omitempty"`
-	// Reattest is set by a member that was told [CodeReattest].
+	// Reattest is set by a member that shows fresh evidence because it got [CodeReattest].
 	Reattest bool `json:"reattest,omitempty"`
 }
 
-// OfferRequest answers [CodeLocked] and [CodeStale]. It is sent with the member
-// key, locks the member, and makes a new key a [Candidate].
+// OfferRequest is an agent's reaction to [CodeLocked] or [CodeStale] from a sync, which mean that two machines hold the
+// member key. The agent sends the request with the current member key. The server locks the member, and makes the new
+// key a [Candidate] for an administrator to approve.
 type OfferRequest struct {
+	// Key identifies the new key.
 	Key KeyID `json:"key"`
 }
 
-// TurnRequest asks for a turn to restart the kubelet, or with Done gives it back.
+// TurnRequest asks for permission to restart the kubelet. The server gives members permission in turn, so that a change
+// does not restart every kubelet at once.
 type TurnRequest struct {
+	// Done ends the member's turn instead of asking for one.
 	Done bool `json:"done,omitempty"`
 }
 
-// Bundle is the CAs and keys that the servers of a control plane share.
+// Bundle holds the CAs and private keys that the servers of a Kubernetes control plane share.
 type Bundle struct {
-	// Layout is "kubeadm" or "k3s", and Files has each by its path in that.
-	Layout string            `json:"layout"`
-	Files  map[string][]byte `json:"files"`
+	// Layout is "kubeadm" or "k3s". It decides which files there are and what they are called.
+	Layout string `json:"layout"`
+	// Files maps each file's path in the layout to its content.
+	Files map[string][]byte `json:"files"`
 }
 
-// Evidence answers a [Challenge]. Each kind defines the form of its proof.
+// Evidence is a machine's answer to a [Challenge].
 type Evidence struct {
-	Kind  EvidenceKind    `json:"kind"`
+	Kind EvidenceKind `json:"kind"`
+	// Proof has a different form for each kind. docs/protocol.md describes the forms.
 	Proof json.RawMessage `json:"proof"`
 }
 
-// Challenge says which evidence a grant wants. Each kind defines its params.
+// Challenge tells an agent which evidence its grant requires.
 type Challenge struct {
-	Kind   EvidenceKind    `json:"kind"`
+	Kind EvidenceKind `json:"kind"`
+	// Params have a different form for each kind. docs/protocol.md describes the forms.
 	Params json.RawMessage `json:"params,omitempty"`
-	// CallbackPort, if set, is where the agent must serve TLS with its member key until the join ends.
+	// CallbackPort, if set, is a port on which the agent must serve TLS with its member key until the join ends. See
+	// [CallbackSpec].
 	CallbackPort int `json:"callbackPort,omitempty"`
 }
 
-// JoinResponse holds a challenge, or else the member and, if it is active, its plan.
+// JoinResponse holds either a challenge or the member.
 type JoinResponse struct {
+	// Challenge is set if the agent must send the request again with evidence.
 	Challenge *Challenge `json:"challenge,omitempty"`
-	Member    Identity   `json:"member,omitzero"`
-	Plan      Plan       `json:"plan,omitzero"`
-	// Time is the server's clock.
+	// Member is set when there are no more challenges.
+	Member Identity `json:"member,omitzero"`
+	// Plan is set only if the member is active.
+	Plan Plan `json:"plan,omitzero"`
+	// Time is the time on the server's clock.
 	Time time.Time `json:"time"`
 }
 
-// Identity is what a member is told about itself.
+// Identity is what the server tells a member about itself. The fields are the same as in [Member].
 type Identity struct {
 	Name  string `json:"name"`
 	ID    string `json:"id"`
@@ -94,110 +113,127 @@ type Identity struct {
 }
 
 // SyncRequest asks for the member's plan, and for a certificate for each CSR.
-// An agent saves it, and sends it unchanged until it is answered.
+//
+// An agent saves the request before sending it, and repeats it unchanged until it gets an answer. Counter, Nonce and
+// Previous link a member's requests into a chain. That chain is how the server notices two machines that use the same
+// member key.
 type SyncRequest struct {
-	// Counter is one more than in the agent's last request.
+	// Counter starts at 1, and is one higher in each new request.
 	Counter uint64 `json:"counter"`
-	// Nonce is a fresh random value, and Previous the last request's.
-	Nonce     string       `json:"nonce"`
-	Previous  string       `json:"previous,omitempty"`
-	CSRs      []CSR        `json:"csrs,omitempty"`
+	// Nonce is a new random value of 16 to 64 characters.
+	Nonce string `json:"nonce"`
+	// Previous is the nonce of the previous request.
+	Previous string `json:"previous,omitempty"`
+	// CSRs ask for certificates. A request without any only fetches the plan.
+	CSRs []CSR `json:"csrs,omitempty"`
+	// Addresses are the machine's own IP addresses, up to [MaxAddresses].
 	Addresses []netip.Addr `json:"addresses,omitempty"`
-	Version   string       `json:"version,omitempty"`
-	// KubernetesVersion is that of a cluster.
+	// Version is the version of the agent's program.
+	Version string `json:"version,omitempty"`
+	// KubernetesVersion is the version of the member cluster. Only a cluster's agent sends it.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
-	// Run is random, and the same for as long as the agent's process lasts.
+	// Run is a random value that identifies the agent's process. It is not saved, so a request that is repeated after a
+	// restart has a new value.
 	Run string `json:"run,omitempty"`
-	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link or
-	// asks for the bundle. A caller without one then gets neither services nor the bundle.
+	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link or asks for the bundle. The server
+	// then gives neither services nor the bundle to a caller without a proof.
 	SendsProof bool `json:"sendsProof,omitempty"`
-	// Complete is set once the agent has written its secrets, its bootstrap token
-	// and the control-plane bundle, as far as its plan has them.
+	// Complete is set once the agent has written everything that its plan includes out of these: the secrets, the
+	// bootstrap token and the control-plane bundle.
 	Complete bool `json:"complete,omitempty"`
-	// Stays is set by an agent that holds a link.
+	// Stays is set by an agent that keeps running and holds a link, unlike `muster agent --once`.
 	Stays bool `json:"stays,omitempty"`
-	// Links are the IDs of the servers that it holds one to, where there are several.
+	// Links are the IDs of the servers to which the agent has a link, if there are several servers.
 	Links []string `json:"links,omitempty"`
-	// Trusted are the IDs of the keypairs that the machine is known to trust:
-	// their bundle is written, and the agent's hook has succeeded since.
+	// Trusted has the IDs of the keypairs that the machine is known to trust. A keypair counts once the agent has
+	// written its CA bundle and the agent's hook has succeeded afterwards.
 	Trusted []string `json:"trusted,omitempty"`
-	// InUse are, in the same way, those that signed the certificates that it uses.
+	// InUse has the IDs of the keypairs that signed the certificates which the machine uses. A certificate counts once
+	// the agent has written it and the agent's hook has succeeded afterwards.
 	InUse []string `json:"inUse,omitempty"`
-	// Secrets is the [Secrets.Digest] of those that the agent holds.
+	// Secrets is the [Secrets.Digest] of the secrets that the agent holds.
 	Secrets string `json:"secrets,omitempty"`
 }
 
-// CSR asks for the certificate of one profile.
+// CSR asks for the certificate of one profile in the member's plan.
 type CSR struct {
+	// Profile is the profile's name.
 	Profile string `json:"profile"`
 	// DER is a PKCS #10 request with exactly the profile's subject and SANs.
 	DER []byte `json:"der"`
-	// Keypair, if set, must be the plan's: the ID of the keypair that signs.
+	// Keypair is optional. If it is set, it must equal the [Profile.Keypair] in the plan.
 	Keypair string `json:"keypair,omitempty"`
 }
 
-// SyncResponse holds everything that a member's files are made from.
+// SyncResponse holds everything that an agent needs to write a member's files.
 type SyncResponse struct {
-	Member       Identity `json:"member"`
-	Plan         Plan     `json:"plan"`
+	Member Identity `json:"member"`
+	Plan   Plan     `json:"plan"`
+	// Certificates answer the CSRs in the request.
 	Certificates []Issued `json:"certificates,omitempty"`
-	Trust        []Trust  `json:"trust"`
-	// Recorded are the fingerprints of all the member's certificates. Any other
-	// that the agent holds is of no use, and must be replaced.
+	// Trust has the CA bundles that the member must trust.
+	Trust []Trust `json:"trust"`
+	// Recorded has the fingerprints of all the certificates that the server has on record for the member. The agent
+	// must replace any other certificate that it holds.
 	Recorded []string `json:"recorded"`
-	// Confirm asks for another sync as soon as Trusted, InUse or Complete has
-	// changed, because a CA rotation or the end of a join waits for that. It is
-	// also set when a new process repeats a request, and should then sync again at once.
-	Confirm bool     `json:"confirm,omitempty"`
+	// Confirm asks for another sync as soon as the request's Trusted, InUse or Complete has changed, because a CA
+	// rotation or the end of a join is waiting for that change. Confirm is also set when a new process repeats the
+	// request of an earlier process. The new process should then sync again at once.
+	Confirm bool `json:"confirm,omitempty"`
+	// Secrets delivers the member's secrets.
 	Secrets Delivery `json:"secrets,omitzero"`
-	// Bootstrap is set for a k3s node that has yet to register.
+	// Bootstrap is set for a k3s node that has not registered yet.
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 	// SyncWithin, if set, replaces [SyncEvery] while the agent has a link.
 	SyncWithin Duration `json:"syncWithin,omitzero"`
-	// Servers are all those that share a store in etcd. A staying agent links to each.
+	// Servers lists all the servers that share a store in etcd. A running agent holds a link to each of them.
 	Servers []Server `json:"servers,omitempty"`
-	// Time is the server's clock.
+	// Time is the time on the server's clock.
 	Time time.Time `json:"time"`
 }
 
-// Bootstrap is a Kubernetes bootstrap token, or why there is none now.
+// Bootstrap delivers the Kubernetes bootstrap token with which a k3s node registers.
 type Bootstrap struct {
-	Token   string `json:"token,omitempty"`
+	Token string `json:"token,omitempty"`
+	// Delayed says why there is no token yet. The agent should sync again after a pause.
 	Delayed string `json:"delayed,omitempty"`
 }
 
 // Issued is a certificate that answers a [CSR].
 type Issued struct {
 	Certificate
-	// Chain is PEM: the certificate, then any intermediates.
+	// Chain is PEM: first the certificate, and then any intermediate CAs.
 	Chain string `json:"chain"`
 }
 
-// Trust is the PEM bundle of one keyset.
+// Trust holds the CA certificates of one keyset.
 type Trust struct {
 	Keyset string `json:"keyset"`
+	// Bundle has the certificates as PEM.
 	Bundle string `json:"bundle"`
 }
 
-// Plan is what the server tells a member to hold.
+// Plan is what the server tells a member to hold: its certificates, its node settings and its services.
 type Plan struct {
-	// Role is the member's, unless that is [RoleNode].
+	// Role is the member's role. It is empty for [RoleNode].
 	Role Role `json:"role,omitempty"`
-	// Agent is the name of a cluster's agent.
-	Agent    string    `json:"agent,omitempty"`
+	// Agent is the name of a cluster's agent. It is set only for [RoleCluster].
+	Agent string `json:"agent,omitempty"`
+	// Profiles describe the certificates that the member must request.
 	Profiles []Profile `json:"profiles"`
 	Node     Node      `json:"node"`
-	// Services are those that the member may reach over its link.
+	// Services are the names of the services that the member may reach over its link.
 	Services []string `json:"services,omitempty"`
-	// APIServers are the addresses at which the agent is to stand in for the API server.
+	// APIServers are the addresses at which the agent must listen in place of the API server. The agent forwards those
+	// connections over its link.
 	APIServers []netip.AddrPort `json:"apiServers,omitempty"`
-	// MaxOffline is the grant's. A staying agent syncs well within it.
+	// MaxOffline is the grant's [GrantSpec.MaxOffline]. A running agent syncs well within that time.
 	MaxOffline Duration `json:"maxOffline,omitzero"`
 	// Warnings say what the plan leaves out, and why.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Profile returns the plan's profile of the given name.
+// Profile returns the profile with the given name, and reports whether the plan has it.
 func (p Plan) Profile(name string) (Profile, bool) {
 	for _, profile := range p.Profiles {
 		if profile.Name == name {
@@ -210,28 +246,34 @@ func (p Plan) Profile(name string) (Profile, bool) {
 // Node holds the settings that a node needs to work in its cluster.
 type Node struct {
 	NodeSettings
-	// APIServer is the URL for kubeconfigs, if the server knows one.
+	// APIServer is the URL to put in kubeconfigs. It is empty if the server does not know the URL.
 	APIServer string `json:"apiServer,omitempty"`
-	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if it has one.
+	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if the cluster publishes one.
 	KubeletConfig string `json:"kubeletConfig,omitempty"`
-	// Output is set unless it is the kubelet's. For k3s, ServerCA is the very file that the token pins.
-	Output   Output `json:"output,omitempty"`
+	// Output is the program that the agent writes files for. It is empty for [OutputKubelet].
+	Output Output `json:"output,omitempty"`
+	// ServerCA is set for [OutputK3s]. It is the exact content of k3s's server CA file, because a k3s token holds a
+	// hash of that file.
 	ServerCA string `json:"serverCA,omitempty"`
 }
 
-// Profile is exactly what one certificate of one member says.
+// Profile is the exact content of one certificate of one member. The agent builds its CSR from the profile, and the
+// server refuses a CSR that differs.
 type Profile struct {
-	Name   string `json:"name"`
+	Name string `json:"name"`
+	// Keyset names the CA that issues the certificate.
 	Keyset string `json:"keyset"`
 	// Keypair is the ID of the keyset's keypair that signs.
-	Keypair    string       `json:"keypair"`
-	CommonName string       `json:"commonName"`
-	Groups     []string     `json:"groups,omitempty"`
-	Usages     []Usage      `json:"usages"`
-	DNSNames   []string     `json:"dnsNames,omitempty"`
-	IPs        []netip.Addr `json:"ips,omitempty"`
-	TTL        Duration     `json:"ttl,omitzero"`
-	// ClusterSigns is set when the cluster signs, through its CSR API.
+	Keypair    string `json:"keypair"`
+	CommonName string `json:"commonName"`
+	// Groups are the organizations in the certificate's subject, which Kubernetes reads as groups.
+	Groups   []string     `json:"groups,omitempty"`
+	Usages   []Usage      `json:"usages"`
+	DNSNames []string     `json:"dnsNames,omitempty"`
+	IPs      []netip.Addr `json:"ips,omitempty"`
+	// TTL is the certificate's lifetime.
+	TTL Duration `json:"ttl,omitzero"`
+	// ClusterSigns is set if the cluster signs the certificate through its CSR API, and not the muster server.
 	ClusterSigns bool `json:"clusterSigns,omitempty"`
 }
 

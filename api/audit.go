@@ -8,78 +8,100 @@ import (
 	"time"
 )
 
-// AuditEntry says who did what, to which object, and why.
+// AuditEntry records who did what to which object, and why.
 type AuditEntry struct {
 	Time time.Time `json:"time"`
-	// Server names the chain that it is in, and Sequence its place there.
-	Server   string `json:"server"`
+	// Server is the ID of the server whose hash chain has the entry.
+	Server string `json:"server"`
+	// Sequence is the entry's position in that chain.
 	Sequence uint64 `json:"sequence"`
-	Actor    string `json:"actor"`
-	Action   string `json:"action"`
-	Object   string `json:"object"`
-	Detail   string `json:"detail,omitempty"`
+	// Actor is who acted, such as an administrator, a member or the server itself.
+	Actor string `json:"actor"`
+	// Action is what was done, such as "admit" or "revoke".
+	Action string `json:"action"`
+	// Object is what was acted on, such as "member/NAME".
+	Object string `json:"object"`
+	Detail string `json:"detail,omitempty"`
 }
 
-// AuditFilter selects the entries that match all of its fields that are set.
+// AuditFilter selects audit entries. An entry must match every field that is set.
 type AuditFilter struct {
 	Actor  string `json:"actor,omitempty"`
 	Action string `json:"action,omitempty"`
-	// Object is as in "member/NAME".
-	Object string    `json:"object,omitempty"`
-	Since  time.Time `json:"since,omitzero"`
+	// Object has the form "member/NAME".
+	Object string `json:"object,omitempty"`
+	// Since leaves out the entries before this time.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // Matches reports whether the filter selects the entry.
 func (f AuditFilter) Matches(e AuditEntry) bool {
-	return (f.Actor == "" || f.Actor == e.Actor) && (f.Action == "" || f.Action == e.Action) && (f.Object == "" || f.Object == e.Object) && !e.Time.Before(f.Since)
+	return (f.Actor == "" || f.Actor == e.Actor) &&
+		(f.Action == "" || f.Action == e.Action) &&
+		(f.Object == "" || f.Object == e.Object) &&
+		!e.Time.Before(f.Since)
 }
 
-// AuditQuery asks for a page of the log.
+// AuditQuery asks for one page of the audit log.
 type AuditQuery struct {
 	AuditFilter
-	// After is that of the page before.
+	// After is the [AuditPage.After] of the previous page. It is empty for the first page.
 	After AuditCursor `json:"after,omitempty"`
 }
 
-// AuditCursor says how far each chain has been read.
+// AuditCursor records how far each server's chain has been read. Send it back to the server unchanged.
 type AuditCursor map[string]string
 
-// AuditPage is the next entries, oldest first. It may be empty while More is set.
+// AuditPage is one page of the audit log.
 type AuditPage struct {
+	// Items are sorted from oldest to newest. There may be none even though More is set.
 	Items []AuditEntry `json:"items"`
-	After AuditCursor  `json:"after"`
-	More  bool         `json:"more"`
+	// After is the cursor for the next query.
+	After AuditCursor `json:"after"`
+	// More reports whether the log goes on after this page.
+	More bool `json:"more"`
 }
 
-// AuditHead is a place in one server's chain. Its hash covers every entry up to it.
+// AuditHead is a position in one server's hash chain. Its hash covers every entry up to that position, so a head that
+// is saved elsewhere can later show that the chain was cut or rewritten.
 type AuditHead struct {
 	Server   string `json:"server"`
 	Sequence uint64 `json:"sequence"`
 	Hash     string `json:"hash"`
 }
 
+// String returns the head as SERVER:SEQUENCE:HASH.
 func (h AuditHead) String() string { return fmt.Sprintf("%s:%d:%s", h.Server, h.Sequence, h.Hash) }
 
-// ParseAuditHead reverses [AuditHead.String].
+// ParseAuditHead reads the text that [AuditHead.String] returns.
 func ParseAuditHead(s string) (AuditHead, error) {
-	if parts := strings.Split(s, ":"); len(parts) == 3 && KeyID(parts[2]).Valid() {
-		if sequence, err := strconv.ParseUint(parts[1], 10, 64); err == nil {
-			return AuditHead{Server: parts[0], Sequence: sequence, Hash: parts[2]}, nil
-		}
+	malformed := fmt.Errorf("%.100q is not SERVER:SEQUENCE:HASH, as `muster audit head` prints it", s)
+
+	parts := strings.Split(s, ":")
+	if len(parts) != 3 {
+		return AuditHead{}, malformed
 	}
-	return AuditHead{}, fmt.Errorf("%.100q is not SERVER:SEQUENCE:HASH, as `muster audit head` prints it", s)
+	sequence, err := strconv.ParseUint(parts[1], 10, 64)
+	// A hash has the same form as a key's ID: a SHA-256 in hex.
+	if err != nil || !KeyID(parts[2]).Valid() {
+		return AuditHead{}, malformed
+	}
+	return AuditHead{Server: parts[0], Sequence: sequence, Hash: parts[2]}, nil
 }
 
-// AuditChain is the extent of one server's chain.
+// AuditChain says where one server's hash chain starts and ends. The embedded head is the newest entry.
 type AuditChain struct {
 	AuditHead
-	// Trimmed is the last entry that retention has removed, or zero.
+	// Trimmed is the newest entry that was removed because of the log's age or size limit. It is zero if no entry was
+	// removed.
 	Trimmed AuditHead `json:"trimmed,omitzero"`
 }
 
-// AuditLink is an entry as it was hashed.
+// AuditLink is one entry of a hash chain, in the form that is needed to verify the chain.
 type AuditLink struct {
-	Sequence uint64          `json:"sequence"`
-	Hash     string          `json:"hash"`
-	Entry    json.RawMessage `json:"entry"`
+	Sequence uint64 `json:"sequence"`
+	// Hash is the hex SHA-256 of the previous link's hash, Sequence and Entry, with a line break between them.
+	Hash string `json:"hash"`
+	// Entry has the exact bytes that were hashed.
+	Entry json.RawMessage `json:"entry"`
 }

@@ -7,63 +7,101 @@ import (
 	"time"
 )
 
-// Code says what kind of error an [Error] is. Programs decide by the code;
-// the message is for people and may change.
+// Code says what kind of error an [Error] is. Programs should decide by the code, because the message is for people and
+// may change.
 type Code string
 
-// Faults in a request.
+// Codes for a mistake in the request.
 const (
-	CodeInvalid  Code = "invalid"
+	// CodeInvalid means that the request, or a value in it, is malformed.
+	CodeInvalid Code = "invalid"
+	// CodeTooLarge means that the request is over a size limit, such as [MaxRequestBytes].
 	CodeTooLarge Code = "too_large"
+	// CodeNotFound means that the object or the route does not exist.
 	CodeNotFound Code = "not_found"
-	CodeInUse    Code = "in_use"
+	// CodeInUse means that the object cannot be deleted, because something still uses it.
+	CodeInUse Code = "in_use"
 )
 
-// Refusals. Sending the same request again gets the same answer.
+// Codes for a refusal. Sending the same request again gets the same answer.
 const (
-	CodeNotGenuine       Code = "not_genuine"
-	CodeForbidden        Code = "forbidden"
-	CodeUnknownGrant     Code = "unknown_grant"
-	CodeUnknownMember    Code = "unknown_member"
-	CodeTicketExpired    Code = "ticket_expired"
-	CodeTicketSpent      Code = "ticket_spent"
-	CodeTicketCancelled  Code = "ticket_cancelled"
-	CodeEvidenceRefused  Code = "evidence_refused"
+	// CodeNotGenuine means that the evidence could not be verified. Only the server's log has the reason.
+	CodeNotGenuine Code = "not_genuine"
+	// CodeForbidden means that the caller's key or role does not allow the request.
+	CodeForbidden Code = "forbidden"
+	// CodeUnknownGrant means that the server has no grant with the requested name.
+	CodeUnknownGrant Code = "unknown_grant"
+	// CodeUnknownMember means that the caller's key is not a member's key. The agent should join.
+	CodeUnknownMember Code = "unknown_member"
+	// CodeTicketExpired means that the ticket's lifetime has ended.
+	CodeTicketExpired Code = "ticket_expired"
+	// CodeTicketSpent means that the ticket has no uses left.
+	CodeTicketSpent Code = "ticket_spent"
+	// CodeTicketCancelled means that the ticket was cancelled.
+	CodeTicketCancelled Code = "ticket_cancelled"
+	// CodeEvidenceRefused means that the grant does not accept the evidence.
+	CodeEvidenceRefused Code = "evidence_refused"
+	// CodeEvidenceReplayed means that the evidence has already been used.
 	CodeEvidenceReplayed Code = "evidence_replayed"
-	CodeRuleRefused      Code = "rule_refused"
-	CodeNameInvalid      Code = "name_invalid"
-	CodeNameReserved     Code = "name_reserved"
-	CodeNameTaken        Code = "name_taken"
-	CodeSubjectTaken     Code = "subject_taken"
-	CodeGrantFull        Code = "grant_full"
-	CodePlanMismatch     Code = "plan_mismatch"
-	CodeStale            Code = "stale"
-	CodeLocked           Code = "locked"
-	CodeReattest         Code = "reattest"
-	CodeRevoked          Code = "revoked"
-	CodeDenied           Code = "denied"
-	CodeReplaced         Code = "replaced"
-	CodeReleased         Code = "released"
-	// CodeBlocked refuses an administrator's act that the present state does not allow.
+	// CodeRuleRefused means that the evidence's claims do not pass one of the grant's rules.
+	CodeRuleRefused Code = "rule_refused"
+	// CodeNameInvalid means that the member name is malformed, or that the grant does not allow it.
+	CodeNameInvalid Code = "name_invalid"
+	// CodeNameReserved means that the name is reserved, such as a name of the API server.
+	CodeNameReserved Code = "name_reserved"
+	// CodeNameTaken means that the name already belongs to something else, such as another member or a Node.
+	CodeNameTaken Code = "name_taken"
+	// CodeSubjectTaken means that the evidence's subject already belongs to a member.
+	CodeSubjectTaken Code = "subject_taken"
+	// CodeGrantFull means that the grant has reached [GrantSpec.MaxMembers].
+	CodeGrantFull Code = "grant_full"
+	// CodePlanMismatch means that a CSR differs from the plan. The agent should sync without CSRs to get the current
+	// plan.
+	CodePlanMismatch Code = "plan_mismatch"
+	// CodeStale means that the request does not follow from the member's latest sync. After a sync, the agent should
+	// send an [OfferRequest]. After any other request, it should sync.
+	CodeStale Code = "stale"
+	// CodeLocked means that the member is in [StateLocked]. The agent should react as it does to [CodeStale].
+	CodeLocked Code = "locked"
+	// CodeReattest means that the member must show fresh evidence first. See [JoinRequest.Reattest].
+	CodeReattest Code = "reattest"
+	// CodeRevoked means that the key, the name or the subject has been revoked.
+	CodeRevoked Code = "revoked"
+	// CodeDenied means that an administrator denied the key.
+	CodeDenied Code = "denied"
+	// CodeReplaced means that another key has taken the member's place.
+	CodeReplaced Code = "replaced"
+	// CodeReleased means that the node was handed back to the cluster, and is no longer a member.
+	CodeReleased Code = "released"
+	// CodeBlocked means that the current state does not allow what an administrator asked for.
 	CodeBlocked Code = "blocked"
 )
 
-// Conditions that pass. The same request may succeed later.
+// Codes for a temporary condition. The same request may succeed later.
 const (
+	// CodeUnavailable means that the server, or a system that it depends on, cannot answer now.
 	CodeUnavailable Code = "unavailable"
-	CodeInternal    Code = "internal"
-	CodePending     Code = "pending"
+	// CodeInternal means that the server failed unexpectedly. Its log has the details.
+	CodeInternal Code = "internal"
+	// CodePending means that the key is waiting for an administrator's approval.
+	CodePending Code = "pending"
+	// CodeRateLimited means that there were too many requests. See [Error.RetryAfter].
 	CodeRateLimited Code = "rate_limited"
-	// CodeBusy is a conflict that can pass, such as a name that a departing machine still holds.
+	// CodeBusy means that there is a temporary conflict, such as a name that a departing machine still holds.
 	CodeBusy Code = "busy"
 )
 
-// Temporary reports whether a request that failed with c is worth repeating.
+// Temporary reports whether a request that failed with this code is worth sending again.
 func (c Code) Temporary() bool {
-	return c == CodeUnavailable || c == CodeInternal || c == CodePending || c == CodeRateLimited || c == CodeBusy
+	switch c {
+	case CodeUnavailable, CodeInternal, CodePending, CodeRateLimited, CodeBusy:
+		return true
+	default:
+		return false
+	}
 }
 
-// HTTPStatus is the status with which a server sends c.
+// HTTPStatus returns the HTTP status with which a server sends this code.
 func (c Code) HTTPStatus() int {
 	switch c {
 	case CodeInvalid:
@@ -94,20 +132,20 @@ type Error struct {
 	Message string `json:"message"`
 	// Hint says what to do next.
 	Hint string `json:"hint,omitempty"`
-	// Reference finds the details in the server's log, where the caller may
-	// not be told them.
+	// Reference identifies an entry in the server's log. That entry has the details that the caller is not allowed to
+	// see.
 	Reference string `json:"reference,omitempty"`
-	// RetryAfter, if set, is the least time to wait before the request is sent again.
+	// RetryAfter, if set, is the minimum time to wait before sending the request again.
 	RetryAfter Duration `json:"retryAfter,omitzero"`
-	// Problems lists each fault in a rejected apply.
+	// Problems lists each mistake in an [ApplyRequest] that was rejected.
 	Problems []Problem `json:"problems,omitempty"`
-	// Private is for the server's logs alone, and is never sent.
+	// Private holds details for the server's own logs. It is never sent.
 	Private string `json:"-"`
 }
 
-// Problem is a remark on one field of one applied document.
+// Problem is an error or a warning about one field of a document in an [ApplyRequest].
 type Problem struct {
-	// Document names it, as in "grant/workers".
+	// Document names the document, such as "grant/workers".
 	Document string `json:"document"`
 	// Field is a path such as "spec.certificates[1].groups".
 	Field   string `json:"field"`
@@ -119,18 +157,19 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// WithHint sets e's hint, and returns e.
+// WithHint sets [Error.Hint] to a formatted text, and returns e.
 func (e *Error) WithHint(format string, args ...any) *Error {
 	e.Hint = fmt.Sprintf(format, args...)
 	return e
 }
 
-// WithRetryAfter sets when to try again, and returns e.
+// WithRetryAfter sets [Error.RetryAfter], and returns e.
 func (e *Error) WithRetryAfter(d time.Duration) *Error {
 	e.RetryAfter = Duration(d)
 	return e
 }
 
+// Error returns the message and any reference. It does not include the hint.
 func (e *Error) Error() string {
 	if e.Reference != "" {
 		return e.Message + " (reference " + e.Reference + ")"
@@ -138,7 +177,7 @@ func (e *Error) Error() string {
 	return e.Message
 }
 
-// CodeOf returns the code of the [Error] in err's chain, or "" if it has none.
+// CodeOf returns the code of the first [Error] in err's chain, or "" if the chain has none.
 func CodeOf(err error) Code {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Code

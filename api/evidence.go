@@ -5,7 +5,7 @@ import "cmp"
 // EvidenceKind names a way for a machine to prove what it is.
 type EvidenceKind string
 
-// The kinds of evidence.
+// The values of [EvidenceKind]. Each has a field in [EvidenceSpec].
 const (
 	EvidenceToken   EvidenceKind = "token"
 	EvidenceOIDC    EvidenceKind = "oidc"
@@ -15,7 +15,7 @@ const (
 	EvidenceX509    EvidenceKind = "x509"
 )
 
-// EvidenceSpec holds the settings of exactly one kind of evidence.
+// EvidenceSpec says how a machine proves what it is. Exactly one kind of evidence must be set.
 type EvidenceSpec struct {
 	Token   *TokenSpec   `json:"token,omitempty"`
 	OIDC    *OIDCSpec    `json:"oidc,omitempty"`
@@ -25,7 +25,7 @@ type EvidenceSpec struct {
 	X509    *X509Spec    `json:"x509,omitempty"`
 }
 
-// Kinds lists the kinds that are set. A valid spec has one.
+// Kinds returns the kinds that are set. A valid spec has exactly one.
 func (s EvidenceSpec) Kinds() []EvidenceKind {
 	var kinds []EvidenceKind
 	add := func(kind EvidenceKind, set bool) {
@@ -42,7 +42,8 @@ func (s EvidenceSpec) Kinds() []EvidenceKind {
 	return kinds
 }
 
-// SubjectRule returns the CEL expression that gives the subject, or "" for a kind that has none.
+// SubjectRule returns the CEL expression that derives the subject from the claims. It returns "" for a kind whose
+// subject cannot be configured.
 func (s EvidenceSpec) SubjectRule() string {
 	switch {
 	case s.OIDC != nil:
@@ -53,7 +54,7 @@ func (s EvidenceSpec) SubjectRule() string {
 	return ""
 }
 
-// Kind returns the one kind that is set, or "" if there is not exactly one.
+// Kind returns the kind that is set, or "" unless exactly one is set.
 func (s EvidenceSpec) Kind() EvidenceKind {
 	if kinds := s.Kinds(); len(kinds) == 1 {
 		return kinds[0]
@@ -61,61 +62,67 @@ func (s EvidenceSpec) Kind() EvidenceKind {
 	return ""
 }
 
-// TokenSpec accepts the secret in a ticket that the server minted.
+// TokenSpec accepts the secret in a ticket that the server created. It has no settings.
 type TokenSpec struct{}
 
-// KubeletSpec accepts the certificate of a node that is already in the cluster.
+// KubeletSpec accepts the kubelet's client certificate of a node that is already in the cluster. It has no settings.
 type KubeletSpec struct{}
 
-// OIDCSpec accepts a JWT from one issuer.
+// OIDCSpec accepts a JWT from one OpenID Connect issuer.
 type OIDCSpec struct {
-	Issuer   string `json:"issuer"`
+	// Issuer is the issuer's URL. The JWT's iss claim must equal it.
+	Issuer string `json:"issuer"`
+	// Audience must be in the JWT's aud claim.
 	Audience string `json:"audience"`
-	// Subject is a CEL expression for the claim that names one machine.
+	// Subject is a CEL expression over the claims that identifies one machine. The default is claims.sub.
 	Subject string `json:"subject,omitempty"`
-	// CABundle is PEM that replaces the system's roots for this issuer.
+	// CABundle has PEM certificates that replace the system's root CAs when the server contacts the issuer.
 	CABundle string `json:"caBundle,omitempty"`
-	// JWKS is a JSON key set. With it, the server never contacts the issuer.
+	// JWKS is the issuer's JSON Web Key Set. If it is set, the server never contacts the issuer.
 	JWKS string `json:"jwks,omitempty"`
-	// BindKey requires an audience that names the member key.
+	// BindKey refuses a JWT unless its audience names the member key, so that a stolen JWT is useless.
 	BindKey bool `json:"bindKey,omitempty"`
 }
 
-// BoundAudience is the audience that names both the grant's and a member key.
+// BoundAudience returns the audience that binds a JWT to one member key: "AUDIENCE:KEY-ID".
 func (s OIDCSpec) BoundAudience(key KeyID) string { return s.Audience + ":" + string(key) }
 
-// TPMSpec accepts a TPM 2.0 whose endorsement key either field allows.
+// TPMSpec accepts a TPM 2.0. The TPM's endorsement key must be allowed by at least one of the two fields.
 type TPMSpec struct {
-	// EKCAs is PEM: the CAs of TPM makers, with their intermediates.
+	// EKCAs has the PEM certificates of the TPM makers' CAs, including their intermediate CAs.
 	EKCAs string `json:"ekCAs,omitempty"`
-	// EKHashes are what `muster tpm identify` prints.
+	// EKHashes lists endorsement keys by the hash that `muster tpm identify` prints.
 	EKHashes []string `json:"ekHashes,omitempty"`
 }
 
-// AWSSpec accepts an EC2 instance, by the credentials of its role.
+// AWSSpec accepts an EC2 instance that has the credentials of its IAM role.
 type AWSSpec struct {
+	// Accounts are the IDs of the AWS accounts whose instances may join.
 	Accounts []string `json:"accounts"`
-	// Region is that of the instances. The default is the server's own.
+	// Region is the region of the instances. The default is the server's own region.
 	Region string `json:"region,omitempty"`
-	// AssumeRole names the role that the server assumes in an instance's account, to describe it.
+	// AssumeRole names the IAM role that the server assumes in an instance's account to describe the instance.
 	AssumeRole string `json:"assumeRole,omitempty"`
-	// STSEndpoint and EC2Endpoint replace the region's URLs.
+	// STSEndpoint replaces the URL of STS in the region.
 	STSEndpoint string `json:"stsEndpoint,omitempty"`
+	// EC2Endpoint replaces the URL of EC2 in the region.
 	EC2Endpoint string `json:"ec2Endpoint,omitempty"`
 }
 
-// X509Spec accepts a device's certificate.
+// X509Spec accepts a device certificate, together with proof that the machine has the certificate's key.
 type X509Spec struct {
-	// Roots is PEM.
+	// Roots has the PEM certificates of the CAs that a device certificate must chain to.
 	Roots string `json:"roots"`
-	// Subject is a CEL expression for the claim that names one machine.
+	// Subject is a CEL expression over the claims that identifies one machine. The default is claims.subject.
 	Subject string `json:"subject,omitempty"`
 }
 
-// CallbackSpec has the server connect to a newcomer, and ask for its key there.
+// CallbackSpec makes the server connect back to a joining machine, at an address from the verified claims. The machine
+// must prove its member key there, so stolen evidence is useless on another machine.
 type CallbackSpec struct {
+	// Port is the TCP port on which the agent listens while it joins. The default is 3987.
 	Port int `json:"port,omitempty"`
-	// Address is a CEL expression for an IP address or a DNS name. The default
-	// is the first address that the evidence attests.
+	// Address is a CEL expression that gives an IP address or a DNS name. The default is the first address that the
+	// evidence attests.
 	Address string `json:"address,omitempty"`
 }

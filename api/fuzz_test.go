@@ -20,7 +20,8 @@ func checkTicket(t *testing.T, text string) {
 		return
 	}
 	again, err := ParseTicket(ticket.Encode())
-	if err != nil || !reflect.DeepEqual(again, ticket) || ticket.Pin == (Pin{}) || ticket.Grant == "" || len(ticket.Addresses) == 0 {
+	isComplete := ticket.Pin != (Pin{}) && ticket.Grant != "" && len(ticket.Addresses) > 0
+	if err != nil || !reflect.DeepEqual(again, ticket) || !isComplete {
 		t.Fatalf("got %#v, and then %#v, %v", ticket, again, err)
 	}
 }
@@ -32,7 +33,7 @@ func FuzzTicket(f *testing.F) {
 	f.Fuzz(checkTicket)
 }
 
-// The fields get a right checksum, which a fuzzer would never find.
+// This test adds a correct checksum to the fields, because a fuzzer would never find one.
 func FuzzTicketFields(f *testing.F) {
 	raw, _ := ticketEncoding.DecodeString(strings.TrimPrefix(sample.Encode(), ticketPrefix))
 	f.Add(raw[:len(raw)-4])
@@ -45,23 +46,26 @@ func FuzzPin(f *testing.F) {
 	f.Add(strings.Repeat("AB", 32))
 	f.Fuzz(func(t *testing.T, text string) {
 		var pin Pin
-		if err := pin.UnmarshalText([]byte(text)); err != nil && pin != (Pin{}) {
+		err := pin.UnmarshalText([]byte(text))
+		if err != nil && pin != (Pin{}) {
 			t.Fatalf("%v, and yet the pin is %s", err, pin)
-		} else if err == nil && pin.String() != pinPrefix+strings.ToLower(strings.TrimPrefix(text, pinPrefix)) {
+		}
+		if err == nil && pin.String() != pinPrefix+strings.ToLower(strings.TrimPrefix(text, pinPrefix)) {
 			t.Fatalf("got %s", pin)
 		}
 	})
 }
 
 func FuzzDuration(f *testing.F) {
-	for _, seed := range []string{Duration(90 * time.Minute).String(), "1d12h", " 7d ", "106751d23h", "1d-1h", "1.5ms"} {
+	for _, seed := range []string{"1h30m", "1d12h", " 7d ", "106751d23h", "1d-1h", "1.5ms"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		d, err := ParseDuration(text)
 		if usual, usualErr := time.ParseDuration(text); usualErr == nil && usual > 0 && time.Duration(d) != usual {
 			t.Fatalf("got %v, %v, and Go reads %v", d, err, usual)
-		} else if err != nil {
+		}
+		if err != nil {
 			return
 		}
 		if again, err := ParseDuration(d.String()); d <= 0 || again != d {
@@ -84,8 +88,13 @@ func FuzzAuditHead(f *testing.F) {
 // A server stores what an administrator sent, and must be able to read that again.
 func FuzzGrantJSON(f *testing.F) {
 	spec, _ := json.Marshal(GrantSpec{
-		TTL: Duration(day), Certificates: []ProfileSpec{{Name: ProfileKubelet}, {Name: "own", Groups: []string{"g"}, TTL: Duration(time.Hour)}},
-		Node: NodeSpec{Taints: []Taint{{Key: "k", Effect: "NoSchedule"}}}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
+		TTL: Duration(day),
+		Certificates: []ProfileSpec{
+			{Name: ProfileKubelet},
+			{Name: "own", Groups: []string{"g"}, TTL: Duration(time.Hour)},
+		},
+		Node:     NodeSpec{Taints: []Taint{{Key: "k", Effect: "NoSchedule"}}},
+		Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 	})
 	f.Add(spec)
 	f.Add([]byte(`{"node": {"taints": ["k=v:NoSchedule"]}, "ttl": "1d"}`))
@@ -95,7 +104,11 @@ func FuzzGrantJSON(f *testing.F) {
 			return
 		}
 		stored, err := json.Marshal(spec)
-		if err = errors.Join(err, json.Unmarshal(stored, &again)); err != nil || again.TTL != spec.TTL || len(again.Certificates) != len(spec.Certificates) || !slices.Equal(again.Node.Taints, spec.Node.Taints) {
+		err = errors.Join(err, json.Unmarshal(stored, &again))
+		isSame := again.TTL == spec.TTL &&
+			len(again.Certificates) == len(spec.Certificates) &&
+			slices.Equal(again.Node.Taints, spec.Node.Taints)
+		if err != nil || !isSame {
 			t.Fatalf("%+v was stored as %s: %v", spec, stored, err)
 		}
 	})

@@ -6,133 +6,147 @@ import (
 	"time"
 )
 
-// State is where a member stands.
+// State is the stage of its lifecycle that a member is in.
 type State string
 
-// The states of a member.
+// The values of [State].
 const (
-	// StateInvited is a name that is reserved, and has no key yet.
+	// StateInvited means that the name is reserved for a machine that has not joined yet.
 	StateInvited State = "invited"
-	// StatePending awaits approval.
+	// StatePending means that the member is waiting for approval.
 	StatePending State = "pending"
-	// StateActive may sync.
+	// StateActive means that the member may sync and renew its certificates.
 	StateActive State = "active"
-	// StateLocked is suspected of having been copied. Nothing new is issued.
+	// StateLocked means that the member's key seems to have been copied. The server issues nothing new to the member.
 	StateLocked State = "locked"
-	// StateRevoked bars the name, key and subject until the member is forgotten.
+	// StateRevoked means that the member's name, key and subject are refused until the member is forgotten.
 	StateRevoked State = "revoked"
 )
 
-// States returns all that a member can have.
+// States returns every value of [State].
 func States() []State {
 	return []State{StateInvited, StatePending, StateActive, StateLocked, StateRevoked}
 }
 
-// MemberFilter selects the members that match those of its fields that are set.
+// MemberFilter selects members. A member must match every field that is set.
 type MemberFilter struct {
 	Grant string
 	State State
 }
 
-// Member is an admitted machine.
+// Member is a machine that has joined or has been invited.
 type Member struct {
 	Name string `json:"name"`
-	// ID is never reused, not even for a later member of the same name.
+	// ID is never reused, not even for a later member with the same name.
 	ID    string `json:"id"`
 	Grant string `json:"grant"`
-	// Role is its grant's, unless that is [RoleNode].
+	// Role is the role of the member's grant. It is empty for [RoleNode].
 	Role  Role  `json:"role,omitempty"`
 	State State `json:"state"`
 	// Reason says why the member is not active.
 	Reason string `json:"reason,omitempty"`
-	// Subject is the one machine that the evidence named, within Issuer.
-	Subject  string       `json:"subject"`
-	Issuer   string       `json:"issuer,omitempty"`
+	// Subject identifies the machine according to its evidence, for example by an instance ID. It is unique within
+	// Issuer.
+	Subject string `json:"subject"`
+	// Issuer identifies who vouched for the subject, such as an OIDC issuer.
+	Issuer string `json:"issuer,omitempty"`
+	// Evidence is the kind of evidence with which the member joined.
 	Evidence EvidenceKind `json:"evidence"`
-	Key      KeyID        `json:"key"`
-	// Fingerprint is the start of Key, as the member's agent shows it.
+	// Key identifies the member key, with which the agent authenticates.
+	Key KeyID `json:"key"`
+	// Fingerprint is the [KeyID.Short] of Key. The member's agent shows the same fingerprint.
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// Connected reports whether the member holds a link to a server. Link describes that to this one.
-	Connected bool      `json:"connected"`
-	Link      *Link     `json:"link,omitempty"`
-	JoinedAt  time.Time `json:"joinedAt,omitzero"`
-	SyncedAt  time.Time `json:"syncedAt,omitzero"`
+	// Connected reports whether the member has a link to any server.
+	Connected bool `json:"connected"`
+	// Link describes the member's link to the server that answered, if there is such a link.
+	Link     *Link     `json:"link,omitempty"`
+	JoinedAt time.Time `json:"joinedAt,omitzero"`
+	// SyncedAt is the time of the member's latest sync.
+	SyncedAt time.Time `json:"syncedAt,omitzero"`
 	// ReleasedAt is set for a member that is being handed back to the cluster.
 	ReleasedAt time.Time `json:"releasedAt,omitzero"`
-	// Claims are those of the evidence. A list leaves them out.
+	// Claims are the verified claims of the member's evidence. They are left out when members are listed.
 	Claims json.RawMessage `json:"claims,omitempty"`
 	// Addresses are the IP addresses in the member's plan.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
-	// Agent and KubernetesVersion are set for role cluster: its agent's name, and what that last reported.
-	Agent             string `json:"agent,omitempty"`
+	// Agent is the name of a cluster's agent. It is set only for [RoleCluster].
+	Agent string `json:"agent,omitempty"`
+	// KubernetesVersion is the version that a cluster's agent last reported. It is set only for [RoleCluster].
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
-	// Version is that of the agent at its last sync.
+	// Version is the version of the agent's program at its latest sync.
 	Version string `json:"version,omitempty"`
-	// Certificates are the latest of each profile and every earlier one that
-	// has not expired, newest first.
+	// Certificates has the latest certificate of each profile, and every earlier certificate that has not expired. The
+	// newest comes first.
 	Certificates []Certificate `json:"certificates"`
-	// Candidates are the keys that wait to take this member's place.
+	// Candidates are the keys that are waiting to take this member's place.
 	Candidates []Candidate `json:"candidates,omitempty"`
-	// Invitation says who may take this name without approval.
+	// Invitation, if set, says which machine may take this name without approval.
 	Invitation *Invitation `json:"invitation,omitempty"`
-	// Vault is set if the server has one. A list leaves it out.
+	// Vault is set if the server stores secrets in Vault. It is left out when members are listed.
 	Vault *VaultStatus `json:"vault,omitempty"`
 }
 
-// Candidate is a machine that is to become a member, or take one's place.
+// Candidate is a key that is waiting to become a member, or to take a member's place. The fields that have no comment
+// mean the same as in [Member].
 type Candidate struct {
 	Key         KeyID  `json:"key"`
 	Fingerprint string `json:"fingerprint"`
-	// Copy is set for a key that a holder of a locked member's key offered.
-	// Any other came with evidence.
+	// Copy is set if the key came in an [OfferRequest], from a machine that holds the key of a locked member. Every
+	// other candidate came with evidence.
 	Copy     bool         `json:"copy,omitempty"`
 	Name     string       `json:"name"`
 	Grant    string       `json:"grant"`
 	Evidence EvidenceKind `json:"evidence"`
 	Issuer   string       `json:"issuer,omitempty"`
 	Subject  string       `json:"subject"`
-	// Attested are the addresses that the evidence vouched for.
+	// Attested has the IP addresses that the evidence vouched for.
 	Attested []netip.Addr    `json:"attested,omitempty"`
 	Claims   json.RawMessage `json:"claims,omitempty"`
-	// Adopted is the certificate with which a node proved its name.
+	// Adopted is the kubelet certificate with which an existing node proved its name.
 	Adopted *Certificate `json:"adopted,omitempty"`
-	// NodeUID is the UID that the Node had when the machine showed that certificate, or "none".
+	// NodeUID is the UID that the Node had when the machine showed the adopted certificate. It is "none" if there was
+	// no Node.
 	NodeUID string `json:"nodeUID,omitempty"`
-	// Agent is a cluster agent's name, and Namespace the UID of one that its invitation gives it.
-	Agent     string `json:"agent,omitempty"`
+	// Agent is the name of a cluster's agent.
+	Agent string `json:"agent,omitempty"`
+	// Namespace is the UID of an existing namespace on the hub that a cluster gets through its invitation.
 	Namespace string `json:"namespace,omitempty"`
-	// ControlPlane is set for a machine whose own name is an API server's too.
-	ControlPlane bool      `json:"controlPlane,omitempty"`
-	Since        time.Time `json:"since"`
+	// ControlPlane is set if the machine's name is also the name of an API server.
+	ControlPlane bool `json:"controlPlane,omitempty"`
+	// Since is when the key started to wait.
+	Since time.Time `json:"since"`
 }
 
-// Invitation gives a name to the holder of one ticket, or to one subject.
+// Invitation reserves a name, either for the holder of one ticket or for one subject.
 type Invitation struct {
-	Grant   string `json:"grant"`
-	Ticket  string `json:"ticket,omitempty"`
+	Grant string `json:"grant"`
+	// Ticket is the ID of the invitation's ticket, under a token grant.
+	Ticket string `json:"ticket,omitempty"`
+	// Subject identifies the invited machine, under any other grant.
 	Subject string `json:"subject,omitempty"`
-	// Replace allows that a member or a Node holds the name.
+	// Replace allows the invitation even if a member or a Node already has the name.
 	Replace bool `json:"replace,omitempty"`
-	// Declared is set for one that an apply made, and so may prune.
+	// Declared is set if an apply created the invitation. Only such invitations are pruned by a later apply.
 	Declared bool `json:"declared,omitempty"`
 }
 
-// ProfileAdopted stands for the profile of a certificate that a node had before it joined.
+// ProfileAdopted is the [Certificate.Profile] of a certificate that a node already had before it joined.
 const ProfileAdopted = "(adopted)"
 
-// Certificate is the record of one issued certificate.
+// Certificate is the server's record of one issued certificate.
 type Certificate struct {
 	Profile string `json:"profile"`
-	// Fingerprint is the hex SHA-256 of the DER.
+	// Fingerprint is the SHA-256 of the certificate's DER, in hex.
 	Fingerprint string `json:"fingerprint"`
 	Keyset      string `json:"keyset"`
-	// Keypair is the ID of the keypair that signed it.
+	// Keypair is the ID of the keypair that signed the certificate.
 	Keypair  string    `json:"keypair"`
 	IssuedAt time.Time `json:"issuedAt"`
 	NotAfter time.Time `json:"notAfter"`
 }
 
-// OverdueAt is at 70% of the certificate's life, well past the time by which an agent renews it.
+// OverdueAt returns the time at which 70% of the certificate's lifetime has passed. A healthy agent renews the
+// certificate well before then.
 func (c Certificate) OverdueAt() time.Time {
 	return c.IssuedAt.Add(c.NotAfter.Sub(c.IssuedAt) / 10 * 7)
 }

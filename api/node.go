@@ -6,16 +6,16 @@ import (
 	"strings"
 )
 
-// NodeSpec is what a grant sets on its members' Nodes.
+// NodeSpec says what the server sets on the Node of each member.
 type NodeSpec struct {
-	// Labels has a CEL expression for each label's value.
+	// Labels maps each label's key to a CEL expression that gives the label's value.
 	Labels map[string]string `json:"labels,omitempty"`
 	Taints []Taint           `json:"taints,omitempty"`
-	// ProviderID is a CEL expression.
+	// ProviderID is a CEL expression that gives the Node's provider ID.
 	ProviderID string `json:"providerID,omitempty"`
 }
 
-// NodeSettings is a [NodeSpec] worked out for one member.
+// NodeSettings is the result of evaluating a [NodeSpec] for one member.
 type NodeSettings struct {
 	Labels     map[string]string `json:"labels,omitempty"`
 	Taints     []Taint           `json:"taints,omitempty"`
@@ -27,14 +27,14 @@ func (s NodeSettings) Empty() bool {
 	return len(s.Labels) == 0 && len(s.Taints) == 0 && s.ProviderID == ""
 }
 
-// Taint is a Node's. It may also be written as kubectl takes it: "KEY=VALUE:EFFECT".
+// Taint is a taint of a Node. It may also be written as a string, in kubectl's form "KEY=VALUE:EFFECT".
 type Taint struct {
 	Key    string `json:"key"`
 	Value  string `json:"value,omitempty"`
 	Effect string `json:"effect"`
 }
 
-// UnmarshalText reads the short form.
+// UnmarshalText reads the form "KEY=VALUE:EFFECT". It does not check the parts.
 func (t *Taint) UnmarshalText(text []byte) error {
 	pair, effect, _ := strings.Cut(strings.TrimSpace(string(text)), ":")
 	key, value, _ := strings.Cut(pair, "=")
@@ -42,7 +42,7 @@ func (t *Taint) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// UnmarshalJSON implements [json.Unmarshaler].
+// UnmarshalJSON implements [json.Unmarshaler]. It accepts an object or a string.
 func (t *Taint) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte(`"`)) {
 		var short string

@@ -5,15 +5,13 @@ import "net/url"
 // maxProofNonces is how many nonces of a [SyncProof] the server looks at.
 const maxProofNonces = 2
 
-// SyncProof shows that a request comes from the machine that made the member's
-// latest sync, and not from an outdated copy of its disk. An agent sends it as
-// the query of [PathLink] and [PathBundle]. The proof holds if the run or one
-// of the nonces is that of the latest sync.
+// SyncProof shows that a request comes from the machine that made the member's latest sync, and not from an outdated
+// copy of that machine's disk. An agent sends the proof as the query of [PathLink] and [PathBundle]. The proof is valid
+// if its run or one of its nonces matches the latest sync.
 type SyncProof struct {
 	// Run is the [SyncRequest.Run] of the agent's process.
 	Run string
-	// Nonces are those of the agent's latest sync request, and of the latest
-	// one that succeeded.
+	// Nonces has the nonce of the agent's latest sync request, and the nonce of its latest successful sync request.
 	Nonces []string
 }
 
@@ -22,7 +20,7 @@ func (p SyncProof) Query() url.Values {
 	return url.Values{"run": {p.Run}, "nonce": p.Nonces}
 }
 
-// SyncProofIn returns the proof in a URL's query. It is empty if there is none.
+// SyncProofIn returns the proof in a URL's query. The proof is empty if the query has none.
 func SyncProofIn(query url.Values) SyncProof {
 	nonces := query["nonce"]
 	return SyncProof{Run: query.Get("run"), Nonces: nonces[:min(len(nonces), maxProofNonces)]}

@@ -2,24 +2,26 @@ package api
 
 import "time"
 
-// MaxServers is the most servers that an agent holds a link to.
+// MaxServers is the largest number of servers to which an agent holds links.
 const MaxServers = 16
 
 // Server is one of the servers that share a store.
 type Server struct {
-	ID        string   `json:"id"`
+	ID string `json:"id"`
+	// Addresses are the server's advertised addresses, each as HOST:PORT.
 	Addresses []string `json:"addresses"`
 }
 
-// ServerStatus is what a server last said about itself.
+// ServerStatus is what a server last reported about itself.
 type ServerStatus struct {
 	Server
-	Version string    `json:"version"`
-	SeenAt  time.Time `json:"seenAt"`
-	// AskedAt is when an API server last asked its webhook.
+	Version string `json:"version"`
+	// SeenAt is when the server made the report.
+	SeenAt time.Time `json:"seenAt"`
+	// AskedAt is when an API server last called the server's webhook.
 	AskedAt time.Time `json:"askedAt,omitzero"`
-	// Trust is a digest of the signer and the CAs that its flags name. All should have the same.
+	// Trust is a digest of the signer and the CAs in the server's flags. It should be the same on all servers.
 	Trust string `json:"trust"`
-	// Leader is set for the one that does the background work.
+	// Leader is set for the one server that runs the background jobs.
 	Leader bool `json:"leader,omitempty"`
 }

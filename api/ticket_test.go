@@ -11,7 +11,13 @@ import (
 	"time"
 )
 
-var sample = Ticket{Addresses: []string{"muster.example.com:7443", "[2001:db8::1]:7443"}, Pin: Pin{1, 2, 3}, Grant: "workers", Token: "abcdefghij.topsecret", Name: "a"}
+var sample = Ticket{
+	Addresses: []string{"muster.example.com:7443", "[2001:db8::1]:7443"},
+	Pin:       Pin{1, 2, 3},
+	Grant:     "workers",
+	Token:     "abcdefghij.topsecret",
+	Name:      "a",
+}
 
 func TestTicketSurvivesHowPeoplePassItOn(t *testing.T) {
 	word := sample.Encode()
@@ -36,7 +42,8 @@ func TestEveryCutAndEveryTypoIsNamed(t *testing.T) {
 	check := func(text string) {
 		t.Helper()
 		_, err := ParseTicket(text)
-		if CodeOf(err) != CodeInvalid || !strings.Contains(err.Error(), "cut") || !strings.Contains(err.Error(), "mistyped") {
+		if CodeOf(err) != CodeInvalid || !strings.Contains(err.Error(), "cut") ||
+			!strings.Contains(err.Error(), "mistyped") {
 			t.Fatalf("%s: got %v", text, err)
 		}
 	}
@@ -58,7 +65,9 @@ func seal(raw []byte) string {
 }
 
 func TestTicketOfALaterVersion(t *testing.T) {
-	known := appendField(appendField(appendField(nil, tagPin, string(sample.Pin[:])), tagGrant, "g"), tagAddress, "a:1")
+	known := appendField(nil, tagPin, string(sample.Pin[:]))
+	known = appendField(known, tagGrant, "g")
+	known = appendField(known, tagAddress, "a:1")
 	if got, err := ParseTicket(seal(appendField(known, 99, "new"))); err != nil || got.Grant != "g" {
 		t.Errorf("an unknown field: got %v, %v", got, err)
 	}
@@ -74,7 +83,8 @@ func TestTicketOfALaterVersion(t *testing.T) {
 
 // The vector is the one in docs/protocol.md.
 func TestTicketVector(t *testing.T) {
-	const vector = "muster1_aeqaaaicamcakbqhbaequcymbuha6earcijrifiwc4mbsgq3dqor4hyca53w64tlmvzhgayoge4telrqfyzc4mj2g42dim6far5z4"
+	const vector = "muster1_aeqaaaicamcakbqhbaequcymbuha6earcijrifiwc4mbsgq3dqor4hyca53w64tlmvzhgayoge4telrqfyzc4mj2" +
+		"g42dim6far5z4"
 	want := Ticket{Addresses: []string{"192.0.2.1:7443"}, Grant: "workers"}
 	for i := range want.Pin {
 		want.Pin[i] = byte(i)
@@ -86,20 +96,29 @@ func TestTicketVector(t *testing.T) {
 
 func TestPrintingATicketShowsNoSecret(t *testing.T) {
 	asJSON, err := json.Marshal(sample)
-	if printed := fmt.Sprintf("%v %+v %s", sample, &sample, asJSON); err != nil || strings.Contains(printed, "topsecret") {
+	printed := fmt.Sprintf("%v %+v %s", sample, &sample, asJSON)
+	if err != nil || strings.Contains(printed, "topsecret") {
 		t.Errorf("got %s, %v", printed, err)
 	}
 }
 
-func TestDurations(t *testing.T) {
-	for text, want := range map[string]time.Duration{"5s": 5 * time.Second, " 7d ": 7 * day, "1d12h": 36 * time.Hour, "90m": 90 * time.Minute, "10h": 10 * time.Hour} {
+func TestDurationMayStartWithDaysAndMustBePositive(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"5s":    5 * time.Second,
+		" 7d ":  7 * day,
+		"1d12h": 36 * time.Hour,
+		"90m":   90 * time.Minute,
+		"10h":   10 * time.Hour,
+	} {
 		got, err := ParseDuration(text)
 		again, _ := ParseDuration(got.String())
 		if err != nil || time.Duration(got) != want || again != got {
 			t.Errorf("%q: got %v, then %v, %v", text, got, again, err)
 		}
 	}
-	for _, text := range []string{"", "7", "0s", "0d", "-1h", "-1d", "1d-1h", "1.5d", "d", "a week", "999999999d", "106751d24h"} {
+	for _, text := range []string{
+		"", "7", "0s", "0d", "-1h", "-1d", "1d-1h", "1.5d", "d", "a week", "999999999d", "106751d24h",
+	} {
 		if got, err := ParseDuration(text); err == nil {
 			t.Errorf("%q: got %v", text, got)
 		}

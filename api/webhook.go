@@ -2,24 +2,27 @@ package api
 
 import "time"
 
-// WebhookKey is a key with which an API server may ask the webhook. `muster kube setup` makes one.
+// WebhookKey is a key with which an API server may call the authorization webhook. `muster kube setup` creates such a
+// key.
 type WebhookKey struct {
 	// Name is the key's fingerprint: the [KeyID.Short] of Key.
 	Name string `json:"name"`
 	Key  KeyID  `json:"key"`
-	// Host is the machine on which the key was last set up. It may be unknown, like AllowedBy.
-	Host      string    `json:"host,omitempty"`
+	// Host is the machine on which the key was last set up. It is empty if that is unknown.
+	Host string `json:"host,omitempty"`
+	// AllowedBy is the administrator who allowed the key. It is empty if that is unknown.
 	AllowedBy string    `json:"allowedBy,omitempty"`
 	AllowedAt time.Time `json:"allowedAt"`
-	// LastUsedAt is when the key last asked any server. It may be up to a minute behind.
+	// LastUsedAt is when the key last called the webhook of any server. It may be up to a minute behind.
 	LastUsedAt time.Time `json:"lastUsedAt,omitzero"`
-	// LastUsedFrom is the IP address that the key asked from at that time.
+	// LastUsedFrom is the IP address that made that call.
 	LastUsedFrom string `json:"lastUsedFrom,omitempty"`
 }
 
-// WebhookKeyDeletion names a webhook key to delete, by its fingerprint or its ID.
+// WebhookKeyDeletion asks to delete a [WebhookKey].
 type WebhookKeyDeletion struct {
+	// Name is the key's fingerprint or its full ID.
 	Name string
-	// Force deletes a key that is in use, which is otherwise refused with [CodeInUse].
+	// Force deletes the key even if it is in use. Otherwise such a key is refused with [CodeInUse].
 	Force bool
 }
