@@ -15,8 +15,11 @@ func FuzzDecode(f *testing.F) {
 	for _, path := range must.Get(filepath.Glob("../../../examples/*.yaml")) {
 		f.Add(string(must.Get(os.ReadFile(path))))
 	}
-	f.Add(string(must.Get(json.Marshal(api.Grant{Spec: api.GrantSpec{TTL: 1, Node: api.NodeSpec{Labels: map[string]string{"a": "b"}}}}))))
-	f.Add("---\n---\nitems:\n- spec: {certificates: [&a {name: a, ttl: 1d}, {<<: *a}], node: {taints: ['k=v:NoSchedule']}}\n- &b {<<: *b}")
+	spec := api.GrantSpec{TTL: 1, Node: api.NodeSpec{Labels: map[string]string{"a": "b"}}}
+	f.Add(string(must.Get(json.Marshal(api.Grant{Spec: spec}))))
+	f.Add("---\n---\nitems:\n" +
+		"- spec: {certificates: [&a {name: a, ttl: 1d}, {<<: *a}], node: {taints: ['k=v:NoSchedule']}}\n" +
+		"- &b {<<: *b}")
 	f.Fuzz(func(t *testing.T, content string) {
 		documents, err := Parse("f.yaml", content)
 		if err != nil {
@@ -31,7 +34,7 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-// checkDecode wants a fault with its line, or else a value that a server reads the same from its JSON.
+// checkDecode expects either an error with a line number, or a value that survives the trip to a server as JSON.
 func checkDecode[T any](t *testing.T, d *Document) {
 	var value, received T
 	if err := Decode(d, &value); err != nil {

@@ -8,38 +8,44 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// MaxBytes limits one file.
+// MaxBytes is the size of the largest file that callers should read and pass to [Parse].
 const MaxBytes = 1 << 20
 
-// The limits on a file with its aliases written out. They are for all of its
-// documents together, since an alias can name an anchor in an earlier one.
+// MaxErrors is the largest number of errors that are reported for one document.
+const MaxErrors = 20
+
+// These limits apply to a file with its aliases expanded. They cover all of the file's documents together, because an
+// alias can refer to an anchor in an earlier document.
 const (
 	maxValues    = 200_000
 	maxTextBytes = 4 << 20
 	maxDepth     = 64
 )
 
-// extent is how much of a file has been measured.
-type extent struct{ values, textBytes int }
+// expandedSize is the size of the documents that were parsed so far, with their aliases expanded.
+type expandedSize struct {
+	values    int
+	textBytes int
+}
 
-// add measures a node, and stops at the first limit. So its work is bounded
-// even for an alias that contains itself, and so is that of whatever reads the node.
-func (e *extent) add(node *yaml.Node, depth int) error {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	e.values++
-	e.textBytes += len(node.Value)
+// add counts a node and everything below it. It stops at the first limit that is exceeded, so its work is bounded even
+// for an alias that contains itself. If add succeeds, any later walk of the node is bounded too.
+func (s *expandedSize) add(node *yaml.Node, depth int) error {
+	node = resolveAlias(node)
+	s.values++
+	s.textBytes += len(node.Value)
+
 	switch {
 	case depth > maxDepth:
-		return fmt.Errorf("it is nested more than %d deep, or an alias contains itself", maxDepth)
-	case e.values > maxValues:
+		return fmt.Errorf("the document is nested more than %d deep, or an alias contains itself", maxDepth)
+	case s.values > maxValues:
 		return fmt.Errorf("the file expands to more than %d keys and values: split it, or use fewer aliases", maxValues)
-	case e.textBytes > maxTextBytes:
+	case s.textBytes > maxTextBytes:
 		return fmt.Errorf("the file expands to more than %s of text: use fewer aliases", display.Size(maxTextBytes))
 	}
+
 	for _, child := range node.Content {
-		if err := e.add(child, depth+1); err != nil {
+		if err := s.add(child, depth+1); err != nil {
 			return err
 		}
 	}
