@@ -12,13 +12,15 @@ import (
 )
 
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{"a\né\n", "\ufeffa\r\n\ufeffb\r", "\xff\xfea\x00\r\x00\n\x00", "\x00a\x00\n", "\xff\xfe\x00\xd8", "a\xff"} {
+	for _, seed := range []string{
+		"a\né\n", "\ufeffa\r\n\ufeffb\r", "\xff\xfea\x00\r\x00\n\x00", "\x00a\x00\n", "\xff\xfe\x00\xd8", "a\xff",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
 		got, err := Read(strings.NewReader(raw), "f", len(raw))
 		if err != nil {
-			must.Equal(t, "it is called no text", errors.Is(err, ErrNotText), true)
+			must.Equal(t, "the error is ErrNotText", errors.Is(err, ErrNotText), true)
 			return
 		}
 		if !utf8.ValidString(got) || strings.ContainsAny(got, "\r\x00") || strings.Contains("\n"+got, "\n\ufeff") {

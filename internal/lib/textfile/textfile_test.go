@@ -2,8 +2,12 @@ package textfile
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/muster-k8s/muster/test/must"
 )
 
 func TestReadGivesTheSameTextHoweverItWasSaved(t *testing.T) {
@@ -14,6 +18,8 @@ func TestReadGivesTheSameTextHoweverItWasSaved(t *testing.T) {
 		"UTF-16 LE":         "\xff\xfea\x00\r\x00\n\x00\xe9\x00\n\x00",
 		"UTF-16 BE":         "\xfe\xff\x00a\x00\n\x00\xe9\x00\n",
 		"UTF-16 LE, no BOM": "a\x00\n\x00\xe9\x00\n\x00",
+		"UTF-16 BE, no BOM": "\x00a\x00\n\x00\xe9\x00\n",
+		"two files joined":  "\ufeffa\n\ufeffé\n",
 	} {
 		if got, err := Read(strings.NewReader(raw), "f", 100); got != "a\né\n" || err != nil {
 			t.Errorf("%s: got %q, %v", name, got, err)
@@ -33,7 +39,27 @@ func TestReadRefusesWhatIsTooLargeOrNotText(t *testing.T) {
 	}
 }
 
-func TestWord(t *testing.T) {
+func TestTokenFileHoldsOneLine(t *testing.T) {
+	read := func(content string) (string, error) {
+		path := filepath.Join(t.TempDir(), "token")
+		must.Do(os.WriteFile(path, []byte(content), 0o600))
+		return ReadToken(path)
+	}
+	for content, want := range map[string]string{
+		" token \n":               "token",
+		"#token\n":                "#token",
+		"'token'":                 "'token'",
+		"# a note\n\ntwo words\n": "two words",
+	} {
+		must.Equal(t, content, must.Get(read(content)), want)
+	}
+	for _, content := range []string{"", " \n", "# a note\n", "one\ntwo\n"} {
+		_, err := read(content)
+		must.Fail(t, err, "", "the token on one line")
+	}
+}
+
+func TestWordDropsCommentsWrappingAndQuotes(t *testing.T) {
 	if got := Word("# from the admin\n\n  \"abc\n  def\"  \n"); got != "abcdef" {
 		t.Errorf("got %q", got)
 	}
