@@ -1,0 +1,28 @@
+// Package client calls the admin API of a muster server. The muster command line uses this package too.
+//
+// [Open] reads an admin.yaml and returns a [Client]. The client has one method for each route of the admin API, and
+// package api defines the requests and responses:
+//
+//	c, err := client.Open("admin.yaml")
+//	if err != nil {
+//		return err
+//	}
+//	defer c.Close()
+//	members, err := c.Members(ctx)
+//
+// # Authentication
+//
+// Both sides authenticate in the TLS handshake. The client proves that it has the administrator's key. It accepts only
+// a server whose certificate was signed by the root key that [Credentials.Pin] identifies. Host names and the system's
+// root CAs play no part.
+//
+// # Several servers
+//
+// The client tries [Credentials.Addresses] first, and then the servers in [Credentials.Others]. It never repeats a
+// request that a server has answered. After a server has failed, the next call starts with another address.
+//
+// # Errors
+//
+// If the server refuses a request, the error is an [*api.Error]. Use [api.CodeOf] to get its code. An error that has no
+// code, such as a failure to connect, did not come from the server.
+package client
