@@ -14,50 +14,76 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 )
 
-// grace lets the requests that are under way at a renewal finish.
-const grace = time.Second
+const (
+	// drainTime is how long old connections stay open after a renewal, so that running requests can finish.
+	drainTime   = time.Second
+	dialTimeout = 30 * time.Second
+)
 
-// transport sends each request with the latest credentials, to the latest address.
-type transport struct {
-	current atomic.Pointer[generation]
+// reloadingTransport sends each request to the address in the latest kubeconfig, with that kubeconfig's credentials.
+type reloadingTransport struct {
+	current atomic.Pointer[connectionPool]
 }
 
-// generation is the connections of one kubeconfig.
-type generation struct {
-	kubeconfig string
-	server     *url.URL
-	http       *http.Transport
-	conns      *connrotation.Dialer
-}
-
-// use is called by one goroutine at a time.
-func (t *transport) use(content []byte) error {
+// load switches to a new kubeconfig. It must not be called concurrently with itself.
+func (t *reloadingTransport) load(content []byte) error {
 	old := t.current.Load()
 	if old != nil && old.kubeconfig == string(content) {
 		return nil
 	}
-	config, err := kubeconfig.Parse(content)
+	pool, err := newConnectionPool(content)
 	if err != nil {
 		return err
 	}
-	security, err := rest.TLSConfigFor(config)
-	if err != nil {
-		return err
-	}
-	next := &generation{kubeconfig: string(content), conns: connrotation.NewDialer((&net.Dialer{Timeout: 30 * time.Second}).DialContext)}
-	if next.server, err = url.Parse(config.Host); err != nil {
-		return err
-	}
-	next.http = utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: security, DialContext: next.conns.DialContext, Proxy: config.Proxy})
-	if t.current.Store(next); old != nil {
-		time.AfterFunc(grace, old.conns.CloseAll)
+
+	t.current.Store(pool)
+	if old != nil {
+		// A watch would otherwise go on using the old certificate until the hub ends the watch.
+		time.AfterFunc(drainTime, old.dialer.CloseAll)
 	}
 	return nil
 }
 
-func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	g := t.current.Load()
+// serverURL returns the URL of the hub's API server. It may be called only after a load has succeeded.
+func (t *reloadingTransport) serverURL() string { return t.current.Load().server.String() }
+
+// RoundTrip implements [http.RoundTripper].
+func (t *reloadingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	pool := t.current.Load()
 	request = request.Clone(request.Context())
-	request.URL.Host, request.Host = g.server.Host, ""
-	return g.http.RoundTrip(request)
+	request.URL.Host = pool.server.Host
+	request.Host = "" // the Host header then comes from the URL
+	return pool.transport.RoundTrip(request)
+}
+
+// connectionPool holds the connections that were opened with one kubeconfig.
+type connectionPool struct {
+	kubeconfig string
+	server     *url.URL
+	transport  *http.Transport
+	// dialer keeps track of the connections, so that even those in use can be closed.
+	dialer *connrotation.Dialer
+}
+
+func newConnectionPool(content []byte) (*connectionPool, error) {
+	config, err := kubeconfig.Parse(content)
+	if err != nil {
+		return nil, err
+	}
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, err
+	}
+	server, err := url.Parse(config.Host)
+	if err != nil {
+		return nil, err
+	}
+
+	dialer := connrotation.NewDialer((&net.Dialer{Timeout: dialTimeout}).DialContext)
+	transport := utilnet.SetTransportDefaults(&http.Transport{
+		TLSClientConfig: tlsConfig,
+		DialContext:     dialer.DialContext,
+		Proxy:           config.Proxy,
+	})
+	return &connectionPool{kubeconfig: string(content), server: server, transport: transport, dialer: dialer}, nil
 }

@@ -1,5 +1,5 @@
-// This controller runs on a spoke, and prints each change to the ConfigMaps in
-// that cluster's namespace on the hub, through any number of renewals.
+// Command example is a controller that runs on a member cluster (a spoke). It prints each change to the ConfigMaps in
+// the cluster's namespace on the hub. It keeps running when the cluster's certificate is renewed.
 //
 //	go run ./client/hubconfig/example --kubeconfig spoke.kubeconfig --namespace muster
 package main
@@ -22,9 +22,10 @@ import (
 )
 
 func main() {
-	kubeconfig := flag.String("kubeconfig", "", "the spoke's; in a pod, leave it out")
-	namespace := flag.String("namespace", "muster", "where the cluster agent runs")
+	kubeconfig := flag.String("kubeconfig", "", "the kubeconfig of the spoke; leave it out in a pod")
+	namespace := flag.String("namespace", "muster", "the namespace in which the cluster agent runs")
 	flag.Parse()
+
 	if err := run(*kubeconfig, *namespace); err != nil {
 		log.Fatal(err)
 	}
@@ -33,6 +34,7 @@ func main() {
 func run(kubeconfig, namespace string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+
 	spoke, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return err
@@ -45,6 +47,7 @@ func run(kubeconfig, namespace string) error {
 	if err != nil {
 		return err
 	}
+
 	show := func(object any) {
 		configMap := object.(*core.ConfigMap)
 		fmt.Println(configMap.Name, configMap.Data)
