@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-// binary is a build of muster. All is read from the file, so a package cannot
-// claim another version or architecture than its program has.
+// binary is one build of muster. Its version and architecture are read from the file itself, so a package cannot claim
+// a version or an architecture that its program does not have.
 type binary struct {
 	path, arch string
-	// version is semantic, without the "v".
+	// version is a semantic version without the leading "v".
 	version string
-	// time is the commit's. Every file gets it, so that a build can be repeated bit for bit.
+	// time is the time of the commit. Every file in the release gets this time, so that builds are reproducible.
 	time time.Time
 }
 
@@ -43,8 +43,14 @@ func readBinary(path string) (binary, error) {
 	if settings["GOOS"] != "linux" || settings["CGO_ENABLED"] != "0" {
 		return binary{}, fmt.Errorf("%s is not a static Linux program: build it with GOOS=linux CGO_ENABLED=0", path)
 	}
-	// These stay for a build from a tree without git.
-	b := binary{path: path, arch: settings["GOARCH"], version: "0.0.0-devel", time: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
+
+	// The default version and time apply to a build outside a git repository.
+	b := binary{
+		path:    path,
+		arch:    settings["GOARCH"],
+		version: "0.0.0-devel",
+		time:    time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC),
+	}
 	if version, ok := strings.CutPrefix(info.Main.Version, "v"); ok {
 		b.version = version
 	}

@@ -9,7 +9,7 @@ import (
 
 const checksumFile = "SHA256SUMS"
 
-// writeChecksums writes what `sha256sum --check` reads.
+// writeChecksums writes the checksum of every file in dir, in the format that `sha256sum --check` reads.
 func writeChecksums(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -26,9 +26,9 @@ func writeChecksums(dir string) error {
 		}
 		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), entry.Name())
 	}
-	return publish(filepath.Join(dir, checksumFile), sums)
+	return writePublicFile(filepath.Join(dir, checksumFile), sums)
 }
 
-func publish(path string, content []byte) error {
+func writePublicFile(path string, content []byte) error {
 	return os.WriteFile(path, content, 0o644) //nolint:gosec // a release is for everyone to read
 }

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// repository is under localhost, so that a node that lacks the image never pulls a stranger's.
+	// repository is under localhost, so that a node without the image never pulls someone else's image by that name.
 	repository = "localhost/muster"
-	// user is a number, since only then can a kubelet tell that it is not root.
+	// user is numeric, because a kubelet can verify runAsNonRoot only for a numeric user.
 	user = 65532
 )
 
@@ -27,17 +27,20 @@ func writeImage(path string, binaries []binary) (name string, err error) {
 		}
 		platforms.Manifests = append(platforms.Manifests, d)
 	}
+
 	tag := "v" + strings.ReplaceAll(binaries[0].version, "+", "_") // a tag cannot hold the + of +dirty
 	name = repository + ":" + tag
 	image := l.add(indexType, encode(platforms))
 	image.Annotations = map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag}
+
 	archive, err := l.archive(image, binaries[0].time)
 	if err != nil {
 		return "", err
 	}
-	return name, publish(path, archive)
+	return name, writePublicFile(path, archive)
 }
 
+// addPlatform adds the image for one architecture to the layout, and returns the descriptor of its manifest.
 func addPlatform(l *layout, b binary) (descriptor, error) {
 	layer, err := filesystem(b)
 	if err != nil {
@@ -49,23 +52,32 @@ func addPlatform(l *layout, b binary) (descriptor, error) {
 	if err := cmp.Or(err, w.Close()); err != nil {
 		return descriptor{}, err
 	}
+
 	c := config{
 		platform: platform{OS: "linux", Architecture: b.arch},
 		Created:  b.time,
 		Process: process{
 			User: fmt.Sprintf("%d:%[1]d", user),
-			// With these, the default directories are the same as root's on a machine.
+			// These variables give muster the same default directories as it has when root runs it on a machine.
 			Env:        []string{"PATH=/usr/bin", "HOME=/var/lib/muster", "XDG_STATE_HOME=/var/lib"},
 			Entrypoint: []string{"/usr/bin/muster"},
-			Labels:     map[string]string{"org.opencontainers.image.version": b.version, "org.opencontainers.image.licenses": "Apache-2.0"},
+			Labels: map[string]string{
+				"org.opencontainers.image.version":  b.version,
+				"org.opencontainers.image.licenses": "Apache-2.0",
+			},
 		},
 		RootFS: rootFS{Type: "layers", DiffIDs: []string{digest(layer)}},
 	}
-	d := l.add(manifestType, encode(manifest{2, manifestType, l.add(configType, encode(c)), []descriptor{l.add(layerType, compressed.Bytes())}}))
+
+	configBlob := l.add(configType, encode(c))
+	layerBlob := l.add(layerType, compressed.Bytes())
+	m := manifest{SchemaVersion: 2, MediaType: manifestType, Config: configBlob, Layers: []descriptor{layerBlob}}
+	d := l.add(manifestType, encode(m))
 	d.Platform = c.platform
 	return d, nil
 }
 
+// filesystem returns the image's only layer as an uncompressed tar archive.
 func filesystem(b binary) ([]byte, error) {
 	program, err := os.ReadFile(b.path)
 	if err != nil {

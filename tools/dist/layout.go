@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// The parts of the OCI image specification that an image of one layer needs.
+// This file defines the parts of the OCI image specification that an image with one layer needs.
 
 const (
 	indexType    = "application/vnd.oci.image.index.v1+json"
@@ -72,20 +72,22 @@ type file struct {
 	content []byte
 }
 
-// layout is the files of an image archive.
+// layout holds the blobs of an OCI image archive.
 type layout []file
 
+// add stores a blob under its digest, and returns the descriptor that refers to the blob.
 func (l *layout) add(mediaType string, blob []byte) descriptor {
 	d := descriptor{MediaType: mediaType, Digest: digest(blob), Size: len(blob)}
 	*l = append(*l, file{name: "blobs/" + strings.Replace(d.Digest, ":", "/", 1), mode: 0o644, content: blob})
 	return d
 }
 
-// archive returns the layout with one image, the given one, at its top.
+// archive returns the layout as a tar archive whose index lists only the given image.
 func (l layout) archive(image descriptor, modified time.Time) ([]byte, error) {
+	top := index{SchemaVersion: 2, MediaType: indexType, Manifests: []descriptor{image}}
 	return tarOf(modified, append([]file{
 		{name: "oci-layout", mode: 0o644, content: []byte(`{"imageLayoutVersion":"1.0.0"}`)},
-		{name: "index.json", mode: 0o644, content: encode(index{2, indexType, []descriptor{image}})},
+		{name: "index.json", mode: 0o644, content: encode(top)},
 		{name: "blobs/", mode: 0o755},
 		{name: "blobs/sha256/", mode: 0o755},
 	}, l...))
@@ -102,7 +104,15 @@ func tarOf(modified time.Time, files []file) ([]byte, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, f := range files {
-		if err := w.WriteHeader(&tar.Header{Name: f.name, Mode: f.mode, Uid: f.owner, Gid: f.owner, Size: int64(len(f.content)), ModTime: modified}); err != nil {
+		header := &tar.Header{
+			Name:    f.name,
+			Mode:    f.mode,
+			Uid:     f.owner,
+			Gid:     f.owner,
+			Size:    int64(len(f.content)),
+			ModTime: modified,
+		}
+		if err := w.WriteHeader(header); err != nil {
 			return nil, err
 		}
 		if _, err := w.Write(f.content); err != nil {

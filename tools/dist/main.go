@@ -1,6 +1,8 @@
-// Command dist turns built binaries into a release: packages, an image, and the
-// checksums of all that is then in the directory. `make dist` runs it, from the
-// root of the repository.
+// Command dist turns muster binaries into a release. `make dist` runs it from the root of the repository.
+//
+// It writes a .deb and an .rpm for each binary, one multi-architecture OCI image, and a file with the checksums of
+// everything in the output directory. The image is written directly, so no container runtime is needed. The same
+// binaries always give the same bytes.
 package main
 
 import (
@@ -17,7 +19,7 @@ func main() {
 	}
 }
 
-// run prints the image's name.
+// run writes the release, and prints the image's name.
 func run(args []string) error {
 	if len(args) < 2 {
 		return errors.New("usage: dist DIRECTORY BINARY [BINARY]")
@@ -27,6 +29,7 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
+
 	for _, b := range binaries {
 		if err := writePackages(dir, b); err != nil {
 			return err

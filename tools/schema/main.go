@@ -1,5 +1,7 @@
-// Command schema writes the JSON Schema of the documents that `muster apply`
-// reads, from the types and comments of package api. `make schema` runs it.
+// Command schema generates the JSON Schema of the documents that `muster apply` reads. `make schema` runs it.
+//
+// The structure of the schema comes from the types of package api, by reflection. The descriptions and the allowed
+// values come from that package's source code. So after a change to a comment in package api, run `make schema`.
 package main
 
 import (
@@ -32,6 +34,6 @@ func generate(apiDir string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.MarshalIndent(s.documents(), "", "  ")
+	content, err := json.MarshalIndent(s.rootSchema(), "", "  ")
 	return append(content, '\n'), err
 }

@@ -40,7 +40,8 @@ func TestSchemaAcceptsEveryExample(t *testing.T) {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		for _, document := range separator.Split(string(must.Get(os.ReadFile(path))), -1) { //nolint:gosec // the repository's own files
+		content := must.Get(os.ReadFile(path)) //nolint:gosec // the repository's own files
+		for _, document := range separator.Split(string(content), -1) {
 			seen++
 			if err := validate(document); err != nil {
 				t.Errorf("%s: %v", path, err)

@@ -11,11 +11,11 @@ import (
 	"strings"
 )
 
-// source is what reflection cannot see of package api.
+// source holds the parts of package api that reflection cannot see.
 type source struct {
-	// comments are by "Type" and "Type.Field".
+	// comments maps "Type" and "Type.Field" to the doc comment.
 	comments map[string]string
-	// values are the string constants of each type.
+	// values maps the name of a type to its string constants.
 	values map[string][]string
 }
 
@@ -43,28 +43,47 @@ func (s source) read(decl *ast.GenDecl) {
 	for _, spec := range decl.Specs {
 		switch spec := spec.(type) {
 		case *ast.TypeSpec:
-			s.comments[spec.Name.Name] = prose(decl.Doc)
-			if body, ok := spec.Type.(*ast.StructType); ok {
-				for _, field := range body.Fields.List {
-					for _, name := range field.Names {
-						s.comments[spec.Name.Name+"."+name.Name] = prose(field.Doc)
-					}
-				}
-			}
+			s.readComments(spec, decl.Doc)
 		case *ast.ValueSpec:
-			typ, typed := spec.Type.(*ast.Ident)
-			for _, value := range spec.Values {
-				if literal, ok := value.(*ast.BasicLit); ok && typed && decl.Tok == token.CONST && literal.Kind == token.STRING {
-					text, _ := strconv.Unquote(literal.Value) // the parser has checked it
-					s.values[typ.Name] = append(s.values[typ.Name], text)
-				}
+			if decl.Tok == token.CONST {
+				s.readConstants(spec)
 			}
+		}
+	}
+}
+
+// readComments records the comment of a type, and the comments of its fields.
+func (s source) readComments(spec *ast.TypeSpec, doc *ast.CommentGroup) {
+	s.comments[spec.Name.Name] = plainText(doc)
+
+	body, ok := spec.Type.(*ast.StructType)
+	if !ok {
+		return
+	}
+	for _, field := range body.Fields.List {
+		for _, name := range field.Names {
+			s.comments[spec.Name.Name+"."+name.Name] = plainText(field.Doc)
+		}
+	}
+}
+
+// readConstants records the values of string constants that have a named type.
+func (s source) readConstants(spec *ast.ValueSpec) {
+	typeName, ok := spec.Type.(*ast.Ident)
+	if !ok {
+		return
+	}
+	for _, value := range spec.Values {
+		if literal, ok := value.(*ast.BasicLit); ok && literal.Kind == token.STRING {
+			text, _ := strconv.Unquote(literal.Value) // the parser has already checked the syntax
+			s.values[typeName.Name] = append(s.values[typeName.Name], text)
 		}
 	}
 }
 
 var docLink = regexp.MustCompile(`\[([A-Z][\w.]*)\]`)
 
-func prose(comment *ast.CommentGroup) string {
+// plainText returns a comment on one line, without the brackets of doc links.
+func plainText(comment *ast.CommentGroup) string {
 	return docLink.ReplaceAllString(strings.Join(strings.Fields(comment.Text()), " "), "$1")
 }
