@@ -1,5 +1,10 @@
-// Package atomicfile replaces private files so that a crash leaves the old
-// content or the new, and a return means that the new one is on disk.
+// Package atomicfile writes private files atomically and durably.
+//
+// A write goes to a temporary file in the same directory, which is synced and then renamed. After a crash, the file has
+// either its old content or its new content. When a function returns without an error, the change is on disk.
+//
+// The temporary file has a fixed name, so that repeated crashes cannot pile up copies of a private key. As a result,
+// each path must have only one writer at a time.
 package atomicfile
 
 import (
@@ -16,9 +21,7 @@ const (
 	dirMode  = 0o700
 )
 
-// Write replaces the file at path, with mode 0600. The caller must be the
-// path's only writer: the temporary file has a fixed name, so that crashes
-// cannot pile up stray copies of a private key.
+// Write creates or replaces the file at path, with mode 0600. It also creates any missing directories.
 func Write(path string, data []byte) error {
 	return Fill(path, func(w io.Writer) error {
 		_, err := w.Write(data)
@@ -26,13 +29,14 @@ func Write(path string, data []byte) error {
 	})
 }
 
-// Fill is [Write] with whatever fill writes. If that fails, the old file stays.
+// Fill is like [Write], but calls fill to write the content. If fill fails, the old file stays as it is.
 func Fill(path string, fill func(io.Writer) error) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err
 	}
-	temp := temporary(path)
+
+	temp := tempPath(path)
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -40,53 +44,65 @@ func Fill(path string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(fill(f), f.Sync(), f.Close()); err == nil {
+
+	err = errors.Join(fill(f), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(temp, path)
 	}
 	if err != nil {
-		_ = os.Remove(temp) // the next Write removes it, if this cannot
+		_ = os.Remove(temp) // if this fails, the next write removes the file
 		return err
 	}
 	return SyncDir(dir)
 }
 
-func temporary(path string) string {
+func tempPath(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tmp")
 }
 
-// Sweep removes what writes that were cut short have left in dir, which may be
-// missing. The caller must be its only writer.
+// Sweep removes the temporary files that interrupted writes have left in dir. The directory does not have to exist. The
+// caller must be the directory's only writer.
 func Sweep(dir string) error {
-	left, err := fs.Glob(os.DirFS(dir), temporary("*"))
-	for _, name := range left {
+	leftovers, err := fs.Glob(os.DirFS(dir), tempPath("*"))
+	for _, name := range leftovers {
 		_, removeErr := Remove(filepath.Join(dir, name))
 		err = errors.Join(err, removeErr)
 	}
 	return err
 }
 
-// Update is [Write], unless the file has this content and mode already.
+// Update is like [Write], but does nothing if the file already has this content and mode 0600.
 func Update(path string, data []byte) (changed bool, err error) {
-	if info, err := os.Lstat(path); err == nil && info.Mode() == fileMode && info.Size() == int64(len(data)) {
-		if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-			return false, nil
-		}
+	if isUpToDate(path, data) {
+		return false, nil
 	}
 	return true, Write(path, data)
 }
 
-// Remove deletes the file at path, if there is one, and what a write of it that was cut short has left.
+func isUpToDate(path string, data []byte) bool {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode() != fileMode || info.Size() != int64(len(data)) {
+		return false
+	}
+	current, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(current, data)
+}
+
+// Remove deletes the file at path if it exists. It also deletes the temporary file of an interrupted write.
 func Remove(path string) (changed bool, err error) {
-	_ = os.Remove(temporary(path)) // what stops this stops the next too
-	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+	_ = os.Remove(tempPath(path)) // a problem with the directory is reported by the next call
+
+	err = os.Remove(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	return true, SyncDir(filepath.Dir(path))
 }
 
-// MkdirAll makes dir and its missing parents, with mode 0700, durably.
+// MkdirAll creates dir and its missing parents with mode 0700, and syncs each new directory entry to disk.
 func MkdirAll(dir string) error {
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
 		return nil
@@ -103,7 +119,7 @@ func MkdirAll(dir string) error {
 	return SyncDir(parent)
 }
 
-// SyncDir makes the names in dir durable.
+// SyncDir syncs the entries of dir to disk, so that a file that was created, renamed or removed stays so after a crash.
 func SyncDir(dir string) error {
 	d, err := os.Open(dir)
 	if err != nil {

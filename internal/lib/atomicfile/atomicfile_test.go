@@ -20,13 +20,13 @@ func TestUpdateWritesOnlyWhatDiffers(t *testing.T) {
 	update("one", true)
 	update("one", false)
 	update("two", true)
-	if err := os.Chmod(path, 0o644); err != nil { //nolint:gosec // the fault under test
+	if err := os.Chmod(path, 0o644); err != nil { //nolint:gosec // the test needs a wrong mode
 		t.Fatal(err)
 	}
 	update("two", true)
 }
 
-func TestWriteClearsUpAfterACrash(t *testing.T) {
+func TestWriteRemovesTheTemporaryFileOfACrash(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, ".file.tmp"), []byte("half a key"), 0o600); err != nil {
 		t.Fatal(err)
@@ -37,7 +37,7 @@ func TestWriteClearsUpAfterACrash(t *testing.T) {
 	}
 }
 
-func TestWhatACrashLeftGoesWithItsFileOrWithASweep(t *testing.T) {
+func TestRemoveAndSweepDeleteTemporaryFiles(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{".removed.tmp", ".swept.tmp", "kept.tmp"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte("half a key"), 0o600); err != nil {

@@ -1,4 +1,8 @@
-// Package backoff paces the retries of something that failed.
+// Package backoff spaces out retries, with exponential back-off and jitter. The jitter keeps a fleet of agents from
+// reconnecting all at once to a server that has just restarted.
+//
+// [Backoff] computes the delays for a caller that has its own loop. [Keep] is a complete loop for a connection that
+// must be reopened whenever it breaks.
 package backoff
 
 import (
@@ -8,33 +12,39 @@ import (
 )
 
 const (
-	least, most = time.Second, 30 * time.Second
-	// healthyAfter is how long a connection must last for its back-off to start afresh.
+	minDelay = time.Second
+	maxDelay = 30 * time.Second
+	// healthyAfter is how long a connection must last before its back-off is reset.
 	healthyAfter = time.Minute
 )
 
-// Backoff gives the pauses between failed tries: from 1 s, doubling, to 30 s.
-type Backoff struct{ ceiling time.Duration }
+// Backoff computes the delays between failed attempts. The delays double from 1 second up to 30 seconds. The zero value
+// is ready to use.
+type Backoff struct {
+	// ceiling is the previous delay before jitter was applied.
+	ceiling time.Duration
+}
 
-// Next returns the next pause.
+// Next returns the delay before the next attempt.
 func (b *Backoff) Next() time.Duration {
-	b.ceiling = min(2*max(b.ceiling, least), most)
+	b.ceiling = min(2*max(b.ceiling, minDelay), maxDelay)
 	return Jitter(b.ceiling)
 }
 
-// AtLeast makes the next pause no shorter than d, as far as the longest allows.
-func (b *Backoff) AtLeast(d time.Duration) { b.ceiling = max(b.ceiling, min(d, most)) }
+// AtLeast makes the next delay at least d. Jitter can halve the longest delay, so this holds only up to 15 seconds.
+func (b *Backoff) AtLeast(d time.Duration) { b.ceiling = max(b.ceiling, min(d, maxDelay)) }
 
-// Jitter returns a time between half of d and d.
+// Jitter returns a random duration between d/2 and d.
 func Jitter(d time.Duration) time.Duration {
-	return d/2 + rand.N(d/2) //nolint:gosec // this spreads load, and guards no secret
+	return d/2 + rand.N(d/2) //nolint:gosec // this only spreads load, and protects no secret
 }
 
-// Keep calls hold again and again until ctx ends. Each call holds a connection
-// for as long as it lasts, and returns how long it was up.
-func Keep(ctx context.Context, hold func() time.Duration) {
-	for retry := (Backoff{}); ctx.Err() == nil; {
-		if hold() >= healthyAfter {
+// Keep calls connect repeatedly, with back-off, until ctx ends. Each call should open a connection, block until the
+// connection breaks, and return how long the connection was up.
+func Keep(ctx context.Context, connect func() time.Duration) {
+	var retry Backoff
+	for ctx.Err() == nil {
+		if uptime := connect(); uptime >= healthyAfter {
 			retry = Backoff{}
 		}
 		select {

@@ -5,10 +5,11 @@ import (
 	"time"
 )
 
-// TimeoutError means that the tries went on until a --timeout passed.
+// TimeoutError means that a command kept retrying until its --timeout passed.
 type TimeoutError struct {
+	// After is the timeout.
 	After time.Duration
-	// Waiting is what they were still waiting for.
+	// Waiting says what the command was still waiting for.
 	Waiting error
 }
 

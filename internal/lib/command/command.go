@@ -1,4 +1,7 @@
-// Package command runs a program that a user named in a flag, without a shell.
+// Package command runs a program that a user gave in a flag, such as a hook or a command that prints a JWT.
+//
+// No shell is involved. [Parse] splits the flag into words once, and [Command.Replace] fills in placeholders inside the
+// words. So a value from a server can never add an argument or run another command.
 package command
 
 import (
@@ -17,28 +20,29 @@ import (
 )
 
 const (
-	// MaxOutput limits what is kept of each of a program's two outputs.
+	// MaxOutput is how many bytes are kept of a program's standard output, and also of its standard error.
 	MaxOutput = 128 << 10
-	// pipeWait bounds the wait for a child that the program left running.
+	// pipeWait limits the wait for more output after the program has exited. A child process that the program left
+	// running may keep the pipes open.
 	pipeWait = time.Second
 )
 
 // Command is a program and its arguments.
 type Command []string
 
-// Parse splits a line into words by a shell's rules of quoting, and expands nothing.
+// Parse splits a line into words by the quoting rules of a shell. It does not expand variables or wildcards.
 func Parse(line string) (Command, error) {
 	words, err := shlex.Split(line)
 	if err != nil {
-		return nil, errors.New("a quote is not closed, or it ends in a backslash")
+		return nil, errors.New("a quote is not closed, or the command ends in a backslash")
 	}
 	if len(words) == 0 {
-		return nil, errors.New("it names no program")
+		return nil, errors.New("the command is empty")
 	}
 	return words, nil
 }
 
-// Replace substitutes value within each word, so it can never become more words.
+// Replace returns the command with value in place of each placeholder. The value never splits into several words.
 func (c Command) Replace(placeholder, value string) Command {
 	words := make(Command, len(c))
 	for i, word := range c {
@@ -47,14 +51,14 @@ func (c Command) Replace(placeholder, value string) Command {
 	return words
 }
 
-// Run runs the program with env added, and returns its standard output. At the
-// timeout it kills the program and all that it started. An error quotes the
-// end of standard error, and never standard output, which may be a secret.
+// Run runs the program with env added to the environment, and returns its standard output. After the timeout, Run kills
+// the program's whole process group. An error quotes the last line of standard error. It never quotes standard output,
+// which may be a secret.
 func (c Command) Run(ctx context.Context, timeout time.Duration, env ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end within %s", timeout))
 	defer cancel()
 
-	var stdout, stderr capped
+	var stdout, stderr limitedBuffer
 	cmd := exec.CommandContext(ctx, c[0], c[1:]...)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), isPrivate), env...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
@@ -62,7 +66,8 @@ func (c Command) Run(ctx context.Context, timeout time.Duration, env ...string) 
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = pipeWait
 
-	switch err := cmd.Run(); {
+	err := cmd.Run()
+	switch {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
 		return stdout.kept.Bytes(), nil
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist):
@@ -70,27 +75,30 @@ func (c Command) Run(ctx context.Context, timeout time.Duration, env ...string) 
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("%s was stopped: %w", c[0], context.Cause(ctx))
 	default:
-		return nil, fmt.Errorf("%s failed: %w%s", c[0], err, stderr.lastLine())
+		return nil, fmt.Errorf("%s failed: %w%s", c[0], err, stderr.errorSuffix())
 	}
 }
 
-// isPrivate matches the variables that are for the agent alone.
+// isPrivate reports whether an environment variable is meant only for the agent, and must be hidden from the program.
 func isPrivate(variable string) bool {
 	return strings.HasPrefix(variable, "MUSTER_TICKET=") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
 }
 
-// capped keeps the first MaxOutput bytes, and drops the rest.
-type capped struct{ kept bytes.Buffer }
+// limitedBuffer keeps the first [MaxOutput] bytes that are written to it, and discards the rest.
+type limitedBuffer struct{ kept bytes.Buffer }
 
-func (c *capped) Write(p []byte) (int, error) {
-	c.kept.Write(p[:min(len(p), MaxOutput-c.kept.Len())])
+func (b *limitedBuffer) Write(p []byte) (int, error) {
+	room := MaxOutput - b.kept.Len()
+	b.kept.Write(p[:min(len(p), room)])
 	return len(p), nil
 }
 
-func (c *capped) lastLine() string {
-	all := strings.TrimSpace(c.kept.String())
+// errorSuffix returns ": " and the last line of the buffer, or "" if the buffer is blank.
+func (b *limitedBuffer) errorSuffix() string {
+	all := strings.TrimSpace(b.kept.String())
 	if all == "" {
 		return ""
 	}
-	return fmt.Sprintf(": %.300s", all[strings.LastIndexByte(all, '\n')+1:])
+	lastLine := all[strings.LastIndexByte(all, '\n')+1:]
+	return fmt.Sprintf(": %.300s", lastLine)
 }

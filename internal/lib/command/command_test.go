@@ -22,7 +22,8 @@ func TestProgramGetsNoTicket(t *testing.T) {
 }
 
 func TestFailuresAreNamedWithoutTheOutput(t *testing.T) {
-	_, err := Command{"sh", "-c", "echo topsecret; echo first >&2; echo no token >&2; exit 3"}.Run(t.Context(), time.Minute)
+	const script = "echo topsecret; echo first >&2; echo no token >&2; exit 3"
+	_, err := Command{"sh", "-c", script}.Run(t.Context(), time.Minute)
 	must.Equal(t, "error", err.Error(), "sh failed: exit status 3: no token")
 	_, err = Command{"/no/such/program"}.Run(t.Context(), time.Minute)
 	must.Fail(t, err, "", "does not exist yet")

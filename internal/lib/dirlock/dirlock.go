@@ -1,5 +1,7 @@
-// Package dirlock keeps a directory to one process. The lock is on the
-// directory itself, so there is no lock file to delete by mistake.
+// Package dirlock ensures that only one process uses a directory at a time.
+//
+// The lock is a flock(2) on the directory itself. So there is no lock file that someone could delete by mistake, and
+// the kernel releases the lock when the process dies.
 package dirlock
 
 import (
@@ -12,24 +14,25 @@ import (
 // ErrHeld means that another process has the lock.
 var ErrHeld = errors.New("the directory is in use")
 
-// A process that is just ending, or a look by Held, holds the lock briefly.
+// Lock retries for a short time, because a process that is exiting or a call to [Held] holds the lock for a moment.
 const (
-	tries = 20
-	pause = 25 * time.Millisecond
+	attempts   = 20
+	retryDelay = 25 * time.Millisecond
 )
 
-// Lock keeps others out until unlock is called or the process ends.
+// Lock locks dir until unlock is called or the process exits. It returns [ErrHeld] if another process has the lock.
 func Lock(dir string) (unlock func(), err error) {
-	for range tries {
-		if unlock, err = flock(dir, syscall.LOCK_EX); !errors.Is(err, syscall.EWOULDBLOCK) {
+	for range attempts {
+		unlock, err = flock(dir, syscall.LOCK_EX)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return unlock, err
 		}
-		time.Sleep(pause)
+		time.Sleep(retryDelay)
 	}
 	return nil, ErrHeld
 }
 
-// Held reports whether some process has the lock.
+// Held reports whether any process has locked dir.
 func Held(dir string) bool {
 	unlock, err := flock(dir, syscall.LOCK_SH)
 	if err == nil {

@@ -1,4 +1,7 @@
-// Package display formats values for messages, and makes untrusted text safe to show.
+// Package display formats values for messages and logs.
+//
+// [Size], [Count] and [Some] make every message write sizes, counts and lists in the same way. [Printable], [Redact]
+// and [ShellQuote] make text safe to show when it comes from a user or from another machine.
 package display
 
 import (
@@ -9,7 +12,7 @@ import (
 	"unicode"
 )
 
-// Printable escapes every character of s that could act on a terminal.
+// Printable escapes every character in s that is not printable, so that s cannot send commands to a terminal.
 func Printable(s string) string {
 	var b strings.Builder
 	for _, r := range s {
@@ -22,7 +25,7 @@ func Printable(s string) string {
 	return b.String()
 }
 
-// Size writes a limit in the largest unit that divides it.
+// Size formats a number of bytes in the largest unit that divides the number exactly, as in "64 KiB".
 func Size(n int) string {
 	switch {
 	case n%(1<<20) == 0:
@@ -33,7 +36,7 @@ func Size(n int) string {
 	return fmt.Sprintf("%d bytes", n)
 }
 
-// Count writes a number with its noun, as in "1 member" and "2 members".
+// Count formats a number with its noun, as in "1 member" and "2 members".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -41,7 +44,7 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some lists the first few of names, and counts the rest.
+// Some joins the first 50 names with commas, and says how many more there are.
 func Some(names []string) string {
 	const shown = 50
 	if len(names) <= shown {
@@ -50,16 +53,16 @@ func Some(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// secrets matches tickets and JWTs, whole or cut short.
-var secrets = regexp.MustCompile(`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.[\w-]*){1,2}`)
+// secretPattern matches tickets and JWTs, even if their end is missing.
+var secretPattern = regexp.MustCompile(`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.[\w-]*){1,2}`)
 
-// Redact hides each ticket and JWT in s. A user can put one into any flag by
-// mistake, and libraries quote what they cannot parse.
-func Redact(s string) string { return secrets.ReplaceAllString(s, "[secret]") }
+// Redact hides each ticket and JWT in s. Any error may contain such a secret, because a user can paste the secret into
+// the wrong flag, and libraries quote the values that they cannot parse.
+func Redact(s string) string { return secretPattern.ReplaceAllString(s, "[secret]") }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// ShellQuote returns s as one word of a command that a user may paste.
+// ShellQuote quotes s if necessary, so that a shell reads it as one word. It is for commands that a user may paste.
 func ShellQuote(s string) string {
 	if plainWord.MatchString(s) {
 		return s

@@ -1,4 +1,5 @@
-// Package host reads facts about the machine that muster runs on.
+// Package host deals with the network of the machine that muster runs on. It finds the machine's IP addresses, and
+// opens listeners with errors that name the flag to change.
 package host
 
 import (
@@ -7,9 +8,10 @@ import (
 	"slices"
 )
 
-// Addresses returns the addresses at which other machines might reach this
-// one, IPv4 first. It leaves out those on a loopback interface or one that is
-// down, where virtual addresses are kept. If the system will not tell, there are none.
+// Addresses returns the IP addresses at which other machines might reach this machine, with IPv4 addresses first.
+//
+// It skips loopback interfaces and interfaces that are down, because load balancers keep virtual addresses there. If
+// the operating system returns an error, the result is empty.
 func Addresses() []netip.Addr {
 	var all []netip.Addr
 	interfaces, _ := net.Interfaces()
@@ -24,6 +26,7 @@ func Addresses() []netip.Addr {
 			}
 		}
 	}
+
 	slices.SortFunc(all, netip.Addr.Compare)
 	return slices.Compact(all)
 }

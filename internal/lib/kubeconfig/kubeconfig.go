@@ -1,4 +1,7 @@
-// Package kubeconfig writes and reads the kubeconfigs that muster makes.
+// Package kubeconfig writes the kubeconfigs that muster generates, and reads them back.
+//
+// Each of these kubeconfigs has one context, one cluster and one user, all called [Name]. [Parse] is deliberately much
+// narrower than client-go's loader, because it reads kubeconfigs from Secrets that other people may be able to write.
 package kubeconfig
 
 import (
@@ -14,30 +17,52 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Name is that of the one context, cluster and user.
+// Name is the name of the context, the cluster and the user in a generated kubeconfig.
 const Name = "muster"
 
-// Config is a kubeconfig of a single context, with a token, PEM, or the file of a
-// certificate and its key.
+// Config describes a kubeconfig with a single context. For the user's credentials, set Token, or Cert and Key, or File.
 type Config struct {
-	Server, ServerName, CAs, Namespace string
-	Token, Cert, Key, File             string
+	// Server is the URL of the API server.
+	Server string
+	// ServerName is the name to expect in the API server's certificate, if that differs from the host in Server.
+	ServerName string
+	// CAs has the PEM certificates that verify the API server.
+	CAs string
+	// Namespace is the context's default namespace.
+	Namespace string
+
+	// Token is a bearer token.
+	Token string
+	// Cert and Key are a client certificate and its private key, as PEM.
+	Cert, Key string
+	// File is the path of a file that holds both a client certificate and its private key.
+	File string
 }
 
 // Encode returns the kubeconfig as YAML.
 func (k Config) Encode() ([]byte, error) {
+	cluster := &clientcmdapi.Cluster{
+		Server:                   k.Server,
+		TLSServerName:            k.ServerName,
+		CertificateAuthorityData: []byte(k.CAs),
+	}
+	user := &clientcmdapi.AuthInfo{
+		Token:                 k.Token,
+		ClientCertificateData: []byte(k.Cert),
+		ClientKeyData:         []byte(k.Key),
+		ClientCertificate:     k.File,
+		ClientKey:             k.File,
+	}
 	return clientcmd.Write(clientcmdapi.Config{
 		CurrentContext: Name,
 		Contexts:       map[string]*clientcmdapi.Context{Name: {Cluster: Name, AuthInfo: Name, Namespace: k.Namespace}},
-		Clusters:       map[string]*clientcmdapi.Cluster{Name: {Server: k.Server, TLSServerName: k.ServerName, CertificateAuthorityData: []byte(k.CAs)}},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{Name: {
-			Token: k.Token, ClientCertificateData: []byte(k.Cert), ClientKeyData: []byte(k.Key), ClientCertificate: k.File, ClientKey: k.File,
-		}},
+		Clusters:       map[string]*clientcmdapi.Cluster{Name: cluster},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{Name: user},
 	})
 }
 
-// Parse returns the address, trust and client certificate of a self-contained
-// kubeconfig. It takes nothing else, so none can have it read a file or run a program.
+// Parse returns the address, the CAs and the client certificate of a self-contained kubeconfig. It ignores every other
+// field, so a hostile kubeconfig cannot make the caller read a file or run a program.
 func Parse(content []byte) (*rest.Config, error) {
 	file, err := clientcmd.Load(content)
 	if err != nil {
@@ -45,18 +70,27 @@ func Parse(content []byte) (*rest.Config, error) {
 	}
 	cluster, user := file.Clusters[Name], file.AuthInfos[Name]
 	if cluster == nil || user == nil || !strings.HasPrefix(cluster.Server, "https://") {
-		return nil, errors.New("the kubeconfig is not muster's, or names no API server")
+		return nil, errors.New("the kubeconfig was not written by muster, or has no https URL of an API server")
 	}
-	config := &rest.Config{Host: cluster.Server, Proxy: http.ProxyFromEnvironment, TLSClientConfig: rest.TLSClientConfig{
-		ServerName: cluster.TLSServerName, CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
-	}}
-	if config.ServerName != "" { // the address is an agent's, in this cluster
+
+	config := &rest.Config{
+		Host:  cluster.Server,
+		Proxy: http.ProxyFromEnvironment,
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: cluster.TLSServerName,
+			CAData:     cluster.CertificateAuthorityData,
+			CertData:   user.ClientCertificateData,
+			KeyData:    user.ClientKeyData,
+		},
+	}
+	if config.ServerName != "" {
+		// The address belongs to an agent in this cluster, which forwards to the API server. It needs no proxy.
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	}
 	return config, nil
 }
 
-// Address returns the HOST:PORT of an API server's URL.
+// Address returns the HOST:PORT in an API server's URL, or "" if the URL is malformed.
 func Address(server string) string {
 	u, err := url.Parse(server)
 	if err != nil {

@@ -1,5 +1,8 @@
-// Package names says which names and addresses are well formed, and which
-// no member may have.
+// Package names validates names and network addresses.
+//
+// The Check functions test the syntax of a value, and return an error that tells the user what is allowed. [Reserved]
+// is a separate test: it lists the names and IP addresses that are well formed, but that no member may have in a
+// certificate.
 package names
 
 import (
@@ -19,14 +22,14 @@ const (
 )
 
 var (
-	label = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
-	// A resolver takes a name that ends in a number for an IPv4 address, even
-	// in forms such as "10.1" and "0x7f000001".
-	number = regexp.MustCompile(`^([0-9]+|0x[0-9a-f]*)$`)
+	labelPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
+	// A resolver reads a name whose last label is a number as an IPv4 address, even "10.1" or "0x7f000001".
+	numberPattern    = regexp.MustCompile(`^([0-9]+|0x[0-9a-f]*)$`)
+	secretKeyPattern = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 )
 
-// Normalize trims and lowers a host name, as the kubelet does. It lowers
-// ASCII only, so that no other letter can turn into one that is allowed.
+// Normalize trims a host name and converts it to lower case, as the kubelet does. It converts only ASCII letters, so
+// that a character such as the Kelvin sign cannot turn into an allowed letter.
 func Normalize(name string) string {
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
@@ -36,49 +39,52 @@ func Normalize(name string) string {
 	}, strings.TrimSpace(name))
 }
 
-// CheckLabel accepts one DNS label, the form of a grant's, profile's or keyset's name.
+// CheckLabel checks that name is a single DNS label. Grants, profiles and keysets have such names.
 func CheckLabel(name string) error {
-	if len(name) > maxLabel || !label.MatchString(name) {
-		return fmt.Errorf("%.70q is not a valid name: use 1 to %d lower-case letters, digits and inner hyphens", name, maxLabel)
+	if !isLabel(name) {
+		return fmt.Errorf("%.70q is not a valid name: use 1 to %d lower-case letters, digits and inner hyphens",
+			name, maxLabel)
 	}
 	return nil
 }
 
-// Random returns a label that nobody can guess.
+func isLabel(s string) bool { return len(s) <= maxLabel && labelPattern.MatchString(s) }
+
+// Random returns a random DNS label that cannot be guessed.
 func Random() string { return strings.ToLower(rand.Text()[:12]) }
 
-var secretKey = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
-
-// CheckSecretKey accepts the key of a secret, which becomes the name of a file.
-// Its error does not quote the key: a value may have been given in its place.
+// CheckSecretKey checks the key of a secret, which the agent uses as a file name. The error does not quote the key,
+// because the user may have given the secret's value by mistake.
 func CheckSecretKey(key string) error {
-	if !secretKey.MatchString(key) {
-		return errors.New("that is not a valid key for a secret: use 1 to 128 letters, digits, underscores, dots and hyphens, and start with neither a dot nor a hyphen")
+	if !secretKeyPattern.MatchString(key) {
+		return errors.New("the secret's key is not valid: use 1 to 128 letters, digits, underscores, dots and " +
+			"hyphens, and do not start with a dot or a hyphen")
 	}
 	return nil
 }
 
-// CheckDNS accepts a lower-case DNS name that cannot be taken for an IP address.
+// CheckDNS checks that name is a lower-case DNS name that cannot be mistaken for an IP address.
 func CheckDNS(name string) error {
 	labels := strings.Split(name, ".")
-	if _, err := netip.ParseAddr(name); err == nil || number.MatchString(labels[len(labels)-1]) {
-		return fmt.Errorf("%.70q is not a valid name: it reads as an IP address, and a DNS name is needed", name)
+	if _, err := netip.ParseAddr(name); err == nil || numberPattern.MatchString(labels[len(labels)-1]) {
+		return fmt.Errorf("%.70q is not a valid name: it looks like an IP address, but a DNS name is required", name)
 	}
+
 	valid := len(name) <= maxName
 	for _, part := range labels {
-		valid = valid && len(part) <= maxLabel && label.MatchString(part)
+		valid = valid && isLabel(part)
 	}
 	if !valid {
-		return fmt.Errorf("%.70q is not a valid name: a DNS name has lower-case letters, digits, inner hyphens and dots, with at most %d characters between dots and %d in all",
-			name, maxLabel, maxName)
+		return fmt.Errorf("%.70q is not a valid name: a DNS name has lower-case letters, digits, inner hyphens "+
+			"and dots, with at most %d characters between dots and %d in total", name, maxLabel, maxName)
 	}
 	return nil
 }
 
-// Under reports whether name lies below domain.
+// Under reports whether name is a subdomain of domain.
 func Under(name, domain string) bool { return strings.HasSuffix(name, "."+domain) }
 
-// CheckAddress accepts a HOST:PORT that can be dialled.
+// CheckAddress checks that address is a HOST:PORT that a client could connect to.
 func CheckAddress(address string) error {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
@@ -87,14 +93,23 @@ func CheckAddress(address string) error {
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
 		return fmt.Errorf("the port of %.70q must be a number from 1 to 65535", address)
 	}
-	if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
+
+	ip, err := netip.ParseAddr(host)
+	isIP := err == nil
+	if host == "" || isIP && ip.IsUnspecified() {
 		return fmt.Errorf("%.70q names no host: give the name or address at which others reach the machine", address)
-	} else if err == nil {
-		return nil
 	}
-	// Resolvers accept a final dot and underscores, though certificates do not.
-	if CheckDNS(strings.ReplaceAll(strings.TrimSuffix(Normalize(host), "."), "_", "x")) != nil || host != strings.TrimSpace(host) {
+	if !isIP && !isHostName(host) {
 		return fmt.Errorf("the host of %.70q is neither a DNS name nor an IP address", address)
 	}
 	return nil
+}
+
+// isHostName reports whether a resolver accepts host. Unlike a certificate, a resolver also accepts upper-case letters,
+// underscores and a final dot.
+func isHostName(host string) bool {
+	if host != strings.TrimSpace(host) {
+		return false
+	}
+	return CheckDNS(strings.ReplaceAll(canonical(host), "_", "x")) == nil
 }

@@ -6,8 +6,10 @@ import (
 	"testing"
 )
 
-func TestCheckDNS(t *testing.T) {
-	for _, name := range []string{"a", "worker-1", "1a", "ip-10-0-0-1.ec2.internal", "10.example", strings.Repeat("a", 63)} {
+func TestOnlyLowerCaseDNSNamesThatAreNotAddressesAreValid(t *testing.T) {
+	for _, name := range []string{
+		"a", "worker-1", "1a", "ip-10-0-0-1.ec2.internal", "10.example", strings.Repeat("a", 63),
+	} {
 		if err := CheckDNS(name); err != nil {
 			t.Errorf("%q: %v", name, err)
 		}
@@ -28,7 +30,7 @@ func TestNormalizeLowersOnlyASCII(t *testing.T) {
 	}
 }
 
-func TestCheckAddress(t *testing.T) {
+func TestAddressNeedsAHostAndAPort(t *testing.T) {
 	for address, valid := range map[string]bool{
 		"Muster.example.com.:7443": true, "10.0.0.1:1": true, "[::1]:65535": true, "my_host:1": true,
 		"host": false, ":7443": false, "0.0.0.0:7443": false, "host:0": false, "host:65536": false,
@@ -40,12 +42,19 @@ func TestCheckAddress(t *testing.T) {
 	}
 }
 
-func TestReserved(t *testing.T) {
-	r := append(Always(), ClusterDomain("Corp.Internal."), Host("*.api.example", "x"), Host("Muster.example.", "x"), Host("::ffff:10.0.0.1", "x"))
+func TestReservedNamesAndAddressesAreRecognized(t *testing.T) {
+	r := append(Always(),
+		ClusterDomain("Corp.Internal."),
+		Host("*.api.example", "x"),
+		Host("Muster.example.", "x"),
+		Host("::ffff:10.0.0.1", "x"),
+	)
 	for name, want := range map[string]bool{
-		"kubernetes": true, "kubernetes.default": true, "db.prod.svc": true, "a.cluster.local": true, "localhost": true,
-		"a.localhost": true, "corp.internal": true, "a.b.corp.internal": true, "eu.api.example": true, "muster.example": true,
-		"kubernetes-1": false, "notsvc": false, "mycorp.internal": false, "a.eu.api.example": false, "api.example": false,
+		"kubernetes": true, "kubernetes.default": true, "db.prod.svc": true, "a.cluster.local": true,
+		"localhost": true, "a.localhost": true, "corp.internal": true, "a.b.corp.internal": true,
+		"eu.api.example": true, "muster.example": true,
+		"kubernetes-1": false, "notsvc": false, "mycorp.internal": false,
+		"a.eu.api.example": false, "api.example": false,
 	} {
 		if _, got := r.Name(name); got != want {
 			t.Errorf("%s: reserved is %v", name, got)

@@ -6,28 +6,30 @@ import (
 	"strings"
 )
 
-// Reserved lists names and addresses that no member's certificate may carry,
-// because its holder could then pose as something that others trust.
+// Reserved lists the names and IP addresses that must not be in a member's certificate. A member with such a
+// certificate could impersonate something that others trust, such as the API server.
 type Reserved []Reservation
 
-// Reservation is one entry of [Reserved]. One of Name, Domain and Network is set.
+// Reservation is one entry of [Reserved]. Exactly one of Name, Domain and Network is set.
 type Reservation struct {
-	// Name may start with "*.", and then matches as a certificate's would.
+	// Name reserves one DNS name. If it starts with "*.", it matches like a wildcard in a certificate.
 	Name string
-	// Domain reserves itself and all names under it.
-	Domain  string
+	// Domain reserves a DNS name and all its subdomains.
+	Domain string
+	// Network reserves a range of IP addresses.
 	Network netip.Prefix
-	// Why completes the sentence "it is …".
+	// Why is the reason. It completes the sentence "the name is reserved: it is ...".
 	Why string
-	// OfMachine is set for a name or address that may be one machine's own.
+	// OfMachine is set if the name or address may belong to a single machine. [Reserved.Except] can lift only such an
+	// entry.
 	OfMachine bool
 }
 
-// Always returns what is reserved in every cluster.
+// Always returns the names and addresses that are reserved in every cluster.
 func Always() Reserved {
 	const (
 		api       = "a name of the API server"
-		loopback  = "a name of every machine itself"
+		loopback  = "a name for the loopback address"
 		linkLocal = "a link-local address"
 	)
 	return Reserved{
@@ -60,30 +62,33 @@ func Host(host, why string) Reservation {
 
 func canonical(name string) string { return strings.TrimSuffix(Normalize(name), ".") }
 
-// Plain returns the one form of an address that a certificate holds: without
-// a zone, and IPv4 not wrapped in IPv6.
+// Plain returns an address in the form that a certificate holds. It removes an IPv6 zone, and converts an IPv4-mapped
+// IPv6 address to IPv4.
 func Plain(ip netip.Addr) netip.Addr { return ip.WithZone("").Unmap() }
 
-// Except returns the list without one control-plane machine's own name and addresses.
+// Except returns a copy of the list without the name and the addresses of one control-plane machine. own reports
+// whether an address belongs to that machine.
 func (r Reserved) Except(name string, own func(netip.Addr) bool) Reserved {
 	return slices.DeleteFunc(slices.Clone(r), func(e Reservation) bool {
 		return e.OfMachine && (e.Name == name || e.Network.IsValid() && own(e.Network.Addr()))
 	})
 }
 
-// Name says why a DNS name is reserved, if it is.
+// Name reports whether a DNS name is reserved, and why.
 func (r Reserved) Name(name string) (why string, reserved bool) {
-	_, parent, dotted := strings.Cut(name, ".")
+	_, parent, hasParent := strings.Cut(name, ".")
 	for _, e := range r {
-		if e.Name != "" && (name == e.Name || dotted && e.Name == "*."+parent) ||
-			e.Domain != "" && (name == e.Domain || Under(name, e.Domain)) {
+		matchesName := e.Name != "" && name == e.Name
+		matchesWildcard := hasParent && e.Name == "*."+parent
+		matchesDomain := e.Domain != "" && (name == e.Domain || Under(name, e.Domain))
+		if matchesName || matchesWildcard || matchesDomain {
 			return e.Why, true
 		}
 	}
 	return "", false
 }
 
-// IP says why an address is reserved, if it is.
+// IP reports whether an IP address is reserved, and why.
 func (r Reserved) IP(ip netip.Addr) (why string, reserved bool) {
 	ip = Plain(ip)
 	for _, e := range r {

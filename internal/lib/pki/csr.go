@@ -16,16 +16,16 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// OIDSubjectAltName identifies the extension that holds SANs.
+// OIDSubjectAltName identifies the X.509 extension that holds subject alternative names (SANs).
 var OIDSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
 
-// NewCSR returns the DER of the request for a profile's certificate.
+// NewCSR returns a CSR for the profile's certificate, as DER.
 func NewCSR(p api.Profile, key crypto.Signer) ([]byte, error) {
 	template := &x509.CertificateRequest{Subject: subject(p), DNSNames: p.DNSNames, IPAddresses: netIPs(p.IPs)}
 	return x509.CreateCertificateRequest(rand.Reader, template, key)
 }
 
-// ParseCSR returns a request whose key is sound and has signed it.
+// ParseCSR parses a DER request. It checks that the request's key passes [CheckKey] and has signed the request.
 func ParseCSR(der []byte) (*x509.CertificateRequest, error) {
 	csr, err := x509.ParseCertificateRequest(der)
 	if err != nil {
@@ -40,8 +40,8 @@ func ParseCSR(der []byte) (*x509.CertificateRequest, error) {
 	return csr, nil
 }
 
-// CheckCSR refuses a request that asks for anything but the profile. A
-// cluster's signer copies what the request says, so nothing is overlooked.
+// CheckCSR refuses a request that differs from the profile in any way. The check must be complete, because a cluster's
+// signer copies the content of the request into the certificate.
 func CheckCSR(p api.Profile, csr *x509.CertificateRequest) error {
 	for _, extension := range csr.Extensions {
 		if !extension.Id.Equal(OIDSubjectAltName) {
@@ -51,27 +51,30 @@ func CheckCSR(p api.Profile, csr *x509.CertificateRequest) error {
 	return checkNames(p, csr.Subject, csr.DNSNames, csr.IPAddresses, csr.Extensions)
 }
 
-// CheckIssued refuses a certificate that is not the profile's, for this key.
+// CheckIssued refuses a certificate that differs from the profile, or that is not for the given key.
 func CheckIssued(p api.Profile, key crypto.PublicKey, cert *x509.Certificate) error {
 	switch {
 	case !SameKey(key, cert.PublicKey):
 		return errors.New("it is for another key")
 	case cert.IsCA:
-		return errors.New("it is a CA's")
+		return errors.New("it is a CA certificate")
 	case !sameSet(cert.ExtKeyUsage, extKeyUsages(p), cmp.Compare) || len(cert.UnknownExtKeyUsage) > 0:
 		return fmt.Errorf("its usages are not %v", p.Usages)
 	}
 	return checkNames(p, cert.Subject, cert.DNSNames, cert.IPAddresses, cert.Extensions)
 }
 
+// checkNames checks that the subject and the SANs of a request or a certificate are exactly those of the profile.
 func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, extensions []pkix.Extension) error {
 	addrs := make([]netip.Addr, len(ips))
 	for i, ip := range ips {
 		addrs[i], _ = netip.AddrFromSlice(ip)
 	}
+	// Counting the attributes catches a second common name, and any attribute of another type.
+	hasOtherAttributes := len(name.Names) != 1+len(p.Groups)
+
 	switch {
-	// Counting the attributes catches a second common name, and any other kind.
-	case name.CommonName != p.CommonName || !sameSet(name.Organization, p.Groups, cmp.Compare) || len(name.Names) != 1+len(p.Groups):
+	case name.CommonName != p.CommonName || !sameSet(name.Organization, p.Groups, cmp.Compare) || hasOtherAttributes:
 		return fmt.Errorf("its subject is not %q", subject(p))
 	case !sameSet(dnsNames, p.DNSNames, cmp.Compare):
 		return fmt.Errorf("its DNS names are not %v", p.DNSNames)
@@ -83,7 +86,8 @@ func checkNames(p api.Profile, name pkix.Name, dnsNames []string, ips []net.IP, 
 	return nil
 }
 
-// countSANs counts those too that Go's parser passes over. It is -1 if they cannot be read.
+// countSANs counts the SANs of every kind, including the kinds that Go's parser skips. It returns -1 if the extension
+// is malformed.
 func countSANs(extensions []pkix.Extension) (n int) {
 	for _, extension := range extensions {
 		if extension.Id.Equal(OIDSubjectAltName) {

@@ -22,7 +22,8 @@ var fixedKey = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 
 func FuzzPEM(f *testing.F) {
 	ca := must.Get(NewCA("ca", time.Now()))
-	f.Add(EncodeCerts(must.Get(ca.Sign(serving, fixedKey.Public(), time.Now())), ca.Cert()) + must.Get(EncodeKey(fixedKey)))
+	leaf := must.Get(ca.Sign(serving, fixedKey.Public(), time.Now()))
+	f.Add(EncodeCerts(leaf, ca.Cert()) + must.Get(EncodeKey(fixedKey)))
 	f.Add("# a note\n" + strings.ReplaceAll(EncodeCerts(ca.Cert())+must.Get(EncodeKey(ca.Key)), "\n", " \n  "))
 	f.Fuzz(checkPEM)
 }
@@ -34,15 +35,19 @@ func FuzzDER(f *testing.F) {
 	f.Add(ca.Cert().Raw, must.Get(x509.MarshalECPrivateKey(ca.Key.(*ecdsa.PrivateKey))))
 	f.Add(ca.Cert().Raw, x509.MarshalPKCS1PrivateKey(must.Get(rsa.GenerateKey(rand.Reader, minRSABits))))
 	f.Fuzz(func(t *testing.T, cert, key []byte) {
-		checkPEM(t, string(pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: cert}))+string(pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: key})))
+		certPEM := pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: cert})
+		keyPEM := pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: key})
+		checkPEM(t, string(certPEM)+string(keyPEM))
 	})
 }
 
 func checkPEM(t *testing.T, s string) {
 	certs, certsErr := ParseCerts(s)
 	if certsErr == nil {
-		must.Equal(t, "no certificate is dropped", len(certs) >= strings.Count("\n"+s, "\n-----BEGIN CERTIFICATE-----"), true)
-		must.Equal(t, "certificates", EncodeCerts(must.Get(ParseCerts(EncodeCerts(certs...)))...), EncodeCerts(certs...))
+		begun := strings.Count("\n"+s, "\n-----BEGIN CERTIFICATE-----")
+		must.Equal(t, "no certificate is dropped", len(certs) >= begun, true)
+		encoded := EncodeCerts(certs...)
+		must.Equal(t, "certificates", EncodeCerts(must.Get(ParseCerts(encoded))...), encoded)
 	}
 	key, err := ParseKey(s)
 	if err != nil {
@@ -54,7 +59,7 @@ func checkPEM(t *testing.T, s string) {
 	}
 }
 
-// The fuzzer's request is signed, as a member could sign any.
+// The test signs the fuzzer's request, because a member can sign any request.
 func FuzzCSR(f *testing.F) {
 	f.Add(must.Get(ParseCSR(must.Get(NewCSR(serving, fixedKey)))).RawTBSCertificateRequest)
 	ca := must.Get(NewCA("ca", time.Now()))
@@ -64,15 +69,21 @@ func FuzzCSR(f *testing.F) {
 			Body      asn1.RawValue
 			Algorithm pkix.AlgorithmIdentifier
 			Signature asn1.BitString
-		}{asn1.RawValue{FullBytes: body}, pkix.AlgorithmIdentifier{Algorithm: asn1.ObjectIdentifier{1, 3, 101, 112}}, asn1.BitString{Bytes: signature, BitLength: 8 * len(signature)}})))
+		}{
+			Body:      asn1.RawValue{FullBytes: body},
+			Algorithm: pkix.AlgorithmIdentifier{Algorithm: asn1.ObjectIdentifier{1, 3, 101, 112}}, // Ed25519
+			Signature: asn1.BitString{Bytes: signature, BitLength: 8 * len(signature)},
+		})))
 		if err != nil || CheckCSR(serving, csr) != nil {
 			return
 		}
-		// A signer that copies all that it is asked for gives nothing but the profile.
+		// Even a signer that copies the whole request must produce exactly the profile.
 		cert := must.Get(create(&x509.Certificate{
-			Subject: csr.Subject, DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses, EmailAddresses: csr.EmailAddresses, URIs: csr.URIs,
+			Subject: csr.Subject, DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses,
+			EmailAddresses: csr.EmailAddresses, URIs: csr.URIs,
 			ExtraExtensions: csr.Extensions, ExtKeyUsage: extKeyUsages(serving),
 		}, ca.Cert(), csr.PublicKey, ca.Key))
-		must.Equal(t, "certificate", fmt.Sprint(cert.Subject, cert.DNSNames, cert.IPAddresses, cert.EmailAddresses, cert.URIs, cert.IsCA), "CN=system:node:a,O=system:nodes [a] [10.0.0.1] [] [] false")
+		got := fmt.Sprint(cert.Subject, cert.DNSNames, cert.IPAddresses, cert.EmailAddresses, cert.URIs, cert.IsCA)
+		must.Equal(t, "certificate", got, "CN=system:node:a,O=system:nodes [a] [10.0.0.1] [] [] false")
 	})
 }

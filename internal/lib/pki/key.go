@@ -1,5 +1,3 @@
-// Package pki makes and checks keys, signing requests and certificates.
-// It stores nothing and decides nothing: a profile says what to sign.
 package pki
 
 import (
@@ -12,6 +10,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
+	"errors"
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
@@ -22,15 +21,15 @@ const (
 	maxRSABits = 8192
 )
 
-// NewKey returns a P-256 key, the one type that every Kubernetes component accepts.
+// NewKey generates a P-256 key. That is the one key type that every Kubernetes component accepts.
 func NewKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
-// CheckKey refuses a public key that is weak, or too costly to verify.
+// CheckKey refuses a public key that is too weak, or so large that verifying its signatures would be slow.
 func CheckKey(key crypto.PublicKey) error {
 	switch key := key.(type) {
 	case *ecdsa.PublicKey:
 		if key.Curve == elliptic.P224() {
-			return fmt.Errorf("curve P-224 is too weak: use P-256")
+			return errors.New("curve P-224 is too weak: use P-256")
 		}
 	case *rsa.PublicKey:
 		if bits := key.N.BitLen(); bits < minRSABits || bits > maxRSABits {
@@ -58,26 +57,29 @@ func SameKey(a, b crypto.PublicKey) bool {
 	return ok && key.Equal(b)
 }
 
-// Fingerprint returns the hex SHA-256 of a certificate's DER, by which the
-// API server names a credential too.
+// Fingerprint returns the SHA-256 of a certificate's DER, in hex. The API server identifies a client certificate by the
+// same hash.
 func Fingerprint(cert *x509.Certificate) string {
 	sum := sha256.Sum256(cert.Raw)
 	return hex.EncodeToString(sum[:])
 }
 
-// SignMessage signs with SHA-256, in the one way that each type of key is used here.
+// SignMessage signs a message. It uses SHA-256 for an ECDSA key, SHA-256 with PKCS #1 v1.5 for an RSA key, and pure
+// Ed25519 for an Ed25519 key.
 func SignMessage(key crypto.Signer, message []byte) ([]byte, error) {
 	hash := crypto.SHA256
 	if _, ok := key.Public().(ed25519.PublicKey); ok {
-		hash = 0 // Ed25519 hashes for itself
+		hash = 0 // Ed25519 hashes the message itself
 	}
 	return crypto.SignMessage(key, rand.Reader, message, hash)
 }
 
-// VerifyMessage checks a signature of [SignMessage] by the certificate's key.
+// VerifyMessage checks that [SignMessage] made the signature with the certificate's key.
 func VerifyMessage(cert *x509.Certificate, message, signature []byte) error {
 	algorithms := map[x509.PublicKeyAlgorithm]x509.SignatureAlgorithm{
-		x509.ECDSA: x509.ECDSAWithSHA256, x509.RSA: x509.SHA256WithRSA, x509.Ed25519: x509.PureEd25519,
+		x509.ECDSA:   x509.ECDSAWithSHA256,
+		x509.RSA:     x509.SHA256WithRSA,
+		x509.Ed25519: x509.PureEd25519,
 	}
 	return cert.CheckSignature(algorithms[cert.PublicKeyAlgorithm], message, signature)
 }

@@ -40,7 +40,10 @@ func TestCSRThatDiffersFromTheProfileIsRefused(t *testing.T) {
 		},
 		"a unit": func(r *x509.CertificateRequest) { r.Subject.OrganizationalUnit = []string{"x"} },
 		"two common names": func(r *x509.CertificateRequest) {
-			r.Subject.ExtraNames = []pkix.AttributeTypeAndValue{{Type: commonName, Value: "admin"}, {Type: commonName, Value: "system:node:a"}}
+			r.Subject.ExtraNames = []pkix.AttributeTypeAndValue{
+				{Type: commonName, Value: "admin"},
+				{Type: commonName, Value: "system:node:a"},
+			}
 		},
 		"one more DNS name": func(r *x509.CertificateRequest) { r.DNSNames = []string{"a", "kubernetes"} },
 		"no DNS name":       func(r *x509.CertificateRequest) { r.DNSNames = nil },
@@ -49,9 +52,14 @@ func TestCSRThatDiffersFromTheProfileIsRefused(t *testing.T) {
 		"a URI":             func(r *x509.CertificateRequest) { r.URIs = []*url.URL{{Scheme: "spiffe", Host: "a"}} },
 		"the CA bit":        func(r *x509.CertificateRequest) { r.ExtraExtensions = []pkix.Extension{isCA} },
 	} {
-		request := &x509.CertificateRequest{Subject: subject(serving), DNSNames: serving.DNSNames, IPAddresses: netIPs(serving.IPs)}
+		request := &x509.CertificateRequest{
+			Subject:     subject(serving),
+			DNSNames:    serving.DNSNames,
+			IPAddresses: netIPs(serving.IPs),
+		}
 		change(request)
-		if CheckCSR(serving, must.Get(ParseCSR(must.Get(x509.CreateCertificateRequest(rand.Reader, request, key))))) == nil {
+		der := must.Get(x509.CreateCertificateRequest(rand.Reader, request, key))
+		if CheckCSR(serving, must.Get(ParseCSR(der))) == nil {
 			t.Errorf("a CSR with %s was accepted", name)
 		}
 	}
@@ -62,7 +70,10 @@ func TestCSRNeedsASoundKeyAndItsSignature(t *testing.T) {
 	der[len(der)-1] ^= 1
 	_, err := ParseCSR(der)
 	must.Fail(t, err, "", "not signed")
-	for _, weak := range []crypto.Signer{must.Get(rsa.GenerateKey(rand.Reader, 1024)), must.Get(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))} { //nolint:gosec // the fault under test
+	for _, weak := range []crypto.Signer{
+		must.Get(rsa.GenerateKey(rand.Reader, 1024)), //nolint:gosec // the test needs a weak key
+		must.Get(ecdsa.GenerateKey(elliptic.P224(), rand.Reader)),
+	} {
 		if _, err := ParseCSR(must.Get(NewCSR(serving, weak))); err == nil {
 			t.Errorf("a weak %T was accepted", weak)
 		}
@@ -77,7 +88,7 @@ func TestSignFollowsTheProfileWithinItsLimits(t *testing.T) {
 	must.Equal(t, "life", cert.NotAfter.Sub(now), time.Hour)
 	must.Equal(t, "backdating", now.Sub(cert.NotBefore), 5*time.Minute)
 	must.Fail(t, CheckIssued(serving, ca.Key.Public(), cert), "", "another key")
-	must.Fail(t, CheckIssued(serving, ca.Key.Public(), ca.Cert()), "", "a CA's")
+	must.Fail(t, CheckIssued(serving, ca.Key.Public(), ca.Cert()), "", "a CA certificate")
 
 	end := ca.Cert().NotAfter
 	must.Equal(t, "end near the CA's", must.Get(ca.Sign(serving, key.Public(), end.Add(-time.Minute))).NotAfter, end)
@@ -92,7 +103,12 @@ func TestSignFollowsTheProfileWithinItsLimits(t *testing.T) {
 func TestIntermediateCAIsFoundAndSentAlong(t *testing.T) {
 	now := time.Now()
 	template := func(name string) *x509.Certificate {
-		return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: now.Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+		return &x509.Certificate{
+			Subject:               pkix.Name{CommonName: name},
+			NotAfter:              now.Add(time.Hour),
+			IsCA:                  true,
+			BasicConstraintsValid: true,
+		}
 	}
 	rootKey, midKey := must.Get(NewKey()), must.Get(NewKey())
 	root := must.Get(create(template("root"), template("root"), rootKey.Public(), rootKey))
@@ -108,15 +124,18 @@ func TestIntermediateCAIsFoundAndSentAlong(t *testing.T) {
 	must.Fail(t, err, "", "not a CA's")
 }
 
-func TestPEMAsPeopleKeepIt(t *testing.T) {
-	ec, rsaKey := must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must.Get(rsa.GenerateKey(rand.Reader, 2048))
+func TestPEMIsReadInEveryUsualForm(t *testing.T) {
+	ec := must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	rsaKey := must.Get(rsa.GenerateKey(rand.Reader, 2048))
 	block := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
+	sec1 := block("EC PRIVATE KEY", must.Get(x509.MarshalECPrivateKey(ec)))
+	pkcs1 := block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey))
 	for text, want := range map[string]crypto.Signer{
-		must.Get(EncodeKey(ec)): ec,
-		block("EC PARAMETERS", []byte{1}) + block("EC PRIVATE KEY", must.Get(x509.MarshalECPrivateKey(ec))):             ec,
-		"a note\n" + strings.ReplaceAll(block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey)), "\n", " \n\n  "): rsaKey,
+		must.Get(EncodeKey(ec)):                                 ec,
+		block("EC PARAMETERS", []byte{1}) + sec1:                ec,
+		"a note\n" + strings.ReplaceAll(pkcs1, "\n", " \n\n  "): rsaKey,
 	} {
 		must.Equal(t, "same key", SameKey(must.Get(ParseKey(text)).Public(), want.Public()), true)
 	}

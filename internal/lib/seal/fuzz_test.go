@@ -15,7 +15,8 @@ func FuzzUnwrap(f *testing.F) {
 		if memoryKiB <= maxMemoryKiB {
 			memoryKiB = min(memoryKiB, 2*cheapKiB) // more would only be slower
 		}
-		if got, err := (Wrapped{salt, passes, memoryKiB, sealed}).Unwrap(given); err == nil && (given != token || !bytes.Equal(got.raw, key.raw)) {
+		got, err := Wrapped{Salt: salt, Passes: passes, MemoryKiB: memoryKiB, Key: sealed}.Unwrap(given)
+		if err == nil && (given != token || !bytes.Equal(got.raw, key.raw)) {
 			t.Fatalf("token %q gives key %x", given, got.raw)
 		}
 	})

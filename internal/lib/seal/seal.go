@@ -1,6 +1,8 @@
-// Package seal encrypts what the store must not hold in the clear. Values are
-// sealed under a random data key, and only that key under the server token,
-// so that changing the token rewrites one record.
+// Package seal encrypts the values that the store must not hold as plaintext, such as CA keys and secrets.
+//
+// It uses envelope encryption. Each value is sealed with a random data key, a [Key]. The data key is stored as a
+// [Wrapped] record, which is encrypted with a key derived from the server token. So changing the token rewrites only
+// that one record.
 package seal
 
 import (
@@ -13,32 +15,32 @@ import (
 	"golang.org/x/crypto/argon2"
 )
 
-// ErrWrongToken means that a token is not the one that wrapped a key.
+// ErrWrongToken means that the data key was wrapped with a different token.
 var ErrWrongToken = errors.New("the token does not open the data key")
 
 const (
 	keySize  = 32
 	saltSize = 16
 
-	// A token may be a passphrase that a person chose, so it is stretched
-	// with Argon2id. A Wrapped key records the cost, which can therefore rise.
+	// A token may be a passphrase that a person chose, so it is stretched with Argon2id. Each Wrapped record stores the
+	// cost that it was made with, so a later version can raise these values.
 	argonPasses    = 2
 	argonMemoryKiB = 19 << 10
 
-	// A damaged record must not be able to ask for all memory or time.
+	// These limits stop a damaged record from using up all memory or CPU time.
 	maxPasses    = 64
 	maxMemoryKiB = 1 << 20
 
 	wrapLabel = "data key"
 )
 
-// Key is a data key.
+// Key is a data key, with which values are sealed and opened.
 type Key struct {
 	raw  []byte
 	aead cipher.AEAD
 }
 
-// NewKey returns a random key.
+// NewKey returns a random data key.
 func NewKey() *Key { return keyFrom(random(keySize)) }
 
 func keyFrom(raw []byte) *Key {
@@ -48,18 +50,18 @@ func keyFrom(raw []byte) *Key {
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
 	if err != nil {
-		panic(err) // only for a block that is not AES
+		panic(err) // this happens only for a cipher other than AES
 	}
 	return &Key{raw: raw, aead: aead}
 }
 
-// Seal encrypts plaintext with AES-256-GCM. It opens only under the same
-// label, so that a sealed value cannot be moved to another record.
+// Seal encrypts plaintext with AES-256-GCM. The result can be opened only with the same label, so that nobody can move
+// a sealed value to another record.
 func (k *Key) Seal(label string, plaintext []byte) []byte {
 	return k.aead.Seal(nil, nil, plaintext, []byte(label))
 }
 
-// Open reverses [Key.Seal].
+// Open decrypts a value that [Key.Seal] encrypted with the same label.
 func (k *Key) Open(label string, sealed []byte) ([]byte, error) {
 	plaintext, err := k.aead.Open(nil, nil, sealed, []byte(label))
 	if err != nil {
@@ -68,7 +70,7 @@ func (k *Key) Open(label string, sealed []byte) ([]byte, error) {
 	return plaintext, nil
 }
 
-// Wrapped is a data key, sealed under a token.
+// Wrapped is a data key that is encrypted with a token, together with the Argon2id parameters for that token.
 type Wrapped struct {
 	Salt      []byte `json:"salt"`
 	Passes    uint32 `json:"passes"`
@@ -76,14 +78,14 @@ type Wrapped struct {
 	Key       []byte `json:"key"`
 }
 
-// Wrap seals k under token.
+// Wrap encrypts the data key with a token.
 func (k *Key) Wrap(token string) Wrapped {
 	w := Wrapped{Salt: random(saltSize), Passes: argonPasses, MemoryKiB: argonMemoryKiB}
 	w.Key = w.derive(token).Seal(wrapLabel, k.raw)
 	return w
 }
 
-// Unwrap returns the data key, or [ErrWrongToken].
+// Unwrap decrypts the data key. It returns [ErrWrongToken] if the token does not match.
 func (w Wrapped) Unwrap(token string) (*Key, error) {
 	if w.Passes < 1 || w.Passes > maxPasses || w.MemoryKiB > maxMemoryKiB {
 		return nil, errors.New("the record of the data key is damaged")
@@ -95,6 +97,7 @@ func (w Wrapped) Unwrap(token string) (*Key, error) {
 	return keyFrom(raw), nil
 }
 
+// derive returns the key that encrypts the data key.
 func (w Wrapped) derive(token string) *Key {
 	return keyFrom(argon2.IDKey([]byte(token), w.Salt, w.Passes, w.MemoryKiB, 1, keySize))
 }

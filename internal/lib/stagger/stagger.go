@@ -1,4 +1,6 @@
-// Package stagger tries several ways to one end, each a little after the last.
+// Package stagger opens a connection by the first of several routes that works. It starts the attempts one after
+// another with a short delay, and lets them run at the same time, as Happy Eyeballs (RFC 8305) does. So a route that
+// does not answer costs only that delay, and not a whole timeout.
 package stagger
 
 import (
@@ -6,38 +8,51 @@ import (
 	"time"
 )
 
-// First returns what the first of the ways to succeed has opened, and closes
-// what the others open later. A way that is silent delays the next only by
-// headStart. If all fail, or one with an error that is final, it returns the errors so far.
-func First[Way any, T io.Closer](ways []Way, headStart time.Duration, open func(Way) (T, error), final func(error) bool) (none T, failed []error) {
-	opened, errs, decided := make(chan T), make(chan error, len(ways)), make(chan struct{})
-	defer close(decided)
-	for started := 0; len(failed) < len(ways); {
-		var next <-chan time.Time
-		if started < len(ways) {
-			go func(way Way) {
-				result, err := open(way)
-				if err != nil {
-					errs <- err
-					return
-				}
-				select {
-				case opened <- result:
-				case <-decided:
-					_ = result.Close() // another way won
-				}
-			}(ways[started])
-			started, next = started+1, time.After(headStart)
+// First calls open for each route in order, and returns the first connection that opens. Each attempt starts headStart
+// after the previous attempt, or as soon as an attempt fails. First closes any connection that opens later.
+//
+// If every attempt fails, or isFinal reports true for an error, First returns the zero T and the errors so far.
+func First[Route any, T io.Closer](
+	routes []Route, headStart time.Duration, open func(Route) (T, error), isFinal func(error) bool,
+) (T, []error) {
+	opened := make(chan T)
+	failed := make(chan error, len(routes))
+	returned := make(chan struct{})
+	defer close(returned)
+
+	attempt := func(route Route) {
+		conn, err := open(route)
+		if err != nil {
+			failed <- err
+			return
 		}
 		select {
-		case result := <-opened:
-			return result, nil
-		case err := <-errs:
-			if failed = append(failed, err); final(err) {
-				return none, failed
-			}
-		case <-next:
+		case opened <- conn:
+		case <-returned:
+			_ = conn.Close() // nobody is waiting for this connection any more
 		}
 	}
-	return none, failed
+
+	var none T
+	var errs []error
+	for started := 0; len(errs) < len(routes); {
+		var startNext <-chan time.Time
+		if started < len(routes) {
+			go attempt(routes[started])
+			started++
+			startNext = time.After(headStart)
+		}
+
+		select {
+		case conn := <-opened:
+			return conn, nil
+		case err := <-failed:
+			errs = append(errs, err)
+			if isFinal(err) {
+				return none, errs
+			}
+		case <-startNext:
+		}
+	}
+	return none, errs
 }

@@ -1,4 +1,5 @@
-// Package version says which build of muster this is.
+// Package version reports the version of the running program. The Go toolchain derives the version from git and records
+// it in the binary, so no build flag has to set it.
 package version
 
 import (
@@ -8,7 +9,7 @@ import (
 	"sync"
 )
 
-// String returns the module's version, as the Go toolchain recorded it.
+// String returns the version of the muster module, or "devel" if the build did not record a version.
 var String = sync.OnceValue(func() string {
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
