@@ -94,7 +94,13 @@ func (d *Document) startsWithTag(node *yaml.Node) bool {
 	line := d.source[node.Line-1]
 	rest := line[min(node.Column-1, len(line)):]
 
-	const stringTag = "!!str "
-	start := string(rest[:min(len(stringTag), len(rest))])
-	return strings.HasPrefix(start, "!") && start != stringTag
+	// An anchor may come before the tag, as in `when: &rule ! claims.banned`.
+	if len(rest) > len(node.Anchor) && rest[0] == '&' {
+		rest = rest[1+len(node.Anchor):]
+	}
+
+	// This runs for every value, so it must not copy the rest of a very long line.
+	const lookahead = 80
+	start := strings.TrimLeft(string(rest[:min(lookahead, len(rest))]), " \t")
+	return strings.HasPrefix(start, "!") && !strings.HasPrefix(start, "!!str ")
 }

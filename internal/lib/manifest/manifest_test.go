@@ -102,6 +102,7 @@ func TestFaultsAreNamedByLine(t *testing.T) {
 		"evidence: {oidc: {bindKey: maybe}}": "neither true nor false",
 		"when: !claims.banned":               "line 1: when: YAML reads",
 		"when: ! has(claims.banned)":         "line 1: when: YAML reads",
+		"when: &a ! claims.banned":           "line 1: when: YAML reads",
 		"evidence:\n\ttoken: {}":             "has tabs",
 		"```yaml\nttl: 1h\n```":              "Markdown",
 		"a: b\nttl:\u00a01h\nc: d":           "no-break",
