@@ -105,7 +105,7 @@ func TestPrintingATicketShowsNoSecret(t *testing.T) {
 func TestDurationMayStartWithDaysAndMustBePositive(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"5s":    5 * time.Second,
-		" 7d ":  7 * day,
+		" 7d ":  7 * day, //nolint:gocritic // the spaces are part of the test
 		"1d12h": 36 * time.Hour,
 		"90m":   90 * time.Minute,
 		"10h":   10 * time.Hour,

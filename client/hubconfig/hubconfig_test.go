@@ -44,7 +44,8 @@ func startHub(t *testing.T, name string) *httptest.Server {
 			<-r.Context().Done()
 			return
 		}
-		_, _ = io.WriteString(w, r.TLS.PeerCertificates[0].Subject.CommonName+" at "+name)
+		user := r.TLS.PeerCertificates[0].Subject.CommonName
+		_, _ = io.WriteString(w, user+" at "+name) //nolint:gosec // only the test reads this, and not a browser
 	}))
 	hub.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, MinVersion: tls.VersionTLS13}
 	hub.Config.ErrorLog = log.New(io.Discard, "", 0) // one test makes the handshake fail

@@ -34,7 +34,8 @@ func TestAddressNeedsAHostAndAPort(t *testing.T) {
 	for address, valid := range map[string]bool{
 		"Muster.example.com.:7443": true, "10.0.0.1:1": true, "[::1]:65535": true, "my_host:1": true,
 		"host": false, ":7443": false, "0.0.0.0:7443": false, "host:0": false, "host:65536": false,
-		"https://host:7443": false, " host:1": false, "a\nb:1": false,
+		"https://host:7443": false, "a\nb:1": false,
+		" host:1": false, //nolint:gocritic // the space is part of the test
 	} {
 		if err := CheckAddress(address); (err == nil) != valid {
 			t.Errorf("%q: got %v", address, err)
