@@ -1,15 +1,18 @@
-// Package doctor has the checks that `muster doctor` runs on its own machine.
+// Package doctor has the checks that `muster doctor` runs on the local machine, whether it is a server or a node.
+//
+// Each check adds its results to a [findings.List], and a failed check says how to fix the problem. The checks that
+// need the server's own state run in the server, and the command fetches their results from the admin API.
 package doctor
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -19,56 +22,46 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
-// maxSkew is as much as a JWT's verifier allows.
-const maxSkew = time.Minute
+// maxClockSkew is the largest difference between clocks that the verifier of a JWT allows.
+const maxClockSkew = time.Minute
 
-// Reach tries each address by itself, and reports whether one leads to the
-// server. While one does, the faults of the rest are only warnings. The others
-// are those of other servers, which are tried too, and do not stand in for it.
-func Reach(ctx context.Context, f *findings.List, addresses []string, pin api.Pin, others ...string) (reached bool) {
-	wanted := len(addresses)
-	addresses = slices.Concat(addresses, others)
-	errs, first := make([]chan error, len(addresses)), len(f.Checks)
-	for i, address := range addresses {
-		errs[i] = make(chan error, 1)
-		go func() { errs[i] <- shakeHands(ctx, address, pin) }()
+// Reach tries a TLS handshake with each of a server's addresses, and reports whether at least one succeeded. In that
+// case, the addresses that failed are recorded as warnings, and not as failures.
+//
+// others are the addresses of other servers that share the store. They are checked in the same way, but reaching one of
+// them does not count as reaching the server.
+func Reach(ctx context.Context, results *findings.List, addresses []string, pin api.Pin, others ...string) bool {
+	all := slices.Concat(addresses, others)
+	errs := make([]error, len(all))
+	var handshakes sync.WaitGroup
+	for i, address := range all {
+		handshakes.Go(func() { errs[i] = handshake(ctx, address, pin) })
 	}
-	for i, address := range addresses {
-		err := <-errs[i]
-		hop, proxy, proxyErr := transport.FirstHop(address)
-		_, otherPin := errors.AsType[*transport.PinError](err)
-		switch reached = reached || err == nil && i < wanted; {
-		case err == nil && proxy != nil:
-			f.Pass("proxy", "%s leads to %s", hop, address)
-			fallthrough
-		case err == nil:
-			f.Pass("address", "%s answers", address)
-			f.Pass("pin", "%s has the right one", address)
-		case otherPin:
-			f.Fail("pin", fmt.Errorf("%s: %w", address, err), "exempt this address from whatever inspects TLS; or, if the server was set up anew, use its new ticket or admin.yaml")
-		case proxy != nil || proxyErr != nil:
-			f.Fail("proxy", fmt.Errorf("%s: %w", address, err), "correct HTTPS_PROXY, have the proxy allow CONNECT to this port, or add the host to NO_PROXY")
-		default:
-			f.Fail("address", fmt.Errorf("%s: %w", address, err), "check that the server runs, its --listen and --advertise, and the firewalls on the way")
-		}
+	handshakes.Wait()
+
+	firstResult := len(results.Checks)
+	for i, address := range all {
+		recordHandshake(results, address, errs[i])
 	}
-	for i := first; reached && i < len(f.Checks); i++ {
-		if f.Checks[i].Verdict == api.VerdictFail {
-			f.Checks[i].Verdict = api.VerdictWarn
-		}
+
+	reached := slices.Contains(errs[:len(addresses)], nil)
+	if reached {
+		downgradeFailures(results.Checks[firstResult:])
 	}
 	return reached
 }
 
-func shakeHands(ctx context.Context, address string, pin api.Pin) error {
+// handshake connects to an address with a temporary key, and verifies the server's pin.
+func handshake(ctx context.Context, address string, pin api.Pin) error {
 	key, err := pki.NewKey()
-	var config *tls.Config
-	if err == nil {
-		config, err = transport.ClientConfig(pin, key)
-	}
 	if err != nil {
 		return err
 	}
+	config, err := transport.ClientConfig(pin, key)
+	if err != nil {
+		return err
+	}
+
 	conn, err := transport.DialTLS(ctx, address, config)
 	if err != nil {
 		return err
@@ -76,33 +69,79 @@ func shakeHands(ctx context.Context, address string, pin api.Pin) error {
 	return conn.Close()
 }
 
-// Clock compares this machine's with the server's.
-func Clock(f *findings.List, server, here time.Time) {
-	if skew := here.Sub(server).Round(time.Second); skew.Abs() > maxSkew {
-		f.Fail("clock", fmt.Errorf("this machine's clock differs from the server's by %s", skew), "set up NTP on both")
-	} else {
-		f.Pass("clock", "it differs from the server's by %s", skew)
+// recordHandshake records the result of a handshake. A failure is recorded under its most likely cause.
+func recordHandshake(results *findings.List, address string, err error) {
+	firstHop, proxy, proxyErr := transport.FirstHop(address)
+	if err == nil {
+		if proxy != nil {
+			results.Pass("proxy", "%s leads to %s", firstHop, address)
+		}
+		results.Pass("address", "%s answers", address)
+		results.Pass("pin", "%s has the expected pin", address)
+		return
+	}
+
+	_, wrongPin := errors.AsType[*transport.PinError](err)
+	err = fmt.Errorf("%s: %w", address, err)
+	switch {
+	case wrongPin:
+		results.Fail("pin", err, "exempt this address from any proxy or firewall that inspects TLS; "+
+			"or, if the server was reinstalled, use its new ticket or admin.yaml")
+	case proxy != nil || proxyErr != nil:
+		results.Fail("proxy", err,
+			"correct HTTPS_PROXY, make the proxy allow CONNECT to this port, or add the host to NO_PROXY")
+	default:
+		results.Fail("address", err,
+			"check that the server is running, its --listen and --advertise, and the firewalls on the way")
 	}
 }
 
-// Modes looks for a file in the directory that others can read, or anything that they can write.
-func Modes(f *findings.List, dir string) {
-	var open []string
+func downgradeFailures(checks []api.Check) {
+	for i := range checks {
+		if checks[i].Verdict == api.VerdictFail {
+			checks[i].Verdict = api.VerdictWarn
+		}
+	}
+}
+
+// Clock checks that this machine's clock agrees with the server's clock.
+func Clock(results *findings.List, serverTime, localTime time.Time) {
+	skew := localTime.Sub(serverTime).Round(time.Second)
+	if skew.Abs() > maxClockSkew {
+		err := fmt.Errorf("this machine's clock differs from the server's by %s", skew)
+		results.Fail("clock", err, "set up NTP on both machines")
+		return
+	}
+	results.Pass("clock", "it differs from the server's by %s", skew)
+}
+
+// Modes checks that other users can neither read the files under dir, nor change anything there.
+func Modes(results *findings.List, dir string) {
+	var exposed []string
 	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		if info, err := os.Stat(path); err == nil && (info.Mode()&0o022 != 0 || info.Mode().IsRegular() && info.Mode()&0o044 != 0) {
-			open = append(open, path)
+		if info, err := os.Stat(path); err == nil && isExposed(info.Mode()) {
+			exposed = append(exposed, path)
 		}
 		return nil
 	})
+
 	switch {
 	case err != nil:
-		f.Fail("file modes", err, "run muster doctor as the user that owns "+dir)
-	case open != nil:
-		f.Fail("file modes", fmt.Errorf("other users can read or change %s", display.Some(open)), "run `chmod -R go-rwx "+display.ShellQuote(dir)+"`")
+		results.Fail("file modes", err, "run muster doctor as the user that owns "+dir)
+	case len(exposed) > 0:
+		problem := fmt.Errorf("other users can read or change %s", display.Some(exposed))
+		results.Fail("file modes", problem, "run `chmod -R go-rwx "+display.ShellQuote(dir)+"`")
 	default:
-		f.Pass("file modes", "only its owner can read or change what is in %s", dir)
+		results.Pass("file modes", "only the owner can read or change the files in %s", dir)
 	}
+}
+
+// isExposed reports whether a mode gives too much to the group or to other users. They may list a directory.
+func isExposed(mode fs.FileMode) bool {
+	othersCanWrite := mode&0o022 != 0
+	othersCanRead := mode&0o044 != 0
+	return othersCanWrite || (othersCanRead && mode.IsRegular())
 }

@@ -10,28 +10,38 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// List collects the checks of one group.
+// List collects the results of one group of checks, in the order in which they ran. It removes secrets from their text.
+// It is not safe for concurrent use.
 type List struct {
+	// Group is the heading under which the checks are shown, such as "server" or "node".
 	Group  string
 	Checks []api.Check
 }
 
-// Pass records a check that holds.
-func (f *List) Pass(name, format string, args ...any) {
-	f.add(name, api.VerdictOK, fmt.Sprintf(format, args...), "")
+// Pass records a check that passed.
+func (l *List) Pass(name, format string, args ...any) {
+	l.add(name, api.VerdictOK, fmt.Sprintf(format, args...), "")
 }
 
-// Warn records what may be meant, or will be a fault later.
-func (f *List) Warn(name, detail, fix string) { f.add(name, api.VerdictWarn, detail, fix) }
+// Warn records something that may be intended, or that is not a problem yet but will become one.
+func (l *List) Warn(name, detail, fix string) {
+	l.add(name, api.VerdictWarn, detail, fix)
+}
 
-// Fail records a fault. An error's own hint comes before the given fix.
-func (f *List) Fail(name string, err error, fix string) {
-	if e, ok := errors.AsType[*api.Error](err); ok && e.Hint != "" {
-		fix = e.Hint
+// Fail records a check that failed. If err has a hint, the hint replaces fix, because it is more specific.
+func (l *List) Fail(name string, err error, fix string) {
+	if apiErr, ok := errors.AsType[*api.Error](err); ok && apiErr.Hint != "" {
+		fix = apiErr.Hint
 	}
-	f.add(name, api.VerdictFail, err.Error(), fix)
+	l.add(name, api.VerdictFail, err.Error(), fix)
 }
 
-func (f *List) add(name string, verdict api.Verdict, detail, fix string) {
-	f.Checks = append(f.Checks, api.Check{Group: f.Group, Name: name, Verdict: verdict, Detail: display.Redact(detail), Fix: display.Redact(fix)})
+func (l *List) add(name string, verdict api.Verdict, detail, fix string) {
+	l.Checks = append(l.Checks, api.Check{
+		Group:   l.Group,
+		Name:    name,
+		Verdict: verdict,
+		Detail:  display.Redact(detail),
+		Fix:     display.Redact(fix),
+	})
 }
