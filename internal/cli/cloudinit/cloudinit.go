@@ -1,4 +1,8 @@
-// Package cloudinit writes the user data with which a new machine installs muster and joins.
+// Package cloudinit writes the cloud-init user data that makes a new machine download muster and join.
+//
+// The user data writes the ticket to a private file, and runs one fixed shell script. The script downloads the binary,
+// verifies its checksum, and runs `muster agent install`. The URL, the checksum and the agent's flags are passed to the
+// script as arguments, so the shell never interprets text that came from the user.
 package cloudinit
 
 import (
@@ -12,67 +16,88 @@ import (
 
 const ticketFile = "/etc/muster/ticket"
 
-// script takes all that a user wrote as arguments, so that the shell reads none of it.
-const script = `url=$1 sum=$2
+// installScript takes the URL, the checksum, and then the flags for `muster agent install`. It must run under `sh -e`,
+// so that a wrong checksum ends it.
+const installScript = `url=$1 sum=$2
 shift 2
 cd /usr/local/bin
-curl --fail --silent --show-error --location --globoff --retry 30 --retry-connrefused --connect-timeout 10 --max-time 600 --output .muster --url "$url"
+curl --fail --silent --show-error --location --globoff ` +
+	`--retry 30 --retry-connrefused --connect-timeout 10 --max-time 600 --output .muster --url "$url"
 echo "$sum  .muster" | sha256sum -c -
 chmod 755 .muster
 mv .muster muster
 exec ./muster agent install "$@"
 `
 
-// Machine is what user data is made from.
+// Machine holds what a new machine needs in order to join.
 type Machine struct {
+	// Ticket is the encoded ticket.
 	Ticket string
-	// URL is the binary's, and Checksum its hex SHA-256.
-	URL, Checksum string
-	// Flags are for `muster agent install`.
+	// URL is the address from which the machine downloads the muster binary.
+	URL string
+	// Checksum is the SHA-256 hash of that binary, in hex.
+	Checksum string
+	// Flags are more flags for `muster agent install`.
 	Flags []string
 }
 
-type file struct {
+// cloudConfig has the parts of cloud-init's configuration format that muster uses.
+type cloudConfig struct {
+	Files    []cloudFile    `yaml:"write_files"`
+	Commands [][]*yaml.Node `yaml:"runcmd"`
+}
+
+type cloudFile struct {
 	Path        string `yaml:"path"`
 	Permissions string `yaml:"permissions"`
 	Content     string `yaml:"content"`
 }
 
-type config struct {
-	Files    []file         `yaml:"write_files"`
-	Commands [][]*yaml.Node `yaml:"runcmd"`
+// UserData returns the machine's user data, in the cloud-config format.
+func (m Machine) UserData() (string, error) {
+	body, err := yaml.Marshal(cloudConfig{
+		Files:    []cloudFile{{Path: ticketFile, Permissions: "0600", Content: m.Ticket + "\n"}},
+		Commands: [][]*yaml.Node{m.installCommand()},
+	})
+	if err != nil {
+		return "", err
+	}
+	return "#cloud-config\n" + string(body), nil
 }
 
-// UserData returns the cloud-config.
-func (m Machine) UserData() (string, error) {
-	// Unquoted, a word such as = or on is no string to cloud-init's YAML 1.1.
-	command := []*yaml.Node{}
-	for _, word := range append([]string{"sh", "-ec", script, "install-muster", m.URL, m.Checksum, "--ticket-file=" + ticketFile}, m.Flags...) {
+// installCommand returns the words of the command that runs installScript. Every word is explicitly a string, because
+// cloud-init reads YAML 1.1, in which an unquoted word such as = or on has another type.
+func (m Machine) installCommand() []*yaml.Node {
+	const scriptName = "install-muster" // The shell puts this name in its error messages.
+	words := []string{"sh", "-ec", installScript, scriptName, m.URL, m.Checksum, "--ticket-file=" + ticketFile}
+	words = append(words, m.Flags...)
+
+	var command []*yaml.Node
+	for _, word := range words {
 		style := yaml.DoubleQuotedStyle
-		if word == script {
+		if word == installScript {
 			style = yaml.LiteralStyle
 		}
 		command = append(command, &yaml.Node{Kind: yaml.ScalarNode, Value: word, Style: style})
 	}
-	body, err := yaml.Marshal(config{
-		Files:    []file{{Path: ticketFile, Permissions: "0600", Content: m.Ticket + "\n"}},
-		Commands: [][]*yaml.Node{command},
-	})
-	return "#cloud-config\n" + string(body), err
+	return command
 }
 
-// OwnChecksum returns that of the running binary.
+// OwnChecksum returns the SHA-256 hash of the running binary, in hex.
 func OwnChecksum() (string, error) {
 	path, err := os.Executable()
 	if err != nil {
 		return "", err
 	}
-	self, err := os.Open(path)
+	binary, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
-	defer self.Close()
-	sum := sha256.New()
-	_, err = io.Copy(sum, self)
-	return hex.EncodeToString(sum.Sum(nil)), err
+	defer binary.Close()
+
+	hash := sha256.New()
+	if _, err := io.Copy(hash, binary); err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
 }
