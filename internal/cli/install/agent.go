@@ -12,32 +12,24 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 )
 
+// Any edit to these texts, even to a comment, makes the next `muster agent install` restart the service.
 const (
-	agentUnit = "muster-agent.service"
-	// kubeletDropIn sorts after kubeadm's, whose command line it replaces.
-	kubeletDropIn = unitDir + "/kubelet.service.d/20-muster.conf"
-	k3sDropIn     = unitDir + "/k3s-agent.service.d/20-muster.conf"
-	restartMarker = ".restart-kubelet"
-	ticketFile    = "ticket"
-
-	// KubeletKubeconfig is where kubeadm keeps a kubelet's own.
-	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
-)
-
-const agentSettings = `# It is ready once it has its certificates, which may wait for a person's approval.
+	agentSettings = `# It is ready once it has its certificates, which may wait for a person's approval.
 TimeoutStartSec=infinity
 Restart=always
 RestartSec=10
 `
 
-const afterAgent = `# Written by muster agent install.
+	// waitForAgent is a drop-in that starts a service only after the agent has written its files.
+	waitForAgent = `# Written by muster agent install.
 [Unit]
 Wants=muster-agent.service
 After=muster-agent.service
 `
 
-// The flags that the machine already gives its kubelet stay. Those that follow them win.
-const kubeletDropInText = afterAgent + `
+	// kubeletDropInTemplate keeps the flags that the machine already gives to its kubelet. The flags for the agent's
+	// files come after them, and so override them.
+	kubeletDropInTemplate = waitForAgent + `
 [Service]
 EnvironmentFile=-%s
 EnvironmentFile=-%s
@@ -46,8 +38,10 @@ EnvironmentFile=%s
 ExecStart=
 ExecStart=%s $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS %s --hostname-override=${NODE_NAME}
 `
+)
 
-// OwnKubeletConfig returns the file of a node that has its own configuration, or "".
+// OwnKubeletConfig returns the path of the kubelet configuration that the machine already has, for example from
+// `kubeadm join`. It returns "" if there is none.
 func (r Root) OwnKubeletConfig() string {
 	if r.exists(kubeletConfig) {
 		return r.Path(kubeletConfig)
@@ -55,116 +49,153 @@ func (r Root) OwnKubeletConfig() string {
 	return ""
 }
 
-// Agent is an agent that has joined, and is to become a service.
+// Agent describes an agent that has joined, and is ready to be installed as a service.
 type Agent struct {
+	// Output says whether the node runs a kubelet or k3s.
 	Output api.Output
-	// Node is for a kubelet.
-	Node     Node
+	// Node is the result of [Root.CheckNode]. It is not used for k3s.
+	Node Node
+	// StateDir is the absolute path of the agent's state directory.
 	StateDir string
-	// Ticket is kept, so that the agent can join again if it is forgotten.
+	// Ticket, if set, is saved so that the agent can join again after the server forgets the member.
 	Ticket *api.Ticket
-	// NewFiles is whether its files have changed since a kubelet may have read them.
+	// NewFiles reports that the join changed the agent's files, so a running kubelet must be restarted.
 	NewFiles bool
-	// Flags are the service's, but for the directory and the ticket.
+	// Flags are the service's flags, except those for the state directory, the root and the ticket.
 	Flags []string
 }
 
-// Agent installs the service, and has the kubelet or k3s run on its files.
-func (r Root) Agent(ctx context.Context, a Agent) (changes Changes, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	args, ticket := []string{self, "agent", "--state-dir=" + a.StateDir, "--restart-kubelet"}, filepath.Join(a.StateDir, ticketFile)
-	if r != "" {
-		args = append(args, "--root="+string(r))
-	}
-	if a.Ticket != nil {
-		if _, err := changes.write(ticket, a.Ticket.Encode()+"\n"); err != nil {
-			return changes, err
-		}
-	}
-	if _, err := os.Stat(ticket); err == nil {
-		args = append(args, "--ticket-file="+ticket)
-	}
-	more, err := changes.keepProxy(a.StateDir)
-	if err != nil {
+// Agent installs the agent as a service and starts it. It then makes the kubelet, or k3s, use the agent's files.
+func (r Root) Agent(ctx context.Context, a Agent) (Changes, error) {
+	var changes Changes
+	if err := r.writeAgentService(&changes, a); err != nil {
 		return changes, err
 	}
-	if _, err := r.enable(&changes, agentUnit, unitText("agent", append(args, a.Flags...), agentSettings+more)); err != nil {
-		return changes, err
-	}
+	agentChanged := len(changes) > 0
+
+	var err error
 	if a.Output == api.OutputK3s {
-		err = r.runK3s(ctx, &changes)
+		err = r.startWithK3s(ctx, &changes, agentChanged)
 	} else {
-		err = r.runKubelet(ctx, &changes, a)
+		err = r.startWithKubelet(ctx, &changes, a, agentChanged)
 	}
 	return changes, err
 }
 
-// runK3s works whether k3s is installed before or after.
-func (r Root) runK3s(ctx context.Context, changes *Changes) error {
-	agentChanged := len(*changes) > 0
-	first, err := changes.writePublic(r.Path(k3sDropIn), afterAgent)
-	if err == nil {
-		err = r.start(ctx, agentUnit, agentChanged)
+// writeAgentService writes the agent's unit and the private files that the unit refers to.
+func (r Root) writeAgentService(changes *Changes, a Agent) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
 	}
-	if err == nil && first && r.systemctl(ctx, "is-enabled", "--quiet", nodeUnit(api.OutputK3s)) == nil {
-		err = r.systemctl(ctx, "restart", "--no-block", nodeUnit(api.OutputK3s))
+	args := []string{self, "agent", "--state-dir=" + a.StateDir, "--restart-kubelet"}
+	if !r.isHost() {
+		args = append(args, "--root="+string(r))
 	}
-	return err
+
+	// Without a new ticket, the ticket from an earlier installation stays in use.
+	ticketPath := filepath.Join(a.StateDir, ticketFile)
+	if a.Ticket != nil {
+		if err := changes.writePrivate(ticketPath, a.Ticket.Encode()+"\n"); err != nil {
+			return err
+		}
+	}
+	if fileExists(ticketPath) {
+		args = append(args, "--ticket-file="+ticketPath)
+	}
+	args = append(args, a.Flags...)
+
+	proxySetting, err := saveProxy(changes, a.StateDir)
+	if err != nil {
+		return err
+	}
+	return r.enableUnit(changes, agentUnit, unitText("agent", args, agentSettings+proxySetting))
 }
 
-func (r Root) runKubelet(ctx context.Context, changes *Changes, a Agent) error {
-	agentChanged := len(*changes) > 0
-	dropIn := r.kubeletDropIn(a)
-	// The marker lets the next run finish one that is cut short before the restart.
+// startWithK3s starts the agent, and makes k3s wait for it. K3s may be installed before or after the agent.
+func (r Root) startWithK3s(ctx context.Context, changes *Changes, agentChanged bool) error {
+	dropInIsNew := !hasContent(r.Path(k3sDropIn), waitForAgent)
+	if err := changes.writePublic(r.Path(k3sDropIn), waitForAgent); err != nil {
+		return err
+	}
+	if err := r.startUnit(ctx, agentUnit, agentChanged); err != nil {
+		return err
+	}
+
+	if dropInIsNew && r.isEnabled(ctx, k3sService) {
+		return r.systemctl(ctx, "restart", "--no-block", k3sService)
+	}
+	return nil
+}
+
+// startWithKubelet starts the agent, and then starts the kubelet with the agent's files.
+func (r Root) startWithKubelet(ctx context.Context, changes *Changes, a Agent, agentChanged bool) error {
+	dropIn := r.kubeletDropInText(a)
+
+	// The need for a restart is recorded on disk before the drop-in is written. Otherwise, after an interruption, the
+	// next run would find an unchanged drop-in, and would leave the kubelet running with its old files.
 	marker := filepath.Join(a.StateDir, restartMarker)
-	if old, _ := os.ReadFile(r.Path(kubeletDropIn)); r.Live() && (string(old) != dropIn || a.NewFiles) {
+	needsRestart := a.NewFiles || !hasContent(r.Path(kubeletDropIn), dropIn)
+	if needsRestart && r.Live() {
 		if err := atomicfile.Write(marker, nil); err != nil {
 			return err
 		}
 	}
-	if _, err := changes.writePublic(r.Path(kubeletDropIn), dropIn); err != nil {
+	if err := changes.writePublic(r.Path(kubeletDropIn), dropIn); err != nil {
 		return err
 	}
-	if err := r.start(ctx, agentUnit, agentChanged); err != nil {
+
+	if err := r.startUnit(ctx, agentUnit, agentChanged); err != nil {
 		return err
 	}
-	if err := r.systemctl(ctx, "enable", "kubelet"); err != nil {
+	if err := r.systemctl(ctx, "enable", kubeletService); err != nil {
 		return err
 	}
-	if _, err := os.Stat(marker); err != nil {
-		return r.systemctl(ctx, "start", "kubelet")
+	if !fileExists(marker) {
+		return r.systemctl(ctx, "start", kubeletService)
 	}
-	// An adopted Node stays Ready for a while whatever its kubelet does, so this is the check that counts.
+
+	// An adopted Node stays Ready for a while even if its kubelet has crashed. So waiting for Ready would not detect a
+	// crash, and this check of the service is needed.
 	if err := r.RestartNode(ctx, api.OutputKubelet); err != nil {
 		return fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
 	}
 	return os.Remove(marker)
 }
 
-func (r Root) kubeletDropIn(a Agent) string {
-	config := filepath.Join(a.StateDir, "kubelet.yaml")
+func (r Root) kubeletDropInText(a Agent) string {
+	node := a.Node
 	if r.OwnKubeletConfig() != "" {
-		a.Node.Runtime = "" // it has one already, which need not be the first that was found
+		// This kubelet is already set up for a runtime, which may differ from the runtime that CheckNode found first.
+		node.Runtime = ""
 	}
-	return fmt.Sprintf(kubeletDropInText,
-		unitPath(r.Path("/var/lib/kubelet/kubeadm-flags.env")), unitPath(r.Path("/etc/default/kubelet")), unitPath(r.Path("/etc/sysconfig/kubelet")),
-		unitPath(filepath.Join(a.StateDir, "node.env")), words(a.Node.command(config)...),
-		words("--config="+config, "--kubeconfig="+filepath.Join(a.StateDir, "kubelet.kubeconfig")))
+
+	config := filepath.Join(a.StateDir, "kubelet.yaml")
+	kubeconfig := filepath.Join(a.StateDir, "kubelet.kubeconfig")
+	command := append([]string{node.Kubelet}, node.runtimeFlags(config)...)
+
+	return fmt.Sprintf(kubeletDropInTemplate,
+		escapePath(r.Path(kubeadmFlagsFile)),
+		escapePath(r.Path(debianFlagsFile)),
+		escapePath(r.Path(redHatFlagsFile)),
+		escapePath(filepath.Join(a.StateDir, "node.env")),
+		quoteArgs(command...),
+		quoteArgs("--config="+config, "--kubeconfig="+kubeconfig),
+	)
 }
 
-// command starts a kubelet's command line. It names the runtime unless the
-// configuration does, or it is the one that a kubelet assumes.
-func (n Node) command(configFile string) []string {
+// runtimeFlags returns the kubelet's flag for the node's container runtime. No flag is needed if the kubelet's
+// configuration file names a runtime, or if the runtime is the kubelet's default.
+func (n Node) runtimeFlags(configFile string) []string {
 	var config struct {
 		Runtime string `json:"containerRuntimeEndpoint"`
 	}
+	// A file that cannot be read or parsed counts as naming no runtime.
 	content, _ := os.ReadFile(configFile)
-	_ = yaml.Unmarshal(content, &config) // one that cannot be read names no runtime
-	if config.Runtime != "" || n.Runtime == "" || n.Runtime == runtimeSockets[0] {
-		return []string{n.Kubelet}
+	_ = yaml.Unmarshal(content, &config)
+
+	if config.Runtime != "" || n.Runtime == "" || n.Runtime == containerdSocket {
+		return nil
 	}
-	return []string{n.Kubelet, "--container-runtime-endpoint=unix://" + n.Runtime}
+	return []string{"--container-runtime-endpoint=unix://" + n.Runtime}
 }

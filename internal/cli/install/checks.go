@@ -13,76 +13,112 @@ import (
 	"time"
 )
 
-const dialTimeout = 5 * time.Second
+const runtimeDialTimeout = 5 * time.Second
 
-// runtimeSockets are those of containerd, CRI-O and cri-dockerd.
-var runtimeSockets = []string{"/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/cri-dockerd.sock"}
+// containerdSocket is the runtime that a kubelet uses unless it is told otherwise.
+const containerdSocket = "/run/containerd/containerd.sock"
 
-// Checks names what [Root.CheckNode] checks, and can skip.
-var Checks = []string{"runtime", "swap", "forwarding"}
+// runtimeSockets are the default sockets of the container runtimes, in order of preference.
+var runtimeSockets = []string{containerdSocket, "/run/crio/crio.sock", "/run/cri-dockerd.sock"}
 
-// Node is what the checks found on a machine.
+const (
+	runtimeCheck    = "runtime"
+	swapCheck       = "swap"
+	forwardingCheck = "forwarding"
+)
+
+// Checks lists the names of the checks that [Root.CheckNode] can skip.
+var Checks = []string{runtimeCheck, swapCheck, forwardingCheck}
+
+// Node describes the Kubernetes software on a machine. A field is empty if that software was not found.
 type Node struct {
-	// Kubelet is the program's path, and Runtime the container runtime's socket.
-	Kubelet, Runtime string
+	// Kubelet is the path of the kubelet program.
+	Kubelet string
+	// Runtime is the path of the container runtime's socket.
+	Runtime string
 }
 
-// CheckNode reports all that would keep a kubelet from working, each with its
-// fix, and changes nothing. An empty socket means the usual ones.
+// CheckNode reports every problem that would stop a kubelet from working, each with its fix. It changes nothing. If
+// socket is empty, it looks for the container runtime at the default sockets. It returns what it found even if a check
+// fails.
 func (r Root) CheckNode(ctx context.Context, socket string, skip []string) (Node, error) {
-	node := Node{Kubelet: r.program("kubelet"), Runtime: strings.TrimPrefix(socket, "unix://")}
+	node := r.findNode(socket)
+
 	errs := []error{r.CheckSystemd()}
 	if node.Kubelet == "" {
-		var err error
-		if node.Kubelet, err = exec.LookPath("kubelet"); err != nil {
-			errs = append(errs, errors.New("kubelet: it is not installed: install the package kubelet, of the cluster's version"))
+		errs = append(errs,
+			errors.New("kubelet: it is not installed: install the package kubelet, in the cluster's version"))
+	}
+	if r.isHost() && r.systemctl(ctx, "cat", kubeletService) != nil {
+		errs = append(errs,
+			errors.New("kubelet: systemd has no kubelet.service: install the package kubelet, which provides it"))
+	}
+
+	results := map[string]error{
+		runtimeCheck:    r.checkRuntime(ctx, node.Runtime),
+		swapCheck:       r.checkSwap(),
+		forwardingCheck: r.checkForwarding(),
+	}
+	for _, name := range Checks {
+		if err := results[name]; err != nil && !slices.Contains(skip, name) {
+			errs = append(errs, fmt.Errorf("%s: %w (or pass --skip-check %[1]s)", name, err))
 		}
 	}
-	if r == "" && r.Live() && r.systemctl(ctx, "cat", "kubelet") != nil {
-		errs = append(errs, errors.New("kubelet: systemd has no kubelet.service: install the package kubelet, which has one"))
-	}
-	if i := slices.IndexFunc(runtimeSockets, r.exists); i >= 0 {
-		node.Runtime = cmp.Or(node.Runtime, r.Path(runtimeSockets[i]))
-	}
-	for i, err := range []error{r.checkRuntime(ctx, node.Runtime), r.checkSwap(), r.checkForwarding()} {
-		if err != nil && !slices.Contains(skip, Checks[i]) {
-			errs = append(errs, fmt.Errorf("%s: %w (or pass --skip-check %[1]s)", Checks[i], err))
-		}
-	}
+
 	if err := errors.Join(errs...); err != nil {
 		return node, fmt.Errorf("this machine is not ready to be a node, and nothing was changed:\n%w", err)
 	}
 	return node, nil
 }
 
+// findNode looks for the kubelet and the container runtime. A socket that is not empty is used as the runtime's.
+func (r Root) findNode(socket string) Node {
+	node := Node{Kubelet: r.findProgram("kubelet"), Runtime: strings.TrimPrefix(socket, "unix://")}
+	if node.Kubelet == "" {
+		if path, err := exec.LookPath("kubelet"); err == nil {
+			node.Kubelet = path
+		}
+	}
+	if i := slices.IndexFunc(runtimeSockets, r.exists); i >= 0 {
+		node.Runtime = cmp.Or(node.Runtime, r.Path(runtimeSockets[i]))
+	}
+	return node
+}
+
 func (r Root) checkRuntime(ctx context.Context, socket string) error {
 	const fix = "install one, and run `systemctl enable --now containerd`; or name its socket with --runtime-endpoint"
 	if socket == "" {
-		return fmt.Errorf("no container runtime has a socket at %s: %s", r.Path(runtimeSockets[0]), fix)
+		return fmt.Errorf("no container runtime has a socket at %s: %s", r.Path(containerdSocket), fix)
 	}
-	if r != "" && !r.Live() {
-		return nil // nothing runs in a tree of files
+	if !r.isHost() && !r.Live() {
+		return nil // The root is only a directory of files, so no runtime can be running in it.
 	}
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "unix", socket)
+
+	dialer := net.Dialer{Timeout: runtimeDialTimeout}
+	conn, err := dialer.DialContext(ctx, "unix", socket)
 	if err != nil {
 		return fmt.Errorf("no container runtime answers at %s: %s", socket, fix)
 	}
 	return conn.Close()
 }
 
-// The next two pass in a tree of files that has no /proc.
-
+// checkSwap passes if the root has no /proc.
 func (r Root) checkSwap() error {
-	swaps, _ := os.ReadFile(r.Path("/proc/swaps"))
-	if _, devices, _ := strings.Cut(string(swaps), "\n"); strings.TrimSpace(devices) != "" {
-		return errors.New("it is on, and a kubelet does not start then unless the cluster sets failSwapOn: false: run `swapoff -a`, and take it out of /etc/fstab")
+	table, _ := os.ReadFile(r.Path("/proc/swaps"))
+	_, devices, _ := strings.Cut(string(table), "\n") // The first line has the headings.
+	if strings.TrimSpace(devices) == "" {
+		return nil
 	}
-	return nil
+	return errors.New("swap is on, so the kubelet will not start unless the cluster sets failSwapOn: false. " +
+		"Run `swapoff -a`, and remove swap from /etc/fstab")
 }
 
+// checkForwarding passes if the root has no /proc.
 func (r Root) checkForwarding() error {
-	if setting, _ := os.ReadFile(r.Path("/proc/sys/net/ipv4/ip_forward")); strings.TrimSpace(string(setting)) == "0" {
-		return errors.New("it is off, so pods would reach nothing: put `net.ipv4.ip_forward = 1` in /etc/sysctl.d/kubernetes.conf, and run `sysctl --system`")
+	setting, _ := os.ReadFile(r.Path("/proc/sys/net/ipv4/ip_forward"))
+	if strings.TrimSpace(string(setting)) != "0" {
+		return nil
 	}
-	return nil
+	return errors.New("IP forwarding is off, so pods would have no network access. " +
+		"Put `net.ipv4.ip_forward = 1` in /etc/sysctl.d/kubernetes.conf, and run `sysctl --system`")
 }

@@ -1,0 +1,19 @@
+// Package install sets up the muster server or agent as a systemd service, and removes the agent again.
+//
+// Everything works on a [Root]: the machine itself, or a directory that is used in place of "/". In a directory where
+// no systemd runs, such as an image that is being built, the files are written and no service is started.
+//
+// The main operations are:
+//
+//   - [Root.Server] creates the server's data directory and its unit.
+//   - [Root.CheckNode] reports what would stop a kubelet from working, before the machine joins.
+//   - [Root.Agent] writes the agent's unit, and a drop-in that starts the kubelet with the agent's files.
+//   - [Root.Uninstall] gives the kubelet the files that `kubeadm join` would have written, and then removes the agent.
+//
+// Each operation can be repeated. It writes only the files that differ, returns them as [Changes], and restarts only
+// the services that they affect.
+//
+// Units are readable by every user, so secrets (the ticket, a proxy's password, the server's kubeconfig) go into
+// private files that the units refer to. Text from the user is quoted by the functions in unit.go, so that systemd
+// never interprets it.
+package install
