@@ -15,21 +15,37 @@ import (
 )
 
 func newAdministrators(a *admin) *cobra.Command {
-	list := a.command(&cobra.Command{Use: "list", Short: "List the administrators", Args: cobra.NoArgs}, func(in invocation) error {
-		all, err := in.client.Administrators(in.ctx)
+	return group("admin", "Add, list and remove administrators", newAdminAdd(a), newAdminList(a), newAdminRemove(a))
+}
+
+func newAdminList(a *admin) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the administrators", Args: cobra.NoArgs}
+	return a.command(cmd, func(in invocation) error {
+		administrators, err := in.client.Administrators(in.ctx)
 		if err != nil {
 			return err
 		}
-		return show(in.printer, api.List[api.Administrator]{Items: all}, func(p *page) {
+
+		return show(in.printer, api.List[api.Administrator]{Items: administrators}, func(p *page) {
 			p.row("NAME", "ROLE", "FINGERPRINT", "SERVER", "AGE")
-			for _, one := range all {
-				p.row(one.Name, string(one.Role), one.Key.Short(), one.Server, age(one.AddedAt))
+			for _, item := range administrators {
+				p.row(item.Name, string(item.Role), item.Key.Short(), item.Server, age(item.AddedAt))
 			}
 		})
 	})
-	remove := deleteCommand(a, "admin", "Shut an administrator out, by name or fingerprint", (*client.Client).RemoveAdministrator)
-	remove.Use, remove.Aliases = "remove NAME", nil
-	return group("admin", "Add, list and remove administrators", newAdminAdd(a), list, remove)
+}
+
+func newAdminRemove(a *admin) *cobra.Command {
+	const short = "Remove an administrator, by name or fingerprint"
+	cmd := deleteCommand(a, "admin", short, (*client.Client).RemoveAdministrator)
+	cmd.Use = "remove NAME"
+	cmd.Aliases = nil
+	return cmd
+}
+
+type adminAddFlags struct {
+	role string
+	out  string
 }
 
 func newAdminAdd(a *admin) *cobra.Command {
@@ -38,45 +54,76 @@ func newAdminAdd(a *admin) *cobra.Command {
 		Short: "Add an administrator, and print their credentials",
 		Long: `Add an administrator, and print their credentials, for --admin or MUSTER_ADMIN.
 
-The key is made here, and the server keeps only its ID. A viewer reads all but
-secrets' values and backups; an approver also approves and denies.`,
+The private key is generated on this machine, and the server stores only its ID.
+A viewer can read everything except backups and the values of secrets. An
+approver can also approve and deny members.`,
 		Args: cobra.ExactArgs(1),
 	}
-	role := cmd.Flags().String("role", "", "their `role`: admin, approver or viewer")
-	out := cmd.Flags().String("out", "", "new `file` for the credentials (default: standard output)")
-	return a.command(cmd, func(in invocation) error {
-		if _, err := os.Stat(*out); *out != "" && !errors.Is(err, fs.ErrNotExist) {
-			return usage("--out %s exists already, or cannot be written", *out).WithHint("name a new file")
+
+	var f adminAddFlags
+	cmd.Flags().StringVar(&f.role, "role", "", "the administrator's `role`: admin, approver or viewer")
+	cmd.Flags().StringVar(&f.out, "out", "", "new `file` for the credentials (default: standard output)")
+	return a.command(cmd, func(in invocation) error { return f.run(in, a) })
+}
+
+func (f *adminAddFlags) run(in invocation, a *admin) error {
+	toFile := f.out != ""
+	if toFile {
+		if _, err := os.Stat(f.out); !errors.Is(err, fs.ErrNotExist) {
+			return usage("--out %s exists already, or cannot be written", f.out).WithHint("name a new file")
 		}
-		credentials, err := client.ReadCredentials(a.path())
-		if err != nil {
+	}
+
+	// The new credentials have the same addresses and pin as the caller's credentials, and a key of their own.
+	credentials, err := client.ReadCredentials(a.path())
+	if err != nil {
+		return err
+	}
+	keyPEM, keyID, err := newAdministratorKey()
+	if err != nil {
+		return err
+	}
+	credentials.Key = keyPEM
+	content, err := yaml.Marshal(credentials)
+	if err != nil {
+		return err
+	}
+
+	// The key is saved before the server accepts it, so that the server never trusts a key that was lost.
+	if toFile {
+		if err := atomicfile.Write(f.out, content); err != nil {
 			return err
 		}
-		key, err := pki.NewKey()
-		if err != nil {
-			return err
-		}
-		id, idErr := pki.KeyID(key.Public())
-		credentials.Key, err = pki.EncodeKey(key)
-		content, encodeErr := yaml.Marshal(credentials)
-		if err := errors.Join(idErr, err, encodeErr); err != nil {
-			return err
-		}
-		// The key is saved before it counts.
-		if *out != "" {
-			if err := atomicfile.Write(*out, content); err != nil {
-				return err
-			}
-		}
-		added, err := in.client.AddAdministrator(in.ctx, api.Administrator{Name: in.args[0], Role: api.AdminRole(*role), Key: id})
-		if code := api.CodeOf(err); code != "" && !code.Temporary() && *out != "" {
-			return errors.Join(err, os.Remove(*out))
-		} else if err != nil {
-			return err
-		} else if *out != "" {
-			return show(in.printer, added, func(p *page) { p.line("admin/%s created; the credentials are in %s", added.Name, *out) })
-		}
-		in.note("admin/%s created. This is their private key: hand it over safely.", added.Name)
-		return show(in.printer, credentials, func(p *page) { p.lines(string(content)) })
-	})
+	}
+
+	request := api.Administrator{Name: in.args[0], Role: api.AdminRole(f.role), Key: keyID}
+	added, err := in.client.AddAdministrator(in.ctx, request)
+	if toFile && isPermanent(err) {
+		// The file is removed only after a clear refusal. After any other error, the server may have added the key.
+		return errors.Join(err, os.Remove(f.out))
+	}
+	if err != nil {
+		return err
+	}
+
+	if toFile {
+		return show(in.printer, added, func(p *page) {
+			p.line("admin/%s created; the credentials are in %s", added.Name, f.out)
+		})
+	}
+	in.note("admin/%s created. These credentials include a private key, so send them securely.", added.Name)
+	return show(in.printer, credentials, func(p *page) { p.lines(string(content)) })
+}
+
+func newAdministratorKey() (keyPEM string, id api.KeyID, err error) {
+	key, err := pki.NewKey()
+	if err != nil {
+		return "", "", err
+	}
+	id, err = pki.KeyID(key.Public())
+	if err != nil {
+		return "", "", err
+	}
+	keyPEM, err = pki.EncodeKey(key)
+	return keyPEM, id, err
 }

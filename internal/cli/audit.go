@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -13,79 +14,103 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
+// maxHeadsBytes limits the size of a file that --head names.
 const maxHeadsBytes = 1 << 20
 
 func newAudit(a *admin) *cobra.Command {
 	return group("audit", "Read and verify the audit log", newAuditLog(a), newAuditVerify(a), newAuditHead(a))
 }
 
+type auditLogFlags struct {
+	filter api.AuditFilter
+	member string
+	since  duration
+	follow bool
+}
+
 func newAuditLog(a *admin) *cobra.Command {
 	cmd := &cobra.Command{Use: "log", Short: "Show who did what, and why", Args: cobra.NoArgs}
-	var filter api.AuditFilter
-	var since duration
+
+	var f auditLogFlags
 	flags := cmd.Flags()
-	flags.StringVar(&filter.Actor, "actor", "", "only the acts of this `actor`, such as admin/NAME or server")
-	flags.StringVar(&filter.Action, "action", "", "only this `action`, such as admit, refuse, issue or revoke")
-	flags.StringVar(&filter.Object, "object", "", "only the acts on this `KIND/NAME`, such as grant/workers")
-	member := flags.String("member", "", "only the acts on the member of this `name`")
-	flags.Var(&since, "since", "only those that are at most this old")
-	follow := flags.BoolP("follow", "f", false, "go on with new entries; with -o, each is a document of its own")
+	flags.StringVar(&f.filter.Actor, "actor", "", "show only the entries of this `actor`, such as admin/NAME or server")
+	flags.StringVar(&f.filter.Action, "action", "", "show only this `action`, such as admit, refuse, issue or revoke")
+	flags.StringVar(&f.filter.Object, "object", "",
+		"show only the entries about this `KIND/NAME`, such as grant/workers")
+	flags.StringVar(&f.member, "member", "", "show only the entries about the member with this `name`")
+	flags.Var(&f.since, "since", "show only the entries that are at most this old")
+	flags.BoolVarP(&f.follow, "follow", "f", false,
+		"keep running, and print new entries; with -o, each entry is a separate document")
 	cmd.MarkFlagsMutuallyExclusive("object", "member")
-	return a.command(cmd, func(in invocation) error {
-		if *member != "" {
-			filter.Object = "member/" + objectName(*member)
+	return a.command(cmd, f.run)
+}
+
+func (f *auditLogFlags) run(in invocation) error {
+	filter := f.filter
+	if f.member != "" {
+		filter.Object = "member/" + objectName(f.member)
+	}
+	if f.since > 0 {
+		filter.Since = time.Now().Add(-time.Duration(f.since))
+	}
+	if f.follow {
+		return followAudit(in, filter)
+	}
+
+	entries, err := in.client.AuditLog(in.ctx, filter)
+	if err != nil {
+		return err
+	}
+	return show(in.printer, api.List[api.AuditEntry]{Items: entries}, func(p *page) {
+		p.row("TIME", "ACTOR", "ACTION", "OBJECT", "DETAIL")
+		for _, entry := range entries {
+			p.row(auditRow(entry)...)
 		}
-		if since > 0 {
-			filter.Since = time.Now().Add(-time.Duration(since))
-		}
-		if *follow {
-			return followAudit(in, filter)
-		}
-		entries, err := in.client.AuditLog(in.ctx, filter)
-		if err != nil {
-			return err
-		}
-		return show(in.printer, api.List[api.AuditEntry]{Items: entries}, func(p *page) {
-			p.row("TIME", "ACTOR", "ACTION", "OBJECT", "DETAIL")
-			for _, entry := range entries {
-				p.row(auditRow(entry)...)
-			}
-		})
 	})
 }
 
-func auditRow(e api.AuditEntry) []string {
-	// A key's ID is shown as its fingerprint, as everywhere.
-	if id, isKey := strings.CutPrefix(e.Actor, "key/"); isKey && api.KeyID(id).Valid() {
-		e.Actor = "key/" + api.KeyID(id).Short()
+func auditRow(entry api.AuditEntry) []string {
+	// A key's ID is shortened to its fingerprint, which is how every other command shows a key.
+	actor := entry.Actor
+	if id, isKey := strings.CutPrefix(actor, "key/"); isKey && api.KeyID(id).Valid() {
+		actor = "key/" + api.KeyID(id).Short()
 	}
-	return []string{e.Time.UTC().Format(time.RFC3339), e.Actor, e.Action, e.Object, e.Detail}
+	return []string{entry.Time.UTC().Format(time.RFC3339), actor, entry.Action, entry.Object, entry.Detail}
 }
 
+// followAudit prints the entries that match the filter, and then each new entry that matches.
 func followAudit(in invocation, filter api.AuditFilter) error {
 	query := api.AuditQuery{AuditFilter: filter}
-	return in.poll(func() error {
-		for more := true; more; {
-			page, err := in.client.AuditPage(in.ctx, query)
+	return in.poll(func(ctx context.Context) error {
+		for {
+			batch, err := in.client.AuditPage(ctx, query)
 			if err != nil {
 				return err
 			}
-			if err := stream(in.printer, page.Items, nil, auditRow); err != nil {
+			if err := showStream(in.printer, batch.Items, nil, auditRow); err != nil {
 				return err
 			}
-			query.After, more = page.After, page.More
+
+			query.After = batch.After
+			if !batch.More {
+				return nil
+			}
 		}
-		return nil
 	})
 }
 
 func newAuditHead(a *admin) *cobra.Command {
-	cmd := &cobra.Command{Use: "head", Short: "Print where each server's chain ends, to keep elsewhere for `audit verify --head`", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "head",
+		Short: "Print the end of each server's hash chain, to save elsewhere for `audit verify --head`",
+		Args:  cobra.NoArgs,
+	}
 	return a.command(cmd, func(in invocation) error {
 		chains, err := in.client.AuditChains(in.ctx)
 		if err != nil {
 			return err
 		}
+
 		return show(in.printer, api.List[api.AuditChain]{Items: chains}, func(p *page) {
 			for _, chain := range chains {
 				p.line("%s", chain.AuditHead)
@@ -95,54 +120,76 @@ func newAuditHead(a *admin) *cobra.Command {
 }
 
 func newAuditVerify(a *admin) *cobra.Command {
-	cmd := &cobra.Command{Use: "verify", Short: "Find a changed, removed or reordered entry, and with --head a cut or rewritten log", Args: cobra.NoArgs}
-	given := cmd.Flags().StringArray("head", nil, "a `head` that muster audit head printed earlier, or a file of them; may be repeated")
-	return a.command(cmd, func(in invocation) error {
-		var saved []api.AuditHead
-		for _, value := range *given {
-			heads, err := readHeads(value)
-			if err != nil {
-				return usage("--head: %v", err)
-			}
-			saved = append(saved, heads...)
-		}
-		chains, err := in.client.VerifyAudit(in.ctx, saved)
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Detect a changed, removed or reordered entry, and with --head a truncated or rewritten log",
+		Args:  cobra.NoArgs,
+	}
+	heads := cmd.Flags().StringArray("head", nil,
+		"a `head` that muster audit head printed earlier, or a file of them; may be repeated")
+	return a.command(cmd, func(in invocation) error { return verifyAudit(in, *heads) })
+}
+
+func verifyAudit(in invocation, headValues []string) error {
+	var savedHeads []api.AuditHead
+	for _, value := range headValues {
+		heads, err := readHeads(value)
 		if err != nil {
-			return err
+			return usage("--head: %v", err)
 		}
-		if saved == nil {
-			in.note("Without --head, this cannot tell that the log's end was cut off, or all of it rewritten.")
+		savedHeads = append(savedHeads, heads...)
+	}
+
+	chains, err := in.client.VerifyAudit(in.ctx, savedHeads)
+	if err != nil {
+		return err
+	}
+
+	if len(savedHeads) == 0 {
+		in.note("Without --head, this check cannot detect a log that was truncated or completely rewritten.")
+	}
+	return show(in.printer, api.List[api.AuditChain]{Items: chains}, func(p *page) {
+		for _, chain := range chains {
+			describeVerifiedChain(p, chain)
 		}
-		return show(in.printer, api.List[api.AuditChain]{Items: chains}, func(p *page) {
-			for _, chain := range chains {
-				p.line("server %s: entries %d to %d are whole", chain.Server, chain.Trimmed.Sequence+1, chain.Sequence)
-				if chain.Trimmed.Sequence > 0 {
-					p.line("server %s: the %d before them are gone, as they are when they expire", chain.Server, chain.Trimmed.Sequence)
-				}
-			}
-		})
 	})
 }
 
-// readHeads takes them as text or as JSON, given in place or in a file.
-func readHeads(value string) (heads []api.AuditHead, err error) {
-	if _, statErr := os.Stat(value); statErr == nil || !strings.Contains(value, ":") {
-		if value, err = textfile.ReadFile(value, maxHeadsBytes); err != nil {
+func describeVerifiedChain(p *page, chain api.AuditChain) {
+	trimmed := chain.Trimmed.Sequence
+	p.line("server %s: entries %d to %d are intact", chain.Server, trimmed+1, chain.Sequence)
+	if trimmed > 0 {
+		p.line("server %s: the %d before them are gone, which is normal when entries expire", chain.Server, trimmed)
+	}
+}
+
+// readHeads returns the heads in one value of --head, and never returns an empty list. The value is the output of
+// `muster audit head`, as text or as JSON, or the path of a file that holds that output.
+func readHeads(value string) ([]api.AuditHead, error) {
+	// Every head has a colon. A value without one must be a path, even if the file is missing.
+	content := value
+	_, err := os.Stat(value)
+	if err == nil || !strings.Contains(value, ":") {
+		content, err = textfile.ReadFile(value, maxHeadsBytes)
+		if err != nil {
 			return nil, err
 		}
 	}
+
 	var list api.List[api.AuditHead]
-	if json.Unmarshal([]byte(value), &list) == nil && len(list.Items) > 0 {
+	if json.Unmarshal([]byte(content), &list) == nil && len(list.Items) > 0 {
 		return list.Items, nil
 	}
-	for _, line := range textfile.Lines(value) {
+
+	var heads []api.AuditHead
+	for _, line := range textfile.Lines(content) {
 		head, err := api.ParseAuditHead(line)
 		if err != nil {
 			return nil, err
 		}
 		heads = append(heads, head)
 	}
-	if heads == nil {
+	if len(heads) == 0 {
 		return nil, errors.New("it is empty")
 	}
 	return heads, nil

@@ -11,51 +11,73 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// completeWithin keeps a shell from hanging on a server that is away.
-const completeWithin = 3 * time.Second
+// completionTimeout keeps the user's shell from hanging when the server is unreachable.
+const completionTimeout = 3 * time.Second
 
-// complete offers the names that the server has.
-func (c collection[T]) complete(a *admin) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, given []string, prefix string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+// addCompletions sets up shell completion of object names for cmd and all commands under it. It chooses the kind of
+// object from the name of the first argument in a command's Use line, and from the flags --member and --grant.
+func addCompletions(cmd *cobra.Command, a *admin) {
+	byKind := map[string]cobra.CompletionFunc{
+		members.name:     members.completion(a),
+		grants.name:      grants.completion(a),
+		tickets.name:     tickets.completion(a),
+		keysets.name:     keysets.completion(a),
+		webhookKeys.name: webhookKeys.completion(a),
+	}
+
+	if kind := kindOfArgument(cmd); kind != "" {
+		cmd.ValidArgsFunction = byKind[kind]
+	}
+	for _, flag := range []string{members.name, grants.name} {
+		if cmd.Flags().Lookup(flag) != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag, byKind[flag]) // This cannot fail, because the flag exists.
+		}
+	}
+
+	for _, child := range cmd.Commands() {
+		addCompletions(child, a)
+	}
+}
+
+// kindOfArgument returns the kind of object that a command's first argument names, or "".
+func kindOfArgument(cmd *cobra.Command) string {
+	_, arguments, _ := strings.Cut(cmd.Use, " ")
+	switch {
+	case strings.HasPrefix(arguments, "NAME..."):
+		return members.name
+	case arguments == "NAME" || arguments == "[NAME]":
+		// The command is named after the kind, as in `get tickets [NAME]`.
+		return strings.TrimSuffix(cmd.Name(), "s")
+	case strings.HasPrefix(arguments, "GRANT"):
+		return grants.name
+	case strings.HasPrefix(arguments, "KEYSET"):
+		return keysets.name
+	default:
+		return ""
+	}
+}
+
+// completion returns a function that offers the names of the server's objects, except those that are already on the
+// command line. After an error, the function offers nothing.
+func (c collection[T]) completion(a *admin) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, given []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		client, err := a.open()
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		defer client.Close()
-		ctx, cancel := context.WithTimeout(cmd.Context(), completeWithin)
+
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		items, _ := c.list(client, ctx) // there is then nothing to offer
+		items, _ := c.list(client, ctx) // A shell has nowhere to show the error.
+
+		var names []cobra.Completion
 		for _, item := range items {
-			if name := display.Printable(c.row(item)[0]); strings.HasPrefix(name, prefix) && !slices.Contains(given, name) {
+			name := display.Printable(c.nameOf(item))
+			if strings.HasPrefix(name, prefix) && !slices.Contains(given, name) {
 				names = append(names, name)
 			}
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
-	}
-}
-
-// addCompletions goes by what each command calls its first argument, and by its flags' names.
-func addCompletions(cmd *cobra.Command, a *admin) {
-	offers := map[string]cobra.CompletionFunc{
-		"member": members.complete(a), "grant": grants.complete(a), "ticket": tickets.complete(a),
-		"keyset": keysets.complete(a), "webhook-key": webhookKeys.complete(a),
-	}
-	switch _, argument, _ := strings.Cut(cmd.Use, " "); {
-	case strings.HasPrefix(argument, "NAME..."):
-		cmd.ValidArgsFunction = offers["member"]
-	case argument == "NAME" || argument == "[NAME]":
-		cmd.ValidArgsFunction = offers[strings.TrimSuffix(cmd.Name(), "s")]
-	case strings.HasPrefix(argument, "GRANT"):
-		cmd.ValidArgsFunction = offers["grant"]
-	case strings.HasPrefix(argument, "KEYSET"):
-		cmd.ValidArgsFunction = offers["keyset"]
-	}
-	for _, flag := range []string{"member", "grant"} {
-		if cmd.Flags().Lookup(flag) != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag, offers[flag]) // the flag is there
-		}
-	}
-	for _, child := range cmd.Commands() {
-		addCompletions(child, a)
 	}
 }

@@ -10,19 +10,25 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
-	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
 func newDescribe(a *admin) *cobra.Command {
-	return group("describe", "Show all about one grant, member, ticket, keyset or webhook key",
-		grants.describeCommand(a), members.describeCommand(a), tickets.describeCommand(a), keysets.describeCommand(a),
-		webhookKeys.describeCommand(a))
+	return group("describe", "Show the details of one grant, member, ticket, keyset or webhook key",
+		grants.describeCommand(a),
+		members.describeCommand(a),
+		tickets.describeCommand(a),
+		keysets.describeCommand(a),
+		webhookKeys.describeCommand(a),
+	)
 }
 
+// describeCommand returns the subcommand of describe for this kind.
 func (c collection[T]) describeCommand(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: c.name + " NAME", Aliases: []string{c.name + "s"},
-		Short: "Show all about one " + c.name, Args: cobra.ExactArgs(1),
+		Use:     c.name + " NAME",
+		Aliases: []string{c.name + "s"},
+		Short:   "Show the details of one " + c.name,
+		Args:    cobra.ExactArgs(1),
 	}
 	return a.command(cmd, func(in invocation) error {
 		item, err := c.get(in.client, in.ctx, objectName(in.args[0]))
@@ -33,17 +39,8 @@ func (c collection[T]) describeCommand(a *admin) *cobra.Command {
 	})
 }
 
-// objectName returns the name that an argument stands for. A whole ticket
-// stands for its ID, so that its secret is never sent or repeated as a name.
-func objectName(arg string) string {
-	if ticket, err := api.ParseTicket(arg); err == nil && ticket.ID() != "" {
-		return ticket.ID()
-	}
-	return names.Normalize(arg)
-}
-
 func describeGrant(p *page, g api.Grant) {
-	document, _ := yaml.Marshal(g) // it was JSON a moment ago
+	document, _ := yaml.Marshal(g) // This cannot fail, because the grant was decoded from JSON.
 	p.lines(string(document))
 }
 
@@ -68,58 +65,91 @@ func describeMember(p *page, m api.Member) {
 	p.field("Joined", moment(m.JoinedAt))
 	p.field("Last sync", moment(m.SyncedAt))
 	describeVault(p, m.Vault)
-	if i := m.Invitation; i != nil && i.Ticket != "" {
-		p.field("Invited", "the holder of ticket "+i.Ticket+" of grant "+i.Grant)
-	} else if i != nil {
-		p.field("Invited", "subject "+i.Subject+" of grant "+i.Grant)
-	}
+	p.field("Invited", describeInvitee(m))
+
 	describeClaims(p, "CLAIM", m.Claims)
-	if len(m.Candidates) > 0 {
-		p.blank()
-		p.row("WAITING", "AS", "GRANT", "SUBJECT", "AGE")
-	}
-	for _, c := range m.Candidates {
-		as := "a replacement, named " + c.Name
-		if c.Copy {
-			as = "a holder of the locked key"
-		}
-		p.row(c.Fingerprint, as, c.Grant, c.Subject, age(c.Since))
-	}
-	for _, c := range m.Candidates {
-		if !c.Copy {
-			describeClaims(p, "CLAIM OF "+c.Fingerprint, c.Claims)
-		}
-	}
-	if len(m.Certificates) > 0 {
-		p.blank()
-		p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
-	}
-	for _, cert := range m.Certificates {
-		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
-	}
+	describeCandidates(p, m.Candidates)
+	describeMemberCertificates(p, m.Certificates)
 }
 
-func describeVault(p *page, v *api.VaultStatus) {
-	if v == nil {
+func describeVault(p *page, vault *api.VaultStatus) {
+	if vault == nil {
 		return
 	}
-	switch p.field("Vault path", v.Path); {
-	case v.Login == nil:
-	case v.Login.Usable:
-		p.field("Vault login", strings.TrimSuffix("usable; "+v.Login.Reason, "; "))
-	default:
-		p.field("Vault login", "not usable: "+v.Login.Reason)
+	p.field("Vault path", vault.Path)
+
+	login := vault.Login
+	if login == nil {
+		return
+	}
+	if login.Usable {
+		p.field("Vault login", strings.TrimSuffix("usable; "+login.Reason, "; "))
+	} else {
+		p.field("Vault login", "not usable: "+login.Reason)
 	}
 }
 
+// describeInvitee says for whom a member's name is reserved. It returns "" if the member has no invitation.
+func describeInvitee(m api.Member) string {
+	invitation := m.Invitation
+	switch {
+	case invitation == nil:
+		return ""
+	case invitation.Ticket != "":
+		return "the holder of ticket " + invitation.Ticket + " of grant " + invitation.Grant
+	default:
+		return "subject " + invitation.Subject + " of grant " + invitation.Grant
+	}
+}
+
+// describeClaims writes a table of claims, if there are any.
 func describeClaims(p *page, heading string, object json.RawMessage) {
-	claims, _ := rule.ParseClaims(object) // an invited member has none
-	for i, reading := range claims.Readings() {
-		if i == 0 {
-			p.blank()
-			p.row(heading, "VALUE")
-		}
+	claims, _ := rule.ParseClaims(object) // An invited member has no claims to parse.
+	readings := claims.Readings()
+	if len(readings) == 0 {
+		return
+	}
+
+	p.blank()
+	p.row(heading, "VALUE")
+	for _, reading := range readings {
 		p.row(reading.Claim, reading.Value)
+	}
+}
+
+// describeCandidates writes a table of the keys that wait to take over a member, and then the claims of each.
+func describeCandidates(p *page, candidates []api.Candidate) {
+	if len(candidates) == 0 {
+		return
+	}
+
+	p.blank()
+	p.row("WAITING", "AS", "GRANT", "SUBJECT", "AGE")
+	for _, candidate := range candidates {
+		waitsAs := "a replacement, named " + candidate.Name
+		if candidate.Copy {
+			waitsAs = "a holder of the locked key"
+		}
+		p.row(candidate.Fingerprint, waitsAs, candidate.Grant, candidate.Subject, age(candidate.Since))
+	}
+
+	// The holder of a locked key has presented no evidence, so it has no claims of its own.
+	for _, candidate := range candidates {
+		if !candidate.Copy {
+			describeClaims(p, "CLAIM OF "+candidate.Fingerprint, candidate.Claims)
+		}
+	}
+}
+
+func describeMemberCertificates(p *page, certs []api.Certificate) {
+	if len(certs) == 0 {
+		return
+	}
+
+	p.blank()
+	p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
+	for _, cert := range certs {
+		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
 	}
 }
 
@@ -136,9 +166,20 @@ func describeTicket(p *page, t api.TicketRecord) {
 func describeKeyset(p *page, k api.Keyset) {
 	p.field("Name", k.Name)
 	p.field("Signer", describeSigner(k.Signer))
+
 	p.blank()
 	p.row("KEYPAIR", "STATE", "SUBJECT", "EXPIRES")
 	for _, keypair := range k.Keypairs {
 		p.row(keypair.ID, string(keypair.State), keypair.Subject, relative(keypair.NotAfter))
 	}
+}
+
+func describeWebhookKey(p *page, k api.WebhookKey) {
+	p.field("Name", k.Name)
+	p.field("Key", string(k.Key))
+	p.field("Host", k.Host)
+	p.field("Allowed", moment(k.AllowedAt))
+	p.field("Allowed by", k.AllowedBy)
+	p.field("Last used", moment(k.LastUsedAt))
+	p.field("Last used from", k.LastUsedFrom)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,101 +18,167 @@ import (
 	"github.com/muster-k8s/muster/internal/server"
 )
 
+// flagsHiddenFromDoctor are the agent's flags that doctor's help leaves out. Doctor still accepts them, so that it can
+// read the agent's --config file.
+var flagsHiddenFromDoctor = []string{
+	"name", "forward", "expose", "once", "timeout", "kubelet-config", "restart-kubelet", "on-change",
+	"controlplane-dir", "metrics-listen", "log-level",
+}
+
+type doctorFlags struct {
+	agent   agentFlags
+	dataDir string
+}
+
 func newDoctor(a *admin) *cobra.Command {
-	var f agentFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check a server or a node, and say how to mend what is wrong",
-		Long: `Check a server or a node, and say how to mend what is wrong.
+		Short: "Check a server or a node, and say how to fix what is wrong",
+		Long: `Check a server or a node, and say how to fix what is wrong.
 
-It checks the server if it finds an administrator's credentials, and the node if
-it finds an agent's state or is given a ticket. Give it the agent's evidence
-flags to have those tried too. It exits 1 if a check fails. It mends nothing,
-but has a trial certificate signed, which leaves an audit entry.`,
+The server is checked if there are administrator's credentials. The node is
+checked if it has an agent's state, or if you give a ticket. To test the node's
+evidence too, add the agent's evidence flags.
+
+The exit status is 1 if a check fails. The command fixes nothing. It has a test
+certificate signed, which adds an entry to the audit log.`,
 		Args: cobra.NoArgs,
 	}
-	f.register(cmd.Flags())
-	for _, name := range []string{"name", "forward", "expose", "once", "timeout", "kubelet-config", "restart-kubelet", "on-change", "controlplane-dir", "metrics-listen", "log-level"} {
-		cmd.Flags().Lookup(name).Hidden = true // they are taken, so that the agent's --config serves here
+
+	var f doctorFlags
+	f.agent.register(cmd.Flags())
+	for _, name := range flagsHiddenFromDoctor {
+		cmd.Flags().Lookup(name).Hidden = true
 	}
-	dataDir := cmd.Flags().String("data-dir", "", "the server's data `directory`, in place of --admin")
+	cmd.Flags().StringVar(&f.dataDir, "data-dir", "", "the server's data `directory`, in place of --admin")
 	p := newPrinter(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, log, err := f.load(cmd)
-		if err != nil {
-			return err
-		}
-		// One from the environment is only where to look, as for other commands.
-		if *dataDir != "" && *dataDir != os.Getenv("MUSTER_DATA_DIR") && a.file == "" {
-			a.file = filepath.Join(*dataDir, server.AdminFile)
-		}
-		checks := []api.Check{}
-		if _, err := os.Stat(a.path()); err == nil || a.file != "" || os.Getenv("MUSTER_ADMIN") != "" {
-			checks = append(checks, examineServer(cmd.Context(), a)...)
-		}
-		if saved, err := dir.Load(); saved != nil || err != nil || f.ticket+f.ticketFile != "" {
-			checks = append(checks, f.examineNode(cmd.Context(), dir, log)...)
-		}
-		if len(checks) == 0 {
-			return usage("there is neither an admin.yaml at %s, nor an agent's state in %s", a.path(), dir).WithHint("name one with --admin or --state-dir, or give a --ticket-file")
-		}
-		if err := show(p, api.List[api.Check]{Items: checks}, func(p *page) { describeChecks(p, checks) }); err != nil {
-			return err
-		}
-		if failed := slices.DeleteFunc(checks, func(c api.Check) bool { return c.Verdict != api.VerdictFail }); len(failed) > 0 {
-			return fmt.Errorf("%s failed", display.Count(len(failed), "check"))
-		}
-		return nil
-	}
+
+	cmd.RunE = func(*cobra.Command, []string) error { return f.run(p, a) }
 	return cmd
 }
 
+func (f *doctorFlags) run(p *printer, a *admin) error {
+	ctx := p.cmd.Context()
+	stateDir, log, err := f.agent.load(p.cmd)
+	if err != nil {
+		return err
+	}
+
+	// --data-dir asks for the server to be checked. MUSTER_DATA_DIR, which load also copies into the flag, only says
+	// where to look for credentials, as it does for every other command.
+	if f.dataDir != "" && f.dataDir != os.Getenv("MUSTER_DATA_DIR") && a.file == "" {
+		a.file = filepath.Join(f.dataDir, server.AdminFile)
+	}
+
+	var checks []api.Check
+	if a.hasCredentials() {
+		checks = append(checks, examineServer(ctx, a)...)
+	}
+
+	// State that cannot be loaded is a problem of the node, which the node's checks report.
+	saved, loadErr := stateDir.Load()
+	hasTicket := f.agent.ticket != "" || f.agent.ticketFile != ""
+	if saved != nil || loadErr != nil || hasTicket {
+		checks = append(checks, f.agent.examineNode(ctx, stateDir, log)...)
+	}
+
+	if len(checks) == 0 {
+		return usage("there is neither an admin.yaml at %s, nor an agent's state in %s", a.path(), stateDir).
+			WithHint("name one with --admin or --state-dir, or give a --ticket-file")
+	}
+	return showChecks(p, checks)
+}
+
+// hasCredentials reports whether the user named a credentials file, or the default file exists.
+func (a *admin) hasCredentials() bool {
+	_, err := os.Stat(a.path())
+	return err == nil || a.file != "" || os.Getenv("MUSTER_ADMIN") != ""
+}
+
+// showChecks prints the checks, and returns an error if any of them failed.
+func showChecks(p *printer, checks []api.Check) error {
+	if err := show(p, api.List[api.Check]{Items: checks}, func(p *page) { describeChecks(p, checks) }); err != nil {
+		return err
+	}
+
+	failed := 0
+	for _, check := range checks {
+		if check.Verdict == api.VerdictFail {
+			failed++
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%s failed", display.Count(failed, "check"))
+	}
+	return nil
+}
+
 func describeChecks(p *page, checks []api.Check) {
-	for i, c := range checks {
-		if i == 0 || c.Group != checks[i-1].Group {
+	for i, check := range checks {
+		startsGroup := i == 0 || check.Group != checks[i-1].Group
+		if startsGroup {
 			if i > 0 {
 				p.blank()
 			}
-			p.line("%s", c.Group)
+			p.line("%s", check.Group)
 		}
-		if p.row("  "+string(c.Verdict), c.Name, c.Detail); c.Fix != "" {
-			p.row(" ", " ", "fix: "+c.Fix)
+
+		p.row("  "+string(check.Verdict), check.Name, check.Detail)
+		if check.Fix != "" {
+			p.row(" ", " ", "fix: "+check.Fix)
 		}
 	}
 }
 
+// examineServer checks that the server can be reached from this machine, and then has the server run its own checks.
 func examineServer(ctx context.Context, a *admin) []api.Check {
-	f := &findings.List{Group: "server"}
+	results := &findings.List{Group: "server"}
 	c, err := a.open()
 	if err != nil {
-		f.Fail("credentials", err, "delete the server's admin.yaml and restart it, or get others from `muster admin add`")
-		return f.Checks
+		results.Fail("credentials", err,
+			"delete the server's admin.yaml and restart the server, or get new credentials with `muster admin add`")
+		return results.Checks
 	}
 	defer c.Close()
+
 	if dir := filepath.Dir(a.path()); server.IsDataDir(dir) {
-		doctor.Modes(f, dir)
+		doctor.Modes(results, dir)
 	}
-	credentials, _ := client.ReadCredentials(a.path()) // it was just opened
-	var others []string
+
+	credentials, _ := client.ReadCredentials(a.path()) // a.open has just read the same file.
+	var otherServers []string
 	for _, other := range credentials.Others {
-		others = append(others, other.Addresses...)
+		otherServers = append(otherServers, other.Addresses...)
 	}
-	if !doctor.Reach(ctx, f, credentials.Addresses, credentials.Pin, others...) {
-		return f.Checks
+	if !doctor.Reach(ctx, results, credentials.Addresses, credentials.Pin, otherServers...) {
+		return results.Checks
 	}
+
 	status, err := c.Status(ctx)
-	var more []api.Check
-	if err == nil {
-		doctor.Clock(f, status.Time, time.Now())
-		more, err = c.Doctor(ctx)
+	if err != nil {
+		recordFailedAdminCall(results, err)
+		return results.Checks
 	}
-	switch code := api.CodeOf(err); {
-	case code == api.CodeUnavailable:
-		f.Fail("store", errors.New(err.Error()), "see the server's log; check its disk, or that etcd has a quorum")
-	case code == api.CodeForbidden && status != nil:
-		f.Warn("credentials", err.Error(), "use those of role admin, to have the server run its own checks")
-	case err != nil:
-		f.Fail("credentials", err, "see the server's log")
+	doctor.Clock(results, status.Time, time.Now())
+
+	serverChecks, err := c.Doctor(ctx)
+	if api.CodeOf(err) == api.CodeForbidden {
+		// The credentials work, since the status call succeeded, but their role may not run the checks.
+		const fix = "use credentials with the role admin, so that the server runs its own checks"
+		results.Warn("credentials", err.Error(), fix)
+	} else if err != nil {
+		recordFailedAdminCall(results, err)
 	}
-	return append(f.Checks, more...)
+	return append(results.Checks, serverChecks...)
+}
+
+// recordFailedAdminCall records the error of a call to a server that is known to be reachable.
+func recordFailedAdminCall(results *findings.List, err error) {
+	if api.CodeOf(err) != api.CodeUnavailable {
+		results.Fail("credentials", err, "see the server's log")
+		return
+	}
+
+	// Only the message is kept, because the error's own hint would replace the fix.
+	results.Fail("store", errors.New(err.Error()), "see the server's log; check its disk, or that etcd has a quorum")
 }

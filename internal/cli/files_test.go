@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -68,7 +69,7 @@ var yamlForms = map[string]form{
 type fileKind struct {
 	sample, want string
 	isYAML       bool
-	// empty is in the error for an empty file.
+	// empty is a part of the error message for an empty file.
 	empty string
 	read  func(path string) (string, error)
 }
@@ -90,14 +91,18 @@ func readServerConfig(path string) (*serverFlags, error) {
 func fileKinds(t testing.TB) map[string]fileKind {
 	ca, other := must.Get(pki.NewCA("ca", time.Now())), must.Get(pki.NewCA("other", time.Now()))
 	key, certs := must.Get(pki.EncodeKey(ca.Key)), pki.EncodeCerts(ca.Cert(), other.Cert())
-	ticket := api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Grant: "g", Token: "id.secret"}.Encode()
-	admin := client.Credentials{APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Key: key}
+	addresses := []string{"muster.example:7443"}
+	ticket := api.Ticket{Addresses: addresses, Pin: api.Pin{1}, Grant: "g", Token: "id.secret"}.Encode()
+	admin := client.Credentials{
+		APIVersion: api.Version, Kind: client.CredentialsKind, Addresses: addresses, Pin: api.Pin{1}, Key: key,
+	}
 	head := api.AuditHead{Server: "a", Sequence: 7, Hash: strings.Repeat("0", 64)}
 	const token, jwt = "the-token-of-this-cluster", "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtIn0.c2lnbmF0dXJl"
 	layoutToken := func(layout, sample, want string) fileKind {
 		return fileKind{sample: sample + "\n", want: want, empty: "is empty", read: func(path string) (string, error) {
 			got, err := must.Get(controlplane.LayoutNamed(layout)).ReadToken(path)
-			return strings.Fields(strings.Trim(fmt.Sprint(got), "{}") + " ")[0], err // its first field is the passphrase
+			// The token's first field is the passphrase.
+			return strings.Fields(strings.Trim(fmt.Sprint(got), "{}") + " ")[0], err
 		}}
 	}
 	grant := func(path string) (string, error) {
@@ -105,21 +110,28 @@ func fileKinds(t testing.TB) map[string]fileKind {
 		_, err := readDocuments([]string{path}, nil, &request)
 		return asJSON(request.Grants, err)
 	}
-	const wantGrant = `[{"apiVersion":"muster/v1","kind":"Grant","metadata":{"name":"g"},"spec":{"evidence":{"token":{}},"ttl":"36h","maxMembers":5}}]`
+	const wantGrant = `[{"apiVersion":"muster/v1","kind":"Grant","metadata":{"name":"g"},` +
+		`"spec":{"evidence":{"token":{}},"ttl":"36h","maxMembers":5}}]`
 	return map[string]fileKind{
-		"grant": {sample: lab.Grant("g", lab.Token, "ttl: 1d12h", "maxMembers: 5"), want: wantGrant, isYAML: true, empty: "no document", read: grant},
+		"grant": {
+			sample: lab.Grant("g", lab.Token, "ttl: 1d12h", "maxMembers: 5"),
+			want:   wantGrant, isYAML: true, empty: "no document", read: grant,
+		},
 		"grant in JSON": {
-			sample: strings.NewReplacer(",", ",\n", `":`, `": `).Replace(strings.Trim(wantGrant, "[]")) + "\n", want: wantGrant, isYAML: true, empty: "no document", read: grant,
+			sample: strings.NewReplacer(",", ",\n", `":`, `": `).Replace(strings.Trim(wantGrant, "[]")) + "\n",
+			want:   wantGrant, isYAML: true, empty: "no document", read: grant,
 		},
 		"configuration": {
-			sample: "listen: :1\nadvertise:\n- a:1\n- b:2\naudit-max-age: 2d\n", want: ":1 [a:1 b:2] 48h0m0s", isYAML: true, empty: "is empty",
+			sample: "listen: :1\nadvertise:\n- a:1\n- b:2\naudit-max-age: 2d\n",
+			want:   ":1 [a:1 b:2] 48h0m0s", isYAML: true, empty: "is empty",
 			read: func(path string) (string, error) {
 				f, err := readServerConfig(path)
 				return fmt.Sprint(f.Listen, " ", f.Advertise, " ", time.Duration(f.auditAge)), err
 			},
 		},
 		"admin.yaml": {
-			sample: string(must.Get(yaml.Marshal(admin))), want: must.Get(asJSON(admin, nil)), isYAML: true, empty: "is empty",
+			sample: string(must.Get(yaml.Marshal(admin))),
+			want:   must.Get(asJSON(admin, nil)), isYAML: true, empty: "is empty",
 			read: func(path string) (string, error) {
 				c, err := client.ReadCredentials(path)
 				if err == nil {
@@ -129,17 +141,20 @@ func fileKinds(t testing.TB) map[string]fileKind {
 			},
 		},
 		"claims": {
-			sample: "pool: workers\nserial: 12345678901234567890\n", want: `{"pool":"workers","serial":12345678901234567890}`, isYAML: true, empty: "is empty",
+			sample: "pool: workers\nserial: 12345678901234567890\n",
+			want:   `{"pool":"workers","serial":12345678901234567890}`, isYAML: true, empty: "is empty",
 			read: func(path string) (string, error) {
 				claims, err := readClaims(new(cobra.Command), path)
 				return string(claims.JSON()), err
 			},
 		},
 		"kubelet configuration": {
-			sample: "kind: KubeletConfiguration\nmaxPods: 50\n", want: `{"maxPods":50}`, isYAML: true, empty: "is empty",
+			sample: "kind: KubeletConfiguration\nmaxPods: 50\n",
+			want:   `{"maxPods":50}`, isYAML: true, empty: "is empty",
 			read: func(path string) (string, error) {
 				dir := t.TempDir()
-				content := output.Content{Credentials: []output.Credential{{Profile: api.Profile{Name: api.ProfileKubelet}, PEM: key}}}
+				credential := output.Credential{Profile: api.Profile{Name: api.ProfileKubelet}, PEM: key}
+				content := output.Content{Credentials: []output.Credential{credential}}
 				if _, err := (output.Machine{Dir: output.Dir(dir), Base: path}).Write(content, nil); err != nil {
 					return "", err
 				}
@@ -171,14 +186,17 @@ func fileKinds(t testing.TB) map[string]fileKind {
 			got, err := pki.ReadCerts(path)
 			return pki.EncodeCerts(got...), err
 		}},
-		"certificates that are passed on to k3s nodes": {sample: certs, want: certs, empty: "no certificate", read: func(path string) (string, error) {
-			verbatim, err := pki.ReadVerbatim(path)
-			var got []*x509.Certificate
-			if err == nil {
-				got, err = pki.ParseCerts(verbatim)
-			}
-			return pki.EncodeCerts(got...), err
-		}},
+		"certificates that are passed on to k3s nodes": {
+			sample: certs, want: certs, empty: "no certificate",
+			read: func(path string) (string, error) {
+				verbatim, err := pki.ReadVerbatim(path)
+				var got []*x509.Certificate
+				if err == nil {
+					got, err = pki.ParseCerts(verbatim)
+				}
+				return pki.EncodeCerts(got...), err
+			},
+		},
 		"key": {sample: key, want: key, empty: "no private key", read: func(path string) (string, error) {
 			got, err := pki.ReadKey(path)
 			if err != nil {
@@ -186,14 +204,20 @@ func fileKinds(t testing.TB) map[string]fileKind {
 			}
 			return pki.EncodeKey(got)
 		}},
-		"keep-list": {sample: "node/b\nA.example # racked\n", want: "[a.example b]", read: func(path string) (string, error) {
-			keep, err := readKeepList(new(cobra.Command), path)
-			return fmt.Sprint(slices.Sorted(maps.Keys(keep))), err
-		}},
-		"audit heads": {sample: head.String() + "\n", want: "[" + head.String() + "]", empty: "is empty", read: func(path string) (string, error) {
-			heads, err := readHeads(path)
-			return fmt.Sprint(heads), err
-		}},
+		"keep-list": {
+			sample: "node/b\nA.example # racked\n", want: "[a.example b]",
+			read: func(path string) (string, error) {
+				keep, err := readKeepList(new(cobra.Command), path)
+				return fmt.Sprint(slices.Sorted(maps.Keys(keep))), err
+			},
+		},
+		"audit heads": {
+			sample: head.String() + "\n", want: "[" + head.String() + "]", empty: "is empty",
+			read: func(path string) (string, error) {
+				heads, err := readHeads(path)
+				return fmt.Sprint(heads), err
+			},
+		},
 	}
 }
 
@@ -214,7 +238,7 @@ func TestEveryFileGivesTheSameResultHoweverItWasSaved(t *testing.T) {
 func TestFileThatCannotBeReadGetsItsCauseNamed(t *testing.T) {
 	for name, kind := range fileKinds(t) {
 		faults := map[string]string{"# Z\xfcrich, in Latin-1\n" + kind.sample: "UTF-8|not PEM"}
-		if kind.empty != "" { // prune itself judges an empty keep-list
+		if kind.empty != "" { // An empty keep-list is read without error, and prune then refuses it.
 			faults[""], faults["# paste it here\n"] = kind.empty, kind.empty+"|not a KubeletConfiguration"
 		}
 		if kind.isYAML {
@@ -224,7 +248,7 @@ func TestFileThatCannotBeReadGetsItsCauseNamed(t *testing.T) {
 		}
 		for content, says := range faults {
 			_, err := kind.read(tempFile(t, content))
-			if err == nil || !slices.ContainsFunc(strings.Split(says, "|"), func(s string) bool { return strings.Contains(err.Error(), s) }) {
+			if err == nil || !regexp.MustCompile(says).MatchString(err.Error()) {
 				t.Errorf("%s: got %.300v, want %q", name, err, says)
 			}
 		}
@@ -240,6 +264,15 @@ func TestOnlyTheFirstFaultyDocumentsAreListed(t *testing.T) {
 	_, err := readDocuments([]string{tempFile(t, strings.Repeat("--- a\n", 1000))}, nil, new(api.ApplyRequest))
 	must.Fail(t, err, "", "line 20:", "980 more documents")
 	must.Equal(t, "lines", strings.Count(err.Error(), "\n"), 20)
+}
+
+// allCommands returns cmd and every command under it.
+func allCommands(cmd *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{cmd}
+	for _, child := range cmd.Commands() {
+		all = append(all, allCommands(child)...)
+	}
+	return all
 }
 
 func TestEveryDurationTakesDaysFromEverySource(t *testing.T) {
@@ -258,8 +291,8 @@ func TestEveryDurationTakesDaysFromEverySource(t *testing.T) {
 	for source, set := range sources {
 		t.Run(source, func(t *testing.T) {
 			found := 0
-			for commands := []*cobra.Command{newRoot()}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
-				commands[0].Flags().VisitAll(func(flag *pflag.Flag) {
+			for _, cmd := range allCommands(newRoot()) {
+				cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 					if flag.Value.Type() != "duration" {
 						return
 					}
@@ -268,7 +301,7 @@ func TestEveryDurationTakesDaysFromEverySource(t *testing.T) {
 						alone := pflag.NewFlagSet("", pflag.ContinueOnError)
 						alone.Var(flag.Value, flag.Name, "")
 						if err := set(t, alone, flag.Name, value); err != nil || flag.Value.String() != want {
-							t.Errorf("%s --%s %s: got %s, %v", commands[0].CommandPath(), flag.Name, value, flag.Value, err)
+							t.Errorf("%s --%s %s: got %s, %v", cmd.CommandPath(), flag.Name, value, flag.Value, err)
 						}
 					}
 				})

@@ -28,7 +28,8 @@ func seedWith(f *testing.F, name string) fileKind {
 
 func FuzzConfiguration(f *testing.F) {
 	seedWith(f, "configuration")
-	f.Add(`{"dataDir": "/d", "max_restarts": 2, "log-level": "warn", "service": ["a=b:1"], "relay": &a ["r:1"], "advertise": *a}`)
+	f.Add(`{"dataDir": "/d", "max_restarts": 2, "log-level": "warn", ` +
+		`"service": ["a=b:1"], "relay": &a ["r:1"], "advertise": *a}`)
 	f.Fuzz(func(t *testing.T, content string) {
 		path := tempFile(t, content)
 		var flags serverFlags
@@ -44,7 +45,7 @@ func FuzzConfiguration(f *testing.F) {
 	})
 }
 
-// A name that is misread has its member forgotten.
+// If a name in a keep-list is misread, prune forgets that member.
 func FuzzKeepList(f *testing.F) {
 	seedWith(f, "keep-list")
 	f.Add("NAME   STATUS\n\"a\"\n")
@@ -99,9 +100,10 @@ func FuzzAdminFile(f *testing.F) {
 
 func FuzzAuditHeads(f *testing.F) {
 	seedWith(f, "audit heads")
-	f.Add(string(must.Get(json.Marshal(api.List[api.AuditHead]{Items: []api.AuditHead{{Server: "a", Sequence: 1, Hash: string(api.KeyIDOf(nil))}}}))))
+	head := api.AuditHead{Server: "a", Sequence: 1, Hash: string(api.KeyIDOf(nil))}
+	f.Add(string(must.Get(json.Marshal(api.List[api.AuditHead]{Items: []api.AuditHead{head}}))))
 	f.Fuzz(func(t *testing.T, content string) {
-		// With no head, `audit verify` would pass a log that was cut.
+		// With no head, `audit verify` would accept a truncated log.
 		if heads, err := readHeads(tempFile(t, content)); (err == nil) != (len(heads) > 0) {
 			t.Fatalf("got %v, %v", heads, err)
 		}

@@ -10,43 +10,51 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
-// inspected is a ticket without its secret.
-type inspected struct {
+// inspectedTicket is the result of `muster inspect`. The JSON form of a ticket leaves out its secret.
+type inspectedTicket struct {
 	api.Ticket
-	// Secret is whether it holds one, and ID is then how the server lists it.
-	Secret bool   `json:"secret"`
-	ID     string `json:"id,omitempty"`
+	// Secret reports whether the ticket holds a secret.
+	Secret bool `json:"secret"`
+	// ID is the name under which the server lists a ticket that holds a secret.
+	ID string `json:"id,omitempty"`
 }
 
 func newInspect() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect TICKET|FILE|-",
-		Short: "Show what a ticket holds, but for its secret",
+		Short: "Show the contents of a ticket, without its secret",
 		Args:  cobra.MinimumNArgs(1),
 	}
 	p := newPrinter(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ticket, err := ticketArgument(cmd, strings.Join(args, " ")) // a wrapped ticket arrives in pieces
+		// A ticket that was wrapped over several lines arrives as several arguments.
+		ticket, err := readTicketArgument(cmd, strings.Join(args, " "))
 		if err != nil {
 			return err
 		}
-		return show(p, inspected{Ticket: ticket, Secret: ticket.Token != "", ID: ticket.ID()}, func(p *page) {
-			p.field("Grant", ticket.Grant)
-			p.field("Addresses", joined(ticket.Addresses))
-			p.field("Pin", ticket.Pin.String())
-			p.field("For member", ticket.Name)
-			p.field("ID", ticket.ID())
-			if ticket.Token == "" {
-				p.field("Secret", "none: this ticket may be public")
-			} else {
-				p.field("Secret", "yes (not shown)")
-			}
-		})
+
+		result := inspectedTicket{Ticket: ticket, Secret: ticket.Token != "", ID: ticket.ID()}
+		return show(p, result, result.describe)
 	}
 	return cmd
 }
 
-func ticketArgument(cmd *cobra.Command, arg string) (api.Ticket, error) {
+func (t inspectedTicket) describe(p *page) {
+	p.field("Grant", t.Grant)
+	p.field("Addresses", joined(t.Addresses))
+	p.field("Pin", t.Pin.String())
+	p.field("For member", t.Name)
+	p.field("ID", t.ID)
+	if t.Secret {
+		p.field("Secret", "yes (not shown)")
+	} else {
+		p.field("Secret", "none: this ticket may be public")
+	}
+}
+
+// readTicketArgument returns the ticket that arg gives: "-" for standard input, the path of a file, or a ticket.
+func readTicketArgument(cmd *cobra.Command, arg string) (api.Ticket, error) {
 	if arg == "-" {
 		content, err := textfile.Read(cmd.InOrStdin(), "standard input", 2*api.MaxTicketLength)
 		if err != nil {
@@ -54,6 +62,7 @@ func ticketArgument(cmd *cobra.Command, arg string) (api.Ticket, error) {
 		}
 		return api.ParseTicket(textfile.Word(content))
 	}
+
 	if _, err := os.Stat(arg); err == nil {
 		return readTicket(arg)
 	}

@@ -1,5 +1,7 @@
 package cli
 
+// This file holds what `server install`, `agent install` and `agent uninstall` share.
+
 import (
 	"path/filepath"
 	"slices"
@@ -8,50 +10,23 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/internal/cli/install"
-	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// What the commands that install and uninstall have in common.
-
-func rootFlag(flags *pflag.FlagSet, root *string) {
-	flags.StringVar(root, "root", "", "`directory` that stands for / in every path that is not given")
-}
-
-func findRoot(path string) (install.Root, error) {
-	if path == "" {
-		return "", nil
-	}
-	abs, err := absolute("--root", path)
-	if abs == "/" {
-		return "", err
-	}
-	return install.Root(abs), err
-}
-
-// absolute returns a path that can stand in a unit or an environment file.
-func absolute(flag, path string) (string, error) {
-	abs, err := filepath.Abs(path)
-	if path == "" || abs != display.Printable(abs) {
-		return "", usage("%s must be a path without control characters", flag)
-	}
-	return abs, err
-}
-
-// serviceFlags returns the flags that were set, from whichever source, for a
-// service that starts in another directory and environment.
-func serviceFlags(cmd *cobra.Command, except ...string) (args []string) {
+// serviceFlags returns the flags that are set, except the named ones, as arguments for a systemd service.
+//
+// The service starts in another directory and with another environment. So the result includes the flags that came from
+// the environment or from --config, and every path in it is absolute.
+func serviceFlags(cmd *cobra.Command, except ...string) []string {
 	except = append(except, "config", "root", "output")
+
+	var args []string
 	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		if !flag.Changed || slices.Contains(except, flag.Name) {
 			return
 		}
-		values := []string{flag.Value.String()}
-		if list, ok := flag.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
-		}
-		for _, value := range values {
-			if kind, _ := pflag.UnquoteUsage(flag); (kind == "file" || kind == "directory") && value != "" {
-				value, _ = filepath.Abs(value) // it fails only without a working directory
+		for _, value := range valuesOfFlag(flag) {
+			if isPathFlag(flag) && value != "" {
+				value, _ = filepath.Abs(value) // This fails only if the process has no working directory.
 			}
 			args = append(args, "--"+flag.Name+"="+value)
 		}
@@ -59,17 +34,36 @@ func serviceFlags(cmd *cobra.Command, except ...string) (args []string) {
 	return args
 }
 
-// installed is what those commands report.
-type installed struct {
+func valuesOfFlag(flag *pflag.Flag) []string {
+	if list, ok := flag.Value.(pflag.SliceValue); ok {
+		return list.GetSlice()
+	}
+	return []string{flag.Value.String()}
+}
+
+// isPathFlag reports whether a flag's help text calls its value a `file` or a `directory`.
+func isPathFlag(flag *pflag.Flag) bool {
+	placeholder, _ := pflag.UnquoteUsage(flag)
+	return placeholder == "file" || placeholder == "directory"
+}
+
+// changedFiles is the result of a command that installs or uninstalls a service.
+type changedFiles struct {
 	Changed bool     `json:"changed"`
 	Files   []string `json:"files"`
 }
 
+// showChanges prints the files that were written or removed under root.
 func showChanges(p *printer, root install.Root, changes install.Changes) error {
 	if !root.Live() {
 		p.note("No systemd runs under %s, so no service was started or stopped.", root.Path("/"))
 	}
-	return show(p, installed{len(changes) > 0, append([]string{}, changes...)}, func(p *page) {
+
+	result := changedFiles{
+		Changed: len(changes) > 0,
+		Files:   append([]string{}, changes...), // An empty list is [] in JSON, and not null.
+	}
+	return show(p, result, func(p *page) {
 		for _, path := range changes {
 			p.line("changed %s", path)
 		}

@@ -8,72 +8,96 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// forEach acts on each named member, and prints the outcomes. One that the
-// server refuses does not stop the others: a typo must not delay a revocation.
-func (in invocation) forEach(names []string, done string, act func(name string) (*api.Outcome, error)) error {
-	outcomes := api.List[api.Outcome]{Items: []api.Outcome{}}
+// memberAction does something to the named member.
+type memberAction func(name string) (*api.Outcome, error)
+
+// forEachMember applies an action to each named member, prints the outcomes, and returns all errors together. pastTense
+// names the action in the output, as in "revoked".
+//
+// If the server refuses the action for one member, the other members are still tried: a typo in one name must not delay
+// the revocation of the rest. An error without a code means that no answer came, and it ends the loop.
+func (in invocation) forEachMember(names []string, pastTense string, act memberAction) error {
+	outcomes := []api.Outcome{}
 	var errs []error
-	var warnings []string
 	for i, name := range names {
 		outcome, err := act(objectName(name))
-		if errs = append(errs, err); err != nil && api.CodeOf(err) == "" {
-			errs = append(errs, fmt.Errorf("not done, or not known to be: %s", joined(names[i:])))
+		if err != nil && api.CodeOf(err) == "" {
+			errs = append(errs, err, fmt.Errorf("these members may not have been %s: %s", pastTense, joined(names[i:])))
 			break
-		} else if err != nil {
+		}
+		if err != nil {
+			errs = append(errs, err)
 			continue
 		}
-		outcomes.Items = append(outcomes.Items, *outcome)
+
+		outcomes = append(outcomes, *outcome)
+		if outcome.NodeError != "" {
+			const message = "member %s is %s, but its Node is not deleted: %s; run `kubectl delete node %[1]s`"
+			errs = append(errs, fmt.Errorf(message, outcome.Name, pastTense, outcome.NodeError))
+		}
+	}
+
+	showErr := show(in.printer, api.List[api.Outcome]{Items: outcomes}, func(p *page) {
+		for _, outcome := range outcomes {
+			describeOutcome(p, outcome, pastTense)
+		}
+	})
+	in.warn(distinctWarnings(outcomes))
+	return errors.Join(append(errs, showErr)...)
+}
+
+func distinctWarnings(outcomes []api.Outcome) []string {
+	var warnings []string
+	for _, outcome := range outcomes {
 		for _, warning := range outcome.Warnings {
 			if !slices.Contains(warnings, warning) {
 				warnings = append(warnings, warning)
 			}
 		}
-		if outcome.NodeError != "" {
-			errs = append(errs, fmt.Errorf("member %s is %s, but its Node is not deleted: %s; run `kubectl delete node %[1]s`", outcome.Name, done, outcome.NodeError))
-		}
 	}
-	err := show(in.printer, outcomes, func(p *page) {
-		for _, outcome := range outcomes.Items {
-			describeOutcome(p, outcome, done)
-		}
-	})
-	in.warn(warnings)
-	return errors.Join(append(errs, err)...)
+	return warnings
 }
 
-func describeOutcome(p *page, o api.Outcome, done string) {
+func describeOutcome(p *page, outcome api.Outcome, pastTense string) {
 	switch {
-	case !o.Changed:
-		p.line("member/%s unchanged", o.Name)
-	case o.Fingerprints != nil:
-		p.line("member/%s: key %s %s", o.Name, joined(o.Fingerprints), done)
+	case !outcome.Changed:
+		p.line("member/%s unchanged", outcome.Name)
+	case outcome.Fingerprints != nil:
+		p.line("member/%s: key %s %s", outcome.Name, joined(outcome.Fingerprints), pastTense)
 	default:
-		p.line("member/%s %s", o.Name, done)
+		p.line("member/%s %s", outcome.Name, pastTense)
 	}
-	if o.NodeDeleted {
-		p.line("node/%s deleted", o.Name)
+	if outcome.NodeDeleted {
+		p.line("node/%s deleted", outcome.Name)
 	}
-	for _, exposed := range []struct {
-		what  string
-		names []string
-	}{
-		{"Its pods could read these Secrets; change them:", o.Secrets},
-		{"Its pods hold tokens of these service accounts, which work until the pods are deleted:", o.ServiceAccounts},
-	} {
-		if len(exposed.names) > 0 {
-			p.line("  %s", exposed.what)
-		}
-		for _, name := range exposed.names {
-			p.line("    %s", name)
-		}
+
+	describeExposed(p, "Its pods could read these Secrets; change them:", outcome.Secrets)
+	describeExposed(p, "Its pods hold tokens of these service accounts, which work until the pods are deleted:",
+		outcome.ServiceAccounts)
+}
+
+// describeExposed lists the Kubernetes objects that a removed node had access to, if there are any.
+func describeExposed(p *page, heading string, names []string) {
+	if len(names) == 0 {
+		return
+	}
+
+	p.line("  %s", heading)
+	for _, name := range names {
+		p.line("    %s", name)
 	}
 }
 
-// membersOf returns the members of a grant, which must exist.
+// membersOf returns the members of a grant. It fails if the grant does not exist, so that a typo in the grant's name
+// does not look like a grant without members.
 func (in invocation) membersOf(grant string) ([]api.Member, error) {
 	if _, err := in.client.Grant(in.ctx, grant); err != nil {
 		return nil, err
 	}
+
 	all, err := in.client.Members(in.ctx)
-	return slices.DeleteFunc(all, func(m api.Member) bool { return m.Grant != grant }), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(all, func(m api.Member) bool { return m.Grant != grant }), nil
 }

@@ -13,13 +13,13 @@ import (
 func TestNoFormatPrintsAControlCharacter(t *testing.T) {
 	const controls = "\x1b\x7f\u0085\u009b"
 	const sent = "é" + controls + "\uffff😀"
-	for _, f := range []format{"", "json", "yaml"} {
+	for _, f := range []outputFormat{formatText, formatJSON, formatYAML} {
 		var out strings.Builder
 		p := &printer{cmd: &cobra.Command{}, format: f}
 		p.cmd.SetOut(&out)
 		must.Do(show(p, sent, func(p *page) { p.row(sent) }))
-		must.Equal(t, "-o "+string(f)+" has one", strings.ContainsAny(out.String(), controls), false)
-		if f != "" {
+		must.Equal(t, "-o "+string(f)+" has a control character", strings.ContainsAny(out.String(), controls), false)
+		if f != formatText {
 			var read string
 			must.Do(yaml.Unmarshal([]byte(out.String()), &read))
 			must.Equal(t, "-o "+string(f)+", read again", read, sent)

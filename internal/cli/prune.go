@@ -10,7 +10,14 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
-const maxKeepBytes = 32 << 20
+const maxKeepListBytes = 32 << 20
+
+type pruneFlags struct {
+	grant      string
+	keepFile   string
+	dryRun     bool
+	allowEmpty bool
+}
 
 func newPrune(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
@@ -18,68 +25,89 @@ func newPrune(a *admin) *cobra.Command {
 		Short: "Forget the members of a grant that are not on a list",
 		Long: `Forget the members of a grant that are not on a list of the machines that exist.
 
-Revoked members, locked members and invitations stay.`,
+Revoked members, locked members and invitations are never pruned.`,
 		Args: cobra.NoArgs,
 	}
+
+	var f pruneFlags
 	flags := cmd.Flags()
-	grant := flags.String("grant", "", "the `grant` whose members are pruned")
-	file := flags.String("keep", "", "`file` with one name a line, or - for standard input")
-	dryRun := flags.Bool("dry-run", false, "say who would be forgotten, and forget nobody")
-	allowEmpty := flags.Bool("allow-empty", false, "take an empty list to mean that no machine exists")
-	return a.command(cmd, func(in invocation) error {
-		if *grant == "" || *file == "" {
-			return usage("prune needs --grant and --keep")
+	flags.StringVar(&f.grant, "grant", "", "the `grant` whose members are pruned")
+	flags.StringVar(&f.keepFile, "keep", "", "`file` with one name on each line, or - for standard input")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "list the members that would be forgotten, and change nothing")
+	flags.BoolVar(&f.allowEmpty, "allow-empty", false, "accept an empty list, which means that no machine exists")
+	return a.command(cmd, f.run)
+}
+
+func (f *pruneFlags) run(in invocation) error {
+	if f.grant == "" || f.keepFile == "" {
+		return usage("prune needs --grant and --keep")
+	}
+
+	keep, err := readKeepList(in.cmd, f.keepFile)
+	if err != nil {
+		return usage("--keep: %v", err)
+	}
+	if len(keep) == 0 && !f.allowEmpty {
+		return usage("the list is empty, so nothing was forgotten: the command that made the list may have failed").
+			WithHint("if no machine exists, add --allow-empty")
+	}
+
+	all, err := in.membersOf(f.grant)
+	if err != nil {
+		return err
+	}
+
+	var unlisted []string
+	byName := map[string]api.Member{}
+	for _, member := range all {
+		if keep[member.Name] || member.State == api.StateRevoked || member.State == api.StateInvited {
+			continue
 		}
-		keep, err := readKeepList(cmd, *file)
-		if err != nil {
-			return usage("--keep: %v", err)
-		} else if len(keep) == 0 && !*allowEmpty {
-			return usage("the list is empty, so nothing was forgotten: whatever made it may have failed").WithHint("if no machine exists, add --allow-empty")
-		}
-		all, err := in.membersOf(*grant)
-		if err != nil {
-			return err
-		}
-		var absent []string
-		byName := map[string]api.Member{}
-		for _, m := range all {
-			if !keep[m.Name] && m.State != api.StateRevoked && m.State != api.StateInvited {
-				absent, byName[m.Name] = append(absent, m.Name), m
-			}
-		}
-		if absent == nil {
-			in.note("Every member of grant %s is on the list.", *grant)
-		}
-		return in.forEach(absent, "forgotten"+dryRunMark(*dryRun), func(name string) (*api.Outcome, error) {
-			if byName[name].State == api.StateLocked {
-				return &api.Outcome{Name: name, Warnings: []string{api.LockedPruneWarning(name)}}, nil
-			}
-			if *dryRun {
-				return &api.Outcome{Name: name, Changed: true}, nil
-			}
-			return in.client.Forget(in.ctx, api.RemovalRequest{Name: name, PruneID: byName[name].ID})
-		})
+		unlisted = append(unlisted, member.Name)
+		byName[member.Name] = member
+	}
+	if len(unlisted) == 0 {
+		in.note("Every member of grant %s is on the list.", f.grant)
+	}
+
+	return in.forEachMember(unlisted, "forgotten"+dryRunSuffix(f.dryRun), func(name string) (*api.Outcome, error) {
+		return f.forget(in, name, byName[name])
 	})
 }
 
-// readKeepList refuses a line that is not a name: a list in another form
-// would match no member, and have all of them forgotten.
+func (f *pruneFlags) forget(in invocation, name string, member api.Member) (*api.Outcome, error) {
+	if member.State == api.StateLocked {
+		return &api.Outcome{Name: name, Warnings: []string{api.LockedPruneWarning(name)}}, nil
+	}
+	if f.dryRun {
+		return &api.Outcome{Name: name, Changed: true}, nil
+	}
+
+	// The ID protects a new member that has taken the name since the members were listed.
+	return in.client.Forget(in.ctx, api.RemovalRequest{Name: name, PruneID: member.ID})
+}
+
+// readKeepList returns the set of names in a file. It refuses any line that is not a name: a list in an unexpected
+// format would match no member, and so prune would forget all of them.
 func readKeepList(cmd *cobra.Command, file string) (map[string]bool, error) {
-	content, source, err := readInput(file, cmd.InOrStdin(), maxKeepBytes)
+	content, source, err := readInput(file, cmd.InOrStdin(), maxKeepListBytes)
 	if err != nil {
 		return nil, err
 	}
-	keep, number := map[string]bool{}, 0
+
+	keep := map[string]bool{}
+	lineNumber := 0
 	for line := range strings.Lines(content) {
-		number++
-		line, _, _ = strings.Cut(line, "#")
-		// `kubectl get nodes -o name` prints node/NAME.
-		name := strings.TrimPrefix(strings.Trim(names.Normalize(line), `"'`), "node/")
+		lineNumber++
+		withoutComment, _, _ := strings.Cut(line, "#")
+		name := strings.Trim(names.Normalize(withoutComment), `"'`)
+		name = strings.TrimPrefix(name, "node/") // `kubectl get nodes -o name` prints node/NAME.
 		if name == "" {
 			continue
 		}
+
 		if err := names.CheckDNS(name); err != nil {
-			return nil, fmt.Errorf("%s, line %d: %w; nothing was forgotten", source, number, err)
+			return nil, fmt.Errorf("%s, line %d: %w; nothing was forgotten", source, lineNumber, err)
 		}
 		keep[name] = true
 	}

@@ -8,42 +8,62 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
+type relayFlags struct {
+	daemonFlags
+	listen         string
+	allowedServers []string
+	maxConnections int
+}
+
 func newRelay() *cobra.Command {
-	var f daemonFlags
-	var r relay.Relay
+	var f relayFlags
 	cmd := &cobra.Command{
 		Use:   "relay --listen HOST:PORT --allow-server PIN...",
-		Short: "Pass connections on to servers that are behind NAT",
-		Long: `Pass connections on to servers that are behind NAT. A relay keeps no state,
-and sees only ciphertext. muster status shows a server's pin.`,
+		Short: "Forward connections to servers that are behind NAT",
+		Long: `Forward connections to servers that are behind NAT.
+
+A relay keeps no state, and sees only encrypted traffic. To find a server's pin,
+run "muster status".`,
 		Args: cobra.NoArgs,
+		RunE: f.run,
 	}
+
 	flags := cmd.Flags()
 	f.register(flags)
-	listen := flags.String("listen", ":7443", "`HOST:PORT` to listen on")
-	pins := flags.StringSlice("allow-server", nil, "the `pin` of a server that may register; may be repeated")
-	flags.IntVar(&r.MaxConnections, "max-connections", relay.DefaultMaxConnections, "how many connections may be open at a time")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if r.Log, err = f.load(cmd); err != nil {
-			return err
-		}
-		if len(*pins) == 0 || r.MaxConnections < 2 {
-			return usage("a relay needs --allow-server, and room for 2 connections or more").WithHint("`muster status` shows a server's pin")
-		}
-		r.Allow = make([]api.Pin, len(*pins))
-		for i, pin := range *pins {
-			if err := r.Allow[i].UnmarshalText([]byte(pin)); err != nil {
-				return usage("--allow-server: %v", err)
-			}
-		}
-		listener, err := host.Listen("--listen", *listen)
-		if err != nil {
-			return err
-		}
-		ctx, stop := untilSignal(cmd)
-		defer stop()
-		r.Log.Info("relaying", "listen", listener.Addr())
-		return r.Serve(ctx, listener)
-	}
+	flags.StringVar(&f.listen, "listen", ":7443", "`HOST:PORT` to listen on")
+	flags.StringSliceVar(&f.allowedServers, "allow-server", nil,
+		"the `pin` of a server that may register; may be repeated")
+	flags.IntVar(&f.maxConnections, "max-connections", relay.DefaultMaxConnections,
+		"how many connections may be open at a time")
 	return cmd
+}
+
+func (f *relayFlags) run(cmd *cobra.Command, _ []string) error {
+	log, err := f.load(cmd)
+	if err != nil {
+		return err
+	}
+	if len(f.allowedServers) == 0 || f.maxConnections < 2 {
+		return usage("a relay needs --allow-server, and --max-connections must be 2 or more").
+			WithHint("`muster status` shows a server's pin")
+	}
+
+	pins := make([]api.Pin, len(f.allowedServers))
+	for i, text := range f.allowedServers {
+		if err := pins[i].UnmarshalText([]byte(text)); err != nil {
+			return usage("--allow-server: %v", err)
+		}
+	}
+
+	listener, err := host.Listen("--listen", f.listen)
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := untilSignal(cmd)
+	defer stop()
+
+	log.Info("relaying", "listen", listener.Addr())
+	r := relay.Relay{Allow: pins, MaxConnections: f.maxConnections, Log: log}
+	return r.Serve(ctx, listener)
 }

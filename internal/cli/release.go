@@ -9,32 +9,22 @@ import (
 func newRelease(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release NAME... | --grant GRANT",
-		Short: "Hand nodes back to the cluster",
-		Long: `Hand nodes back to the cluster: they may ask it for certificates again.
+		Short: "Let nodes get their certificates from the cluster again",
+		Long: `Let nodes get their certificates from the cluster again.
 
-muster goes on renewing each until it has got one, as it does in muster agent
-uninstall, and then forgets it.`,
+muster keeps renewing a released node's certificates until the node gets one
+from the cluster, which "muster agent uninstall" arranges. Then muster forgets
+the member.`,
 	}
 	grant := cmd.Flags().String("grant", "", "release every active member of this `grant`")
+
 	return a.command(cmd, func(in invocation) error {
-		names := in.args
-		if (*grant == "") == (len(names) == 0) {
-			return usage("release needs names or --grant, and not both")
+		names, err := membersToRelease(in, *grant)
+		if err != nil {
+			return err
 		}
-		if *grant != "" {
-			all, err := in.membersOf(*grant)
-			if err != nil {
-				return err
-			}
-			for _, m := range all {
-				if m.State == api.StateActive {
-					names = append(names, m.Name)
-				} else {
-					in.note("Leaving %s, which is %s.", m.Name, m.State)
-				}
-			}
-		}
-		err := in.forEach(names, "released", func(name string) (*api.Outcome, error) {
+
+		err = in.forEachMember(names, "released", func(name string) (*api.Outcome, error) {
 			return in.client.Release(in.ctx, api.RemovalRequest{Name: name})
 		})
 		if err == nil && len(names) > 0 {
@@ -42,4 +32,31 @@ uninstall, and then forgets it.`,
 		}
 		return err
 	})
+}
+
+// membersToRelease returns the names on the command line, or else the names of the grant's active members.
+func membersToRelease(in invocation, grant string) ([]string, error) {
+	hasNames := len(in.args) > 0
+	hasGrant := grant != ""
+	if hasNames == hasGrant {
+		return nil, usage("release needs names or --grant, and not both")
+	}
+	if hasNames {
+		return in.args, nil
+	}
+
+	all, err := in.membersOf(grant)
+	if err != nil {
+		return nil, err
+	}
+
+	var names []string
+	for _, member := range all {
+		if member.State == api.StateActive {
+			names = append(names, member.Name)
+		} else {
+			in.note("Skipping %s, which is %s.", member.Name, member.State)
+		}
+	}
+	return names, nil
 }

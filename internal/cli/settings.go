@@ -1,5 +1,14 @@
 package cli
 
+// A long-running command takes each flag from the first of these sources that has it:
+//
+//  1. the command line, as in --data-dir
+//  2. the environment, as in MUSTER_DATA_DIR
+//  3. the file that --config names, as in dataDir
+//
+// Every source sets a value through the flag itself, so a value is parsed and checked in the same way wherever it comes
+// from. Setting a flag marks it as changed, and a later source skips the flags that are marked.
+
 import (
 	"errors"
 	"fmt"
@@ -9,13 +18,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
@@ -27,18 +34,20 @@ type daemonFlags struct {
 	config   string
 	logLevel slog.Level
 	rootDir  string
-	// root is set by load.
+
+	// root is rootDir as an absolute path. It is set by load.
 	root install.Root
 }
 
 func (d *daemonFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&d.config, "config", "", "YAML or JSON `file` with a value for any flag; MUSTER_<FLAG> overrides it")
-	flags.TextVar(&d.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
-	rootFlag(flags, &d.rootDir)
+	flags.StringVar(&d.config, "config", "",
+		"YAML or JSON `file` with a value for any flag; MUSTER_<FLAG> overrides it")
+	flags.TextVar(&d.logLevel, "log-level", slog.LevelInfo, "lowest `level` to log: debug, info, warn or error")
+	flags.StringVar(&d.rootDir, "root", "", "`directory` to use in place of / in every default path")
 }
 
-// load gives each flag that the command line left out its value from the
-// environment, or else from the configuration file, and returns the logger.
+// load fills in the flags that the command line did not set, from the environment and then from the configuration
+// file. It returns the command's logger.
 func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 	flags := cmd.LocalFlags()
 	if err := loadEnvironment(flags); err != nil {
@@ -49,111 +58,157 @@ func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 			return nil, usage("--config: %v", err)
 		}
 	}
-	// Package kube reports what matters of client-go's troubles.
+
+	// client-go's own log is discarded, because package kube reports the errors that matter.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	var err error
-	if d.root, err = findRoot(d.rootDir); err != nil {
+
+	root, err := parseRoot(d.rootDir)
+	if err != nil {
 		return nil, err
 	}
-	return slog.New(slog.NewTextHandler(redacting{cmd.ErrOrStderr()}, &slog.HandlerOptions{Level: d.logLevel})), nil
+	d.root = root
+
+	handler := slog.NewTextHandler(redactingWriter{cmd.ErrOrStderr()}, &slog.HandlerOptions{Level: d.logLevel})
+	return slog.New(handler), nil
 }
 
-// dir returns the absolute directory that a flag names, or else the default, under the root.
-func (d *daemonFlags) dir(cmd *cobra.Command, name, part string) (string, error) {
-	flag := cmd.Flags().Lookup(name)
-	if d.root != "" && !flag.Changed {
-		return d.root.Path("/var/lib/muster/" + part), nil
+// parseRoot checks the value of --root. Both "" and "/" mean the machine's own root directory.
+func parseRoot(path string) (install.Root, error) {
+	if path == "" {
+		return "", nil
 	}
-	return absolute("--"+name, flag.Value.String())
+
+	abs, err := absolute("--root", path)
+	if err != nil || abs == "/" {
+		return "", err
+	}
+	return install.Root(abs), nil
 }
 
-// redacting is for a log, which writes a line at a time.
-type redacting struct{ w io.Writer }
+// dir returns the value of a directory flag as an absolute path. If --root is set and the flag is not, it returns the
+// system's default directory for the program ("server" or "agent") under that root.
+func (d *daemonFlags) dir(cmd *cobra.Command, flagName, program string) (string, error) {
+	flag := cmd.Flags().Lookup(flagName)
+	if d.root != "" && !flag.Changed {
+		return d.root.Path("/var/lib/muster/" + program), nil
+	}
+	return absolute("--"+flagName, flag.Value.String())
+}
 
-func (r redacting) Write(line []byte) (int, error) {
+// defaultDir returns the directory in which a program ("server" or "agent") keeps its files by default. It is under
+// /var/lib for root, and under the XDG state directory for other users.
+func defaultDir(program string) string {
+	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return filepath.Join("/var/lib", "muster", program)
+	}
+
+	stateHome := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(stateHome) {
+		stateHome = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Join(stateHome, "muster", program)
+}
+
+// redactingWriter removes secrets from a log. It relies on slog writing a whole line at a time, so that a secret is
+// never split between two writes.
+type redactingWriter struct{ w io.Writer }
+
+func (r redactingWriter) Write(line []byte) (int, error) {
 	_, err := io.WriteString(r.w, display.Redact(string(line)))
 	return len(line), err
 }
 
-// alternatives are the flags that give one thing in several ways. Whichever comes
-// from the stronger source wins.
-var alternatives = [][]string{{"ticket", "ticket-file"}, {"jwt-file", "jwt-command", "jwt-source"}}
-
-// settled returns the flags that a weaker source must leave alone.
-func settled(flags *pflag.FlagSet) map[string]bool {
-	names := map[string]bool{}
-	flags.VisitAll(func(flag *pflag.Flag) {
-		names[flag.Name] = flag.Changed
-	})
-	for _, ways := range alternatives {
-		if slices.ContainsFunc(ways, func(way string) bool { return names[way] }) {
-			for _, way := range ways {
-				names[way] = true
-			}
-		}
-	}
-	return names
+// alternativeFlags lists the groups of flags that give the same thing in different ways. Once a source has set one flag
+// of a group, later sources set none of the group. For example, --ticket overrides a ticket-file in the configuration.
+var alternativeFlags = [][]string{
+	{"ticket", "ticket-file"},
+	{"jwt-file", "jwt-command", "jwt-source"},
 }
 
+// decidedFlags returns the flags that the next source must not set: those that are set, and their alternatives.
+func decidedFlags(flags *pflag.FlagSet) map[string]bool {
+	decided := map[string]bool{}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		decided[flag.Name] = flag.Changed
+	})
+
+	for _, alternatives := range alternativeFlags {
+		if !slices.ContainsFunc(alternatives, flags.Changed) {
+			continue
+		}
+		for _, name := range alternatives {
+			decided[name] = true
+		}
+	}
+	return decided
+}
+
+// loadEnvironment sets flags from MUSTER_* variables. An empty variable counts as unset.
 func loadEnvironment(flags *pflag.FlagSet) error {
 	var errs []error
-	skip := settled(flags)
+	decided := decidedFlags(flags)
 	flags.VisitAll(func(flag *pflag.Flag) {
-		name := "MUSTER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !skip[flag.Name] {
-			if err := flags.Set(flag.Name, value); err != nil {
-				errs = append(errs, usage("%s: %v", name, err))
-			}
+		variable := "MUSTER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		value := strings.TrimSpace(os.Getenv(variable))
+		if value == "" || decided[flag.Name] {
+			return
+		}
+		if err := flags.Set(flag.Name, value); err != nil {
+			errs = append(errs, usage("%s: %v", variable, err))
 		}
 	})
 	return errors.Join(errs...)
 }
 
+// loadConfig sets flags from a configuration file. A setting that matches no flag is an error.
 func loadConfig(flags *pflag.FlagSet, path string) error {
-	content, err := textfile.ReadFile(path, manifest.MaxBytes)
+	settings, err := readSettings(path)
 	if err != nil {
 		return err
 	}
-	// An empty one, as a failed export leaves, must not start a server on the defaults.
-	document, err := manifest.ParseOne(path, content)
-	if errors.Is(err, manifest.ErrEmpty) {
-		return fmt.Errorf("%w; for no settings, write {}", err)
-	} else if err != nil {
-		return err
-	}
-	settings, err := document.Settings()
-	if err != nil {
-		return err
-	}
-	var known []string
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "config" && flag.Name != "help" {
-			known = append(known, flag.Name)
-		}
-	})
-	skip := settled(flags)
+
+	decided := decidedFlags(flags)
 	for _, setting := range settings {
-		if err := applySetting(flags, known, skip, setting); err != nil {
+		if err := applySetting(flags, decided, setting); err != nil {
 			return fmt.Errorf("%s: %s: %w", setting.Position, setting.Key, err)
 		}
 	}
 	return nil
 }
 
-// applySetting takes data-dir, dataDir and data_dir alike.
-func applySetting(flags *pflag.FlagSet, known []string, skip map[string]bool, setting manifest.Setting) error {
-	bare := strings.NewReplacer("-", "", "_", "").Replace
-	i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(bare(name), bare(setting.Key)) })
-	if i < 0 {
-		return fmt.Errorf("unknown setting; the nearest known one is %q", manifest.Nearest(setting.Key, known))
+func readSettings(path string) ([]manifest.Setting, error) {
+	content, err := textfile.ReadFile(path, manifest.MaxBytes)
+	if err != nil {
+		return nil, err
 	}
-	flag := flags.Lookup(known[i])
-	if _, isList := flag.Value.(pflag.SliceValue); !isList && len(setting.Values) > 1 {
+
+	document, err := manifest.ParseOne(path, content)
+	if errors.Is(err, manifest.ErrEmpty) {
+		// A script that failed may have left the file empty. That must not start a server with the defaults.
+		return nil, fmt.Errorf("%w; for no settings, write {}", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return document.Settings()
+}
+
+// applySetting sets the flag that a setting names, unless the flag is already decided.
+func applySetting(flags *pflag.FlagSet, decided map[string]bool, setting manifest.Setting) error {
+	flag, err := flagForSetting(flags, setting.Key)
+	if err != nil {
+		return err
+	}
+
+	_, isList := flag.Value.(pflag.SliceValue)
+	if !isList && len(setting.Values) > 1 {
 		return errors.New("it takes one value, not a list")
 	}
-	if skip[flag.Name] {
+	if decided[flag.Name] {
 		return nil
 	}
+
 	for _, value := range setting.Values {
 		if err := flags.Set(flag.Name, value); err != nil {
 			return err
@@ -162,39 +217,21 @@ func applySetting(flags *pflag.FlagSet, known []string, skip map[string]bool, se
 	return nil
 }
 
-// defaultDir is where the server or the agent keeps its files unless told otherwise.
-func defaultDir(part string) string {
-	base := "/var/lib"
-	if home, err := os.UserHomeDir(); os.Geteuid() != 0 && err == nil {
-		if base = os.Getenv("XDG_STATE_HOME"); !filepath.IsAbs(base) {
-			base = filepath.Join(home, ".local", "state")
+// flagForSetting returns the flag for a key of the configuration file. It ignores case, hyphens and underscores, so
+// data-dir, dataDir and data_dir are the same key.
+func flagForSetting(flags *pflag.FlagSet, key string) (*pflag.Flag, error) {
+	var known []string
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "config" && flag.Name != "help" {
+			known = append(known, flag.Name)
+		}
+	})
+
+	withoutSeparators := strings.NewReplacer("-", "", "_", "").Replace
+	for _, name := range known {
+		if strings.EqualFold(withoutSeparators(name), withoutSeparators(key)) {
+			return flags.Lookup(name), nil
 		}
 	}
-	return filepath.Join(base, "muster", part)
-}
-
-// duration is a flag that accepts days, and "0" for none.
-type duration time.Duration
-
-func (d *duration) Type() string { return "duration" }
-
-func (d *duration) String() string {
-	if *d == 0 {
-		return "0"
-	}
-	return api.Duration(*d).String()
-}
-
-func (d *duration) Set(s string) error {
-	if zero, err := time.ParseDuration(s); err == nil && zero == 0 || s == "0d" {
-		*d = 0
-		return nil
-	}
-	parsed, err := api.ParseDuration(s)
-	*d = duration(parsed)
-	return err
-}
-
-func hideFlagsBut(cmd *cobra.Command, shown ...string) {
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
+	return nil, fmt.Errorf("unknown setting; the nearest known one is %q", manifest.Nearest(key, known))
 }

@@ -12,47 +12,59 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/backoff"
 )
 
-const statusPoll = 100 * time.Millisecond
+// statusRetryDelay is the pause between the attempts of `muster status --timeout`.
+const statusRetryDelay = 100 * time.Millisecond
 
+// newStatus does not use admin.command, because with --timeout the credentials may not exist yet.
 func newStatus(a *admin) *cobra.Command {
-	var timeout duration
 	cmd := &cobra.Command{Use: "status", Short: "Check that the server answers, and describe it", Args: cobra.NoArgs}
-	cmd.Flags().Var(&timeout, "timeout", "keep trying for this long, as for a server that is starting")
 	p := newPrinter(cmd)
+
+	var timeout duration
+	cmd.Flags().Var(&timeout, "timeout", "keep trying for this long, for example while the server starts")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ask := a.status
-		if timeout > 0 {
-			ask = func(ctx context.Context) (*api.Status, error) { return a.awaitStatus(ctx, time.Duration(timeout)) }
-		}
-		status, err := ask(cmd.Context())
+		status, err := a.awaitStatus(cmd.Context(), time.Duration(timeout))
 		if err != nil {
 			return err
 		}
-		return show(p, status, func(p *page) {
-			p.field("Version", status.Version)
-			p.field("Addresses", joined(status.Addresses))
-			p.field("Pin", status.Pin.String())
-			p.field("Signer", describeSigner(status.Signer))
-			p.field("Datastore", joined(status.Datastore))
-			for _, server := range status.Servers {
-				p.field("Server", describeServer(server, status.ID))
-			}
-			p.field("API server", status.APIServer)
-			p.field("Vault", status.Vault)
-			p.field("Vault prefix", status.VaultPrefix)
-			p.field("Webhook", status.Webhook)
-			if status.Webhook != "" {
-				p.field("Last asked", cmp.Or(relative(status.AskedAt), "never"))
-			}
-			for _, warning := range status.Warnings {
-				p.field("Warning", warning)
-			}
-		})
+		return show(p, status, func(p *page) { describeStatus(p, status) })
 	}
 	return cmd
 }
 
-func (a *admin) status(ctx context.Context) (*api.Status, error) {
+// awaitStatus asks for the server's status until it gets an answer or a refusal, or until the timeout. Without a
+// timeout, it asks once.
+func (a *admin) awaitStatus(parent context.Context, timeout time.Duration) (*api.Status, error) {
+	if timeout <= 0 {
+		return a.fetchStatus(parent)
+	}
+
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
+
+	var lastErr error
+	for {
+		status, err := a.fetchStatus(ctx)
+		if err == nil || exitStatus(err) == exitRefused || parent.Err() != nil {
+			return status, err
+		}
+
+		// An attempt that the deadline interrupted says less about the cause than the attempt before it.
+		if lastErr == nil || ctx.Err() == nil {
+			lastErr = err
+		}
+
+		select {
+		case <-time.After(statusRetryDelay):
+		case <-ctx.Done():
+			return nil, &backoff.TimeoutError{After: timeout, Waiting: lastErr}
+		}
+	}
+}
+
+// fetchStatus reads the credentials again at each call, because a server writes them when it first starts.
+func (a *admin) fetchStatus(ctx context.Context) (*api.Status, error) {
 	c, err := a.open()
 	if err != nil {
 		return nil, err
@@ -61,36 +73,38 @@ func (a *admin) status(ctx context.Context) (*api.Status, error) {
 	return c.Status(ctx)
 }
 
-// awaitStatus reads the credentials anew for each try, since a starting server writes them.
-func (a *admin) awaitStatus(parent context.Context, timeout time.Duration) (*api.Status, error) {
-	ctx, cancel := context.WithTimeout(parent, timeout)
-	defer cancel()
-	var last error
-	for {
-		status, err := a.status(ctx)
-		if err == nil || exitStatus(err) == exitRefused || parent.Err() != nil {
-			return status, err
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-time.After(statusPoll):
-		case <-ctx.Done():
-			return nil, &backoff.TimeoutError{After: timeout, Waiting: last}
-		}
+func describeStatus(p *page, status *api.Status) {
+	p.field("Version", status.Version)
+	p.field("Addresses", joined(status.Addresses))
+	p.field("Pin", status.Pin.String())
+	p.field("Signer", describeSigner(status.Signer))
+	p.field("Datastore", joined(status.Datastore))
+	for _, server := range status.Servers {
+		p.field("Server", describeServer(server, status.ID))
+	}
+	p.field("API server", status.APIServer)
+	p.field("Vault", status.Vault)
+	p.field("Vault prefix", status.VaultPrefix)
+	p.field("Webhook", status.Webhook)
+	if status.Webhook != "" {
+		p.field("Last asked", cmp.Or(relative(status.AskedAt), "never"))
+	}
+	for _, warning := range status.Warnings {
+		p.field("Warning", warning)
 	}
 }
 
-func describeServer(server api.ServerStatus, self string) string {
-	about := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, joined(server.Addresses), server.Version, relative(server.SeenAt))
+// describeServer returns one line about a server. answeringID is the ID of the server that sent the status.
+func describeServer(server api.ServerStatus, answeringID string) string {
+	addresses := joined(server.Addresses)
+	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, relative(server.SeenAt))
 	if server.Leader {
-		about += ", the leader"
+		line += ", the leader"
 	}
-	if server.ID == self {
-		about += " (this one)"
+	if server.ID == answeringID {
+		line += " (this one)"
 	}
-	return about
+	return line
 }
 
 func describeSigner(signer api.Signer) string {
@@ -101,6 +115,7 @@ func describeSigner(signer api.Signer) string {
 		return "the server, with a CA that it was given"
 	case api.SignerCluster:
 		return "the cluster, through its CSR API"
+	default:
+		return string(signer)
 	}
-	return string(signer)
 }

@@ -7,23 +7,34 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
 )
 
-// tpmIdentity is what `muster tpm identify` reports.
+// tpmIdentity is the result of `muster tpm identify`.
 type tpmIdentity struct {
-	// Hash is that of the first of EKs.
+	// Hash is the hash of the first endorsement key in EKs.
 	Hash api.KeyID `json:"hash"`
 	EKs  []tpm.EK  `json:"eks"`
 }
 
 func newTPM() *cobra.Command {
-	cmd := &cobra.Command{Use: "identify", Short: "Print the hash of the endorsement key, for a grant's ekHashes", Args: cobra.NoArgs}
+	return group("tpm", "Work with this machine's TPM", newTPMIdentify())
+}
+
+func newTPMIdentify() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "identify",
+		Short: "Print the hash of the endorsement key, for a grant's ekHashes",
+		Args:  cobra.NoArgs,
+	}
 	p := newPrinter(cmd)
 	device := cmd.Flags().String("tpm", string(tpm.Default), "the TPM's device or socket `file`")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		eks, err := tpm.Device(*device).Identify(cmd.Context())
+		keys, err := tpm.Device(*device).Identify(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return show(p, tpmIdentity{eks[0].Hash, eks}, func(p *page) { p.line("%s", eks[0].Hash) })
+
+		identity := tpmIdentity{Hash: keys[0].Hash, EKs: keys}
+		return show(p, identity, func(p *page) { p.line("%s", identity.Hash) })
 	}
-	return group("tpm", "Work with this machine's TPM", cmd)
+	return cmd
 }

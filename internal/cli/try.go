@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -22,47 +21,69 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
+type tryFlags struct {
+	grantPaths []string
+	claimsFile string
+}
+
+// newTry does not use admin.command, because with -f it needs no server and no credentials.
 func newTry(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "try GRANT --claims FILE",
-		Short: "Show what a grant's rules make of sample claims",
-		Long: `Show what a grant's rules make of sample claims, clause by clause. It exits 3
-if they refuse them. No evidence is verified, and nothing is changed.`,
+		Short: "Test a grant's rules against sample claims",
+		Long: `Test a grant's rules against sample claims, and show the result of each clause.
+
+The exit status is 3 if the rules refuse the claims. No evidence is verified,
+and nothing is changed.`,
 		Args: cobra.ExactArgs(1),
 	}
 	p := newPrinter(cmd)
-	paths := cmd.Flags().StringArrayP("filename", "f", nil, "take the grant from this `file` or directory, and not from the server")
-	file := cmd.Flags().String("claims", "", "`file` with the claims as JSON or YAML, or with a JWT; - for standard input")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *file == "" {
-			return usage("try needs --claims FILE").WithHint("it may be what `muster get member NAME -o json` prints")
-		}
-		claims, err := readClaims(cmd, *file)
-		if err != nil {
-			return usage("--claims: %v", err)
-		}
-		document, err := findGrant(cmd, a, objectName(args[0]), *paths)
-		if err != nil {
-			return err
-		}
-		g, report := grant.Compile(*document, kinds.NewVerifier, evidence.Env{})
-		for _, warning := range report.Warnings {
-			p.note("warning: %s: %s", warning.Field, warning.Message)
-		}
-		if g == nil {
-			return usage("the grant is not valid: %s: %s", report.Problems[0].Field, report.Problems[0].Message)
-		}
-		trial := g.Try(claims)
-		if err := show(p, trial, func(p *page) { describeTrial(p, trial) }); err != nil || trial.Admitted {
-			return err
-		}
-		return api.Errorf(api.CodeRuleRefused, "%s", strings.Join(trial.Refusals, "\n"))
-	}
+
+	var f tryFlags
+	cmd.Flags().StringArrayVarP(&f.grantPaths, "filename", "f", nil,
+		"take the grant from this `file` or directory, and not from the server")
+	cmd.Flags().StringVar(&f.claimsFile, "claims", "",
+		"`file` with the claims as JSON or YAML, or with a JWT; - for standard input")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return f.run(p, a, objectName(args[0])) }
 	return cmd
 }
 
-func findGrant(cmd *cobra.Command, a *admin, name string, paths []string) (*api.Grant, error) {
-	if paths == nil {
+func (f *tryFlags) run(p *printer, a *admin, grantName string) error {
+	if f.claimsFile == "" {
+		return usage("try needs --claims FILE").
+			WithHint("the file can be the output of `muster get member NAME -o json`")
+	}
+	claims, err := readClaims(p.cmd, f.claimsFile)
+	if err != nil {
+		return usage("--claims: %v", err)
+	}
+
+	document, err := f.findGrant(p.cmd, a, grantName)
+	if err != nil {
+		return err
+	}
+	compiled, report := grant.Compile(*document, kinds.NewVerifier, evidence.Env{})
+	for _, warning := range report.Warnings {
+		p.note("warning: %s: %s", warning.Field, warning.Message)
+	}
+	if compiled == nil {
+		return usage("the grant is not valid: %s: %s", report.Problems[0].Field, report.Problems[0].Message)
+	}
+
+	trial := compiled.Try(claims)
+	if err := show(p, trial, func(p *page) { describeTrial(p, trial) }); err != nil {
+		return err
+	}
+	if !trial.Admitted {
+		return api.Errorf(api.CodeRuleRefused, "%s", strings.Join(trial.Refusals, "\n"))
+	}
+	return nil
+}
+
+// findGrant returns the named grant from the files that -f gives, or else from the server.
+func (f *tryFlags) findGrant(cmd *cobra.Command, a *admin, name string) (*api.Grant, error) {
+	if f.grantPaths == nil {
 		c, err := a.open()
 		if err != nil {
 			return nil, err
@@ -70,64 +91,102 @@ func findGrant(cmd *cobra.Command, a *admin, name string, paths []string) (*api.
 		defer c.Close()
 		return c.Grant(cmd.Context(), name)
 	}
+
 	var documents api.ApplyRequest
-	if _, err := readDocuments(paths, cmd.InOrStdin(), &documents); err != nil {
+	if _, err := readDocuments(f.grantPaths, cmd.InOrStdin(), &documents); err != nil {
 		return nil, usage("%v", err)
 	}
-	if i := slices.IndexFunc(documents.Grants, func(g api.Grant) bool { return g.Metadata.Name == name }); i >= 0 {
-		return &documents.Grants[i], nil
+	for _, document := range documents.Grants {
+		if document.Metadata.Name == name {
+			return &document, nil
+		}
 	}
-	return nil, usage("there is no grant %.70q in %s", name, joined(paths))
+	return nil, usage("there is no grant %.70q in %s", name, joined(f.grantPaths))
 }
 
-var leadingZero = regexp.MustCompile(`(?m)[:\[,-] +0[0-9]+ *([,\]}]|$)`)
-
-// readClaims takes an object, a JWT, or what `muster get member` prints.
-func readClaims(cmd *cobra.Command, file string) (claims rule.Claims, err error) {
+// readClaims reads claims from a file that holds a JSON or YAML object, a JWT, or the output of `muster get member`.
+func readClaims(cmd *cobra.Command, file string) (rule.Claims, error) {
+	var none rule.Claims
 	content, source, err := readInput(file, cmd.InOrStdin(), manifest.MaxBytes)
 	if err != nil {
-		return claims, err
+		return none, err
 	}
+	errNoClaims := fmt.Errorf("%s must hold an object of claims, as JSON or YAML, or one JWT", source)
+
 	var object []byte
-	if parts := strings.Split(textfile.Word(content), "."); len(parts) == 3 && strings.HasPrefix(parts[0], "eyJ") {
-		object, err = base64.RawURLEncoding.DecodeString(parts[1])
-	} else if document, parseErr := manifest.ParseOne(source, content); parseErr != nil {
-		return claims, parseErr
-	} else if object, err = document.JSON(); err != nil {
-		return claims, fmt.Errorf("%s: %w", source, err)
-	} else if leadingZero.MatchString(content) {
-		return claims, errors.New(source + " has a number that starts with 0, which YAML reads as octal: put it in quotes")
+	if payload, isJWT := jwtPayload(content); isJWT {
+		object, err = base64.RawURLEncoding.DecodeString(payload)
+		if err != nil {
+			return none, errNoClaims
+		}
+	} else {
+		object, err = claimsDocumentToJSON(source, content)
+		if err != nil {
+			return none, err
+		}
 	}
-	if member := (api.Member{}); json.Unmarshal(object, &member) == nil && member.ID != "" && member.Claims != nil {
+
+	var member api.Member
+	if json.Unmarshal(object, &member) == nil && member.ID != "" && member.Claims != nil {
 		object = member.Claims
 	}
-	if err == nil {
-		claims, err = rule.ParseClaims(object)
-	}
+
+	claims, err := rule.ParseClaims(object)
 	if err != nil || len(claims.Names()) == 0 {
-		return claims, errors.New(source + " must hold an object of claims, as JSON or YAML, or one JWT")
+		return none, errNoClaims
 	}
 	return claims, nil
 }
 
-func describeTrial(p *page, t grant.Trial) {
-	p.field("Admitted", yesNo(t.Admitted))
-	p.field("Subject", t.Subject)
-	p.field("Name", t.Name)
-	p.field("Callback", t.Callback)
-	p.field("Provider ID", t.Node.ProviderID)
-	for _, key := range slices.Sorted(maps.Keys(t.Node.Labels)) {
-		p.field("Label", key+"="+t.Node.Labels[key])
+// jwtPayload returns the encoded payload of content, if content looks like a JWT. "eyJ" is how `{"` starts in base64.
+func jwtPayload(content string) (payload string, isJWT bool) {
+	parts := strings.Split(textfile.Word(content), ".")
+	if len(parts) != 3 || !strings.HasPrefix(parts[0], "eyJ") {
+		return "", false
 	}
-	if len(t.When) > 0 {
-		p.blank()
-		p.row("WHEN", "HOLDS", "CLAIMS")
+	return parts[1], true
+}
+
+// numberWithLeadingZero matches an unquoted YAML value such as 0123. Some cloud account IDs look like that.
+var numberWithLeadingZero = regexp.MustCompile(`(?m)[:\[,-] +0[0-9]+ *([,\]}]|$)`)
+
+func claimsDocumentToJSON(source, content string) ([]byte, error) {
+	document, err := manifest.ParseOne(source, content)
+	if err != nil {
+		return nil, err
 	}
-	for _, c := range t.When {
+
+	object, err := document.JSON()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	if numberWithLeadingZero.MatchString(content) {
+		return nil, fmt.Errorf("%s has a number that starts with 0, which YAML reads as octal: put it in quotes",
+			source)
+	}
+	return object, nil
+}
+
+func describeTrial(p *page, trial grant.Trial) {
+	p.field("Admitted", yesNo(trial.Admitted))
+	p.field("Subject", trial.Subject)
+	p.field("Name", trial.Name)
+	p.field("Callback", trial.Callback)
+	p.field("Provider ID", trial.Node.ProviderID)
+	for _, key := range slices.Sorted(maps.Keys(trial.Node.Labels)) {
+		p.field("Label", key+"="+trial.Node.Labels[key])
+	}
+	if len(trial.When) == 0 {
+		return
+	}
+
+	p.blank()
+	p.row("WHEN", "HOLDS", "CLAIMS")
+	for _, clause := range trial.When {
 		var readings []string
-		for _, r := range c.Readings {
-			readings = append(readings, r.Claim+" is "+r.Value)
+		for _, reading := range clause.Readings {
+			readings = append(readings, reading.Claim+" is "+reading.Value)
 		}
-		p.row(c.Expression, cmp.Or(c.Error, yesNo(c.Holds)), joined(readings))
+		p.row(clause.Expression, cmp.Or(clause.Error, yesNo(clause.Holds)), joined(readings))
 	}
 }

@@ -8,14 +8,19 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
+// versionResult is the result of `muster version`.
+type versionResult struct {
+	Version  string `json:"version"`
+	Platform string `json:"platform"`
+}
+
 func newVersion() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print this program's version", Args: cobra.NoArgs}
 	p := newPrinter(cmd)
+
 	cmd.RunE = func(*cobra.Command, []string) error {
-		return show(p, struct {
-			Version  string `json:"version"`
-			Platform string `json:"platform"`
-		}{version.String(), runtime.GOOS + "/" + runtime.GOARCH}, func(p *page) { p.line("muster %s", version.String()) })
+		result := versionResult{Version: version.String(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+		return show(p, result, func(p *page) { p.line("muster %s", result.Version) })
 	}
 	return cmd
 }

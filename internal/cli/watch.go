@@ -11,48 +11,59 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-const pollEvery = time.Second
+// watchPause is how long `get --watch` and `audit log --follow` wait before they ask the server again. It counts from
+// the end of a call, so that a watch on a large fleet, where listing is slow, never keeps the server constantly busy.
+const watchPause = time.Second
 
-// poll calls look again and again, until a signal. Once that has worked, a
-// server that is away is waited for.
-func (in *invocation) poll(look func() error) error {
-	var stop context.CancelFunc
-	in.ctx, stop = untilSignal(in.cmd)
+// poll calls fetch repeatedly until the process gets a signal.
+//
+// An error from the first call ends the command, so that the user learns of a wrong address at once. After one call has
+// succeeded, only a permanent error ends the command, so that a watch survives a restart of the server.
+func (in invocation) poll(fetch func(context.Context) error) error {
+	ctx, stop := untilSignal(in.cmd)
 	defer stop()
-	for worked, away := false, false; ; {
-		switch err := look(); {
-		case in.ctx.Err() != nil:
+
+	hasSucceeded := false
+	outageReported := false
+	for {
+		err := fetch(ctx)
+		switch {
+		case ctx.Err() != nil:
 			return nil
 		case err == nil:
-			worked, away = true, false
-		case !worked || api.CodeOf(err) != "" && !api.CodeOf(err).Temporary():
+			hasSucceeded = true
+			outageReported = false
+		case !hasSucceeded || isPermanent(err):
 			return err
-		case !away:
-			away = true
+		case !outageReported:
+			outageReported = true
 			in.note("waiting for the server: %v", err)
 		}
+
 		select {
-		case <-time.After(pollEvery):
-		case <-in.ctx.Done():
+		case <-time.After(watchPause):
+		case <-ctx.Done():
 			return nil
 		}
 	}
 }
 
-// stream prints more items of a list that goes on: as rows, or each as a document.
-func stream[T any](p *printer, items []T, columns []string, row func(T) []string) error {
-	if p.format == "" {
-		return show(p, items, func(page *page) {
-			if columns != nil {
-				page.row(columns...)
+// showStream prints the next items of a list that has no end. As text, they are rows, under the headings if there are
+// any. With -o, each item is a separate document.
+func showStream[T any](p *printer, items []T, headings []string, row func(T) []string) error {
+	if p.format == formatText {
+		return show(p, items, func(text *page) {
+			if headings != nil {
+				text.row(headings...)
 			}
 			for _, item := range items {
-				page.row(row(item)...)
+				text.row(row(item)...)
 			}
 		})
 	}
+
 	for _, item := range items {
-		if p.format == "yaml" {
+		if p.format == formatYAML {
 			fmt.Fprintln(p.cmd.OutOrStdout(), "---")
 		}
 		if err := show(p, item, nil); err != nil {
@@ -62,37 +73,49 @@ func stream[T any](p *printer, items []T, columns []string, row func(T) []string
 	return nil
 }
 
-// watch prints the items, and then each one again that changes.
-func (c collection[T]) watch(in invocation, list func(context.Context) ([]T, error)) error {
-	seen, columns := map[string]string{}, c.columns
-	return in.poll(func() error {
-		items, err := list(in.ctx)
+// watch prints all objects, or the one that the argument names, and then prints an object again whenever it changes.
+func (c collection[T]) watch(in invocation) error {
+	headings := c.columns
+	previous := map[string]string{} // each object's stable content, by name
+
+	return in.poll(func(ctx context.Context) error {
+		items, err := c.list(in.client, ctx)
 		if err != nil {
 			return err
 		}
+		if len(in.args) == 1 {
+			wanted := objectName(in.args[0])
+			items = slices.DeleteFunc(items, func(item T) bool { return c.nameOf(item) != wanted })
+		}
+
 		var changed []T
-		now := map[string]string{}
+		current := map[string]string{}
 		for _, item := range items {
-			name := c.row(item)[0]
-			if now[name] = gist(item); now[name] != seen[name] {
+			name := c.nameOf(item)
+			current[name] = stableContent(item)
+			if current[name] != previous[name] {
 				changed = append(changed, item)
 			}
 		}
-		for _, name := range slices.Sorted(maps.Keys(seen)) {
-			if now[name] == "" {
+		for _, name := range slices.Sorted(maps.Keys(previous)) {
+			if current[name] == "" {
 				in.note("%s/%s is no longer listed", c.name, name)
 			}
 		}
-		err, seen, columns = stream(in.printer, changed, columns, c.row), now, nil
+
+		err = showStream(in.printer, changed, headings, c.row)
+		previous = current
+		headings = nil // They are printed only once.
 		return err
 	})
 }
 
-// gist is an item without what changes all the time.
-func gist[T any](item T) string {
-	if m, isMember := any(&item).(*api.Member); isMember {
-		m.SyncedAt, m.Link = time.Time{}, nil
+// stableContent returns an object as JSON, without the fields of a member that change all the time.
+func stableContent[T any](item T) string {
+	if member, isMember := any(&item).(*api.Member); isMember {
+		member.SyncedAt = time.Time{}
+		member.Link = nil
 	}
-	encoded, _ := json.Marshal(item) // it was JSON a moment ago
+	encoded, _ := json.Marshal(item) // This cannot fail, because the object was decoded from JSON.
 	return string(encoded)
 }

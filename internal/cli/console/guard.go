@@ -11,61 +11,74 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// policy allows the page its own files, and no way to turn text into markup.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+// contentSecurityPolicy lets the page load only its own files. It also turns off the browser APIs that parse a string
+// as HTML, so text that a member chose can never become markup.
+const contentSecurityPolicy = "default-src 'none'; " +
+	"script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
 
-// Loopback returns the address that --listen names, unless another machine
-// could reach it. It asks no resolver, whose answer could be anything.
-func Loopback(listen string) (netip.AddrPort, error) {
+// ParseLoopback parses the value of --listen, and refuses any address that another machine could reach. The only host
+// name that it accepts is localhost. It does not use DNS, because DNS could return any address.
+func ParseLoopback(listen string) (netip.AddrPort, error) {
 	literal := listen
 	if port, ok := strings.CutPrefix(listen, "localhost:"); ok {
 		literal = "127.0.0.1:" + port
 	}
+
 	address, err := netip.ParseAddrPort(literal)
 	if err != nil || !address.Addr().IsLoopback() {
-		return netip.AddrPort{}, api.Errorf(api.CodeInvalid, "--listen: %.70q is not a loopback address and a port, such as 127.0.0.1:7444", listen).
-			WithHint("the console acts with your credentials, and has no TLS; from another machine, use `ssh -L 7444:127.0.0.1:7444`")
+		const problem = "--listen: %.70q is not a loopback address and a port, such as 127.0.0.1:7444"
+		const hint = "the console acts with your credentials, and has no TLS; " +
+			"from another machine, use `ssh -L 7444:127.0.0.1:7444`"
+		return netip.AddrPort{}, api.Errorf(api.CodeInvalid, problem, listen).WithHint(hint)
 	}
 	return address, nil
 }
 
-// guard turns away what other sites can make a browser send.
+// guard sets the security headers, and refuses the requests that another site could make a browser send.
 func (c *Console) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
-		h.Set("Content-Security-Policy", policy)
+		h.Set("Content-Security-Policy", contentSecurityPolicy)
 		h.Set("Cross-Origin-Opener-Policy", "same-origin")
 		h.Set("Cross-Origin-Resource-Policy", "same-origin")
 		h.Set("Referrer-Policy", "same-origin")
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Cache-Control", "no-store")
+
 		switch {
 		case !c.isOwnHost(r.Host):
-			fail(w, api.Errorf(api.CodeForbidden, "the console answers only as %s", c.listener.Addr()).
-				WithHint("a tunnel needs the same port at both ends"))
-		case !fromOwnPage(r):
-			fail(w, api.Errorf(api.CodeForbidden, "the console answers only its own page"))
+			writeError(w, api.Errorf(api.CodeForbidden, "the console accepts requests only for %s", c.listener.Addr()).
+				WithHint("if you use an SSH tunnel, use the same port at both ends"))
+		case !isSameOrigin(r):
+			writeError(w, api.Errorf(api.CodeForbidden, "the console accepts requests only from its own page"))
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-// isOwnHost is false for a site that has pointed its own name at loopback.
+// isOwnHost reports whether a Host header names the console. This stops DNS rebinding, in which another site makes its
+// own name resolve to the loopback address.
 func (c *Console) isOwnHost(host string) bool {
 	if _, _, err := net.SplitHostPort(host); err != nil {
-		host += ":80"
+		host += ":80" // A browser leaves out the default port.
 	}
+
 	own := c.listener.Addr().String()
-	_, port, _ := net.SplitHostPort(own) // a listener's address has one
+	_, port, _ := net.SplitHostPort(own) // A listener's address always has a port.
 	return host == own || host == "localhost:"+port
 }
 
-// fromOwnPage allows for browsers sending no Origin when a page reads from its own.
-func fromOwnPage(r *http.Request) bool {
+// isSameOrigin reports whether a request comes from the console's page. A browser sends no Origin header with a GET
+// request to the page's own origin.
+func isSameOrigin(r *http.Request) bool {
 	origin := r.Header.Get("Origin")
-	return origin == "http://"+r.Host || origin == "" && r.Method == http.MethodGet
+	if origin == "" {
+		return r.Method == http.MethodGet
+	}
+	return origin == "http://"+r.Host
 }
 
 type sessionRequest struct {
@@ -76,33 +89,37 @@ type sessionResponse struct {
 	Session string `json:"session"`
 }
 
+// openSession exchanges the one-time code for the session token.
 func (c *Console) openSession(_ context.Context, request sessionRequest) (*sessionResponse, error) {
-	if !same(request.Code, c.code) {
-		return nil, noSession("this is not the address that `muster ui` printed")
+	if !constantTimeEqual(request.Code, c.code) {
+		return nil, noSessionError("this is not the address that `muster ui` printed")
 	}
-	if c.spent.Swap(true) {
-		return nil, noSession("this address has been used, and works only once")
+	if c.codeUsed.Swap(true) {
+		return nil, noSessionError("this address has already been used, and it works only once")
 	}
-	return &sessionResponse{c.session}, nil
+	return &sessionResponse{Session: c.session}, nil
 }
 
-// inSession wants the session in a header. A cookie would also be sent to
-// every other port of this host, whoever listens there.
-func (c *Console) inSession(next http.Handler) http.Handler {
+// requireSession refuses a request without the session token. The token is in a header and not in a cookie, because a
+// browser would also send a cookie to every other port of this host, whichever program listens there.
+func (c *Console) requireSession(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !same(r.Header.Get("Authorization"), "Bearer "+c.session) {
-			fail(w, noSession("this tab has no session"))
+		if !constantTimeEqual(r.Header.Get("Authorization"), "Bearer "+c.session) {
+			writeError(w, noSessionError("this tab has no session"))
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-// codeNoSession tells the page that trying again is of no use.
+// codeNoSession tells the page to stop polling, because no later request can succeed.
 const codeNoSession api.Code = "no_session"
 
-func noSession(why string) error {
-	return api.Errorf(codeNoSession, "%s", why).WithHint("start `muster ui` anew, and open the address that it prints")
+func noSessionError(message string) error {
+	return api.Errorf(codeNoSession, "%s", message).
+		WithHint("run `muster ui` again, and open the address that it prints")
 }
 
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+func constantTimeEqual(a, b string) bool {
+	return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1
+}

@@ -10,50 +10,52 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-const maxRequest = 4 << 10
+const maxRequestBytes = 4 << 10
 
-// answer makes a handler of a function that reads.
-func answer[Response any](read func(context.Context, url.Values) (Response, error)) http.HandlerFunc {
+// handleQuery returns a handler that passes the URL's query to read, and sends the result as JSON.
+func handleQuery[Response any](read func(context.Context, url.Values) (Response, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		response, err := read(r.Context(), r.URL.Query())
-		reply(w, response, err)
+		writeResult(w, response, err)
 	}
 }
 
-// accept makes a handler of a function that acts.
-func accept[Request, Response any](act func(context.Context, Request) (Response, error)) http.HandlerFunc {
+// handleAction returns a handler that passes the request's JSON body to act, and sends the result as JSON.
+func handleAction[Request, Response any](act func(context.Context, Request) (Response, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
-		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
+		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&request); err != nil {
-			fail(w, api.Errorf(api.CodeInvalid, "cannot read the request: %v", err))
+			writeError(w, api.Errorf(api.CodeInvalid, "cannot read the request: %v", err))
 			return
 		}
+
 		response, err := act(r.Context(), request)
-		reply(w, response, err)
+		writeResult(w, response, err)
 	}
 }
 
-func reply[Response any](w http.ResponseWriter, response Response, err error) {
+func writeResult[Response any](w http.ResponseWriter, response Response, err error) {
 	if err != nil {
-		fail(w, err)
+		writeError(w, err)
 		return
 	}
-	send(w, http.StatusOK, response)
+	writeJSON(w, http.StatusOK, response)
 }
 
-// fail passes on the server's own words, if it had any.
-func fail(w http.ResponseWriter, err error) {
-	shown := api.Error{Code: api.CodeUnavailable, Message: err.Error()}
-	if e, ok := errors.AsType[*api.Error](err); ok {
-		shown.Code, shown.Hint = e.Code, e.Hint
+// writeError sends an error with its code and hint. An error without a code means that the server did not answer.
+func writeError(w http.ResponseWriter, err error) {
+	body := api.Error{Code: api.CodeUnavailable, Message: err.Error()}
+	if apiErr, ok := errors.AsType[*api.Error](err); ok {
+		body.Code = apiErr.Code
+		body.Hint = apiErr.Hint
 	}
-	send(w, shown.Code.HTTPStatus(), shown)
+	writeJSON(w, body.Code.HTTPStatus(), body)
 }
 
-func send[Body any](w http.ResponseWriter, status int, body Body) {
+func writeJSON[Body any](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the browser has gone
+	_ = json.NewEncoder(w).Encode(body) // This fails only if the browser has disconnected.
 }

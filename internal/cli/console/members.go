@@ -12,56 +12,69 @@ import (
 
 const rowsPerPage = 100
 
-// row is a member's line in the fleet's table.
-type row struct {
+// memberRow is one row of the table of members.
+type memberRow struct {
 	Name    string    `json:"name"`
 	State   api.State `json:"state"`
 	Grant   string    `json:"grant"`
 	Version string    `json:"version"`
-	// Link is "direct" or "relayed", "connected" if it runs to another server, or empty.
+	// Link is "direct", "relayed", "connected" if the link goes to another server, or empty if there is no link.
 	Link     string    `json:"link"`
 	SyncedAt time.Time `json:"syncedAt,omitzero"`
-	// ExpiresAt is when its latest certificates stop being a full set.
+	// ExpiresAt is when the first of the member's current certificates expires.
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// Overdue is set if one of them should have been renewed by now.
+	// Overdue reports that a current certificate should have been renewed by now.
 	Overdue bool `json:"overdue"`
 }
 
-func rowOf(m *api.Member, now time.Time) row {
-	r := row{Name: m.Name, State: m.State, Grant: m.Grant, Version: m.Version, SyncedAt: m.SyncedAt}
+func newMemberRow(m *api.Member, now time.Time) memberRow {
+	row := memberRow{Name: m.Name, State: m.State, Grant: m.Grant, Version: m.Version, SyncedAt: m.SyncedAt}
 	switch {
 	case m.Link != nil && m.Link.Relayed:
-		r.Link = "relayed"
+		row.Link = "relayed"
 	case m.Link != nil:
-		r.Link = "direct"
+		row.Link = "direct"
 	case m.Connected:
-		r.Link = "connected"
+		row.Link = "connected"
 	}
-	for _, cert := range inUse(m) {
-		if r.ExpiresAt.IsZero() || cert.NotAfter.Before(r.ExpiresAt) {
-			r.ExpiresAt = cert.NotAfter
+
+	for _, cert := range currentCertificates(m) {
+		if row.ExpiresAt.IsZero() || cert.NotAfter.Before(row.ExpiresAt) {
+			row.ExpiresAt = cert.NotAfter
 		}
-		// An agent renews by the time that 40% of the life is left.
-		r.Overdue = r.Overdue || cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.IssuedAt)/5*2
+		if isOverdue(cert, now) {
+			row.Overdue = true
+		}
 	}
-	return r
+	return row
 }
 
-// inUse returns the newest certificate of each profile, unless the member is shut out.
-func inUse(m *api.Member) (latest []api.Certificate) {
+// isOverdue reports whether less than 40% of a certificate's lifetime is left. An agent renews before that point.
+func isOverdue(cert api.Certificate, now time.Time) bool {
+	lifetime := cert.NotAfter.Sub(cert.IssuedAt)
+	return cert.NotAfter.Sub(now) < lifetime/5*2
+}
+
+// currentCertificates returns the newest certificate of each profile. It leaves out the certificate that a node had
+// when it was adopted, and returns nothing for a revoked member.
+func currentCertificates(m *api.Member) []api.Certificate {
 	if m.State == api.StateRevoked {
 		return nil
 	}
-	for _, cert := range m.Certificates {
-		if cert.Profile != api.ProfileAdopted && !slices.ContainsFunc(latest, func(newer api.Certificate) bool { return newer.Profile == cert.Profile }) {
-			latest = append(latest, cert)
+
+	var current []api.Certificate
+	for _, cert := range m.Certificates { // The server lists them newest first.
+		hasNewer := slices.ContainsFunc(current, func(c api.Certificate) bool { return c.Profile == cert.Profile })
+		if !hasNewer && cert.Profile != api.ProfileAdopted {
+			current = append(current, cert)
 		}
 	}
-	return latest
+	return current
 }
 
-// groups returns the names under which the row is counted, and can be selected.
-func (r row) groups() []string {
+// groups returns the groups that the member belongs to. The page has a tile for each group, which shows the group's
+// size and filters the table.
+func (r memberRow) groups() []string {
 	groups := []string{"all", string(r.State)}
 	if r.State == api.StateActive && r.Link == "" {
 		groups = append(groups, "unlinked")
@@ -72,18 +85,19 @@ func (r row) groups() []string {
 	return groups
 }
 
-// orders are the columns to sort by. The server lists by name, which so breaks ties.
-var orders = map[string]func(a, b row) int{
-	"name":    func(a, b row) int { return cmp.Compare(a.Name, b.Name) },
-	"state":   func(a, b row) int { return cmp.Compare(a.State, b.State) },
-	"grant":   func(a, b row) int { return cmp.Compare(a.Grant, b.Grant) },
-	"link":    func(a, b row) int { return cmp.Compare(a.Link, b.Link) },
-	"version": func(a, b row) int { return cmp.Compare(a.Version, b.Version) },
-	"synced":  func(a, b row) int { return compareTimes(a.SyncedAt, b.SyncedAt) },
-	"expires": func(a, b row) int { return compareTimes(a.ExpiresAt, b.ExpiresAt) },
+// sortOrders has a comparison for each column. The server lists members by name and the sort is stable, so rows that
+// compare as equal stay in order of name.
+var sortOrders = map[string]func(a, b memberRow) int{
+	"name":    func(a, b memberRow) int { return cmp.Compare(a.Name, b.Name) },
+	"state":   func(a, b memberRow) int { return cmp.Compare(a.State, b.State) },
+	"grant":   func(a, b memberRow) int { return cmp.Compare(a.Grant, b.Grant) },
+	"link":    func(a, b memberRow) int { return cmp.Compare(a.Link, b.Link) },
+	"version": func(a, b memberRow) int { return cmp.Compare(a.Version, b.Version) },
+	"synced":  func(a, b memberRow) int { return compareTimes(a.SyncedAt, b.SyncedAt) },
+	"expires": func(a, b memberRow) int { return compareTimes(a.ExpiresAt, b.ExpiresAt) },
 }
 
-// compareTimes puts "never" last.
+// compareTimes puts the zero time, which means "never", last.
 func compareTimes(a, b time.Time) int {
 	if a.IsZero() || b.IsZero() {
 		return b.Compare(a)
@@ -91,40 +105,60 @@ func compareTimes(a, b time.Time) int {
 	return a.Compare(b)
 }
 
-type summary struct {
-	Groups  map[string]int `json:"groups"`
-	Waiting int            `json:"waiting"`
+// fleetSummary has the counts that the page shows in its header and on its tiles.
+type fleetSummary struct {
+	// Groups is the number of members in each group.
+	Groups map[string]int `json:"groups"`
+	// Waiting is the number of keys that wait for a decision.
+	Waiting int `json:"waiting"`
 }
 
-// summary is what the page polls, and so what keeps the listing fresh.
-func (c *Console) summary(ctx context.Context, _ url.Values) (summary, error) {
-	members, err := c.fleet.refresh(ctx)
-	s, now := summary{Groups: map[string]int{}}, time.Now()
-	for i := range members {
-		s.Waiting += len(waiting(&members[i]))
-		for _, group := range rowOf(&members[i], now).groups() {
-			s.Groups[group]++
-		}
+// summary counts the members. The page calls it first at every poll, so this is the call that refreshes the cache.
+func (c *Console) summary(ctx context.Context, _ url.Values) (fleetSummary, error) {
+	members, err := c.memberCache.refresh(ctx)
+	if err != nil {
+		return fleetSummary{}, err
 	}
-	return s, err
-}
 
-func (c *Console) members(ctx context.Context, query url.Values) (part[row], error) {
-	members, err := c.fleet.members(ctx)
-	var rows []row
-	words, group, now := searchOf(query), cmp.Or(query.Get("group"), "all"), time.Now()
+	now := time.Now()
+	summary := fleetSummary{Groups: map[string]int{}}
 	for i := range members {
 		m := &members[i]
-		r := rowOf(m, now)
-		if slices.Contains(r.groups(), group) && words.finds(m.Name, string(m.State), m.Grant, r.Link, m.Version, m.Subject, m.Fingerprint, m.ID) {
-			rows = append(rows, r)
+		summary.Waiting += len(applicantsOf(m))
+		for _, group := range newMemberRow(m, now).groups() {
+			summary.Groups[group]++
 		}
 	}
-	if order := orders[query.Get("sort")]; order != nil {
+	return summary, nil
+}
+
+// members returns one page of the table, filtered and sorted as the query says.
+func (c *Console) members(ctx context.Context, query url.Values) (listPage[memberRow], error) {
+	members, err := c.memberCache.get(ctx)
+	if err != nil {
+		return listPage[memberRow]{}, err
+	}
+
+	words := parseSearch(query)
+	group := cmp.Or(query.Get("group"), "all")
+	now := time.Now()
+	var rows []memberRow
+	for i := range members {
+		m := &members[i]
+		row := newMemberRow(m, now)
+		if !slices.Contains(row.groups(), group) {
+			continue
+		}
+		if words.matches(m.Name, string(m.State), m.Grant, row.Link, m.Version, m.Subject, m.Fingerprint, m.ID) {
+			rows = append(rows, row)
+		}
+	}
+
+	if order := sortOrders[query.Get("sort")]; order != nil {
 		slices.SortStableFunc(rows, order)
 	}
 	if query.Get("reverse") == "true" {
 		slices.Reverse(rows)
 	}
-	return cut(rows, query, rowsPerPage), err
+	return paginate(rows, query, rowsPerPage), nil
 }

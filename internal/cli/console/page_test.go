@@ -13,7 +13,7 @@ import (
 
 const rows = "#members tbody tr"
 
-// TestPage shares one browser, whose start costs more than all else.
+// TestPage runs all tests of the page in one browser, because starting a browser takes longer than the tests.
 func TestPage(t *testing.T) {
 	b := browser.Start(t)
 	for name, test := range map[string]func(*testing.T, *browser.Browser){
@@ -31,11 +31,13 @@ func TestPage(t *testing.T) {
 }
 
 func drawsOnePageOfTenThousand(t *testing.T, b *browser.Browser) {
-	s := &standIn{}
+	s := &fakeServer{}
 	for i := range 10_000 {
 		name := fmt.Sprintf("node-%04d", i)
-		if s.members = append(s.members, active(name, day)); i%2 == 1 {
-			s.members[i] = pending(name, name)
+		if i%2 == 0 {
+			s.members = append(s.members, active(name, day))
+		} else {
+			s.members = append(s.members, pending(name, name))
 		}
 	}
 	tab := b.Open(t, start(t, s).URL())
@@ -54,23 +56,26 @@ func drawsOnePageOfTenThousand(t *testing.T, b *browser.Browser) {
 }
 
 func approvesTheFingerprintOnScreen(t *testing.T, b *browser.Browser) {
-	s := &standIn{members: []api.Member{pending("a", "first")}}
+	s := &fakeServer{members: []api.Member{pending("a", "first")}}
 	tab := b.Open(t, start(t, s).URL())
 	tab.Click("[href='#queue']")
 	tab.AwaitText(".applicant", keyOf("first").Short(), "oidc", "9007199254740993")
 	tab.Click("[data-do=approve]")
 	tab.AwaitText("#ask", keyOf("first").Short())
 
-	s.with(func() { s.members[0] = pending("a", "second") })
+	s.locked(func() { s.members[0] = pending("a", "second") })
 	tab.AwaitText(".applicant", keyOf("second").Short())
 	tab.AwaitText("#ask", keyOf("first").Short())
 	tab.Click("#proceed")
 	tab.AwaitText("#done", "a approved")
-	must.Equal(t, "acts", s.acted(), "approve a "+keyOf("first").Short())
+	must.Equal(t, "actions", s.recordedActions(), "approve a "+keyOf("first").Short())
 }
 
 func showsARefusal(t *testing.T, b *browser.Browser) {
-	s := &standIn{members: []api.Member{pending("a", "a")}, refusal: api.Errorf(api.CodeForbidden, "a viewer may not deny").WithHint("ask an approver")}
+	s := &fakeServer{
+		members:   []api.Member{pending("a", "a")},
+		actionErr: api.Errorf(api.CodeForbidden, "a viewer may not deny").WithHint("ask an approver"),
+	}
 	tab := b.Open(t, start(t, s).URL())
 	tab.Click("[href='#queue']")
 	tab.Click("[data-do=deny]")
@@ -79,7 +84,7 @@ func showsARefusal(t *testing.T, b *browser.Browser) {
 }
 
 func worksByKeyboard(t *testing.T, b *browser.Browser) {
-	s := &standIn{
+	s := &fakeServer{
 		members: []api.Member{active("a", 0), active("b", 0), active("c", 0)},
 		entries: []api.AuditEntry{
 			{Time: time.Now(), Action: "admit", Object: "member/b"},
@@ -90,21 +95,21 @@ func worksByKeyboard(t *testing.T, b *browser.Browser) {
 	tab := b.Open(t, start(t, s).URL())
 	tab.AwaitCount(rows, 3)
 	tab.Type("jjjk")
-	s.with(func() { s.members = append([]api.Member{active("0", 0)}, s.members...) })
-	tab.AwaitCount(rows, 4) // and the focus stays on b
+	s.locked(func() { s.members = append([]api.Member{active("0", 0)}, s.members...) })
+	tab.AwaitCount(rows, 4) // The focus stays on b.
 	tab.Type(browser.Enter)
 	tab.AwaitText("#history tbody tr", "approve", "admin/ada")
 	tab.AwaitCount("#history tbody tr", 2)
 
 	tab.Type(browser.Tab + browser.Enter)
 	tab.AwaitText("#ask[open]", "Revoke b?")
-	tab.Type(browser.Enter) // cancels
+	tab.Type(browser.Enter) // The focus starts on Cancel.
 	tab.AwaitCount("#ask[open]", 0)
 	tab.Type(browser.Enter)
 	tab.AwaitText("#ask[open]", "Revoke b?")
 	tab.Type(browser.Tab + browser.Enter)
 	tab.AwaitText("#ask[open]", "b revoked", "shop/database")
-	must.Equal(t, "acts", s.acted(), "revoke b false")
+	must.Equal(t, "actions", s.recordedActions(), "revoke b false")
 	tab.Type(browser.Escape)
 	tab.AwaitCount("#ask[open]", 0)
 	tab.Type(browser.Escape)
@@ -116,7 +121,7 @@ func showsMembersTextAsText(t *testing.T, b *browser.Browser) {
 	const markup, shown = "<marquee>x</marquee>\u202e\x1b", `<marquee>x</marquee>\u{202e}\u{1b}`
 	m := pending("a", markup)
 	m.Version = markup
-	s := &standIn{members: []api.Member{m}, entries: []api.AuditEntry{{Object: "member/a", Detail: markup}}}
+	s := &fakeServer{members: []api.Member{m}, entries: []api.AuditEntry{{Object: "member/a", Detail: markup}}}
 	tab := b.Open(t, start(t, s).URL())
 	tab.AwaitText(rows, shown)
 	tab.Click(rows + " button")
@@ -126,12 +131,12 @@ func showsMembersTextAsText(t *testing.T, b *browser.Browser) {
 }
 
 func staysCurrentOrSaysThatItIsNot(t *testing.T, b *browser.Browser) {
-	s := &standIn{members: []api.Member{active("a", time.Minute)}}
+	s := &fakeServer{members: []api.Member{active("a", time.Minute)}}
 	tab := b.Open(t, start(t, s).URL())
 	tab.AwaitText(rows, "active", "direct", "v1.2.3", "in 6d23h")
-	s.with(func() { s.down = errors.New("no server answers") })
+	s.locked(func() { s.listErr = errors.New("no server answers") })
 	tab.AwaitText(".stale #trouble", "no server answers")
-	s.with(func() { s.down, s.members[0] = nil, active("a", 5*day) })
+	s.locked(func() { s.listErr, s.members[0] = nil, active("a", 5*day) })
 	tab.AwaitText(rows, "overdue")
 	tab.AwaitCount(".stale", 0)
 }
@@ -141,14 +146,15 @@ func showsARotationAndOnlyTriesSteps(t *testing.T, b *browser.Browser) {
 	tab := b.Open(t, start(t, s).URL())
 	tab.Click("[href='#keysets']")
 	tab.AwaitText(".rotation", "2 of 3", "behind", "muster ca rotate retire kubernetes")
-	tab.Click("[data-do=rehearse]")
+	tab.Click("[data-do=dryRun]")
 	tab.AwaitText("#ask[open]", "the plan")
-	must.Equal(t, "acts", s.acted(), "retire kubernetes true")
+	must.Equal(t, "actions", s.recordedActions(), "retire kubernetes true")
 }
 
 func followsTheThemeUntilToldNotTo(t *testing.T, b *browser.Browser) {
-	const background, light, dark = "getComputedStyle(document.body).backgroundColor", "rgb(245, 246, 248)", "rgb(16, 19, 24)"
-	tab := b.Open(t, start(t, &standIn{}).URL())
+	const background = "getComputedStyle(document.body).backgroundColor"
+	const light, dark = "rgb(245, 246, 248)", "rgb(16, 19, 24)"
+	tab := b.Open(t, start(t, &fakeServer{}).URL())
 	tab.AwaitText("#view", "no members yet")
 	tab.Prefer("light")
 	tab.Await(background, light)

@@ -13,81 +13,110 @@ import (
 
 const applicantsPerPage = 12
 
-// wish is what a key waits for.
-type wish string
+// requestKind says what an applicant asks for.
+type requestKind string
 
 const (
-	wishJoin    wish = "join"
-	wishReplace wish = "replace"
-	wishUnlock  wish = "unlock"
+	// requestJoin is the request of a pending member.
+	requestJoin requestKind = "join"
+	// requestReplace is the request of another machine to take an existing member's place.
+	requestReplace requestKind = "replace"
+	// requestUnlock is the request of a holder of a locked member's key to continue with a new key.
+	requestUnlock requestKind = "unlock"
 )
 
-// applicant is a key that waits for a decision.
+// applicant is a key that waits for an administrator to approve or deny it.
 type applicant struct {
-	// Member is the name that it waits on, which a replacement's own may not be.
-	Member string         `json:"member"`
-	Wish   wish           `json:"wish"`
-	Reason string         `json:"reason,omitempty"`
-	Key    api.Candidate  `json:"key"`
-	Claims []rule.Reading `json:"claims"`
-	// Admitted is set for a member that was active before: denial revokes it.
+	// Member is the name to approve or deny. A replacement may ask for a different name, which is in Key.
+	Member  string         `json:"member"`
+	Request requestKind    `json:"wish"`
+	Reason  string         `json:"reason,omitempty"`
+	Key     api.Candidate  `json:"key"`
+	Claims  []rule.Reading `json:"claims"`
+	// Admitted reports that the member was active before. Denying such a member revokes it.
 	Admitted bool `json:"admitted"`
 }
 
-// waiting returns every key that an approval of the member could mean.
-func waiting(m *api.Member) (all []applicant) {
+// applicantsOf returns the keys that wait on a member: its own key if the member is pending, and its candidates.
+func applicantsOf(m *api.Member) []applicant {
+	var all []applicant
 	if m.State == api.StatePending {
-		all = append(all, applicant{Member: m.Name, Wish: wishJoin, Reason: m.Reason, Admitted: !m.SyncedAt.IsZero(), Key: api.Candidate{
-			Key: m.Key, Fingerprint: m.Fingerprint, Name: m.Name, Grant: m.Grant,
-			Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Claims: m.Claims, Since: m.JoinedAt,
-		}})
+		all = append(all, applicant{
+			Member:   m.Name,
+			Request:  requestJoin,
+			Reason:   m.Reason,
+			Key:      asCandidate(m),
+			Admitted: !m.SyncedAt.IsZero(),
+		})
 	}
-	for _, key := range m.Candidates {
-		a := applicant{Member: m.Name, Wish: wishReplace, Key: key}
-		if key.Copy {
-			a.Wish, a.Reason = wishUnlock, m.Reason
+
+	for _, candidate := range m.Candidates {
+		a := applicant{Member: m.Name, Request: requestReplace, Key: candidate}
+		if candidate.Copy {
+			a.Request = requestUnlock
+			a.Reason = m.Reason
 		}
 		all = append(all, a)
 	}
 	return all
 }
 
-// queue returns the keys that wait, oldest first, so that a newcomer moves none on the screen.
-func (c *Console) queue(ctx context.Context, query url.Values) (part[applicant], error) {
-	members, err := c.fleet.members(ctx)
-	if err != nil {
-		return part[applicant]{}, err
+// asCandidate describes a member's own key in the same form as the other keys that wait.
+func asCandidate(m *api.Member) api.Candidate {
+	return api.Candidate{
+		Key:         m.Key,
+		Fingerprint: m.Fingerprint,
+		Name:        m.Name,
+		Grant:       m.Grant,
+		Evidence:    m.Evidence,
+		Issuer:      m.Issuer,
+		Subject:     m.Subject,
+		Claims:      m.Claims,
+		Since:       m.JoinedAt,
 	}
+}
+
+// queue returns one page of applicants. The oldest come first, so that a new applicant does not move the buttons that
+// the user is about to click.
+func (c *Console) queue(ctx context.Context, query url.Values) (listPage[applicant], error) {
+	members, err := c.memberCache.get(ctx)
+	if err != nil {
+		return listPage[applicant]{}, err
+	}
+
 	var all []applicant
-	words := searchOf(query)
+	words := parseSearch(query)
 	for i := range members {
-		for _, a := range waiting(&members[i]) {
-			if words.finds(a.Member, a.Key.Name, a.Key.Grant, a.Key.Subject, a.Key.Fingerprint) {
+		for _, a := range applicantsOf(&members[i]) {
+			if words.matches(a.Member, a.Key.Name, a.Key.Grant, a.Key.Subject, a.Key.Fingerprint) {
 				all = append(all, a)
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b applicant) int { return a.Key.Since.Compare(b.Key.Since) })
-	shown := cut(all, query, applicantsPerPage)
+
+	page := paginate(all, query, applicantsPerPage)
 	var calls errgroup.Group
-	for i := range shown.Items {
-		calls.Go(func() error { return c.addClaims(ctx, &shown.Items[i]) })
+	for i := range page.Items {
+		calls.Go(func() error { return c.addClaims(ctx, &page.Items[i]) })
 	}
-	return shown, calls.Wait()
+	return page, calls.Wait()
 }
 
-// addClaims fetches what a listing leaves out. It goes by the key, since
-// another machine may have taken the name meanwhile.
+// addClaims fetches an applicant's claims, which the list of members leaves out. It matches the applicant by its key,
+// because another machine may have taken the name since the list was fetched.
 func (c *Console) addClaims(ctx context.Context, a *applicant) error {
 	m, err := c.server.Member(ctx, a.Member)
 	if api.CodeOf(err) == api.CodeNotFound {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	for _, now := range waiting(m) {
-		if now.Key.Key == a.Key.Key {
-			a.Claims = readings(now.Key.Claims)
+
+	for _, current := range applicantsOf(m) {
+		if current.Key.Key == a.Key.Key {
+			a.Claims = formatClaims(current.Key.Claims)
 		}
 	}
 	return nil

@@ -1,64 +1,76 @@
-// Builds and updates the page. Every string becomes a text node, never markup.
+// Builds and updates the page. Every string becomes a text node, and is never parsed as HTML.
 
-// Control and direction characters could make one name look like another.
+// Control characters and text direction characters could make one name look like another, so they are escaped.
 const unprintable = /[\p{C}\p{Zl}\p{Zp}]/gu;
 const printable = (s) => s.replace(unprintable, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
 
-// nodes leaves out what is absent, so that `condition && node` can be a child.
-function nodes(children) {
+// toNodes flattens a list of children. It drops false, null, undefined and "", so `condition && node` can be a child.
+function toNodes(children) {
   return children.flat(Infinity)
     .filter((child) => child || child === 0)
     .map((child) => (child instanceof Node ? child : new Text(printable(String(child)))));
 }
 
+// el creates an element. An attribute whose value is false or undefined is left out.
 export function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== false && value !== undefined) element.setAttribute(name, value);
   }
-  element.append(...nodes(children));
+  element.append(...toNodes(children));
   return element;
 }
 
 export const byId = (id) => document.getElementById(id);
 
-// draw gives parent these children, and touches only what differs, so that
-// focus and selection outlive a refresh. An element with a data-key is never
-// reused for another key: a focused button cannot come to mean another machine.
+// draw makes these the children of parent. It changes only what differs, so that the focus and selected text survive a
+// refresh. An element with a data-key is never reused for another key. So a button that has the focus cannot suddenly
+// belong to another machine.
 export function draw(parent, ...children) {
   const focused = document.activeElement;
-  update(parent, nodes(children));
+  updateChildren(parent, toNodes(children));
   if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
 }
 
 const keyOf = (node) => node.dataset?.key;
 
-function update(parent, wanted) {
-  const keys = new Set(wanted.map(keyOf));
-  const keyed = new Map();
+function updateChildren(parent, wanted) {
+  const wantedKeys = new Set(wanted.map(keyOf));
+  const existingByKey = new Map();
   for (const child of [...parent.children].filter(keyOf)) {
-    if (keys.has(keyOf(child))) keyed.set(keyOf(child), child);
+    if (wantedKeys.has(keyOf(child))) existingByKey.set(keyOf(child), child);
     else child.remove();
   }
+
+  // A node with a key reuses the existing node with that key. A node without a key reuses the node at its position, if
+  // that node is of the same kind and has no key either.
   wanted.forEach((node, i) => {
-    const here = parent.childNodes[i] ?? null;
-    const fits = here?.nodeName === node.nodeName && !keyOf(here);
-    const old = keyOf(node) ? keyed.get(keyOf(node)) : fits && here;
-    if (old !== here || !old) parent.insertBefore(old || node, here);
-    if (old) copy(old, node);
+    const atPosition = parent.childNodes[i] ?? null;
+    const sameKind = atPosition?.nodeName === node.nodeName && !keyOf(atPosition);
+    const reusable = keyOf(node) ? existingByKey.get(keyOf(node)) : sameKind && atPosition;
+    if (!reusable) {
+      parent.insertBefore(node, atPosition);
+      return;
+    }
+
+    if (reusable !== atPosition) parent.insertBefore(reusable, atPosition);
+    updateNode(reusable, node);
   });
+
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-function copy(old, node) {
-  if (old.isEqualNode(node)) return;
-  if (old instanceof Text) {
-    old.data = node.data;
+// updateNode makes an existing node equal to the wanted node.
+function updateNode(existing, wanted) {
+  if (existing.isEqualNode(wanted)) return;
+  if (existing instanceof Text) {
+    existing.data = wanted.data;
     return;
   }
-  for (const name of old.getAttributeNames()) {
-    if (!node.hasAttribute(name)) old.removeAttribute(name);
+
+  for (const name of existing.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) existing.removeAttribute(name);
   }
-  for (const { name, value } of node.attributes) old.setAttribute(name, value);
-  update(old, [...node.childNodes]);
+  for (const { name, value } of wanted.attributes) existing.setAttribute(name, value);
+  updateChildren(existing, [...wanted.childNodes]);
 }

@@ -1,43 +1,61 @@
-// The table of members.
+// The Fleet view: the table of members, under a tile for each group of members.
 
+import { get } from "./api.js";
+import {
+  badge, button, emptyNotice, expiry, memberLink, number, pager, placeholder, relativeTime,
+} from "./components.js";
 import { el } from "./dom.js";
-import { badge, button, empty, expiry, memberLink, none, number, pager, when } from "./parts.js";
-import { get } from "./server.js";
 
-const groups = {
+const groupLabels = {
   all: "Members", active: "Active", pending: "Pending", invited: "Invited", locked: "Locked", revoked: "Revoked",
   unlinked: "No link", overdue: "Overdue",
 };
-const alarming = ["locked", "overdue"];
-const columns = { name: "Name", state: "State", grant: "Grant", link: "Link", version: "Version", synced: "Last sync", expires: "Expires" };
+const groupsThatNeedAttention = ["locked", "overdue"];
 
-export async function fleet(query, summary) {
-  const part = await get("members", query);
+const columnLabels = {
+  name: "Name", state: "State", grant: "Grant", link: "Link", version: "Version", synced: "Last sync",
+  expires: "Expires",
+};
+
+export async function fleetView(query, summary) {
+  const page = await get("members", query);
+  const tiles = Object.keys(groupLabels).map((group) => tile(group, summary.groups[group] ?? 0, query));
+  const emptyText = summary.groups.all
+    ? "No member matches."
+    : "There are no members yet. Run `muster ticket GRANT` to get a ticket for a machine.";
+
   return [
-    el("div", { class: "tiles", "data-key": "tiles" }, Object.keys(groups).map((group) => tile(group, summary.groups[group] ?? 0, query))),
+    el("div", { class: "tiles", "data-key": "tiles" }, tiles),
     el("div", { class: "card scrolls", "data-key": "members" },
       el("table", { id: "members", "aria-label": "Members" },
-        el("thead", {}, el("tr", {}, Object.keys(columns).map((column) => heading(column, query)))),
-        el("tbody", {}, part.items.map(row))),
-      part.total === 0 && empty(summary.groups.all ? "No member matches." : "There are no members yet. `muster ticket GRANT` prints the line to give a machine.")),
-    pager("page", part),
+        el("thead", {}, el("tr", {}, Object.keys(columnLabels).map((column) => heading(column, query)))),
+        el("tbody", {}, page.items.map(row))),
+      page.total === 0 && emptyNotice(emptyText)),
+    pager("page", page),
   ];
 }
 
 function tile(group, count, query) {
+  const needsAttention = count > 0 && groupsThatNeedAttention.includes(group);
   return button("group", { group }, { "aria-pressed": String(group === query.group) },
-    el("strong", { class: count > 0 && alarming.includes(group) && "alarm" }, number(count)), groups[group]);
+    el("strong", { class: needsAttention && "alarm" }, number(count)),
+    groupLabels[group]);
 }
 
 function heading(column, { sort, reverse }) {
   return el("th", { scope: "col", "aria-sort": column === sort && (reverse ? "descending" : "ascending") },
-    button("sort", { column }, { class: "link" }, columns[column]));
+    button("sort", { column }, { class: "link" }, columnLabels[column]));
 }
 
-function row(m) {
+function row(member) {
   const cells = [
-    memberLink(m.name, { "data-stop": "" }), badge(m.state), m.grant,
-    m.link ? el("span", { class: "linked" }, m.link) : none("none"), m.version || none(), when(m.syncedAt), expiry(m),
+    memberLink(member.name, { "data-stop": "" }),
+    badge(member.state),
+    member.grant,
+    member.link ? el("span", { class: "linked" }, member.link) : placeholder("none"),
+    member.version || placeholder(),
+    relativeTime(member.syncedAt),
+    expiry(member),
   ];
-  return el("tr", { "data-key": m.name }, cells.map((cell) => el("td", {}, cell)));
+  return el("tr", { "data-key": member.name }, cells.map((cell) => el("td", {}, cell)));
 }

@@ -1,37 +1,54 @@
-// The keysets, and how far a rotation has come.
+// The Keysets view: each keyset, and the progress of its rotation.
 
+import { get } from "./api.js";
+import { badge, button, code, emptyNotice, memberLink, number, relativeTime, table } from "./components.js";
 import { el } from "./dom.js";
-import { badge, button, code, empty, memberLink, number, table, when } from "./parts.js";
-import { get } from "./server.js";
 
 const steps = ["stage", "promote", "retire"];
-const signers = { generated: "a generated key", imported: "an imported key", cluster: "the cluster's CSR API" };
-const readiness = { promote: "have synced since the new keypair was staged", retire: "no longer need the old keypair" };
+const signerLabels = { generated: "a generated key", imported: "an imported key", cluster: "the cluster's CSR API" };
 
-export async function keysets({ search }) {
-  const all = (await get("keysets")).filter((k) => k.name.includes(search.trim().toLowerCase()));
-  return [all.map(keyset), all.length === 0 && empty("No keyset matches.")];
+// What members must have done before each step.
+const readyLabels = {
+  promote: "have synced since the new keypair was staged",
+  retire: "no longer need the old keypair",
+};
+
+export async function keysetsView({ search }) {
+  const all = await get("keysets");
+  const matching = all.filter((keyset) => keyset.name.includes(search.trim().toLowerCase()));
+  return [matching.map(keysetCard), matching.length === 0 && emptyNotice("No keyset matches the search.")];
 }
 
-function keyset(k) {
-  return el("article", { class: "card keyset", "data-key": `keyset ${k.name}`, "data-stop": "", tabindex: -1, "aria-label": k.name },
-    el("h2", {}, k.name, " ", el("span", { class: "faint" }, `signs with ${signers[k.signer] ?? k.signer}`)),
-    table(["Keypair", "State", "Subject", "Expires"], k.keypairs.map((p) => [code(p.id), badge(p.state), p.subject, when(p.notAfter)])),
-    k.next && rotation(k));
+function keysetCard(keyset) {
+  const { name, signer, keypairs } = keyset;
+  const attributes = {
+    class: "card keyset", "data-key": `keyset ${name}`, "data-stop": "", tabindex: -1, "aria-label": name,
+  };
+  const rows = keypairs.map((pair) => [code(pair.id), badge(pair.state), pair.subject, relativeTime(pair.notAfter)]);
+
+  return el("article", attributes,
+    el("h2", {}, name, " ", el("span", { class: "faint" }, `signs with ${signerLabels[signer] ?? signer}`)),
+    table(["Keypair", "State", "Subject", "Expires"], rows),
+    keyset.next && rotationSection(keyset));
 }
 
-function rotation({ name, next, progress }) {
+function rotationSection({ name, next, progress }) {
+  const stepItem = (step, i) =>
+    el("li", { class: i < steps.indexOf(next) && "completed", "aria-current": step === next && "step" }, step);
+  const dryRunButton = button("dryRun", { name, step: next }, {}, "Dry run");
+
   return el("section", { class: "rotation", "aria-label": "Rotation" },
-    el("ol", {}, steps.map((step, i) => el("li", { class: i < steps.indexOf(next) && "taken", "aria-current": step === next && "step" }, step))),
-    progress?.total > 0 && members(progress, readiness[next]),
-    el("p", {}, "Next: ", code(`muster ca rotate ${next} ${name}`), " ", button("rehearse", { name, step: next }, {}, "Dry run")));
+    el("ol", {}, steps.map(stepItem)),
+    progress?.total > 0 && progressBar(progress, readyLabels[next]),
+    el("p", {}, "Next: ", code(`muster ca rotate ${next} ${name}`), " ", dryRunButton));
 }
 
-function members({ ready, total, behind }, what) {
-  const more = total - ready - behind.length;
+function progressBar({ ready, total, behind }, readyLabel) {
+  const links = behind.map((name) => memberLink(name, { "data-key": name }));
+  const unnamed = total - ready - behind.length;
   return [
     el("progress", { value: ready, max: total, "aria-label": "Members that are ready" }),
-    el("p", {}, el("strong", {}, `${number(ready)} of ${number(total)}`), ` members ${what}.`),
-    behind.length > 0 && el("p", { class: "names" }, "Behind:", behind.map((name) => memberLink(name, { "data-key": name })), more > 0 && `and ${number(more)} more`),
+    el("p", {}, el("strong", {}, `${number(ready)} of ${number(total)}`), ` members ${readyLabel}.`),
+    links.length > 0 && el("p", { class: "names" }, "Not ready:", links, unnamed > 0 && `and ${number(unnamed)} more`),
   ];
 }

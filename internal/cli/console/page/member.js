@@ -1,83 +1,124 @@
-// The panel that shows one member, and its history.
+// The panel that shows one member and its history.
 
+import { dropStaleResults, get } from "./api.js";
+import {
+  badge, button, claimFields, code, emptyNotice, errorText, expiry, fields, pager, relativeTime, table,
+} from "./components.js";
 import { byId, draw, el } from "./dom.js";
-import { badge, button, claimFields, code, empty, expiry, explain, fields, pager, table, when } from "./parts.js";
-import { applicant } from "./queue.js";
-import { get, newest } from "./server.js";
+import { applicantCard } from "./queue.js";
+
+const historyMaxAgeMs = 30_000;
 
 const panel = byId("member");
-let shown;
+
+// selection has the name of the member that is shown, the page number of its history, and the cached history.
+let selection;
 
 export function openMember(name) {
-  shown = { name, page: 0 };
+  selection = { name, page: 0 };
   panel.replaceChildren();
   drawPanel([]);
   panel.showModal();
   return refreshMember();
 }
 
-export function turnHistory(page) {
-  shown.page = page;
+export function showHistoryPage(page) {
+  selection.page = page;
   return refreshMember();
 }
 
-const problem = (error) => el("div", { class: "notice bad" }, explain(error));
+const errorNotice = (error) => el("div", { class: "notice bad" }, errorText(error));
 
-const load = newest(async (asked) => {
+const loadContent = dropStaleResults(async (requested) => {
   try {
-    const detail = await get("member", { name: asked.name });
-    return [describe(detail), await history(asked, detail)];
+    const details = await get("member", { name: requested.name });
+    return [detailsSection(details), await historySection(requested, details)];
   } catch (error) {
-    // A name that was denied or forgotten still has a history.
-    return [problem(error), error.code === "not_found" && await history(asked, {})];
+    // A member that was denied or forgotten no longer exists, but its name still has a history.
+    return [errorNotice(error), error.code === "not_found" && await historySection(requested, {})];
   }
 });
 
 export async function refreshMember() {
   if (!panel.open) return;
-  const asked = shown;
-  const content = await load(asked);
-  if (content && asked === shown) drawPanel(content);
+
+  // The user may open another member while the content is loading.
+  const requested = selection;
+  const content = await loadContent(requested);
+  if (content && requested === selection) drawPanel(content);
 }
 
 function drawPanel(content) {
-  draw(panel,
-    el("div", { class: "title", "data-key": "title" }, el("h2", { id: "member-name" }, shown.name), button("close", {}, { autofocus: "" }, "Close")),
-    content);
+  const title = el("div", { class: "title", "data-key": "title" },
+    el("h2", { id: "member-name" }, selection.name),
+    button("close", {}, { autofocus: "" }, "Close"));
+  draw(panel, title, content);
 }
 
-function describe({ member: m, row, claims, waiting }) {
+function detailsSection({ member, row, claims, waiting }) {
+  const revokeButton = button("revoke", { name: member.name }, { class: "danger" }, "Revoke");
   return el("section", { "data-key": "member" },
     fields([
-      ["State", badge(m.state)], ["Reason", m.reason], ["Grant", m.grant], ["Role", m.role],
-      ["Link", m.link ? `${row.link}, ${m.link.roundTripMs.toFixed(1)} ms` : row.link || "none"],
-      ["Version", m.version], ["Kubernetes", m.kubernetesVersion], ["Addresses", m.addresses?.join(", ")],
-      ["Joined", when(m.joinedAt)], ["Last sync", when(m.syncedAt)], ["Expires", expiry(row)], ["Released", m.releasedAt && when(m.releasedAt)],
-      ["ID", code(m.id)], ["Fingerprint", code(m.fingerprint)], ["Evidence", m.evidence], ["Issuer", m.issuer], ["Subject", code(m.subject)],
+      ["State", badge(member.state)],
+      ["Reason", member.reason],
+      ["Grant", member.grant],
+      ["Role", member.role],
+      ["Link", member.link ? `${row.link}, ${member.link.roundTripMs.toFixed(1)} ms` : row.link || "none"],
+      ["Version", member.version],
+      ["Kubernetes", member.kubernetesVersion],
+      ["Addresses", member.addresses?.join(", ")],
+      ["Joined", relativeTime(member.joinedAt)],
+      ["Last sync", relativeTime(member.syncedAt)],
+      ["Expires", expiry(row)],
+      ["Released", member.releasedAt && relativeTime(member.releasedAt)],
+      ["ID", code(member.id)],
+      ["Fingerprint", code(member.fingerprint)],
+      ["Evidence", member.evidence],
+      ["Issuer", member.issuer],
+      ["Subject", code(member.subject)],
       ...claimFields(claims),
     ]),
-    m.state !== "revoked" && el("div", { class: "buttons", "data-key": `revoke ${m.id}` }, button("revoke", { name: m.name }, { class: "danger" }, "Revoke")),
-    waiting && [el("h3", {}, "Waiting"), waiting.map(applicant)],
-    m.certificates?.length > 0 && [
-      el("h3", {}, "Certificates"),
-      table(["Profile", "Fingerprint", "Keypair", "Expires"], m.certificates.map((c) =>
-        [c.profile, el("code", { title: c.fingerprint }, c.fingerprint.slice(0, 16)), code(c.keypair), when(c.notAfter)])),
-    ]);
+    member.state !== "revoked" && el("div", { class: "buttons", "data-key": `revoke ${member.id}` }, revokeButton),
+    waiting && [el("h3", {}, "Waiting"), waiting.map(applicantCard)],
+    member.certificates?.length > 0 && [el("h3", {}, "Certificates"), certificateTable(member.certificates)]);
 }
 
-// The server searches its whole log for a history, so that is asked for again
-// only when the member has changed, or after a while, for what was refused.
-async function history(asked, { member: m, waiting }) {
-  const version = JSON.stringify([asked.page, m?.id, m?.state, m?.syncedAt, waiting?.length, Math.floor(Date.now() / 30_000)]);
-  const section = (...content) => el("section", { id: "history", "data-key": "history" }, el("h3", {}, "History"), content);
-  try {
-    if (asked.history?.version !== version) asked.history = { version, part: await get("history", { name: asked.name, page: asked.page }) };
-  } catch (error) {
-    return section(problem(error));
+function certificateTable(certificates) {
+  const rows = certificates.map((cert) => [
+    cert.profile,
+    el("code", { title: cert.fingerprint }, cert.fingerprint.slice(0, 16)),
+    code(cert.keypair),
+    relativeTime(cert.notAfter),
+  ]);
+  return table(["Profile", "Fingerprint", "Keypair", "Expires"], rows);
+}
+
+// loadHistory caches its result, because the server searches its whole audit log for each request. It asks again when
+// the member changes. It also asks again after a while, because a refused request adds an entry without changing the
+// member.
+async function loadHistory(requested, { member, waiting }) {
+  const period = Math.floor(Date.now() / historyMaxAgeMs);
+  const memberVersion = [member?.id, member?.state, member?.syncedAt, waiting?.length];
+  const version = JSON.stringify([requested.page, memberVersion, period]);
+  if (requested.history?.version !== version) {
+    const page = await get("history", { name: requested.name, page: requested.page });
+    requested.history = { version, page };
   }
-  const { part } = asked.history;
-  if (part.total === 0) return section(empty("The audit log has no entry for this name."));
-  return section(
-    table(["When", "What", "Who", "Detail"], part.items.map((e) => [when(e.time), e.action, e.actor, e.detail])),
-    pager("history", part));
+  return requested.history.page;
+}
+
+async function historySection(requested, details) {
+  const section = (...content) =>
+    el("section", { id: "history", "data-key": "history" }, el("h3", {}, "History"), content);
+
+  let page;
+  try {
+    page = await loadHistory(requested, details);
+  } catch (error) {
+    return section(errorNotice(error));
+  }
+  if (page.total === 0) return section(emptyNotice("The audit log has no entry for this name."));
+
+  const rows = page.items.map((entry) => [relativeTime(entry.time), entry.action, entry.actor, entry.detail]);
+  return section(table(["When", "What", "Who", "Detail"], rows), pager("history", page));
 }

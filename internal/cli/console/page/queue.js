@@ -1,47 +1,65 @@
-// The keys that wait for a decision, each with its evidence.
+// The Approvals view: the keys that wait for a decision, each with its evidence.
 
+import { get } from "./api.js";
+import { button, claimFields, code, emptyNotice, fields, memberLink, pager, relativeTime } from "./components.js";
 import { el } from "./dom.js";
-import { button, claimFields, code, empty, fields, memberLink, pager, when } from "./parts.js";
-import { get } from "./server.js";
 
-const wishes = { join: "asks to join", replace: "asks to replace the member of this name", unlock: "offers a new key for a locked member" };
+const requestLabels = {
+  join: "asks to join",
+  replace: "asks to replace the member with this name",
+  unlock: "offers a new key for a locked member",
+};
 
+// The confirmation dialog shows these, by action and by kind of request.
 const consequences = {
   approve: {
     join: "The machine gets its grant's certificates and secrets.",
-    replace: "The machine takes the member's place, and the present one is shut out.",
-    unlock: "The member is unlocked, and every other holder of its old key is shut out.",
+    replace: "This machine takes the member's place, and the current machine loses its access.",
+    unlock: "The member is unlocked, and every other holder of its old key loses access.",
   },
-  deny: { join: "The machine is turned away.", replace: "The present member stays as it is.", unlock: "The member stays locked." },
+  deny: {
+    join: "The machine is refused.",
+    replace: "The current member does not change.",
+    unlock: "The member stays locked.",
+  },
 };
 
-export async function queue(query) {
-  const part = await get("queue", query);
+export async function queueView(query) {
+  const page = await get("queue", query);
+  const emptyText = query.search ? "No waiting machine matches the search." : "No machine is waiting for approval.";
   return [
-    el("div", { class: "cards", "data-key": "queue" }, part.items.map(applicant)),
-    part.total === 0 && empty(query.search ? "No machine that waits matches." : "No machine waits for approval."),
-    pager("page", part),
+    el("div", { class: "cards", "data-key": "queue" }, page.items.map(applicantCard)),
+    page.total === 0 && emptyNotice(emptyText),
+    pager("page", page),
   ];
 }
 
-export function applicant({ member, wish, reason, key, claims, admitted }) {
-  const decide = (action, label, style) => {
-    const consequence = action === "deny" && admitted ? "This member has been active, so it is revoked." : consequences[action][wish];
+export function applicantCard({ member, wish: request, reason, key, claims, admitted }) {
+  const decisionButton = (action, label, style) => {
+    const revokes = action === "deny" && admitted;
+    const consequence = revokes ? "This member was active before, so it is revoked." : consequences[action][request];
     return button(action, { name: member, fingerprint: key.fingerprint, consequence }, { class: style }, label);
   };
-  return el("article", { class: "card applicant", "data-key": `${member} ${key.key}`, "data-stop": "", tabindex: -1, "aria-label": member },
-    el("h2", {}, memberLink(member), " ", el("span", { class: wish === "join" ? "faint" : "caution" }, admitted ? "needs approval again" : wishes[wish])),
+
+  const attributes = {
+    class: "card applicant", "data-key": `${member} ${key.key}`, "data-stop": "", tabindex: -1, "aria-label": member,
+  };
+  const label = admitted ? "needs approval again" : requestLabels[request];
+  return el("article", attributes,
+    el("h2", {}, memberLink(member), " ", el("span", { class: request === "join" ? "faint" : "caution" }, label)),
     fields([
       ["Fingerprint", el("code", { class: "fingerprint" }, key.fingerprint)],
       ["New name", key.name !== member && key.name],
       ["Reason", reason],
-      ["Asked", !admitted && when(key.since)],
+      ["Asked", !admitted && relativeTime(key.since)],
       ["Grant", key.grant],
-      ["Evidence", key.copy ? "none: it holds the locked key" : key.evidence],
+      ["Evidence", key.copy ? "none: the machine holds the locked key" : key.evidence],
       ["Issuer", key.issuer],
       ["Subject", code(key.subject)],
       ["Addresses", key.attested?.join(", ")],
       ...claimFields(key.copy ? [] : claims),
     ]),
-    el("div", { class: "buttons" }, decide("approve", "Approve", "primary"), decide("deny", "Deny", "danger")));
+    el("div", { class: "buttons" },
+      decisionButton("approve", "Approve", "primary"),
+      decisionButton("deny", "Deny", "danger")));
 }

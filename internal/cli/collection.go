@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
+)
+
+// listFunc fetches objects from the server. Its signature matches method expressions such as (*client.Client).Grants.
+type listFunc[T any] = func(*client.Client, context.Context) ([]T, error)
+
+// collection tells get, describe and shell completion how to fetch and print one kind of object. To add a kind, define
+// a collection, and add it to newGet, newDescribe and addCompletions.
+type collection[T any] struct {
+	// name is the name of the kind, in the singular.
+	name string
+
+	list listFunc[T]
+	get  func(*client.Client, context.Context, string) (*T, error)
+
+	// columns are the headings of the table that get prints.
+	columns []string
+	// row returns an object's cells in that table. The first cell must be the object's name.
+	row func(T) []string
+	// describe writes the details of an object.
+	describe func(*page, T)
+}
+
+var grants = collection[api.Grant]{
+	name:     "grant",
+	list:     (*client.Client).Grants,
+	get:      (*client.Client).Grant,
+	columns:  []string{"NAME", "ROLE", "EVIDENCE", "CERTIFICATES", "TTL"},
+	row:      grantRow,
+	describe: describeGrant,
+}
+
+var members = collection[api.Member]{
+	name:     "member",
+	list:     (*client.Client).Members,
+	get:      (*client.Client).Member,
+	columns:  []string{"NAME", "STATE", "GRANT", "FINGERPRINT", "WAITING", "LINK", "SYNCED", "EXPIRES", "AGE"},
+	row:      memberRow,
+	describe: describeMember,
+}
+
+var tickets = collection[api.TicketRecord]{
+	name:     "ticket",
+	list:     (*client.Client).Tickets,
+	get:      (*client.Client).Ticket,
+	columns:  []string{"NAME", "STATE", "GRANT", "USED", "EXPIRES", "AGE"},
+	row:      ticketRow,
+	describe: describeTicket,
+}
+
+var keysets = collection[api.Keyset]{
+	name:     "keyset",
+	list:     (*client.Client).Keysets,
+	get:      (*client.Client).Keyset,
+	columns:  []string{"NAME", "SIGNER", "KEYPAIRS", "SIGNING", "EXPIRES"},
+	row:      keysetRow,
+	describe: describeKeyset,
+}
+
+var webhookKeys = collection[api.WebhookKey]{
+	name:     "webhook-key",
+	list:     (*client.Client).WebhookKeys,
+	get:      (*client.Client).WebhookKey,
+	columns:  []string{"NAME", "HOST", "LAST USED", "FROM", "AGE"},
+	row:      webhookKeyRow,
+	describe: describeWebhookKey,
+}
+
+func (c collection[T]) nameOf(item T) string { return c.row(item)[0] }
+
+func (c collection[T]) writeTable(p *page, items ...T) {
+	p.row(c.columns...)
+	for _, item := range items {
+		p.row(c.row(item)...)
+	}
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/server"
+)
+
+// admin finds an administrator's credentials, and connects to the server with them. All commands share one admin,
+// because --admin is a flag of the root command.
+type admin struct {
+	// file is the value of --admin.
+	file string
+}
+
+func (a *admin) register(root *cobra.Command) {
+	root.PersistentFlags().StringVar(&a.file, "admin", "",
+		"an administrator's credentials `file` (default: $MUSTER_ADMIN, or admin.yaml in the default data directory)")
+}
+
+// path returns the path of the credentials file, which may not exist.
+func (a *admin) path() string {
+	dataDir := cmp.Or(os.Getenv("MUSTER_DATA_DIR"), defaultDir("server"))
+	return cmp.Or(a.file, os.Getenv("MUSTER_ADMIN"), filepath.Join(dataDir, server.AdminFile))
+}
+
+// open returns a client of the admin API. The caller must close it.
+func (a *admin) open() (*client.Client, error) {
+	path := a.path()
+	c, err := client.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		const hint = "`muster server` writes admin.yaml into its data directory: " +
+			"name that file with --admin or MUSTER_ADMIN"
+		return nil, usage("there are no admin credentials at %s", path).WithHint(hint)
+	}
+	if err != nil {
+		return nil, usage("cannot use the admin credentials: %v", err)
+	}
+	return c, nil
+}
+
+// invocation is one run of an administrator's command: its arguments, its client and its output.
+type invocation struct {
+	*printer
+	ctx    context.Context
+	client *client.Client
+	args   []string
+}
+
+// command makes cmd an administrator's command, and returns it. It adds the flag -o, and sets a RunE that opens a
+// client and calls run.
+func (a *admin) command(cmd *cobra.Command, run func(invocation) error) *cobra.Command {
+	p := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if objectName(arg) == "" {
+				return usage("a name is empty").WithHint("is a shell variable unset?")
+			}
+		}
+
+		c, err := a.open()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+
+		return run(invocation{printer: p, ctx: cmd.Context(), client: c, args: args})
+	}
+	return cmd
+}
