@@ -14,9 +14,9 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// These tests are about keys that become a member later than their join, or again.
+// These tests are about keys that become active some time after their join, or that become active again.
 
-// change applies grant g anew, for the same issuer and names.
+// change applies grant g again with a new spec, for the same issuer and names.
 func (f fleet) change(spec ...string) {
 	f.SetGrant("g", append(spec, lab.OIDC(f.issuer), "memberName: claims.host")...)
 }
@@ -76,7 +76,7 @@ func TestReplacementGetsOnlyTheNodeThatItsMemberHad(t *testing.T) {
 	f.SetPresence(old.Key, roster.Absent)
 	must.Fail(t, errOf(rival.Sync()), api.CodePending, "Node a")
 	must.Fail(t, f.approve("a", ""), api.CodeNameTaken, "Node a")
-	must.Equal(t, "what was done to the Node", len(c.deeds), 0)
+	must.Equal(t, "what was done to the Node", len(c.nodeChanges), 0)
 }
 
 func TestApprovedAdoptionIsForTheNodeThatShowedItsCertificate(t *testing.T) {
@@ -112,7 +112,7 @@ func TestOldDiskDoesNotGetANodeThatAnotherMachineRegistered(t *testing.T) {
 	}
 }
 
-func TestMemberThatReturnsGetsANewNodeOnlyOnAnAdministratorsWord(t *testing.T) {
+func TestReturningMemberGetsANewNodeOnlyWithAcceptNode(t *testing.T) {
 	for name, interrupt := range map[string]func(fleet, *rostertest.Machine){
 		"locked": func(f fleet, m *rostertest.Machine) { f.lock(m) },
 		"offline": func(f fleet, m *rostertest.Machine) {
@@ -151,7 +151,7 @@ func TestRestoredMemberDoesNotGetANodeThatWasRegisteredSinceTheBackup(t *testing
 	must.Fail(t, errOf(gone.Renew()), api.CodePending, "Node gone is not the Node")
 }
 
-func TestNodeOfAMemberThatDoesNotSyncAgainIsKnownAllTheSame(t *testing.T) {
+func TestNodeIsRecordedEvenIfItsMemberDoesNotSyncAgain(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h")
 	c := withCluster(f.Fixture)
 	machines := map[string]*rostertest.Machine{}
@@ -221,7 +221,7 @@ func TestKeyNeedsApprovalIfTheEvidenceSettingsChangedWhileItWaited(t *testing.T)
 	must.Do(f.approve("a", ""))
 }
 
-func TestApprovalAndUnlockGoByTheGrantAsItIsNow(t *testing.T) {
+func TestApprovalAndUnlockUseTheCurrentGrant(t *testing.T) {
 	f := newFleet(t, "approval: manual")
 	locked := f.join("locked", "locked")
 	must.Do(f.approve("locked", ""))
@@ -268,7 +268,7 @@ func TestEarlierMembersCertificateStaysRefusedWhoeverHasTheNameNext(t *testing.T
 		certs := certify(f.join("worker", "a"))
 		must.Do(f.forget("a"))
 		must.Get(f.joinUnder("next", "other", "a"))
-		must.Equal(t, "the successor's own certificates pass", f.takesAny("a"), true)
+		must.Equal(t, "the successor's own certificates pass", f.acceptsUnrecorded("a"), true)
 		must.Equal(t, "the worker's passes", f.accepts(oldNode{Issued: certs.Certificates[0]}), false)
 	}
 }
@@ -278,7 +278,7 @@ func TestRestoreDoesNotReviveAnEarlierMembersCertificate(t *testing.T) {
 	certs := certify(f.join("old", "a"))
 	certify(f.join("new", "a"))
 	f.backUp()()
-	must.Equal(t, "unknown certificates pass", f.takesAny("a"), true)
+	must.Equal(t, "unknown certificates pass", f.acceptsUnrecorded("a"), true)
 	must.Equal(t, "accepted certificates of the replaced machine", f.accepted(certs), 0)
 }
 
@@ -295,7 +295,7 @@ func TestNodeOfAControlPlaneMachineIsNeverDeleted(t *testing.T) {
 			must.Do(f.forget("a"))
 		}
 		must.Get(must.Get(f.joinUnder(grant, "new", "a")).Sync())
-		must.Equal(t, "what was done to the Node", fmt.Sprint(c.deeds), "[]")
+		must.Equal(t, "what was done to the Node", fmt.Sprint(c.nodeChanges), "[]")
 	}
 }
 
@@ -338,18 +338,18 @@ func TestClusterGuardsNoNodeName(t *testing.T) {
 	f.addGrant("spokes", "role: cluster", "approval: auto")
 	withCluster(f.Fixture).register("paris")
 	certify(must.Get(f.joinUnder("spokes", "spoke", "paris")))
-	must.Equal(t, "the hub's node passes", f.takesAny("paris"), true)
+	must.Equal(t, "the hub's node passes", f.acceptsUnrecorded("paris"), true)
 	must.Do(f.revoke("paris"))
-	must.Equal(t, "it passes once the spoke is revoked", f.takesAny("paris"), true)
+	must.Equal(t, "it passes once the spoke is revoked", f.acceptsUnrecorded("paris"), true)
 	must.Do(f.forget("paris"))
-	must.Equal(t, "it passes once the spoke is forgotten", f.takesAny("paris"), true)
+	must.Equal(t, "it passes once the spoke is forgotten", f.acceptsUnrecorded("paris"), true)
 	must.Fail(t, errOf(f.try("spoke", "paris")), api.CodeNameTaken, "Node paris")
 
 	// A name that a node has had stays guarded.
 	f.join("worker", "lyon")
 	must.Do(f.forget("lyon"))
 	must.Get(f.joinUnder("spokes", "other", "lyon"))
-	must.Equal(t, "the forgotten node passes", f.takesAny("lyon"), false)
+	must.Equal(t, "the forgotten node passes", f.acceptsUnrecorded("lyon"), false)
 }
 
 func TestNodeThatAClusterReplacedOwnsNoLaterNode(t *testing.T) {
@@ -364,7 +364,7 @@ func TestNodeThatAClusterReplacedOwnsNoLaterNode(t *testing.T) {
 	must.Fail(t, errOf(f.try("m", "a")), api.CodeNameTaken, "Node a")
 }
 
-func TestInvitationStandsUntilItsMachineTakesItUp(t *testing.T) {
+func TestInvitationRemainsUntilTheInvitedMachineJoins(t *testing.T) {
 	f := newFleet(t)
 	m := f.join("m", "a")
 	must.Get(f.invite(api.InviteRequest{Name: "a", Subject: "invited", Replace: true}))
@@ -384,6 +384,6 @@ func TestUnlockKeepsAReleaseAndAnInvitationsTicket(t *testing.T) {
 	f.release("a")
 	must.Do(f.approve("a", f.lock(m).Key.Short()))
 	must.Equal(t, "released members", len(must.Get(f.Released(t.Context()))), 1)
-	must.Equal(t, "the node's own certificates pass", f.takesAny("a"), true)
+	must.Equal(t, "the node's own certificates pass", f.acceptsUnrecorded("a"), true)
 	must.Get(f.Machine("a").Join("g", rostertest.Token(token)))
 }

@@ -20,14 +20,14 @@ import (
 
 // These tests are about what a member is given after its admission.
 
-// stay syncs as an agent that runs as a service.
-func stay(m *rostertest.Machine) error {
+// syncAsService syncs as an agent that runs as a service.
+func syncAsService(m *rostertest.Machine) error {
 	request := m.Next()
 	request.Stays = true
 	return errOf(m.Send(request))
 }
 
-// reach asks for service db. The copy in memory and the store must give the same answer.
+// reach asks for service db. The cache and the store must give the same answer.
 func (f fleet) reach(name string, m *rostertest.Machine) (err error) {
 	f.t.Helper()
 	f.withAccess(func(access *roster.Access, _ *roster.Gate) {
@@ -61,7 +61,7 @@ func (f fleet) putSecret(name, value string) error {
 		api.SecretRequest{Member: name, Key: "k", Value: []byte(value)}))
 }
 
-func TestChangingMaxOfflineForgivesNobodyWhoIsPastIt(t *testing.T) {
+func TestChangingMaxOfflineDoesNotResetTheTimeOffline(t *testing.T) {
 	type change struct {
 		after time.Duration
 		limit string
@@ -84,13 +84,13 @@ func TestChangingMaxOfflineForgivesNobodyWhoIsPastIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, "maxOffline: 4h")
 			m := f.join("m", "a")
-			must.Do(stay(m))
+			must.Do(syncAsService(m))
 			for _, c := range test.changes {
 				f.Advance(c.after)
 				f.change("when: true", "maxOffline: "+c.limit)
 			}
 			f.Advance(test.syncs)
-			must.Equal(t, "the answer", api.CodeOf(stay(m)), test.want)
+			must.Equal(t, "the answer", api.CodeOf(syncAsService(m)), test.want)
 		})
 	}
 }
@@ -98,11 +98,11 @@ func TestChangingMaxOfflineForgivesNobodyWhoIsPastIt(t *testing.T) {
 func TestMemberPastMaxOfflineReachesNoServiceWithoutASync(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h", "services: [db]")
 	m := f.join("m", "a").Start()
-	must.Do(errors.Join(stay(m), f.reach("a", m.Start())))
+	must.Do(errors.Join(syncAsService(m), f.reach("a", m.Start())))
 	f.Advance(2 * time.Hour)
 	must.Fail(t, f.reach("a", m), api.CodePending, "maxOffline")
 	must.Equal(t, "state", f.Get("a").State, api.StatePending)
-	must.Get(f.Link(t.Context(), m.Caller())) // so that it hears of its approval
+	must.Get(f.Link(t.Context(), m.Caller())) // The member needs the link to learn of its approval.
 	must.Do(errors.Join(f.approve("a", ""), f.reach("a", m)))
 }
 
@@ -111,10 +111,10 @@ func TestOfferedKeyDoesNotGiveAMemberPastMaxOfflineItsServicesBack(t *testing.T)
 		f := newFleet(t, "maxOffline: 1h", "services: [db]")
 		m := f.join("m", "a").Start()
 		image := m.Copy()
-		must.Do(errors.Join(stay(m), stay(m)))
+		must.Do(errors.Join(syncAsService(m), syncAsService(m)))
 		f.Advance(2 * time.Hour)
 		if syncsFirst {
-			must.Fail(t, stay(image), api.CodeStale)
+			must.Fail(t, syncAsService(image), api.CodeStale)
 		}
 		next := f.lock(image)
 		must.Contain(t, f.Get("a").Reason, "two machines", "maxOffline")
@@ -129,7 +129,7 @@ func TestLockedMemberKeepsItsServicesOnlyWhileItCalls(t *testing.T) {
 	next := f.lock(f.join("m", "a"))
 	for range 4 {
 		f.Advance(40 * time.Minute)
-		must.Fail(t, stay(next), api.CodePending)
+		must.Fail(t, syncAsService(next), api.CodePending)
 	}
 	must.Do(f.reach("a", next))
 	f.Advance(2 * time.Hour)
@@ -140,38 +140,38 @@ func TestLinksOutlastMaxOfflineWhileTheStoreIsUnreachable(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h", "services: [db]")
 	f.AliveEvery = time.Minute
 	m := f.join("m", "a")
-	must.Do(errors.Join(stay(m), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(syncAsService(m), f.NoteAlive(t.Context(), false)))
 	f.withAccess(func(access *roster.Access, _ *roster.Gate) {
 		f.Advance(5 * time.Hour)
 		must.Do(access.MayReach(endedContext(t), "a", m.Caller(), "db"))
 	})
 }
 
-func TestRestoreForgivesNobodyWhoWasPastMaxOffline(t *testing.T) {
+func TestMemberPastMaxOfflineStillNeedsApprovalAfterARestore(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h")
 	past, recent := f.join("m", "a"), f.join("n", "b")
 	f.Advance(50 * time.Minute)
-	must.Do(stay(recent))
+	must.Do(syncAsService(recent))
 	f.Advance(50 * time.Minute)
 	for range 2 {
 		restore := f.backUp()
 		f.Advance(24 * time.Hour)
 		restore()
 	}
-	must.Do(stay(recent))
-	must.Fail(t, stay(past), api.CodePending, "maxOffline")
-	must.Do(errors.Join(f.approve("a", ""), stay(past)))
+	must.Do(syncAsService(recent))
+	must.Fail(t, syncAsService(past), api.CodePending, "maxOffline")
+	must.Do(errors.Join(f.approve("a", ""), syncAsService(past)))
 }
 
 func TestOutdatedCopyThatNeverSyncsGetsNoLinkAndNoBundle(t *testing.T) {
 	f := newFleet(t, "role: controlplane", "approval: auto", "services: [db]")
 	m := f.join("m", "a").Start()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	copied := m.Copy()
-	must.Do(f.reach("a", copied)) // it could be the machine itself, restarted on a read-only disk
+	must.Do(f.reach("a", copied)) // This could be the machine itself, restarted on a read-only disk
 
 	proof := m.Caller()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	must.Get(f.Link(t.Context(), proof)) // the agent that syncs keeps the link that it opened earlier
 	must.Fail(t, f.reach("a", copied), api.CodeStale)
 	must.Fail(t, f.bundle(copied), api.CodeStale)
@@ -182,7 +182,7 @@ func TestOutdatedCopyThatNeverSyncsGetsNoLinkAndNoBundle(t *testing.T) {
 	must.Fail(t, f.reach("a", withoutProof), api.CodeStale)
 	must.Fail(t, f.bundle(withoutProof), api.CodeStale)
 	must.Contain(t, fmt.Sprint(audited(t, f.Fixture, audit.Refuse)), "stale")
-	must.Do(errors.Join(f.bundle(m), stay(m)))
+	must.Do(errors.Join(f.bundle(m), syncAsService(m)))
 }
 
 func TestNewProcessThatRepeatsASyncIsAskedForANewOne(t *testing.T) {
@@ -197,12 +197,12 @@ func TestNewProcessThatRepeatsASyncIsAskedForANewOne(t *testing.T) {
 func TestProofHoldsAfterARefusedSyncAndAfterARestore(t *testing.T) {
 	f := newFleet(t, "services: [db]")
 	m := f.join("m", "a").Start()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	must.Fail(t, errOf(m.Send(m.Next(api.Profile{Name: "other", CommonName: "other"}))), api.CodePlanMismatch)
 	must.Do(f.reach("a", m.Start()))
 
 	restore := f.backUp()
-	must.Do(errors.Join(stay(m), stay(m)))
+	must.Do(errors.Join(syncAsService(m), syncAsService(m)))
 	restore()
 	must.Do(f.reach("a", m.Start()))
 }
@@ -210,14 +210,14 @@ func TestProofHoldsAfterARefusedSyncAndAfterARestore(t *testing.T) {
 func TestReattestCoversTheBundle(t *testing.T) {
 	f := newFleet(t, "role: controlplane", "approval: auto", "reattest: true")
 	m := f.join("m", "a").Start()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	must.Fail(t, f.bundle(m.Copy()), api.CodeReattest)
 	must.Do(errors.Join(f.bundle(m), f.bundle(m))) // the first reply may be lost
 	f.Advance(6 * time.Minute)
 	must.Fail(t, f.bundle(m), api.CodeReattest)
 
 	copied := m.Copy()
-	must.Do(stay(copied))
+	must.Do(syncAsService(copied))
 	must.Fail(t, f.bundle(copied), api.CodeReattest)
 	must.Do(errors.Join(f.reattest(copied, "m"), f.bundle(copied)))
 }
@@ -225,26 +225,26 @@ func TestReattestCoversTheBundle(t *testing.T) {
 func TestEarlierAgentIsAskedInASyncForTheEvidenceThatTheBundleNeeds(t *testing.T) {
 	f := newFleet(t, "role: controlplane", "approval: auto", "reattest: true")
 	m := f.join("m", "a")
-	must.Do(errors.Join(stay(m), f.bundle(m)))
+	must.Do(errors.Join(syncAsService(m), f.bundle(m)))
 	must.Fail(t, f.bundle(m), api.CodeReattest)
-	must.Fail(t, stay(m), api.CodeReattest)
-	must.Do(errors.Join(f.reattest(m, "m"), stay(m), f.bundle(m)))
+	must.Fail(t, syncAsService(m), api.CodeReattest)
+	must.Do(errors.Join(f.reattest(m, "m"), syncAsService(m), f.bundle(m)))
 }
 
 func TestReattestCoversTheBootstrapToken(t *testing.T) {
 	f := newFleet(t, "output: k3s", "reattest: true")
 	c := withCluster(f.Fixture)
 	m := f.join("m", "a").Start()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	first := must.Get(f.tokenAfterSync(c, m))
 	must.Equal(t, "the cluster accepts the first token", c.acceptsToken(first), true)
 
 	copied := m.Copy()
-	must.Do(stay(copied))
+	must.Do(syncAsService(copied))
 	must.Equal(t, "the token that a copy is sent", must.Get(f.tokenAfterSync(c, copied)), "")
 	f.Advance(25 * time.Minute)
 	must.Fail(t, errOf(f.tokenAfterSync(c, copied)), api.CodeReattest)
-	must.Do(errors.Join(f.reattest(copied, "m"), stay(copied)))
+	must.Do(errors.Join(f.reattest(copied, "m"), syncAsService(copied)))
 	second := must.Get(f.tokenAfterSync(c, copied))
 	must.Equal(t, "accepted tokens", fmt.Sprint(c.acceptsToken(first), c.acceptsToken(second)), "false true")
 }
@@ -365,9 +365,9 @@ func TestEvidenceServesOnlyTheProcessThatShowedIt(t *testing.T) {
 func TestEvidenceOfTheJoinDoesNotServeLaterFirstCertificates(t *testing.T) {
 	f := newFleet(t, "reattest: true", "certificates: []")
 	m := f.join("m", "a").Start()
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	f.change("when: true", "reattest: true")
-	must.Do(stay(m.Start()))
+	must.Do(syncAsService(m.Start()))
 	must.Fail(t, errOf(m.Renew()), api.CodeReattest)
 
 	unlocked := f.join("n", "b").Start()
@@ -386,20 +386,20 @@ func TestServicesLastOnlyAsLongAsTheEvidenceUnderReattest(t *testing.T) {
 		f.withAccess(func(access *roster.Access, _ *roster.Gate) { lapse = access.LapseOf("a") })
 		return lapse
 	}
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	f.Advance(2 * time.Hour)
-	must.Do(stay(m))
+	must.Do(syncAsService(m))
 	must.Equal(t, "lapse at half time", lapse(), roster.NoLapse)
 
 	f.Advance(90 * time.Minute)
 	must.Equal(t, "lapse near the end", lapse(), roster.LapseSoon)
-	must.Fail(t, stay(m), api.CodeReattest, "services")
+	must.Fail(t, syncAsService(m), api.CodeReattest, "services")
 	must.Do(f.reach("a", m))
 
 	f.Advance(time.Hour)
 	must.Equal(t, "lapse after the end", lapse(), roster.Lapsed)
 	must.Fail(t, f.reach("a", m), api.CodeReattest)
-	must.Do(errors.Join(f.reattest(m, "m"), stay(m), f.reach("a", m)))
+	must.Do(errors.Join(f.reattest(m, "m"), syncAsService(m), f.reach("a", m)))
 }
 
 func TestUnlockReplacesTheBootstrapToken(t *testing.T) {
@@ -407,7 +407,7 @@ func TestUnlockReplacesTheBootstrapToken(t *testing.T) {
 		f := newFleet(t, "output: k3s")
 		c := withCluster(f.Fixture)
 		m := f.join("m", "a").Start()
-		must.Do(stay(m))
+		must.Do(syncAsService(m))
 		copied := must.Get(f.tokenAfterSync(c, m))
 		next := f.lock(m)
 		must.Do(f.approve("a", ""))
@@ -416,7 +416,7 @@ func TestUnlockReplacesTheBootstrapToken(t *testing.T) {
 			must.Do(f.tokens(c).Reconcile(t.Context()))
 			must.Equal(t, "the copy's token is accepted before any sync", c.acceptsToken(copied), false)
 		}
-		must.Do(stay(next))
+		must.Do(syncAsService(next))
 		fresh := must.Get(f.tokenAfterSync(c, next))
 		must.Equal(t, "accepted tokens", fmt.Sprint(c.acceptsToken(copied), c.acceptsToken(fresh)), "false true")
 	}

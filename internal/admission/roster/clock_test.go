@@ -13,7 +13,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// Here Advance by itself is a jump of the clock, and runFor is time that passes.
+// In these tests, Advance alone is a jump of the clock, and runFor is time that passes while the server runs.
 
 const year = 365 * 24 * time.Hour
 
@@ -26,44 +26,38 @@ func runFor(t *testing.T, f *rostertest.Fixture, d time.Duration) {
 	}
 }
 
-func syncAndStay(m *rostertest.Machine) error {
-	request := m.Next()
-	request.Stays = true
-	return errOf(m.Send(request))
-}
-
-func TestClockThatJumpsAheadAndBackSuspendsNobodyAndLeavesMaxOfflineInForce(t *testing.T) {
+func TestClockJumpSuspendsNoMemberAndKeepsMaxOfflineInForce(t *testing.T) {
 	f := withTokenGrant(t, "maxOffline: 2h")
 	stays, off := f.Joined("g", "stays"), f.Joined("g", "off")
-	must.Do(errors.Join(syncAndStay(stays), syncAndStay(off)))
+	must.Do(errors.Join(syncAsService(stays), syncAsService(off)))
 	runFor(t, f, 0)
 	f.Advance(year)
-	must.Do(syncAndStay(stays))
+	must.Do(syncAsService(stays))
 	runFor(t, f, 0)
 	f.Advance(-year)
 	for range 4 {
-		must.Do(syncAndStay(stays))
+		must.Do(syncAsService(stays))
 		runFor(t, f, time.Hour)
 	}
-	must.Fail(t, syncAndStay(off), api.CodePending, "maxOffline")
+	must.Fail(t, syncAsService(off), api.CodePending, "maxOffline")
 
-	// An outage is still told from a member's absence.
+	// The roster can still tell an outage of the server from the absence of a member.
 	f.Advance(5 * time.Hour)
-	must.Do(syncAndStay(stays))
+	must.Do(syncAsService(stays))
 }
 
-func TestServersWhoseClocksDifferDoNotTakeThatForOutages(t *testing.T) {
+func TestClockSkewBetweenServersIsNotCountedAsAnOutage(t *testing.T) {
 	f := withTokenGrant(t, "maxOffline: 2h")
 	off := f.Joined("g", "off")
 	runFor(t, f, 0)
-	must.Do(syncAndStay(off))
+	must.Do(syncAsService(off))
 	for range 24 {
 		f.Advance(time.Hour + f.AliveEvery)
 		must.Do(f.NoteAlive(t.Context(), false))
 		f.Advance(-time.Hour)
 		must.Do(f.NoteAlive(t.Context(), false))
 	}
-	must.Fail(t, syncAndStay(off), api.CodePending, "maxOffline")
+	must.Fail(t, syncAsService(off), api.CodePending, "maxOffline")
 }
 
 func TestClockThatJumpsAheadDeletesNothingUntilItHasHeldForADay(t *testing.T) {
@@ -90,7 +84,7 @@ func TestClockThatJumpsAheadDeletesNothingUntilItHasHeldForADay(t *testing.T) {
 	must.Equal(t, "tickets", len(must.Get(f.Tickets(t.Context(), roster.Page{Limit: 10})).Items), 0)
 }
 
-func TestWhatLastsMinutesDoesNotLastAYearOnceTheClockIsSetBack(t *testing.T) {
+func TestShortLivedStateExpiresWhenTheClockIsSetBack(t *testing.T) {
 	f := newFleet(t, "reattest: true")
 	f.Server, f.Servers = "here", func() []api.Server { return []api.Server{{ID: "here"}, {ID: "there"}} }
 	a, b, c := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
@@ -110,11 +104,11 @@ func TestWhatLastsMinutesDoesNotLastAYearOnceTheClockIsSetBack(t *testing.T) {
 	f.Advance(-year)
 	must.Fail(t, errOf(evidence.OpenMemo[int](env, api.EvidenceTPM, a.Key, challenge)), api.CodeUnavailable, "clock")
 	must.Fail(t, errOf(a.Renew()), api.CodeReattest)
-	must.Equal(t, "connected, on the word of that time", f.Get("b").Connected, false)
+	must.Equal(t, "connected, according to the report from the future", f.Get("b").Connected, false)
 	must.Do(turn(c))
 }
 
-func TestCertificateThatTheClustersClockHasAlreadyEndedIsNotPassedOn(t *testing.T) {
+func TestAlreadyExpiredCertificateFromTheClusterIsNotDelivered(t *testing.T) {
 	f := withTokenGrant(t, "certificates: [kubelet]")
 	withCSRAPI(f)
 	m := f.Joined("g", "a")

@@ -26,9 +26,9 @@ type cluster struct {
 	generations map[string]int
 	down        error
 	tokens      map[string]k3sToken
-	// deeds are what was done to Nodes.
-	deeds []string
-	ca    pki.Keypair
+	// nodeChanges lists what muster has done to Nodes.
+	nodeChanges []string
+	ca          pki.Keypair
 	// signing is called before each signature, and may change what is signed.
 	signing func(*api.Profile)
 	// deleting is called before muster deletes a Node.
@@ -98,7 +98,7 @@ func (c *cluster) register(name string) {
 }
 
 func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
-	c.deeds = append(c.deeds, "delete "+name)
+	c.nodeChanges = append(c.nodeChanges, "delete "+name)
 	c.deleting(name)
 	if c.down == nil {
 		delete(c.nodes, name)
@@ -112,7 +112,8 @@ func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSet
 		if !ok {
 			c.register(name)
 		}
-		c.nodes[name], c.deeds = nil, append(c.deeds, fmt.Sprint("set ", name, " ", next))
+		c.nodes[name] = nil
+		c.nodeChanges = append(c.nodeChanges, fmt.Sprint("set ", name, " ", next))
 	}
 	return c.uidOf(name), c.down
 }

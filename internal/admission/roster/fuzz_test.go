@@ -28,9 +28,10 @@ func fuzzedRoster(t testing.TB) *rostertest.Fixture {
 	return f
 }
 
-// mustBeRefusal fails at an error that the server would report as a fault of its own.
+// mustBeRefusal fails the test if the server would report err as its own fault.
 func mustBeRefusal(t *testing.T, err error) {
-	if _, forged := errors.AsType[*evidence.ForgedError](err); !forged && (api.CodeOf(err) == "" || api.CodeOf(err).Temporary()) {
+	_, forged := errors.AsType[*evidence.ForgedError](err)
+	if code := api.CodeOf(err); !forged && (code == "" || code.Temporary()) {
 		t.Fatalf("got %.300v, want a refusal", err)
 	}
 }
@@ -38,17 +39,23 @@ func mustBeRefusal(t *testing.T, err error) {
 func mustBeWithinGrant(t *testing.T, name string, plan api.Plan) {
 	must.Do(names.CheckDNS(name))
 	_, reserved := names.Always().Name(name)
-	must.Equal(t, name+" may be chosen", !reserved && (!strings.Contains(name, ".") || names.Under(name, "example")), true)
+	inDomain := !strings.Contains(name, ".") || names.Under(name, "example")
+	must.Equal(t, name+" may be chosen", !reserved && inDomain, true)
+
+	isOtherName := func(dnsName string) bool { return dnsName != name }
+	isOtherAddress := func(ip netip.Addr) bool { return !netip.MustParsePrefix(fuzzedNetwork).Contains(ip) }
 	for _, p := range plan.Profiles {
 		must.Equal(t, "subject", fmt.Sprint(p.CommonName, p.Groups), api.NodeUserPrefix+name+"[system:nodes]")
-		must.Equal(t, "it has another's name", slices.ContainsFunc(p.DNSNames, func(n string) bool { return n != name }), false)
-		must.Equal(t, "it has another's address", slices.ContainsFunc(p.IPs, func(ip netip.Addr) bool { return !netip.MustParsePrefix(fuzzedNetwork).Contains(ip) }), false)
+		must.Equal(t, "the profile has another machine's name", slices.ContainsFunc(p.DNSNames, isOtherName), false)
+		must.Equal(t, "the profile has another machine's address", slices.ContainsFunc(p.IPs, isOtherAddress), false)
 	}
 }
 
-// TOKEN in a request stands for a genuine one.
+// FuzzJoin replaces the word TOKEN in a request with a genuine token.
 func FuzzJoin(f *testing.F) {
-	addresses := []netip.Addr{netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("::ffff:127.0.0.1"), netip.MustParseAddr("fe80::1%eth0")}
+	addresses := []netip.Addr{
+		netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("::ffff:127.0.0.1"), netip.MustParseAddr("fe80::1%eth0"),
+	}
 	for _, request := range []api.JoinRequest{
 		{Grant: "g", Name: "a"},
 		{Grant: "g", Name: "A.example", Addresses: addresses, Evidence: rostertest.Token("TOKEN")},
@@ -84,7 +91,8 @@ func FuzzSync(f *testing.F) {
 	seed := fuzzedRoster(f).Joined("g", "a", "10.0.0.1")
 	f.Add(must.Get(json.Marshal(seed.Next(seed.Plan.Profiles...))))
 	f.Add(must.Get(json.Marshal(api.SyncRequest{
-		Counter: 1, Nonce: rand.Text(), Version: "v1", KubernetesVersion: "v1", Run: "r", Stays: true, Links: []string{"s"}, Trusted: []string{"k"}, InUse: []string{"k"}, Secrets: "00",
+		Counter: 1, Nonce: rand.Text(), Version: "v1", KubernetesVersion: "v1", Run: "r", Stays: true,
+		Links: []string{"s"}, Trusted: []string{"k"}, InUse: []string{"k"}, Secrets: "00",
 	})))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var request api.SyncRequest
@@ -96,15 +104,18 @@ func FuzzSync(f *testing.F) {
 		response, err := m.Send(request)
 		if err != nil {
 			mustBeRefusal(t, err)
-			must.Equal(t, "state and certificates", fmt.Sprint(r.Get("a").State, len(r.Get("a").Certificates)), "active0")
+			member := r.Get("a")
+			must.Equal(t, "state and certificates", fmt.Sprint(member.State, len(member.Certificates)), "active0")
 			return
 		}
 		mustBeWithinGrant(t, "a", response.Plan)
 		must.Equal(t, "certificates in the record", len(r.Get("a").Certificates), len(request.CSRs))
 		for i, issued := range response.Certificates {
 			profile, _ := response.Plan.Profile(issued.Profile)
-			must.Do(pki.CheckIssued(profile, must.Get(pki.ParseCSR(request.CSRs[i].DER)).PublicKey, must.Get(pki.ParseCerts(issued.Chain))[0]))
+			csr := must.Get(pki.ParseCSR(request.CSRs[i].DER))
+			must.Do(pki.CheckIssued(profile, csr.PublicKey, leaf(issued)))
 		}
-		must.Equal(t, "a repeat gets the same", slices.Equal(must.Get(m.Send(request)).Recorded, response.Recorded), true)
+		repeated := must.Get(m.Send(request))
+		must.Equal(t, "a retry gets the same answer", slices.Equal(repeated.Recorded, response.Recorded), true)
 	})
 }

@@ -53,7 +53,9 @@ func audited(t *testing.T, f *rostertest.Fixture, action audit.Action) (details 
 }
 
 // race has 50 machines join at once, half of them through a second server.
-func race(t *testing.T, f *rostertest.Fixture, name func(int) string, proof func(int) *api.Evidence, refusal api.Code) (winners int) {
+func race(
+	t *testing.T, f *rostertest.Fixture, name func(int) string, proof func(int) *api.Evidence, refusal api.Code,
+) (winners int) {
 	servers := []*roster.Roster{f.Roster, f.Second()}
 	var running sync.WaitGroup
 	var won atomic.Int32
@@ -78,7 +80,8 @@ func TestRacesKeepEveryLimit(t *testing.T) {
 	for _, uses := range []int{1, 7} {
 		f := withTokenGrant(t)
 		token := rostertest.Token(f.Token("g", uses))
-		must.Equal(t, "winners of a ticket", race(t, f, ownName, func(int) *api.Evidence { return token }, api.CodeTicketSpent), uses)
+		sameToken := func(int) *api.Evidence { return token }
+		must.Equal(t, "winners of a ticket", race(t, f, ownName, sameToken, api.CodeTicketSpent), uses)
 	}
 
 	f := withTokenGrant(t, "maxMembers: 5")
@@ -90,7 +93,8 @@ func TestRacesKeepEveryLimit(t *testing.T) {
 
 	f, i := withOIDCGrant(t)
 	jwt := rostertest.JWT(i.JWT(issuer.Claims{"sub": "m"}))
-	must.Equal(t, "winners of a JWT", race(t, f, ownName, func(int) *api.Evidence { return jwt }, api.CodeEvidenceReplayed), 1)
+	sameJWT := func(int) *api.Evidence { return jwt }
+	must.Equal(t, "winners of a JWT", race(t, f, ownName, sameJWT, api.CodeEvidenceReplayed), 1)
 }
 
 func TestJoinCanBeRepeatedWithOrWithoutEvidence(t *testing.T) {
@@ -121,8 +125,10 @@ func TestStoreThatRefusesAWriteMidJoinIssuesNothingAndTheRetryWorks(t *testing.T
 
 		must.Equal(t, "members", len(f.AllMembers()), 1)
 		must.Equal(t, "uses", used(t, f, token), 1)
-		must.Equal(t, "recorded certificates", fmt.Sprint(f.Get("a").Certificates), fmt.Sprint([]api.Certificate{issued[0].Certificate, issued[1].Certificate}))
-		must.Equal(t, "audited admissions and issues", len(audited(t, f, audit.Admit))+len(audited(t, f, audit.Issue)), 3)
+		want := []api.Certificate{issued[0].Certificate, issued[1].Certificate}
+		must.Equal(t, "recorded certificates", fmt.Sprint(f.Get("a").Certificates), fmt.Sprint(want))
+		entries := len(audited(t, f, audit.Admit)) + len(audited(t, f, audit.Issue))
+		must.Equal(t, "audited admissions and issues", entries, 3)
 	}
 }
 
@@ -155,15 +161,17 @@ func TestGenuineTicketIsToldWhyItFails(t *testing.T) {
 func TestForgedTokenWritesNothing(t *testing.T) {
 	f := withTokenGrant(t)
 	token, commits := f.Token("g", 1), f.Store.Commits()
-	for _, forged := range []string{"", "x", ticketID(token) + "." + strings.Repeat("a", 26), "aaaaaaaaaa" + token[10:]} {
-		if _, ok := errors.AsType[*evidence.ForgedError](errOf(f.Machine("a").Join("g", rostertest.Token(forged)))); !ok {
+	wrongSecret, wrongID := ticketID(token)+"."+strings.Repeat("a", 26), "aaaaaaaaaa"+token[10:]
+	for _, forged := range []string{"", "x", wrongSecret, wrongID} {
+		_, err := f.Machine("a").Join("g", rostertest.Token(forged))
+		if _, ok := errors.AsType[*evidence.ForgedError](err); !ok {
 			t.Errorf("%q was not called forged", forged)
 		}
 	}
 	must.Equal(t, "commits", f.Store.Commits(), commits)
 }
 
-func TestNamesThatCannotBeHadSpendNothing(t *testing.T) {
+func TestRefusedNameDoesNotSpendTheTicket(t *testing.T) {
 	f := withTokenGrant(t, "domains: [Example.com., svc]")
 	c := withCluster(f)
 	c.nodes["existing"] = nil
@@ -173,7 +181,8 @@ func TestNamesThatCannotBeHadSpendNothing(t *testing.T) {
 		"member": api.CodeNameTaken, "MEMBER": api.CodeNameTaken, "existing": api.CodeNameTaken,
 		"": api.CodeNameInvalid, "a_b": api.CodeNameInvalid, "10.0.0.7": api.CodeNameInvalid,
 		"a.other.com": api.CodeNameInvalid, "a.badexample.com": api.CodeNameInvalid, "example.com": api.CodeNameInvalid,
-		"kubernetes": api.CodeNameReserved, "localhost": api.CodeNameReserved, "db.prod.svc": api.CodeNameReserved, "control-1": api.CodeNameReserved,
+		"kubernetes": api.CodeNameReserved, "localhost": api.CodeNameReserved,
+		"db.prod.svc": api.CodeNameReserved, "control-1": api.CodeNameReserved,
 	} {
 		must.Fail(t, errOf(f.Machine(name).Join("g", rostertest.Token(token))), code, strings.ToLower(name))
 	}
@@ -210,7 +219,7 @@ func TestJWTServesOneKeyAcrossGrantsAndRestarts(t *testing.T) {
 	must.Fail(t, errOf(f.Machine("b").Join("other", jwt)), api.CodeEvidenceReplayed)
 }
 
-func TestLimitSetLaterCountsTheMembersThereAre(t *testing.T) {
+func TestMaxMembersSetLaterCountsExistingMembers(t *testing.T) {
 	f := withTokenGrant(t, "maxMembers: 5")
 	f.Joined("g", "a")
 	f.SetGrant("g", lab.Token)

@@ -29,9 +29,11 @@ func newFleet(t *testing.T, spec ...string) fleet {
 }
 
 func (f fleet) jwt(subject, host string) *api.Evidence {
-	return rostertest.JWT(f.issuer.JWT(issuer.Claims{"sub": subject, "host": host, "exp": f.Now().Add(time.Hour).Unix()}))
+	claims := issuer.Claims{"sub": subject, "host": host, "exp": f.Now().Add(time.Hour).Unix()}
+	return rostertest.JWT(f.issuer.JWT(claims))
 }
 
+// try has a new machine join grant g, and returns the error of the join.
 func (f fleet) try(subject, host string) (*rostertest.Machine, error) {
 	m := f.Machine("")
 	return m, errOf(m.Join("g", f.jwt(subject, host)))
@@ -70,7 +72,7 @@ func (f fleet) withAccess(check func(*roster.Access, *roster.Gate)) {
 	running.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
 	defer running.Wait()
 	defer cancel()
-	_, _, err := gate.Judge(ctx, "no node", "") // this waits for the copy
+	_, _, err := gate.Judge(ctx, "no node", "") // Judge waits until the cache has been filled.
 	must.Do(err)
 	check(access, gate)
 }
@@ -86,6 +88,7 @@ func endedContext(t *testing.T) context.Context {
 	return ctx
 }
 
+// judge returns the gate's reason to refuse a certificate, or "" if the gate accepts it.
 func judge(t *testing.T, gate *roster.Gate, issued api.Issued) string {
 	refusal, _, err := gate.Judge(t.Context(), leaf(issued).Subject.CommonName, issued.Fingerprint)
 	must.Do(err)
@@ -104,6 +107,7 @@ func (f fleet) accepted(response *api.SyncResponse) (n int) {
 	return n
 }
 
+// certify has the machine fetch its plan and then every certificate of the plan.
 func certify(m *rostertest.Machine) *api.SyncResponse {
 	must.Get(m.Sync())
 	return must.Get(m.Renew())
@@ -163,7 +167,8 @@ func TestInvitationGivesItsNameToItsTicketAlone(t *testing.T) {
 	must.Equal(t, "state", f.Get("a.any.example").State, api.StateInvited)
 	must.Fail(t, errOf(f.Machine("a.any.example").Join("g", rostertest.Token(lost))), api.CodeTicketCancelled)
 	must.Fail(t, errOf(f.Machine("b").Join("g", rostertest.Token(token))), api.CodeNameInvalid, "alone")
-	must.Equal(t, "state", must.Get(f.Machine("a.any.example").Join("g", rostertest.Token(token))).Member.State, api.StateActive)
+	joined := must.Get(f.Machine("a.any.example").Join("g", rostertest.Token(token)))
+	must.Equal(t, "state", joined.Member.State, api.StateActive)
 	must.Fail(t, errOf(f.Machine("a.any.example").Join("g", rostertest.Token(token))), api.CodeTicketSpent)
 
 	token = must.Get(f.invite(api.InviteRequest{Name: "c"}))
@@ -183,7 +188,7 @@ func TestInvitationGivesItsNameToItsSubjectAlone(t *testing.T) {
 	must.Equal(t, "name", must.Get(f.join("m", "whatever").Sync()).Member.Name, "a")
 }
 
-func TestReinstalledNodeIsToldTheOneCommandThatMendsIt(t *testing.T) {
+func TestReinstalledNodeIsToldTheCommandThatLetsItJoin(t *testing.T) {
 	f := fleet{withTokenGrant(t), t, nil}
 	c := withCluster(f.Fixture)
 	old := f.Joined("g", "a")
@@ -197,7 +202,7 @@ func TestReinstalledNodeIsToldTheOneCommandThatMendsIt(t *testing.T) {
 		must.Fail(t, errOf(f.invite(api.InviteRequest{Name: name})), api.CodeNameTaken)
 		token := must.Get(f.invite(api.InviteRequest{Name: name, Replace: true}))
 		if name == "a" {
-			must.Get(old.Sync()) // it works on until the ticket is used
+			must.Get(old.Sync()) // The old machine keeps working until the ticket is used.
 		}
 		must.Get(reinstalled.Join("g", rostertest.Token(token)))
 		must.Equal(t, "accepted certificates", f.accepted(certify(reinstalled)), 2)
@@ -206,7 +211,7 @@ func TestReinstalledNodeIsToldTheOneCommandThatMendsIt(t *testing.T) {
 	must.Equal(t, "accepted certificates of the old machine", f.accepted(certs), 0)
 }
 
-func TestReplacementWaitsWhileTheMemberWorksOn(t *testing.T) {
+func TestReplacementWaitsWhileTheMemberKeepsWorking(t *testing.T) {
 	f := newFleet(t, "certificates: [kubelet, kube-proxy]")
 	old := f.join("m", "a")
 	oldID := f.Get("a").ID
@@ -223,7 +228,7 @@ func TestReplacementWaitsWhileTheMemberWorksOn(t *testing.T) {
 	must.Equal(t, "accepted certificates of the old machine", f.accepted(certs), 0)
 	must.Fail(t, errOf(old.Sync()), api.CodeReplaced)
 	must.Fail(t, errOf(sameSubject.Join("g", f.jwt("m", "a"))), api.CodeReplaced)
-	f.join("m", "b") // its subject is free again
+	f.join("m", "b") // The old machine's subject is free again.
 }
 
 func TestAutoReplacementTakesOverUnlessTheMemberIsThere(t *testing.T) {
@@ -249,7 +254,7 @@ func TestAutoReplacementTakesOverUnlessTheMemberIsThere(t *testing.T) {
 	must.Equal(t, "members", len(f.AllMembers()), 1)
 }
 
-func TestReplacementThatNobodyVouchedForNeedsApproval(t *testing.T) {
+func TestReplacementWithAnotherSubjectOrGrantNeedsApproval(t *testing.T) {
 	f := newFleet(t, "replace: auto", "approval: manual")
 	f.SetGrant("other", lab.OIDC(f.issuer), "when: true", "replace: auto")
 	f.join("m", "a")
@@ -308,19 +313,19 @@ func TestTwoHistoriesLockTheMemberAndUnlockingReplacesTheKey(t *testing.T) {
 			must.Equal(t, "accepted certificates while locked", f.accepted(certs), 2)
 			must.Fail(t, f.approve("a", ""), api.CodeBlocked, "no new key")
 
-			mine, thiefs := f.Machine(""), f.Machine("")
-			for _, m := range []*rostertest.Machine{thiefs, mine, mine} {
+			owner, attacker := f.Machine(""), f.Machine("")
+			for _, m := range []*rostertest.Machine{attacker, owner, owner} {
 				must.Do(f.Offer(t.Context(), original.Key, api.OfferRequest{Key: m.Key}))
 				must.Fail(t, errOf(m.Sync()), api.CodePending, "locked")
 			}
 			must.Fail(t, f.deny("a", ""), api.CodeBlocked, "2 keys")
-			must.Do(f.approve("a", mine.Key.Short()))
-			must.Do(f.Offer(t.Context(), original.Key, api.OfferRequest{Key: mine.Key}))
+			must.Do(f.approve("a", owner.Key.Short()))
+			must.Do(f.Offer(t.Context(), original.Key, api.OfferRequest{Key: owner.Key}))
 			must.Fail(t, f.Offer(t.Context(), original.Key, api.OfferRequest{Key: f.Machine("").Key}), api.CodeReplaced)
-			must.Equal(t, "ID", certify(mine).Member.ID, id)
+			must.Equal(t, "ID", certify(owner).Member.ID, id)
 			must.Equal(t, "accepted certificates of the old key", f.accepted(certs), 0)
 			must.Fail(t, errOf(copied.Sync()), api.CodeReplaced)
-			must.Fail(t, errOf(thiefs.Sync()), api.CodeReplaced)
+			must.Fail(t, errOf(attacker.Sync()), api.CodeReplaced)
 		})
 	}
 }
@@ -342,7 +347,7 @@ func TestDelayedRequestAndRestoredStoreLockNobody(t *testing.T) {
 	must.Get(m.Sync())
 	must.Fail(t, errOf(m.Send(delayed)), api.CodeStale)
 
-	m.Next() // requests that a restored store knows nothing of
+	m.Next() // A restored store has no record of these two requests.
 	m.Next()
 	must.Get(m.Sync())
 }
@@ -370,8 +375,9 @@ func TestRevokedNameKeyAndSubjectAreBarredUntilForgotten(t *testing.T) {
 	must.Do(f.forget("a"))
 	must.Equal(t, "accepted certificates after forget", f.accepted(second), 0)
 	must.Fail(t, errOf(f.try("x", "a")), api.CodeNameTaken, "Node")
-	must.Get(m.Join("g", f.jwt("m", "a"))) // the Node is its own
-	must.Equal(t, "accepted certificates, old and new", fmt.Sprint(f.accepted(second), f.accepted(certify(m)), f.accepted(neighbour)), "0 3 3")
+	must.Get(m.Join("g", f.jwt("m", "a"))) // The Node belongs to this machine.
+	accepted := fmt.Sprint(f.accepted(second), f.accepted(certify(m)), f.accepted(neighbour))
+	must.Equal(t, "accepted certificates: old, new, and of another member", accepted, "0 3 3")
 }
 
 func TestGateJudgesOnlyNamesThatWereAdmitted(t *testing.T) {
@@ -382,7 +388,8 @@ func TestGateJudgesOnlyNamesThatWereAdmitted(t *testing.T) {
 	must.Do(f.approve("a", ""))
 	f.withGate(func(gate *roster.Gate) {
 		for user, refused := range map[string]bool{
-			"system:node:a": true, "system:node:pending": false, "system:node:invited": false, "system:node:other": false, "a": false, "system:kube-proxy": false,
+			"system:node:a": true, "system:node:pending": false, "system:node:invited": false,
+			"system:node:other": false, "a": false, "system:kube-proxy": false,
 		} {
 			for _, fingerprint := range []string{"", "0123"} {
 				refusal, _, err := gate.Judge(t.Context(), user, fingerprint)
@@ -393,7 +400,7 @@ func TestGateJudgesOnlyNamesThatWereAdmitted(t *testing.T) {
 	})
 }
 
-func TestGateAcceptsACertificateThatItsCopyDoesNotHaveYet(t *testing.T) {
+func TestGateAcceptsACertificateThatIsNotInItsCacheYet(t *testing.T) {
 	f := newFleet(t)
 	m := f.join("m", "a")
 	var stopped *roster.Gate
@@ -427,7 +434,8 @@ func TestReattestNeedsTheMembersOwnEvidenceForEachRenewal(t *testing.T) {
 	f := newFleet(t, "reattest: true")
 	m := f.join("m", "a")
 	reattest := func(claims issuer.Claims) error {
-		return errOf(f.Join(t.Context(), m.Key, api.JoinRequest{Reattest: true, Evidence: rostertest.JWT(f.issuer.JWT(claims))}))
+		request := api.JoinRequest{Reattest: true, Evidence: rostertest.JWT(f.issuer.JWT(claims))}
+		return errOf(f.Join(t.Context(), m.Key, request))
 	}
 	certify(m)
 	must.Get(m.Sync())
@@ -462,21 +470,21 @@ func TestRateOfIssueIsCapped(t *testing.T) {
 	must.Fail(t, errOf(m.Renew()), api.CodeRateLimited)
 }
 
-func TestStayingMemberIsNotOfflineWhileTheServerIsAway(t *testing.T) {
+func TestServerDowntimeDoesNotCountAsOfflineForARunningAgent(t *testing.T) {
 	f := newFleet(t)
 	running, gone := f.join("m", "a"), f.join("n", "b")
-	must.Do(errors.Join(stay(running), stay(gone)))
+	must.Do(errors.Join(syncAsService(running), syncAsService(gone)))
 	f.Advance(2 * time.Hour)
 	f.SetGrant("g", lab.OIDC(f.issuer), "when: true", "maxOffline: 1h")
-	must.Do(stay(running))
+	must.Do(syncAsService(running))
 
 	f.Advance(50 * time.Minute)
-	must.Do(errors.Join(stay(running), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(syncAsService(running), f.NoteAlive(t.Context(), false)))
 	f.Advance(10 * time.Hour)
 	must.Do(f.NoteAlive(t.Context(), true))
 	f.Advance(11 * time.Minute)
-	must.Do(stay(running))
-	must.Fail(t, stay(gone), api.CodePending, "maxOffline")
+	must.Do(syncAsService(running))
+	must.Fail(t, syncAsService(gone), api.CodePending, "maxOffline")
 }
 
 func TestInvitationOnAHeldNameOutlastsAPruneAndCanBeWithdrawn(t *testing.T) {
@@ -508,13 +516,16 @@ func TestOnlyAMembersOwnMachinesReachItsGrantsServices(t *testing.T) {
 	must.Fail(t, reach(m, "apiserver"), api.CodePending)
 	must.Do(errors.Join(f.approve("a", ""), reach(m, "apiserver")))
 	plan := must.Get(m.Sync()).Plan
-	must.Equal(t, "the way to the API server", fmt.Sprint(plan.APIServers, plan.Node.APIServer), "[10.0.0.1:6443]https://10.0.0.1:6443")
+	addresses := fmt.Sprint(plan.APIServers, plan.Node.APIServer)
+	must.Equal(t, "the API server's addresses", addresses, "[10.0.0.1:6443]https://10.0.0.1:6443")
 	must.Fail(t, reach(m, "vault"), api.CodeForbidden)
 	must.Fail(t, reach(f.join("m", "a"), "apiserver"), api.CodePending)
 	must.Fail(t, reach(f.Machine(""), "apiserver"), api.CodeUnknownMember)
 
 	next := f.Machine("")
-	must.Do(errors.Join(f.Offer(t.Context(), m.Key, api.OfferRequest{Key: next.Key}), reach(next, "apiserver"), f.revoke("a")))
+	must.Do(f.Offer(t.Context(), m.Key, api.OfferRequest{Key: next.Key}))
+	must.Do(reach(next, "apiserver"))
+	must.Do(f.revoke("a"))
 	must.Fail(t, reach(m, "apiserver"), api.CodeRevoked)
 	must.Fail(t, reach(next, "apiserver"), api.CodeRevoked)
 }

@@ -12,37 +12,38 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// The model has two names under a grant with manual approval, and machines
-// that are installed and reinstalled under them. None is ever copied, so
-// nothing that the network does may lock a member.
+// This test compares the roster with a simple model of it. The model has two names under a grant with manual
+// approval, and machines that are installed and reinstalled under those names. No machine is ever copied, so lost,
+// delayed and repeated requests must never lock a member.
 
-type modelSeat struct {
+// modelName is the expected state of one member name.
+type modelName struct {
 	state   api.State // "" while the name is free
 	holder  *modelMachine
 	waiting []*modelMachine
-	// era changes whenever the certificates issued so far lose their worth.
-	era int
+	// generation changes whenever the certificates issued so far must no longer be accepted.
+	generation int
 }
 
 type modelMachine struct {
 	*rostertest.Machine
 	name string
-	// barred is the refusal that it gets for good.
-	barred api.Code
-	// unanswered is the request that it must send again.
+	// refusal is the permanent refusal that the machine must get, if any.
+	refusal api.Code
+	// unanswered is the request that the machine must send again.
 	unanswered *api.SyncRequest
 }
 
 type modelCert struct {
 	api.Issued
-	name string
-	era  int
+	name       string
+	generation int
 }
 
 type model struct {
 	fleet
 	*rand.Rand
-	seats    map[string]*modelSeat
+	names    map[string]*modelName
 	machines []*modelMachine
 	certs    []modelCert
 	delayed  []func()
@@ -52,11 +53,12 @@ func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
 	issued := 0
 	for seed := range uint64(25) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			m := &model{fleet: newFleet(t), Rand: rand.New(rand.NewPCG(seed, 0)), seats: map[string]*modelSeat{"a": {}, "b": {}}} //nolint:gosec // it has to repeat
-			m.SetGrant("g", fmt.Sprintf("evidence: {oidc: {issuer: %q, audience: muster, jwks: %q}}", m.issuer.URL, m.issuer.JWKS()),
-				"when: true", "memberName: claims.host", "approval: manual", "maxMembers: 2", "certificates: [kubelet, kube-proxy]")
+			m := newModel(t, seed)
 			m.install()
-			steps := []func(){m.install, m.joinAgain, m.joinAgain, m.approveOne, m.approveOne, m.approveOne, m.revokeOne, m.forgetOne, m.Restart, m.deliverDelayed, m.deliverDelayed}
+			steps := []func(){
+				m.install, m.joinAgain, m.joinAgain, m.approveOne, m.approveOne, m.approveOne,
+				m.revokeOne, m.forgetOne, m.Restart, m.deliverDelayed, m.deliverDelayed,
+			}
 			steps = append(steps, slices.Repeat([]func(){m.sync}, 12)...)
 			for range 80 {
 				pick(m, steps)()
@@ -71,11 +73,24 @@ func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
 	}
 }
 
+func newModel(t *testing.T, seed uint64) *model {
+	m := &model{fleet: newFleet(t), Rand: seededRand(seed), names: map[string]*modelName{"a": {}, "b": {}}}
+	m.SetGrant("g",
+		fmt.Sprintf("evidence: {oidc: {issuer: %q, audience: muster, jwks: %q}}", m.issuer.URL, m.issuer.JWKS()),
+		"when: true", "memberName: claims.host", "approval: manual", "maxMembers: 2",
+		"certificates: [kubelet, kube-proxy]")
+	return m
+}
+
+func seededRand(seed uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // A history must be repeatable from its seed.
+}
+
 func pick[T any](m *model, items []T) T { return items[m.IntN(len(items))] }
 
 func (m *model) anyName() string { return pick(m, []string{"a", "b"}) }
 
-// anyMachine favours the newest, which are the ones still in play.
+// anyMachine favours the newest machines, because older ones have usually been replaced.
 func (m *model) anyMachine() *modelMachine { return pick(m, m.machines[max(len(m.machines)-4, 0):]) }
 
 func (m *model) expect(what string, err error, want api.Code) {
@@ -94,18 +109,18 @@ func (m *model) install() {
 func (m *model) joinAgain() { m.joinWith(m.anyMachine()) }
 
 func (m *model) joinWith(machine *modelMachine) {
-	seat, want := m.seats[machine.name], machine.barred
+	expected, want := m.names[machine.name], machine.refusal
 	switch {
 	case want != "":
-	case seat.state == api.StateRevoked:
+	case expected.state == api.StateRevoked:
 		want = api.CodeRevoked
-	case seat.state == "":
-		seat.state, seat.holder = api.StatePending, machine
-	case seat.holder == machine || slices.Contains(seat.waiting, machine):
-	case len(seat.waiting) == 8:
+	case expected.state == "":
+		expected.state, expected.holder = api.StatePending, machine
+	case expected.holder == machine || slices.Contains(expected.waiting, machine):
+	case len(expected.waiting) == 8:
 		want = api.CodeRateLimited
 	default:
-		seat.waiting = append(seat.waiting, machine)
+		expected.waiting = append(expected.waiting, machine)
 	}
 	m.expect("join", errOf(machine.Join("g", m.jwt(machine.name, machine.name))), want)
 }
@@ -115,33 +130,35 @@ func (m *model) sync() {
 	if machine.unanswered == nil {
 		machine.unanswered = new(machine.Next(machine.Plan.Profiles...))
 	}
-	request, seat := *machine.unanswered, m.seats[machine.name]
-	fate := m.IntN(6)
-	if fate <= 1 { // the network keeps a copy for later
+	request, expected := *machine.unanswered, m.names[machine.name]
+	outcome := m.IntN(6)
+	if outcome <= 1 { // The network delivers a copy of the request later.
 		m.delayed = append(m.delayed, func() { _, _ = m.Sync(m.t.Context(), machine.Key, request) })
 	}
-	if fate == 0 { // and delivers nothing now
+	if outcome == 0 { // The request is not delivered now.
 		return
 	}
 
-	want := machine.barred
+	want := machine.refusal
 	switch {
 	case want != "":
-	case slices.Contains(seat.waiting, machine), seat.holder == machine && seat.state == api.StatePending:
+	case slices.Contains(expected.waiting, machine),
+		expected.holder == machine && expected.state == api.StatePending:
 		want = api.CodePending
-	case seat.holder != machine:
+	case expected.holder != machine:
 		want = api.CodeUnknownMember
-	case seat.state == api.StateRevoked:
+	case expected.state == api.StateRevoked:
 		want = api.CodeRevoked
 	}
 	response, err := machine.Send(request)
 	m.expect("sync", err, want)
-	if fate == 2 || want.Temporary() { // the reply is lost, or is no answer
+	if outcome == 2 || want.Temporary() { // The reply is lost, or tells the agent to retry.
 		return
 	}
-	if machine.unanswered = nil; err == nil {
+	machine.unanswered = nil
+	if err == nil {
 		for _, issued := range response.Certificates {
-			m.certs = append(m.certs, modelCert{issued, machine.name, seat.era})
+			m.certs = append(m.certs, modelCert{issued, machine.name, expected.generation})
 		}
 	}
 }
@@ -154,20 +171,20 @@ func (m *model) deliverDelayed() {
 
 func (m *model) approveOne() {
 	machine := m.anyMachine()
-	seat, want := m.seats[machine.name], api.Code("")
+	expected, want := m.names[machine.name], api.Code("")
 	switch {
-	case seat.state == "":
+	case expected.state == "":
 		want = api.CodeNotFound
-	case seat.state == api.StateRevoked:
+	case expected.state == api.StateRevoked:
 		want = api.CodeRevoked
-	case seat.holder == machine && seat.state == api.StateActive:
-	case seat.holder == machine || slices.Contains(seat.waiting, machine):
-		for _, loser := range append(seat.waiting, seat.holder) {
+	case expected.holder == machine && expected.state == api.StateActive:
+	case expected.holder == machine || slices.Contains(expected.waiting, machine):
+		for _, loser := range append(expected.waiting, expected.holder) {
 			if loser != machine {
-				loser.barred = api.CodeReplaced
+				loser.refusal = api.CodeReplaced
 			}
 		}
-		*seat = modelSeat{state: api.StateActive, holder: machine, era: seat.era + 1}
+		*expected = modelName{state: api.StateActive, holder: machine, generation: expected.generation + 1}
 	default:
 		want = api.CodeBlocked
 	}
@@ -176,24 +193,24 @@ func (m *model) approveOne() {
 
 func (m *model) revokeOne() {
 	name := m.anyName()
-	seat := m.seats[name]
-	if seat.state == "" {
+	expected := m.names[name]
+	if expected.state == "" {
 		m.expect("revoke", m.revoke(name), api.CodeNotFound)
 		return
 	}
-	for _, machine := range seat.waiting {
-		machine.barred = api.CodeRevoked
+	for _, machine := range expected.waiting {
+		machine.refusal = api.CodeRevoked
 	}
-	*seat = modelSeat{state: api.StateRevoked, holder: seat.holder, era: seat.era + 1}
+	*expected = modelName{state: api.StateRevoked, holder: expected.holder, generation: expected.generation + 1}
 	m.expect("revoke", m.revoke(name), "")
 }
 
 func (m *model) forgetOne() {
 	name, want := m.anyName(), api.Code("")
-	if m.seats[name].state == "" {
+	if m.names[name].state == "" {
 		want = api.CodeNotFound
 	}
-	*m.seats[name] = modelSeat{era: m.seats[name].era + 1}
+	*m.names[name] = modelName{generation: m.names[name].generation + 1}
 	m.expect("forget", m.forget(name), want)
 }
 
@@ -203,14 +220,16 @@ func (m *model) check() {
 		got = append(got, fmt.Sprint(member.Name, member.State, member.Key, len(member.Candidates)))
 	}
 	for _, name := range []string{"a", "b"} {
-		if seat := m.seats[name]; seat.state != "" {
-			want = append(want, fmt.Sprint(name, seat.state, seat.holder.Key, len(seat.waiting)))
+		if expected := m.names[name]; expected.state != "" {
+			want = append(want, fmt.Sprint(name, expected.state, expected.holder.Key, len(expected.waiting)))
 		}
 	}
 	must.Equal(m.t, "members", fmt.Sprint(got), fmt.Sprint(want))
 	m.withGate(func(gate *roster.Gate) {
 		for _, cert := range m.certs {
-			must.Equal(m.t, "a certificate of "+cert.name+" is accepted", judge(m.t, gate, cert.Issued) == "", cert.era == m.seats[cert.name].era)
+			accepted := judge(m.t, gate, cert.Issued) == ""
+			current := cert.generation == m.names[cert.name].generation
+			must.Equal(m.t, "a certificate of "+cert.name+" is accepted", accepted, current)
 		}
 	})
 }

@@ -21,29 +21,38 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// oldNode is a kubelet with a certificate of its own.
+// oldNode is a kubelet that had a certificate before muster was installed.
 type oldNode struct {
 	api.Issued
 	kubeconfig string
 }
 
 func nodeProfile(name string) api.Profile {
-	return api.Profile{CommonName: api.NodeUserPrefix + name, Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour)}
+	return api.Profile{
+		CommonName: api.NodeUserPrefix + name,
+		Groups:     []string{api.NodeGroup},
+		Usages:     []api.Usage{api.UsageClient},
+		TTL:        api.Duration(time.Hour),
+	}
 }
 
 func newOldNode(t *testing.T, ca pki.Keypair, p api.Profile) oldNode {
 	key := must.Get(pki.NewKey())
 	cert := must.Get(ca.Sign(p, key.Public(), time.Now()))
-	return withKey(t, api.Issued{Chain: pki.EncodeCerts(cert), Certificate: api.Certificate{Fingerprint: pki.Fingerprint(cert)}}, key)
+	issued := api.Issued{Chain: pki.EncodeCerts(cert), Certificate: api.Certificate{Fingerprint: pki.Fingerprint(cert)}}
+	return withKey(t, issued, key)
 }
 
 func withKey(t *testing.T, issued api.Issued, key crypto.Signer) oldNode {
-	config := must.Get(kubeconfig.Config{Server: "https://api.example", Cert: issued.Chain, Key: must.Get(pki.EncodeKey(key))}.Encode())
+	keyPEM := must.Get(pki.EncodeKey(key))
+	config := must.Get(kubeconfig.Config{Server: "https://api.example", Cert: issued.Chain, Key: keyPEM}.Encode())
 	return oldNode{issued, lab.WriteFile(t, filepath.Join(t.TempDir(), "kubelet.conf"), string(config))}
 }
 
 func (o oldNode) evidence(t *testing.T, key api.KeyID) *api.Evidence {
-	return &api.Evidence{Kind: api.EvidenceKubelet, Proof: must.Get(kubelet.NewProver(evidence.Sources{KubeletKubeconfig: o.kubeconfig}).Prove(t.Context(), evidence.Question{KeyID: key}))}
+	prover := kubelet.NewProver(evidence.Sources{KubeletKubeconfig: o.kubeconfig})
+	proof := must.Get(prover.Prove(t.Context(), evidence.Question{KeyID: key}))
+	return &api.Evidence{Kind: api.EvidenceKubelet, Proof: proof}
 }
 
 func (f fleet) adopt(o oldNode, addresses ...string) (*rostertest.Machine, error) {
@@ -93,17 +102,18 @@ func TestAdoptedCertificateIsRecordedAndRevocationCoversIt(t *testing.T) {
 	old, other := newOldNode(t, c.ca, nodeProfile("a.any.example")), newOldNode(t, c.ca, nodeProfile("a.any.example"))
 	m := must.Get(f.adopt(old))
 	certify(m)
-	must.Equal(t, "what was done to the Node", len(c.deeds), 0)
+	must.Equal(t, "what was done to the Node", len(c.nodeChanges), 0)
 	must.Equal(t, "accepted: its own, and another", fmt.Sprint(f.accepts(old), f.accepts(other)), "true false")
 	must.Fail(t, errOf(f.adopt(other)), api.CodeEvidenceRefused, "no longer valid")
 
 	must.Do(f.revoke("a.any.example"))
 	must.Equal(t, "accepted once revoked", f.accepts(old), false)
-	must.Fail(t, errOf(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a.any.example"})), api.CodeRevoked)
+	removal := api.RemovalRequest{Name: "a.any.example"}
+	must.Fail(t, errOf(f.Release(t.Context(), rostertest.Admin, removal)), api.CodeRevoked)
 	must.Do(f.forget("a.any.example"))
 	must.Fail(t, errOf(m.Join("g", old.evidence(t, m.Key))), api.CodeEvidenceRefused, "no longer valid")
 
-	must.Get(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a.any.example"}))
+	must.Get(f.Release(t.Context(), rostertest.Admin, removal))
 	must.Equal(t, "accepted once the name is released", fmt.Sprint(f.accepts(old), f.accepts(other)), "false true")
 	must.Fail(t, errOf(f.adopt(old)), api.CodeEvidenceRefused, "no longer valid")
 }
@@ -112,14 +122,17 @@ func TestControlPlaneMachineGetsItsOwnNameAndAddressAndNoMore(t *testing.T) {
 	f, c := withKubeletGrant(t, "networks: [0.0.0.0/0]")
 	f.SetGrant("token", lab.Token)
 	invite := func() error {
-		return errOf(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "control-1", Grant: "token", Replace: true}))
+		request := api.InviteRequest{Name: "control-1", Grant: "token", Replace: true}
+		return errOf(f.Invite(t.Context(), rostertest.Admin, request))
 	}
 	must.Fail(t, invite(), api.CodeNameReserved)
 	c.nodes["control-1"], c.nodes["worker"] = []string{"10.0.0.1", "127.0.0.1"}, nil
-	must.Fail(t, errOf(f.Machine("control-1").Join("token", rostertest.Token(f.Token("token", 1)))), api.CodeNameReserved)
+	token := rostertest.Token(f.Token("token", 1))
+	must.Fail(t, errOf(f.Machine("control-1").Join("token", token)), api.CodeNameReserved)
 
 	serving := func(name string) string {
-		cert := leaf(certify(must.Get(f.adopt(newOldNode(t, c.ca, nodeProfile(name)), "10.0.0.1", "127.0.0.1"))).Certificates[1])
+		m := must.Get(f.adopt(newOldNode(t, c.ca, nodeProfile(name)), "10.0.0.1", "127.0.0.1"))
+		cert := leaf(certify(m).Certificates[1])
 		return fmt.Sprint(cert.DNSNames, cert.IPAddresses)
 	}
 	must.Equal(t, "its SANs", serving("control-1"), "[control-1] [10.0.0.1]")
@@ -136,7 +149,7 @@ func TestReleasedNodeRenewsUntilItHasLeft(t *testing.T) {
 	certify(m)
 	f.withGate(func(gate *roster.Gate) {
 		refusal, isMember, err := gate.Judge(t.Context(), "system:node:a", own.Fingerprint)
-		must.Equal(t, "the gate's word", fmt.Sprint(refusal, isMember, err), "false <nil>")
+		must.Equal(t, "the gate's answer", fmt.Sprint(refusal, isMember, err), "false <nil>")
 	})
 	must.Equal(t, "released", len(must.Get(f.Released(t.Context()))), 1)
 
@@ -148,7 +161,8 @@ func TestReleasedNodeRenewsUntilItHasLeft(t *testing.T) {
 	must.Get(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
 	must.Do(f.revoke("a"))
 	must.Do(f.Left(t.Context(), "a"))
-	must.Equal(t, "accepted, and state, once revoked after all", fmt.Sprint(f.accepts(own), " ", f.Get("a").State), "false revoked")
+	must.Equal(t, "accepted after the revocation", f.accepts(own), false)
+	must.Equal(t, "state", f.Get("a").State, api.StateRevoked)
 }
 
 func TestNodeHasItsSettingsBeforeAnyCertificate(t *testing.T) {
@@ -170,20 +184,20 @@ func TestNodeHasItsSettingsBeforeAnyCertificate(t *testing.T) {
 	c.down = nil
 	must.Get(m.Send(m.Last))
 	certify(m)
-	must.Equal(t, "deeds", fmt.Sprint(c.deeds), "[set a {map[zone:z1] [{new  NoSchedule}] m}]")
+	must.Equal(t, "Node changes", fmt.Sprint(c.nodeChanges), "[set a {map[zone:z1] [{new  NoSchedule}] m}]")
 
-	// Later, neither a cluster that is away nor a rule that fails stops a renewal.
+	// Later, neither an unreachable cluster nor a rule that fails stops a renewal.
 	f.SetGrant("g", lab.OIDC(f.issuer), "when: true", node(`'"z2"'`))
 	c.down = errors.New("down")
 	must.Get(m.Renew())
 	c.down = nil
 	must.Get(m.Sync())
-	must.Contain(t, c.deeds[1], "zone:z2")
+	must.Contain(t, c.nodeChanges[1], "zone:z2")
 	f.SetGrant("g", lab.OIDC(f.issuer), "when: true", node("claims.absent"))
 	must.Contain(t, must.Get(m.Renew()).Plan.Warnings[0], "keeps its settings")
 }
 
-func TestMemberGoesWithItsNodeButNotOnDoubt(t *testing.T) {
+func TestMemberIsForgottenOnlyWhenItsNodeIsKnownToBeDeleted(t *testing.T) {
 	f := newFleet(t, "forgetWithNode: true", "maxMembers: 3")
 	c := withCluster(f.Fixture)
 	certify(f.join("1", "a"))
@@ -198,7 +212,9 @@ func TestMemberGoesWithItsNodeButNotOnDoubt(t *testing.T) {
 	must.Fail(t, f.ForgetWithNodes(t.Context()), "", "down")
 	must.Equal(t, "members while the cluster does not answer", len(f.AllMembers()), 3)
 	c.down = nil
-	must.Do(errors.Join(f.ForgetWithNodes(t.Context()), f.NodeDeleted(t.Context(), "revoked"), f.NodeDeleted(t.Context(), "starting")))
+	must.Do(f.ForgetWithNodes(t.Context()))
+	must.Do(f.NodeDeleted(t.Context(), "revoked"))
+	must.Do(f.NodeDeleted(t.Context(), "starting"))
 	if all := f.AllMembers(); len(all) != 2 || all[0].Name != "revoked" {
 		t.Errorf("got %+v", all)
 	}
@@ -212,9 +228,9 @@ func TestDeadMachinesNodeIsDeletedBeforeItsSuccessorIsCertified(t *testing.T) {
 	next := f.join("new", "a")
 	must.Do(f.NodeDeleted(t.Context(), "a"))
 	certify(next)
-	must.Equal(t, "deeds", strings.Join(c.deeds, ", "), "delete a, set a {map[] [] }")
+	must.Equal(t, "Node changes", strings.Join(c.nodeChanges, ", "), "delete a, set a {map[] [] }")
 	certify(f.join("new", "a"))
-	must.Equal(t, "deeds after the same machine joined anew", len(c.deeds), 2)
+	must.Equal(t, "Node changes after the same machine joined anew", len(c.nodeChanges), 2)
 	must.Fail(t, errOf(f.try("x", "foreign")), api.CodeBusy, "Node")
 }
 
@@ -233,12 +249,15 @@ func TestKubeletsRestartAFewAtATime(t *testing.T) {
 	must.Fail(t, turn(f.Machine(""), false), api.CodeUnknownMember)
 }
 
-func TestInvitationsAreAppliedByTheHundred(t *testing.T) {
+func TestHundredsOfInvitationsAreAppliedAtOnce(t *testing.T) {
 	f := newFleet(t)
 	var request api.ApplyRequest
 	for i := range 300 {
 		request.Invitations = append(request.Invitations, api.InvitationDocument{
-			APIVersion: api.Version, Kind: api.KindInvitation, Metadata: api.Metadata{Name: ownName(i)}, Spec: api.InvitationSpec{Grant: "g", Subject: fmt.Sprint("s", i)},
+			APIVersion: api.Version,
+			Kind:       api.KindInvitation,
+			Metadata:   api.Metadata{Name: ownName(i)},
+			Spec:       api.InvitationSpec{Grant: "g", Subject: fmt.Sprint("s", i)},
 		})
 	}
 	request.Invitations[299].Spec.Subject = "s0"

@@ -11,6 +11,9 @@ import (
 
 // The promises that [TestPromisesHoldInRandomHistories] checks.
 
+// checker has the checks of a history.
+type checker struct{ *world }
+
 // intent is what an administrator's step is meant to change.
 type intent struct {
 	approves, acceptsNode, endsInvitation, forgets bool
@@ -23,7 +26,7 @@ func (w *world) update(id string, change func(*memberFacts)) {
 }
 
 // checkMembers compares the members with what they were before, and then takes them as the new state.
-func (w *world) checkMembers() {
+func (w checker) checkMembers() {
 	now, subjects := w.membersByName(), map[string]bool{}
 	for _, name := range worldNames {
 		old, m := w.before[name], now[name]
@@ -39,11 +42,11 @@ func (w *world) checkMembers() {
 	w.before = now
 }
 
-// checkActivation is for a key that has become, or become again, the active key of member m.
-func (w *world) checkActivation(old, m api.Member, all map[string]api.Member) {
+// checkActivation checks a key that has become, or become again, the active key of member m.
+func (w checker) checkActivation(old, m api.Member, all map[string]api.Member) {
 	g := w.grants[m.Grant]
 	_, returns := w.members[m.ID]
-	invited := !returns && takesUp(old.Invitation, m)
+	invited := !returns && fulfilsInvitation(old.Invitation, m)
 
 	if m.Subject == g.excluded {
 		w.broken("member %s was activated, although its grant excludes its subject", m.Name)
@@ -64,7 +67,8 @@ func (w *world) checkActivation(old, m api.Member, all map[string]api.Member) {
 		w.checkNeededNoApproval(old, m)
 	}
 
-	if node := w.nodesBefore[m.Name]; m.Role != api.RoleCluster {
+	if m.Role != api.RoleCluster {
+		node := w.nodesBefore[m.Name]
 		given := invited && old.Invitation.Replace || returns && w.intent.acceptsNode
 		if w.foreignNodes[node] && !given {
 			w.broken("member %s got the Node of another machine", m.Name)
@@ -88,7 +92,7 @@ func (w *world) checkActivation(old, m api.Member, all map[string]api.Member) {
 	w.members[m.ID] = memberFacts{grant: m.Grant, lastContact: w.Now(), allowance: g.maxOffline}
 }
 
-// forgetSyncs makes every disk that has the key a current one.
+// forgetSyncs records that no disk with the key is outdated.
 func (w *world) forgetSyncs(key api.KeyID) {
 	delete(w.syncs, key)
 	for _, m := range w.machines {
@@ -98,12 +102,12 @@ func (w *world) forgetSyncs(key api.KeyID) {
 	}
 }
 
-func takesUp(i *api.Invitation, m api.Member) bool {
+func fulfilsInvitation(i *api.Invitation, m api.Member) bool {
 	return i != nil && i.Grant == m.Grant &&
 		(i.Subject == m.Subject || i.Ticket != "" && strings.HasPrefix(m.Subject, i.Ticket))
 }
 
-func (w *world) checkNeededNoApproval(old, m api.Member) {
+func (w checker) checkNeededNoApproval(old, m api.Member) {
 	g := w.grants[m.Grant]
 	// A machine whose evidence gives it a new name replaces the member that had its subject.
 	for _, other := range w.before {
@@ -122,10 +126,11 @@ func (w *world) checkNeededNoApproval(old, m api.Member) {
 }
 
 // checkKeptFacts checks that a step has changed nothing of a member that it was not meant to.
-func (w *world) checkKeptFacts(old, m api.Member) {
+func (w checker) checkKeptFacts(old, m api.Member) {
 	suspect := old.State == api.StateLocked || old.State == api.StateRevoked
 	switch {
-	case old.Invitation != nil && m.Invitation == nil && !w.intent.endsInvitation && !takesUp(old.Invitation, m):
+	case old.Invitation != nil && m.Invitation == nil && !w.intent.endsInvitation &&
+		!fulfilsInvitation(old.Invitation, m):
 		w.broken("the invitation to %s was lost", old.Name)
 	case old.State == api.StateRevoked && m.State != api.StateRevoked && !w.intent.forgets:
 		w.broken("member %s is no longer revoked", old.Name)
@@ -151,7 +156,7 @@ func (w *world) checkKeptFacts(old, m api.Member) {
 }
 
 // checkCredentials checks that the cluster accepts what the present members were given, and nothing else.
-func (w *world) checkCredentials(gate *roster.Gate) {
+func (w checker) checkCredentials(gate *roster.Gate) {
 	for _, c := range w.credentials {
 		m := w.before[c.name]
 		current := m.ID == c.member && m.Key == c.key && m.State != api.StateRevoked
@@ -177,7 +182,7 @@ func (w *world) checkCredentials(gate *roster.Gate) {
 	}
 }
 
-func (w *world) checkNodeDeletion(name string) {
+func (w checker) checkNodeDeletion(name string) {
 	w.checkMembers() // the sync that deletes the Node may have been a takeover
 	uid := w.cluster.uidOf(name)
 	if w.foreignNodes[uid] || w.controlPlaneNodes[uid] && w.before[name].Role == api.RoleControlPlane {
@@ -191,7 +196,7 @@ func (w *world) pastMaxOffline(id string) bool {
 	return facts.needsApproval || facts.allowance != 0 && offline > facts.allowance
 }
 
-// noteCall is for each call of a machine, before it is made.
+// noteCall records a machine's contact with the server. Call it before each request of a machine.
 func (w *world) noteCall(m *worldMachine, syncs bool) {
 	member := w.memberOf(m.Key)
 	if member == nil {
@@ -206,15 +211,15 @@ func (w *world) noteCall(m *worldMachine, syncs bool) {
 		w.seen("suspension")
 		w.update(member.ID, func(facts *memberFacts) { facts.needsApproval = true })
 	case !late && (syncs || member.State == api.StateLocked || w.copied[m.Key]):
-		// The sync may be refused, and then not count. To count it is to allow more, so no check fails for that.
+		// The roster does not count a refused sync as contact. Counting it here only makes the checks more lenient.
 		w.update(member.ID, func(facts *memberFacts) {
 			facts.lastContact, facts.offlineAtBackup, facts.allowance = w.Now(), 0, w.grants[member.Grant].maxOffline
 		})
 	}
 }
 
-// checkGiven has the rules for all that a machine is given, and returns its member.
-func (w *world) checkGiven(m *worldMachine, what string) *api.Member {
+// checkGiven checks the rules that apply to everything that a machine is given. It returns the machine's member.
+func (w checker) checkGiven(m *worldMachine, what string) *api.Member {
 	w.seen(what)
 	member := w.memberOf(m.Key)
 	switch {
@@ -234,14 +239,14 @@ func (w *world) checkGiven(m *worldMachine, what string) *api.Member {
 	return member
 }
 
-func (w *world) checkEvidence(m *worldMachine, member *api.Member, what string) {
+func (w checker) checkEvidence(m *worldMachine, member *api.Member, what string) {
 	if w.grants[member.Grant].reattest && !m.vouched {
 		w.broken("a %s went to a copy of %s that has shown no evidence", what, member.Name)
 	}
 }
 
-// checkSync takes the member as it was before the sync.
-func (w *world) checkSync(m *worldMachine, before *api.Member, response *api.SyncResponse) {
+// checkSync checks a sync that succeeded. The argument before is the member as it was before the sync.
+func (w checker) checkSync(m *worldMachine, before *api.Member, response *api.SyncResponse) {
 	w.syncs[m.Key]++
 	m.syncs = w.syncs[m.Key]
 	member := w.checkGiven(m, "plan")
@@ -267,8 +272,8 @@ func (w *world) checkSync(m *worldMachine, before *api.Member, response *api.Syn
 	}
 }
 
-// checkRefusedSync checks that no rule is so strict that it turns an honest member away.
-func (w *world) checkRefusedSync(m *worldMachine, before *api.Member, err error) {
+// checkRefusedSync checks that no rule is so strict that it refuses an honest member.
+func (w checker) checkRefusedSync(m *worldMachine, before *api.Member, err error) {
 	if before == nil || before.State != api.StateActive || before.Key != m.Key || w.copied[m.Key] {
 		return
 	}
@@ -283,13 +288,13 @@ func (w *world) checkRefusedSync(m *worldMachine, before *api.Member, err error)
 	}
 }
 
-func (w *world) checkToken(m *worldMachine, token string) {
+func (w checker) checkToken(m *worldMachine, token string) {
 	member := w.checkGiven(m, "token")
 	w.checkEvidence(m, member, "token")
 	w.credentials = append(w.credentials, credential{name: member.Name, member: member.ID, key: m.Key, token: token})
 }
 
-func (w *world) checkBundle(m *worldMachine) {
+func (w checker) checkBundle(m *worldMachine) {
 	member := w.checkGiven(m, "bundle")
 	w.checkEvidence(m, member, "bundle")
 	if member.Role != api.RoleControlPlane {
@@ -297,4 +302,4 @@ func (w *world) checkBundle(m *worldMachine) {
 	}
 }
 
-func (w *world) checkService(m *worldMachine) { w.checkGiven(m, "service") }
+func (w checker) checkService(m *worldMachine) { w.checkGiven(m, "service") }

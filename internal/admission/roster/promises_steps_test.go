@@ -16,18 +16,20 @@ import (
 
 func (w *world) commonSteps() []func() {
 	return slices.Concat(
-		slices.Repeat([]func(){w.runAgent}, 8),
-		slices.Repeat([]func(){w.install, w.approveKey, w.useWithoutSync}, 3),
-		[]func(){w.changeGrant, w.forgetMember, w.registerOwnNode},
+		slices.Repeat([]func(){w.machine.runAgent}, 8),
+		slices.Repeat([]func(){w.machine.install, w.admin.approveKey, w.machine.useWithoutSync}, 3),
+		[]func(){w.admin.changeGrant, w.admin.forgetMember, w.environment.registerOwnNode},
 	)
 }
 
 func (w *world) rareSteps() []func() {
 	return []func(){
-		w.copyDisk, w.copyDisk, w.restartAgent, w.connectOrDisconnect, w.crowd, w.orderFromAnyKeypair,
-		w.denyKey, w.revokeMember, w.releaseMember, w.inviteMachine, w.declareInvitation, w.prune,
-		w.replaceTicket, w.changeSecret, w.rotateCA, w.recreateGrant, w.changeGrant,
-		w.registerForeignNode, w.deleteNode, w.wait, w.wait, w.backUpOrRestore, w.Restart,
+		w.machine.copyDisk, w.machine.copyDisk, w.machine.restartAgent, w.machine.connectOrDisconnect,
+		w.machine.fillCandidates, w.machine.orderFromAnyKeypair, w.admin.denyKey, w.admin.revokeMember,
+		w.admin.releaseMember, w.admin.inviteMachine, w.admin.declareInvitation, w.admin.prune,
+		w.admin.replaceTicket, w.admin.changeSecret, w.admin.rotateCA, w.admin.recreateGrant,
+		w.admin.changeGrant, w.environment.registerForeignNode, w.environment.deleteNode, w.environment.wait,
+		w.environment.wait, w.environment.backUpOrRestore, w.Restart,
 	}
 }
 
@@ -35,31 +37,31 @@ func (w *world) rareSteps() []func() {
 type worldMachine struct {
 	*rostertest.Machine
 	label, grant, subject string
-	// token is the one that it joins with, under the grant that takes one.
+	// token is the machine's evidence, if its grant takes tokens.
 	token string
 	// hasEvidence is false for a copy of a disk.
 	hasEvidence bool
-	// vouched is set once this machine has shown evidence.
-	vouched bool
+	// showedEvidence is set once this machine has shown evidence.
+	showedEvidence bool
 	// syncs is [world.syncs] as of its last sync. If that count is higher now, its disk is outdated.
 	syncs   int
 	secrets string
 }
 
-func (w *world) anyName() string { return oneOf(w, worldNames...) }
+func (w *world) anyName() string { return oneOf(w.Rand, worldNames...) }
 
-func (w *world) anyGrant() grantSettings { return w.grants[oneOf(w, w.inUse...)] }
+func (w *world) anyGrant() grantSettings { return w.grants[oneOf(w.Rand, w.inUse...)] }
 
 // anyMachine favours the machines that are members or wait to be, and then the newest.
 func (w *world) anyMachine() *worldMachine {
 	known := slices.DeleteFunc(slices.Clone(w.machines), func(m *worldMachine) bool { return w.memberOf(m.Key) == nil })
 	if len(known) > 0 && !w.chance(5) {
-		return oneOf(w, known...)
+		return oneOf(w.Rand, known...)
 	}
-	return oneOf(w, w.machines[max(len(w.machines)-4, 0):]...)
+	return oneOf(w.Rand, w.machines[max(len(w.machines)-4, 0):]...)
 }
 
-// memberOf returns the member that has the key or that it waits on, or nil.
+// memberOf returns the member that has the key as its own or as a candidate, or nil.
 func (w *world) memberOf(key api.KeyID) *api.Member {
 	for _, m := range w.AllMembers() {
 		if m.Key == key || slices.ContainsFunc(m.Candidates, func(c api.Candidate) bool { return c.Key == key }) {
@@ -76,16 +78,17 @@ func (w *world) newMachine(grant, subject, name string) *worldMachine {
 	return m
 }
 
-// Machines.
+// machineSteps are the steps that machines and their agents take.
+type machineSteps struct{ *world }
 
-func (w *world) install() {
-	m := w.newMachine(w.anyGrant().name, oneOf(w, worldSubjects...), w.anyName())
+func (w machineSteps) install() {
+	m := w.newMachine(w.anyGrant().name, oneOf(w.Rand, worldSubjects...), w.anyName())
 	w.machines = append(w.machines, m)
 	w.showEvidence(m, false)
 }
 
-// crowd fills a member's list of keys that wait.
-func (w *world) crowd() {
+// fillCandidates fills a member's list of keys that wait.
+func (w machineSteps) fillCandidates() {
 	member := w.memberOf(w.anyMachine().Key)
 	if member == nil || member.State != api.StateActive || w.grants[member.Grant].takesToken {
 		return
@@ -96,7 +99,7 @@ func (w *world) crowd() {
 	}
 }
 
-func (w *world) showEvidence(m *worldMachine, again bool) bool {
+func (w machineSteps) showEvidence(m *worldMachine, again bool) bool {
 	g := w.grants[m.grant]
 	request := api.JoinRequest{Grant: g.name, Name: m.Name, Evidence: w.jwt(m.subject, m.Name),
 		Reattest: again, Run: m.Run}
@@ -111,12 +114,12 @@ func (w *world) showEvidence(m *worldMachine, again bool) bool {
 	if !w.did(m.label+" shows evidence", err) {
 		return false
 	}
-	m.vouched = true
+	m.showedEvidence = true
 	return true
 }
 
 // runAgent does one pass of an agent: it syncs, reacts to a refusal, and fetches all that it may have.
-func (w *world) runAgent() {
+func (w machineSteps) runAgent() {
 	m := w.anyMachine()
 	var orders []api.Profile
 	if w.chance(2) {
@@ -136,27 +139,27 @@ func (w *world) runAgent() {
 	}
 }
 
-func (w *world) orderFromAnyKeypair() {
+func (w machineSteps) orderFromAnyKeypair() {
 	m := w.anyMachine()
 	request := m.Next(m.Plan.Profiles...)
-	keypair := oneOf(w, must.Get(w.Keyset(w.t.Context(), api.KeysetKubernetes)).Keypairs...)
+	keypair := oneOf(w.Rand, must.Get(w.Keyset(w.t.Context(), api.KeysetKubernetes)).Keypairs...)
 	for i := range request.CSRs {
 		request.CSRs[i].Keypair = keypair.ID
 	}
 	w.syncAndCollect(m, request)
 }
 
-func (w *world) syncAndCollect(m *worldMachine, request api.SyncRequest) api.Code {
+func (w machineSteps) syncAndCollect(m *worldMachine, request api.SyncRequest) api.Code {
 	request.Stays, request.Secrets = true, m.secrets
 	w.noteCall(m, true)
 	before := w.memberOf(m.Key)
 	response, err := m.Send(request)
 	if !w.did(fmt.Sprintf("%s syncs with %d CSRs", m.label, len(request.CSRs)), err) {
-		w.checkRefusedSync(m, before, err)
+		w.checker.checkRefusedSync(m, before, err)
 		return api.CodeOf(err)
 	}
-	w.checkMembers() // the sync may have been a takeover
-	w.checkSync(m, before, response)
+	w.checker.checkMembers() // the sync may have been a takeover
+	w.checker.checkSync(m, before, response)
 	if response.Secrets.Values != nil {
 		m.secrets = response.Secrets.Values.Digest()
 	}
@@ -166,7 +169,7 @@ func (w *world) syncAndCollect(m *worldMachine, request api.SyncRequest) api.Cod
 		var token string
 		token, err = w.tokenAfterSync(w.cluster, m.Machine)
 		if w.did(m.label+" asks for a token", err) && token != "" {
-			w.checkToken(m, token)
+			w.checker.checkToken(m, token)
 		}
 	case response.Plan.Role == api.RoleControlPlane && w.chance(2):
 		err = w.fetchBundle(m)
@@ -174,15 +177,15 @@ func (w *world) syncAndCollect(m *worldMachine, request api.SyncRequest) api.Cod
 	return api.CodeOf(err)
 }
 
-func (w *world) fetchBundle(m *worldMachine) error {
+func (w machineSteps) fetchBundle(m *worldMachine) error {
 	err := w.bundle(m.Machine)
 	if w.did(m.label+" asks for the bundle", err) {
-		w.checkBundle(m)
+		w.checker.checkBundle(m)
 	}
 	return err
 }
 
-func (w *world) offerKey(m *worldMachine) {
+func (w machineSteps) offerKey(m *worldMachine) {
 	old, next := m.Key, w.Machine("")
 	w.noteCall(m, false)
 	err := w.Offer(w.t.Context(), old, api.OfferRequest{Key: next.Key})
@@ -195,8 +198,8 @@ func (w *world) offerKey(m *worldMachine) {
 	}
 }
 
-// useWithoutSync is an agent on a read-only disk, or a thief who knows that a sync would reveal the copy.
-func (w *world) useWithoutSync() {
+// useWithoutSync is an agent on a read-only disk, or an attacker who knows that a sync would reveal the copy.
+func (w machineSteps) useWithoutSync() {
 	m := w.anyMachine()
 	member := w.memberOf(m.Key)
 	if member == nil {
@@ -204,32 +207,33 @@ func (w *world) useWithoutSync() {
 	}
 	if member.Role == api.RoleControlPlane {
 		w.noteCall(m, false)
-		_ = w.fetchBundle(m) // it checks what it gets
+		_ = w.fetchBundle(m) // fetchBundle checks the result itself.
 	}
 	w.noteCall(m, false)
 	if w.did(m.label+" reaches a service", w.reach(member.Name, m.Machine)) {
-		w.checkService(m)
+		w.checker.checkService(m)
 	}
 }
 
-func (w *world) copyDisk() {
+func (w machineSteps) copyDisk() {
 	original := w.anyMachine()
 	copied := *original
-	copied.Machine, copied.hasEvidence, copied.vouched = original.Copy(), false, false
+	copied.Machine, copied.hasEvidence, copied.showedEvidence = original.Copy(), false, false
 	copied.label = fmt.Sprintf("machine %d (a copy)", len(w.machines))
 	w.machines, w.copied[copied.Key] = append(w.machines, &copied), true
 	w.did(copied.label+" is made of "+original.label, nil)
 }
 
-func (w *world) restartAgent() { w.anyMachine().Start() }
+func (w machineSteps) restartAgent() { w.anyMachine().Start() }
 
-func (w *world) connectOrDisconnect() {
-	w.SetPresence(w.anyMachine().Key, oneOf(w, roster.Present, roster.Absent))
+func (w machineSteps) connectOrDisconnect() {
+	w.SetPresence(w.anyMachine().Key, oneOf(w.Rand, roster.Present, roster.Absent))
 }
 
-// Administrators.
+// adminSteps are the steps that administrators take.
+type adminSteps struct{ *world }
 
-func (w *world) anyDecision() api.DecisionRequest {
+func (w adminSteps) anyDecision() api.DecisionRequest {
 	m := w.anyMachine()
 	if member := w.memberOf(m.Key); member != nil {
 		return api.DecisionRequest{Name: member.Name, Fingerprint: m.Key.Short()}
@@ -237,28 +241,28 @@ func (w *world) anyDecision() api.DecisionRequest {
 	return api.DecisionRequest{Name: w.anyName()}
 }
 
-func (w *world) approveKey() {
+func (w adminSteps) approveKey() {
 	request := w.anyDecision()
 	request.AcceptNode = w.chance(8)
 	w.intent = intent{approves: true, acceptsNode: request.AcceptNode}
 	w.did(fmt.Sprintf("approve %+v", request), errOf(w.Approve(w.t.Context(), rostertest.Admin, request)))
 }
 
-func (w *world) denyKey() {
+func (w adminSteps) denyKey() {
 	request := w.anyDecision()
 	w.intent = intent{endsInvitation: true}
 	w.did(fmt.Sprintf("deny %+v", request), errOf(w.Deny(w.t.Context(), rostertest.Admin, request)))
 }
 
-func (w *world) revokeMember() {
+func (w adminSteps) revokeMember() {
 	name := w.anyName()
 	w.intent = intent{endsInvitation: true}
 	if w.did("revoke "+name, w.revoke(name)) && w.chance(2) {
-		w.removeNode(name)
+		w.environment.removeNode(name)
 	}
 }
 
-func (w *world) forgetMember() {
+func (w adminSteps) forgetMember() {
 	name := w.anyName()
 	if state := w.before[name].State; state != api.StateRevoked && w.chance(2) {
 		return
@@ -267,7 +271,7 @@ func (w *world) forgetMember() {
 	w.did("forget "+name, w.forget(name))
 }
 
-func (w *world) releaseMember() {
+func (w adminSteps) releaseMember() {
 	name := w.anyName()
 	if !w.did("release "+name, errOf(w.Release(w.t.Context(), rostertest.Admin, api.RemovalRequest{Name: name}))) {
 		return
@@ -278,16 +282,16 @@ func (w *world) releaseMember() {
 	}
 }
 
-func (w *world) anyInvitation() api.InviteRequest {
+func (w adminSteps) anyInvitation() api.InviteRequest {
 	g := w.anyGrant()
 	request := api.InviteRequest{Name: w.anyName(), Grant: g.name, Replace: w.chance(2)}
 	if !g.takesToken {
-		request.Subject = oneOf(w, worldSubjects...)
+		request.Subject = oneOf(w.Rand, worldSubjects...)
 	}
 	return request
 }
 
-func (w *world) inviteMachine() {
+func (w adminSteps) inviteMachine() {
 	request := w.anyInvitation()
 	w.intent = intent{endsInvitation: true}
 	minted, err := w.Invite(w.t.Context(), rostertest.Admin, request)
@@ -297,7 +301,7 @@ func (w *world) inviteMachine() {
 	}
 }
 
-func (w *world) declareInvitation() {
+func (w adminSteps) declareInvitation() {
 	i := w.anyInvitation()
 	w.intent = intent{endsInvitation: true}
 	w.did(fmt.Sprintf("apply invitation %+v", i), errOf(w.Apply(w.t.Context(), rostertest.Admin, api.ApplyRequest{
@@ -308,14 +312,14 @@ func (w *world) declareInvitation() {
 	})))
 }
 
-func (w *world) prune() {
+func (w adminSteps) prune() {
 	if m, ok := w.before[w.anyName()]; ok && m.State != api.StateInvited {
 		request := api.RemovalRequest{Name: m.Name, PruneID: m.ID}
 		w.did("prune "+m.Name, errOf(w.Forget(w.t.Context(), rostertest.Admin, request)))
 	}
 }
 
-func (w *world) replaceTicket() {
+func (w adminSteps) replaceTicket() {
 	if g := w.anyGrant(); g.takesToken {
 		for _, ticket := range must.Get(w.Tickets(w.t.Context(), roster.Page{Limit: 1})).Items {
 			w.did("cancel a ticket", w.CancelTicket(w.t.Context(), rostertest.Admin, ticket.Name))
@@ -324,12 +328,12 @@ func (w *world) replaceTicket() {
 	}
 }
 
-func (w *world) mintTicket(g grantSettings) {
+func (w adminSteps) mintTicket(g grantSettings) {
 	request := api.TicketRequest{Grant: g.name, Uses: 1000, TTL: api.Duration(1000 * time.Hour)}
 	w.ticket = must.Get(w.MintTicket(w.t.Context(), rostertest.Admin, request)).Token
 }
 
-func (w *world) changeSecret() {
+func (w adminSteps) changeSecret() {
 	name := w.anyName()
 	if w.chance(4) {
 		request := api.SecretRequest{Member: name, Key: "k"}
@@ -339,27 +343,25 @@ func (w *world) changeSecret() {
 	}
 }
 
-func (w *world) rotateCA() {
-	step := oneOf(w, api.RotateStage, api.RotateStage, api.RotatePromote, api.RotatePromote,
+func (w adminSteps) rotateCA() {
+	step := oneOf(w.Rand, api.RotateStage, api.RotateStage, api.RotatePromote, api.RotatePromote,
 		api.RotateRetire, api.RotateAbort)
 	w.did("rotate: "+string(step), errOf(rotate(w.t, w.Fixture, step, func(r *api.RotateRequest) { r.Force = true })))
 }
 
-// Grants.
-
-func (w *world) changeGrant() {
+func (w adminSteps) changeGrant() {
 	g := w.anyGrant()
 	switch w.IntN(8) {
 	case 0, 1:
-		g.excluded = oneOf(w, "", oneOf(w, worldSubjects...))
+		g.excluded = oneOf(w.Rand, "", oneOf(w.Rand, worldSubjects...))
 	case 2:
 		g.manual = !g.manual
 	case 3:
-		g.replace = oneOf(w, api.ReplaceAuto, api.ReplaceAuto, api.ReplaceApprove, api.ReplaceNever)
+		g.replace = oneOf(w.Rand, api.ReplaceAuto, api.ReplaceAuto, api.ReplaceApprove, api.ReplaceNever)
 	case 4:
-		g.maxMembers = oneOf(w, -1, -1, 0, 1)
+		g.maxMembers = oneOf(w.Rand, -1, -1, 0, 1)
 	case 5:
-		g.maxOffline = oneOf(w, 0, 2*time.Hour, 4*time.Hour, 8*time.Hour)
+		g.maxOffline = oneOf(w.Rand, 0, 2*time.Hour, 4*time.Hour, 8*time.Hour)
 	case 6:
 		g.reattest = !g.reattest
 	case 7:
@@ -368,7 +370,7 @@ func (w *world) changeGrant() {
 	w.applyGrant(g)
 }
 
-func (w *world) recreateGrant() {
+func (w adminSteps) recreateGrant() {
 	g := w.anyGrant()
 	if w.did("delete grant "+g.name, w.DeleteGrant(w.t.Context(), rostertest.Admin, g.name)) {
 		delete(w.grants, g.name)
@@ -376,7 +378,7 @@ func (w *world) recreateGrant() {
 	}
 }
 
-func (w *world) applyGrant(g grantSettings) {
+func (w adminSteps) applyGrant(g grantSettings) {
 	spec := []string{
 		"role: " + string(g.role), "replace: " + string(g.replace), "services: [db]", "secrets: {generate: [disk]}",
 		"approval: auto", fmt.Sprint("reattest: ", g.reattest), fmt.Sprint("forgetWithNode: ", g.forgetWithNode),
@@ -413,9 +415,10 @@ func (w *world) applyGrant(g grantSettings) {
 	}
 }
 
-// The cluster, the clock and the store.
+// environmentSteps are events in the cluster, the clock and the store.
+type environmentSteps struct{ *world }
 
-func (w *world) registerOwnNode() {
+func (w environmentSteps) registerOwnNode() {
 	m := w.before[w.anyName()]
 	if m.State == api.StateActive && m.Role != api.RoleCluster && w.cluster.uidOf(m.Name) == "" {
 		w.cluster.register(m.Name)
@@ -425,7 +428,7 @@ func (w *world) registerOwnNode() {
 }
 
 // registerForeignNode is a kubeadm join. While a node is an active member, the webhook refuses that under its name.
-func (w *world) registerForeignNode() {
+func (w environmentSteps) registerForeignNode() {
 	name := w.anyName()
 	if m := w.before[name]; (m.State != api.StateActive || m.Role == api.RoleCluster) && w.cluster.uidOf(name) == "" {
 		w.cluster.register(name)
@@ -434,21 +437,21 @@ func (w *world) registerForeignNode() {
 	}
 }
 
-func (w *world) deleteNode() { w.removeNode(w.anyName()) }
+func (w environmentSteps) deleteNode() { w.removeNode(w.anyName()) }
 
-func (w *world) removeNode(name string) {
+func (w environmentSteps) removeNode(name string) {
 	delete(w.cluster.nodes, name)
 	w.did("Node "+name+" is deleted", w.NodeDeleted(w.t.Context(), name))
 }
 
-func (w *world) wait() {
+func (w environmentSteps) wait() {
 	// No sum of these is a value of maxOffline, so the time that the test itself takes decides nothing.
-	d := oneOf(w, 7*time.Minute, 67*time.Minute, 301*time.Minute) + 13*time.Second
+	d := oneOf(w.Rand, 7*time.Minute, 67*time.Minute, 301*time.Minute) + 13*time.Second
 	w.Advance(d)
 	w.did(fmt.Sprint(d, " pass"), w.Sweep(w.t.Context()))
 }
 
-func (w *world) backUpOrRestore() {
+func (w environmentSteps) backUpOrRestore() {
 	if w.restore != nil && w.chance(2) {
 		w.restore()
 		return
@@ -469,7 +472,7 @@ func (w *world) backUpOrRestore() {
 				facts.lastContact = w.Now()
 			})
 		}
-		// muster may not have seen a member's Node before the backup, and then takes any for its own.
+		// muster may not have seen a member's Node before the backup, and then accepts any Node of that name.
 		for name, m := range w.before {
 			if m.State == api.StateActive && m.Role != api.RoleCluster {
 				delete(w.foreignNodes, w.cluster.uidOf(name))

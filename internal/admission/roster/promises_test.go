@@ -19,8 +19,8 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// This test runs random histories in which all features meet: every role and
-// output, administrators' acts, grant changes, restores, copied disks and Node
+// This test runs random histories in which all features interact: every role and
+// output, administrators' actions, grant changes, restores, copied disks and Node
 // events. It does not predict the roster's answers. It keeps its own record of
 // what has happened, and checks after each step that no promise is broken.
 //
@@ -34,7 +34,7 @@ var (
 
 const stepsPerHistory = 120
 
-// Few names and subjects make for many collisions.
+// There are few names and subjects, so that machines often compete for the same one.
 var (
 	worldNames    = []string{"a", "b"}
 	worldSubjects = []string{"x", "y", "z"}
@@ -61,11 +61,11 @@ type grantSettings struct {
 type memberFacts struct {
 	grant       string
 	lastContact time.Time
-	// offlineAtBackup is how long it had been offline when a backup was made that has been restored.
+	// offlineAtBackup is how long the member had been offline when the restored backup was made.
 	offlineAtBackup time.Duration
 	// allowance is the longest maxOffline that has applied since lastContact. Zero is no limit.
 	allowance time.Duration
-	// needsApproval is set once it has come back too late.
+	// needsApproval is set once the member has synced after maxOffline had passed.
 	needsApproval bool
 }
 
@@ -79,7 +79,7 @@ type credential struct {
 	suspect bool
 }
 
-// record is the part of the test's knowledge that a restore takes back.
+// record is the part of the test's knowledge that a restore resets.
 type record struct {
 	grants  map[string]grantSettings
 	members map[string]memberFacts
@@ -92,7 +92,7 @@ func (r record) clone() record {
 	return record{maps.Clone(r.grants), maps.Clone(r.members), maps.Clone(r.guarded), slices.Clone(r.credentials)}
 }
 
-// world is one history under way.
+// world is the state of one running history.
 type world struct {
 	fleet
 	*rand.Rand
@@ -119,6 +119,12 @@ type world struct {
 	intent intent
 	log    []string
 	seen   func(event string)
+
+	// The steps are grouped by who takes them. Each group, and the checker, refers back to this world.
+	machine     machineSteps
+	admin       adminSteps
+	environment environmentSteps
+	checker     checker
 }
 
 func TestPromisesHoldInRandomHistories(t *testing.T) {
@@ -155,14 +161,16 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 
 func newWorld(t *testing.T, seed uint64, seen func(string)) *world {
 	w := &world{
-		fleet: newFleet(t), Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen, //nolint:gosec // it has to repeat
+		fleet: newFleet(t), Rand: seededRand(seed), seen: seen,
 		record: record{grants: map[string]grantSettings{}, members: map[string]memberFacts{},
 			guarded: map[string]bool{}},
 		syncs: map[api.KeyID]int{}, copied: map[api.KeyID]bool{},
 		foreignNodes: map[string]bool{}, controlPlaneNodes: map[string]bool{},
 	}
+	w.machine, w.admin, w.environment = machineSteps{w}, adminSteps{w}, environmentSteps{w}
+	w.checker = checker{w}
 	w.cluster = withCluster(w.Fixture)
-	w.cluster.deleting = w.checkNodeDeletion
+	w.cluster.deleting = w.checker.checkNodeDeletion
 
 	all := []grantSettings{
 		{name: "node", role: api.RoleNode},
@@ -173,23 +181,23 @@ func newWorld(t *testing.T, seed uint64, seen func(string)) *world {
 	}
 	w.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	for _, g := range all[:1+w.IntN(3)] {
-		g.maxMembers, g.replace = -1, oneOf(w, api.ReplaceAuto, api.ReplaceApprove)
+		g.maxMembers, g.replace = -1, oneOf(w.Rand, api.ReplaceAuto, api.ReplaceApprove)
 		g.manual, g.reattest = w.chance(4), w.chance(3)
-		g.maxOffline = oneOf(w, 0, 4*time.Hour)
-		w.applyGrant(g)
+		g.maxOffline = oneOf(w.Rand, 0, 4*time.Hour)
+		w.admin.applyGrant(g)
 		w.inUse = append(w.inUse, g.name)
 	}
 	return w
 }
 
 func (w *world) run() {
-	// Each history leaves out some of the rare steps, so that the others come often enough to meet.
+	// Each history leaves out some of the rare steps, so that the others occur together often enough.
 	steps := slices.DeleteFunc(w.rareSteps(), func(func()) bool { return w.chance(2) })
 	steps = append(steps, w.commonSteps()...)
 
-	w.step(w.install)
+	w.step(w.machine.install)
 	for range stepsPerHistory {
-		w.step(oneOf(w, steps...))
+		w.step(oneOf(w.Rand, steps...))
 	}
 	must.Get(w.Ledger.AuditLog(w.t.Context()))
 }
@@ -201,8 +209,8 @@ func (w *world) step(act func()) {
 	}
 	act()
 	must.Do(w.tokens(w.cluster).Reconcile(w.t.Context()))
-	w.checkMembers()
-	w.withGate(func(gate *roster.Gate) { w.checkCredentials(gate) })
+	w.checker.checkMembers()
+	w.withGate(func(gate *roster.Gate) { w.checker.checkCredentials(gate) })
 }
 
 func (w *world) membersByName() map[string]api.Member {
@@ -213,12 +221,12 @@ func (w *world) membersByName() map[string]api.Member {
 	return byName
 }
 
-func oneOf[T any](w *world, items ...T) T { return items[w.IntN(len(items))] }
+func oneOf[T any](random *rand.Rand, items ...T) T { return items[random.IntN(len(items))] }
 
 // chance is true one time in n.
 func (w *world) chance(n int) bool { return w.IntN(n) == 0 }
 
-// did logs an act and its result. Any refusal will do, but no other error.
+// did logs an action and its result. The roster may refuse any action, but any other error fails the test.
 func (w *world) did(what string, err error) (succeeded bool) {
 	w.log = append(w.log, fmt.Sprintf("%s: %v", what, err))
 	_, forged := errors.AsType[*evidence.ForgedError](err) // a restore can lose a ticket
@@ -229,6 +237,7 @@ func (w *world) did(what string, err error) (succeeded bool) {
 	return err == nil
 }
 
+// broken fails the test and prints the history so far.
 func (w *world) broken(format string, args ...any) {
 	w.t.Fatalf("broken promise: %s\nThe history:\n%s", fmt.Sprintf(format, args...), strings.Join(w.log, "\n"))
 }

@@ -15,7 +15,9 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-func rotate(t *testing.T, f *rostertest.Fixture, step api.RotateStep, options ...func(*api.RotateRequest)) (*api.RotateResponse, error) {
+func rotate(
+	t *testing.T, f *rostertest.Fixture, step api.RotateStep, options ...func(*api.RotateRequest),
+) (*api.RotateResponse, error) {
 	request := api.RotateRequest{Step: step, KeysetRequest: api.KeysetRequest{Name: api.KeysetKubernetes}}
 	for _, option := range options {
 		option(&request)
@@ -33,7 +35,7 @@ func bundleSize(m *rostertest.Machine) int {
 	return strings.Count(must.Get(m.Sync()).Trust[0].Bundle, "BEGIN")
 }
 
-func TestPromoteWaitsForMembersThatHaveNotHeardAndNamesThem(t *testing.T) {
+func TestPromoteWaitsForMembersThatLackTheNewCAAndNamesThem(t *testing.T) {
 	f := withTokenGrant(t)
 	a, off := f.Joined("g", "a"), f.Joined("g", "off")
 	old := certify(a).Certificates[0].Keypair
@@ -98,7 +100,7 @@ func TestMemberCannotOrderFromAKeypairThatDoesNotSign(t *testing.T) {
 	must.Get(rotate(t, f, api.RotateRetire))
 }
 
-func TestAbortMindsACertificateThatTheClusterSignedWithTheStagedKeypair(t *testing.T) {
+func TestAbortIsBlockedByACertificateFromTheStagedKeypair(t *testing.T) {
 	f := withTokenGrant(t)
 	c, next := withCSRAPI(f), must.Get(pki.NewCA("next", time.Now()))
 	old, m := c.ca, f.Joined("g", "a")
@@ -119,7 +121,8 @@ func TestUnderTheCSRAPIPromoteWaitsForTheCluster(t *testing.T) {
 	old, next := c.ca, must.Get(pki.NewCA("next", time.Now()))
 	cert := func(r *api.RotateRequest) { r.Cert = pki.EncodeCerts(next.Cert()) }
 	must.Fail(t, errOf(rotate(t, f, api.RotateStage)), api.CodeInvalid, "certificate")
-	must.Fail(t, errOf(rotate(t, f, api.RotateStage, cert, func(r *api.RotateRequest) { r.Key = "key" })), api.CodeInvalid, "never its key")
+	key := func(r *api.RotateRequest) { r.Key = "key" }
+	must.Fail(t, errOf(rotate(t, f, api.RotateStage, cert, key)), api.CodeInvalid, "never its key")
 	must.Get(rotate(t, f, api.RotateStage, cert))
 	must.Fail(t, errOf(rotate(t, f, api.RotatePromote)), api.CodeBlocked, "does not sign with keypair "+next.ID())
 	c.ca, c.down = next, errors.New("the API server rejects it")
@@ -129,16 +132,19 @@ func TestUnderTheCSRAPIPromoteWaitsForTheCluster(t *testing.T) {
 	must.Get(rotate(t, f, api.RotateRetire))
 
 	// A restart with a kubeconfig that still has the old CA does not bring it back.
-	f.SetKubernetes(keyset.Source{Signer: api.SignerCluster, CAs: []pki.Keypair{{Chain: old.Chain}}, AlsoTrust: old.Chain})
+	f.SetKubernetes(keyset.Source{
+		Signer: api.SignerCluster, CAs: []pki.Keypair{{Chain: old.Chain}}, AlsoTrust: old.Chain,
+	})
 	must.Equal(t, "bundle", must.Get(f.Keyset(t.Context(), api.KeysetKubernetes)).Bundle, pki.EncodeCerts(next.Cert()))
 }
 
-func TestKeysetOfItsOwnSignsAGrantsProfile(t *testing.T) {
+func TestCustomKeysetSignsAGrantsProfile(t *testing.T) {
 	f := withTokenGrant(t)
 	bystander, ca := f.Joined("g", "b"), must.Get(pki.NewCA("mesh", time.Now()))
 	certify(bystander)
 	create := func(name string) error {
-		return errOf(f.CreateKeyset(t.Context(), rostertest.Admin, api.KeysetRequest{Name: name, Cert: pki.EncodeCerts(ca.Cert()), Key: must.Get(pki.EncodeKey(ca.Key))}))
+		request := api.KeysetRequest{Name: name, Cert: pki.EncodeCerts(ca.Cert()), Key: must.Get(pki.EncodeKey(ca.Key))}
+		return errOf(f.CreateKeyset(t.Context(), rostertest.Admin, request))
 	}
 	must.Fail(t, create("../mesh"), api.CodeInvalid)
 	must.Fail(t, create(api.KeysetKubernetes), api.CodeInUse)
@@ -153,5 +159,6 @@ func TestKeysetOfItsOwnSignsAGrantsProfile(t *testing.T) {
 	mesh := func(r *api.RotateRequest) { r.Name = "mesh" }
 	must.Get(rotate(t, f, api.RotateStage, mesh))
 	must.Fail(t, errOf(rotate(t, f, api.RotatePromote, mesh)), api.CodeBlocked, "1 member: a")
-	must.Fail(t, errOf(rotate(t, f, api.RotateStage, func(r *api.RotateRequest) { r.Name = api.KeysetRoot })), api.CodeInvalid, "never changes")
+	root := func(r *api.RotateRequest) { r.Name = api.KeysetRoot }
+	must.Fail(t, errOf(rotate(t, f, api.RotateStage, root)), api.CodeInvalid, "never changes")
 }

@@ -13,7 +13,8 @@ import (
 )
 
 func putSecret(t *testing.T, f *rostertest.Fixture, member, grant, key, value string) error {
-	return errOf(f.PutSecret(t.Context(), rostertest.Admin, api.SecretRequest{Member: member, Grant: grant, Key: key, Value: []byte(value)}))
+	request := api.SecretRequest{Member: member, Grant: grant, Key: key, Value: []byte(value)}
+	return errOf(f.PutSecret(t.Context(), rostertest.Admin, request))
 }
 
 func secretsOf(m *rostertest.Machine) string {
@@ -35,7 +36,8 @@ func TestMemberGetsItsOwnSecretsOverItsGrantsAndNoOthers(t *testing.T) {
 
 	request := a.Next()
 	request.Secrets = api.Secrets{"k": []byte("own")}.Digest()
-	must.Equal(t, "what is sent to one that has them", fmt.Sprint(must.Get(a.Send(request)).Secrets), fmt.Sprint(api.Delivery{Unchanged: true}))
+	delivery := must.Get(a.Send(request)).Secrets
+	must.Equal(t, "delivery to a member that has them", fmt.Sprint(delivery), fmt.Sprint(api.Delivery{Unchanged: true}))
 	must.Get(f.DeleteSecret(t.Context(), rostertest.Admin, api.SecretRequest{Member: "a", Key: "k"}))
 	must.Equal(t, "after a deletion", secretsOf(a), "map[k:shared]")
 }
@@ -45,7 +47,8 @@ func TestValueIsGeneratedOnceForEachMemberThatHasNone(t *testing.T) {
 	f.SetGrant("g", lab.Token, "secrets: {generate: [k]}")
 	invitation := must.Get(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "c", Grant: "g"}))
 	must.Do(putSecret(t, f, "c", "", "k", "waiting"))
-	invitation = must.Get(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "c", Grant: invitation.Record.Grant}))
+	again := api.InviteRequest{Name: "c", Grant: invitation.Record.Grant}
+	invitation = must.Get(f.Invite(t.Context(), rostertest.Admin, again))
 	a, b, c := f.Joined("g", "a"), f.Joined("g", "b"), f.Machine("c")
 	must.Get(c.Join("g", rostertest.Token(invitation.Token)))
 
@@ -74,20 +77,22 @@ func TestLaterMemberOfANameHasNoneOfItsSecrets(t *testing.T) {
 		f := rostertest.New(t)
 		f.SetGrant("g", lab.Token)
 		f.Joined("g", "a")
-		// As many and as large as can be, since all must go in one transaction.
+		// The secrets are as many and as large as allowed, because one transaction must delete them all.
 		for i := range api.MaxSecrets {
 			must.Do(putSecret(t, f, "a", "", fmt.Sprint("k", i), strings.Repeat("v", largest>>(i/8))))
 		}
 		must.Fail(t, putSecret(t, f, "a", "", "more", ""), api.CodeTooLarge, "the limit is 64")
 		remove(f)
 		next := f.Machine("a")
-		must.Get(next.Join("g", rostertest.Token(must.Get(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "a", Grant: "g", Replace: true})).Token)))
+		replacement := api.InviteRequest{Name: "a", Grant: "g", Replace: true}
+		invitation := must.Get(f.Invite(t.Context(), rostertest.Admin, replacement))
+		must.Get(next.Join("g", rostertest.Token(invitation.Token)))
 		must.Equal(t, how, secretsOf(next), "map[]")
 		must.Equal(t, "records", storedSecrets(t, f), 0)
 	}
 }
 
-func TestDeletedGrantTakesItsSecretsWithIt(t *testing.T) {
+func TestDeletingAGrantDeletesItsSecrets(t *testing.T) {
 	f := rostertest.New(t)
 	f.SetGrant("g", lab.Token)
 	must.Do(putSecret(t, f, "", "g", "k", "v"))
@@ -98,7 +103,9 @@ func TestDeletedGrantTakesItsSecretsWithIt(t *testing.T) {
 func TestBadSecretsAreRefused(t *testing.T) {
 	f := rostertest.New(t)
 	f.SetGrant("g", lab.Token)
-	for _, key := range []string{"", "../x", "a/b", ".", "..", ".hidden", "-f", "a b", "a\n", `a"`, "a*", strings.Repeat("k", 129)} {
+	for _, key := range []string{
+		"", "../x", "a/b", ".", "..", ".hidden", "-f", "a b", "a\n", `a"`, "a*", strings.Repeat("k", 129),
+	} {
 		must.Fail(t, putSecret(t, f, "", "g", key, "v"), api.CodeInvalid, "not a valid key")
 	}
 	must.Fail(t, putSecret(t, f, "", "g", "k", string(bytes.Repeat([]byte{0}, api.MaxSecretBytes+1))), api.CodeTooLarge)
@@ -112,7 +119,8 @@ func TestSecretForOneMachineDoesNotGoToAnotherOfItsName(t *testing.T) {
 	f.SetGrant("g", lab.Token)
 	f.SetGrant("other", lab.Token)
 	invite := func(grant string) string {
-		return must.Get(f.Invite(t.Context(), rostertest.Admin, api.InviteRequest{Name: "a", Grant: grant, Replace: true})).Token
+		request := api.InviteRequest{Name: "a", Grant: grant, Replace: true}
+		return must.Get(f.Invite(t.Context(), rostertest.Admin, request)).Token
 	}
 	invite("g")
 	must.Do(putSecret(t, f, "a", "", "k", "for the first"))

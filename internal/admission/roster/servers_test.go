@@ -39,20 +39,21 @@ func (f fleet) backUp() (restore func()) {
 	}
 }
 
-// takesAny reports whether the node may use a certificate that nobody has recorded.
-func (f fleet) takesAny(name string) (takes bool) {
+// acceptsUnrecorded reports whether the node may use a certificate that nobody has recorded.
+func (f fleet) acceptsUnrecorded(name string) (accepts bool) {
 	f.withGate(func(gate *roster.Gate) {
 		refusal, _, err := gate.Judge(f.t.Context(), api.NodeUserPrefix+name, "0123")
 		must.Do(err)
-		takes = refusal == ""
+		accepts = refusal == ""
 	})
-	return takes
+	return accepts
 }
 
 func TestAfterARestoreNoMemberIsACopyAndLaterCertificatesPassForAWhile(t *testing.T) {
 	f := newFleet(t, "maxOffline: 2d")
 	busy, idle := f.join("busy", "busy"), f.join("idle", "idle")
-	for _, m := range []*rostertest.Machine{busy, idle, f.join("off", "off"), f.join("bad", "bad"), f.join("worse", "worse")} {
+	off, bad, worse := f.join("off", "off"), f.join("bad", "bad"), f.join("worse", "worse")
+	for _, m := range []*rostertest.Machine{busy, idle, off, bad, worse} {
 		certify(m)
 	}
 	must.Do(f.revoke("bad"))
@@ -65,11 +66,11 @@ func TestAfterARestoreNoMemberIsACopyAndLaterCertificatesPassForAWhile(t *testin
 	restore()
 
 	must.Equal(t, "accepted certificates", f.accepted(since), 2)
-	must.Equal(t, "a member that was revoked before", f.takesAny("bad"), false)
+	must.Equal(t, "a member that was revoked before", f.acceptsUnrecorded("bad"), false)
 	must.Do(f.revoke("worse"))
-	must.Equal(t, "one that is revoked now", f.takesAny("worse"), false)
+	must.Equal(t, "a member that is revoked now", f.acceptsUnrecorded("worse"), false)
 	must.Get(idle.Sync())
-	must.Equal(t, "one that lost no sync", f.takesAny("idle"), false)
+	must.Equal(t, "a member that lost no sync", f.acceptsUnrecorded("idle"), false)
 
 	fresh := certify(busy)
 	f.Advance(14 * time.Minute)
@@ -77,12 +78,12 @@ func TestAfterARestoreNoMemberIsACopyAndLaterCertificatesPassForAWhile(t *testin
 	f.Advance(2 * time.Minute)
 	must.Equal(t, "accepted after it", [2]int{f.accepted(since), f.accepted(fresh)}, [2]int{0, 2})
 
-	must.Equal(t, "one that has yet to sync", f.takesAny("off"), true)
+	must.Equal(t, "a member that has yet to sync", f.acceptsUnrecorded("off"), true)
 	f.Advance(7 * 24 * time.Hour)
-	must.Equal(t, "once such a certificate would have expired", f.takesAny("off"), false)
+	must.Equal(t, "once such a certificate would have expired", f.acceptsUnrecorded("off"), false)
 }
 
-func TestRivalCannotTakeAPlaceByAskingAServerThatTheMemberDoesNotReach(t *testing.T) {
+func TestMemberLinkedToAnotherServerIsNotReplaced(t *testing.T) {
 	f := newFleet(t, "replace: auto")
 	f.Server, f.Servers = "here", func() []api.Server { return []api.Server{{ID: "here"}, {ID: "there"}} }
 	m := f.join("m", "a")
@@ -112,7 +113,7 @@ func TestAccessAnswersFromMemoryAndFollowsTheStore(t *testing.T) {
 	access := f.NewAccess()
 	gate := access.NewGate()
 	refusal, _, err := gate.Judge(ctx, "system:node:a", "0123")
-	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // the store answers until there is a copy
+	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // The store answers until the cache is filled.
 	var following sync.WaitGroup
 	following.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
 	defer following.Wait()
@@ -140,7 +141,7 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 	must.Fail(t, f.bundle(f.Machine("")), api.CodeUnknownMember)
 	must.Fail(t, f.bundle(f.Joined("workers", "worker")), api.CodeForbidden)
 
-	// The API servers' certificates may name it before it exists.
+	// The API servers' certificates may name a control-plane machine before it joins.
 	m := f.join("m", "control-1")
 	must.Fail(t, errOf(f.try("other", "kubernetes")), api.CodeNameReserved)
 	must.Fail(t, f.bundle(m), api.CodePending)
@@ -160,9 +161,9 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 	must.Fail(t, f.bundle(m), api.CodePending, "maxOffline")
 	must.Do(f.revoke("control-1"))
 	must.Fail(t, f.bundle(m), api.CodeRevoked)
-	must.Equal(t, "its kubelet passes", f.takesAny("control-1"), false)
+	must.Equal(t, "its kubelet passes", f.acceptsUnrecorded("control-1"), false)
 
-	_, err := f.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{rostertest.Document("workers", lab.Token, "role: controlplane")}})
+	_, err := apply(t, f.Fixture, rostertest.Document("workers", lab.Token, "role: controlplane"))
 	refusal, _ := errors.AsType[*api.Error](err)
 	must.Contain(t, refusal.Problems[0].Message, "keeps its role")
 }
@@ -171,14 +172,14 @@ func TestTimeWithoutQuorumDoesNotCountAsOffline(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h")
 	f.AliveEvery = 10 * time.Minute
 	early, late, off := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
-	must.Do(errors.Join(stay(early), stay(late), stay(off), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(syncAsService(early), syncAsService(late), syncAsService(off), f.NoteAlive(t.Context(), false)))
 	f.Advance(5 * time.Hour)
-	must.Do(errors.Join(stay(early), f.NoteAlive(t.Context(), false), stay(late)))
+	must.Do(errors.Join(syncAsService(early), f.NoteAlive(t.Context(), false), syncAsService(late)))
 	for range 7 {
 		f.Advance(f.AliveEvery)
 		must.Do(f.NoteAlive(t.Context(), false))
 	}
-	must.Fail(t, stay(off), api.CodePending, "maxOffline")
+	must.Fail(t, syncAsService(off), api.CodePending, "maxOffline")
 }
 
 func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t *testing.T) {
@@ -197,7 +198,8 @@ func TestGrantThatAnInvitationOrAWaitingKeyNeedsCannotComeBackWithAnotherRole(t 
 func TestApprovedClusterNeedsApprovalForAnotherName(t *testing.T) {
 	f := newFleet(t, "role: cluster", "replace: auto")
 	join := func(name string) api.State {
-		return must.Get(f.Join(t.Context(), f.Machine("").Key, api.JoinRequest{Grant: "g", Agent: "agent", Evidence: f.jwt("s", name)})).Member.State
+		request := api.JoinRequest{Grant: "g", Agent: "agent", Evidence: f.jwt("s", name)}
+		return must.Get(f.Join(t.Context(), f.Machine("").Key, request)).Member.State
 	}
 	join("a")
 	must.Do(f.approve("a", ""))

@@ -24,7 +24,12 @@ func TestGrantDecidesEachCertificate(t *testing.T) {
 - kubelet
 - kubelet-server
 - kube-proxy
-- {name: peer, commonName: "peer:{name}", groups: [peers], usages: [client, server], dnsNames: ["{name}.mesh.example"], ttl: 1h}`)
+- name: peer
+  commonName: "peer:{name}"
+  groups: [peers]
+  usages: [client, server]
+  dnsNames: ["{name}.mesh.example"]
+  ttl: 1h`)
 	response := must.Get(f.Joined("g", "a", "10.0.0.5").Renew())
 
 	var got []string
@@ -32,9 +37,11 @@ func TestGrantDecidesEachCertificate(t *testing.T) {
 		c := leaf(issued)
 		must.Do(c.CheckSignatureFrom(must.Get(pki.ParseCerts(response.Trust[0].Bundle))[0]))
 		must.Equal(t, "fingerprint", issued.Fingerprint, pki.Fingerprint(c))
-		got = append(got, fmt.Sprint(c.Subject, c.ExtKeyUsage, c.DNSNames, c.IPAddresses, c.IsCA, c.NotAfter.Sub(response.Time).Round(time.Minute)))
+		lifetime := c.NotAfter.Sub(response.Time).Round(time.Minute)
+		got = append(got, fmt.Sprint(c.Subject, c.ExtKeyUsage, c.DNSNames, c.IPAddresses, c.IsCA, lifetime))
 	}
-	must.Equal(t, "certificates", strings.Join(got, "\n"), `CN=system:node:a,O=system:nodes [clientAuth] [] [] false 2h0m0s
+	must.Equal(t, "certificates", strings.Join(got, "\n"),
+		`CN=system:node:a,O=system:nodes [clientAuth] [] [] false 2h0m0s
 CN=system:node:a,O=system:nodes [serverAuth] [a] [10.0.0.5] false 2h0m0s
 CN=system:kube-proxy [clientAuth] [] [] false 2h0m0s
 CN=peer:a,O=peers+O=muster:members [clientAuth serverAuth] [a a.mesh.example] [10.0.0.5] false 1h0m0s`)
@@ -48,7 +55,8 @@ func TestServingCertificateIsIssuedAtJoinForCheckedAddressesOnly(t *testing.T) {
 	c.nodes["a"] = []string{"10.0.0.2"}
 	response := must.Get(m.Renew())
 	must.Equal(t, "addresses", fmt.Sprint(leaf(response.Certificates[1]).IPAddresses), "[10.0.0.2]")
-	must.Contain(t, strings.Join(response.Plan.Warnings, "\n"), "10.0.0.1: it is the API server's", "10.0.0.3: it is an address of Node other")
+	must.Contain(t, strings.Join(response.Plan.Warnings, "\n"),
+		"10.0.0.1: it is the API server's", "10.0.0.3: it is an address of Node other")
 
 	f.SetGrant("g", lab.Token)
 	must.Equal(t, "addresses without networks", len(must.Get(m.Sync()).Plan.Profiles[1].IPs), 0)
@@ -57,7 +65,8 @@ func TestServingCertificateIsIssuedAtJoinForCheckedAddressesOnly(t *testing.T) {
 func TestProfileThatWouldNeedAReservedNameRefusesTheJoin(t *testing.T) {
 	f := withTokenGrant(t, `certificates: [{name: web, commonName: web, usages: [server], dnsNames: ["{name}-1"]}]`)
 	withCluster(f)
-	must.Fail(t, errOf(f.Machine("control").Join("g", rostertest.Token(f.Token("g", 1)))), api.CodeNameReserved, "control-1")
+	_, err := f.Machine("control").Join("g", rostertest.Token(f.Token("g", 1)))
+	must.Fail(t, err, api.CodeNameReserved, "control-1")
 	must.Equal(t, "members", len(f.AllMembers()), 0)
 }
 

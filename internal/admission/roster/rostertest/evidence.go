@@ -19,7 +19,7 @@ func (m *Machine) WithKey(key crypto.Signer) *Machine {
 	return m
 }
 
-// Question is a challenge as the machine's agent would put it to a prover.
+// Question returns a challenge in the form in which the machine's agent passes it to a prover.
 func (m *Machine) Question(params json.RawMessage) evidence.Question {
 	return evidence.Question{Params: params, Key: m.Signer, KeyID: m.Key, Pin: m.f.Pin, Now: m.f.Now()}
 }
@@ -38,16 +38,19 @@ func (m *Machine) Prove(grant string, prover evidence.Prover) (*api.JoinResponse
 		}
 		m.Shown = &api.Evidence{Kind: response.Challenge.Kind, Proof: proof}
 	}
-	return nil, errors.New("the challenges do not end")
+	return nil, errors.New("the server sent more than three challenges for one join")
 }
 
-// MustRefuse checks that a join was refused for good, and that the audit log ends with the reason.
+// MustRefuse takes the results of a join. The function that it returns checks that the refusal is permanent, and
+// that the last entry of the audit log is a refusal that contains each part of the reason.
 func (f *Fixture) MustRefuse(_ *api.JoinResponse, err error) func(reason ...string) {
 	return func(reason ...string) {
 		f.t.Helper()
-		if _, forged := errors.AsType[*evidence.ForgedError](err); !forged && (api.CodeOf(err) == "" || api.CodeOf(err).Temporary()) {
+		_, forged := errors.AsType[*evidence.ForgedError](err)
+		if code := api.CodeOf(err); !forged && (code == "" || code.Temporary()) {
 			f.t.Fatalf("got %v, want a refusal for %s", err, strings.Join(reason, ", "))
 		}
+
 		log := must.Get(f.Ledger.AuditLog(f.t.Context()))
 		must.Equal(f.t, "the last audit entry", log[len(log)-1].Action, audit.Refuse)
 		must.Contain(f.t, log[len(log)-1].Detail, append(reason, err.Error())...)

@@ -1,4 +1,7 @@
 // Package rostertest sets up a real roster on a real store, without a network.
+//
+// A [Fixture] is the server's side. It has a clock that a test can move and a store that a test can make fail. A
+// [Machine] is the agent's side. It calls the roster's methods directly, with the requests that an agent would send.
 package rostertest
 
 import (
@@ -31,23 +34,24 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// Admin is the actor of the tests' administrative acts.
+// Admin is the actor that the audit log records for a test's administrative requests.
 const Admin = "admin/test"
 
-// Fixture is a roster and what lies beneath it.
+// Fixture is a roster together with its store, its data key and its clock.
 type Fixture struct {
 	*roster.Roster
 	Store *storetest.Faulty
 
-	t       testing.TB
-	dataKey *seal.Key
-	ahead   atomic.Int64
-	present sync.Map
+	t           testing.TB
+	dataKey     *seal.Key
+	clockOffset atomic.Int64
+	present     sync.Map
 }
 
 // New returns an empty roster that signs with a generated CA.
 func New(t testing.TB) *Fixture {
-	f := &Fixture{t: t, dataKey: seal.NewKey(), Store: &storetest.Faulty{Store: must.Get(bolt.Open(filepath.Join(t.TempDir(), "db")))}}
+	db := must.Get(bolt.Open(filepath.Join(t.TempDir(), "db")))
+	f := &Fixture{t: t, dataKey: seal.NewKey(), Store: &storetest.Faulty{Store: db}}
 	f.Restart()
 	t.Cleanup(func() {
 		f.Ledger.Close()
@@ -89,7 +93,7 @@ func (f *Fixture) Second() *roster.Roster {
 	return roster.New(config)
 }
 
-func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.ahead.Load())) }
+func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.clockOffset.Load())) }
 
 func (f *Fixture) presence(key api.KeyID) roster.Presence {
 	stored, _ := f.present.Load(key)
@@ -97,15 +101,15 @@ func (f *Fixture) presence(key api.KeyID) roster.Presence {
 	return presence
 }
 
-// SetPresence says whether a key holds a link.
+// SetPresence sets whether a key holds a link.
 func (f *Fixture) SetPresence(key api.KeyID, presence roster.Presence) {
 	f.present.Store(key, presence)
 }
 
 // Advance moves the roster's clock.
-func (f *Fixture) Advance(d time.Duration) { f.ahead.Add(int64(d)) }
+func (f *Fixture) Advance(d time.Duration) { f.clockOffset.Add(int64(d)) }
 
-// SetKubernetes sets who signs, as a server's flags do.
+// SetKubernetes sets the signer of the kubernetes keyset, as a server's flags do.
 func (f *Fixture) SetKubernetes(source keyset.Source) {
 	must.Do(f.Ledger.Update(f.t.Context(), func(tx *ledger.Tx) error {
 		return f.Keysets.Ensure(tx, api.KeysetKubernetes, source, func() bool { return false })
@@ -121,12 +125,13 @@ func Document(name string, spec ...string) (grant api.Grant) {
 // SetGrant applies a grant, given the lines of its spec.
 func (f *Fixture) SetGrant(name string, spec ...string) {
 	f.t.Helper()
-	if _, err := f.Apply(f.t.Context(), Admin, api.ApplyRequest{Grants: []api.Grant{Document(name, spec...)}}); err != nil {
+	request := api.ApplyRequest{Grants: []api.Grant{Document(name, spec...)}}
+	if _, err := f.Apply(f.t.Context(), Admin, request); err != nil {
 		f.t.Fatalf("%s", must.Get(json.Marshal(err)))
 	}
 }
 
-// Token mints a token with the given uses.
+// Token mints a token that can be used the given number of times.
 func (f *Fixture) Token(grant string, uses int) string {
 	return must.Get(f.MintTicket(f.t.Context(), Admin, api.TicketRequest{Grant: grant, Uses: uses})).Token
 }
@@ -139,8 +144,8 @@ func (f *Fixture) AllMembers() []api.Member {
 // Get returns a member.
 func (f *Fixture) Get(name string) *api.Member { return must.Get(f.Member(f.t.Context(), name)) }
 
-// Machine speaks the protocol to a roster, one request at a time. A copy of
-// the struct is a copy of the machine's disk.
+// Machine sends an agent's requests to a roster, one at a time. Copying the struct
+// is like copying the machine's disk.
 type Machine struct {
 	Name      string
 	Signer    crypto.Signer
@@ -149,7 +154,7 @@ type Machine struct {
 	Plan      api.Plan
 	// Last is the latest sync request.
 	Last api.SyncRequest
-	// Run names the agent's process. A machine that has one sends proofs, as the stock agent does.
+	// Run identifies the agent's process. If Run is set, the machine sends proofs, as the stock agent does.
 	Run string
 	// answered is the nonce of the latest sync that succeeded.
 	answered string
@@ -168,12 +173,12 @@ func (f *Fixture) Machine(name string, addresses ...string) *Machine {
 	return m
 }
 
-// Token is the evidence of a token.
+// Token wraps a token as evidence.
 func Token(token string) *api.Evidence {
 	return &api.Evidence{Kind: api.EvidenceToken, Proof: must.Get(json.Marshal(map[string]string{"token": token}))}
 }
 
-// JWT is the evidence of a JWT.
+// JWT wraps a JWT as evidence.
 func JWT(jwt string) *api.Evidence {
 	return &api.Evidence{Kind: api.EvidenceOIDC, Proof: must.Get(json.Marshal(map[string]string{"jwt": jwt}))}
 }
@@ -197,9 +202,15 @@ func (f *Fixture) Joined(grant, name string, addresses ...string) *Machine {
 
 // Next returns the machine's next request, with a CSR for each profile.
 func (m *Machine) Next(profiles ...api.Profile) api.SyncRequest {
-	m.Last = api.SyncRequest{Counter: m.Last.Counter + 1, Nonce: rand.Text(), Previous: m.Last.Nonce, Addresses: m.Addresses}
+	m.Last = api.SyncRequest{
+		Counter:   m.Last.Counter + 1,
+		Nonce:     rand.Text(),
+		Previous:  m.Last.Nonce,
+		Addresses: m.Addresses,
+	}
 	for _, p := range profiles {
-		m.Last.CSRs = append(m.Last.CSRs, api.CSR{Profile: p.Name, DER: must.Get(pki.NewCSR(p, must.Get(pki.NewKey())))})
+		csr := must.Get(pki.NewCSR(p, must.Get(pki.NewKey())))
+		m.Last.CSRs = append(m.Last.CSRs, api.CSR{Profile: p.Name, DER: csr})
 	}
 	return m.Last
 }
