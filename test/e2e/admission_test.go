@@ -15,13 +15,13 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// These tests run the rules of admission against a real cluster. Package roster tests them all against a stand-in.
+// These tests check some admission rules against a real cluster. Package roster checks all of them against a stand-in.
 
 func clusterCA(c *lab.Cluster) pki.Keypair {
 	return must.Get(pki.Assemble(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
 }
 
-// nodeKubeconfig returns the file of a node's credentials that muster did not issue.
+// nodeKubeconfig writes a kubeconfig with a node certificate that muster did not issue, and returns its path.
 func nodeKubeconfig(t *testing.T, c *lab.Cluster, ca pki.Keypair, name string) string {
 	key := must.Get(pki.NewKey())
 	profile := api.Profile{
@@ -66,7 +66,7 @@ func TestOnlyCAsThatTheClusterTrustsForClientsAdopt(t *testing.T) {
 	check("the CSR API", m)
 	must.Equal(t, "it could read the cluster's client CAs", strings.Contains(m.Log(), "cannot read which CAs"), false)
 
-	// An earlier version did not give the server the right to read them.
+	// An earlier version did not give the server the right to read the client CAs.
 	c.Kubectl("-n", "kube-system", "patch", "role", "muster-server", "--type", "json", "-p",
 		`[{"op": "remove", "path": "/rules/1"}]`).Run(t)
 	lab.Await(t, "the server to lose that right", func() error {
@@ -129,7 +129,7 @@ func TestWebhookAndEgressTellNodesFromOtherMembers(t *testing.T) {
 	c.KubectlAs(nodeKubeconfig(t, c, clusterCA(c), "a"), "get", "--raw", "/api/v1/services").Await(t, "ServiceList")
 	worker.awaitRefusal(t, "did not issue")
 
-	// This listener stands in for the kubelets of two nodes that are no members.
+	// This listener stands in for the kubelets of two nodes that are not members.
 	listener := must.Get(net.Listen("tcp", lab.MusterIP+":0"))
 	defer listener.Close()
 	_, port, _ := net.SplitHostPort(listener.Addr().String())

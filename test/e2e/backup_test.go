@@ -49,15 +49,18 @@ func TestBackupTakesAClusterFromBboltToEtcdAndNoNodeIsRefused(t *testing.T) {
 	lab.Agent(renewed, "--once").Run(t)
 	holderOf(c, renewed, "kubelet").works(t)
 	unrecorded.works(t)
-	m.AwaitMember(t, "renewed", "active", func(m api.Member) bool { return m.State == api.StateActive && len(m.Certificates) == 3 })
+	m.AwaitMember(t, "renewed", "active", func(m api.Member) bool {
+		return m.State == api.StateActive && len(m.Certificates) == 3
+	})
 
 	holderOf(c, later, "kubelet").works(t)
 	fails(t, lab.Agent(later, "--once"), 3, "no longer knows member later")
 	m.Apply(t, "adopt", "evidence: {kubelet: {}}")
-	lab.Agent(later, "--once", "--ticket-file", m.TicketFile(t, "adopt"), "--kubelet-kubeconfig", kubeconfig(later)).Run(t)
+	adoptTicket := m.TicketFile(t, "adopt")
+	lab.Agent(later, "--once", "--ticket-file", adoptTicket, "--kubelet-kubeconfig", kubeconfig(later)).Run(t)
 	holderOf(c, later, "kubelet").works(t)
 
-	// And back again, into a new directory.
+	// Restore from etcd back to bbolt, into a new directory.
 	m.Admin("backup", "--out", file).Run(t)
 	m.Stop(t, syscall.SIGTERM)
 	oldAdmin := m.Admin("get", "members")
@@ -80,19 +83,24 @@ func TestControlPlaneMachineGetsTheBundleOnceApproved(t *testing.T) {
 	agent := command.Start(t)
 	agent.AwaitLog(t, "pending approval")
 	if _, err := os.Stat(dir); err == nil {
-		t.Error("it has keys before its approval")
+		t.Error("the machine has keys before its approval")
 	}
 	m.Admin("approve", "cp2").Run(t)
 	must.Equal(t, "exit status", agent.Wait(t), 0)
 
 	// kubeadm makes the machine's own certificates under the CAs that it finds.
 	lab.Kubeadm(t, "certs", "all", "--cert-dir", dir, "--apiserver-advertise-address", lab.APIServerIP).Run(t)
-	for _, file := range strings.Fields("ca.crt ca.key sa.key sa.pub front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key") {
-		must.Equal(t, file+" is the first machine's", lab.ReadFile(t, filepath.Join(dir, file)) == lab.ReadFile(t, c.PKI(file)), true)
+	for _, file := range []string{
+		"ca.crt", "ca.key", "sa.key", "sa.pub",
+		"front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key",
+	} {
+		same := lab.ReadFile(t, filepath.Join(dir, file)) == lab.ReadFile(t, c.PKI(file))
+		must.Equal(t, file+" is the same as on the first machine", same, true)
 	}
 	must.Contain(t, command.Run(t), "up to date")
 	other := lab.NewCluster(t)
-	fails(t, command.With("--controlplane-dir", filepath.Dir(lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), lab.ReadFile(t, other.CACert)))), 2, "ca.crt")
+	otherCA := lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), lab.ReadFile(t, other.CACert))
+	fails(t, command.With("--controlplane-dir", filepath.Dir(otherCA)), 2, "ca.crt")
 	m.Admin("revoke", "cp2").Run(t)
 	fails(t, command.With("--controlplane-dir", t.TempDir()), 3, "revoked")
 }

@@ -22,19 +22,25 @@ func TestAPIServerTakesTheNodeForThatNodeAloneUnderEachWayOfSigning(t *testing.T
 	c.StartAPIServer(t)
 	c.StartController(t)
 	servers["imported"] = c.StartMuster(t, c.CAFlags()...)
-	servers["cluster"] = c.StartMuster(t) // last, since the two share an account, and this needs more
+	// This server starts last, because it shares an account with the previous one and needs more rights.
+	servers["cluster"] = c.StartMuster(t)
 	c.Kubectl("create", "-f", "-").Input(nodeObject("neighbour", "")).Run(t)
 	c.Kubectl("create", "secret", "generic", "private").Run(t)
 
 	for signer, m := range servers {
 		t.Run(signer, func(t *testing.T) {
 			must.Contain(t, m.Admin("status", "-o", "json").Run(t), `"signer": "`+signer+`"`)
-			m.Apply(t, "g", lab.Token, `certificates: [kubelet, kubelet-server, kube-proxy, {name: own, commonName: "own:{name}", groups: [owners]}]`)
+			m.Apply(t, "g", lab.Token,
+				`certificates: [kubelet, kubelet-server, kube-proxy, `+
+					`{name: own, commonName: "own:{name}", groups: [owners]}]`)
 			dir := join(t, m, "g", signer)
 			for profile, want := range map[string]string{
-				"kubelet": "system:node:" + signer + " system:nodes", "kube-proxy": "system:kube-proxy system:authenticated", "own": "own:" + signer + " owners",
+				"kubelet":    "system:node:" + signer + " system:nodes",
+				"kube-proxy": "system:kube-proxy system:authenticated",
+				"own":        "own:" + signer + " owners",
 			} {
-				whoami := c.KubectlAs(filepath.Join(dir, profile+".kubeconfig"), "auth", "whoami", "-o", "jsonpath={.status.userInfo.username} {.status.userInfo.groups[0]}")
+				whoami := c.KubectlAs(filepath.Join(dir, profile+".kubeconfig"), "auth", "whoami",
+					"-o", "jsonpath={.status.userInfo.username} {.status.userInfo.groups[0]}")
 				must.Equal(t, profile, whoami.Run(t), want)
 			}
 
@@ -42,7 +48,8 @@ func TestAPIServerTakesTheNodeForThatNodeAloneUnderEachWayOfSigning(t *testing.T
 			node.With("create", "--validate=false", "-f", "-").Input(nodeObject(signer, "")).Run(t)
 			node.With("get", "node", signer).Run(t)
 			fails(t, node.With("get", "node", "neighbour"), 1, "Forbidden")
-			fails(t, node.With("create", "--validate=false", "-f", "-").Input(nodeObject("another", "")), 1, "Forbidden")
+			createAnother := node.With("create", "--validate=false", "-f", "-").Input(nodeObject("another", ""))
+			fails(t, createAnother, 1, "Forbidden")
 			fails(t, node.With("get", "secret", "private"), 1, "Forbidden")
 		})
 	}
@@ -69,7 +76,7 @@ func TestClusterThatDoesNotSignIsNamedAndKeepsNoRequest(t *testing.T) {
 	m.Apply(t, "g", lab.Token)
 	requests := c.Kubectl("get", "csr", "-o", "name")
 	awaitNone := func() {
-		lab.Await(t, "the requests to go", func() error {
+		lab.Await(t, "the requests to be deleted", func() error {
 			if left := requests.Run(t); left != "" {
 				return fmt.Errorf("there are still %s", left)
 			}
@@ -107,7 +114,7 @@ func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 	m.Apply(t, "g", lab.Token, "domains: [example, internal]", "networks: [0.0.0.0/0]")
 	agent := node.Agent("--once", "--ticket-file", m.TicketFile(t, "g"))
 
-	// While the cluster cannot be seen, nobody is admitted.
+	// While the server cannot read the cluster, it admits nobody.
 	waiting := agent.Start(t)
 	waiting.AwaitLog(t, "cannot read the cluster")
 	waiting.Stop(t, syscall.SIGKILL)
@@ -120,21 +127,24 @@ func TestWhatTheClusterHasIsNotGivenToAMember(t *testing.T) {
 	fails(t, agent.With("--name", "api.lab.example"), 3, "reserved", "API server")
 	fails(t, agent.With("--name", "db.lab.internal"), 3, "reserved", "cluster's DNS domain")
 
-	// The API server's Service address, and another Node's, are no addresses of this one.
+	// The API server's Service address and another Node's address must not get into this node's certificate.
 	for _, address := range []string{"10.96.0.1", "198.18.200.1", "198.18.200.2"} {
 		node.Cmd("ip", "addr", "add", address, "dev", "eth0").Run(t)
 	}
 	result := agent.Try()
 	must.Do(result.Err)
-	must.Contain(t, result.Stderr, "10.96.0.1: it is a name or address of the API server", "198.18.200.1: it is an address of Node existing")
-	must.Equal(t, "addresses", fmt.Sprint(certificate(node.StateDir(), "kubelet-server").IPAddresses), "["+node.IP+" 198.18.200.2]")
+	must.Contain(t, result.Stderr,
+		"10.96.0.1: it is a name or address of the API server", "198.18.200.1: it is an address of Node existing")
+	addresses := fmt.Sprint(certificate(node.StateDir(), "kubelet-server").IPAddresses)
+	must.Equal(t, "addresses", addresses, "["+node.IP+" 198.18.200.2]")
 }
 
 func TestDemoEndsWithAPodOnAReadyNode(t *testing.T) {
 	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
 	t.Parallel()
-	// The demo takes this sandbox for its own.
+	// The demo runs in this test's sandbox and does not create another.
 	output := lab.Cmd("go", "run", "../demo").Run(t)
-	must.Contain(t, strings.Join(strings.Fields(output), " "), "worker-1 Ready", "hello 1/1 Running", "hello from worker-1", "member worker-1, and is revoked", "# Done")
+	must.Contain(t, strings.Join(strings.Fields(output), " "),
+		"worker-1 Ready", "hello 1/1 Running", "hello from worker-1", "member worker-1, and is revoked", "# Done")
 }

@@ -23,7 +23,8 @@ import (
 const recordToken = "the-token-of-this-cluster"
 
 func recordSync(t testing.TB, url, layout, dir string) lab.Command {
-	return lab.Cmd("muster", "controlplane", "sync", "--datastore", url, "--layout", layout, "--dir", dir, "--token-file", tempFile(t, recordToken+"\n"))
+	return lab.Cmd("muster", "controlplane", "sync", "--datastore", url, "--layout", layout, "--dir", dir,
+		"--token-file", tempFile(t, recordToken+"\n"))
 }
 
 // treeOf returns the name, mode and content of each file under dir.
@@ -38,8 +39,8 @@ func treeOf(t testing.TB, dir string) string {
 	return tree.String()
 }
 
-// syncTogether starts n syncs at once, checks that one makes the record and all
-// end with the same files, and returns those.
+// syncTogether starts n syncs at once. It checks that exactly one creates the record and that all of them
+// end with the same files. It returns those files in the form of treeOf.
 func syncTogether(t *testing.T, n int, url, layout string) string {
 	syncs := map[string]*lab.Process{}
 	for range n {
@@ -69,7 +70,7 @@ func TestEightSyncsEndWithIdenticalFiles(t *testing.T) {
 				test(t, lab.StartEtcd(t))
 			})
 		}
-		// holder returns a sync that has the lock, and whose record is on its way.
+		// holder returns a sync that has the lock. The proxy delays the transaction that writes its record.
 		holder := func(t *testing.T, etcd, dir string) (*lab.Process, *kvproxy.Hold) {
 			url, hold := kvproxy.StartHolding(t, etcd, kvproxy.NoLock)
 			sync := recordSync(t, url, layout, dir).Start(t)
@@ -82,8 +83,8 @@ func TestEightSyncsEndWithIdenticalFiles(t *testing.T) {
 			sync, hold := holder(t, etcd, dir)
 			sync.Stop(t, syscall.SIGKILL)
 			tree := syncTogether(t, 7, etcd, layout)
-			must.Equal(t, "its record was taken", hold.Release(), false)
-			must.Equal(t, "what it left", treeOf(t, dir), "")
+			must.Equal(t, "etcd accepted the delayed record", hold.Release(), false)
+			must.Equal(t, "files of the killed sync", treeOf(t, dir), "")
 			recordSync(t, etcd, layout, dir).Run(t)
 			must.Equal(t, "the same files", treeOf(t, dir) == tree, true)
 		})
@@ -92,7 +93,7 @@ func TestEightSyncsEndWithIdenticalFiles(t *testing.T) {
 			sync, hold := holder(t, etcd, dir)
 			sync.Signal(t, syscall.SIGSTOP)
 			tree := syncTogether(t, 7, etcd, layout)
-			must.Equal(t, "its record was taken", hold.Release(), false)
+			must.Equal(t, "etcd accepted the delayed record", hold.Release(), false)
 			must.Equal(t, "exit status", sync.Stop(t, syscall.SIGCONT), 0)
 			must.Equal(t, "the same files", treeOf(t, dir) == tree, true)
 		})
@@ -117,8 +118,10 @@ func TestAPIServersOfTwoSyncedDirectoriesAcceptEachOthersCredentials(t *testing.
 	a.Kubectl("create", "serviceaccount", "robot").Run(t)
 	for from, to := range map[*lab.Cluster]*lab.Cluster{a: b, b: a} {
 		from.Kubectl("--server", to.URL, "auth", "whoami").Await(t, "kubernetes-super-admin")
-		bearer := kubeconfigs.Config{Server: to.URL, CAs: lab.ReadFile(t, from.CACert), Token: from.Kubectl("create", "token", "robot").Run(t)}
-		to.KubectlAs(tempFile(t, string(must.Get(bearer.Encode()))), "auth", "whoami").Await(t, "system:serviceaccount:default:robot")
+		token := from.Kubectl("create", "token", "robot").Run(t)
+		bearer := kubeconfigs.Config{Server: to.URL, CAs: lab.ReadFile(t, from.CACert), Token: token}
+		bearerFile := tempFile(t, string(must.Get(bearer.Encode())))
+		to.KubectlAs(bearerFile, "auth", "whoami").Await(t, "system:serviceaccount:default:robot")
 	}
 }
 
@@ -128,7 +131,8 @@ func TestSyncSharesTheFilesThatKubeadmMade(t *testing.T) {
 	etcd, c, dir := lab.StartEtcd(t), lab.NewCluster(t), t.TempDir()
 	var synced controlplane.Synced
 	must.Do(json.Unmarshal([]byte(recordSync(t, etcd, "kubeadm", c.PKI("")).With("-o", "json").Run(t)), &synced))
-	must.Equal(t, "created, uploaded, generated", fmt.Sprint(synced.Created, len(synced.Uploaded), len(synced.Generated)), "true 8 0")
+	outcome := fmt.Sprint(synced.Created, len(synced.Uploaded), len(synced.Generated))
+	must.Equal(t, "created, uploaded, generated", outcome, "true 8 0")
 	sync := recordSync(t, etcd, "kubeadm", dir)
 	sync.Run(t)
 	must.Equal(t, "the same key", lab.ReadFile(t, dir+"/ca.key") == lab.ReadFile(t, c.CAKey), true)
@@ -147,9 +151,11 @@ func TestSyncWaitsForALearnerToBePromoted(t *testing.T) {
 	clients, peers := "http://127.0.0.1:"+lab.FreePort(t), "http://127.0.0.1:"+lab.FreePort(t)
 	voter := must.Get(client.MemberList(t.Context())).Members[0]
 	learner := must.Get(client.MemberAddAsLearner(t.Context(), []string{peers})).Member
-	lab.Cmd("etcd", "--name", "learner", "--data-dir", t.TempDir(), "--listen-client-urls", clients, "--advertise-client-urls", clients,
+	lab.Cmd("etcd", "--name", "learner", "--data-dir", t.TempDir(),
+		"--listen-client-urls", clients, "--advertise-client-urls", clients,
 		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster-state", "existing",
-		"--initial-cluster", voter.Name+"="+voter.PeerURLs[0]+",learner="+peers).Start(t).AwaitLog(t, "ready to serve client requests")
+		"--initial-cluster", voter.Name+"="+voter.PeerURLs[0]+",learner="+peers,
+	).Start(t).AwaitLog(t, "ready to serve client requests")
 
 	sync := recordSync(t, clients, "kubeadm", t.TempDir()).Start(t)
 	sync.AwaitLog(t, "not supported for learner")
@@ -179,7 +185,8 @@ func TestSyncReachesEtcdWithAClientCertificate(t *testing.T) {
 	factory := lab.NewFactory(t)
 	ca, client := tempFile(t, factory.Root), factory.Device(t, "client")
 	serving := factory.Device(t, "etcd", func(c *x509.Certificate) { c.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1)} })
-	etcd := lab.StartEtcdCluster(t, 1, "https", "--cert-file", serving, "--key-file", serving, "--client-cert-auth", "--trusted-ca-file", ca)
+	etcd := lab.StartEtcdCluster(t, 1, "https",
+		"--cert-file", serving, "--key-file", serving, "--client-cert-auth", "--trusted-ca-file", ca)
 	sync := recordSync(t, etcd.URLs(), "kubeadm", t.TempDir()).With("--datastore-ca", ca)
 	fails(t, sync.With("--timeout", "1s"), 4, "unavailable")
 	must.Contain(t, sync.With("--datastore-cert", client, "--datastore-key", client).Run(t), "created the record")

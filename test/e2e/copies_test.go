@@ -36,7 +36,7 @@ func copyOf(t *testing.T, dir string) (copied string) {
 	return copied
 }
 
-// lock has a copy of a state directory sync, and then the original.
+// lock gets a member locked: a copy of the state directory syncs first, and then the original syncs.
 // It returns the original's agent, which has offered a key.
 func lock(t *testing.T, m *lab.Muster, name, dir string, flags ...string) *lab.Process {
 	t.Helper()
@@ -74,7 +74,7 @@ func (s withService) awaitReach() {
 	lab.Await(s.t, "the service", func() error { return errUnless(s.reaches()) })
 }
 
-// open returns a function that waits until a connection to the service, which is open now, is closed.
+// open opens a connection to the service. The function that it returns waits until the connection is closed.
 func (s withService) open() (awaitClosed func()) {
 	conn := must.Get(net.Dial("tcp", s.address))
 	s.t.Cleanup(func() { _ = conn.Close() })
@@ -98,13 +98,13 @@ func TestOlderDiskImagePastMaxOfflineReachesNoServiceUntilApproved(t *testing.T)
 	lab.Agent(dir, "--once").Run(t)
 	synced := s.Members(t)[0].SyncedAt
 	s.Apply(t, "g", lab.Token, "services: [db]", "maxOffline: 1s")
-	time.Sleep(time.Until(synced.Add(time.Second))) // it is past the limit from then on
+	time.Sleep(time.Until(synced.Add(time.Second))) // From then on, the member is past maxOffline.
 
 	s.startAgent(image)
 	member := s.AwaitMember(t, "a", "locked", func(a api.Member) bool { return len(a.Candidates) == 1 })
 	must.Contain(t, member.Reason, "maxOffline")
 	s.Apply(t, "g", lab.Token, "services: [db]", "maxOffline: 1h")
-	must.Equal(t, "it reaches its service", s.reaches(), false)
+	must.Equal(t, "the agent reaches its service", s.reaches(), false)
 	s.Admin("approve", "a").Run(t)
 	s.awaitReach()
 }
@@ -127,7 +127,7 @@ func TestReadOnlyDiskLosesItsServicesAtMaxOffline(t *testing.T) {
 	awaitBackClosed()
 	s.AwaitMember(t, "a", "pending", func(a api.Member) bool { return a.State == api.StatePending })
 	s.Apply(t, "g", lab.Token, "services: [db]", "maxOffline: 1h")
-	must.Equal(t, "it reaches its service", s.reaches(), false)
+	must.Equal(t, "the agent reaches its service", s.reaches(), false)
 	s.Admin("approve", "a").Run(t)
 	s.awaitReach()
 }

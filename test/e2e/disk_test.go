@@ -19,7 +19,7 @@ const noSpace, readOnly = "no space left on device", "read-only file system"
 func TestAgentKeepsItsFilesOnAFullOrReadOnlyDiskAndRenewsOnceItIsMended(t *testing.T) {
 	lab.Need(t, lab.Root)
 	t.Parallel()
-	for cause, spoil := range map[string]func(lab.Disk) (mend func()){
+	for cause, breakDisk := range map[string]func(lab.Disk) (repair func()){
 		noSpace:  func(d lab.Disk) func() { return d.Fill(t, 0) },
 		readOnly: func(d lab.Disk) func() { return d.Protect(t) },
 	} {
@@ -27,20 +27,20 @@ func TestAgentKeepsItsFilesOnAFullOrReadOnlyDiskAndRenewsOnceItIsMended(t *testi
 		m.Apply(t, "g", lab.Token)
 		dir := filepath.Join(disk.Dir, "state")
 		first := lab.Agent(dir, "--once", "--name", "a", "--ticket-file", m.TicketFile(t, "g"))
-		mend := spoil(disk)
+		repair := breakDisk(disk)
 		fails(t, first, 1, cause)
 		must.Equal(t, "members whose key was not saved", len(m.Members(t)), 0)
-		mend()
+		repair()
 		first.Run(t)
 
 		old := kubeletFingerprint(dir)
-		mend = spoil(disk)
+		repair = breakDisk(disk)
 		m.Apply(t, "g", lab.Token, "ttl: 2d")
 		agent := lab.Agent(dir).Start(t)
 		agent.AwaitLog(t, "msg=waiting")
 		must.Contain(t, agent.Log(), "msg=ready", cause)
 		must.Equal(t, "the certificate", kubeletFingerprint(dir), old)
-		mend()
+		repair()
 		awaitRenewal(t, m, "a", dir, old)
 	}
 }
@@ -59,11 +59,11 @@ func TestRenewalOnADiskWithAnyAmountOfRoomLeavesWholeFiles(t *testing.T) {
 		key := fmt.Sprint("k", pages)
 		value := fmt.Sprintf("%0*d", 3*os.Getpagesize(), pages)
 		m.Admin("secret", "put", "--grant=g", key).Input(value).Run(t)
-		old, mend := kubeletFingerprint(dir), disk.Fill(t, pages)
-		cramped := agent.Start(t)
-		failed := awaitWaitOrEnd(t, cramped)
+		old, repair := kubeletFingerprint(dir), disk.Fill(t, pages)
+		onFullDisk := agent.Start(t)
+		failed := awaitWaitOrEnd(t, onFullDisk)
 		if failed {
-			must.Contain(t, cramped.Log(), noSpace)
+			must.Contain(t, onFullDisk.Log(), noSpace)
 		}
 		must.Get(state.Dir(dir).Load())
 		certificate(dir, "kubelet-server")
@@ -71,25 +71,27 @@ func TestRenewalOnADiskWithAnyAmountOfRoomLeavesWholeFiles(t *testing.T) {
 		if held, err := os.ReadFile(filepath.Join(dir, "secrets", key)); err == nil && string(held) != value {
 			t.Fatalf("with %d pages, the secret has %d bytes of %d", pages, len(held), len(value))
 		}
-		mend()
+		repair()
 		agent.Run(t)
 		awaitRenewal(t, m, "a", dir, old)
 		awaitSecret(t, dir, key, value)
 		if !failed {
-			must.Equal(t, "a secret's worth of rounds failed", pages > 3, true)
+			must.Equal(t, "the rounds with less room than the secret needs have failed", pages > 3, true)
 			return
-		} else if pages > 30 {
+		}
+		if pages > 30 {
 			t.Fatal("no amount of room is enough")
 		}
 	}
 }
 
-// awaitWaitOrEnd reports whether an agent's first try failed, and ends the agent.
+// awaitWaitOrEnd waits until an agent has exited or has begun to retry, and then stops it.
+// It reports whether the agent's first attempt failed.
 func awaitWaitOrEnd(t *testing.T, agent *lab.Process) (failed bool) {
 	t.Helper()
 	lab.Await(t, "the agent's first try", func() error {
 		if !agent.Ended() && !strings.Contains(agent.Log(), "retry=") {
-			return errors.New("it is under way")
+			return errors.New("the attempt is still running")
 		}
 		return nil
 	})
@@ -105,7 +107,7 @@ func TestServerOnAFullDiskIssuesNothingSaysWhyAndGoesOnOnceThereIsRoom(t *testin
 	m.Apply(t, "g", lab.Token)
 	ticket, backup := m.TicketFile(t, "g", "--uses", "100"), filepath.Join(t.TempDir(), "backup")
 	m.Admin("backup", "--out", backup).Run(t)
-	saved, mend := lab.ReadFile(t, backup), disk.Fill(t, 0)
+	saved, repair := lab.ReadFile(t, backup), disk.Fill(t, 0)
 
 	// The store's file has some free pages of its own.
 	var agent lab.Command
@@ -119,7 +121,8 @@ func TestServerOnAFullDiskIssuesNothingSaysWhyAndGoesOnOnceThereIsRoom(t *testin
 			must.Contain(t, try.Log(), "cannot use its store", "retry=")
 		}
 		if _, err := os.Stat(filepath.Join(dirs[name], "pki", "kubelet.pem")); err == nil {
-			awaitRenewal(t, m, name, dirs[name], "") // no certificate leaves the server without its record
+			// No certificate may leave the server unless the server has recorded it.
+			awaitRenewal(t, m, name, dirs[name], "")
 		}
 	}
 	must.Contain(t, m.Log(), noSpace)
@@ -127,7 +130,7 @@ func TestServerOnAFullDiskIssuesNothingSaysWhyAndGoesOnOnceThereIsRoom(t *testin
 	fails(t, m.Admin("backup", "--out", backup), 1, noSpace)
 	must.Equal(t, "the last backup", lab.ReadFile(t, backup), saved)
 
-	mend()
+	repair()
 	agent.Run(t)
 	m.Stop(t, syscall.SIGKILL)
 	m.Restart(t)
@@ -149,17 +152,17 @@ func TestReadOnlyDataDirectoryIsNamedAndStopsOnlyAServerWhoseStoreIsInIt(t *test
 		m.Apply(t, "g", lab.Token)
 	}
 	embedded.Stop(t, syscall.SIGTERM)
-	mend := disk.Protect(t)
+	repair := disk.Protect(t)
 	fails(t, embedded.Command(), 1, readOnly, "muster.db")
 
-	// Another server is one more address for admin.yaml.
+	// When a second server starts, the first server tries to add that server's address to admin.yaml.
 	second := another(t, shared)
 	shared.AwaitLog(t, readOnly)
 	join(t, shared, "g", "a")
 	shared.Restart(t)
 	join(t, shared, "g", "b")
 
-	mend()
+	repair()
 	lab.Cmd("cat", filepath.Join(shared.DataDir, "admin.yaml")).Await(t, second.Address)
 	embedded.Restart(t)
 	join(t, embedded, "g", "a")

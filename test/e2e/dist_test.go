@@ -27,8 +27,12 @@ func TestRelease(t *testing.T) {
 	sums := lab.Cmd("sh", "-c", `cd "$0" && sha256sum --check --strict SHA256SUMS`, dir).Run(t)
 	must.Contain(t, sums, runtime.GOARCH+".deb: OK", ".rpm: OK", "muster-image.tar: OK")
 
-	t.Run("DebJoinsAndHasHardenedUnits", func(t *testing.T) { debJoins(t, must.Get(filepath.Glob(dir + "/*.deb"))[0]) })
-	t.Run("ChartRunsTheImageAndRegisters", func(t *testing.T) { chartRegisters(t, filepath.Join(dir, "muster-image.tar"), image) })
+	t.Run("DebJoinsAndHasHardenedUnits", func(t *testing.T) {
+		debJoins(t, must.Get(filepath.Glob(dir + "/*.deb"))[0])
+	})
+	t.Run("ChartRunsTheImageAndRegisters", func(t *testing.T) {
+		chartRegisters(t, filepath.Join(dir, "muster-image.tar"), image)
+	})
 }
 
 func debJoins(t *testing.T, deb string) {
@@ -37,30 +41,34 @@ func debJoins(t *testing.T, deb string) {
 	lab.Cmd("dpkg-deb", "--extract", deb, root).Run(t)
 	program := filepath.Join(root, "usr/bin/muster")
 
-	// asUnit checks a unit, and returns its command. Its paths are moved to where the package lies.
+	// asUnit checks a unit and returns its command. It rewrites the unit's paths to point into the extracted package.
 	asUnit := func(name string) lab.Command {
 		text := lab.ReadFile(t, filepath.Join(root, "usr/lib/systemd/system", name))
-		text = strings.NewReplacer("=/usr/bin/", "="+root+"/usr/bin/", "=/etc/muster/", "="+root+"/etc/muster/").Replace(text)
+		relocate := strings.NewReplacer("=/usr/bin/", "="+root+"/usr/bin/", "=/etc/muster/", "="+root+"/etc/muster/")
+		text = relocate.Replace(text)
 		unit := lab.WriteFile(t, filepath.Join(t.TempDir(), name), text)
-		lab.Cmd("chmod", "644", unit).Run(t) // or systemd warns
+		lab.Cmd("chmod", "644", unit).Run(t) // systemd warns about a unit that others cannot read.
 		verify := lab.Cmd("systemd-analyze", "verify", unit).Try()
 		must.Do(verify.Err)
-		must.Equal(t, "what systemd has to say", verify.Stderr+verify.Stdout, "")
+		must.Equal(t, "output of systemd-analyze verify", verify.Stderr+verify.Stdout, "")
 		lab.Cmd("systemd-analyze", "security", "--offline=true", "--threshold=35", unit).Run(t)
 		_, start, _ := strings.Cut(text, "\nExecStart=")
 		start, _, _ = strings.Cut(start, "\n")
 		return lab.Cmd(strings.Fields(start)...)
 	}
 	m := lab.NewMuster(t)
-	asUnit("muster-server.service").With("--data-dir", m.DataDir, "--listen", m.Address).Start(t).AwaitLog(t, "msg=serving")
+	server := asUnit("muster-server.service").With("--data-dir", m.DataDir, "--listen", m.Address)
+	server.Start(t).AwaitLog(t, "msg=serving")
 	m.Admin("apply", "-f", filepath.Join(root, "usr/share/muster/examples/token.yaml")).Run(t)
 	state := t.TempDir()
-	asUnit("muster-agent.service").With("--state-dir", state, "--ticket-file", m.TicketFile(t, "by-hand"), "--name", "packaged", "--once").Run(t)
+	agent := asUnit("muster-agent.service")
+	agent.With("--state-dir", state, "--ticket-file", m.TicketFile(t, "by-hand"), "--name", "packaged", "--once").Run(t)
 	must.Equal(t, "subject", certificate(state, "kubelet").Subject.CommonName, "system:node:packaged")
 
 	// The unit that `server install` writes must hide the package's, not run beside it.
 	lab.Cmd(program, "server", "install", "--root", root).Run(t)
-	must.Contain(t, lab.ReadFile(t, filepath.Join(root, "etc/systemd/system/muster-server.service")), "ExecStart="+program)
+	unit := lab.ReadFile(t, filepath.Join(root, "etc/systemd/system/muster-server.service"))
+	must.Contain(t, unit, "ExecStart="+program)
 }
 
 // chartRegisters makes one cluster its own hub, which saves starting a second.
@@ -87,7 +95,8 @@ func chartRegisters(t *testing.T, archive, image string) {
 			t.Log(kubectl.With("describe", "replicasets,pods").Try().Stdout)
 		}
 	})
-	helm := c.Helm("upgrade", "--install", "muster", chart, "-n", "agents", "--set", "image="+image, "--set", "clusterName=paris")
+	helm := c.Helm("upgrade", "--install", "muster", chart, "-n", "agents",
+		"--set", "image="+image, "--set", "clusterName=paris")
 	helm.Run(t)
 	awaitLogs := func(line string, want int) {
 		t.Helper()
@@ -127,7 +136,8 @@ func TestChartHasTheAgentsRightsAndRefusesBadValues(t *testing.T) {
 		byKind := map[string][]rbac.PolicyRule{}
 		for document := range strings.SplitSeq(manifests, "\n---\n") {
 			var role rbac.Role
-			if must.Do(yaml.Unmarshal([]byte(document), &role)); role.Rules != nil {
+			must.Do(yaml.Unmarshal([]byte(document), &role))
+			if role.Rules != nil {
 				byKind[role.Kind] = append(byKind[role.Kind], role.Rules...)
 			}
 		}

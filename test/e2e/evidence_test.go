@@ -18,7 +18,8 @@ import (
 // applyExample applies a grant from examples/, with each old text replaced by the new.
 func applyExample(t *testing.T, m *lab.Muster, name string, oldNew ...string) (ticketFile string) {
 	t.Helper()
-	m.Admin("apply", "-f", "-").Input(strings.NewReplacer(oldNew...).Replace(lab.ReadFile(t, "../../examples/"+name+".yaml"))).Run(t)
+	example := lab.ReadFile(t, "../../examples/"+name+".yaml")
+	m.Admin("apply", "-f", "-").Input(strings.NewReplacer(oldNew...).Replace(example)).Run(t)
 	return m.TicketFile(t, name)
 }
 
@@ -47,9 +48,10 @@ func TestKubeletJoinsByItsTPMAndACopyOfItsDiskIsUseless(t *testing.T) {
 
 	copied := filepath.Join(t.TempDir(), "copy")
 	lab.Cmd("cp", "-a", node.StateDir(), copied).Run(t)
-	must.Equal(t, "the state holds a private key", strings.Contains(lab.ReadFile(t, copied+"/state.json"), "PRIVATE KEY"), false)
+	copiedState := lab.ReadFile(t, copied+"/state.json")
+	must.Equal(t, "the state holds a private key", strings.Contains(copiedState, "PRIVATE KEY"), false)
 	fails(t, lab.Agent(copied, "--once", "--tpm", other.Socket), 1, "does not hold the member key")
-	node.Agent("--once").Run(t) // it remembers its TPM
+	node.Agent("--once").Run(t) // The agent remembers which TPM to use.
 	must.Equal(t, "state", m.Members(t)[0].State, api.StateActive)
 }
 
@@ -63,10 +65,13 @@ func TestCloudMachinesJoinByTheExamplesAndAPodDoesNotTakeTheirPlace(t *testing.T
 	standIn := fmt.Sprintf("%s\n      caBundle: %q", i.URL, i.CABundle)
 
 	ticket := applyExample(t, m, "aws")
-	metadata := cloud.EC2Metadata(t, aws.Launch(cloud.Instance{ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running"}))
+	metadata := cloud.EC2Metadata(t, aws.Launch(cloud.Instance{
+		ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running",
+	}))
 	onEC2 := func(flags ...string) (agent lab.Command) {
 		agent = onceWith(t, ticket, flags...)
-		agent.Env = append(cloud.Credentials{}.Env(), "AWS_EC2_METADATA_DISABLED=false", "AWS_EC2_METADATA_SERVICE_ENDPOINT="+metadata)
+		agent.Env = append(cloud.Credentials{}.Env(),
+			"AWS_EC2_METADATA_DISABLED=false", "AWS_EC2_METADATA_SERVICE_ENDPOINT="+metadata)
 		return agent
 	}
 	node := onEC2()
@@ -76,7 +81,9 @@ func TestCloudMachinesJoinByTheExamplesAndAPodDoesNotTakeTheirPlace(t *testing.T
 
 	ticket = applyExample(t, m, "gcp", "https://accounts.google.com", standIn)
 	for _, name := range []string{"gce-1", "gce-2"} {
-		must.Contain(t, onceWith(t, ticket, "--jwt-source", "gcp", "--jwt-source-url", cloud.GCEMetadata(t, i, name, "id-"+name)).Run(t), "member "+name)
+		sourceURL := cloud.GCEMetadata(t, i, name, "id-"+name)
+		output := onceWith(t, ticket, "--jwt-source", "gcp", "--jwt-source-url", sourceURL).Run(t)
+		must.Contain(t, output, "member "+name)
 	}
 
 	ticket = applyExample(t, m, "azure", "https://sts.windows.net/TENANT/", standIn)
@@ -85,8 +92,9 @@ func TestCloudMachinesJoinByTheExamplesAndAPodDoesNotTakeTheirPlace(t *testing.T
 		must.Contain(t, onceWith(t, ticket, source...).Run(t), "member "+name)
 		fails(t, onceWith(t, ticket, source...), 3, "already used by another key")
 	}
-	// A provider that fails is waited for.
-	onceWith(t, ticket, "--jwt-source", "azure", "--jwt-source-url", cloud.AzureMetadata(t, i, "other", "vm-3")).Start(t).AwaitLog(t, "invalid_resource")
+	// The agent waits for a provider that returns errors.
+	failing := cloud.AzureMetadata(t, i, "other", "vm-3")
+	onceWith(t, ticket, "--jwt-source", "azure", "--jwt-source-url", failing).Start(t).AwaitLog(t, "invalid_resource")
 }
 
 func TestPodJoinsWithATokenFromTheTokenRequestAPI(t *testing.T) {
@@ -96,32 +104,38 @@ func TestPodJoinsWithATokenFromTheTokenRequestAPI(t *testing.T) {
 	c.Kubectl("create", "serviceaccount", "nodes").Run(t)
 	c.Kubectl("run", "guest-1", "--image", "none", "--overrides", `{"spec": {"serviceAccountName": "nodes"}}`).Run(t)
 	mounted := root + "/var/run/secrets/kubernetes.io/serviceaccount/"
-	lab.WriteFile(t, mounted+"token", c.Kubectl("create", "token", "nodes", "--bound-object-kind", "Pod", "--bound-object-name", "guest-1").Run(t))
+	token := c.Kubectl("create", "token", "nodes",
+		"--bound-object-kind", "Pod", "--bound-object-name", "guest-1").Run(t)
+	lab.WriteFile(t, mounted+"token", token)
 	lab.WriteFile(t, mounted+"ca.crt", lab.ReadFile(t, c.CACert))
 
-	ticket := applyExample(t, m, "kubernetes", "# jwks: ", "jwks: '"+c.Kubectl("get", "--raw", "/openid/v1/jwks").Run(t)+"' #")
+	jwks := c.Kubectl("get", "--raw", "/openid/v1/jwks").Run(t)
+	ticket := applyExample(t, m, "kubernetes", "# jwks: ", "jwks: '"+jwks+"' #")
 	command := onceWith(t, ticket, "--jwt-source", "kubernetes", "--root", root)
 	host, port, _ := net.SplitHostPort(strings.TrimPrefix(c.URL, "https://"))
 	command.Env = []string{"KUBERNETES_SERVICE_HOST=" + host, "KUBERNETES_SERVICE_PORT=" + port}
 	agent := command.Start(t)
 	agent.AwaitLog(t, "needs a Role that may create serviceaccounts/token")
-	c.Kubectl("create", "role", "own-token", "--verb", "create", "--resource", "serviceaccounts/token", "--resource-name", "nodes").Run(t)
+	c.Kubectl("create", "role", "own-token",
+		"--verb", "create", "--resource", "serviceaccounts/token", "--resource-name", "nodes").Run(t)
 	c.Kubectl("create", "rolebinding", "own-token", "--role", "own-token", "--serviceaccount", "default:nodes").Run(t)
 	must.Equal(t, "exit status", agent.Wait(t), 0)
 	member := m.Members(t)[0]
-	must.Equal(t, "member", member.Name+" "+member.Subject, c.Kubectl("get", "pod", "guest-1", "-o", "jsonpath={.metadata.name} {.metadata.uid}").Run(t))
+	pod := c.Kubectl("get", "pod", "guest-1", "-o", "jsonpath={.metadata.name} {.metadata.uid}").Run(t)
+	must.Equal(t, "member", member.Name+" "+member.Subject, pod)
 }
 
 func TestStolenJWTFailsTheCallback(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
 	t.Parallel()
-	i, m, node, thief := startIssuer(t), lab.StartMuster(t), lab.StartNode(t, "node"), lab.StartNode(t, "thief")
+	i, m := startIssuer(t), lab.StartMuster(t)
+	node, attacker := lab.StartNode(t, "node"), lab.StartNode(t, "thief")
 	m.Apply(t, "g", lab.OIDC(i), "when: 'true'", "callback: {address: claims.ip}")
 	flags := []string{"--once", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file"}
 	jwt := tempFile(t, i.JWT(issuer.Claims{"sub": "node", "ip": node.IP}))
-	fails(t, thief.Agent(flags...).With(jwt), 3, "the callback to "+node.IP+":3987", "nothing listens")
+	fails(t, attacker.Agent(flags...).With(jwt), 3, "the callback to "+node.IP+":3987", "nothing listens")
 
-	// This one listens, since it waits for its evidence.
+	// This agent listens for the callback while it waits for its evidence.
 	waiting := node.Agent("--once", "--ticket-file", m.TicketFile(t, "g"), "--jwt-command", "sleep 100").Start(t)
 	lab.Await(t, "the node to listen", func() error {
 		conn, err := net.Dial("tcp", node.IP+":3987")
@@ -130,7 +144,7 @@ func TestStolenJWTFailsTheCallback(t *testing.T) {
 		}
 		return err
 	})
-	fails(t, thief.Agent(flags...).With(jwt), 3, "another machine answered")
+	fails(t, attacker.Agent(flags...).With(jwt), 3, "another machine answered")
 	waiting.Stop(t, syscall.SIGTERM)
 	node.Agent(flags...).With(jwt).Run(t)
 }
@@ -139,7 +153,8 @@ func TestDeviceJoinsWithItsCertificateAsWindowsSavesIt(t *testing.T) {
 	t.Parallel()
 	m, factory := lab.StartMuster(t), lab.NewFactory(t)
 	m.Apply(t, "g", fmt.Sprintf("evidence: {x509: {roots: %q}}", factory.Root), "memberName: claims.commonName")
-	ticket, device := m.TicketFile(t, "g"), tempFile(t, "\ufeff"+strings.ReplaceAll(lab.ReadFile(t, factory.Device(t, "box")), "\n", "\r\n"))
+	ticket := m.TicketFile(t, "g")
+	device := tempFile(t, "\ufeff"+strings.ReplaceAll(lab.ReadFile(t, factory.Device(t, "box")), "\n", "\r\n"))
 	fails(t, onceWith(t, ticket), 2, "--x509-cert FILE")
 	fails(t, onceWith(t, ticket, "--x509-cert", device, "--x509-key", factory.Device(t, "other")), 2, "does not belong")
 	must.Contain(t, onceWith(t, ticket, "--x509-cert", device, "--x509-key", device).Run(t), "member box")

@@ -24,7 +24,8 @@ muster() {
 
 // commandsOf returns the lines of a page's shell blocks.
 func commandsOf(t *testing.T, page string) (lines []string) {
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(lab.ReadFile(t, "../../docs/"+page), -1) {
+	shellBlock := regexp.MustCompile("(?s)```sh\n(.*?)\n```")
+	for _, block := range shellBlock.FindAllStringSubmatch(lab.ReadFile(t, "../../docs/"+page), -1) {
 		lines = append(lines, strings.Split(block[1], "\n")...)
 	}
 	return lines
@@ -39,7 +40,8 @@ func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
 	t.Cleanup(func() { lab.Cmd(filepath.Join(controlPlane, "usr/bin/systemctl"), "stop", "muster-server").Run(t) })
 	lab.WriteFile(t, filepath.Join(controlPlane, "etc/kubernetes/admin.conf"), lab.ReadFile(t, c.Kubeconfig))
 	for _, name := range []string{"examples/token.yaml", "examples/adopt.yaml"} {
-		lab.WriteFile(t, filepath.Join(work, name), strings.Replace(lab.ReadFile(t, "../../"+name), "10.0.0.0/16", lab.NodeNetwork, 1))
+		example := strings.Replace(lab.ReadFile(t, "../../"+name), "10.0.0.0/16", lab.NodeNetwork, 1)
+		lab.WriteFile(t, filepath.Join(work, name), example)
 	}
 	machine := func(name string) (*lab.Node, string) {
 		node := lab.StartNode(t, name)
@@ -54,14 +56,19 @@ func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
 	next := func(on *lab.Node, root string) lab.Command {
 		line := strings.Replace(lines[0], " /etc/", " "+root+"/etc/", 1)
 		lines = lines[1:]
-		return lab.Command{Args: []string{"sh", "-c", underRoot + line}, Node: on, Env: []string{"WORK=" + work, "ROOT=" + root, "MUSTER_DATA_DIR=" + data}}
+		return lab.Command{
+			Args: []string{"sh", "-c", underRoot + line},
+			Node: on,
+			Env:  []string{"WORK=" + work, "ROOT=" + root, "MUSTER_DATA_DIR=" + data},
+		}
 	}
 
 	next(nil, controlPlane).Run(t)
 	next(nil, controlPlane).Await(t, "authorization-config") // the stand-in for systemd does not wait for the server
-	// The lab's API server is no static pod, so it is given the flag that kubeadm would write.
+	// The lab's API server is not a static pod, so it is given the flag that kubeadm would write.
 	must.Contain(t, next(nil, controlPlane).Args[2], "kubeadm init phase control-plane apiserver")
-	c.APIServerFlags = append(c.APIServerFlags, "--authorization-config="+filepath.Join(controlPlane, "etc/kubernetes/muster/authorization.yaml"))
+	authorization := filepath.Join(controlPlane, "etc/kubernetes/muster/authorization.yaml")
+	c.APIServerFlags = append(c.APIServerFlags, "--authorization-config="+authorization)
 	c.StartAPIServer(t)
 
 	next(nil, controlPlane).Run(t)

@@ -51,20 +51,24 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
   taints: ["dedicated=gpu:NoSchedule"]
   providerID: '"lab://" + claims.sub'`)
 	jwt := tempFile(t, id.JWT(issuer.Claims{"sub": "gpu-1", "pool": "gpu"}))
-	install := agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt, "--on-change", `echo "100% $HOME"`)
+	install := agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", jwt,
+		"--on-change", `echo "100% $HOME"`)
 
 	enableForwarding(t, node, "0")
 	lab.WriteFile(t, filepath.Join(root, "proc/swaps"), "Filename Type\n/swapfile file\n")
 	fails(t, install, 1, "nothing was changed", "enable --now containerd", "swapoff -a", "net.ipv4.ip_forward = 1")
-	must.Equal(t, "what a failed check left", lab.Cmd("sh", "-c", `ls -d "$0" "$1"/etc 2>/dev/null; true`, node.StateDir(), root).Run(t), "")
+	created := lab.Cmd("sh", "-c", `ls -d "$0" "$1"/etc 2>/dev/null; true`, node.StateDir(), root).Run(t)
+	must.Equal(t, "what a failed check left", created, "")
 	must.Equal(t, "members", len(m.Members(t)), 0)
 
 	enableForwarding(t, node, "1")
 	must.Do(os.Remove(filepath.Join(root, "proc/swaps")))
 	node.StartRuntime(t)
 	must.Contain(t, install.Try().Stderr, "Node gpu-1 is Ready")
-	must.Contain(t, c.Kubectl("get", "node", "gpu-1", "-o", "jsonpath={.spec.providerID} {.spec.taints} {.metadata.labels}").Run(t),
-		"lab://gpu-1", `{"effect":"NoSchedule","key":"dedicated","value":"gpu"}`, `"node-role.kubernetes.io/worker":""`, `"pool":"gpu"`)
+	described := c.Kubectl("get", "node", "gpu-1",
+		"-o", "jsonpath={.spec.providerID} {.spec.taints} {.metadata.labels}").Run(t)
+	must.Contain(t, described, "lab://gpu-1", `{"effect":"NoSchedule","key":"dedicated","value":"gpu"}`,
+		`"node-role.kubernetes.io/worker":""`, `"pool":"gpu"`)
 	c.RunPod(t, "dns", "gpu-1", "cat /etc/resolv.conf; exec sleep 3600")
 	c.Kubectl("logs", "dns").Await(t, "nameserver 10.96.0.10")
 	m.AwaitMember(t, "gpu-1", "connected", connected)
@@ -72,17 +76,19 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 
 	units := filepath.Join(root, "etc/systemd/system")
 	lab.WriteFile(t, filepath.Join(units, "kubelet.service"), "[Service]\nExecStart=/bin/true\n")
-	must.Do(os.Chmod(filepath.Join(units, "kubelet.service"), 0o644)) //nolint:gosec // or systemd warns
-	verify := lab.Cmd("systemd-analyze", "verify", filepath.Join(units, "muster-agent.service"), filepath.Join(units, "kubelet.service"),
+	must.Do(os.Chmod(filepath.Join(units, "kubelet.service"), 0o644)) //nolint:gosec // systemd warns otherwise.
+	verify := lab.Cmd("systemd-analyze", "verify",
+		filepath.Join(units, "muster-agent.service"), filepath.Join(units, "kubelet.service"),
 		filepath.Join(m.Root, "etc/systemd/system/muster-server.service")).Try()
 	must.Do(verify.Err)
-	must.Equal(t, "what systemd has to say", verify.Stderr+verify.Stdout, "")
+	must.Equal(t, "output of systemd-analyze verify", verify.Stderr+verify.Stdout, "")
 
-	// A new bundle restarts the kubelet, and only then is it confirmed.
+	// A new bundle restarts the kubelet. The agent confirms the bundle only after that restart.
 	pid := lab.ReadFile(t, filepath.Join(root, "run/kubelet.service.pid"))
 	m.Admin("ca", "rotate", "stage", "kubernetes", "--cert", lab.NewCluster(t).CACert).Run(t)
 	lab.Await(t, "the member to confirm", func() error {
-		if says := m.Admin("ca", "rotate", "promote", "kubernetes").Try().Stderr; strings.Contains(says, "not confirmed") {
+		says := m.Admin("ca", "rotate", "promote", "kubernetes").Try().Stderr
+		if strings.Contains(says, "not confirmed") {
 			return errors.New(says)
 		}
 		return nil
@@ -95,18 +101,23 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 	m.Admin("release", "--grant", "g").Run(t)
 	uninstall.Await(t, "changed")
 	awaitNames(t, m, "[]")
-	must.Equal(t, "what is left of muster", lab.Cmd("sh", "-c", `ls -d "$0" 2>/dev/null; find "$1" -name '*muster*'`, node.StateDir(), units).Run(t), "")
+	left := lab.Cmd("sh", "-c", `ls -d "$0" 2>/dev/null; find "$1" -name '*muster*'`, node.StateDir(), units).Run(t)
+	must.Equal(t, "what is left of muster", left, "")
 	c.RunPod(t, "after", "gpu-1", "exec sleep 3600")
 }
 
 // bootstrap joins a node by Kubernetes' own TLS bootstrap, as `kubeadm join` does.
 func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
-	first := must.Get(kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: c.BootstrapToken(t)}.Encode())
-	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)+"maxPods: 77\n")
-	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"), `KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
-	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"), fmt.Sprintf(
-		"[Service]\nExecStart=kubelet --bootstrap-kubeconfig=%s --kubeconfig=%s/etc/kubernetes/kubelet.conf --cert-dir=%[2]s/var/lib/kubelet/pki --config=%s\n",
-		tempFile(t, string(first)), root, config))
+	credentials := kubeconfigs.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: c.BootstrapToken(t)}
+	first := must.Get(credentials.Encode())
+	settings := strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)
+	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), settings+"maxPods: 77\n")
+	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"),
+		`KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
+	unit := "[Service]\nExecStart=kubelet --bootstrap-kubeconfig=%s --kubeconfig=%s/etc/kubernetes/kubelet.conf " +
+		"--cert-dir=%[2]s/var/lib/kubelet/pki --config=%s\n"
+	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"),
+		fmt.Sprintf(unit, tempFile(t, string(first)), root, config))
 	node.Cmd(filepath.Join(root, "usr/bin/systemctl"), "start", "kubelet").Run(t)
 	c.AwaitReady(t, node.Name)
 }
@@ -129,9 +140,11 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	m.Apply(t, "g", grant...)
 	agentCommand(node, root, "install", "--ticket-file", m.TicketFile(t, "g")).Run(t)
 	must.Contain(t, m.Admin("describe", "member", "old").Run(t), own())
-	must.Contain(t, lab.ReadFile(t, filepath.Join(node.StateDir(), "kubelet.yaml")), "maxPods: 77", "rotateCertificates: false")
-	c.Kubectl("logs", "app").Await(t, "up") // which takes muster's serving certificate
-	must.Contain(t, node.Cmd("sh", "-c", `cat /proc/$(cat "$0"/run/kubelet.service.pid)/cmdline`, root).Run(t), "--node-labels=from=kubeadm", node.StateDir())
+	kubeletConfig := lab.ReadFile(t, filepath.Join(node.StateDir(), "kubelet.yaml"))
+	must.Contain(t, kubeletConfig, "maxPods: 77", "rotateCertificates: false")
+	c.Kubectl("logs", "app").Await(t, "up") // This needs the serving certificate from muster.
+	commandLine := node.Cmd("sh", "-c", `cat /proc/$(cat "$0"/run/kubelet.service.pid)/cmdline`, root).Run(t)
+	must.Contain(t, commandLine, "--node-labels=from=kubeadm", node.StateDir())
 	m.Apply(t, "g", append(grant, "ttl: 1h")...)
 	m.AwaitMember(t, "old", "renewed", func(old api.Member) bool { return len(old.Certificates) == 5 })
 
@@ -155,13 +168,14 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	must.Equal(t, "the Node and its first pod", identity.Run(t), before)
 }
 
-// It keeps every processor busy, so it does not run in parallel with other tests.
+// This test keeps every processor busy, so it does not run in parallel with other tests.
 func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *testing.T) {
 	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
 	c, id := lab.StartCluster(t), startIssuer(t)
 	m := c.StartMuster(t, c.CAFlags()...)
-	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.host", "replace: auto", "forgetWithNode: true", "maxMembers: 20", "node: {providerID: claims.sub}")
+	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.host", "replace: auto",
+		"forgetWithNode: true", "maxMembers: 20", "node: {providerID: claims.sub}")
 	ticket := m.TicketFile(t, "g")
 	name := func(n int) string { return fmt.Sprintf("n%02d", n) }
 	deleteNodes := func(which func(int) bool) {
@@ -174,11 +188,12 @@ func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *te
 		command.Run(t)
 	}
 
-	// Some machines go with their Node, and others die and leave it behind.
+	// Some machines are deleted together with their Node. Others die and leave their Node behind.
 	for generation := range 10 {
 		var booting sync.WaitGroup
 		for n := range 20 {
-			jwt := tempFile(t, id.JWT(issuer.Claims{"sub": fmt.Sprint("machine-", generation, "-", n), "host": name(n)}))
+			claims := issuer.Claims{"sub": fmt.Sprint("machine-", generation, "-", n), "host": name(n)}
+			jwt := tempFile(t, id.JWT(claims))
 			agent := lab.Agent(t.TempDir(), "--once", "--ticket-file", ticket, "--jwt-file", jwt)
 			booting.Go(func() {
 				if err := agent.Try().Err; err != nil {
@@ -192,17 +207,18 @@ func TestTwoHundredMachinesUnderTwentyNamesLeaveTheRosterEqualToTheLiveSet(t *te
 		}
 	}
 
-	// These go while the server is away, and one of them is revoked.
+	// These Nodes are deleted while the server is down. The member of one of them is revoked.
 	m.Admin("revoke", name(19)).Run(t)
 	m.Stop(t, syscall.SIGKILL)
 	deleteNodes(func(n int) bool { return n >= 10 })
 	m.Restart(t)
 	deleteNodes(func(n int) bool { return n > 2 && n < 10 })
 	awaitNames(t, m, "[n00 n01 n02 n19]")
-	must.Equal(t, "the Nodes' machines", c.Kubectl("get", "nodes", "-o", "jsonpath={..providerID}").Run(t), "machine-9-0 machine-9-1 machine-9-2")
+	providerIDs := c.Kubectl("get", "nodes", "-o", "jsonpath={..providerID}").Run(t)
+	must.Equal(t, "the Nodes' machines", providerIDs, "machine-9-0 machine-9-1 machine-9-2")
 	must.Equal(t, "a member's machine", m.Members(t)[2].Subject, "machine-9-2")
 
-	// A cluster that cannot be listed has not lost its Nodes.
+	// If the server cannot list the Nodes, it must not treat them as deleted.
 	c.StopAPIServer(t)
 	m.Restart(t)
 	m.AwaitLog(t, "cannot bring the members in step")
@@ -214,22 +230,31 @@ func TestServersAccountHasNoMoreRightsThanItNeeds(t *testing.T) {
 	t.Parallel()
 	c := lab.SharedCluster(t)
 	m := c.StartMuster(t, c.CAFlags()...)
-	for _, ask := range []string{"get secrets -A", "create pods", "list configmaps -n kube-system", "create certificatesigningrequests", "create clusterrolebindings"} {
-		must.Equal(t, ask, c.KubectlAs(filepath.Join(m.DataDir, "kubeconfig"), "auth", "can-i").With(strings.Fields(ask)...).Try().Stdout, "no\n")
+	for _, ask := range []string{
+		"get secrets -A", "create pods", "list configmaps -n kube-system",
+		"create certificatesigningrequests", "create clusterrolebindings",
+	} {
+		canI := c.KubectlAs(filepath.Join(m.DataDir, "kubeconfig"), "auth", "can-i")
+		must.Equal(t, ask, canI.With(strings.Fields(ask)...).Try().Stdout, "no\n")
 	}
-	must.Equal(t, "a second install", lab.Cmd("muster", "server", "install", "--root", m.Root).With(m.Command().Args[2:]...).With("--kubeconfig", c.Kubeconfig).Run(t), "nothing to change")
+	install := lab.Cmd("muster", "server", "install", "--root", m.Root).With(m.Command().Args[2:]...)
+	must.Equal(t, "a second install", install.With("--kubeconfig", c.Kubeconfig).Run(t), "nothing to change")
 }
 
 func TestKubeadmTakesTheConfigurationThatKubeSetupPrints(t *testing.T) {
 	lab.Need(t, "kubeadm")
 	t.Parallel()
 	m, dir := lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t)), t.TempDir()
-	config := m.Admin("kube", "setup", "--out", dir).Run(t) + "\nkubernetesVersion: " + lab.Cmd("kubeadm", "version", "-o", "short").Run(t) +
-		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: " + lab.APIServerIP + "}\n"
-	kubeadm := lab.Cmd("kubeadm", "init", "phase", "control-plane", "apiserver", "--dry-run", "--config", tempFile(t, config))
+	config := m.Admin("kube", "setup", "--out", dir).Run(t) +
+		"\nkubernetesVersion: " + lab.Cmd("kubeadm", "version", "-o", "short").Run(t) +
+		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n" +
+		"localAPIEndpoint: {advertiseAddress: " + lab.APIServerIP + "}\n"
+	kubeadm := lab.Cmd("kubeadm", "init", "phase", "control-plane", "apiserver",
+		"--dry-run", "--config", tempFile(t, config))
 	kubeadm.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + t.TempDir()}
 	kubeadm.Run(t)
-	manifest := lab.Cmd("sh", "-c", `find "$0" -name kube-apiserver.yaml -exec cat {} +`, strings.TrimPrefix(kubeadm.Env[0], "KUBEADM_INIT_DRYRUN_DIR=")).Run(t)
+	dryRunDir := strings.TrimPrefix(kubeadm.Env[0], "KUBEADM_INIT_DRYRUN_DIR=")
+	manifest := lab.Cmd("sh", "-c", `find "$0" -name kube-apiserver.yaml -exec cat {} +`, dryRunDir).Run(t)
 	must.Contain(t, manifest, "--authorization-config="+dir+"/authorization.yaml", "mountPath: "+dir)
 	must.Equal(t, "has --authorization-mode", strings.Contains(manifest, "--authorization-mode"), false)
 }

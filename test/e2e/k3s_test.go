@@ -26,16 +26,22 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 	t.Parallel()
 	c, root := lab.SharedCluster(t), t.TempDir()
 	m := c.StartEnforced(t)
-	must.Contain(t, m.Admin("apply", "-f", "-").Input(lab.Grant("g", lab.Token, "output: k3s")).Try().Stderr, "services: [apiserver]")
-	install := lab.Cmd("muster", "agent", "install", "--root", root, "--name", "a", "--ticket-file", m.TicketFile(t, "g"))
+	warnings := m.Admin("apply", "-f", "-").Input(lab.Grant("g", lab.Token, "output: k3s")).Try().Stderr
+	must.Contain(t, warnings, "services: [apiserver]")
+	install := lab.Cmd("muster", "agent", "install", "--root", root,
+		"--name", "a", "--ticket-file", m.TicketFile(t, "g"))
 	waiting := install.Start(t)
 	waiting.AwaitLog(t, "muster server install --k3s")
-	lab.Cmd("muster", "server", "install", "--k3s", "--root", t.TempDir(), "--kubeconfig", c.Kubeconfig, "--data-dir", t.TempDir()).Run(t)
+	lab.Cmd("muster", "server", "install", "--k3s",
+		"--root", t.TempDir(), "--kubeconfig", c.Kubeconfig, "--data-dir", t.TempDir()).Run(t)
 	must.Equal(t, "exit status", waiting.Wait(t), 0)
 
-	must.Contain(t, lab.ReadFile(t, root+"/etc/systemd/system/k3s-agent.service.d/20-muster.conf"), "After=muster-agent.service")
-	must.Contain(t, lab.ReadFile(t, root+"/etc/rancher/k3s/config.yaml.d/50-muster.yaml"), "node-name: a\n", "server: "+c.URL, "token-file: "+root+"/etc/rancher/k3s/muster-token")
-	password, sync := lab.ReadFile(t, root+"/etc/rancher/node/password"), lab.Cmd("muster", "agent", "--once", "--root", root)
+	dropIn := lab.ReadFile(t, root+"/etc/systemd/system/k3s-agent.service.d/20-muster.conf")
+	must.Contain(t, dropIn, "After=muster-agent.service")
+	must.Contain(t, lab.ReadFile(t, root+"/etc/rancher/k3s/config.yaml.d/50-muster.yaml"),
+		"node-name: a\n", "server: "+c.URL, "token-file: "+root+"/etc/rancher/k3s/muster-token")
+	password := lab.ReadFile(t, root+"/etc/rancher/node/password")
+	sync := lab.Cmd("muster", "agent", "--once", "--root", root)
 	token := func() string {
 		sync.Run(t)
 		pin, token, _ := strings.Cut(strings.TrimSpace(lab.ReadFile(t, root+"/etc/rancher/k3s/muster-token")), "::")
@@ -52,16 +58,21 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 
 	secrets := c.Kubectl("-n", "kube-system")
 	expire := func(token string) {
-		secrets.With("patch", "secret", "bootstrap-token-"+token[:6], "-p", `{"stringData": {"expiration": "2020-01-01T00:00:00Z"}}`).Run(t)
+		secrets.With("patch", "secret", "bootstrap-token-"+token[:6],
+			"-p", `{"stringData": {"expiration": "2020-01-01T00:00:00Z"}}`).Run(t)
 	}
 	expire(first)
 	second := token()
 	must.Equal(t, "minted again", second != first, true)
 
-	// k3s gives the node a certificate, of which muster never hears.
+	// k3s gives the node a certificate that muster does not know about.
 	key := must.Get(pki.NewKey())
 	ca := must.Get(pki.Assemble(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
-	cert := must.Get(ca.Sign(api.Profile{CommonName: "system:node:a", Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour)}, key.Public(), time.Now()))
+	profile := api.Profile{
+		CommonName: "system:node:a", Groups: []string{api.NodeGroup},
+		Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour),
+	}
+	cert := must.Get(ca.Sign(profile, key.Public(), time.Now()))
 	node := as(kubeconfigs.Config{Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))})
 	node.With("create", "--validate=false", "-f", "-").Input(nodeObject("a", "")).Run(t)
 	secrets.With("create", "secret", "generic", "a.node-password.k3s").Run(t)
@@ -70,11 +81,14 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 
 	m.Admin("secret", "put", "--member", "a", "token").Input("\ufeffword\r\n").Run(t)
 	must.Equal(t, "its own token", token(), "node:word")
-	must.Equal(t, "password", len(password) == 33 && lab.ReadFile(t, root+"/etc/rancher/node/password") == password, true)
+	passwordNow := lab.ReadFile(t, root+"/etc/rancher/node/password")
+	must.Equal(t, "password", len(password) == 33 && passwordNow == password, true)
 
 	awaitLeft := func(want string) {
 		lab.Await(t, "the Secrets to be "+want, func() error {
-			if left := strings.Fields(secrets.With("get", "secrets", "-o", "name", "--field-selector", "type!=kubernetes.io/service-account-token").Run(t)); fmt.Sprint(left) != want {
+			list := secrets.With("get", "secrets", "-o", "name",
+				"--field-selector", "type!=kubernetes.io/service-account-token")
+			if left := strings.Fields(list.Run(t)); fmt.Sprint(left) != want {
 				return fmt.Errorf("they are %s", left)
 			}
 			return nil
@@ -104,12 +118,15 @@ func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
 	t.Parallel()
 	m, dir := lab.StartMuster(t), t.TempDir()
 	m.Apply(t, "g", lab.Token)
-	// What is fetched only says how it was called.
+	// The downloaded program only prints its arguments.
 	const binary, hostile = "#!/bin/sh\nprintf '%s\\n' \"$@\"\n", `echo "a: b" '$(touch x)' {{ x }} #`
-	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%s", binary) }))
+	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, "%s", binary)
+	}))
 	defer files.Close()
 	boot := func(flags ...string) lab.Result {
-		printed := m.Admin("cloud-init", "g", "--url", files.URL+"/$(x);'").With(flags...).With("--", "--name", "=", "--on-change", hostile).Try()
+		printed := m.Admin("cloud-init", "g", "--url", files.URL+"/$(x);'").With(flags...).
+			With("--", "--name", "=", "--on-change", hostile).Try()
 		must.Contain(t, printed.Stderr, "holds a secret")
 		must.Contain(t, lab.Cmd("cloud-init", "schema", "--config-file", tempFile(t, printed.Stdout)).Run(t), "Valid")
 		var config struct{ Runcmd [][]string }
@@ -120,7 +137,9 @@ func TestUserDataPassesTheSchemaAndInstallsOnlyTheRightBinary(t *testing.T) {
 	must.Contain(t, boot().Stdout, "FAILED")
 	_, err := os.Stat(filepath.Join(dir, "muster"))
 	must.Equal(t, "installed despite the checksum", err == nil, false)
-	must.Contain(t, boot("--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(binary)))).Stdout, "agent\ninstall\n--ticket-file=/etc/muster/ticket\n--name\n=\n--on-change\n"+hostile+"\n")
+	checksum := fmt.Sprintf("%x", sha256.Sum256([]byte(binary)))
+	must.Contain(t, boot("--sha256", checksum).Stdout,
+		"agent\ninstall\n--ticket-file=/etc/muster/ticket\n--name\n=\n--on-change\n"+hostile+"\n")
 	fails(t, m.Admin("cloud-init", "g", "--", "--jwt-sauce", "gcp"), 2, "unknown flag")
 	fails(t, m.Admin("cloud-init", "g", "--", "--jwt-source", "gpc"), 2, "--jwt-source")
 }

@@ -22,15 +22,15 @@ import (
 
 var (
 	killsWanted = flag.Int("kills", 48, "how many processes TestKillsAtRandomInstantsLoseNothing kills")
-	killsSeed   = flag.Uint64("seed", 1, "the seed of its victims and instants")
+	killsSeed   = flag.Uint64("seed", 1, "the seed that chooses which processes are killed, and when")
 )
 
 const (
-	// In each round, contenders race for a ticket of fewer uses, while the last round's winners renew.
+	// In each round, new machines race for a ticket that has too few uses, while the last round's winners renew.
 	contenders, ticketUses = 3, 2
 	// maxWaves bounds the kills that one round can take.
 	maxWaves = 4
-	// diedOfSignal is the exit status of a process that did.
+	// diedOfSignal is the exit status of a process that a signal has killed.
 	diedOfSignal = -1
 )
 
@@ -42,14 +42,14 @@ type machine struct {
 	done, refused bool
 }
 
-// storm kills a server and its agents while they work.
-type storm struct {
+// killTest kills a server and its agents while they work.
+type killTest struct {
 	*testing.T
 	random *rand.Rand
 	server *lab.Muster
 	admin  *client.Client
 	all    []*machine
-	// pace is the span in which the kills fall. It follows how long the work takes on this machine, as loaded as it is.
+	// pace is the time span within which the kills happen. It adapts to how long the work takes on this machine.
 	pace time.Duration
 
 	serverKills, inJoins, inRenewals, joins, renewals int
@@ -57,13 +57,14 @@ type storm struct {
 	midWrite, midSync int
 }
 
-// The seed fixes the victims and the instants, and the scheduler the rest, so
-// no two runs are alike. What is checked holds for all.
+// The seed decides which processes are killed and when. The scheduler decides the rest, so no two runs are
+// alike. The checks hold for every run.
 func TestKillsAtRandomInstantsLoseNothing(t *testing.T) {
 	lab.FullOnly(t)
 	t.Parallel()
 	began := time.Now()
-	s := &storm{T: t, random: rand.New(rand.NewPCG(*killsSeed, 0)), server: lab.StartMuster(t)} //nolint:gosec // it must be repeatable
+	random := rand.New(rand.NewPCG(*killsSeed, 0)) //nolint:gosec // A run must be repeatable from its seed.
+	s := &killTest{T: t, random: random, server: lab.StartMuster(t)}
 	s.admin = must.Get(client.Open(filepath.Join(s.server.DataDir, "admin.yaml")))
 	defer s.admin.Close()
 	s.server.Apply(t, "g", lab.Token)
@@ -76,16 +77,19 @@ func TestKillsAtRandomInstantsLoseNothing(t *testing.T) {
 		winners = s.round(winners, maxWaves)
 	}
 	s.checkAll()
-	t.Logf("seed %d, %s: %d kills; %d of the server, %d of joining agents, %d of renewing ones; %d left a request unanswered, %d a file half written; %d joins and %d renewals completed",
-		*killsSeed, time.Since(began).Round(time.Second), s.kills(), s.serverKills, s.inJoins, s.inRenewals, s.midSync, s.midWrite, s.joins, s.renewals)
+	t.Logf("seed %d, %s: %d kills", *killsSeed, time.Since(began).Round(time.Second), s.kills())
+	t.Logf("killed: %d servers, %d joining agents, %d renewing agents", s.serverKills, s.inJoins, s.inRenewals)
+	t.Logf("%d kills left a request unanswered, and %d left a file half written", s.midSync, s.midWrite)
+	t.Logf("%d joins and %d renewals completed", s.joins, s.renewals)
 }
 
-func (s *storm) kills() int { return s.serverKills + s.inJoins + s.inRenewals }
+func (s *killTest) kills() int { return s.serverKills + s.inJoins + s.inRenewals }
 
-// round has members renew and new machines join, in waves of which so many are
-// cut short. It returns the new members.
-func (s *storm) round(members []*machine, cutWaves int) []*machine {
-	ticketFile := tempFile(s, must.Get(s.admin.MintTicket(s.Context(), api.TicketRequest{Grant: "g", Uses: ticketUses})).Ticket)
+// round has the members renew and new machines join. It repeats waves until every machine is done, and kills
+// processes in the first cutWaves waves. It returns the new members.
+func (s *killTest) round(members []*machine, cutWaves int) []*machine {
+	ticket := must.Get(s.admin.MintTicket(s.Context(), api.TicketRequest{Grant: "g", Uses: ticketUses})).Ticket
+	ticketFile := tempFile(s, ticket)
 	var fresh []*machine
 	for range contenders {
 		m := &machine{name: fmt.Sprint("n", len(s.all)), dir: s.TempDir(), ticketFile: ticketFile}
@@ -95,7 +99,7 @@ func (s *storm) round(members []*machine, cutWaves int) []*machine {
 	for _, m := range members {
 		before[m], m.done = kubeletFingerprint(m.dir), false
 	}
-	// A new ttl makes every certificate due at once, as half its life would.
+	// A new ttl makes every certificate due at once, as if half of its lifetime had passed.
 	s.server.Apply(s, "g", lab.Token, fmt.Sprintf("ttl: %dm", 24*60+len(s.all)))
 
 	for wave, working := 0, slices.Concat(members, fresh); len(working) > 0; wave++ {
@@ -111,15 +115,15 @@ func (s *storm) round(members []*machine, cutWaves int) []*machine {
 	return winners
 }
 
-// wave runs each machine's agent. If it is cut, every agent is killed at an
-// instant of its own, unless it is done by then. At times the server is too:
-// the agents that outlive it are spared, since they only wait, and must try again by themselves.
-func (s *storm) wave(machines []*machine, cut bool, joining []*machine) {
+// wave runs each machine's agent once. If cut is set, each agent is killed at a random time, unless it has finished
+// by then. Sometimes the server is killed too. Agents that are still running at that time are not killed, because
+// they only wait, and they must retry by themselves.
+func (s *killTest) wave(machines []*machine, cut bool, joining []*machine) {
 	instant := func() time.Duration { return time.Duration(s.random.Float64() * float64(s.pace)) }
 	var running sync.WaitGroup
 	began, budget := time.Now(), *killsWanted-s.kills()
 	killsServer, serverAt := s.random.IntN(2) == 0 && cut && budget > 0, instant()
-	if killsServer || s.serverKills == 0 { // no run ends without one of the server
+	if killsServer || s.serverKills == 0 { // Keep one kill for the server, so that every run has one.
 		budget--
 	}
 	for i, m := range machines {
@@ -133,24 +137,25 @@ func (s *storm) wave(machines []*machine, cut bool, joining []*machine) {
 	}
 	if killsServer {
 		time.Sleep(serverAt)
-		// It counts only while an agent needs it.
+		// A kill of the server counts only while an agent needs the server.
 		if slices.ContainsFunc(machines, func(m *machine) bool { return !m.agent.Ended() }) {
 			must.Equal(s, "the server's exit status", s.server.Stop(s, syscall.SIGKILL), diedOfSignal)
 			s.serverKills++
 			s.server.Restart(s)
-			s.admin.Close() // its connection was to the last one
+			s.admin.Close() // The client's connection was to the previous server process.
 		}
 	}
 	running.Wait()
 	for _, m := range machines {
 		s.judge(m, m.agent.Wait(s), slices.Contains(joining, m))
 	}
-	// It settles where a quarter of the agents finish, so the kills reach the very end of their work.
+	// The pace settles where a quarter of the agents finish, so some kills happen at the very end of their work.
 	if s.pace == 0 {
 		s.pace = time.Since(began)
 	} else if cut && !killsServer {
 		for _, m := range machines {
-			if s.pace += s.pace / 50; m.done {
+			s.pace += s.pace / 50
+			if m.done {
 				s.pace -= s.pace / 13
 			}
 		}
@@ -160,7 +165,7 @@ func (s *storm) wave(machines []*machine, cut bool, joining []*machine) {
 	}
 }
 
-func (s *storm) judge(m *machine, status int, joining bool) {
+func (s *killTest) judge(m *machine, status int, joining bool) {
 	switch {
 	case status == diedOfSignal:
 		if joining {
@@ -185,8 +190,8 @@ func temporaryFiles(stateDir string) []string {
 	return append(must.Get(filepath.Glob(stateDir+"/.*.tmp")), must.Get(filepath.Glob(stateDir+"/*/.*.tmp"))...)
 }
 
-// check is of what holds at every instant.
-func (s *storm) check(m *machine) {
+// check checks what must hold for a machine at any time.
+func (s *killTest) check(m *machine) {
 	var record []api.Certificate
 	member, err := s.admin.Member(s.Context(), m.name)
 	if err == nil {
@@ -205,7 +210,7 @@ func (s *storm) check(m *machine) {
 	}
 }
 
-func (s *storm) checkAll() {
+func (s *killTest) checkAll() {
 	s.server.Restart(s)
 	s.admin.Close()
 	for _, m := range s.all {

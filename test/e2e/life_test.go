@@ -16,8 +16,8 @@ import (
 
 func connected(m api.Member) bool { return m.Connected }
 
-// A staying agent's own timer is minutes away, so each step here that it takes
-// within the lab's patience, it takes because of its link.
+// A running agent's next periodic sync is minutes away. So if the agent reacts to a step of this test
+// within [lab.Patience], the server must have told it over the link.
 func TestStayingAgentFollowsTheServerOverItsLink(t *testing.T) {
 	t.Parallel()
 	m, dir := lab.StartMuster(t), t.TempDir()
@@ -46,14 +46,16 @@ func TestAutoReplacementWaitsForTheConnectedMachineToGo(t *testing.T) {
 	m, id := lab.StartMuster(t), startIssuer(t)
 	m.Apply(t, "g", lab.OIDC(id), "when: true", "memberName: claims.sub", "replace: auto")
 	start := func() *lab.Process {
-		return lab.Agent(t.TempDir(), "--ticket-file", m.TicketFile(t, "g"), "--jwt-file", tempFile(t, id.JWT(issuer.Claims{"sub": "a"}))).Start(t)
+		ticket := m.TicketFile(t, "g")
+		jwt := tempFile(t, id.JWT(issuer.Claims{"sub": "a"}))
+		return lab.Agent(t.TempDir(), "--ticket-file", ticket, "--jwt-file", jwt).Start(t)
 	}
 	old := start()
 	first := m.AwaitMember(t, "a", "connected", connected)
 	replacement := start()
 	replacement.AwaitLog(t, "would replace member a")
 
-	// A restart of the server is no reason to take the member for gone.
+	// A restart of the server must not make the member count as absent.
 	m.Restart(t)
 	must.Equal(t, "key after a restart", m.AwaitMember(t, "a", "connected again", connected).Key, first.Key)
 
@@ -68,14 +70,18 @@ func TestTwoRunningCopiesLockTheMemberAndEachOffersAKey(t *testing.T) {
 	dir, copyDir := join(t, m, "g", "a"), t.TempDir()
 	must.Do(os.CopyFS(copyDir, os.DirFS(dir)))
 	original, copied := lab.Agent(dir).Start(t), lab.Agent(copyDir).Start(t)
-	m.AwaitMember(t, "a", "locked", func(a api.Member) bool { return a.State == api.StateLocked && len(a.Candidates) == 2 })
+	m.AwaitMember(t, "a", "locked", func(a api.Member) bool {
+		return a.State == api.StateLocked && len(a.Candidates) == 2
+	})
 
 	fails(t, m.Admin("approve", "a"), 3, "--fingerprint")
 	original.AwaitLog(t, "pending approval")
 	status := lab.Cmd("sh", "-c", `muster agent status --state-dir "$0" | sed -n 's/^Fingerprint: *//p'`, dir).Run(t)
 	m.Admin("approve", "a", "--fingerprint", status).Run(t)
 	must.Equal(t, "the copy's exit status", copied.Wait(t), 3)
-	m.AwaitMember(t, "a", "active", func(a api.Member) bool { return a.Fingerprint == status && len(a.Certificates) == 2 })
+	m.AwaitMember(t, "a", "active", func(a api.Member) bool {
+		return a.Fingerprint == status && len(a.Certificates) == 2
+	})
 }
 
 func TestCopyThatSyncsOnceIsNoticedAtOnce(t *testing.T) {

@@ -21,8 +21,10 @@ import (
 
 func linked(m api.Member) bool { return m.Link != nil && m.Link.RoundTripMs > 0 }
 
-// startBehindNAT takes a node with no route to the API server to a pod that serves its name.
-func startBehindNAT(t *testing.T, c *lab.Cluster, m *lab.Muster, name string, upstream *lab.Node) (*lab.Node, *lab.Process) {
+// startBehindNAT starts a node that has no route to the API server, and runs a pod on it that serves the node's name.
+func startBehindNAT(
+	t *testing.T, c *lab.Cluster, m *lab.Muster, name string, upstream *lab.Node,
+) (*lab.Node, *lab.Process) {
 	node := lab.StartBehindNAT(t, name, upstream)
 	node.StartRuntime(t)
 	fails(t, node.Cmd("busybox", "nc", "-w", "1", lab.APIServerIP, c.URL[strings.LastIndex(c.URL, ":")+1:]), 1)
@@ -30,7 +32,8 @@ func startBehindNAT(t *testing.T, c *lab.Cluster, m *lab.Muster, name string, up
 	agent.AwaitLog(t, "msg=ready")
 	node.Kubelet().Start(t)
 	c.AwaitReady(t, name)
-	c.RunPod(t, name, name, fmt.Sprintf("echo log of %s; mkdir /www; echo page of %[1]s > /www/index.html; exec httpd -f -p 80 -h /www", name))
+	const script = "echo log of %s; mkdir /www; echo page of %[1]s > /www/index.html; exec httpd -f -p 80 -h /www"
+	c.RunPod(t, name, name, fmt.Sprintf(script, name))
 	return node, agent
 }
 
@@ -40,7 +43,8 @@ func reachesBothWays(t *testing.T, c *lab.Cluster, name string) {
 	c.Kubectl("logs", name).Await(t, "log of "+name)
 	// Only the API server itself has this answer to plain HTTP.
 	host, port, _ := net.SplitHostPort(strings.TrimPrefix(c.URL, "https://"))
-	c.Kubectl("exec", name, "--", "sh", "-c", `busybox printf 'GET / HTTP/1.0\r\n\r\n' | nc `+host+" "+port).Await(t, "HTTP request to an HTTPS server")
+	c.Kubectl("exec", name, "--", "sh", "-c", `busybox printf 'GET / HTTP/1.0\r\n\r\n' | nc `+host+" "+port).
+		Await(t, "HTTP request to an HTTPS server")
 	local := lab.FreePort(t)
 	forward := c.Kubectl("port-forward", name, local+":80").Start(t)
 	forward.AwaitLog(t, "Forwarding from")
@@ -71,7 +75,8 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	m.Apply(t, "g", lab.Token, "services: [apiserver]")
 	a, agent := startBehindNAT(t, c, m, "a", nil)
 	startBehindNAT(t, c, m, "b", nil)
-	must.Equal(t, "addresses", c.Kubectl("get", "nodes", "-o", `jsonpath={..addresses[?(@.type=="InternalIP")].address}`).Run(t), lab.PrivateIP+" "+lab.PrivateIP)
+	addresses := c.Kubectl("get", "nodes", "-o", `jsonpath={..addresses[?(@.type=="InternalIP")].address}`).Run(t)
+	must.Equal(t, "addresses", addresses, lab.PrivateIP+" "+lab.PrivateIP)
 	reachesBothWays(t, c, "a")
 	reachesBothWays(t, c, "b")
 	must.Contain(t, a.Cmd("muster", "agent", "status", "--state-dir", a.StateDir()).Run(t), "direct, ")
@@ -87,7 +92,8 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 
 	// Without resourceVersion=0 a watch waits for progress reports that an older etcd does not send.
 	watch := func() *lab.Process {
-		command := c.KubectlAs(kubeconfig(a.StateDir()), "get", "--raw", "/api/v1/services?watch=true&resourceVersion=0")
+		command := c.KubectlAs(kubeconfig(a.StateDir()),
+			"get", "--raw", "/api/v1/services?watch=true&resourceVersion=0")
 		command.Node = a
 		process := command.Start(t)
 		process.AwaitLog(t, "ADDED")
@@ -98,7 +104,7 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	m.Apply(t, "g", lab.Token, "services: [apiserver]", "ttl: 1h")
 	open.Wait(t)
 
-	// The agent is stopped in its tracks, so it is the server that ends this watch.
+	// The agent is paused, so only the server can end this watch.
 	open = watch()
 	agent.Signal(t, syscall.SIGSTOP)
 	m.Admin("revoke", "a").Run(t)
@@ -122,7 +128,7 @@ func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) 
 		process.AwaitLog(t, "a server registered")
 		return process
 	}
-	doomed := relay(first)
+	firstRelay := relay(first)
 	m.Apply(t, "g", lab.Token, "services: [apiserver]")
 	node, _ := startBehindNAT(t, c, m, "a", internet)
 	reachesBothWays(t, c, "a")
@@ -130,7 +136,7 @@ func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) 
 	must.Contain(t, node.Cmd("muster", "agent", "status", "--state-dir", node.StateDir()).Run(t), "relayed, ")
 
 	relay(second)
-	doomed.Stop(t, syscall.SIGKILL)
+	firstRelay.Stop(t, syscall.SIGKILL)
 	reachesBothWays(t, c, "a")
 	awaitHeartbeat(t, c, "a")
 }
@@ -149,7 +155,7 @@ func TestRelayServesOnlyTheServersThatItIsToldTo(t *testing.T) {
 	must.Equal(t, "members", len(m.Members(t)), 0)
 }
 
-// echo serves connections by answering, once each has half closed, with what it was sent.
+// echo starts a server that reads a connection to its end and then sends the data back. It returns the address.
 func echo(t *testing.T) string {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = listener.Close() })
@@ -177,21 +183,25 @@ func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
 	m := lab.StartMuster(t, "--service", "db="+target, "--service", "private="+target, "--egress-socket", socket)
 	m.Apply(t, "g", lab.Token, "services: [db]")
 	db, private, back := "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t)
-	agent := lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", m.TicketFile(t, "g"), "--forward", "db="+db, "--forward", "private="+private, "--expose", "app="+target).Start(t)
+	agent := lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", m.TicketFile(t, "g"),
+		"--forward", "db="+db, "--forward", "private="+private, "--expose", "app="+target).Start(t)
 	m.AwaitMember(t, "a", "linked", linked)
 
 	large := strings.Repeat("0123456789", 1<<20)
 	must.Equal(t, "10 MiB come back", exchange(db, large) == large, true)
 	must.Equal(t, "a service outside the grant", exchange(private, "x"), "")
 	agent.AwaitLog(t, "is not in the services of grant g")
-	fails(t, lab.Agent(t.TempDir(), "--ticket-file", m.TicketFile(t, "g"), "--forward", "db="+db), 1, "already in use", "--forward")
+	second := lab.Agent(t.TempDir(), "--ticket-file", m.TicketFile(t, "g"), "--forward", "db="+db)
+	fails(t, second, 1, "already in use", "--forward")
 
 	m.Admin("forward", "a/app", "--listen", back).Start(t).AwaitLog(t, "Forwarding")
 	must.Equal(t, "through muster forward", exchange(back, "hello"), "hello")
 	fails(t, m.Admin("forward", "a/ssh"), 3, `does not expose "ssh"`)
 
 	_, port, _ := net.SplitHostPort(target)
-	for destination, want := range map[string]string{"a:" + port: "200 OK", "a:22": "502", target: "502", "localhost:" + port: "502"} {
+	for destination, want := range map[string]string{
+		"a:" + port: "200 OK", "a:22": "502", target: "502", "localhost:" + port: "502",
+	} {
 		must.Contain(t, throughEgress(socket, destination), want)
 	}
 
@@ -226,7 +236,8 @@ func TestAgentGoesThroughTheProxyAndNamesOneThatRefusesOrIntercepts(t *testing.T
 	}))
 	defer proxy.Close()
 	start := func(user string) *lab.Process {
-		command := lab.Agent(t.TempDir(), "--name", user, "--ticket-file", m.TicketFile(t, "g", "--address", "muster.invalid:7443"))
+		ticket := m.TicketFile(t, "g", "--address", "muster.invalid:7443")
+		command := lab.Agent(t.TempDir(), "--name", user, "--ticket-file", ticket)
 		command.Env = []string{"HTTPS_PROXY=http://" + user + ":hunter2@" + proxy.Listener.Addr().String()}
 		return command.Start(t)
 	}
@@ -245,7 +256,10 @@ func TestAgentTakesNoAddressThatItNeedsOrMayNotHave(t *testing.T) {
 	t.Parallel()
 	node := lab.StartBehindNAT(t, "a", nil)
 	for apiServer, says := range map[string]string{
-		lab.MusterIP: "own way to the muster server", "192.168.0.1": "gateway", lab.PrivateIP: "machine's own", lab.APIServerIP: "CAP_NET_ADMIN",
+		lab.MusterIP:    "own way to the muster server",
+		"192.168.0.1":   "gateway",
+		lab.PrivateIP:   "machine's own",
+		lab.APIServerIP: "CAP_NET_ADMIN",
 	} {
 		m := lab.StartMuster(t, "--kube-server", "https://"+apiServer+":6443")
 		m.Apply(t, "g", lab.Token, "services: [apiserver]")

@@ -26,7 +26,7 @@ import (
 
 const nodesAtOneAddress = 5000
 
-// It takes every processor, so it does not run beside other tests.
+// This test keeps every processor busy, so it does not run in parallel with other tests.
 func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t *testing.T) {
 	lab.FullOnly(t)
 	t.Run("tokens", func(t *testing.T) {
@@ -38,7 +38,7 @@ func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t
 		m.AwaitLog(t, "an address keeps failing")
 		joinAll(t, m, ticket, func(string) evidence.Sources { return evidence.Sources{Token: ticket.Token} })
 	})
-	// A forged JWT waits for new keys, and there are enough of them to take all of the grant's turns.
+	// A forged JWT waits for the issuer's keys to be fetched. There are enough forged JWTs to fill the grant's queue.
 	t.Run("JWTs", func(t *testing.T) {
 		m, genuine, other := lab.StartMuster(t), startIssuer(t), startIssuer(t)
 		m.Apply(t, "g", lab.OIDC(genuine), "when: 'true'")
@@ -53,19 +53,21 @@ func TestFiveThousandNodesAtOneAddressGetInWhileAnotherClientThereKeepsFailing(t
 	})
 }
 
-const crowdPatience = 10 * time.Minute
+const joinAllTimeout = 10 * time.Minute
 
-// forge sends so many joins at a time until it is stopped, each with a new key and none after a pause.
+// forge keeps atOnce forged joins running until stop is called. Each join has a new key, and there is no pause.
 func forge(t *testing.T, ticket api.Ticket, forged *api.Evidence, atOnce int) (stop func()) {
-	ctx, cancel := context.WithTimeout(t.Context(), crowdPatience)
+	ctx, cancel := context.WithTimeout(t.Context(), joinAllTimeout)
 	var forging sync.WaitGroup
 	var refused atomic.Int64
 	for range atOnce {
 		forging.Go(func() {
 			for ctx.Err() == nil {
 				c := must.Get(transport.NewClient(ticket.Addresses, ticket.Pin, must.Get(pki.NewKey())))
-				_, err := transport.Call[api.JoinResponse](ctx, c, http.MethodPost, api.PathJoin, api.JoinRequest{Grant: "g", Name: "forger", Evidence: forged})
-				if c.Close(); api.CodeOf(err) != "" {
+				request := api.JoinRequest{Grant: "g", Name: "forger", Evidence: forged}
+				_, err := transport.Call[api.JoinResponse](ctx, c, http.MethodPost, api.PathJoin, request)
+				c.Close()
+				if api.CodeOf(err) != "" {
 					refused.Add(1)
 				}
 			}
@@ -74,7 +76,7 @@ func forge(t *testing.T, ticket api.Ticket, forged *api.Evidence, atOnce int) (s
 	return func() {
 		cancel()
 		forging.Wait()
-		t.Logf("%d forged joins were turned away", refused.Load())
+		t.Logf("%d forged joins were refused", refused.Load())
 	}
 }
 
@@ -84,7 +86,7 @@ func joinAll(t *testing.T, m *lab.Muster, ticket api.Ticket, sources func(name s
 	began := time.Now()
 	for i := range nodesAtOneAddress {
 		config := fleet.Config(ticket, fmt.Sprint("n", i), func() {})
-		config.Once, config.Timeout, config.Sources = true, crowdPatience, sources(config.Hostname)
+		config.Once, config.Timeout, config.Sources = true, joinAllTimeout, sources(config.Hostname)
 		config.Waiting = func(reason string) { retries.Add(int64(min(len(reason), 1))) }
 		joining.Go(func() error {
 			_, err := agent.Run(t.Context(), config)
@@ -92,7 +94,7 @@ func joinAll(t *testing.T, m *lab.Muster, ticket api.Ticket, sources func(name s
 		})
 	}
 	must.Do(joining.Wait())
-	t.Logf("all were in after %s and %d retries", time.Since(began).Round(time.Second), retries.Load())
+	t.Logf("all nodes had joined after %s and %d retries", time.Since(began).Round(time.Second), retries.Load())
 	members := m.Members(t)
 	must.Equal(t, "members", len(members), nodesAtOneAddress)
 	for _, member := range members {

@@ -1,4 +1,7 @@
-// Package e2e tests the built binary, and against real Kubernetes programs.
+// Package e2e runs the built muster binary, alone and together with real Kubernetes programs.
+//
+// Package lab starts the programs. This file has the helpers that most tests use, and each other file covers one
+// topic. matrix_test.go, trial_test.go and writes_test.go together make every write to a disk or a store fail in turn.
 package e2e
 
 import (
@@ -47,12 +50,13 @@ func certificate(stateDir, profile string) *x509.Certificate {
 	return must.Get(tls.LoadX509KeyPair(path, path)).Leaf
 }
 
-// fails runs a command, and checks its exit status and what it says.
+// fails runs a command, and checks its exit status and that its standard error contains each of says.
 func fails(t testing.TB, command lab.Command, status int, says ...string) {
 	t.Helper()
 	result := command.Try()
 	if result.Status != status {
-		t.Fatalf("%s: exit status %d, want %d\n%s%s", strings.Join(command.Args, " "), result.Status, status, result.Stdout, result.Stderr)
+		t.Fatalf("%s: exit status %d, want %d\n%s%s",
+			strings.Join(command.Args, " "), result.Status, status, result.Stdout, result.Stderr)
 	}
 	must.Contain(t, result.Stderr, says...)
 }

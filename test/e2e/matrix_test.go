@@ -17,12 +17,13 @@ import (
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 )
 
-var allFaults = flag.Bool("all-faults", false, "have TestEveryWriteCanFail fail each system call of a write, and kill the caller at each")
+var allFaults = flag.Bool("all-faults", false,
+	"have TestEveryWriteCanFail fail each system call of a write, and kill the caller at each")
 
 // trialsAtOnce is more than there are cores, since a program pauses for a second or two before it tries again.
 const trialsAtOnce = 12
 
-// point is one place at which a step can fail: the nth such call, from 1.
+// point is one place at which a step can fail: the nth occurrence of a call, counted from 1.
 type point struct {
 	// In etcd, Op is a [storetest.Fault].
 	disk.Call
@@ -42,7 +43,7 @@ func (f fault) String() string {
 	return fmt.Sprint(how, " ", f.Op, " ", f.nth, " of ", strings.ReplaceAll(f.Path, "/", ":"))
 }
 
-// kind is the heading under which it is counted.
+// kind returns the heading under which the summary counts the fault.
 func (f fault) kind() string {
 	what, how := "file", storetest.Lost
 	if f.Path == inEtcd || f.Op == disk.SyncData {
@@ -57,8 +58,8 @@ func (f fault) kind() string {
 	return fmt.Sprint(what, " writes ", how)
 }
 
-// faultsAt returns those to try at a point. The short list loses each write,
-// reports it lost once it is in place, and leaves one temporary file behind in each directory.
+// faultsAt returns the faults to try at a point. Without -all-faults, the list is shorter: each write is lost once,
+// each is reported as failed after it took effect, and one temporary file is left behind in each directory.
 func faultsAt(p point, earlier []point) []fault {
 	renamesBeside := func(e point) bool { return e.Op == disk.Rename && filepath.Dir(e.Path) == filepath.Dir(p.Path) }
 	fail, kill := fault{p, disk.Fail}, fault{p, disk.Kill}
@@ -75,18 +76,18 @@ func faultsAt(p point, earlier []point) []fault {
 	return []fault{fail}
 }
 
-// injector lists the points that a step passes, and strikes at one.
+// injector records the points that a step passes, and injects its fault at one of them.
 type injector struct {
 	fault fault
 
-	mu     sync.Mutex
-	armed  bool
-	passed []point
-	struck bool
+	mu       sync.Mutex
+	armed    bool
+	passed   []point
+	injected bool
 }
 
-// changing finds the parts of a name that differ from run to run.
-var changing = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d{6}Z|-[0-9a-f]{8}\b|\d{3,}`)
+// variableParts finds the parts of a name that differ from run to run.
+var variableParts = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d{6}Z|-[0-9a-f]{8}\b|\d{3,}`)
 
 func (in *injector) arm(armed bool) {
 	in.mu.Lock()
@@ -94,13 +95,13 @@ func (in *injector) arm(armed bool) {
 	in.armed = armed
 }
 
-func (in *injector) hasStruck() bool {
+func (in *injector) hasInjected() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.struck
+	return in.injected
 }
 
-// next needs in.mu, as does strikes.
+// next returns the point of a call's next occurrence. The caller must hold in.mu.
 func (in *injector) next(call disk.Call) point {
 	p := point{call, 1}
 	for slices.Contains(in.passed, p) {
@@ -109,67 +110,77 @@ func (in *injector) next(call disk.Call) point {
 	return p
 }
 
-func (in *injector) strikes(p point) bool {
-	due := p == in.fault.point && !in.struck
-	in.struck = in.struck || due
+// injectsAt reports whether to inject the fault at p, which happens only once. The caller must hold in.mu.
+func (in *injector) injectsAt(p point) bool {
+	due := p == in.fault.point && !in.injected
+	in.injected = in.injected || due
 	return due
 }
 
 func (in *injector) atDisk(call disk.Call) disk.Verdict {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	call.Path = changing.ReplaceAllString(call.Path, "")
+	call.Path = variableParts.ReplaceAllString(call.Path, "")
 	switch name := filepath.Base(call.Path); {
 	case !in.armed:
 		return disk.Pass
-	case name == ".waiting" || name == ".link": // notes for `agent status`, which come and go with the timing
+		// These files are for `agent status`. Whether they are written depends on timing.
+	case name == ".waiting" || name == ".link":
 		return disk.Pass
 	case call.Op == disk.SyncFile && name == "muster.db": // bbolt grows it now and then
 		return disk.Pass
-	case call.Op == disk.Write && len(in.passed) > 0 && in.passed[len(in.passed)-1].Call == call: // a stream comes in any number of pieces
+	case call.Op == disk.Write && len(in.passed) > 0 && in.passed[len(in.passed)-1].Call == call:
+		// A stream can be written in any number of pieces, so only the first piece counts.
 		return disk.Pass
 	}
 	p := in.next(call)
-	if in.passed = append(in.passed, p); in.strikes(p) {
+	in.passed = append(in.passed, p)
+	if in.injectsAt(p) {
 		return in.fault.verdict
 	}
 	return disk.Pass
 }
 
-// chores are the records that a server writes on a timer.
-var chores = []string{replicas.Prefix, "meta/uptime", "audit-heads/"}
+// periodicKeys are the records that a server writes on a timer.
+var periodicKeys = []string{replicas.Prefix, "meta/uptime", "audit-heads/"}
 
-// atEtcd counts only the transactions that etcd takes, and that do more than chores.
+// atEtcd counts only the transactions that etcd accepts and that write more than periodic records.
 func (in *injector) atEtcd(w kvproxy.Write) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	isWork := func(key string) bool {
-		return !slices.ContainsFunc(chores, func(chore string) bool { return strings.HasPrefix(key, etcd.Prefix+chore) })
+		return !slices.ContainsFunc(periodicKeys, func(prefix string) bool {
+			return strings.HasPrefix(key, etcd.Prefix+prefix)
+		})
 	}
 	if !in.armed || !slices.ContainsFunc(w.Keys, isWork) {
 		return kvproxy.Open(w)
 	}
 	lost := in.next(disk.Call{Op: disk.Op(storetest.Lost), Path: inEtcd})
 	kept := in.next(disk.Call{Op: disk.Op(storetest.KeptButReported), Path: inEtcd})
-	if in.strikes(lost) {
+	if in.injectsAt(lost) {
 		return kvproxy.ErrLost
 	} else if !w.Apply() {
 		return nil
 	}
-	if in.passed = append(in.passed, lost, kept); in.strikes(kept) {
+	in.passed = append(in.passed, lost, kept)
+	if in.injectsAt(kept) {
 		return kvproxy.ErrLost
 	}
 	return nil
 }
 
-// checkSynced checks that each file is on the disk before it has its name, and each name afterwards.
+// checkSynced checks that each file is synced before its rename, and that its directory is synced afterwards.
 func checkSynced(t *testing.T, passed []point) {
 	for i, p := range passed {
 		temporary := filepath.Join(filepath.Dir(p.Path), "."+filepath.Base(p.Path)+".tmp")
-		if p.Op == disk.Rename && !slices.Contains(passed[:i], point{disk.Call{Op: disk.SyncFile, Path: temporary}, p.nth}) {
+		contentSynced := point{disk.Call{Op: disk.SyncFile, Path: temporary}, p.nth}
+		if p.Op == disk.Rename && !slices.Contains(passed[:i], contentSynced) {
 			t.Errorf("%s got its name before its content was synced", p.Path)
 		}
-		syncsDir := func(later point) bool { return later.Call == disk.Call{Op: disk.SyncDir, Path: filepath.Dir(p.Path)} }
+		syncsDir := func(later point) bool {
+			return later.Call == disk.Call{Op: disk.SyncDir, Path: filepath.Dir(p.Path)}
+		}
 		if (p.Op == disk.Rename || p.Op == disk.Mkdir) && !slices.ContainsFunc(passed[i:], syncsDir) {
 			t.Errorf("the directory of %s was not synced", p.Path)
 		}
@@ -179,7 +190,7 @@ func checkSynced(t *testing.T, passed []point) {
 // matrix runs each step once to learn its writes, and then once for each fault.
 type matrix struct {
 	slots chan struct{}
-	// etcds are those that no trial uses now.
+	// etcds has the URLs of the etcd servers that no trial is using.
 	etcds chan string
 
 	mu     sync.Mutex
@@ -214,16 +225,17 @@ func (m *matrix) run(t *testing.T, s step, onEtcd bool) {
 					if got != want {
 						t.Errorf("it ends with\n%s\nand without the fault, with\n%s", got, want)
 					}
-					if in.struck {
+					if in.injected {
 						m.count(f)
-					} else if f.Op != disk.SyncData { // the clean run may have met a commit that the server makes on a timer
-						t.Errorf("the fault did not strike; the step passed %v", in.passed)
+					} else if f.Op != disk.SyncData { // The clean run may have included a periodic commit.
+						t.Errorf("the fault was not injected; the step passed %v", in.passed)
 					}
 				})
 			})
 		}
 	}
-	if trials.Wait(); tried == 0 {
+	trials.Wait()
+	if tried == 0 {
 		t.Error("the step wrote nothing")
 	}
 }

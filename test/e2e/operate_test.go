@@ -21,7 +21,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// diagnoses waits until the checks that fail are just these, each with a fix.
+// diagnoses waits until exactly the wanted checks fail, each with a fix.
 func diagnoses(t *testing.T, doctor lab.Command, want ...string) {
 	t.Helper()
 	lab.Await(t, fmt.Sprint("the diagnosis ", want), func() error {
@@ -58,12 +58,12 @@ func TestDoctorFindsEachFaultOfANode(t *testing.T) {
 		command.Env = []string{"MUSTER_DATA_DIR=" + t.TempDir()}
 		return command
 	}
-	dir, away := join(t, m, "g", "a"), "127.0.0.1:"+lab.FreePort(t)
+	dir, unreachable := join(t, m, "g", "a"), "127.0.0.1:"+lab.FreePort(t)
 	diagnoses(t, on(dir))
-	diagnoses(t, on(dir, "--server", away), "address")
+	diagnoses(t, on(dir, "--server", unreachable), "address")
 	diagnoses(t, on(dir, "--server", other.Address), "pin")
 	proxied := on(dir, "--server", "muster.invalid:7443")
-	proxied.Env = append(proxied.Env, "HTTPS_PROXY=http://"+away)
+	proxied.Env = append(proxied.Env, "HTTPS_PROXY=http://"+unreachable)
 	diagnoses(t, proxied, "proxy")
 	ticket := m.TicketFile(t, "jwt")
 	diagnoses(t, on(t.TempDir(), "--ticket-file", ticket, "--jwt-command", "false"), "evidence")
@@ -87,7 +87,9 @@ func TestDoctorFindsEachFaultOfAServerAndItsCluster(t *testing.T) {
 	diagnoses(t, doctor)
 	must.Contain(t, doctor.Run(t), "NodeRestriction", "asks about revocation")
 	must.Equal(t, "what it leaves behind", c.Kubectl("get", "nodes,csr", "-o", "name").Run(t), "")
-	diagnoses(t, serverDoctor(t, lab.StartMuster(t, "--kubeconfig", c.Kubeconfig, "--kube-ca-cert", c.PKI("etcd/ca.crt"), "--kube-ca-key", c.PKI("etcd/ca.key"))), "CA")
+	wrongCA := lab.StartMuster(t, "--kubeconfig", c.Kubeconfig,
+		"--kube-ca-cert", c.PKI("etcd/ca.crt"), "--kube-ca-key", c.PKI("etcd/ca.key"))
+	diagnoses(t, serverDoctor(t, wrongCA), "CA")
 
 	m.Apply(t, "spokes", lab.Token, "role: cluster")
 	vault.Seal(t)
@@ -122,9 +124,11 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 	lab.Need(t, "etcd")
 	t.Parallel()
 	e, server, agent := lab.StartEtcdCluster(t, 1, "http"), "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t)
-	m := lab.StartMusters(t, 1, e.URLs(), "--metrics-listen", server, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))[0]
+	m := lab.StartMusters(t, 1, e.URLs(),
+		"--metrics-listen", server, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))[0]
 	m.Apply(t, "g", lab.Token, "ttl: 5s", "approval: manual")
-	process := lab.Agent(t.TempDir(), "--name", "only-node", "--ticket-file", m.TicketFile(t, "g"), "--metrics-listen", agent).Start(t)
+	process := lab.Agent(t.TempDir(), "--name", "only-node",
+		"--ticket-file", m.TicketFile(t, "g"), "--metrics-listen", agent).Start(t)
 	awaitPage(t, agent, "/readyz", 503, "pending approval")
 	awaitPage(t, server, "/metrics", 200, `muster_members{state="pending"} 1`)
 	m.Admin("approve", "only-node").Run(t)
@@ -135,7 +139,8 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 	if strings.Contains(ofServer+ofAgent, "only-node") {
 		t.Error("a metric names a member")
 	}
-	for _, name := range regexp.MustCompile(`muster_\w+`).FindAllString(lab.ReadFile(t, "../../deploy/alerts.yaml"), -1) {
+	alerts := lab.ReadFile(t, "../../deploy/alerts.yaml")
+	for _, name := range regexp.MustCompile(`muster_\w+`).FindAllString(alerts, -1) {
 		must.Contain(t, ofServer+ofAgent+"\nmuster_vault_up", "\n"+name)
 	}
 
@@ -192,7 +197,8 @@ func TestRemovingAnAdministratorEndsTheirOpenConnections(t *testing.T) {
 	open := must.Get(net.Dial("tcp", local))
 	defer open.Close()
 	must.Do(open.SetDeadline(time.Now().Add(lab.Patience)))
-	must.Get(io.WriteString(open, strings.Repeat("0123456789", 1<<20))) // more than any buffer, so the stream is open by now
+	// This is more than any buffer holds, so the stream is open once it is written.
+	must.Get(io.WriteString(open, strings.Repeat("0123456789", 1<<20)))
 	m.Admin("admin", "remove", "leaver").Run(t)
 	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v", err)

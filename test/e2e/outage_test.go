@@ -18,7 +18,7 @@ func TestHalfOpenConnectionsToAServerARelayAndEtcdAreGivenUpAndNoChangeIsMissed(
 	t.Parallel()
 	url, relay := lab.StartEtcd(t), "127.0.0.1:"+lab.FreePort(t)
 	toEtcd, toRelay := lab.StartWire(t, strings.TrimPrefix(url, "http://")), lab.StartWire(t, relay)
-	// Nothing listens at the advertised address, so agents have only the ways that they are given.
+	// Nothing listens at the advertised address, so each agent can use only the address in its ticket.
 	nowhere := "127.0.0.1:" + lab.FreePort(t)
 	m := lab.StartMusters(t, 1, "http://"+toEtcd.Address, "--relay", toRelay.Address, "--advertise", nowhere)[0]
 	other := lab.NewMuster(t, "--datastore", url, "--token-file", m.Flags[3], "--advertise", nowhere)
@@ -27,9 +27,12 @@ func TestHalfOpenConnectionsToAServerARelayAndEtcdAreGivenUpAndNoChangeIsMissed(
 	lab.Cmd("muster", "relay", "--listen", relay, "--allow-server", m.Status(t).Pin.String()).Start(t)
 	m.Apply(t, "g", lab.Token)
 	agents, dirs, old := map[string]*lab.Process{}, map[string]string{}, map[string]string{}
-	for name, address := range map[string]string{"direct": toServer.Address, "relayed": toRelay.Address, "revoked": m.Address} {
+	for name, address := range map[string]string{
+		"direct": toServer.Address, "relayed": toRelay.Address, "revoked": m.Address,
+	} {
 		dirs[name] = t.TempDir()
-		agents[name] = lab.Agent(dirs[name], "--name", name, "--ticket-file", m.TicketFile(t, "g", "--address", address)).Start(t)
+		ticket := m.TicketFile(t, "g", "--address", address)
+		agents[name] = lab.Agent(dirs[name], "--name", name, "--ticket-file", ticket).Start(t)
 		m.AwaitMember(t, name, "linked", linked)
 		old[name] = awaitRenewal(t, m, name, dirs[name], "")
 	}
@@ -55,7 +58,8 @@ func TestIssuerThatIsDownDelaysOnlyJoinsAndMayComeBackWithOtherKeys(t *testing.T
 	m.Apply(t, "g", grant...)
 	ticket := m.TicketFile(t, "g")
 	agent := func(dir, name string) lab.Command {
-		return lab.Agent(dir, "--once", "--ticket-file", ticket, "--jwt-file", tempFile(t, id.JWT(issuer.Claims{"sub": name})))
+		jwt := tempFile(t, id.JWT(issuer.Claims{"sub": name}))
+		return lab.Agent(dir, "--once", "--ticket-file", ticket, "--jwt-file", jwt)
 	}
 	first, withdrawn := t.TempDir(), agent(t.TempDir(), "withdrawn")
 	agent(first, "a").Run(t)
@@ -93,7 +97,7 @@ func TestAPIServerThatAnswers429Or500DelaysJoinsAndCostsNoMember(t *testing.T) {
 		try := agent.Start(t)
 		must.Equal(t, "the try failed", awaitWaitOrEnd(t, try), true)
 		must.Contain(t, try.Log(), "retry=")
-		must.Equal(t, "it was the front that failed it", front.Refused() > 0, true)
+		must.Equal(t, "the proxy caused the failure", front.Refused() > 0, true)
 	}
 
 	// Each call of a join fails in turn.
@@ -102,7 +106,8 @@ func TestAPIServerThatAnswers429Or500DelaysJoinsAndCostsNoMember(t *testing.T) {
 		agent, dir := joinCommand(t, m, "g", name)
 		for _, call := range []func(*http.Request) bool{
 			calls(http.MethodGet, "/nodes/"), calls(http.MethodPost, "/nodes"),
-			calls(http.MethodPost, "/certificatesigningrequests"), calls(http.MethodPut, "/approval"), calls(http.MethodGet, "/certificatesigningrequests"),
+			calls(http.MethodPost, "/certificatesigningrequests"), calls(http.MethodPut, "/approval"),
+			calls(http.MethodGet, "/certificatesigningrequests"),
 		} {
 			front.Fail(status, call)
 			waits(agent)
@@ -112,7 +117,8 @@ func TestAPIServerThatAnswers429Or500DelaysJoinsAndCostsNoMember(t *testing.T) {
 		}
 		front.Fail(status, calls(http.MethodDelete, "/certificatesigningrequests"))
 		agent.Run(t)
-		must.Equal(t, "the Node's label", c.Kubectl("get", "node", name, "-o", "jsonpath={.metadata.labels.pool}").Run(t), "a")
+		label := c.Kubectl("get", "node", name, "-o", "jsonpath={.metadata.labels.pool}").Run(t)
+		must.Equal(t, "the Node's label", label, "a")
 		dirs[name] = dir
 	}
 

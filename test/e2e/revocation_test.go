@@ -38,17 +38,21 @@ func (h holder) get() (fingerprint string, err error) {
 	if pairErr != nil || err != nil {
 		return "", fmt.Errorf("the files cannot be used: %w, %w", pairErr, err)
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS13}
+	config := &tls.Config{
+		Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS13,
+	}
 	for _, ca := range cas {
 		config.RootCAs.AddCert(ca)
 	}
-	c := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: lab.Patience}
+	transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}
+	c := http.Client{Transport: transport, Timeout: lab.Patience}
 	response, err := c.Get(h.cluster.URL + "/api/v1/services")
 	if err != nil {
 		return "", err
 	}
 	defer response.Body.Close()
-	if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+	body, _ := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("status %d: %s", response.StatusCode, body)
 	}
 	return pki.Fingerprint(pair.Leaf), nil
@@ -64,7 +68,8 @@ func (h holder) works(t testing.TB) {
 func (h holder) awaitRefusal(t testing.TB, says string) {
 	t.Helper()
 	lab.Await(t, "the API server to refuse "+h.creds, func() error {
-		if _, err := h.get(); err == nil || !strings.Contains(err.Error(), "status 403") || !strings.Contains(err.Error(), says) {
+		_, err := h.get()
+		if err == nil || !strings.Contains(err.Error(), "status 403") || !strings.Contains(err.Error(), says) {
 			return fmt.Errorf("its answer is: %w", err)
 		}
 		return nil
@@ -75,8 +80,9 @@ func startKubelet(t *testing.T, c *lab.Cluster, m *lab.Muster, name string, agen
 	node := lab.StartNode(t, name)
 	node.StartRuntime(t)
 	node.Agent("--ticket-file", m.TicketFile(t, "g")).With(agentFlags...).Start(t).AwaitLog(t, "msg=ready")
-	// As under systemd, it is started again whenever it ends.
-	node.Cmd("sh", "-c", `while :; do "$@" & echo $! > /run/kubelet.pid; wait; done`, "restart").With(node.Kubelet().Args...).Start(t)
+	// The loop restarts the kubelet whenever it exits, as systemd would.
+	node.Cmd("sh", "-c", `while :; do "$@" & echo $! > /run/kubelet.pid; wait; done`, "restart").
+		With(node.Kubelet().Args...).Start(t)
 	c.AwaitReady(t, name)
 	return node
 }
@@ -89,7 +95,10 @@ spec:
   imagePullSecrets: [{name: pull}]
   volumes: [{name: v, projected: {sources: [{secret: {name: mounted}}]}}]
   containers:
-  - {name: main, image: absent, imagePullPolicy: Never, env: [{name: E, valueFrom: {secretKeyRef: {name: variable, key: k}}}]}
+  - name: main
+    image: absent
+    imagePullPolicy: Never
+    env: [{name: E, valueFrom: {secretKeyRef: {name: variable, key: k}}}]
 `
 
 func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
@@ -97,8 +106,10 @@ func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 	t.Parallel()
 	c := lab.SharedCluster(t)
 	m := c.StartEnforced(t)
-	m.Apply(t, "g", lab.Token, "networks: ["+lab.NodeNetwork+"]", `certificates: [kubelet, kubelet-server, kube-proxy, {name: own, commonName: shared}]`)
-	c.Kubectl("create", "clusterrolebinding", "shared", "--clusterrole", "system:node-proxier", "--user", "shared").Run(t)
+	m.Apply(t, "g", lab.Token, "networks: ["+lab.NodeNetwork+"]",
+		`certificates: [kubelet, kubelet-server, kube-proxy, {name: own, commonName: shared}]`)
+	c.Kubectl("create", "clusterrolebinding", "shared",
+		"--clusterrole", "system:node-proxier", "--user", "shared").Run(t)
 	stolen, neighbour := startKubelet(t, c, m, "stolen"), startKubelet(t, c, m, "neighbour")
 	c.Kubectl("create", "-f", "-").Input(exposedPod).Run(t)
 	profiles := []string{"kubelet", "kube-proxy", "own"}
@@ -122,7 +133,7 @@ func TestStolenNodeIsRefusedWhileItsNeighbourWorksOn(t *testing.T) {
 	holderOf(c, stolen.StateDir(), "kubelet").awaitRefusal(t, "revoked")
 	holderOf(c, stolen.StateDir(), "kube-proxy").awaitRefusal(t, "revoked")
 
-	// With muster stopped, the cluster works on.
+	// With muster stopped, the cluster keeps working.
 	m.Stop(t, syscall.SIGTERM)
 	c.RunPod(t, "later", "neighbour", "echo later; exec sleep 3600")
 	c.Kubectl("logs", "later").Await(t, "later")
@@ -138,14 +149,16 @@ func TestCertificateThatANodeGotForItselfIsRefused(t *testing.T) {
 	der := must.Get(pki.NewCSR(api.Profile{CommonName: "system:node:a", Groups: []string{"system:nodes"}}, key))
 	ask := c.KubectlAs(kubeconfig(dir), "create", "--validate=false", "-f", "-").Input(fmt.Sprintf(
 		`{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: own}, spec: {
-			signerName: kubernetes.io/kube-apiserver-client-kubelet, usages: [digital signature, client auth], request: %s}}`,
+			signerName: kubernetes.io/kube-apiserver-client-kubelet,
+			usages: [digital signature, client auth], request: %s}}`,
 		base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))))
 	ask.Stdin = "---\n" + ask.Stdin // or kubectl takes it for JSON
 	fails(t, ask, 1, "gets its certificates from muster")
 
 	m.Stop(t, syscall.SIGTERM)
 	ask.Await(t, "created")
-	fetch := c.Kubectl("get", "csr", "own", "-o", "go-template={{if .status.certificate}}{{base64decode .status.certificate}}{{end}}")
+	fetch := c.Kubectl("get", "csr", "own",
+		"-o", "go-template={{if .status.certificate}}{{base64decode .status.certificate}}{{end}}")
 	fetch.Await(t, "BEGIN")
 	own := holder{c, dir, tempFile(t, fetch.Run(t)+"\n"+must.Get(pki.EncodeKey(key)))}
 	own.works(t)
@@ -154,10 +167,11 @@ func TestCertificateThatANodeGotForItselfIsRefused(t *testing.T) {
 	own.awaitRefusal(t, "did not issue")
 	holderOf(c, dir, "kubelet").works(t)
 
-	// Set up to fail closed, the API server refuses members while muster is away.
+	// Set up to fail closed, the API server refuses members while muster is down.
 	before := lab.ReadFile(t, c.PKI("muster/webhook.kubeconfig"))
 	m.Admin("kube", "setup", "--out", c.PKI("muster"), "--fail-closed").Run(t)
-	must.Equal(t, "the webhook's kubeconfig is the same", lab.ReadFile(t, c.PKI("muster/webhook.kubeconfig")) == before, true)
+	after := lab.ReadFile(t, c.PKI("muster/webhook.kubeconfig"))
+	must.Equal(t, "the webhook's kubeconfig is the same", after == before, true)
 	m.Stop(t, syscall.SIGTERM)
 	c.StartAPIServer(t)
 	if _, err := holderOf(c, dir, "kubelet").get(); err == nil {
@@ -183,7 +197,8 @@ func TestClientOfTheAgentsFilesSeesNoFailureAcrossTwentyRenewals(t *testing.T) {
 	h, seen := holderOf(c, dir, "kubelet"), map[string]bool{}
 	for pace := time.Tick(20 * time.Millisecond); len(seen) <= 20; <-pace {
 		fingerprint, err := h.get()
-		if seen[fingerprint] = true; err != nil {
+		seen[fingerprint] = true
+		if err != nil {
 			t.Fatalf("after %d certificates: %v", len(seen)-1, err)
 		}
 	}

@@ -34,7 +34,9 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 				c.StartAPIServer(t)
 				c.StartController(t)
 			}
-			node := startKubelet(t, c, m, "a", "--on-change", `sh -c 'case $MUSTER_CHANGED in *pki/ca.crt*) [ ! -e /run/kubelet.pid ] || kill $(cat /run/kubelet.pid); esac'`)
+			const killKubelet = `sh -c 'case $MUSTER_CHANGED in *pki/ca.crt*) ` +
+				`[ ! -e /run/kubelet.pid ] || kill $(cat /run/kubelet.pid); esac'`
+			node := startKubelet(t, c, m, "a", "--on-change", killKubelet)
 			c.RunPod(t, "before", "a", "echo before; exec sleep 3600")
 
 			// 1.
@@ -47,7 +49,9 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 			// 3.
 			if signer == "cluster" {
 				fails(t, rotate("promote"), 3, "the cluster does not sign with")
-				c.ControllerFlags = []string{"--cluster-signing-cert-file", newCert, "--cluster-signing-key-file", newKey}
+				c.ControllerFlags = []string{
+					"--cluster-signing-cert-file", newCert, "--cluster-signing-key-file", newKey,
+				}
 				c.StartController(t)
 			}
 			rotate("promote").Await(t, "signs")
@@ -63,12 +67,16 @@ func TestRotatingTheClustersCAByTheGuideLeavesTheNodeReady(t *testing.T) {
 			rotate("retire").Await(t, "leaves")
 			exportAndRestart()
 
-			must.Equal(t, "the API server trusts the new CA alone", strings.TrimSpace(lab.ReadFile(t, newCert)), lab.ReadFile(t, c.Trust))
+			newCA := strings.TrimSpace(lab.ReadFile(t, newCert))
+			must.Equal(t, "the API server trusts the new CA alone", newCA, lab.ReadFile(t, c.Trust))
 			c.RunPod(t, "after", "a", "echo after; exec sleep 3600")
 			c.Kubectl("logs", "before").Await(t, "before")
 			c.AwaitReady(t, "a")
-			must.Equal(t, "restarts of the first pod", c.Kubectl("get", "pod", "before", "-o", "jsonpath={.status.containerStatuses[0].restartCount}").Run(t), "0")
-			must.Equal(t, "the node's bundle", lab.ReadFile(t, filepath.Join(node.StateDir(), "pki", "ca.crt")), pki.EncodeCerts(must.Get(pki.ReadCerts(newCert))...))
+			restarts := c.Kubectl("get", "pod", "before",
+				"-o", "jsonpath={.status.containerStatuses[0].restartCount}").Run(t)
+			must.Equal(t, "restarts of the first pod", restarts, "0")
+			bundle := lab.ReadFile(t, filepath.Join(node.StateDir(), "pki", "ca.crt"))
+			must.Equal(t, "the node's bundle", bundle, pki.EncodeCerts(must.Get(pki.ReadCerts(newCert))...))
 		})
 	}
 }

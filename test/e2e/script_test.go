@@ -29,7 +29,8 @@ func TestScripts(t *testing.T) {
 			examples, err := filepath.Abs("../../examples")
 			env.Vars = append(env.Vars,
 				"LISTEN=127.0.0.1:"+lab.FreePort(t), "LISTEN2=127.0.0.1:"+lab.FreePort(t), "EXAMPLES="+examples,
-				"ISSUER="+i.URL, fmt.Sprintf("ISSUER_CA=%q", i.CABundle), "MUSTER_ADMIN="+filepath.Join(env.WorkDir, "data", "admin.yaml"))
+				"ISSUER="+i.URL, fmt.Sprintf("ISSUER_CA=%q", i.CABundle),
+				"MUSTER_ADMIN="+filepath.Join(env.WorkDir, "data", "admin.yaml"))
 			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
@@ -44,7 +45,8 @@ func TestScripts(t *testing.T) {
 			"jwt": func(ts *testscript.TestScript, _ bool, args []string) {
 				var claims issuer.Claims
 				ts.Check(json.Unmarshal([]byte(args[1]), &claims))
-				ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(ts.Value(issuerKey{}).(*issuer.Issuer).JWT(claims)+"\n"), 0o600))
+				jwt := ts.Value(issuerKey{}).(*issuer.Issuer).JWT(claims)
+				ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(jwt+"\n"), 0o600))
 			},
 			// expand FILE: replaces the variables in it
 			"expand": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -25,7 +25,7 @@ func putSecret(t testing.TB, m *lab.Muster, owner, key string) string {
 	return value
 }
 
-// awaitSecret waits for an agent to have a value, or with "" none.
+// awaitSecret waits until an agent's secret has the wanted value. If want is "", it waits until the secret is gone.
 func awaitSecret(t testing.TB, stateDir, key, want string) {
 	t.Helper()
 	lab.Await(t, "secret "+key, func() error {
@@ -36,7 +36,7 @@ func awaitSecret(t testing.TB, stateDir, key, want string) {
 	})
 }
 
-// mustNotLeak searches every file under the directories for the values, but for those that are there to hold one.
+// mustNotLeak checks that no file under the directories contains one of the values, except in a secrets directory.
 func mustNotLeak(t *testing.T, values []string, dirs ...string) {
 	searched := 0
 	for _, dir := range dirs {
@@ -47,7 +47,8 @@ func mustNotLeak(t *testing.T, values []string, dirs ...string) {
 			content := lab.ReadFile(t, path)
 			searched++
 			for _, value := range values {
-				if strings.Contains(content, value) || strings.Contains(content, base64.StdEncoding.EncodeToString([]byte(value))[:30]) {
+				encoded := base64.StdEncoding.EncodeToString([]byte(value))[:30]
+				if strings.Contains(content, value) || strings.Contains(content, encoded) {
 					t.Errorf("%s holds a secret", path)
 				}
 			}
@@ -76,7 +77,8 @@ func TestSecretsReachAConnectedAgentAndNoLogOrDataFile(t *testing.T) {
 	awaitSecret(t, dir, "k", "")
 	must.Equal(t, "list", strings.Fields(m.Admin("secret", "list", "--member", "a").Run(t))[2], "disk.key")
 	fails(t, m.Admin("secret", "put", "--member", "a", "../x").Input(own), 2, "not a valid key")
-	fails(t, m.Admin("secret", "put", "--member", "a", "k").Input(strings.Repeat("v", api.MaxSecretBytes+1)), 2, "256 KiB")
+	tooLarge := strings.Repeat("v", api.MaxSecretBytes+1)
+	fails(t, m.Admin("secret", "put", "--member", "a", "k").Input(tooLarge), 2, "256 KiB")
 
 	m.Stop(t, syscall.SIGTERM)
 	agent.Stop(t, syscall.SIGKILL)
@@ -92,7 +94,8 @@ func TestSealedVaultDelaysSecretsAndNothingElse(t *testing.T) {
 	flags := v.Flags(t, "-policy=secrets", "-period=6s")
 	m, dir := lab.StartMuster(t, flags...), t.TempDir()
 	lab.Await(t, "the server to renew its token", func() error {
-		if !strings.Contains(v.Root("token", "lookup", strings.TrimSpace(lab.ReadFile(t, flags[5]))).Run(t), "last_renewal") {
+		token := strings.TrimSpace(lab.ReadFile(t, flags[5]))
+		if !strings.Contains(v.Root("token", "lookup", token).Run(t), "last_renewal") {
 			return errors.New("it has not")
 		}
 		return nil
@@ -121,10 +124,12 @@ func TestNodeWithNoRouteToVaultLogsInAndRevocationLeavesNothing(t *testing.T) {
 	t.Parallel()
 	v, id, node := lab.StartVault(t), startIssuer(t), lab.StartBehindNAT(t, "a", nil)
 	m := lab.StartMuster(t, v.Flags(t, "-policy=secrets", "-policy=logins")...)
-	m.Apply(t, "g", lab.OIDC(id), "when: 'true'", "memberName: claims.sub", "secrets: {vaultLogin: true, generate: [generated]}")
+	m.Apply(t, "g", lab.OIDC(id), "when: 'true'", "memberName: claims.sub",
+		"secrets: {vaultLogin: true, generate: [generated]}")
 	ticket, jwt, dir := m.TicketFile(t, "g"), id.JWT(issuer.Claims{"sub": "a"}), t.TempDir()
 	shared := putSecret(t, m, "--grant=g", "shared")
-	lab.Agent(dir, "--once", "--ticket-file", ticket, "--jwt-file", tempFile(t, id.JWT(issuer.Claims{"sub": "b"}))).Run(t)
+	otherJWT := tempFile(t, id.JWT(issuer.Claims{"sub": "b"}))
+	lab.Agent(dir, "--once", "--ticket-file", ticket, "--jwt-file", otherJWT).Run(t)
 	must.Equal(t, "after --once", lab.ReadFile(t, dir+"/secrets/shared"), shared)
 
 	agent := node.Agent("--ticket-file", ticket, "--jwt-file", tempFile(t, jwt)).Start(t)
@@ -134,8 +139,8 @@ func TestNodeWithNoRouteToVaultLogsInAndRevocationLeavesNothing(t *testing.T) {
 	awaitSecret(t, node.StateDir(), "own", own)
 	must.Contain(t, strings.Join(strings.Fields(m.Admin("describe", "member", "a").Run(t)), " "), "Vault login: usable")
 
-	anyhow := func(api.Member) bool { return true }
-	a, b := m.AwaitMember(t, "a", "there", anyhow), m.AwaitMember(t, "b", "there", anyhow)
+	exists := func(api.Member) bool { return true }
+	a, b := m.AwaitMember(t, "a", "there", exists), m.AwaitMember(t, "b", "there", exists)
 	auth := "auth/" + lab.Cmd("grep", "-o", "muster-[0-9a-f-]*/").Input(v.Root("auth", "list").Run(t)).Run(t)
 	role := strings.Split(a.Vault.Path, "/")[1] + "-" + a.ID
 	v.Root("delete", auth+"role/"+role).Run(t)
@@ -150,7 +155,9 @@ func TestNodeWithNoRouteToVaultLogsInAndRevocationLeavesNothing(t *testing.T) {
 	m.Admin("revoke", "a").Run(t)
 	must.Equal(t, "exit status", agent.Wait(t), 3)
 	lab.Await(t, "Vault to hold nothing of a", func() error {
-		all := v.Root("policy", "list").Run(t) + v.Root("list", auth+"role").Run(t) + v.Root("kv", "list", filepath.Dir(a.Vault.Path)).Run(t)
+		all := v.Root("policy", "list").Run(t) +
+			v.Root("list", auth+"role").Run(t) +
+			v.Root("kv", "list", filepath.Dir(a.Vault.Path)).Run(t)
 		if strings.Contains(all, a.ID) || strings.Count(all, b.ID) != 3 {
 			return errors.New(all)
 		}

@@ -36,7 +36,7 @@ func openEtcd(t testing.TB, urls string) store.Store {
 	return s
 }
 
-// awaitLeader waits until the servers that run agree on one of them.
+// awaitLeader waits until one of the running servers reports that it is the leader.
 func awaitLeader(t *testing.T, servers ...*lab.Muster) (leader *lab.Muster) {
 	t.Helper()
 	lab.Await(t, "a leader", func() error {
@@ -45,7 +45,8 @@ func awaitLeader(t *testing.T, servers ...*lab.Muster) (leader *lab.Muster) {
 				continue
 			}
 			status := m.Status(t)
-			if slices.ContainsFunc(status.Servers, func(s api.ServerStatus) bool { return s.Leader && s.ID == status.ID }) {
+			isSelfAndLeader := func(s api.ServerStatus) bool { return s.Leader && s.ID == status.ID }
+			if slices.ContainsFunc(status.Servers, isSelfAndLeader) {
 				leader = m
 				return nil
 			}
@@ -55,13 +56,13 @@ func awaitLeader(t *testing.T, servers ...*lab.Muster) (leader *lab.Muster) {
 	return leader
 }
 
-// joinInProcess runs the agent's own loop without a process for it.
+// joinInProcess runs the agent's real loop inside the test's process.
 func joinInProcess(t testing.TB, ticket api.Ticket, dir, name string) error {
 	_, err := agent.Run(t.Context(), fleet.Once(dir, &ticket, name))
 	return err
 }
 
-// It keeps every processor busy, so it does not run in parallel with other tests.
+// This test keeps every processor busy, so it does not run in parallel with other tests.
 func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNone(t *testing.T) {
 	lab.FullOnly(t)
 	const joins = 1000
@@ -71,7 +72,7 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 	servers[0].Apply(t, "g", lab.Token, fmt.Sprint("maxMembers: ", joins+1), "secrets: {generate: [key]}")
 	ticket := must.Get(api.ParseTicket(servers[1].Admin("ticket", "g", "--uses", fmt.Sprint(joins)).Run(t)))
 	must.Equal(t, "addresses in the ticket", len(ticket.Addresses), 3)
-	doomed := awaitLeader(t, servers...)
+	firstLeader := awaitLeader(t, servers...)
 
 	var joining errgroup.Group
 	var done atomic.Int64
@@ -84,7 +85,7 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 			err := joinInProcess(t, spread, filepath.Join(root, fmt.Sprint("n", i)), fmt.Sprint("n", i))
 			switch done.Add(1) {
 			case joins / 4:
-				doomed.Signal(t, syscall.SIGKILL)
+				firstLeader.Signal(t, syscall.SIGKILL)
 			case joins / 2:
 				e.Leader(t).Signal(t, syscall.SIGKILL)
 			}
@@ -98,7 +99,8 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 	must.Equal(t, "members", len(members), joins)
 	for _, m := range members {
 		dir := filepath.Join(root, m.Name)
-		if m.State != api.StateActive || m.ID != must.Get(state.Dir(dir).Load()).Member.ID || len(m.Certificates) != 2 ||
+		if m.State != api.StateActive || m.ID != must.Get(state.Dir(dir).Load()).Member.ID ||
+			len(m.Certificates) != 2 ||
 			m.Certificates[0].Fingerprint != pki.Fingerprint(certificate(dir, m.Certificates[0].Profile)) {
 			t.Fatalf("the record and the files differ: %+v", m)
 		}
@@ -115,7 +117,8 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 	for _, entry := range must.Get(l.AuditLog(t.Context())) {
 		acts[string(entry.Action)]++
 	}
-	must.Equal(t, "initializations, admissions and issues", [3]int{acts["initialize"], acts["admit"], acts["issue"]}, [3]int{1, joins + 1, 2 * (joins + 1)})
+	must.Equal(t, "initializations, admissions and issues",
+		[3]int{acts["initialize"], acts["admit"], acts["issue"]}, [3]int{1, joins + 1, 2 * (joins + 1)})
 
 	size := 0
 	must.Do(s.Snapshot(t.Context(), func(e store.Entry) error {
@@ -124,8 +127,9 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 		}
 		return nil
 	}))
-	if t.Logf("a member takes %d bytes", size/joins); size/joins > 4500 {
-		t.Error("that is more than docs/high-availability.md says")
+	t.Logf("a member takes %d bytes", size/joins)
+	if size/joins > 4500 {
+		t.Error("a member takes more space than docs/high-availability.md says")
 	}
 }
 
@@ -150,10 +154,11 @@ func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
 	first := lab.StartMusters(t, 1, e.URLs(), "--service", "db="+target)[0]
 	first.Apply(t, "g", lab.Token, "services: [db]")
 	dir := t.TempDir()
-	agent := lab.Agent(dir, "--name", "a", "--ticket-file", first.TicketFile(t, "g"), "--forward", "db="+db, "--expose", "app="+target).Start(t)
+	agent := lab.Agent(dir, "--name", "a", "--ticket-file", first.TicketFile(t, "g"),
+		"--forward", "db="+db, "--expose", "app="+target).Start(t)
 	first.AwaitMember(t, "a", "linked", linked)
 
-	// Its ticket knows of neither of these.
+	// The agent's ticket names neither of these servers.
 	socket := lab.SocketPath(t)
 	second, third := another(t, first, "--egress-socket", socket), another(t, first)
 	second.AwaitMember(t, "a", "linked", linked)
@@ -167,9 +172,9 @@ func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
 	second.AwaitMember(t, "a", "linked", linked)
 	third.AwaitMember(t, "a", "linked", linked)
 
-	newcomer, newDir := joinCommand(t, second, "g", "b")
+	newAgent, newDir := joinCommand(t, second, "g", "b")
 	e.Members[1].Stop(t, syscall.SIGKILL)
-	fails(t, newcomer.With("--timeout", "8s"), 4, "cannot use its store")
+	fails(t, newAgent.With("--timeout", "8s"), 4, "cannot use its store")
 	if _, err := os.Stat(filepath.Join(newDir, "pki")); err == nil {
 		t.Error("a certificate was issued without quorum")
 	}
@@ -177,8 +182,8 @@ func TestAgentLinksToEveryServerAndKeepsItsTrafficWithoutQuorum(t *testing.T) {
 	must.Contain(t, throughEgress(socket, "a:"+port), "200 OK")
 
 	e.Members[1].Start(t)
-	newcomer.Run(t)
-	// The agent is stopped in its tracks, so it is the other server that ends the link.
+	newAgent.Run(t)
+	// The agent is paused, so only the second server can end the link.
 	agent.Signal(t, syscall.SIGSTOP)
 	third.Admin("revoke", "a").Await(t, "revoked")
 	second.AwaitMember(t, "a", "cut off", func(a api.Member) bool { return a.Link == nil })
@@ -256,20 +261,24 @@ func TestServerWithTheWrongTokenOrFlagsIsRefusedAndWritesNothing(t *testing.T) {
 	}
 	before, dir := revision(), filepath.Join(t.TempDir(), "data")
 	server := lab.Cmd("muster", "server", "--listen", "127.0.0.1:0", "--data-dir", dir)
-	fails(t, server.With("--datastore", url, "--token-file", tempFile(t, "not the token of this store")), 2, "token is wrong")
+	wrongToken := tempFile(t, "not the token of this store")
+	fails(t, server.With("--datastore", url, "--token-file", wrongToken), 2, "token is wrong")
 	fails(t, server.With("--datastore", url, "--token-file", tempFile(t, "\n")), 2, "is empty")
 	fails(t, server.With("--datastore", url), 2, "needs --token-file")
-	fails(t, server.With("--datastore", "postgres://user:hunter2@127.0.0.1/db", "--token-file", m.Flags[3]), 2, "URL 1 of --datastore")
+	withPostgres := server.With("--datastore", "postgres://user:hunter2@127.0.0.1/db", "--token-file", m.Flags[3])
+	fails(t, withPostgres, 2, "URL 1 of --datastore")
 	must.Equal(t, "etcd", revision(), before)
 	if _, err := os.Stat(dir); err == nil {
 		t.Error("the data directory was made")
 	}
 
 	fails(t, server.With("--data-dir", m.DataDir), 2, "--datastore is missing")
-	fails(t, server.With("--data-dir", m.DataDir, "--datastore", lab.StartEtcd(t), "--token-file", m.Flags[3]), 2, "none of its records")
+	withEmptyEtcd := server.With("--data-dir", m.DataDir, "--datastore", lab.StartEtcd(t), "--token-file", m.Flags[3])
+	fails(t, withEmptyEtcd, 2, "none of its records")
 
 	next := tempFile(t, "the next token of this store")
-	rotate := lab.Cmd("muster", "server", "rotate-token", "--data-dir", m.DataDir, "--new-token-file", next, "-o", "json").With(m.Flags...)
+	rotate := lab.Cmd("muster", "server", "rotate-token", "--data-dir", m.DataDir,
+		"--new-token-file", next, "-o", "json").With(m.Flags...)
 	must.Contain(t, rotate.Run(t), `"changed": true`)
 	must.Contain(t, rotate.Run(t), `"changed": false`)
 	fails(t, m.Command(), 2, "token is wrong")
@@ -283,7 +292,9 @@ func TestServersUseEtcdOverTLS(t *testing.T) {
 	c := lab.NewCluster(t)
 	url := lab.StartEtcdCluster(t, 1, "https", "--client-cert-auth", "--trusted-ca-file", c.PKI("etcd/ca.crt"),
 		"--cert-file", c.PKI("etcd/server.crt"), "--key-file", c.PKI("etcd/server.key")).URLs()
-	flags := []string{"--datastore-cert", c.PKI("apiserver-etcd-client.crt"), "--datastore-key", c.PKI("apiserver-etcd-client.key")}
+	flags := []string{
+		"--datastore-cert", c.PKI("apiserver-etcd-client.crt"), "--datastore-key", c.PKI("apiserver-etcd-client.key"),
+	}
 	m := lab.StartMusters(t, 1, url, append(flags, "--datastore-ca", c.PKI("etcd/ca.crt"))...)[0]
 	m.Apply(t, "g", lab.Token)
 	join(t, m, "g", "a")

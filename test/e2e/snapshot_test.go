@@ -10,13 +10,14 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// awaitRenewal waits for an agent to hold another kubelet certificate than old, which the server has recorded.
+// awaitRenewal waits until an agent has a kubelet certificate that differs from old and that the server has recorded.
 func awaitRenewal(t *testing.T, m *lab.Muster, name, stateDir, old string) (fingerprint string) {
 	t.Helper()
 	m.AwaitMember(t, name, "renewed", func(member api.Member) bool {
 		fingerprint = kubeletFingerprint(stateDir)
+		isCurrent := func(c api.Certificate) bool { return c.Fingerprint == fingerprint }
 		return fingerprint != old && member.State == api.StateActive &&
-			slices.ContainsFunc(member.Certificates, func(c api.Certificate) bool { return c.Fingerprint == fingerprint })
+			slices.ContainsFunc(member.Certificates, isCurrent)
 	})
 	return fingerprint
 }
@@ -36,7 +37,7 @@ func TestServersEndWhenEtcdGoesBackToASnapshotAndNoMemberIsLocked(t *testing.T) 
 	agent, ticket := lab.Agent(stays).Start(t), m.TicketFile(t, "g")
 	restore, saved := e.Members[0].Snapshot(t), kubeletFingerprint(stays)
 
-	// All of this is lost.
+	// The restore loses all of these changes.
 	m.Apply(t, "g", lab.Token, "ttl: 2d")
 	lost := awaitRenewal(t, m, "stays", stays, saved)
 	lab.Agent(off, "--once").Run(t)
@@ -46,7 +47,7 @@ func TestServersEndWhenEtcdGoesBackToASnapshotAndNoMemberIsLocked(t *testing.T) 
 	lateLost := kubeletFingerprint(lateDir)
 	restore()
 
-	// Its watches are ahead of the store now, so it would not act on this.
+	// The server's watches are now ahead of the store, so the server would never act on this revocation.
 	if m.Admin("revoke", "off").Try().Err == nil {
 		t.Fatal("a server wrote to a store that had gone back")
 	}

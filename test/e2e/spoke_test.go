@@ -28,7 +28,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// pair is a hub, its muster, and a spoke. Each agent has a namespace of its own there.
+// pair is a hub cluster, its muster server and a spoke cluster. Each agent has its own namespace in the spoke.
 type pair struct {
 	*testing.T
 	hub, spoke *lab.Cluster
@@ -36,7 +36,8 @@ type pair struct {
 }
 
 func (p pair) agent(namespace string, flags ...string) lab.Command {
-	return lab.Cmd("muster", "cluster", "agent", "--kubeconfig", p.spoke.Kubeconfig, "--namespace", namespace).With(flags...)
+	return lab.Cmd("muster", "cluster", "agent", "--kubeconfig", p.spoke.Kubeconfig, "--namespace", namespace).
+		With(flags...)
 }
 
 func (p pair) join(namespace, grant string, flags ...string) lab.Command {
@@ -44,7 +45,8 @@ func (p pair) join(namespace, grant string, flags ...string) lab.Command {
 }
 
 func (p pair) secret(namespace, name string) (secret core.Secret) {
-	must.Do(json.Unmarshal([]byte(p.spoke.Kubectl("-n", namespace, "get", "secret", name, "-o", "json").Run(p)), &secret))
+	output := p.spoke.Kubectl("-n", namespace, "get", "secret", name, "-o", "json").Run(p)
+	must.Do(json.Unmarshal([]byte(output), &secret))
 	return secret
 }
 
@@ -59,7 +61,8 @@ func (p pair) asSpoke(namespace string) lab.Command {
 
 func (p pair) awaitConditions(name, want string) {
 	p.Helper()
-	p.hub.Kubectl("get", "membercluster", name, "-o", "jsonpath={.status.conditions[*].reason} {.status.kubernetesVersion}").Await(p, want)
+	p.hub.Kubectl("get", "membercluster", name,
+		"-o", "jsonpath={.status.conditions[*].reason} {.status.kubernetesVersion}").Await(p, want)
 }
 
 func (p pair) awaitRefusal(kubectl lab.Command) {
@@ -80,7 +83,7 @@ func TestSpokes(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
 	t.Parallel()
 	hub, spoke := lab.SharedCluster(t), lab.SharedCluster(t)
-	// This one has the cluster sign, with only the rights that it is installed with.
+	// This server signs through the CSR API, and has only the rights that its installation gives it.
 	signing := lab.NewMuster(t)
 	signing.InstallFlags = []string{"--hub-role", "view"}
 	signing.Install(t, hub)
@@ -107,8 +110,12 @@ func lifeOfASpoke(p pair) {
 	p.muster.Admin("apply", "-f", "../../examples/cluster.yaml").Run(p)
 	p.spoke.Kubectl("apply", "-f", "../../deploy/cluster-agent.yaml").Run(p)
 	token := p.spoke.Kubectl("-n", "muster", "create", "token", "muster-agent").Run(p)
-	own := tempFile(p, string(must.Get(kubeconfigs.Config{Server: p.spoke.URL, CAs: lab.ReadFile(p, p.spoke.CACert), Token: token, Namespace: "muster"}.Encode())))
-	agent := lab.Cmd("muster", "cluster", "agent", "--kubeconfig", own, "--name", "paris", "--ticket-file", p.muster.TicketFile(p, "spokes")).Start(p)
+	account := kubeconfigs.Config{
+		Server: p.spoke.URL, CAs: lab.ReadFile(p, p.spoke.CACert), Token: token, Namespace: "muster",
+	}
+	own := tempFile(p, string(must.Get(account.Encode())))
+	agent := lab.Cmd("muster", "cluster", "agent", "--kubeconfig", own, "--name", "paris",
+		"--ticket-file", p.muster.TicketFile(p, "spokes")).Start(p)
 	agent.AwaitLog(p, "muster approve paris")
 	p.awaitConditions("paris", "Pending NotAccepted")
 	fails(p, p.hub.Kubectl("get", "namespace", "paris"), 1, "NotFound")
@@ -116,21 +123,26 @@ func lifeOfASpoke(p pair) {
 	p.muster.Admin("approve", "paris").Run(p)
 	p.awaitConditions("paris", "Active LeaseRenewed v1.34")
 	kubectl := p.asSpoke("muster")
-	must.Contain(p, kubectl.With("auth", "whoami").Run(p), "muster:cluster:paris:"+p.published("muster", "agent-name"), "muster:cluster:paris ")
+	must.Contain(p, kubectl.With("auth", "whoami").Run(p),
+		"muster:cluster:paris:"+p.published("muster", "agent-name"), "muster:cluster:paris ")
 	kubectl.With("get", "configmaps").Run(p)
 	p.awaitRefusal(kubectl.With("-n", "default"))
 	fails(p, kubectl.With("get", "secrets"), 1, "Forbidden")
 
-	p.hub.Kubectl("-n", "paris", "delete", "membercluster/paris", "rolebinding/muster-cluster", "lease/muster-agent").Run(p)
+	p.hub.Kubectl("-n", "paris", "delete",
+		"membercluster/paris", "rolebinding/muster-cluster", "lease/muster-agent").Run(p)
 	p.awaitConditions("paris", "Active LeaseRenewed")
 	p.muster.Admin("secret", "put", "--member", "paris", "key").Input("value").Run(p)
 	p.spoke.Kubectl("-n", "muster", "get", "secret", "hub-secrets", "-o", "jsonpath={.data.key}").Await(p, "dmFsdWU=")
 	p.spoke.Kubectl("-n", "muster", "delete", "secrets", "--all").Run(p)
-	p.spoke.Kubectl("-n", "muster", "get", "secrets", "muster-agent", "hub-secrets", api.HubSecret).Await(p, api.HubSecret)
-	fails(p, p.muster.Admin("apply", "--dry-run", "-f", "-").Input(lab.Grant("other", lab.Token, "role: cluster", "cluster: {clusterRole: edit}")), 0, "--hub-role")
+	p.spoke.Kubectl("-n", "muster", "get", "secrets", "muster-agent", "hub-secrets", api.HubSecret).
+		Await(p, api.HubSecret)
+	otherRole := lab.Grant("other", lab.Token, "role: cluster", "cluster: {clusterRole: edit}")
+	fails(p, p.muster.Admin("apply", "--dry-run", "-f", "-").Input(otherRole), 0, "--hub-role")
 
 	// Another role and another subject, as Open Cluster Management has it.
-	p.muster.Apply(p, "spokes", lab.Token, "role: cluster", "cluster: {clusterRole: view}", `certificates: [{name: ocm, commonName: "system:open-cluster-management:{name}:{agent}"}]`)
+	p.muster.Apply(p, "spokes", lab.Token, "role: cluster", "cluster: {clusterRole: view}",
+		`certificates: [{name: ocm, commonName: "system:open-cluster-management:{name}:{agent}"}]`)
 	p.awaitRefusal(kubectl)
 	lab.Await(p, "the new subject", func() error { return p.asSpoke("muster").With("get", "pods").Try().Err })
 	kubectl = p.asSpoke("muster")
@@ -144,7 +156,8 @@ func lifeOfASpoke(p pair) {
 	p.muster.Admin("forget", "paris").Run(p)
 	p.hub.Kubectl("wait", "--for=delete", "membercluster/paris").Run(p)
 	p.hub.Kubectl("-n", "paris", "get", "configmap", "kept").Run(p)
-	must.Equal(p, "what is left behind", p.hub.Kubectl("-n", "paris", "get", "rolebindings,csr", "-o", "name").Run(p), "")
+	left := p.hub.Kubectl("-n", "paris", "get", "rolebindings,csr", "-o", "name").Run(p)
+	must.Equal(p, "what is left behind", left, "")
 }
 
 func informerRunsOn(p pair) {
@@ -152,7 +165,8 @@ func informerRunsOn(p pair) {
 	binary := filepath.Join(p.TempDir(), "controller")
 	lab.Cmd("go", "build", "-o", binary, "../../client/hubconfig/example").Run(p)
 	controller := lab.Cmd(binary, "--kubeconfig", p.spoke.Kubeconfig, "--namespace", "informer").Start(p)
-	p.agent("informer", "--name", "informer", "--ticket-file", p.muster.TicketFile(p, "brief")).Start(p).AwaitLog(p, "msg=ready")
+	ticket := p.muster.TicketFile(p, "brief")
+	p.agent("informer", "--name", "informer", "--ticket-file", ticket).Start(p).AwaitLog(p, "msg=ready")
 
 	ctx, cancel := context.WithTimeout(p.Context(), lab.Patience)
 	defer cancel()
@@ -165,13 +179,14 @@ func informerRunsOn(p pair) {
 		controller.AwaitLog(p, name)
 		// Only a renewal ends this watch in time.
 		for range must.Get(configMaps.Watch(ctx, meta.ListOptions{ResourceVersion: "0"})).ResultChan() {
+			continue
 		}
 		must.Do(ctx.Err())
 	}
 
-	powerless := p.spokeConfig()
-	powerless.Impersonate.UserName = "nobody"
-	_, _, err = hubconfig.Follow(ctx, powerless, "informer")
+	unprivileged := p.spokeConfig()
+	unprivileged.Impersonate.UserName = "nobody"
+	_, _, err = hubconfig.Follow(ctx, unprivileged, "informer")
 	must.Fail(p.T, err, "", "forbidden")
 }
 
@@ -207,7 +222,8 @@ func identitySurvivesKills(p pair) {
 		agent.Store(nil)
 		kept.Store(step%2 == 1)
 		writesLeft.Store(step / 2)
-		if agent.Store(command.Start(p)); agent.Load().Wait(p) == 0 {
+		agent.Store(command.Start(p))
+		if agent.Load().Wait(p) == 0 {
 			must.Equal(p, "writes of a join", step/2-1, 4)
 			return
 		}
@@ -260,7 +276,8 @@ func namesAndNamespaces(p pair) {
 	must.Equal(p, "after a refused change of name", identity(), first)
 
 	invitation := func(flags ...string) lab.Command {
-		return p.agent("names", "--once", "--ticket-file", tempFile(p, p.muster.Admin("invite", "theirs", "--grant", "auto").With(flags...).Run(p)))
+		ticket := p.muster.Admin("invite", "theirs", "--grant", "auto").With(flags...).Run(p)
+		return p.agent("names", "--once", "--ticket-file", tempFile(p, ticket))
 	}
 	invitation().With("--name", "theirs").Run(p)
 	second, old := identity(), p.asSpoke("names")
@@ -269,14 +286,15 @@ func namesAndNamespaces(p pair) {
 	must.Equal(p, "under the old name", identity(), first)
 	p.agent("names", "--once", "--name", "theirs").Run(p)
 
-	// With the state, the key is lost. The names are in the certificate.
+	// Deleting the state loses the key. The agent recovers the names from the certificate.
 	p.spoke.Kubectl("-n", "names", "delete", "secret", "muster-agent").Run(p)
-	p.spoke.Kubectl("-n", "names", "patch", "secret", api.HubSecret, "-p", `{"data": {"cluster-name": null, "agent-name": null}}`).Run(p)
+	p.spoke.Kubectl("-n", "names", "patch", "secret", api.HubSecret,
+		"-p", `{"data": {"cluster-name": null, "agent-name": null}}`).Run(p)
 	fails(p, p.join("names", "auto"), 3, "name theirs is taken")
 	invitation("--replace").Run(p)
 	must.Equal(p, "after the state was lost", identity(), second)
 
-	// Another agent in its place leaves it no rights, and once that is forgotten, the namespace is nobody's.
+	// An agent that is replaced loses its rights. Once the member is forgotten, the namespace belongs to no cluster.
 	invitation("--replace").With("--namespace", "heir").Run(p)
 	p.asSpoke("heir").With("get", "configmaps").Run(p)
 	p.awaitRefusal(old)
@@ -293,12 +311,12 @@ func namesAndNamespaces(p pair) {
 	p.asSpoke("heir").With("get", "configmaps").Run(p)
 	fails(p, leaked.With("get", "configmaps"), 1, "Forbidden")
 
-	// A namespace that appears while a cluster waits is not its own either.
+	// A namespace that is created while a cluster waits for approval does not belong to that cluster either.
 	p.muster.Apply(p, "manual", lab.Token, "role: cluster")
 	for _, name := range []string{"typo", "meant"} {
-		slip := p.join("heir", "manual", "--name", name).Start(p)
-		slip.AwaitLog(p, "pending approval")
-		slip.Stop(p, syscall.SIGKILL)
+		attempt := p.join("heir", "manual", "--name", name).Start(p)
+		attempt.AwaitLog(p, "pending approval")
+		attempt.Stop(p, syscall.SIGKILL)
 	}
 	p.agent("heir", "--once", "--name", "theirs").Run(p)
 	waiting := p.join("late", "manual", "--name", "late").Start(p)
@@ -330,19 +348,24 @@ func badInput(p pair, otherHub *lab.Muster) {
 	} {
 		namespace := fmt.Sprint("bad-", i)
 		p.spoke.Kubectl("create", "namespace", namespace).Run(p)
-		p.spoke.Kubectl("-n", namespace, "create", "secret", "generic", c.secret, "--from-file", c.key+"="+tempFile(p, c.value)).Run(p)
+		p.spoke.Kubectl("-n", namespace, "create", "secret", "generic", c.secret,
+			"--from-file", c.key+"="+tempFile(p, c.value)).Run(p)
 		refused(namespace, p.join(namespace, "auto", "--name", namespace), c.says)
 	}
 	elsewhere := p.agent("good", "--once", "--ticket-file", otherHub.TicketFile(p, "auto"))
 	refused("good", elsewhere, "another hub")
 	refused("good", elsewhere.With("--name", "renamed"), "another hub")
-	p.spoke.Kubectl("-n", "good", "patch", "secret", "muster-agent", "-p", `{"stringData": {"cluster-uid": "another"}}`).Run(p)
+	p.spoke.Kubectl("-n", "good", "patch", "secret", "muster-agent",
+		"-p", `{"stringData": {"cluster-uid": "another"}}`).Run(p)
 	refused("good", p.agent("good", "--once"), "made in another cluster")
 
 	token := p.spoke.Kubectl("create", "token", "default").Run(p)
-	powerless := tempFile(p, string(must.Get(kubeconfigs.Config{Server: p.spoke.URL, CAs: lab.ReadFile(p, p.spoke.CACert), Token: token}.Encode())))
-	fails(p, p.join("none", "auto", "--kubeconfig", powerless), 2, "forbidden to get secrets/muster-agent", "deploy/cluster-agent.yaml")
-	fails(p, p.join("away", "auto", "--name", "away", "--server", "127.0.0.1:"+lab.FreePort(p), "--timeout", "5s"), 4, "cannot reach the muster server")
+	account := kubeconfigs.Config{Server: p.spoke.URL, CAs: lab.ReadFile(p, p.spoke.CACert), Token: token}
+	unprivileged := tempFile(p, string(must.Get(account.Encode())))
+	fails(p, p.join("none", "auto", "--kubeconfig", unprivileged), 2,
+		"forbidden to get secrets/muster-agent", "deploy/cluster-agent.yaml")
+	unreachable := p.join("away", "auto", "--name", "away", "--server", "127.0.0.1:"+lab.FreePort(p), "--timeout", "5s")
+	fails(p, unreachable, 4, "cannot reach the muster server")
 	fails(p, p.join("rival", "auto", "--name", "good"), 3, "is taken")
 	machine, _ := joinCommand(p, p.muster, "auto", "machine")
 	fails(p, machine, 3, "admits no machine")
@@ -357,11 +380,13 @@ func bothWaysThroughNAT(p pair) {
 	machine.Allow(p, p.spoke)
 	on := func(command lab.Command) lab.Command { return machine.Cmd(command.Args...) }
 	fails(p, on(p.hub.Kubectl("get", "--raw", "/version", "--request-timeout", "1s")), 1)
-	on(p.agent("nat", "--name", "nat", "--expose", "apiserver", "--ticket-file", p.muster.TicketFile(p, "nat"))).Start(p).AwaitLog(p, "msg=ready")
+	agent := p.agent("nat", "--name", "nat", "--expose", "apiserver", "--ticket-file", p.muster.TicketFile(p, "nat"))
+	on(agent).Start(p).AwaitLog(p, "msg=ready")
 	p.awaitConditions("nat", "Active LeaseRenewed")
 	on(p.asSpoke("nat")).With("get", "configmaps").Run(p)
 
 	local := "127.0.0.1:" + lab.FreePort(p)
 	p.muster.Admin("forward", "nat/apiserver", "--listen", local).Start(p).AwaitLog(p, "Forwarding")
-	p.spoke.Kubectl("--server", "https://"+local, "--tls-server-name", "kubernetes", "-n", "nat", "get", "secret", api.HubSecret).Run(p)
+	p.spoke.Kubectl("--server", "https://"+local, "--tls-server-name", "kubernetes",
+		"-n", "nat", "get", "secret", api.HubSecret).Run(p)
 }

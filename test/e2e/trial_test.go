@@ -26,7 +26,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// step sets a trial up, and returns what is done under the fault, and the checks of its own that follow.
+// step prepares a trial. It returns the action to run under the fault, and the step's own checks to run afterwards.
 type step func(*trial) (act, check func())
 
 // trial is one run of a step, with a server, a node and files of its own.
@@ -35,7 +35,7 @@ type trial struct {
 	*injector
 	root string
 	disk *disk.Disk
-	// etcd is the URL of an empty one, if the trial has asked for it.
+	// etcd is the URL of an empty etcd, if the trial has asked for one.
 	etcd   string
 	etcds  chan string
 	onEtcd bool
@@ -44,7 +44,8 @@ type trial struct {
 	server *lab.Muster
 	admin  *client.Client
 	ticket string
-	// excused is set once the fault has explained a command's failure, and revived once it has the server's end.
+	// excused is set once the fault has caused a command to fail.
+	// revived is set once the server has been restarted after the fault killed it.
 	excused, revived bool
 }
 
@@ -97,13 +98,13 @@ func (tr *trial) startServer() {
 	tr.server.Process = tr.disk.Start(tr.server.Command())
 	tr.server.AwaitLog(tr, "msg=serving")
 	if tr.admin != nil {
-		tr.admin.Close() // its connection was to the last one
+		tr.admin.Close() // The client's connection was to the previous server process.
 	}
 }
 
 // revive starts the server again if the fault killed it, as systemd would.
 func (tr *trial) revive() {
-	if tr.fault.verdict == disk.Kill && strings.HasPrefix(tr.fault.Path, serverDir) && tr.hasStruck() && !tr.revived {
+	if tr.fault.verdict == disk.Kill && strings.HasPrefix(tr.fault.Path, serverDir) && tr.hasInjected() && !tr.revived {
 		tr.revived = true
 		tr.server.Wait(tr)
 		tr.startServer()
@@ -111,7 +112,8 @@ func (tr *trial) revive() {
 }
 
 func (tr *trial) setGrant(spec ...string) {
-	must.Get(tr.admin.Apply(tr.Context(), api.ApplyRequest{Grants: []api.Grant{rostertest.Document("g", append(spec, lab.Token)...)}}))
+	grant := rostertest.Document("g", append(spec, lab.Token)...)
+	must.Get(tr.admin.Apply(tr.Context(), api.ApplyRequest{Grants: []api.Grant{grant}}))
 }
 
 func (tr *trial) putSecret(key, value string) {
@@ -124,11 +126,12 @@ func (tr *trial) agent() lab.Command {
 
 func (tr *trial) member() *api.Member { return must.Get(tr.admin.Member(tr.Context(), trialMember)) }
 
-// attempt runs a command behind the fault, and returns its exit status and all that it said.
+// attempt runs a command under the fault, and returns its exit status and its output.
 func (tr *trial) attempt(command lab.Command) (status int, said string) {
 	p := tr.disk.Start(command)
 	for deadline := time.Now().Add(lab.Patience); !p.Ended(); time.Sleep(5 * time.Millisecond) {
-		if tr.revive(); time.Now().After(deadline) {
+		tr.revive()
+		if time.Now().After(deadline) {
 			tr.Fatalf("%s does not end", command.Args)
 		}
 	}
@@ -136,12 +139,12 @@ func (tr *trial) attempt(command lab.Command) (status int, said string) {
 	return p.Wait(tr), p.Log()
 }
 
-// insist runs a command, and once more if the fault kept it from its usual exit
-// status. That second run may instead refuse with done, if that is not "".
-func (tr *trial) insist(command lab.Command, usual int, done string) {
+// runWithRetry runs a command and expects the usual exit status. If the fault caused another status, it runs the
+// command once more. If done is not "", the second run may instead fail with a message that contains done.
+func (tr *trial) runWithRetry(command lab.Command, usual int, done string) {
 	tr.Helper()
 	status, said := tr.attempt(command)
-	if status != usual && tr.hasStruck() && !tr.excused {
+	if status != usual && tr.hasInjected() && !tr.excused {
 		tr.excused = true
 		if tr.server != nil && !tr.server.Ended() {
 			tr.checkNode()
@@ -155,9 +158,9 @@ func (tr *trial) insist(command lab.Command, usual int, done string) {
 	}
 }
 
-func (tr *trial) do(command lab.Command) { tr.insist(command, 0, "") }
+func (tr *trial) do(command lab.Command) { tr.runWithRetry(command, 0, "") }
 
-// play runs a step, checks what must hold after any, and describes the outcome.
+// play runs a step, checks what must hold after every step, and returns a description of the outcome.
 func (tr *trial) play(s step) string {
 	act, check := s(tr)
 	tr.arm(true)
@@ -190,7 +193,7 @@ func (tr *trial) checkNode() {
 	}
 }
 
-// files lists what the trial has on its disk, and refuses temporary files.
+// files lists the trial's files. It fails the test if a temporary file is left.
 func (tr *trial) files() string {
 	var list []string
 	must.Do(fs.WalkDir(os.DirFS(tr.root), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -198,7 +201,7 @@ func (tr *trial) files() string {
 			if strings.HasPrefix(entry.Name(), ".") {
 				tr.Errorf("%s is left behind", path)
 			}
-			list = append(list, fmt.Sprintln(changing.ReplaceAllString(path, ""), must.Get(entry.Info()).Mode()))
+			list = append(list, fmt.Sprintln(variableParts.ReplaceAllString(path, ""), must.Get(entry.Info()).Mode()))
 		}
 		return err
 	}))
@@ -206,10 +209,11 @@ func (tr *trial) files() string {
 	return strings.Join(slices.Compact(list), "")
 }
 
-// audited lists the audit log's actions, but for those that each try adds.
+// audited lists the audit log's actions, except for those that every retry adds again.
 func (tr *trial) audited() (actions []string) {
 	for _, entry := range must.Get(tr.admin.AuditLog(tr.Context(), api.AuditFilter{})) {
-		if action := audit.Action(entry.Action); action != audit.Refuse && (action != audit.Backup || !slices.Contains(actions, entry.Action)) {
+		action := audit.Action(entry.Action)
+		if action != audit.Refuse && (action != audit.Backup || !slices.Contains(actions, entry.Action)) {
 			actions = append(actions, entry.Action)
 		}
 	}
@@ -220,12 +224,16 @@ func credentialsIn(stateDir string) []string {
 	return must.Get(filepath.Glob(filepath.Join(stateDir, "pki", "*.pem")))
 }
 
-// checkRecorded checks that each file has a certificate with its own key, and that the record has that.
+// checkRecorded checks that each file has a certificate with the matching key, and that the record lists it.
 func checkRecorded(paths []string, record []api.Certificate) (faults error) {
 	for _, path := range paths {
-		if pair, err := tls.LoadX509KeyPair(path, path); err != nil {
+		pair, err := tls.LoadX509KeyPair(path, path)
+		if err != nil {
 			faults = errors.Join(faults, fmt.Errorf("%s: %w", path, err))
-		} else if !slices.ContainsFunc(record, func(c api.Certificate) bool { return c.Fingerprint == pki.Fingerprint(pair.Leaf) }) {
+			continue
+		}
+		isSame := func(c api.Certificate) bool { return c.Fingerprint == pki.Fingerprint(pair.Leaf) }
+		if !slices.ContainsFunc(record, isSame) {
 			faults = errors.Join(faults, fmt.Errorf("the server has no record of %s", path))
 		}
 	}

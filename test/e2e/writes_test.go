@@ -23,14 +23,18 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// The steps name no write: a clean run finds them. After each fault the command
-// is run again if it failed, and all must end as it did without the fault.
+// The steps do not list their writes. A run without a fault discovers them. After each fault, the command runs
+// again if it failed, and the outcome must be the same as without the fault.
 //
-// It keeps every processor busy, so it does not run in parallel with other tests.
+// This test keeps every processor busy, so it does not run in parallel with other tests.
 func TestEveryWriteCanFail(t *testing.T) {
 	lab.FullOnly(t)
 	lab.Need(t, "etcd")
-	m := &matrix{slots: make(chan struct{}, trialsAtOnce), etcds: make(chan string, trialsAtOnce/2), counts: map[string]int{}}
+	m := &matrix{
+		slots:  make(chan struct{}, trialsAtOnce),
+		etcds:  make(chan string, trialsAtOnce/2),
+		counts: map[string]int{},
+	}
 	for range cap(m.etcds) {
 		m.etcds <- lab.StartEtcd(t)
 	}
@@ -50,7 +54,10 @@ func TestEveryWriteCanFail(t *testing.T) {
 		run(name+" on etcd", s, true)
 	}
 	run("revoke after a cut sync", revokingAfterSync, false)
-	for layout, cas := range map[string][2]string{"kubeadm": {"ca", "front-proxy-ca"}, "k3s": {"tls/server-ca", "tls/client-ca"}} {
+	for layout, cas := range map[string][2]string{
+		"kubeadm": {"ca", "front-proxy-ca"},
+		"k3s":     {"tls/server-ca", "tls/client-ca"},
+	} {
 		run(layout+" first", firstControlPlane(layout), false)
 		run(layout+" prefer record", differingControlPlane(layout, cas, controlplane.SideRecord), false)
 		run(layout+" prefer disk", differingControlPlane(layout, cas, controlplane.SideDisk), false)
@@ -76,14 +83,15 @@ func joining(tr *trial) (act, check func()) {
 	}
 }
 
-// A new ttl makes the certificates due at once, as half their life would.
+// A new ttl makes the certificates due at once, as if half of their lifetime had passed.
 func renewing(tr *trial) (act, check func()) {
 	tr.joined()
 	tr.setGrant("ttl: 1h")
 	must.Get(tr.admin.DeleteSecret(tr.Context(), api.SecretRequest{Grant: "g", Key: "old"}))
 	return func() { tr.do(tr.agent()) }, func() {
 		for _, profile := range []string{api.ProfileKubelet, api.ProfileKubeletServer} {
-			must.Equal(tr, profile+" has the new ttl", time.Until(certificate(tr.path(nodeDir), profile).NotAfter) < 2*time.Hour, true)
+			remaining := time.Until(certificate(tr.path(nodeDir), profile).NotAfter)
+			must.Equal(tr, profile+" has the new ttl", remaining < 2*time.Hour, true)
 		}
 		must.Equal(tr, "certificates", len(tr.member().Certificates), 4)
 	}
@@ -114,11 +122,12 @@ func revoking(tr *trial) (act, check func()) {
 	tr.Cleanup(held.Close)
 	go func() {
 		for held.AwaitNudge() == nil {
+			continue
 		}
 	}()
 	return func() {
 			tr.do(tr.server.Admin("revoke", trialMember))
-			tr.insist(tr.agent(), 3, "")
+			tr.runWithRetry(tr.agent(), 3, "")
 		}, func() {
 			tr.checkRevoked()
 			select {
@@ -137,15 +146,16 @@ func revokingAfterSync(tr *trial) (act, check func()) {
 	return func() {
 		tr.attempt(tr.agent())
 		tr.do(tr.server.Admin("revoke", trialMember))
-		tr.insist(tr.agent(), 3, "")
+		tr.runWithRetry(tr.agent(), 3, "")
 	}, tr.checkRevoked
 }
 
-// rotating takes the last of the steps under the fault, and has the node follow.
+// rotating runs the last of the rotation steps under the fault, and then has the node sync.
 func rotating(steps ...api.RotateStep) step {
-	// A step that was taken is refused the second time, with what comes next.
+	// Repeating a step that has succeeded is refused, with a message that names the next step.
 	last, done, keypairs := steps[len(steps)-1], "no rotation under way", 1
-	if next, ok := map[api.RotateStep]string{api.RotateStage: "rotate promote", api.RotatePromote: "rotate retire"}[last]; ok {
+	nextCommand := map[api.RotateStep]string{api.RotateStage: "rotate promote", api.RotatePromote: "rotate retire"}
+	if next, ok := nextCommand[last]; ok {
 		done, keypairs = next, 2
 	}
 	return func(tr *trial) (act, check func()) {
@@ -154,11 +164,12 @@ func rotating(steps ...api.RotateStep) step {
 		keyset := func() *api.Keyset { return must.Get(tr.admin.Keyset(tr.Context(), api.KeysetKubernetes)) }
 		first := keyset().Keypairs[0].ID
 		for _, earlier := range steps[:len(steps)-1] {
-			must.Get(tr.admin.Rotate(tr.Context(), api.RotateRequest{KeysetRequest: api.KeysetRequest{Name: api.KeysetKubernetes}, Step: earlier}))
+			request := api.RotateRequest{KeysetRequest: api.KeysetRequest{Name: api.KeysetKubernetes}, Step: earlier}
+			must.Get(tr.admin.Rotate(tr.Context(), request))
 			tr.do(tr.agent())
 		}
 		return func() {
-				tr.insist(tr.server.Admin("ca", "rotate", string(last), api.KeysetKubernetes), 0, done)
+				tr.runWithRetry(tr.server.Admin("ca", "rotate", string(last), api.KeysetKubernetes), 0, done)
 				tr.do(tr.agent())
 			}, func() {
 				k, trusted := keyset(), x509.NewCertPool()
@@ -166,8 +177,11 @@ func rotating(steps ...api.RotateStep) step {
 				must.Equal(tr, "the node's bundle", lab.ReadFile(tr, tr.path(nodeDir, "pki", "ca.crt")), k.Bundle)
 				trusted.AppendCertsFromPEM([]byte(k.Bundle))
 				for _, profile := range []string{api.ProfileKubelet, api.ProfileKubeletServer} {
-					chain := must.Get(certificate(tr.path(nodeDir), profile).Verify(x509.VerifyOptions{Roots: trusted, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}))[0]
-					must.Equal(tr, "the first CA signed "+profile, pki.KeypairID(chain[1]) == first, !slices.Contains(steps, api.RotatePromote))
+					options := x509.VerifyOptions{Roots: trusted, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+					chain := must.Get(certificate(tr.path(nodeDir), profile).Verify(options))[0]
+					byFirstCA := pki.KeypairID(chain[1]) == first
+					promoted := slices.Contains(steps, api.RotatePromote)
+					must.Equal(tr, "the first CA signed "+profile, byFirstCA, !promoted)
 				}
 			}
 	}
@@ -177,7 +191,8 @@ func rotating(steps ...api.RotateStep) step {
 func (tr *trial) restoreCommand() lab.Command {
 	tr.server.Stop(tr, syscall.SIGKILL)
 	tr.server.DataDir, tr.server.Flags = tr.path("restored"), tr.storeFlags()
-	return lab.Cmd("muster", "restore", "--from", tr.path("backup"), "--data-dir", tr.server.DataDir).With(tr.server.Flags...)
+	return lab.Cmd("muster", "restore", "--from", tr.path("backup"), "--data-dir", tr.server.DataDir).
+		With(tr.server.Flags...)
 }
 
 func backingUp(tr *trial) (act, check func()) {
@@ -192,15 +207,16 @@ func restoring(tr *trial) (act, check func()) {
 	tr.joined()
 	tr.do(tr.server.Admin("backup", "--out", tr.path("backup")))
 	restore := tr.restoreCommand()
-	return func() { tr.insist(restore, 0, "already has data") }, tr.startServer
+	return func() { tr.runWithRetry(restore, 0, "already has data") }, tr.startServer
 }
 
-// checkShared checks that the trial's server has files that fit each other, and that another gets the same.
+// checkShared checks that the trial's control-plane files are consistent, and that a second machine gets the same.
 func (tr *trial) checkShared(layout string) controlplane.Bundle {
 	other, l := tr.TempDir(), must.Get(controlplane.LayoutNamed(layout))
 	recordSync(tr, tr.etcd, layout, other).Run(tr)
 	own := must.Get(l.Read(tr.path("pki")))
-	must.Equal(tr, "both have the same files", len(own) > 0 && maps.EqualFunc(own, must.Get(l.Read(other)), slices.Equal), true)
+	same := len(own) > 0 && maps.EqualFunc(own, must.Get(l.Read(other)), slices.Equal)
+	must.Equal(tr, "both have the same files", same, true)
 	return own
 }
 
@@ -219,7 +235,8 @@ func differingControlPlane(layout string, cas [2]string, prefer controlplane.Sid
 		wins, loses := map[string]string{}, map[string]string{}
 		for _, suffix := range []string{".crt", ".key"} {
 			file := cas[0] + suffix
-			wins[file], loses[file] = lab.ReadFile(tr, tr.path("pki", file)), lab.ReadFile(tr, tr.path("pki", cas[1]+suffix))
+			wins[file] = lab.ReadFile(tr, tr.path("pki", file))
+			loses[file] = lab.ReadFile(tr, tr.path("pki", cas[1]+suffix))
 			lab.WriteFile(tr, tr.path("pki", file), loses[file])
 		}
 		if prefer == controlplane.SideDisk {
@@ -230,7 +247,8 @@ func differingControlPlane(layout string, cas [2]string, prefer controlplane.Sid
 			for file := range wins {
 				must.Equal(tr, fmt.Sprint(file, " is the ", prefer, "'s"), string(files[file]) == wins[file], true)
 				backups = slices.DeleteFunc(backups, func(dir string) bool {
-					saved, _ := os.ReadFile(filepath.Join(dir, file)) // a second run saves only what the first has not replaced
+					// A second run saves only the files that the first run has not replaced.
+					saved, _ := os.ReadFile(filepath.Join(dir, file))
 					return string(saved) != loses[file]
 				})
 			}

@@ -34,8 +34,8 @@ func eachStore(t *testing.T, test func(o *old, dataDir string)) {
 	})
 }
 
-// lost returns where now, which may have more, differs from what was. It goes
-// by the JSON, since a field that the types have lost would be missed by no comparison of them.
+// lost returns the paths of the values in was that are changed or missing in now. New values in now are allowed.
+// It compares JSON, because a comparison of Go types would not notice a field that the types have dropped.
 func lost(path string, was, now any) (paths []string) {
 	switch was := was.(type) {
 	case map[string]any:
@@ -64,7 +64,10 @@ func TestEarlierStoreIsWhole(t *testing.T) {
 		c := o.credentials("viewer.yaml")
 		viewer := must.Get(transport.NewClient(c.Addresses, c.Pin, must.Get(pki.ParseKey(c.Key))))
 		defer viewer.Close()
-		for file, path := range map[string]string{"grants": api.PathGrants, "members": api.PathMembers, "tickets": api.PathTickets, "keysets": api.PathKeysets} {
+		for file, path := range map[string]string{
+			"grants": api.PathGrants, "members": api.PathMembers,
+			"tickets": api.PathTickets, "keysets": api.PathKeysets,
+		} {
 			var was any
 			must.Do(json.Unmarshal([]byte(o.line("printed/"+file+".json")), &was))
 			now := *must.Get(transport.Call[any](o.Context(), viewer, http.MethodGet, path, transport.Nothing{}))
@@ -77,7 +80,8 @@ func TestEarlierStoreIsWhole(t *testing.T) {
 		must.Do(json.Unmarshal([]byte(o.line("printed/admins.json")), &admins))
 		now := must.Get(admin.Administrators(o.Context()))
 		for _, was := range admins.Items {
-			must.Equal(o, "administrator "+was.Name, slices.ContainsFunc(now, func(a api.Administrator) bool { return a.Key == was.Key && a.Role == was.Role }), true)
+			isSame := func(a api.Administrator) bool { return a.Key == was.Key && a.Role == was.Role }
+			must.Equal(o, "administrator "+was.Name, slices.ContainsFunc(now, isSame), true)
 		}
 		_, err := o.client("viewer.yaml").Revoke(o.Context(), api.RemovalRequest{Name: "active"})
 		must.Fail(o, err, api.CodeForbidden)
@@ -101,7 +105,8 @@ func TestEarlierAgentKeepsItsFiles(t *testing.T) {
 		admin, pems := o.serve(dataDir), filesIn(o.T, o.path("agent/pki"))
 		result := must.Get(agent.Run(o.Context(), o.member()))
 		must.Equal(o, "member", fmt.Sprint(result.Member.Name, " ", result.Member.State), "active active")
-		must.Equal(o, "certificates and keys are as they were", maps.Equal(filesIn(o.T, o.path("agent/pki")), pems), true)
+		unchanged := maps.Equal(filesIn(o.T, o.path("agent/pki")), pems)
+		must.Equal(o, "certificates and keys are as they were", unchanged, true)
 		checkSecrets(o, admin)
 	})
 }
@@ -112,24 +117,27 @@ func TestEarlierAgentRenewsUnderTheEarlierCAs(t *testing.T) {
 			"kubelet": pki.Pool(must.Get(pki.ReadCerts(o.path("agent/pki/ca.crt")))),
 			"shipper": pki.Pool(must.Get(pki.ReadCerts(o.path("agent/pki/logs-ca.crt")))),
 		}
-		o.ahead += 20 * 24 * time.Hour // all that it holds has expired
+		o.ahead += 20 * 24 * time.Hour // By then, all of the agent's certificates have expired.
 		o.serve(dataDir)
 		must.Get(agent.Run(o.Context(), o.member()))
 		for profile, pool := range roots {
 			path := o.path("agent/pki/" + profile + ".pem")
-			must.Get(must.Get(tls.LoadX509KeyPair(path, path)).Leaf.Verify(x509.VerifyOptions{Roots: pool, CurrentTime: o.now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))
+			options := x509.VerifyOptions{
+				Roots: pool, CurrentTime: o.now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+			}
+			must.Get(must.Get(tls.LoadX509KeyPair(path, path)).Leaf.Verify(options))
 		}
 	})
 }
 
 func TestEarlierTicketJoinsButNotUnderARevokedName(t *testing.T) {
 	eachStore(t, func(o *old, dataDir string) {
-		admin, config := o.serve(dataDir), o.newcomer()
+		admin, config := o.serve(dataDir), o.newMachine()
 		config.Name = "revoked"
 		_, err := agent.Run(o.Context(), config)
 		must.Fail(o, err, api.CodeRevoked)
 
-		must.Get(agent.Run(o.Context(), o.newcomer()))
+		must.Get(agent.Run(o.Context(), o.newMachine()))
 		must.Equal(o, "its secret", o.line("newcomer/secrets/shared"), "for every worker")
 		must.Equal(o, "uses", must.Get(admin.Ticket(o.Context(), config.Ticket.ID())).Used, 1)
 	})

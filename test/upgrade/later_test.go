@@ -24,11 +24,11 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// refused checks that a deed is refused for a newer format, and that no file is changed or added.
-func (o *old) refused(deed func() error) {
+// refused checks that an action is refused for a newer format, and that no file is changed or added.
+func (o *old) refused(action func() error) {
 	o.Helper()
 	before := filesIn(o.T, o.dir)
-	err := deed()
+	err := action()
 	must.Fail(o, err, api.CodeInvalid, "format 9")
 	refusal, _ := errors.AsType[*api.Error](err)
 	must.Contain(o, refusal.Message+refusal.Hint, "newer muster")
@@ -37,11 +37,12 @@ func (o *old) refused(deed func() error) {
 
 func failure[T any](_ T, err error) error { return err }
 
-// A later format may have given a known field another type, and is still not called damaged.
+// A later format may change the type of a known field. The error must still name the format, and not report damage.
 func TestLaterStoreIsRefusedUntouched(t *testing.T) {
 	o := load(t, "format-1")
 	db := must.Get(bolt.Open(o.path("server/muster.db")))
-	must.Get(db.Commit(t.Context(), store.Txn{Writes: []store.Write{{Key: "meta/header", Value: []byte(`{"format": 9, "dataKey": "elsewhere"}`)}}}))
+	header := store.Write{Key: "meta/header", Value: []byte(`{"format": 9, "dataKey": "elsewhere"}`)}
+	must.Get(db.Commit(t.Context(), store.Txn{Writes: []store.Write{header}}))
 	must.Do(db.Close())
 	config := o.serverConfig("server")
 	o.refused(func() error { return failure(server.Open(t.Context(), config)) })
@@ -69,7 +70,7 @@ func TestLaterAgentStateIsRefusedUntouchedEvenWithATicket(t *testing.T) {
 	o := load(t, "format-1")
 	o.serve("server")
 	lab.WriteFile(t, o.path("agent/state.json"), `{"format": 9, "key": {"in": "a vault"}}`)
-	config, newcomer := o.member(), o.newcomer()
+	config, newcomer := o.member(), o.newMachine()
 	config.Ticket, config.Sources = newcomer.Ticket, newcomer.Sources
 	before := filesIn(t, o.path("agent"))
 	must.Fail(t, failure(agent.Run(t.Context(), config)), api.CodeInvalid, "format 9")
@@ -85,7 +86,7 @@ func TestLaterControlPlaneRecordIsRefusedUntouched(t *testing.T) {
 	must.Equal(t, "etcd's revision", revision(), before)
 }
 
-// withLaterFields adds a field to every object in a message, but those whose keys are data.
+// withLaterFields adds an unknown field to every object in a message, except to objects whose keys are data.
 func withLaterFields(message any) any {
 	switch message := message.(type) {
 	case map[string]any:
@@ -121,17 +122,20 @@ func (o *old) connectAsLater(addresses []string, pin api.Pin, key crypto.Signer)
 		_ = json.NewEncoder(w).Encode(withLaterFields(plain)) // the agent reports an answer that it did not get
 	}))
 	root := must.Get(pki.NewCA("between", o.now()))
-	cert := must.Get(root.Sign(api.Profile{Usages: []api.Usage{api.UsageServer}, TTL: api.Duration(time.Hour)}, key.Public(), o.now()))
-	between.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{cert.Raw, root.Cert().Raw}, PrivateKey: key}}, MinVersion: tls.VersionTLS13}
+	profile := api.Profile{Usages: []api.Usage{api.UsageServer}, TTL: api.Duration(time.Hour)}
+	cert := must.Get(root.Sign(profile, key.Public(), o.now()))
+	serving := tls.Certificate{Certificate: [][]byte{cert.Raw, root.Cert().Raw}, PrivateKey: key}
+	between.TLS = &tls.Config{Certificates: []tls.Certificate{serving}, MinVersion: tls.VersionTLS13}
 	between.StartTLS()
 	o.Cleanup(between.Close)
 	o.Cleanup(upstream.Close)
-	return agent.Connect([]string{between.Listener.Addr().String()}, api.PinOf(root.Cert().RawSubjectPublicKeyInfo), key)
+	proxyPin := api.PinOf(root.Cert().RawSubjectPublicKeyInfo)
+	return agent.Connect([]string{between.Listener.Addr().String()}, proxyPin, key)
 }
 
 func TestAgentAndServerIgnoreEachOthersLaterFields(t *testing.T) {
 	o := load(t, "format-1")
-	admin, config := o.serve("server"), o.newcomer()
+	admin, config := o.serve("server"), o.newMachine()
 	config.Connect = o.connectAsLater
 	must.Get(agent.Run(t.Context(), config))
 	must.Equal(t, "its certificates", len(must.Get(admin.Member(t.Context(), "newcomer")).Certificates), 3)

@@ -1,4 +1,7 @@
-// Package upgrade shows that this version works with the data of earlier ones, and beside later ones.
+// Package upgrade tests that this version works with the data of earlier versions, and beside later versions.
+//
+// testdata has one directory for each stored format, which the version of that time wrote. earlier_test.go runs the
+// current server and agent on copies of that data. later_test.go imitates the data and messages of a later version.
 package upgrade
 
 import (
@@ -71,14 +74,15 @@ func (o *old) now() time.Time { return time.Now().Add(o.ahead) }
 
 func (o *old) serverConfig(dataDir string) server.Config {
 	return server.Config{
-		DataDir: o.path(dataDir), TokenFile: o.path("server/token"), Listen: "127.0.0.1:0", KubeServer: "https://api.example:6443",
+		DataDir: o.path(dataDir), TokenFile: o.path("server/token"),
+		Listen: "127.0.0.1:0", KubeServer: "https://api.example:6443",
 		Now: o.now, Log: slog.New(slog.DiscardHandler),
 	}
 }
 
 // serve runs a server until the test ends, and returns a client with the old admin.yaml.
 func (o *old) serve(dataDir string) *client.Client {
-	lab.WriteFile(o, o.path("admin.yaml"), o.line("server/admin.yaml")) // a start writes that one anew
+	lab.WriteFile(o, o.path("admin.yaml"), o.line("server/admin.yaml")) // The server rewrites its own copy.
 	s := must.Get(server.Open(o.Context(), o.serverConfig(dataDir)))
 	ctx, cancel := context.WithCancel(o.Context())
 	var serving sync.WaitGroup
@@ -113,8 +117,8 @@ func (o *old) agentConfig(stateDir string, ticket *api.Ticket, name string) agen
 // member is the agent of the old state directory, with no ticket.
 func (o *old) member() agent.Config { return o.agentConfig("agent", nil, "") }
 
-// newcomer is the agent of a machine that has the old ticket.
-func (o *old) newcomer() agent.Config {
+// newMachine is the agent of a machine that has the old ticket.
+func (o *old) newMachine() agent.Config {
 	return o.agentConfig("newcomer", new(must.Get(api.ParseTicket(o.line("ticket")))), "newcomer")
 }
 
