@@ -20,7 +20,7 @@ const nodeName = "worker-1"
 func main() { os.Exit(lab.Main(run)) }
 
 type demo struct {
-	*stage
+	*narrator
 	cluster  *lab.Cluster // nil without the Kubernetes programs
 	node     *lab.Node    // nil without root
 	muster   *lab.Muster
@@ -28,7 +28,7 @@ type demo struct {
 }
 
 func run() int {
-	d := &demo{stage: newStage()}
+	d := &demo{narrator: newNarrator()}
 	defer d.close()
 	noCluster, noNode := lab.Missing(lab.ControlPlane...), lab.Missing(lab.Nodes...)
 
@@ -40,7 +40,8 @@ func run() int {
 	}
 	d.stateDir = filepath.Join(d.TempDir(), "agent")
 	if noNode == nil {
-		d.say("Boot a node behind a NAT. It has containerd and a kubelet, no credentials, and no route to the API server.")
+		d.say("Boot a node behind a NAT. " +
+			"It has containerd and a kubelet, no credentials, and no route to the API server.")
 		d.node = lab.StartBehindNAT(d, nodeName, nil)
 		d.node.StartRuntime(d)
 		d.stateDir = d.node.StateDir()
@@ -51,18 +52,21 @@ func run() int {
 
 	d.verifyCertificates()
 	if noCluster != nil {
-		d.say("Stopped at the verified certificates: a cluster needs %s, which `make tools` could not install.", strings.Join(noCluster, ", "))
+		d.say("Stopped at the verified certificates: a cluster needs %s, which `make tools` could not install.",
+			strings.Join(noCluster, ", "))
 		return 0
 	}
-	d.say("The API server takes these credentials for this node's.")
+	d.say("The API server accepts these credentials as this node's.")
 	d.run(d.asNode("auth", "whoami"))
 	if noNode != nil {
-		d.say("Stopped at the API server accepting the node's credentials: a kubelet needs %s.", strings.Join(noNode, ", "))
+		d.say("Stopped at the API server accepting the node's credentials: a kubelet needs %s.",
+			strings.Join(noNode, ", "))
 		return 0
 	}
 	d.runPod()
 	d.revoke()
-	d.say("Done: a real kubelet behind NAT was Ready and ran a pod, on credentials and a configuration that only muster gave it, until one command shut it out.")
+	d.say("Done: a real kubelet behind NAT was Ready and ran a pod, " +
+		"on credentials and a configuration that only muster gave it, until one command shut it out.")
 	return 0
 }
 
@@ -71,7 +75,8 @@ func (d *demo) startServer() {
 		d.say("Start muster. With no cluster to ask, it generates a CA.")
 		d.muster = lab.StartMuster(d)
 	} else {
-		d.say("Start etcd, kube-apiserver, kube-controller-manager and muster. The cluster signs, so no CA key leaves the control plane.")
+		d.say("Start etcd, kube-apiserver, kube-controller-manager and muster. " +
+			"The cluster signs, so no CA key leaves the control plane.")
 		socket := lab.SocketPath(d)
 		d.shorten(socket, "/run/muster/egress.sock")
 		d.muster = d.cluster.StartEnforced(d, "--egress-socket", socket)
@@ -103,7 +108,9 @@ func (d *demo) join() {
 	agent.Node = d.node
 	d.echo(agent)
 	agent.Start(d).AwaitLog(d, "msg=ready")
-	d.muster.AwaitMember(d, nodeName, "linked", func(m api.Member) bool { return m.Link != nil && m.Link.RoundTripMs > 0 })
+	d.muster.AwaitMember(d, nodeName, "linked", func(m api.Member) bool {
+		return m.Link != nil && m.Link.RoundTripMs > 0
+	})
 	d.run(d.muster.Admin("get", "members"))
 }
 
@@ -134,13 +141,16 @@ func (d *demo) verifyCertificates() {
 
 func (d *demo) runPod() {
 	d.say("Start the kubelet, with the files that the agent wrote.")
-	d.echo(d.node.Cmd("kubelet", "--config", d.stateDir+"/kubelet.yaml", "--kubeconfig", d.stateDir+"/kubelet.kubeconfig", "--hostname-override", nodeName))
+	d.echo(d.node.Cmd("kubelet", "--config", d.stateDir+"/kubelet.yaml",
+		"--kubeconfig", d.stateDir+"/kubelet.kubeconfig", "--hostname-override", nodeName))
 	d.node.Kubelet().Start(d)
 	d.cluster.AwaitReady(d, nodeName)
 	d.run(d.cluster.Kubectl("get", "nodes"))
 
-	d.say("Run a pod. To fetch its log, the API server goes back over the node's link, and verifies the kubelet's serving certificate.")
-	d.run(d.cluster.Kubectl("create", "-f", d.file("hello.yaml", lab.Pod("hello", nodeName, "echo hello from "+nodeName+"; exec sleep 3600"))))
+	d.say("Run a pod. To fetch its log, the API server goes back over the node's link, " +
+		"and verifies the kubelet's serving certificate.")
+	pod := lab.Pod("hello", nodeName, "echo hello from "+nodeName+"; exec sleep 3600")
+	d.run(d.cluster.Kubectl("create", "-f", d.file("hello.yaml", pod)))
 	d.run(d.cluster.Kubectl("wait", "--for=condition=Ready", "--timeout=2m", "pod/hello"))
 	d.run(d.cluster.Kubectl("get", "pods"))
 	d.run(d.cluster.Kubectl("logs", "hello"))

@@ -1,4 +1,4 @@
-// Package docs keeps what the manual points to from going missing.
+// Package docs checks that the links in the manual work, and that the tests that the manual names exist.
 package docs
 
 import (
@@ -13,11 +13,11 @@ import (
 )
 
 var (
-	project  = os.DirFS("../..")
-	testName = regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w+)`")
-	link     = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`)
-	heading  = regexp.MustCompile(`(?m)^#+ (.+)$`)
-	unsaid   = regexp.MustCompile(`[^\w -]`)
+	project     = os.DirFS("../..")
+	testName    = regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w+)`")
+	link        = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
 )
 
 func read(name string) string { return string(must.Get(fs.ReadFile(project, name))) }
@@ -31,7 +31,8 @@ func TestEveryTestThatTheDocsNameExists(t *testing.T) {
 	must.Do(fs.WalkDir(project, ".", func(name string, entry fs.DirEntry, err error) error {
 		if name == ".git" && entry.IsDir() {
 			return fs.SkipDir
-		} else if strings.HasSuffix(name, "_test.go") {
+		}
+		if strings.HasSuffix(name, "_test.go") {
 			source.WriteString(read(name))
 		}
 		return err
@@ -47,7 +48,7 @@ func TestEveryTestThatTheDocsNameExists(t *testing.T) {
 
 func hasAnchor(page, anchor string) bool {
 	for _, match := range heading.FindAllStringSubmatch(read(page), -1) {
-		if strings.ReplaceAll(unsaid.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-") == anchor {
+		if strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-") == anchor {
 			return true
 		}
 	}

@@ -57,7 +57,8 @@ func (r *report) read(events io.Reader) error {
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

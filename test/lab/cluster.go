@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -27,7 +28,12 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
 imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available: "0%", nodefs.inodesFree: "0%", imagefs.inodesFree: "0%"}
+evictionHard:
+  memory.available: "0%"
+  nodefs.available: "0%"
+  imagefs.available: "0%"
+  nodefs.inodesFree: "0%"
+  imagefs.inodesFree: "0%"
 resolvConf: ""
 makeIPTablesUtilChains: false
 `
@@ -36,9 +42,9 @@ makeIPTablesUtilChains: false
 type Cluster struct {
 	// Dir is the cluster's /etc/kubernetes.
 	Dir string
-	// URL is the API server's.
+	// URL is the API server's URL.
 	URL string
-	// Kubeconfig is an administrator's.
+	// Kubeconfig is the path of an administrator's kubeconfig.
 	Kubeconfig string
 	// CACert and CAKey are the files of the cluster's CA.
 	CACert, CAKey string
@@ -46,7 +52,7 @@ type Cluster struct {
 	// server accepts. It starts as a copy of CACert.
 	Trust string
 
-	// Admission, if set, replaces NodeRestriction.
+	// Admission, if set, replaces NodeRestriction as the list of admission plugins to enable.
 	Admission string
 	// APIServerFlags and ControllerFlags come last, so they override the lab's own.
 	APIServerFlags, ControllerFlags []string
@@ -65,32 +71,50 @@ func NewCluster(t T) *Cluster {
 	if Isolated() {
 		c.host = APIServerIP
 	}
-	c.URL, c.Kubeconfig = "https://"+net.JoinHostPort(c.host, c.port), filepath.Join(c.Dir, "super-admin.conf")
+	c.URL = "https://" + net.JoinHostPort(c.host, c.port)
+	c.Kubeconfig = filepath.Join(c.Dir, "super-admin.conf")
 	c.CACert, c.CAKey = c.PKI("ca.crt"), c.PKI("ca.key")
 	c.IssueCertificates(t)
 	c.Trust = WriteFile(t, c.PKI("trust.crt"), ReadFile(t, c.CACert))
 	return c
 }
 
-// IssueCertificates has kubeadm make the control plane's certificates and
-// kubeconfigs anew, with the CA in CACert and CAKey, which it makes if need be.
+// NewClusterIn is like [NewCluster], for a directory whose pki subdirectory already has the CAs.
+func NewClusterIn(t T, dir string) *Cluster {
+	t.Helper()
+	c := &Cluster{Dir: dir, host: "127.0.0.1", port: FreePort(t)}
+	c.URL = "https://" + net.JoinHostPort(c.host, c.port)
+	c.Kubeconfig = filepath.Join(dir, "super-admin.conf")
+	c.CACert, c.CAKey = c.PKI("ca.crt"), c.PKI("ca.key")
+	c.Trust = c.CACert
+	c.IssueCertificates(t)
+	return c
+}
+
+// IssueCertificates has kubeadm replace the control plane's certificates and kubeconfigs. They are signed by the CA in
+// CACert and CAKey. If those files do not exist, kubeadm creates a CA.
 func (c *Cluster) IssueCertificates(t T) {
 	t.Helper()
 	for _, file := range strings.Fields(`pki/apiserver.crt pki/apiserver.key pki/apiserver-kubelet-client.crt
 			pki/apiserver-kubelet-client.key super-admin.conf controller-manager.conf`) {
 		check(t, os.RemoveAll(filepath.Join(c.Dir, file)))
 	}
-	common := []string{"--cert-dir", c.PKI(""), "--apiserver-advertise-address", APIServerIP, "--control-plane-endpoint", net.JoinHostPort(c.host, c.port)}
+	common := []string{
+		"--cert-dir", c.PKI(""),
+		"--apiserver-advertise-address", APIServerIP,
+		"--control-plane-endpoint", net.JoinHostPort(c.host, c.port),
+	}
 	Kubeadm(t, "certs", "all", "--apiserver-cert-extra-sans", "api.lab.example").With(common...).Run(t)
 	for _, user := range []string{"super-admin", "controller-manager"} {
 		Kubeadm(t, "kubeconfig", user, "--kubeconfig-dir", c.Dir).With(common...).Run(t)
 	}
 }
 
-// Kubeadm returns a phase of `kubeadm init`. Given its version, it works offline.
+// Kubeadm returns the command for a phase of `kubeadm init`. It passes the version, so that kubeadm works offline.
 func Kubeadm(t T, phase ...string) Command {
 	t.Helper()
-	return Cmd("kubeadm", "init", "phase").With(phase...).With("--kubernetes-version", Cmd("kubeadm", "version", "-o", "short").Run(t))
+	version := Cmd("kubeadm", "version", "-o", "short").Run(t)
+	return Cmd("kubeadm", "init", "phase").With(phase...).With("--kubernetes-version", version)
 }
 
 // StartCluster starts a whole control plane.
@@ -113,7 +137,7 @@ func (c *Cluster) KubectlAs(kubeconfig string, args ...string) Command {
 	return Cmd("kubectl", "--kubeconfig", kubeconfig, "--cache-dir", filepath.Join(c.Dir, "cache")).With(args...)
 }
 
-// StartAPIServer starts the API server, or restarts it with the present flags.
+// StartAPIServer starts the API server, or restarts it with the current flags.
 func (c *Cluster) StartAPIServer(t T) {
 	t.Helper()
 	c.mustOwn(t)
@@ -125,29 +149,49 @@ func (c *Cluster) StartAPIServer(t T) {
 	}
 	c.apiServer = Cmd("kube-apiserver",
 		"--etcd-servers", c.etcd.URLs(), "--bind-address", c.host, "--secure-port", c.port,
-		// It refuses to advertise loopback. Without root, nothing dials this address.
+		// The API server refuses to advertise a loopback address. Without root, nothing dials this address.
 		"--advertise-address", APIServerIP, "--service-cluster-ip-range", "10.96.0.0/12",
 		"--tls-cert-file", c.PKI("apiserver.crt"), "--tls-private-key-file", c.PKI("apiserver.key"),
-		"--client-ca-file", c.Trust, "--enable-admission-plugins", cmp.Or(c.Admission, "NodeRestriction"), "--enable-bootstrap-token-auth",
+		"--client-ca-file", c.Trust,
+		"--enable-admission-plugins", cmp.Or(c.Admission, "NodeRestriction"), "--enable-bootstrap-token-auth",
 		"--kubelet-certificate-authority", c.Trust,
-		"--kubelet-client-certificate", c.PKI("apiserver-kubelet-client.crt"), "--kubelet-client-key", c.PKI("apiserver-kubelet-client.key"),
+		"--kubelet-client-certificate", c.PKI("apiserver-kubelet-client.crt"),
+		"--kubelet-client-key", c.PKI("apiserver-kubelet-client.key"),
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file", c.PKI("sa.pub"), "--service-account-signing-key-file", c.PKI("sa.key"),
 	).With(c.defaultFlags()...).With(c.APIServerFlags...).Start(t)
 	c.apiServer.Await(t, "the API server", func() error { return c.checkPaths("/readyz") })
 	if first {
-		// The bindings that kubeadm makes.
-		for group, role := range map[string]string{
-			"kubeadm:cluster-admins": "cluster-admin",
-			"system:nodes":           "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
-		} {
-			c.Kubectl("create", "clusterrolebinding", "lab:"+group, "--clusterrole", role, "--group", group).Run(t)
-		}
-		c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config", "--from-literal", "kubelet="+KubeletConfig).Run(t)
+		c.createKubeadmObjects(t)
 	}
 }
 
-// defaultFlags are those of kubeadm's that `muster kube setup` replaces.
+// createKubeadmObjects creates the role bindings and the kubelet configuration that `kubeadm init` would create.
+func (c *Cluster) createKubeadmObjects(t T) {
+	t.Helper()
+	for group, role := range map[string]string{
+		"kubeadm:cluster-admins": "cluster-admin",
+		"system:nodes":           "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
+	} {
+		c.Kubectl("create", "clusterrolebinding", "lab:"+group, "--clusterrole", role, "--group", group).Run(t)
+	}
+	c.Kubectl("-n", "kube-system", "create", "configmap", "kubelet-config",
+		"--from-literal", "kubelet="+KubeletConfig).Run(t)
+}
+
+// StartAPIServerBeside starts this cluster's API server on the etcd of a running cluster. The second API server has
+// the same flags as the first, but its own files and port.
+func (c *Cluster) StartAPIServerBeside(t T, first *Cluster) {
+	t.Helper()
+	args := slices.Clone(first.apiServer.command.Args)
+	for i, arg := range args {
+		args[i] = strings.Replace(arg, first.Dir, c.Dir, 1)
+	}
+	c.apiServer = Cmd(args...).With("--secure-port", c.port).Start(t)
+	c.apiServer.Await(t, "the API server", func() error { return c.checkPaths("/readyz") })
+}
+
+// defaultFlags returns kubeadm's default flags, except for those that APIServerFlags replaces.
 func (c *Cluster) defaultFlags() (flags []string) {
 	for replacement, flag := range map[string]string{
 		"--authorization-config":            "--authorization-mode=Node,RBAC",
@@ -177,7 +221,8 @@ func (c *Cluster) StartController(t T) {
 	c.controller = Cmd("kube-controller-manager",
 		"--kubeconfig", filepath.Join(c.Dir, "controller-manager.conf"), "--master", c.URL,
 		"--secure-port", "0", "--leader-elect=false", "--use-service-account-credentials",
-		"--controllers", "csrsigning,csrapproving,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation,nodelifecycle",
+		"--controllers", "csrsigning,csrapproving,serviceaccount,serviceaccount-token,root-ca-cert-publisher,"+
+			"clusterrole-aggregation,nodelifecycle",
 		"--cluster-signing-cert-file", c.CACert, "--cluster-signing-key-file", c.CAKey,
 		"--service-account-private-key-file", c.PKI("sa.key"), "--root-ca-file", c.Trust,
 	).With(c.ControllerFlags...).Start(t)
@@ -195,10 +240,16 @@ func (c *Cluster) Processes() []*Process {
 // BootstrapToken sets up Kubernetes' own TLS bootstrap, as kubeadm does, and returns its token.
 func (c *Cluster) BootstrapToken(t T) string {
 	t.Helper()
-	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef", "--type", "bootstrap.kubernetes.io/token",
-		"--from-literal", "token-id=abcdef", "--from-literal", "token-secret=0123456789abcdef", "--from-literal", "usage-bootstrap-authentication=true").Run(t)
-	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"} {
-		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i), "--clusterrole", role, "--group", "system:bootstrappers").Run(t)
+	c.Kubectl("-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef",
+		"--type", "bootstrap.kubernetes.io/token",
+		"--from-literal", "token-id=abcdef",
+		"--from-literal", "token-secret=0123456789abcdef",
+		"--from-literal", "usage-bootstrap-authentication=true").Run(t)
+	for i, role := range []string{
+		"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+	} {
+		c.Kubectl("create", "clusterrolebinding", fmt.Sprint("bootstrap", i),
+			"--clusterrole", role, "--group", "system:bootstrappers").Run(t)
 	}
 	return "abcdef.0123456789abcdef"
 }

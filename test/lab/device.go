@@ -10,14 +10,14 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// Factory is a root CA, and beneath it one that certifies devices.
+// Factory imitates a device manufacturer. It has a root CA, and an intermediate CA that certifies devices.
 type Factory struct {
-	// Root is PEM.
+	// Root is the root CA's certificate, as PEM.
 	Root     string
 	root, ca pki.Keypair
 }
 
-// NewFactory returns one with new keys.
+// NewFactory returns a factory with new keys.
 func NewFactory(t T) Factory {
 	root := certify(t, nil, "root", asCA)
 	return Factory{Root: pki.EncodeCerts(root.Cert()), root: root}.Line(t, "line 1")
@@ -27,7 +27,7 @@ func asCA(c *x509.Certificate) {
 	c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
 }
 
-// Line returns the factory with another CA beneath its root.
+// Line returns a copy of the factory with a new intermediate CA, as a second production line would have.
 func (f Factory) Line(t T, name string, edits ...func(*x509.Certificate)) Factory {
 	f.ca = certify(t, &f.root, name, append(edits, asCA)...)
 	return f
@@ -41,13 +41,19 @@ func (f Factory) Device(t T, name string, edits ...func(*x509.Certificate)) stri
 	return WriteFile(t, filepath.Join(t.TempDir(), "device.pem"), pki.EncodeCerts(device.Cert(), f.ca.Cert())+key)
 }
 
+// certify issues a certificate for a new key. If issuer is nil, the certificate is self-signed.
 func certify(t T, issuer *pki.Keypair, name string, edits ...func(*x509.Certificate)) pki.Keypair {
 	key, err := pki.NewKey()
 	check(t, err)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: name, Organization: []string{"Acme"}}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name, Organization: []string{"Acme"}},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().Add(time.Hour),
+	}
 	for _, edit := range edits {
 		edit(template)
 	}
+
 	if issuer == nil {
 		issuer = &pki.Keypair{Chain: []*x509.Certificate{template}, Key: key}
 	}

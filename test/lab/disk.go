@@ -10,7 +10,7 @@ import (
 // Disk is a small file system in the lab's own mount namespace. It needs [Root].
 type Disk struct{ Dir string }
 
-// NewDisk mounts one of 4 MiB.
+// NewDisk mounts a disk of 4 MiB.
 func NewDisk(t T) Disk {
 	t.Helper()
 	if !Isolated() {
@@ -22,10 +22,10 @@ func NewDisk(t T) Disk {
 	return d
 }
 
-// Fill takes all the room but for some pages, until mend is called.
-func (d Disk) Fill(t T, sparePages int) (mend func()) {
+// Fill uses up all of the disk's space except for sparePages pages, until repair is called.
+func (d Disk) Fill(t T, sparePages int) (repair func()) {
 	t.Helper()
-	path := filepath.Join(d.Dir, "ballast")
+	path := filepath.Join(d.Dir, "filler")
 	if err := os.WriteFile(path, make([]byte, 5<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("the disk did not fill up: %v", err)
 	}
@@ -35,10 +35,12 @@ func (d Disk) Fill(t T, sparePages int) (mend func()) {
 	return func() { check(t, os.Remove(path)) }
 }
 
-// Protect makes the disk read-only, until mend is called. Linux allows that
+// Protect makes the disk read-only, until repair is called. Linux allows that
 // only while no file on it is open for writing.
-func (d Disk) Protect(t T) (mend func()) {
+func (d Disk) Protect(t T) (repair func()) {
 	t.Helper()
-	Await(t, "the disk to be read-only", func() error { return syscall.Mount("", d.Dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, "") })
+	Await(t, "the disk to be read-only", func() error {
+		return syscall.Mount("", d.Dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, "")
+	})
 	return func() { check(t, syscall.Mount("", d.Dir, "", syscall.MS_REMOUNT, "")) }
 }

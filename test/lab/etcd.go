@@ -11,10 +11,10 @@ type Etcd struct {
 	Members []*EtcdMember
 }
 
-// EtcdMember is one of its members.
+// EtcdMember is one member of an [Etcd].
 type EtcdMember struct {
 	*Process
-	// URL is the one for clients.
+	// URL is the member's URL for clients.
 	URL     string
 	command Command
 }
@@ -25,24 +25,27 @@ func StartEtcd(t T) string {
 	return StartEtcdCluster(t, 1, "http").URLs()
 }
 
-// StartEtcdCluster starts an etcd whose client URLs have the given scheme. The
-// flags are each member's further ones.
+// StartEtcdCluster starts an etcd whose client URLs have the given scheme. The flags are added to each member's own.
 func StartEtcdCluster(t T, size int, scheme string, flags ...string) *Etcd {
 	t.Helper()
 	e := new(Etcd)
-	// A member alone has no elections to lose to a busy machine.
+	// A single member can use short timeouts. With several members, a busy machine would then cause elections.
 	timing := []string{"--heartbeat-interval", "20", "--election-timeout", "100"}
 	if size > 1 {
 		timing = nil
 	}
+
 	var cluster []string
 	for i := range size {
-		name, clients, peers := fmt.Sprint("lab", i), scheme+"://127.0.0.1:"+FreePort(t), "http://127.0.0.1:"+FreePort(t)
+		name := fmt.Sprint("lab", i)
+		clients, peers := scheme+"://127.0.0.1:"+FreePort(t), "http://127.0.0.1:"+FreePort(t)
 		cluster = append(cluster, name+"="+peers)
-		e.Members = append(e.Members, &EtcdMember{URL: clients, command: Cmd("etcd", "--name", name, "--data-dir", t.TempDir(),
+		command := Cmd("etcd", "--name", name, "--data-dir", t.TempDir(),
 			"--listen-client-urls", clients, "--advertise-client-urls", clients,
-			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers).With(timing...).With(flags...)})
+			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers)
+		e.Members = append(e.Members, &EtcdMember{URL: clients, command: command.With(timing...).With(flags...)})
 	}
+
 	for _, m := range e.Members {
 		m.command = m.command.With("--initial-cluster", strings.Join(cluster, ","))
 		m.Start(t)
@@ -53,7 +56,7 @@ func StartEtcdCluster(t T, size int, scheme string, flags ...string) *Etcd {
 	return e
 }
 
-// Start starts a member that has ended, on the data that it left.
+// Start starts the member. A member that has run before keeps its data.
 func (m *EtcdMember) Start(t T) {
 	t.Helper()
 	m.Process = m.command.Start(t)
@@ -73,11 +76,18 @@ func (e *Etcd) Leader(t T) (leader *EtcdMember) {
 	t.Helper()
 	Await(t, "a leader of etcd", func() error {
 		for _, leader = range e.Members {
-			if fields := strings.Split(Cmd("etcdctl", "--endpoints", leader.URL, "endpoint", "status").Try().Stdout, ", "); len(fields) > 4 && fields[4] == "true" {
+			if leader.isLeader() {
 				return nil
 			}
 		}
-		return errors.New("there is none")
+		return errors.New("no member reports that it is the leader")
 	})
 	return leader
+}
+
+func (m *EtcdMember) isLeader() bool {
+	const leaderColumn = 4
+	status := Cmd("etcdctl", "--endpoints", m.URL, "endpoint", "status").Try().Stdout
+	columns := strings.Split(status, ", ")
+	return len(columns) > leaderColumn && columns[leaderColumn] == "true"
 }

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Front is a proxy before a real service, which can answer with a failure in its place.
+// Front is a reverse proxy in front of a real service. It can answer chosen requests with an error.
 type Front struct {
 	URL string
 
@@ -27,21 +27,23 @@ type Front struct {
 	refused int
 }
 
-// Fail answers with the status each request that fails picks, one at a time. With nil it picks none.
+// Fail makes the proxy answer with status whenever fails returns true. Calls of fails are never concurrent.
+// If fails is nil, the proxy forwards every request.
 func (f *Front) Fail(status int, fails func(*http.Request) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.status, f.fails, f.refused = status, fails, 0
 }
 
-// Refused counts the requests that were picked since the last Fail.
+// Refused returns how many requests the proxy has failed since the last call of [Front.Fail].
 func (f *Front) Refused() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.refused
 }
 
-func (f *Front) pick(r *http.Request) (status int) {
+// injectedStatus returns the status to fail a request with, or 0 if the request is to be forwarded.
+func (f *Front) injectedStatus(r *http.Request) (status int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.fails == nil || !f.fails(r) {
@@ -51,26 +53,34 @@ func (f *Front) pick(r *http.Request) (status int) {
 	return f.status
 }
 
-func (f *Front) serve(t T, listener net.Listener, behind *rest.Config) {
+func (f *Front) serve(t T, listener net.Listener, upstream *rest.Config) {
 	t.Helper()
-	target, err := url.Parse(behind.Host)
+	target, err := url.Parse(upstream.Host)
 	check(t, err)
-	transport, err := rest.TransportFor(behind)
+	transport, err := rest.TransportFor(upstream)
 	check(t, err)
+
 	quiet := log.New(io.Discard, "", 0)
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: transport, FlushInterval: -1, ErrorLog: quiet}
-	server := &http.Server{ReadHeaderTimeout: Patience, ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if status := f.pick(r); status != 0 {
+	proxy := &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Transport:     transport,
+		FlushInterval: -1,
+		ErrorLog:      quiet,
+	}
+	handle := func(w http.ResponseWriter, r *http.Request) {
+		if status := f.injectedStatus(r); status != 0 {
 			http.Error(w, fmt.Sprint("the front says ", status), status)
 		} else {
 			proxy.ServeHTTP(w, r)
 		}
-	})}
-	go func() { _ = server.Serve(listener) }() // it ends with the test
+	}
+
+	server := &http.Server{ReadHeaderTimeout: Patience, ErrorLog: quiet, Handler: http.HandlerFunc(handle)}
+	go func() { _ = server.Serve(listener) }() // Serve returns when the test ends.
 	t.Cleanup(func() { check(t, server.Close()) })
 }
 
-// StartFront starts a front before Vault, without TLS.
+// StartFront starts a proxy in front of Vault. Clients reach the proxy without TLS.
 func (v *Vault) StartFront(t T) *Front {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:"+FreePort(t))
@@ -80,19 +90,23 @@ func (v *Vault) StartFront(t T) *Front {
 	return f
 }
 
-// StartFront starts a front before the API server, and restarts an installed server behind it, with the rights that it had.
+// StartFront starts a proxy in front of the API server, and restarts an installed muster server so that it uses the
+// proxy. The muster server keeps the rights that it had.
 func (c *Cluster) StartFront(t T, m *Muster) *Front {
 	t.Helper()
 	kubeconfig := filepath.Join(m.DataDir, "kubeconfig")
-	behind, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	upstream, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	check(t, err)
+
 	cert, err := tls.LoadX509KeyPair(c.PKI("apiserver.crt"), c.PKI("apiserver.key"))
 	check(t, err)
-	listener, err := tls.Listen("tcp", net.JoinHostPort(c.host, FreePort(t)), &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert}})
+	config := &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert}}
+	listener, err := tls.Listen("tcp", net.JoinHostPort(c.host, FreePort(t)), config)
 	check(t, err)
 	f := &Front{URL: "https://" + listener.Addr().String()}
-	f.serve(t, listener, behind)
-	WriteFile(t, kubeconfig, strings.ReplaceAll(ReadFile(t, kubeconfig), behind.Host, f.URL))
+	f.serve(t, listener, upstream)
+
+	WriteFile(t, kubeconfig, strings.ReplaceAll(ReadFile(t, kubeconfig), upstream.Host, f.URL))
 	m.Restart(t)
 	return f
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// Image is the lab's one container image, and its sandbox image too: a static
-// busybox. It is built on the spot, so the lab needs no registry.
+// Image is the lab's only container image, and also the pods' sandbox image. It contains a static busybox. The lab
+// builds the image itself, so it needs no registry.
 const Image = "lab.invalid/busybox:1"
 
 type tarEntry struct{ name, content, linkTo string }
@@ -24,11 +24,16 @@ func imageArchive(t T) string {
 	for _, applet := range strings.Fields("sh sleep cat echo nc httpd wget mkdir") {
 		files = append(files, tarEntry{name: "bin/" + applet, linkTo: "busybox"})
 	}
+
 	layer := tarOf(t, files...)
-	config := fmt.Sprintf(`{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "1000000"]},
+	config := fmt.Sprintf(`{"architecture": %q, "os": "linux",
+		"config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "1000000"]},
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, sha256.Sum256([]byte(layer)))
 	manifest := fmt.Sprintf(`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, Image)
-	return tarOf(t, tarEntry{name: "layer.tar", content: layer}, tarEntry{name: "config.json", content: config}, tarEntry{name: "manifest.json", content: manifest})
+	return tarOf(t,
+		tarEntry{name: "layer.tar", content: layer},
+		tarEntry{name: "config.json", content: config},
+		tarEntry{name: "manifest.json", content: manifest})
 }
 
 func tarOf(t T, entries ...tarEntry) string {

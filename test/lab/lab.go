@@ -1,6 +1,15 @@
-// Package lab runs real Kubernetes programs on one machine, for the tests and
-// the demo: a control plane, and nodes in namespaces of their own. Everything
-// runs inside [Main], which leaves nothing behind.
+// Package lab runs real programs on one machine, for the tests, the benchmarks and the demo: muster, a Kubernetes
+// control plane, nodes, etcd, Vault and software TPMs.
+//
+// [Main] builds muster and runs the tests in a sandbox, which leaves no process or file behind. As root, the sandbox
+// has its own network, mounts and process IDs. Each [Node] then gets its own namespaces inside the sandbox.
+//
+// Everything is built on [Command], which describes a program to run, and [Process], which is a running program.
+// [Muster], [Cluster], [Etcd], [Vault] and [TPM] start one kind of program each, and stop it when the test ends.
+// [Front], [Wire] and [Disk] inject failures into HTTP requests, TCP connections and file systems.
+//
+// A test names the programs that it requires with [Need]. It waits for a condition with [Await], and never for a
+// fixed time.
 package lab
 
 import (
@@ -22,7 +31,7 @@ import (
 // that a slow machine fails no test.
 const Patience = 2 * time.Minute
 
-// T is the part of [testing.TB] that the lab uses, so that the demo can be one.
+// T is the part of [testing.TB] that the lab uses. The demo implements it too.
 type T interface {
 	Helper()
 	Fatalf(format string, args ...any)
@@ -32,24 +41,34 @@ type T interface {
 	Failed() bool
 }
 
-// What the parts of the lab need, for [Missing] and [Need].
+// These lists name what a part of the lab needs. Pass them to [Missing] or [Need].
 var (
 	ControlPlane = []string{"etcd", "kubeadm", "kube-apiserver", "kube-controller-manager", "kubectl"}
-	Nodes        = append([]string{Root, "kubelet", "containerd", "ctr", "runc", "busybox", "nsenter", "ip", "nft", cniPlugins + "/bridge"}, ControlPlane...)
+	Nodes        = append([]string{
+		Root, "kubelet", "containerd", "ctr", "runc", "busybox", "nsenter", "ip", "nft", cniPlugins + "/bridge",
+	}, ControlPlane...)
 )
 
-// Root stands in a list of needs for the right to make namespaces.
+// Root is a need that is not a program. It stands for the right to create namespaces.
 const Root = "root"
 
-// Missing returns those of the programs that this machine lacks.
+// Missing returns the needs that this machine does not meet.
 func Missing(needs ...string) []string {
 	var missing []string
 	for _, need := range needs {
-		if _, err := exec.LookPath(need); need == Root && !Isolated() || need != Root && err != nil {
+		if !isAvailable(need) {
 			missing = append(missing, need)
 		}
 	}
 	return missing
+}
+
+func isAvailable(need string) bool {
+	if need == Root {
+		return Isolated()
+	}
+	_, err := exec.LookPath(need)
+	return err == nil
 }
 
 // Need skips a test if the machine lacks one of its needs, and `make test` then names the test in its summary.
@@ -65,7 +84,7 @@ func Need(t testing.TB, needs ...string) {
 		t.Fatal(message)
 	}
 	if _, isBenchmark := t.(*testing.B); isBenchmark {
-		fmt.Printf("SKIPPED %s: %s\n", t.Name(), message) // benchmarks have no summary
+		fmt.Printf("SKIPPED %s: %s\n", t.Name(), message) // Benchmarks have no summary.
 	}
 	t.Skip(message)
 }
@@ -95,7 +114,7 @@ func Await(t T, what string, check func() error) {
 	}
 }
 
-// WriteFile writes a private file, with its parents, and returns its path.
+// WriteFile writes a private file, creates its parent directories, and returns its path.
 func WriteFile(t T, path, content string) string {
 	t.Helper()
 	check(t, os.MkdirAll(filepath.Dir(path), 0o700))

@@ -19,11 +19,11 @@ type Muster struct {
 	*Process
 	DataDir string
 	Address string
-	// Flags are those of the next start.
+	// Flags are the flags for the next start.
 	Flags []string
-	// InstallFlags are for [Muster.Install] alone.
+	// InstallFlags are passed only to `muster server install`, by [Muster.Install].
 	InstallFlags []string
-	// Root has the files of the last [Muster.Install].
+	// Root is the directory into which the last [Muster.Install] wrote its files.
 	Root string
 }
 
@@ -41,7 +41,8 @@ func NewMuster(t T, flags ...string) *Muster {
 	if Isolated() {
 		host = MusterIP
 	}
-	return &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: net.JoinHostPort(host, FreePort(t)), Flags: flags}
+	address := net.JoinHostPort(host, FreePort(t))
+	return &Muster{DataDir: filepath.Join(t.TempDir(), "data"), Address: address, Flags: flags}
 }
 
 // StartMusters starts several servers at once, on one etcd.
@@ -59,7 +60,7 @@ func StartMusters(t T, n int, datastore string, flags ...string) []*Muster {
 	return servers
 }
 
-// Status returns what the server says of itself.
+// Status returns the result of `muster status`.
 func (m *Muster) Status(t T) (status api.Status) {
 	t.Helper()
 	check(t, json.Unmarshal([]byte(m.Admin("status", "-o", "json").Run(t)), &status))
@@ -83,7 +84,10 @@ func (m *Muster) Restart(t T) {
 
 // Admin returns an administrator's command.
 func (m *Muster) Admin(args ...string) Command {
-	return Command{Args: append([]string{"muster"}, args...), Env: []string{"MUSTER_ADMIN=" + filepath.Join(m.DataDir, "admin.yaml")}}
+	return Command{
+		Args: append([]string{"muster"}, args...),
+		Env:  []string{"MUSTER_ADMIN=" + filepath.Join(m.DataDir, "admin.yaml")},
+	}
 }
 
 // Grant returns the document of a grant, given the lines of its spec.
@@ -97,7 +101,8 @@ const Token = "evidence: {token: {}}"
 
 // OIDC returns the lines of a grant that trust an issuer.
 func OIDC(i *issuer.Issuer) string {
-	return fmt.Sprintf("evidence:\n  oidc:\n    issuer: %s\n    audience: %s\n    caBundle: %q", i.URL, issuer.Audience, i.CABundle)
+	return fmt.Sprintf("evidence:\n  oidc:\n    issuer: %s\n    audience: %s\n    caBundle: %q",
+		i.URL, issuer.Audience, i.CABundle)
 }
 
 // Apply applies a [Grant].
@@ -128,7 +133,7 @@ func Agent(stateDir string, flags ...string) Command {
 // Agent returns the command of the node's agent.
 func (n *Node) Agent(flags ...string) Command { return n.Cmd(Agent(n.StateDir(), flags...).Args...) }
 
-// StartMuster starts a server for the running cluster. The flags are its further ones.
+// StartMuster installs and starts a server for the running cluster. The flags are added to the server's own.
 func (c *Cluster) StartMuster(t T, flags ...string) *Muster {
 	t.Helper()
 	m := NewMuster(t, flags...)
@@ -136,15 +141,18 @@ func (c *Cluster) StartMuster(t T, flags ...string) *Muster {
 	return m
 }
 
-// Install runs `muster server install`, and starts the server anew on the
-// kubeconfig that it made: the lab's servers have no more rights than real ones.
+// Install runs `muster server install`, and restarts the server with the kubeconfig that the command wrote. So the
+// lab's servers have no more rights than real servers.
 func (m *Muster) Install(t T, c *Cluster) {
 	t.Helper()
 	if i := slices.Index(m.Flags, "--kubeconfig"); i >= 0 {
 		m.Flags = slices.Delete(m.Flags, i, i+2)
 	}
 	m.Root = t.TempDir()
-	Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig).With(m.Command().Args[2:]...).With(m.InstallFlags...).Run(t)
+	serverFlags := m.Command().Args[2:]
+	install := Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig)
+	install.With(serverFlags...).With(m.InstallFlags...).Run(t)
+
 	m.Flags = append(m.Flags, "--kubeconfig", filepath.Join(m.DataDir, "kubeconfig"))
 	m.Restart(t)
 }
@@ -173,18 +181,19 @@ func (m *Muster) kubeSetup(t T, dir string) []string {
 	return setup.Flags
 }
 
-// CAFlags are those with which a server signs with the cluster's CA.
+// CAFlags returns the flags that make a server sign with the cluster's CA.
 func (c *Cluster) CAFlags() []string {
 	return []string{"--kube-ca-cert", c.CACert, "--kube-ca-key", c.CAKey}
 }
 
-// AwaitMember waits for a member to be as wanted.
+// AwaitMember waits until wanted returns true for a member. The text what describes that state in a failure.
 func (m *Muster) AwaitMember(t T, name, what string, wanted func(api.Member) bool) (member api.Member) {
 	t.Helper()
 	Await(t, "member "+name+" to be "+what, func() error {
 		result := m.Admin("get", "member", name, "-o", "json").Try()
-		if member = (api.Member{}); result.Err != nil || json.Unmarshal([]byte(result.Stdout), &member) != nil || !wanted(member) {
-			return fmt.Errorf("it is %s%s", result.Stdout, result.Stderr)
+		member = api.Member{}
+		if result.Err != nil || json.Unmarshal([]byte(result.Stdout), &member) != nil || !wanted(member) {
+			return fmt.Errorf("`muster get member` printed %s%s", result.Stdout, result.Stderr)
 		}
 		return nil
 	})

@@ -9,7 +9,7 @@ import (
 // PrivateIP is the address of every node behind a NAT.
 const PrivateIP = "192.168.0.2"
 
-// A router lets out only what its node starts, and nothing to the API server.
+// routerRules allow only connections that the node opens, and none to the API server.
 const routerRules = `table ip nat {
 	chain out { type nat hook postrouting priority srcnat; oifname "eth0" masquerade; }
 	chain through {
@@ -20,22 +20,22 @@ const routerRules = `table ip nat {
 }
 `
 
-// StartBehindNAT boots a node and a router in front of it. The router is
-// plugged into the given machine, or with nil into the control plane's.
+// StartBehindNAT boots a node and a NAT router in front of it. The router is connected to upstream. If upstream is
+// nil, the router is connected to the control plane's machine.
 func StartBehindNAT(t T, name string, upstream *Node) *Node {
 	t.Helper()
-	router := boot(t, "router")
-	router.wire(t, upstream, fmt.Sprint("198.18.", router.number))
+	router := bootNode(t, "router")
+	router.connect(t, upstream, fmt.Sprint("198.18.", router.number))
 	router.Cmd("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward").Run(t)
 	router.Cmd("nft", "-f", "-").Input(routerRules).Run(t)
-	n := boot(t, name)
-	n.wire(t, router, "192.168.0")
+	n := bootNode(t, name)
+	n.connect(t, router, "192.168.0")
 	n.router = router
 	return n
 }
 
-// StartInternet boots a machine in front of which the control plane is behind
-// NAT: it can dial out to it, and nothing comes in from there.
+// StartInternet boots a machine that sees the control plane as being behind NAT. The control plane can connect to
+// this machine, but this machine cannot connect to the control plane.
 func StartInternet(t T) *Node {
 	t.Helper()
 	n := StartNode(t, "internet")
@@ -56,7 +56,8 @@ func (n *Node) Allow(t T, c *Cluster) {
 // Partition has the node's router drop every packet, until heal is called.
 func (n *Node) Partition(t T) (heal func()) {
 	t.Helper()
-	n.router.Cmd("nft", "-f", "-").Input("table ip partition {\nchain cut {\ntype filter hook forward priority -10; policy drop;\n}\n}\n").Run(t)
+	const rules = "table ip partition {\nchain cut {\ntype filter hook forward priority -10; policy drop;\n}\n}\n"
+	n.router.Cmd("nft", "-f", "-").Input(rules).Run(t)
 	return func() { n.router.Cmd("nft", "delete", "table", "ip", "partition").Run(t) }
 }
 

@@ -18,12 +18,12 @@ for dir in /run /var/lib /var/log; do mount -t tmpfs tmpfs $dir; done
 mount --make-rshared /
 echo "$1" > /proc/sys/kernel/hostname
 
-# No name server is in reach, and a kubelet would wait for one.
+# No name server is reachable, and a kubelet would wait for one.
 echo "127.0.0.1 localhost" > /run/hosts
 echo "nameserver 127.0.0.1" > /run/resolv.conf
 for file in hosts resolv.conf; do [ ! -e /etc/$file ] || mount --bind /run/$file /etc/$file; done
 
-# A kubelet changes these for the whole machine, unless they read as it likes.
+# A kubelet changes these for the whole machine, unless they already have these values.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
 		kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
 	file=$(mktemp /run/sysctl.XXXXXX)
@@ -52,33 +52,33 @@ const cniConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [{
   "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.%d.0/24"}]]}
 }]}`
 
-// Node is a machine with nothing on it: namespaces for its network, mounts,
-// processes and host name, wired to the control plane's machine.
+// Node is an empty machine. It has its own namespaces for the network, mounts, processes and the host name, and a
+// virtual Ethernet link to its gateway.
 type Node struct {
 	Name string
 	IP   string
-	// Dir has the same path inside and outside.
+	// Dir is a directory that has the same path on the node and on the control plane's machine.
 	Dir string
 
 	number int
 	// port is the interface that leads to the node, on its gateway.
 	port string
 	init *Process
-	// router is the NAT in front of it, if any.
+	// router is the NAT router in front of the node, if there is one.
 	router *Node
 }
 
 // StartNode boots a node that the control plane can reach, and the other way round.
 func StartNode(t T, name string) *Node {
 	t.Helper()
-	n := boot(t, name)
-	n.wire(t, nil, fmt.Sprint("198.18.", n.number))
+	n := bootNode(t, name)
+	n.connect(t, nil, fmt.Sprint("198.18.", n.number))
 	return n
 }
 
-func boot(t T, name string) *Node {
+func bootNode(t T, name string) *Node {
 	t.Helper()
-	// Not t.TempDir: removeSandbox looks for these, and sockets need short paths.
+	// t.TempDir is not used, because removeSandbox looks for this prefix, and because sockets need short paths.
 	dir, err := os.MkdirTemp("", "node-")
 	check(t, err)
 	n := &Node{Name: name, Dir: dir, number: nextNumber(t)}
@@ -92,9 +92,9 @@ func boot(t T, name string) *Node {
 	return n
 }
 
-// wire plugs the node into another, or with nil into the control plane's
-// machine, which becomes its gateway in a /24 that starts with the given octets.
-func (n *Node) wire(t T, upstream *Node, network string) {
+// connect links the node to upstream, or to the control plane's machine if upstream is nil. That machine becomes the
+// node's gateway. The argument network is the first three octets of the link's /24.
+func (n *Node) connect(t T, upstream *Node, network string) {
 	t.Helper()
 	n.IP, n.port = network+".2", fmt.Sprint("node", n.number)
 	// The peer's namespace is named by a process ID, which only the control plane's machine knows.
@@ -103,10 +103,11 @@ func (n *Node) wire(t T, upstream *Node, network string) {
 		ipBatch(t, nil, "link set %s netns %s", n.port, upstream.pid())
 	}
 	ipBatch(t, upstream, "addr add %s.1/24 dev %s\nlink set %[2]s up", network, n.port)
-	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s.1", n.IP, network)
+	ipBatch(t, n, "link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s.1",
+		n.IP, network)
 }
 
-// nextNumber returns one that no node in this sandbox has had, in any process.
+// nextNumber returns a number that no other node in this sandbox has had, in any process.
 func nextNumber(t T) int {
 	for number := 1; ; number++ {
 		if err := os.Mkdir(filepath.Join(os.TempDir(), fmt.Sprint("number-", number)), 0o700); !os.IsExist(err) {
@@ -139,9 +140,11 @@ func (n *Node) StartRuntime(t T) {
 	n.Cmd("ctr", "-n", "k8s.io", "images", "import", "-").Input(imageArchive(t)).Run(t)
 }
 
-// Kubelet returns the kubelet's command, with nothing but what the agent wrote.
+// Kubelet returns the kubelet's command. The kubelet uses only the files that the agent wrote.
 func (n *Node) Kubelet() Command {
-	return n.Cmd("sh", "-c", `. "$0/node.env" && exec kubelet --config "$0/kubelet.yaml" --kubeconfig "$KUBECONFIG" --hostname-override "$NODE_NAME"`, n.StateDir())
+	const script = `. "$0/node.env" && ` +
+		`exec kubelet --config "$0/kubelet.yaml" --kubeconfig "$KUBECONFIG" --hostname-override "$NODE_NAME"`
+	return n.Cmd("sh", "-c", script, n.StateDir())
 }
 
 // AwaitReady waits for a Node to be Ready.
@@ -169,17 +172,17 @@ func (c *Cluster) RunPod(t T, name, node, script string) {
 	c.awaitStatus(t, "pod "+name+" to run", "/api/v1/namespaces/default/pods/"+name, objectStatus.running)
 }
 
-// removeCgroups removes those of the containers of a node that has ended.
-// They are the one thing that it makes outside its namespaces.
+// removeCgroups removes the cgroups of a stopped node's containers. They are the only thing that a node creates
+// outside its namespaces.
 func removeCgroups(nodeDir string) {
 	containers, _ := filepath.Glob(filepath.Join(nodeDir, "containerd", "io.containerd.runtime.v2.task", "k8s.io", "*"))
 	parents, _ := filepath.Glob("/sys/fs/cgroup/*/k8s.io")
 	for _, parent := range append(parents, "/sys/fs/cgroup/k8s.io") {
 		for _, container := range containers {
-			_ = syscall.Rmdir(filepath.Join(parent, filepath.Base(container))) // it may never have been made
+			_ = syscall.Rmdir(filepath.Join(parent, filepath.Base(container))) // The cgroup may not exist.
 		}
 		if containers != nil {
-			_ = syscall.Rmdir(parent) // this fails while others use it
+			_ = syscall.Rmdir(parent) // This fails while other nodes use the parent.
 		}
 	}
 }

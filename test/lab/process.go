@@ -19,11 +19,11 @@ type Command struct {
 	Args  []string
 	Env   []string
 	Stdin string
-	// Node is where it runs; nil is the control plane's machine.
+	// Node is the machine that runs the program. If it is nil, the control plane's machine does.
 	Node *Node
 }
 
-// Cmd returns a command with the given words.
+// Cmd returns a command with the given program and arguments.
 func Cmd(args ...string) Command { return Command{Args: args} }
 
 // With returns the command with more arguments.
@@ -45,14 +45,17 @@ func (c Command) build(ctx context.Context) *exec.Cmd {
 		args = append([]string{"nsenter", "--target", c.Node.pid(), "--net", "--mount", "--pid", "--uts"}, args...)
 	}
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Env, cmd.Stdin = append(os.Environ(), c.Env...), strings.NewReader(c.Stdin)
+	cmd.Env = append(os.Environ(), c.Env...)
+	cmd.Stdin = strings.NewReader(c.Stdin)
+
+	// The program gets its own process group, so that cancelling it also kills its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
 	return cmd
 }
 
-// Result is what came of a command.
+// Result is the outcome of a command.
 type Result struct {
 	Stdout, Stderr string
 	Status         int
@@ -60,7 +63,7 @@ type Result struct {
 	Err error
 }
 
-// Try runs the command to its end.
+// Try runs the command until it exits, and does not fail the test if the command fails.
 func (c Command) Try() Result {
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
@@ -107,8 +110,8 @@ type Process struct {
 	ended   chan struct{}
 }
 
-// Start starts the command, and kills it when the test ends. If the test has
-// failed, it shows the end of the log.
+// Start starts the command, and kills it when the test ends. If the test has failed, the last lines of the
+// program's output are added to the test's log.
 func (c Command) Start(t T) *Process {
 	t.Helper()
 	return c.start(t, 0)
@@ -120,21 +123,30 @@ func (c Command) start(t T, namespaces uintptr) *Process {
 	p := &Process{command: c, cmd: c.build(ctx), log: filepath.Join(t.TempDir(), "log"), ended: make(chan struct{})}
 	log, err := os.Create(p.log)
 	check(t, err)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr.Cloneflags = log, log, namespaces
+	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.SysProcAttr.Cloneflags = namespaces
 	check(t, errors.Join(p.cmd.Start(), log.Close()))
+
 	go func() {
-		_ = p.cmd.Wait() // Wait reports the status
+		_ = p.cmd.Wait() // Process.Wait reports the exit status.
 		close(p.ended)
 	}()
 	t.Cleanup(func() {
 		kill()
 		<-p.ended
 		if t.Failed() {
-			lines := strings.Split(p.Log(), "\n")
-			t.Logf("the log of %s ends:\n%s", strings.Join(c.Args[:min(2, len(c.Args))], " "), strings.Join(lines[max(len(lines)-25, 0):], "\n"))
+			p.logTail(t)
 		}
 	})
 	return p
+}
+
+// logTail adds the last lines of the process's output to the test's log.
+func (p *Process) logTail(t T) {
+	const tailLines = 25
+	name := strings.Join(p.command.Args[:min(2, len(p.command.Args))], " ")
+	lines := strings.Split(p.Log(), "\n")
+	t.Logf("the log of %s ends:\n%s", name, strings.Join(lines[max(len(lines)-tailLines, 0):], "\n"))
 }
 
 // PID returns the process's ID.
@@ -142,7 +154,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Log returns all that the process has printed.
 func (p *Process) Log() string {
-	content, _ := os.ReadFile(p.log) // a log that cannot be read has nothing to find in it
+	content, _ := os.ReadFile(p.log) // An unreadable log counts as empty.
 	return string(content)
 }
 
@@ -151,7 +163,7 @@ func (p *Process) AwaitLog(t T, want string) {
 	t.Helper()
 	p.Await(t, fmt.Sprintf("%q in its log", want), func() error {
 		if !strings.Contains(p.Log(), want) {
-			return errors.New("it is not there")
+			return errors.New("the log does not contain that text")
 		}
 		return nil
 	})
@@ -170,7 +182,7 @@ func (p *Process) Await(t T, what string, ready func() error) {
 	})
 }
 
-// Ended reports whether the process has.
+// Ended reports whether the process has exited.
 func (p *Process) Ended() bool {
 	select {
 	case <-p.ended:
@@ -186,7 +198,7 @@ func (p *Process) Wait(t T) int {
 	select {
 	case <-p.ended:
 	case <-time.After(Patience):
-		t.Fatalf("%s does not end", p.command.Args[0])
+		t.Fatalf("%s did not exit within %s", p.command.Args[0], Patience)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }
@@ -198,15 +210,18 @@ func (p *Process) Stop(t T, signal syscall.Signal) int {
 	return p.Wait(t)
 }
 
-// Kill sends SIGKILL, unless the process has ended. It is not for one on a node.
-func (p *Process) Kill() { _ = p.cmd.Process.Kill() } // Wait says what it ended of
+// Kill sends SIGKILL, unless the process has exited. For a process on a node, use [Process.Signal] instead.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // Process.Wait reports whether the signal ended the process.
+}
 
 // Signal sends a signal.
 func (p *Process) Signal(t T, signal syscall.Signal) {
 	t.Helper()
 	pid := p.cmd.Process.Pid
 	if p.command.Node != nil {
-		// nsenter passes no signal on, and ends when its child does.
+		// nsenter does not forward signals, so the signal goes to its child. nsenter exits when the child does.
+		// If there is no child yet, the signal goes to the whole process group.
 		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
 		if child, err := strconv.Atoi(strings.TrimSpace(string(children))); err == nil {
 			pid = child

@@ -115,7 +115,7 @@ func (s *sharedCluster) release() {
 	select {
 	case idleClusters <- s:
 	default:
-		s.stop() // it is an extra cluster
+		s.stop() // This is an extra cluster from takeCluster.
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"syscall"
 )
 
-// Snapshot saves an etcd of one member. restore stops it, and starts it on what was saved, at the same address.
+// Snapshot saves the data of a single-member etcd. The function restore stops etcd, and starts it again on the saved
+// data, at the same address.
 func (m *EtcdMember) Snapshot(t T) (restore func()) {
 	t.Helper()
 	dir := t.TempDir()

@@ -5,9 +5,8 @@ import (
 	"path/filepath"
 )
 
-// systemctl stands in for systemd, which cannot boot in the lab. It starts
-// what a unit's ExecStart says, with its EnvironmentFiles, and knows no more
-// of units than that. It notes each call in /run/systemctl.log.
+// systemctl is a script that stands in for systemd, which cannot boot in the lab. It runs a unit's ExecStart with the
+// unit's EnvironmentFiles, and ignores every other setting. It logs each call in /run/systemctl.log.
 const systemctl = `#!/bin/sh
 root=${0%/usr/bin/systemctl}
 echo "$*" >> "$root/run/systemctl.log"
@@ -31,12 +30,13 @@ setsid "$@" >> "$root/run/$unit.log" 2>&1 < /dev/null &
 echo $! > "$root/run/$unit.pid"
 `
 
-// MakeRoot returns a directory for --root on the node, with its runtime and
-// /proc, and a stand-in for systemd.
+// MakeRoot returns a directory to pass as --root on the node. It has links to the node's containerd and /proc/sys,
+// and a stand-in for systemctl.
 func (n *Node) MakeRoot(t T) string {
 	t.Helper()
 	root := filepath.Join(n.Dir, "root")
-	check(t, os.Chmod(WriteFile(t, filepath.Join(root, "usr/bin/systemctl"), systemctl), 0o700)) //nolint:gosec // a program
+	program := WriteFile(t, filepath.Join(root, "usr/bin/systemctl"), systemctl)
+	check(t, os.Chmod(program, 0o700)) //nolint:gosec // The script must be executable.
 	check(t, os.MkdirAll(filepath.Join(root, "run/systemd/system"), 0o700))
 	check(t, os.Symlink("/run/containerd", filepath.Join(root, "run/containerd")))
 	check(t, os.MkdirAll(filepath.Join(root, "proc"), 0o700))

@@ -10,24 +10,25 @@ import (
 	"github.com/google/go-tpm/tpm2/transport"
 )
 
-// TPMs is what a test of one needs.
+// TPMs lists the programs that a test with a TPM needs.
 var TPMs = []string{"swtpm", "swtpm_setup"}
 
-// The indexes of a TPM's certificates.
+// The NV indexes at which a TPM stores its endorsement certificates.
 const (
 	RSACertificate  tpm2.TPMHandle = 0x01c00002
 	P384Certificate tpm2.TPMHandle = 0x01c00016
 )
 
-// TPMMaker has a CA of its own, from swtpm's tools.
+// TPMMaker imitates a TPM manufacturer. It has its own CA, which swtpm's tools manage.
 type TPMMaker struct{ dir string }
 
-// NewTPMMaker returns a maker, whose CA comes with its first TPM.
+// NewTPMMaker returns a manufacturer. Its CA is created together with its first TPM.
 func NewTPMMaker(t T) TPMMaker {
 	dir := t.TempDir()
 	ca := WriteFile(t, filepath.Join(dir, "ca.conf"), fmt.Sprintf(
 		"statedir = %[1]s\nsigningkey = %[1]s/key.pem\nissuercert = %[1]s/ca.pem\ncertserial = %[1]s/serial\n", dir))
-	WriteFile(t, filepath.Join(dir, "setup.conf"), "create_certs_tool = swtpm_localca\ncreate_certs_tool_config = "+ca+"\ncreate_certs_tool_options = /dev/null\n")
+	WriteFile(t, filepath.Join(dir, "setup.conf"),
+		"create_certs_tool = swtpm_localca\ncreate_certs_tool_config = "+ca+"\ncreate_certs_tool_options = /dev/null\n")
 	return TPMMaker{dir}
 }
 
@@ -44,17 +45,19 @@ type TPM struct {
 func (m TPMMaker) Start(t T) TPM {
 	t.Helper()
 	dir := t.TempDir()
-	Cmd("swtpm_setup", "--tpm2", "--tpmstate", dir, "--create-ek-cert", "--config", filepath.Join(m.dir, "setup.conf")).Run(t)
+	config := filepath.Join(m.dir, "setup.conf")
+	Cmd("swtpm_setup", "--tpm2", "--tpmstate", dir, "--create-ek-cert", "--config", config).Run(t)
 	return startTPM(t, dir)
 }
 
-// StartBlankTPM starts one that has neither keys in place nor certificates.
+// StartBlankTPM starts a TPM that has no stored keys and no certificates.
 func StartBlankTPM(t T) TPM { return startTPM(t, t.TempDir()) }
 
 func startTPM(t T, dir string) TPM {
 	t.Helper()
 	tpm := TPM{Socket: SocketPath(t)}
-	tpm.Process = Cmd("swtpm", "socket", "--tpm2", "--tpmstate", "dir="+dir, "--server", "type=unixio,path="+tpm.Socket, "--flags", "not-need-init,startup-clear").Start(t)
+	tpm.Process = Cmd("swtpm", "socket", "--tpm2", "--tpmstate", "dir="+dir,
+		"--server", "type=unixio,path="+tpm.Socket, "--flags", "not-need-init,startup-clear").Start(t)
 	tpm.Await(t, "the TPM", func() error {
 		conn, err := net.Dial("unix", tpm.Socket)
 		if err == nil {
@@ -74,7 +77,8 @@ func (tpm TPM) Use(t T, job func(transport.TPM) error) {
 	check(t, job(transport.FromReadWriter(conn)))
 }
 
-// SetCertificate replaces an index, as a TPM's maker could. With nil, it removes it.
+// SetCertificate replaces the content of an NV index, as a TPM's manufacturer could. If content is nil, it removes
+// the index.
 func (tpm TPM) SetCertificate(t T, index tpm2.TPMHandle, content []byte) {
 	t.Helper()
 	tpm.Use(t, func(conn transport.TPM) error {
@@ -87,14 +91,23 @@ func (tpm TPM) SetCertificate(t T, index tpm2.TPMHandle, content []byte) {
 		if err != nil || content == nil {
 			return err
 		}
+
 		_, err = tpm2.NVDefineSpace{AuthHandle: tpm2.TPMRHPlatform, PublicInfo: tpm2.New2B(tpm2.TPMSNVPublic{
-			NVIndex: index, NameAlg: tpm2.TPMAlgSHA256, DataSize: uint16(len(content)), //nolint:gosec // a TPM refuses far less
+			NVIndex:    index,
+			NameAlg:    tpm2.TPMAlgSHA256,
+			DataSize:   uint16(len(content)), //nolint:gosec // A TPM refuses sizes far below this type's limit.
 			Attributes: tpm2.TPMANV{PPWrite: true, AuthRead: true, NoDA: true, PlatformCreate: true},
 		})}.Execute(conn)
+
 		offset := uint16(0)
 		for chunk := range slices.Chunk(content, 512) {
 			check(t, err)
-			_, err = tpm2.NVWrite{AuthHandle: tpm2.TPMRHPlatform, NVIndex: named(), Data: tpm2.TPM2BMaxNVBuffer{Buffer: chunk}, Offset: offset}.Execute(conn)
+			_, err = tpm2.NVWrite{
+				AuthHandle: tpm2.TPMRHPlatform,
+				NVIndex:    named(),
+				Data:       tpm2.TPM2BMaxNVBuffer{Buffer: chunk},
+				Offset:     offset,
+			}.Execute(conn)
 			offset += 512
 		}
 		return err

@@ -6,21 +6,23 @@ import (
 	"runtime"
 )
 
-// Vault is a real one in development mode, on loopback and with TLS.
+// Vault is a real Vault server in development mode, on loopback and with TLS.
 type Vault struct {
 	*Process
 	URL, CAFile string
 }
 
-// StartVault starts one that has muster's two policies, from deploy/.
+// StartVault starts a Vault server that has muster's two policies from deploy/.
 func StartVault(t T) *Vault {
 	t.Helper()
 	dir, address := t.TempDir(), "127.0.0.1:"+FreePort(t)
 	v := &Vault{URL: "https://" + address, CAFile: filepath.Join(dir, "vault-ca.pem")}
-	server := Cmd("vault", "server", "-dev-tls", "-dev-tls-cert-dir", dir, "-dev-listen-address", address, "-dev-root-token-id", "root", "-dev-no-store-token")
+	server := Cmd("vault", "server", "-dev-tls", "-dev-tls-cert-dir", dir,
+		"-dev-listen-address", address, "-dev-root-token-id", "root", "-dev-no-store-token")
 	server.Env = []string{"HOME=" + dir}
 	v.Process = server.Start(t)
 	v.AwaitLog(t, "Root Token")
+
 	_, self, _, _ := runtime.Caller(0)
 	for _, policy := range []string{"secrets", "logins"} {
 		v.Root("policy", "write", policy, filepath.Join(filepath.Dir(self), "../../deploy/vault-"+policy+".hcl")).Run(t)
@@ -28,30 +30,35 @@ func StartVault(t T) *Vault {
 	return v
 }
 
-// As returns Vault's own command, with a token.
+// As returns a command of the vault CLI that uses the given token.
 func (v *Vault) As(token string, args ...string) Command {
-	return Command{Args: append([]string{"vault"}, args...), Env: []string{"VAULT_ADDR=" + v.URL, "VAULT_CACERT=" + v.CAFile, "VAULT_TOKEN=" + token}}
+	return Command{
+		Args: append([]string{"vault"}, args...),
+		Env:  []string{"VAULT_ADDR=" + v.URL, "VAULT_CACERT=" + v.CAFile, "VAULT_TOKEN=" + token},
+	}
 }
 
-// Root returns it with the root token.
+// Root returns a command of the vault CLI that uses the root token.
 func (v *Vault) Root(args ...string) Command { return v.As("root", args...) }
 
 // TokenFile returns a file with a new token, given the flags of `vault token create`.
 func (v *Vault) TokenFile(t T, flags ...string) string {
 	t.Helper()
-	return WriteFile(t, filepath.Join(t.TempDir(), "token"), v.Root("token", "create", "-field=token", "-no-default-policy").With(flags...).Run(t)+"\n")
+	token := v.Root("token", "create", "-field=token", "-no-default-policy").With(flags...).Run(t)
+	return WriteFile(t, filepath.Join(t.TempDir(), "token"), token+"\n")
 }
 
-// Flags returns a muster server's, with such a token.
+// Flags returns the flags with which a muster server uses this Vault, with a token from [Vault.TokenFile].
 func (v *Vault) Flags(t T, tokenFlags ...string) []string {
 	return []string{"--vault-addr", v.URL, "--vault-ca", v.CAFile, "--vault-token-file", v.TokenFile(t, tokenFlags...)}
 }
 
-// Seal seals it, until unseal is called.
+// Seal seals Vault until unseal is called.
 func (v *Vault) Seal(t T) (unseal func()) {
 	t.Helper()
 	v.Root("operator", "seal").Run(t)
 	return func() {
-		v.Root("operator", "unseal", regexp.MustCompile(`Unseal Key: (\S+)`).FindStringSubmatch(v.Log())[1]).Run(t)
+		key := regexp.MustCompile(`Unseal Key: (\S+)`).FindStringSubmatch(v.Log())[1]
+		v.Root("operator", "unseal", key).Run(t)
 	}
 }

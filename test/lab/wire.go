@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 )
 
-// Wire passes TCP connections from loopback on to one address, and can lose them.
+// Wire is a TCP proxy on loopback that can silently drop its open connections.
 type Wire struct {
 	Address string
-	// era counts the calls of Forget. A connection works in the one that it began in.
-	era atomic.Int64
+	// generation counts the calls of Forget. A connection works only while the count is the same as when it was opened.
+	generation atomic.Int64
 }
 
 // StartWire starts a wire to a HOST:PORT of the lab.
@@ -28,15 +28,15 @@ func StartWire(t T, target string) *Wire {
 			if err != nil {
 				return
 			}
-			era := w.era.Load()
+			generation := w.generation.Load()
 			far, err := net.Dial("tcp", target)
 			if err != nil {
-				_ = near.Close() // the caller learns of it that way
+				_ = near.Close() // This tells the client that the target is unreachable.
 				continue
 			}
 			context.AfterFunc(ctx, func() { _, _ = near.Close(), far.Close() })
-			running.Go(func() { w.carry(far, near, era) })
-			running.Go(func() { w.carry(near, far, era) })
+			running.Go(func() { w.forward(far, near, generation) })
+			running.Go(func() { w.forward(near, far, generation) })
 		}
 	})
 	t.Cleanup(func() {
@@ -47,18 +47,19 @@ func StartWire(t T, target string) *Wire {
 	return w
 }
 
-// Forget does what a NAT does that loses its table: the connections that are
-// open carry nothing more, not even their end, and new ones work.
-func (w *Wire) Forget() { w.era.Add(1) }
+// Forget acts like a NAT router that loses its connection table. Open connections forward no more data, and neither
+// side is told that they are closed. New connections work.
+func (w *Wire) Forget() { w.generation.Add(1) }
 
-func (w *Wire) carry(to, from net.Conn, era int64) {
-	for buffer := make([]byte, 32<<10); ; {
+func (w *Wire) forward(to, from net.Conn, generation int64) {
+	buffer := make([]byte, 32<<10)
+	for {
 		n, err := from.Read(buffer)
-		if w.era.Load() != era {
+		if w.generation.Load() != generation {
 			return
 		}
 		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
-			_ = to.Close() // it may be closed already
+			_ = to.Close() // The connection may be closed already.
 			return
 		}
 	}

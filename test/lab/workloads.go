@@ -5,14 +5,14 @@ import (
 	"path/filepath"
 )
 
-// Workloads is what it takes to run a chart.
+// Workloads lists what a test needs to run a Helm chart.
 var Workloads = append([]string{"helm", "kube-scheduler"}, Nodes...)
 
 // StartWorkloadCluster starts a control plane that also runs Deployments.
 func StartWorkloadCluster(t T) *Cluster {
 	t.Helper()
 	c := NewCluster(t)
-	c.ControllerFlags = []string{"--controllers", "deployment,replicaset"} // they add to the lab's own
+	c.ControllerFlags = []string{"--controllers", "deployment,replicaset"} // These are added to the default list.
 	c.StartAPIServer(t)
 	c.StartController(t)
 	Cmd("kube-scheduler", "--kubeconfig", c.Kubeconfig, "--secure-port", "0", "--leader-elect=false").Start(t)
@@ -25,8 +25,8 @@ const podRules = `table ip pods {
 }
 `
 
-// RoutePods stands in for kube-proxy and a pod network: the node's pods reach
-// Service kubernetes, and whatever the node does.
+// RoutePods stands in for kube-proxy and a pod network. The node's pods can then reach the kubernetes Service, and
+// every address that the node can reach.
 func (n *Node) RoutePods(t T, c *Cluster) {
 	t.Helper()
 	n.Cmd("nft", "-f", "-").Input(fmt.Sprintf(podRules, c.host, c.port)).Run(t)

@@ -1,4 +1,7 @@
-// Package browser drives Chromium as a user would: by clicks and keys.
+// Package browser drives Chromium as a user would, with clicks and keys.
+//
+// [Start] starts a headless browser that can reach only loopback, and [Browser.Open] opens a [Page] in it. The methods
+// of a page wait for the page to be ready, so a test needs no sleeps.
 package browser
 
 import (
@@ -26,26 +29,31 @@ const (
 // Browser is a headless Chromium that can reach nothing but loopback.
 type Browser struct{ ctx context.Context }
 
-// Start starts one, which ends with the test.
+// Start starts a browser, which is closed when the test ends.
 func Start(t testing.TB) *Browser {
 	t.Helper()
 	lab.Need(t, "chromium")
-	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath("chromium"), chromedp.WindowSize(1200, 800),
-		chromedp.NoSandbox, // which root cannot have
-		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"),
+		chromedp.WindowSize(1200, 800),
+		chromedp.NoSandbox, // Chromium's sandbox does not work for root.
+		chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	)
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stop)
+
 	ctx, cancel := chromedp.NewContext(allocator)
 	t.Cleanup(cancel)
 	if err := chromedp.Do(ctx); err != nil {
 		t.Fatalf("cannot start chromium: %v", err)
 	}
 	t.Cleanup(func() {
-		// One that is only killed leaves a directory behind.
+		// Close the browser properly, because a killed browser leaves a directory behind.
 		ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 		defer cancel()
 		if err := chromedp.Cancel(ctx); err != nil {
-			t.Logf("chromium did not end in good order: %v", err)
+			t.Logf("chromium did not exit cleanly: %v", err)
 		}
 	})
 	return &Browser{ctx}
@@ -62,11 +70,13 @@ func (b *Browser) Open(t testing.TB, address string) *Page {
 	t.Helper()
 	ctx, closeTab := chromedp.NewContext(b.ctx)
 	t.Cleanup(closeTab)
-	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience) // a wait gives up first, and says for what
+	// This timeout is longer than that of a wait, because a wait's failure says what it was waiting for.
+	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience)
 	t.Cleanup(cancel)
 	t.Cleanup(func() {
 		if t.Failed() {
-			shown, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.visibilityState + ":\n" + document.body.innerText`))
+			const describe = `document.visibilityState + ":\n" + document.body.innerText`
+			shown, _ := chromedp.Run(ctx, chromedp.Evaluate[string](describe))
 			t.Logf("the page is %.1000s", shown)
 		}
 	})
@@ -83,7 +93,10 @@ func (p *Page) do(action chromedp.Action[chromedp.Void]) {
 }
 
 // Reload loads the page again.
-func (p *Page) Reload() { p.t.Helper(); p.do(chromedp.Reload()) }
+func (p *Page) Reload() {
+	p.t.Helper()
+	p.do(chromedp.Reload())
+}
 
 // Type presses keys, wherever the focus is.
 func (p *Page) Type(keys string) {
@@ -91,7 +104,8 @@ func (p *Page) Type(keys string) {
 	for _, key := range keys {
 		events := kb.Encode(key)
 		down, up := events[0], events[len(events)-1]
-		// Sent as an event of its own, a character is typed even if the page took the key.
+		// The character goes into the key-down event. As a separate event, it would be typed even if the page had
+		// handled the key.
 		down.Text = events[1].Text
 		call(p, input.DispatchKeyEvent, *down)
 		call(p, input.DispatchKeyEvent, *up)
@@ -105,7 +119,7 @@ func call[Params, Result any](p *Page, command cdp.Command[Params, Result], para
 	}
 }
 
-// Click waits until the first element that matches can be hit, and clicks it.
+// Click waits until the first element that matches is not covered by another, and clicks it.
 func (p *Page) Click(selector string) {
 	p.t.Helper()
 	const find = `{
@@ -152,7 +166,7 @@ func (p *Page) Await(expression, want string) {
 	})
 }
 
-// AwaitCount waits for so many elements to match.
+// AwaitCount waits until the number of matching elements is want.
 func (p *Page) AwaitCount(selector string, want int) {
 	p.t.Helper()
 	p.Await(fmt.Sprintf("document.querySelectorAll(%q).length", selector), fmt.Sprint(want))

@@ -1,5 +1,8 @@
-// Package cloud stands in for the clouds' services, on loopback. Each checks
-// what the real one is documented to check.
+// Package cloud has stand-ins for the cloud services that evidence depends on. They listen on loopback, and each
+// checks what the real service is documented to check.
+//
+// [AWS] is the side that the muster server calls: STS and EC2. [EC2Metadata], [GCEMetadata] and [AzureMetadata] are
+// the side that an agent calls: the metadata service of one machine.
 package cloud
 
 import (
@@ -30,16 +33,16 @@ type Instance struct {
 	ID, Account, Role, IP, State string
 }
 
-// Credentials are those of one identity.
+// Credentials are the temporary credentials of one AWS identity.
 type Credentials struct {
 	ID, Secret, Token string
 	account, arn      string
 }
 
-// AWS is STS and EC2.
+// AWS is a stand-in for STS and EC2.
 type AWS struct {
 	URL string
-	// Before, if set, is called first, and reports whether it has answered.
+	// Before, if set, is called first for each request. If it returns true, it has answered the request itself.
 	Before atomic.Pointer[func(w http.ResponseWriter, action string) bool]
 
 	mu          sync.Mutex
@@ -47,7 +50,7 @@ type AWS struct {
 	instances   map[string]Instance
 }
 
-// StartAWS starts one, until the test ends.
+// StartAWS starts the stand-in, and stops it when the test ends.
 func StartAWS(t testing.TB) *AWS {
 	a := &AWS{credentials: map[string]Credentials{}, instances: map[string]Instance{}}
 	server := httptest.NewServer(a)
@@ -60,7 +63,13 @@ func StartAWS(t testing.TB) *AWS {
 func (a *AWS) Identity(account, resource string) Credentials {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	c := Credentials{ID: "ASIA" + rand.Text()[:16], Secret: rand.Text(), Token: rand.Text() + "/+=", account: account, arn: "arn:aws:sts::" + account + ":" + resource}
+	c := Credentials{
+		ID:      "ASIA" + rand.Text()[:16],
+		Secret:  rand.Text(),
+		Token:   rand.Text() + "/+=",
+		account: account,
+		arn:     "arn:aws:sts::" + account + ":" + resource,
+	}
 	a.credentials[c.ID] = c
 	return c
 }
@@ -73,58 +82,86 @@ func (a *AWS) Launch(i Instance) Credentials {
 	return a.Identity(i.Account, "assumed-role/"+i.Role+"/"+i.ID)
 }
 
-// Env has the SDK use these credentials, and nothing outside the test.
+// Env returns the variables that make the AWS SDK use these credentials, and nothing outside the test.
 func (c Credentials) Env() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + c.ID, "AWS_SECRET_ACCESS_KEY=" + c.Secret, "AWS_SESSION_TOKEN=" + c.Token,
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null", "AWS_PROFILE=",
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null", "AWS_PROFILE=",
 	}
 }
 
-var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/` + Region + `/(\w+)/aws4_request), SignedHeaders=(\S+), Signature=(\w+)$`)
+var authorization = regexp.MustCompile(
+	`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/` + Region + `/(\w+)/aws4_request), SignedHeaders=(\S+), Signature=(\w+)$`)
 
-// authenticate checks a signature of version 4, without the SDK that made it.
+// authenticate checks a request's Signature Version 4, and returns the caller's credentials or an AWS error code.
+// It does not use the SDK, so that the SDK is not checked against itself.
 func (a *AWS) authenticate(r *http.Request, body []byte, service string) (c Credentials, failure string) {
 	parts := authorization.FindStringSubmatch(r.Header.Get("Authorization"))
 	if parts == nil || parts[3] != service {
 		return c, "SignatureDoesNotMatch"
 	}
+	keyID, scope, signedHeaders, signature := parts[1], parts[2], parts[4], parts[5]
+
 	a.mu.Lock()
-	c, known := a.credentials[parts[1]]
+	c, known := a.credentials[keyID]
 	a.mu.Unlock()
 	if !known || c.Token != r.Header.Get("X-Amz-Security-Token") {
 		return c, "InvalidClientTokenId"
 	}
-	r.Header.Set("Host", r.Host)
-	canonical := r.Method + "\n" + r.URL.Path + "\n" + r.URL.RawQuery + "\n"
-	for name := range strings.SplitSeq(parts[4], ";") {
-		canonical += name + ":" + r.Header.Get(name) + "\n"
-	}
-	canonical += fmt.Sprintf("\n%s\n%x", parts[4], sha256.Sum256(body))
+
 	date := r.Header.Get("X-Amz-Date")
-	key := []byte("AWS4" + c.Secret)
-	for _, step := range append(strings.Split(parts[2], "/"), fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", date, parts[2], sha256.Sum256([]byte(canonical)))) {
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(step))
-		key = mac.Sum(nil)
-	}
-	if signed, _ := time.Parse("20060102T150405Z", date); fmt.Sprintf("%x", key) != parts[5] || time.Since(signed).Abs() > 15*time.Minute {
+	signedAt, _ := time.Parse("20060102T150405Z", date) // An invalid date gives the zero time, which is too old.
+	want := sign(c.Secret, date, scope, canonicalRequest(r, body, signedHeaders))
+	if signature != want || time.Since(signedAt).Abs() > 15*time.Minute {
 		return c, "SignatureDoesNotMatch"
 	}
 	return c, ""
 }
 
+func canonicalRequest(r *http.Request, body []byte, signedHeaders string) string {
+	r.Header.Set("Host", r.Host)
+	canonical := r.Method + "\n" + r.URL.Path + "\n" + r.URL.RawQuery + "\n"
+	for name := range strings.SplitSeq(signedHeaders, ";") {
+		canonical += name + ":" + r.Header.Get(name) + "\n"
+	}
+	return canonical + fmt.Sprintf("\n%s\n%x", signedHeaders, sha256.Sum256(body))
+}
+
+// sign derives the signing key with one HMAC for each part of the scope. One more HMAC gives the signature.
+func sign(secret, date, scope, canonical string) string {
+	stringToSign := fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", date, scope, sha256.Sum256([]byte(canonical)))
+	key := []byte("AWS4" + secret)
+	for _, step := range append(strings.Split(scope, "/"), stringToSign) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(step))
+		key = mac.Sum(nil)
+	}
+	return fmt.Sprintf("%x", key)
+}
+
+// The bodies of the responses, as format strings.
 const (
-	stsError = `<ErrorResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><Error><Type>Sender</Type><Code>%s</Code></Error></ErrorResponse>`
+	stsError = `<ErrorResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/">
+<Error><Type>Sender</Type><Code>%s</Code></Error></ErrorResponse>`
+
 	ec2Error = `<Response><Errors><Error><Code>%s</Code></Error></Errors></Response>`
+
 	identity = `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
 <Arn>%s</Arn><Account>%s</Account></GetCallerIdentityResult></GetCallerIdentityResponse>`
-	assumed = `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>
-<SessionToken>%s</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`
-	described = `<DescribeInstancesResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/"><reservationSet><item><ownerId>%s</ownerId>
-<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState><privateDnsName>ip-%s.` + Region + `.compute.internal</privateDnsName>
+
+	assumed = `<AssumeRoleResponse><AssumeRoleResult><Credentials>
+<AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>
+<SessionToken>%s</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration>
+</Credentials></AssumeRoleResult></AssumeRoleResponse>`
+
+	described = `<DescribeInstancesResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/">
+<reservationSet><item><ownerId>%s</ownerId>
+<instancesSet><item><instanceId>%s</instanceId><instanceState><name>%s</name></instanceState>
+<privateDnsName>ip-%s.` + Region + `.compute.internal</privateDnsName>
 <privateIpAddress>%s</privateIpAddress><placement><availabilityZone>` + Region + `a</availabilityZone></placement>
-<tagSet><item><key>pool</key><value>workers</value></item></tagSet></item></instancesSet></item></reservationSet></DescribeInstancesResponse>`
+<tagSet><item><key>pool</key><value>workers</value></item></tagSet>
+</item></instancesSet></item></reservationSet></DescribeInstancesResponse>`
 )
 
 func (a *AWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -133,26 +170,33 @@ func (a *AWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if before := a.Before.Load(); before != nil && (*before)(w, form.Get("Action")) {
 		return
 	}
-	status, answer := a.answer(r, body, form)
+	serve := a.serveSTS
+	if form.Get("Action") == "DescribeInstances" {
+		serve = a.serveEC2
+	}
+	status, answer := serve(r, body, form)
 	w.WriteHeader(status)
 	_, _ = io.WriteString(w, answer)
 }
 
-func (a *AWS) answer(r *http.Request, body []byte, form url.Values) (status int, answer string) {
-	if form.Get("Action") == "DescribeInstances" {
-		caller, failure := a.authenticate(r, body, "ec2")
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		switch i := a.instances[form.Get("InstanceId.1")]; {
-		case failure != "":
-			return http.StatusUnauthorized, fmt.Sprintf(ec2Error, "AuthFailure")
-		case i.Account != caller.account:
-			return http.StatusBadRequest, fmt.Sprintf(ec2Error, "InvalidInstanceID.NotFound")
-		default:
-			return http.StatusOK, fmt.Sprintf(described, i.Account, i.ID, i.State, strings.ReplaceAll(i.IP, ".", "-"), i.IP)
-		}
+func (a *AWS) serveEC2(r *http.Request, body []byte, form url.Values) (status int, answer string) {
+	caller, failure := a.authenticate(r, body, "ec2")
+	if failure != "" {
+		return http.StatusUnauthorized, fmt.Sprintf(ec2Error, "AuthFailure")
 	}
-	switch caller, failure := a.authenticate(r, body, "sts"); {
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	i := a.instances[form.Get("InstanceId.1")]
+	if i.Account != caller.account {
+		return http.StatusBadRequest, fmt.Sprintf(ec2Error, "InvalidInstanceID.NotFound")
+	}
+	return http.StatusOK, fmt.Sprintf(described, i.Account, i.ID, i.State, strings.ReplaceAll(i.IP, ".", "-"), i.IP)
+}
+
+func (a *AWS) serveSTS(r *http.Request, body []byte, form url.Values) (status int, answer string) {
+	caller, failure := a.authenticate(r, body, "sts")
+	switch {
 	case failure != "":
 		return http.StatusForbidden, fmt.Sprintf(stsError, failure)
 	case form.Get("Action") == "AssumeRole":
@@ -174,5 +218,6 @@ func (c Credentials) Use(t testing.TB) {
 
 // Evidence returns the lines of a grant that trust the accounts. More fields of `aws` may follow.
 func (a *AWS) Evidence(accounts ...string) string {
-	return fmt.Sprintf("evidence:\n  aws:\n    accounts: [%s]\n    region: %s\n    stsEndpoint: %s\n    ec2Endpoint: %[3]s", strings.Join(accounts, ","), Region, a.URL)
+	const spec = "evidence:\n  aws:\n    accounts: [%s]\n    region: %s\n    stsEndpoint: %s\n    ec2Endpoint: %[3]s"
+	return fmt.Sprintf(spec, strings.Join(accounts, ","), Region, a.URL)
 }

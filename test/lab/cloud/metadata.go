@@ -21,7 +21,7 @@ func serve(t testing.TB, routes map[string]http.HandlerFunc) string {
 	return server.URL
 }
 
-// EC2Metadata starts an instance's metadata service, which insists on version 2, and returns its URL.
+// EC2Metadata starts the metadata service of an EC2 instance, and returns its URL. It accepts only IMDSv2.
 func EC2Metadata(t testing.TB, c Credentials) string {
 	const session, roles = "session", "GET /latest/meta-data/iam/security-credentials/"
 	inSession := func(answer string) http.HandlerFunc {
@@ -33,19 +33,23 @@ func EC2Metadata(t testing.TB, c Credentials) string {
 			_, _ = io.WriteString(w, answer)
 		}
 	}
+	credentials := `{"Code":"Success","AccessKeyId":"` + c.ID + `","SecretAccessKey":"` + c.Secret +
+		`","Token":"` + c.Token + `","Expiration":"2100-01-01T00:00:00Z"}`
 	return serve(t, map[string]http.HandlerFunc{
 		"PUT /latest/api/token": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "300")
 			_, _ = io.WriteString(w, session)
 		},
 		roles + "{$}":  inSession("role"),
-		roles + "role": inSession(`{"Code":"Success","AccessKeyId":"` + c.ID + `","SecretAccessKey":"` + c.Secret + `","Token":"` + c.Token + `","Expiration":"2100-01-01T00:00:00Z"}`),
+		roles + "role": inSession(credentials),
 	})
 }
 
-// GCEMetadata starts that of an instance in project my-project. All have one service account.
+// GCEMetadata starts the metadata service of a GCE instance in project my-project, and returns its URL.
+// All instances have the same service account.
 func GCEMetadata(t testing.TB, i *issuer.Issuer, name, id string) string {
-	return serve(t, map[string]http.HandlerFunc{"GET /computeMetadata/v1/instance/service-accounts/default/identity": func(w http.ResponseWriter, r *http.Request) {
+	const route = "GET /computeMetadata/v1/instance/service-accounts/default/identity"
+	return serve(t, map[string]http.HandlerFunc{route: func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Metadata-Flavor") != "Google" {
 			http.Error(w, "Missing Metadata-Flavor:Google header.", http.StatusForbidden)
 			return
@@ -53,24 +57,29 @@ func GCEMetadata(t testing.TB, i *issuer.Issuer, name, id string) string {
 		claims := issuer.Claims{"aud": r.FormValue("audience"), "sub": "107517467455664443765"}
 		if r.FormValue("format") == "full" {
 			claims["email"] = "nodes@my-project.iam.gserviceaccount.com"
-			claims["google"] = issuer.Claims{"compute_engine": issuer.Claims{"project_id": "my-project", "zone": "europe-west1-b", "instance_name": name, "instance_id": id}}
+			claims["google"] = issuer.Claims{"compute_engine": issuer.Claims{
+				"project_id": "my-project", "zone": "europe-west1-b", "instance_name": name, "instance_id": id,
+			}}
 		}
 		_, _ = io.WriteString(w, i.JWT(claims))
 	}})
 }
 
-// AzureMetadata starts that of a machine with a user-assigned identity, which
-// all share. It knows one audience, and hands out the same token again and again.
+// AzureMetadata starts the metadata service of an Azure machine, and returns its URL. All machines share one
+// user-assigned identity. The service accepts one audience, and returns the same token for every request.
 func AzureMetadata(t testing.TB, i *issuer.Issuer, audience, name string) string {
 	const group = "/subscriptions/SUBSCRIPTION/resourcegroups/nodes/providers/"
 	token := sync.OnceValue(func() string {
 		return i.JWT(issuer.Claims{
 			"aud": audience, "sub": "PRINCIPAL", "oid": "PRINCIPAL",
-			"xms_mirid": group + "Microsoft.ManagedIdentity/userAssignedIdentities/nodes", "xms_az_rid": group + "Microsoft.Compute/virtualMachines/" + name,
+			"xms_mirid":  group + "Microsoft.ManagedIdentity/userAssignedIdentities/nodes",
+			"xms_az_rid": group + "Microsoft.Compute/virtualMachines/" + name,
 		})
 	})
-	return serve(t, map[string]http.HandlerFunc{"GET /metadata/identity/oauth2/token": func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Metadata") != "true" || r.FormValue("api-version") == "" || r.FormValue("resource") != audience {
+	const route = "GET /metadata/identity/oauth2/token"
+	return serve(t, map[string]http.HandlerFunc{route: func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Metadata") != "true" || r.FormValue("api-version") == "" ||
+			r.FormValue("resource") != audience {
 			http.Error(w, `{"error":"invalid_resource"}`, http.StatusBadRequest)
 			return
 		}

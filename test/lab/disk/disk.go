@@ -1,6 +1,11 @@
-// Package disk stands between real programs and their files, so that a test
-// decides what becomes of each write. The kernel hands it the programs' system
-// calls, so they need no hook for it, and no write can go round it.
+// Package disk lets a test decide what happens to each file system write of a real program.
+//
+// It uses seccomp user notifications. The kernel pauses each system call that changes a file and asks this package,
+// which asks the test's gate function. The gate can let the call pass, make it fail, or kill the caller. The program
+// needs no test hook, and no write can bypass the gate.
+//
+// seccomp.go has the filter and the kernel interface. thread.go has the OS threads that carry the filter. A program
+// that is started from such a thread inherits the filter.
 package disk
 
 import (
@@ -27,24 +32,24 @@ const (
 	Rename   Op = "rename"
 	Remove   Op = "remove"
 	SyncDir  Op = "sync-dir"
-	// SyncData is fdatasync. bbolt commits with two: of its pages, and of the one that points to them.
+	// SyncData is fdatasync. A bbolt commit makes two such calls: one for the data pages, and one for the meta page.
 	SyncData Op = "sync-data"
 )
 
-// Call is one that is about to be made.
+// Call is a system call that is about to be made.
 type Call struct {
 	Op Op
-	// Path is relative to the root. For [Rename] it is the new one.
+	// Path is relative to the root. For [Rename], it is the new path.
 	Path string
 }
 
-// Verdict is what becomes of a call.
+// Verdict is a gate's decision about a call.
 type Verdict int
 
 // The verdicts.
 const (
 	Pass Verdict = iota
-	// Fail answers EIO, and does nothing.
+	// Fail makes the call return EIO without any effect.
 	Fail
 	// Kill sends the caller SIGKILL in place of an answer.
 	Kill
@@ -58,7 +63,8 @@ type Disk struct {
 	thread *thread
 }
 
-// Watch gives gate, one at a time, the calls under root that come from [Disk.Do] and [Disk.Start].
+// Watch returns a disk for the directory root. Each call under root that comes from [Disk.Do] or [Disk.Start] is
+// passed to gate. Calls of gate are never concurrent.
 func Watch(t testing.TB, root string, gate func(Call) Verdict) *Disk {
 	thread, err := takeThread()
 	if err != nil {
@@ -70,16 +76,17 @@ func Watch(t testing.TB, root string, gate func(Call) Verdict) *Disk {
 	return d
 }
 
-// Do calls do behind the gate. It must not end its goroutine, and those that it starts are not behind it.
+// Do calls do, and passes its system calls to the gate. The function must not end its goroutine, as t.Fatal does.
+// Goroutines that it starts are not watched.
 func (d *Disk) Do(do func()) { d.thread.do(do) }
 
-// Start is [lab.Command.Start], behind the gate.
+// Start is like [lab.Command.Start], and passes the program's system calls to the gate.
 func (d *Disk) Start(command lab.Command) (p *lab.Process) {
 	d.Do(func() { p = command.Start(panicking{d.t}) })
 	return p
 }
 
-// panicking is for a goroutine that is not the test's.
+// panicking is a [lab.T] for a goroutine other than the test's, in which t.Fatalf must not be called.
 type panicking struct{ lab.T }
 
 func (panicking) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
@@ -94,12 +101,12 @@ func (d *Disk) answer(n *notification) unix.Errno {
 	case Pass:
 		return 0
 	case Kill:
-		_ = unix.Kill(int(n.thread), unix.SIGKILL) // it may have ended already
+		_ = unix.Kill(int(n.thread), unix.SIGKILL) // The caller may have exited already.
 	}
 	return unix.EIO
 }
 
-// describe returns no Op for a call that would change nothing.
+// describe returns the kind and the path of a call. The Op is empty for a call that would change nothing.
 func (n *notification) describe() (Op, string) {
 	switch n.number {
 	case unix.SYS_MKDIRAT:
@@ -124,26 +131,29 @@ func (n *notification) describe() (Op, string) {
 	return SyncFile, path
 }
 
-// file returns the path of the descriptor in an argument, or "" if the caller has gone.
+// file returns the path of the file descriptor in an argument, or "" if the caller has exited.
 func (n *notification) file(arg int) string {
 	link := "cwd"
-	if fd := int32(n.args[arg]); fd != unix.AT_FDCWD { //nolint:gosec // the kernel reads it as an int too
+	if fd := int32(n.args[arg]); fd != unix.AT_FDCWD { //nolint:gosec // The kernel also reads it as an int.
 		link = fmt.Sprint("fd/", fd)
 	}
 	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/%s", n.thread, link))
 	return path
 }
 
-// pathAt returns the path that a directory's descriptor and the argument after it name.
+// pathAt returns the path named by a pair of arguments, as in openat: a directory's descriptor, and then a name.
 func (n *notification) pathAt(arg int) string {
 	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", n.thread))
 	if err != nil {
 		return ""
 	}
 	defer memory.Close()
+
 	name := make([]byte, unix.PathMax)
-	_, _ = memory.ReadAt(name, int64(n.args[arg+1])) //nolint:gosec // an address; the read is short if its mapping ends after the name
-	if name, _, _ = bytes.Cut(name, []byte{0}); filepath.IsAbs(string(name)) {
+	// If the caller's memory mapping ends soon after the name, the read returns an error, but has read the whole name.
+	_, _ = memory.ReadAt(name, int64(n.args[arg+1])) //nolint:gosec // A user-space address fits in an int64.
+	name, _, _ = bytes.Cut(name, []byte{0})
+	if filepath.IsAbs(string(name)) {
 		return string(name)
 	}
 	return filepath.Join(n.file(arg), string(name))

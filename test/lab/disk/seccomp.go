@@ -29,9 +29,10 @@ type response struct {
 	flags uint32
 }
 
-// Where a filter finds these in struct seccomp_data, on a little-endian machine.
+// The offsets in struct seccomp_data of the call's number and of write's arguments, on a little-endian machine.
 const numberAt, descriptorAt, lengthAt = 0, 16, 32
 
+// filter returns the BPF program that chooses which system calls the kernel reports.
 func filter() []unix.SockFilter {
 	const equal, above = unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JGT
 	load := func(at uint32) unix.SockFilter {
@@ -39,12 +40,16 @@ func filter() []unix.SockFilter {
 	}
 	notify := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}
 	allow := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}
+
 	program := []unix.SockFilter{load(numberAt)}
-	for _, number := range []uint32{unix.SYS_MKDIRAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_FSYNC, unix.SYS_FDATASYNC} {
+	for _, number := range []uint32{
+		unix.SYS_MKDIRAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_FSYNC, unix.SYS_FDATASYNC,
+	} {
 		program = append(program, unix.SockFilter{Code: equal, K: number, Jf: 1}, notify)
 	}
-	// Go's scheduler writes 8 bytes to wake its poller, and on the test's own
-	// thread that must not wait for a goroutine. Logs go by as well.
+
+	// Two kinds of write are not reported. Go's scheduler writes 8 bytes to wake its poller, and on the test's own
+	// thread that write must not wait for a goroutine. Writes to standard output and standard error are only logs.
 	return append(program,
 		unix.SockFilter{Code: equal, K: unix.SYS_WRITE, Jt: 1}, allow,
 		load(lengthAt), unix.SockFilter{Code: equal, K: 8, Jf: 1}, allow,
@@ -57,18 +62,19 @@ func listen() (listener, error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return 0, err
 	}
-	// Without the second flag, a signal would have a call that was judged made again.
+	// Without the second flag, a signal could restart a call that the gate has already seen.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	program := filter()
+	fprog := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]} //nolint:gosec // The program is short.
 	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags,
-		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))) //nolint:gosec // a few instructions, for a call that has no wrapper
+		uintptr(unsafe.Pointer(&fprog))) //nolint:gosec // Package unix has no wrapper for this call.
 	if errno != 0 {
 		return 0, errno
 	}
 	return listener(fd), nil
 }
 
-// serve answers calls for ever. An answer of zero lets the call go on.
+// serve answers calls forever. An answer of zero lets the call proceed.
 func (l listener) serve(answer func(*notification) unix.Errno) {
 	for {
 		var n notification
@@ -83,13 +89,15 @@ func (l listener) serve(answer func(*notification) unix.Errno) {
 	}
 }
 
-// ioctl reports whether the caller still waited.
+// ioctl exchanges one message with the kernel. It reports whether the paused caller was still waiting.
 func ioctl[T any](l listener, request uintptr, message *T) bool {
 	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), request, uintptr(unsafe.Pointer(message))) //nolint:gosec // a call that has no wrapper
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), request,
+			uintptr(unsafe.Pointer(message))) //nolint:gosec // Package unix has no wrapper for this call.
 		if errno == 0 || errors.Is(errno, unix.ENOENT) {
 			return errno == 0
-		} else if !errors.Is(errno, unix.EINTR) {
+		}
+		if !errors.Is(errno, unix.EINTR) {
 			panic(errno)
 		}
 	}

@@ -8,9 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// thread is one of this process's that has the filter, which the programs that
-// it starts inherit. It is used again and never ends: any program that it
-// started before it was taken for this would get its Pdeathsig.
+// thread is an OS thread of this process that has the seccomp filter. Programs that it starts inherit the filter.
+//
+// A thread is reused and never exits. Before it got the filter, it may have started programs for other goroutines,
+// and Linux would send those programs their Pdeathsig if it exited.
 type thread struct {
 	work chan func()
 	user atomic.Pointer[Disk]
@@ -28,6 +29,7 @@ func takeThread() (th *thread, err error) {
 		th, idle.threads = idle.threads[0], idle.threads[1:]
 		return th, nil
 	}
+
 	th = &thread{work: make(chan func())}
 	go func() {
 		runtime.LockOSThread()
@@ -35,8 +37,10 @@ func takeThread() (th *thread, err error) {
 			work()
 		}
 	}()
+
 	var calls listener
-	if th.do(func() { calls, err = listen() }); err != nil {
+	th.do(func() { calls, err = listen() })
+	if err != nil {
 		return nil, err
 	}
 	go calls.serve(func(n *notification) unix.Errno { return th.user.Load().answer(n) })

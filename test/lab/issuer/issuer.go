@@ -22,10 +22,10 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// Audience is that of a JWT whose claims name no other.
+// Audience is the default audience of a JWT.
 const Audience = "muster"
 
-// Claims are those of a JWT. A nil value removes a default one.
+// Claims are the claims of a JWT. A nil value removes a default claim.
 type Claims map[string]any
 
 // Issuer is a running issuer.
@@ -33,9 +33,9 @@ type Issuer struct {
 	URL string
 	// CABundle is the PEM that verifies its TLS certificate.
 	CABundle string
-	// Down makes it answer 503.
+	// Down makes the issuer answer every request with status 503.
 	Down atomic.Bool
-	// Requests counts those that it has had.
+	// Requests counts the requests that the issuer has received.
 	Requests atomic.Int64
 
 	server *httptest.Server
@@ -95,12 +95,14 @@ func (i *Issuer) JWKS() string {
 	return string(must.Get(json.Marshal(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{key.Public()}})))
 }
 
-// JWT signs the claims, on top of an issuer, audience, ID and expiry that are valid.
+// JWT returns a signed JWT with the given claims. The claims iss, aud, jti and exp have valid defaults.
 func (i *Issuer) JWT(claims Claims) string {
 	all := map[string]any{"iss": i.URL, "aud": Audience, "jti": rand.Text(), "exp": time.Now().Add(time.Hour).Unix()}
 	maps.Copy(all, claims)
 	maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
+
 	key := i.current()
-	signer := must.Get(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, nil))
+	signingKey := jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}
+	signer := must.Get(jose.NewSigner(signingKey, nil))
 	return must.Get(jwt.Signed(signer).Claims(all).Serialize())
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/muster-k8s/muster/test/lab"
 )
 
-// Hold keeps one write back, as a slow network or a paused client would.
+// Hold delays one write, as a slow network or a paused client would.
 type Hold struct {
 	picks             func(Write) bool
 	used              atomic.Bool
@@ -18,7 +18,7 @@ type Hold struct {
 	release           func()
 }
 
-// StartHolding is [Start] with a gate that holds the first write that it picks.
+// StartHolding is like [Start], with a gate that holds the first write for which picks returns true.
 func StartHolding(t testing.TB, etcd string, picks func(Write) bool) (url string, h *Hold) {
 	h = &Hold{picks: picks, arrived: make(chan struct{}), released: make(chan struct{}), applied: make(chan bool, 1)}
 	h.release = sync.OnceFunc(func() { close(h.released) })
@@ -30,7 +30,7 @@ func StartHolding(t testing.TB, etcd string, picks func(Write) bool) (url string
 // Any picks every write.
 func Any(Write) bool { return true }
 
-// NoLock picks every write but that of a lock.
+// NoLock picks every write except one that takes a lock.
 func NoLock(w Write) bool { return !w.Lock }
 
 func (h *Hold) gate(w Write) error {
@@ -43,17 +43,17 @@ func (h *Hold) gate(w Write) error {
 	return nil
 }
 
-// Await waits for the write.
+// Await waits until the write has reached the proxy.
 func (h *Hold) Await(t testing.TB) {
 	t.Helper()
 	select {
 	case <-h.arrived:
 	case <-time.After(lab.Patience):
-		t.Fatal("no write came")
+		t.Fatal("no matching write reached the proxy")
 	}
 }
 
-// Release lets the write go on, and reports whether its condition still held.
+// Release passes the write to etcd, and reports whether the transaction's condition still held.
 func (h *Hold) Release() bool {
 	h.release()
 	return <-h.applied

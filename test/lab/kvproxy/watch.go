@@ -4,7 +4,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// watches passes them on unhindered.
+// watches forwards watch streams to etcd unchanged.
 type watches struct {
 	pb.UnimplementedWatchServer
 	etcd pb.WatchClient
@@ -15,7 +15,7 @@ func (w watches) Watch(client pb.Watch_WatchServer) error {
 	if err != nil {
 		return err
 	}
-	go func() { _ = relay(client.Recv, etcd.Send) }() // it ends with the client's context
+	go func() { _ = relay(client.Recv, etcd.Send) }() // This returns when the client's context ends.
 	return relay(etcd.Recv, client.Send)
 }
 
