@@ -16,8 +16,8 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// BenchmarkFlood has strangers at one address start requests that they never
-// finish. It reports the server's peak of memory, and how long a join then takes from that address.
+// BenchmarkFlood has unauthenticated clients at one address start requests that they never finish. It reports the
+// server's peak memory, and how long a join from the same address then takes.
 func BenchmarkFlood(b *testing.B) {
 	post := fmt.Sprintf("POST %s HTTP/1.1\r\nHost: m\r\nContent-Length: %d\r\n\r\n", api.PathJoin, api.MaxRequestBytes)
 	for _, flood := range []struct {
@@ -40,7 +40,8 @@ func BenchmarkFlood(b *testing.B) {
 				}
 				b.Cleanup(func() { _ = conn.Close() })
 				if flood.sends != "" {
-					_, _ = io.WriteString(tls.Client(conn, config), flood.sends) // it may be crowded out meanwhile
+					// The server may close the connection at any time, to make room for newer ones.
+					_, _ = io.WriteString(tls.Client(conn, config), flood.sends)
 				}
 				return nil
 			})

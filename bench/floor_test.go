@@ -24,11 +24,18 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// serving returns a file with a certificate and its key, and the settings of a client that trusts it.
+// serving returns a file with a server's certificate and key, and the TLS configuration of a client that trusts it.
 func serving(t testing.TB) (file string, client *tls.Config) {
 	ca, key := must.Get(pki.NewCA("bench", time.Now())), must.Get(pki.NewKey())
-	cert := must.Get(ca.Sign(api.Profile{CommonName: "server", DNSNames: []string{"server"}, Usages: []api.Usage{api.UsageServer}, TTL: api.Duration(time.Hour)}, key.Public(), time.Now()))
-	file = lab.WriteFile(t, filepath.Join(t.TempDir(), "server.pem"), pki.EncodeCerts(cert)+must.Get(pki.EncodeKey(key)))
+	profile := api.Profile{
+		CommonName: "server",
+		DNSNames:   []string{"server"},
+		Usages:     []api.Usage{api.UsageServer},
+		TTL:        api.Duration(time.Hour),
+	}
+	cert := must.Get(ca.Sign(profile, key.Public(), time.Now()))
+	content := pki.EncodeCerts(cert) + must.Get(pki.EncodeKey(key))
+	file = lab.WriteFile(t, filepath.Join(t.TempDir(), "server.pem"), content)
 	return file, &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: pki.Pool(ca.Chain), ServerName: "server"}
 }
 
@@ -37,12 +44,13 @@ type floorRequest struct {
 	CSRs []api.CSR
 }
 
-// musterAndFloor has the two take turns, since their ratio is what counts, and a shared machine's speed drifts.
+// musterAndFloor compares muster with the floor: a bare server that does only the cryptography of a join.
+// It alternates between the two, because their ratio is what matters and a shared machine's speed drifts.
 func (r *run) musterAndFloor(t testing.TB) {
 	const rounds = 8
 	g, address := aim(t, lab.StartMuster(t)), "127.0.0.1:"+lab.FreePort(t)
 	file, config := serving(t)
-	floor := play(t, "floor", address, file, g.id.JWKS())
+	floor := startRole(t, "floor", address, file, g.id.JWKS())
 	ours, bare := joinRate{system: "muster"}, joinRate{system: "floor: a bare Go TLS server"}
 	for range rounds {
 		ours.add(g.burst(t, r.joins/4))
@@ -74,14 +82,23 @@ func serveFloor(args []string) {
 		var request floorRequest
 		var claims jwt.Claims
 		must.Do(json.NewDecoder(r.Body).Decode(&request))
-		must.Do(must.Get(jwt.ParseSigned(request.JWT, []jose.SignatureAlgorithm{jose.ES256})).Claims(keys.Keys[0], &claims))
+		token := must.Get(jwt.ParseSigned(request.JWT, []jose.SignatureAlgorithm{jose.ES256}))
+		must.Do(token.Claims(keys.Keys[0], &claims))
+
 		for _, asked := range request.CSRs {
 			csr := must.Get(x509.ParseCertificateRequest(asked.DER))
 			must.Do(csr.CheckSignature())
-			template := &x509.Certificate{Subject: csr.Subject, DNSNames: csr.DNSNames, NotBefore: time.Now(), NotAfter: time.Now().Add(time.Hour)}
-			must.Do(pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: must.Get(x509.CreateCertificate(rand.Reader, template, ca.Cert(), csr.PublicKey, ca.Key))}))
+			template := &x509.Certificate{
+				Subject:   csr.Subject,
+				DNSNames:  csr.DNSNames,
+				NotBefore: time.Now(),
+				NotAfter:  time.Now().Add(time.Hour),
+			}
+			der := must.Get(x509.CreateCertificate(rand.Reader, template, ca.Cert(), csr.PublicKey, ca.Key))
+			must.Do(pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: der}))
 		}
 	}
+
 	listener := listenTLS(args[0], args[1])
 	fmt.Println("ready")
 	must.Do((&http.Server{Handler: http.HandlerFunc(join), ReadHeaderTimeout: lab.Patience}).Serve(listener))
@@ -89,5 +106,9 @@ func serveFloor(args []string) {
 
 func listenTLS(address, file string) net.Listener {
 	certificate := must.Get(tls.LoadX509KeyPair(file, file))
-	return must.Get(tls.Listen("tcp", address, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{certificate}, SessionTicketsDisabled: true}))
+	return must.Get(tls.Listen("tcp", address, &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           []tls.Certificate{certificate},
+		SessionTicketsDisabled: true,
+	}))
 }

@@ -24,24 +24,23 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// kubernetes asks for one certificate with a bootstrap token, and watches for it, as a kubelet does.
+// kubernetes measures Kubernetes' own TLS bootstrap. Each join asks for one certificate with a bootstrap token and
+// then watches for the certificate, as a kubelet does.
 func (r *run) kubernetes(t testing.TB) {
 	const path = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	c := lab.StartCluster(t)
 	token := c.BootstrapToken(t)
 	config := &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: pki.Pool(must.Get(pki.ReadCerts(c.CACert)))}
 	measure := func(system string, n int) {
-		r.joinRates = append(r.joinRates, prepare(t, n, func(i int) func() error {
+		joins := prepare(t, n, func(i int) func() error {
 			name := fmt.Sprint("node-", len(r.joinRates), "-", i)
-			request := toJSON(certificates.CertificateSigningRequest{ObjectMeta: meta.ObjectMeta{Name: name}, Spec: certificates.CertificateSigningRequestSpec{
-				Request: csrPEM(newMachine(nil, name).csrs[0].DER), SignerName: certificates.KubeAPIServerClientKubeletSignerName,
-				Usages: []certificates.KeyUsage{certificates.UsageDigitalSignature, certificates.UsageClientAuth},
-			}})
+			request := toJSON(kubeletCSR(name))
 			return func() error {
 				s := dial(kubeconfig.Address(c.URL), config)
 				s.header.Set("Authorization", "Bearer "+token)
 				s.call(http.MethodPost, path, request, name, 1)
-				events := json.NewDecoder(s.open(http.MethodGet, path+"?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D"+name, nil))
+				query := "?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D" + name
+				events := json.NewDecoder(s.open(http.MethodGet, path+query, nil))
 				var event struct {
 					Object certificates.CertificateSigningRequest
 				}
@@ -50,15 +49,29 @@ func (r *run) kubernetes(t testing.TB) {
 				}
 				return s.close()
 			}
-		}).burst(t, system, c.Processes()...))
+		})
+		r.joinRates = append(r.joinRates, joins.burst(t, system, c.Processes()...))
 	}
+
 	measure("Kubernetes, defaults", r.joins/20)
 	c.ControllerFlags = []string{"--kube-api-qps", "10000", "--kube-api-burst", "10000"}
 	c.StartController(t)
 	measure("Kubernetes, rate limits raised", r.joins/4)
 }
 
-// freshNode takes turns between the two ways, on machines whose runtime is up.
+func kubeletCSR(name string) certificates.CertificateSigningRequest {
+	return certificates.CertificateSigningRequest{
+		ObjectMeta: meta.ObjectMeta{Name: name},
+		Spec: certificates.CertificateSigningRequestSpec{
+			Request:    csrPEM(newMachine(nil, name).csrs[0].DER),
+			SignerName: certificates.KubeAPIServerClientKubeletSignerName,
+			Usages:     []certificates.KeyUsage{certificates.UsageDigitalSignature, certificates.UsageClientAuth},
+		},
+	}
+}
+
+// freshNode measures the time until a new node is Ready. It alternates between muster and Kubernetes' own bootstrap.
+// Each machine's container runtime is running before the clock starts.
 func (r *run) freshNode(t testing.TB) {
 	c := lab.StartCluster(t)
 	m, token := c.StartMuster(t, c.CAFlags()...), c.BootstrapToken(t)
@@ -71,11 +84,15 @@ func (r *run) freshNode(t testing.TB) {
 		"Kubernetes' bootstrap": func(n *lab.Node) lab.Command {
 			first := must.Get(kubeconfig.Config{Server: c.URL, CAs: lab.ReadFile(t, c.CACert), Token: token}.Encode())
 			config := strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)
-			return n.Cmd("kubelet", "--bootstrap-kubeconfig", lab.WriteFile(t, filepath.Join(n.Dir, "first"), string(first)),
-				"--kubeconfig", filepath.Join(n.Dir, "kubeconfig"), "--config", lab.WriteFile(t, filepath.Join(n.Dir, "config"), config))
+			return n.Cmd("kubelet",
+				"--bootstrap-kubeconfig", lab.WriteFile(t, filepath.Join(n.Dir, "first"), string(first)),
+				"--kubeconfig", filepath.Join(n.Dir, "kubeconfig"),
+				"--config", lab.WriteFile(t, filepath.Join(n.Dir, "config"), config))
 		},
 	}
-	watch := c.Kubectl("get", "nodes", "--watch", "--no-headers", "-o", `custom-columns=:.metadata.name,:.status.conditions[?(@.type=="Ready")].reason`).Start(t)
+
+	watch := c.Kubectl("get", "nodes", "--watch", "--no-headers",
+		"-o", `custom-columns=:.metadata.name,:.status.conditions[?(@.type=="Ready")].reason`).Start(t)
 	times := map[string][]time.Duration{}
 	for range r.nodes {
 		for way, command := range ways {
@@ -83,17 +100,21 @@ func (r *run) freshNode(t testing.TB) {
 			node.StartRuntime(t)
 			start, began := command(node), time.Now()
 			kubelet := start.Start(t)
-			for ready := regexp.MustCompile(node.Name + ` +KubeletReady`); !ready.MatchString(watch.Log()); time.Sleep(5 * time.Millisecond) {
+			ready := regexp.MustCompile(node.Name + ` +KubeletReady`)
+			for !ready.MatchString(watch.Log()) {
 				if kubelet.Ended() || time.Since(began) > lab.Patience {
 					t.Fatalf("%s is not Ready", node.Name)
 				}
+				time.Sleep(5 * time.Millisecond)
 			}
 			times[way] = append(times[way], time.Since(began))
 			kubelet.Stop(t, syscall.SIGKILL)
 		}
 	}
+
 	for _, way := range slices.Backward(slices.Sorted(maps.Keys(times))) {
 		slices.Sort(times[way])
-		r.note("a fresh node, from start to Ready, with "+way, "median %.2f s, of %.2f to %.2f", times[way][r.nodes/2].Seconds(), times[way][0].Seconds(), times[way][r.nodes-1].Seconds())
+		r.note("a fresh node, from start to Ready, with "+way, "median %.2f s, of %.2f to %.2f",
+			times[way][r.nodes/2].Seconds(), times[way][0].Seconds(), times[way][r.nodes-1].Seconds())
 	}
 }

@@ -23,9 +23,10 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
+// clients is how many clients run at the same time.
 const clients = 64
 
-// each calls f for the numbers below n, with all the clients at once.
+// each calls f for each number below n, with as many calls at a time as there are clients.
 func each(t testing.TB, n int, f func(i int) error) {
 	t.Helper()
 	var group errgroup.Group
@@ -38,16 +39,19 @@ func each(t testing.TB, n int, f func(i int) error) {
 	}
 }
 
-// joins are ready to be made: their keys exist before the clock starts.
+// joins are prepared joins. Their keys are generated before the clock starts.
 type joins []func() error
 
 func prepare(t testing.TB, n int, one func(i int) (join func() error)) joins {
 	all := make(joins, n)
-	each(t, n, func(i int) error { all[i] = one(i); return nil })
+	each(t, n, func(i int) error {
+		all[i] = one(i)
+		return nil
+	})
 	return all
 }
 
-// burst makes them all, and counts the CPU of the given processes.
+// burst runs all the joins. It measures the time that they take, and the CPU time of the given processes.
 func (all joins) burst(t testing.TB, system string, processes ...*lab.Process) joinRate {
 	t.Helper()
 	cpu, began, n := cpuOf(processes...), time.Now(), len(all)
@@ -85,7 +89,9 @@ func newMachine(id *issuer.Issuer, name string) machine {
 	if id != nil {
 		m.jwt = id.JWT(issuer.Claims{"sub": name, "pool": "workers", "iat": time.Now().Unix()})
 	}
-	client := api.Profile{Name: api.ProfileKubelet, CommonName: api.NodeUserPrefix + name, Groups: []string{api.NodeGroup}}
+	client := api.Profile{
+		Name: api.ProfileKubelet, CommonName: api.NodeUserPrefix + name, Groups: []string{api.NodeGroup},
+	}
 	serving := client
 	serving.Name, serving.DNSNames = api.ProfileKubeletServer, []string{name}
 	for _, p := range []api.Profile{client, serving} {
@@ -94,7 +100,7 @@ func newMachine(id *issuer.Issuer, name string) machine {
 	return m
 }
 
-// session is one new TLS connection. Like a [bufio.Writer], it remembers its first failure.
+// session is one new TLS connection. Like a [bufio.Writer], it keeps its first error and then does nothing more.
 type session struct {
 	conn   *tls.Conn
 	reader *bufio.Reader
@@ -104,32 +110,38 @@ type session struct {
 
 func dial(address string, config *tls.Config) *session {
 	s := &session{header: http.Header{"Content-Type": {"application/json"}}}
-	if s.conn, s.err = tls.Dial("tcp", address, config); s.err == nil {
-		s.reader, s.err = bufio.NewReader(s.conn), s.conn.SetDeadline(time.Now().Add(lab.Patience))
+	s.conn, s.err = tls.Dial("tcp", address, config)
+	if s.err == nil {
+		s.reader = bufio.NewReader(s.conn)
+		s.err = s.conn.SetDeadline(time.Now().Add(lab.Patience))
 	}
 	return s
 }
 
-// open returns the body of the answer.
+// open sends a request, and returns the body of the response.
 func (s *session) open(method, path string, body []byte) io.Reader {
 	if s.err != nil {
 		return http.NoBody
 	}
+
 	request := must.Get(http.NewRequest(method, "https://server"+path, bytes.NewReader(body)))
 	request.Header = s.header
 	if s.err = request.Write(s.conn); s.err != nil {
 		return http.NoBody
 	}
+
 	response, err := http.ReadResponse(s.reader, request)
-	if s.err = err; err != nil {
+	if err != nil {
+		s.err = err
 		return http.NoBody
-	} else if response.StatusCode >= 300 {
+	}
+	if response.StatusCode >= 300 {
 		s.err = fmt.Errorf("%s %s: %s: %s", method, path, response.Status, must.Get(io.ReadAll(response.Body)))
 	}
 	return response.Body
 }
 
-// call returns an answer that has the wanted text so many times.
+// call sends a request and returns the response, which must contain want at least the given number of times.
 func (s *session) call(method, path string, body []byte, want string, times int) []byte {
 	answer, err := io.ReadAll(s.open(method, path, body))
 	if s.err == nil && (err != nil || want != "" && bytes.Count(answer, []byte(want)) < times) {

@@ -1,5 +1,8 @@
-// Package bench measures muster beside the systems that it replaces. `make bench`
-// runs all of it; docs/performance.md has the method and the figures.
+// Package bench measures muster beside the systems that it replaces. `make bench` runs all of it, and
+// docs/performance.md has the method and the figures.
+//
+// Each entry of measures starts real programs with package lab, and adds its results to a run. load_test.go has the
+// load generator that all systems share. report_test.go turns a run into a table and a chart.
 package bench
 
 import (
@@ -16,7 +19,7 @@ import (
 
 var out = flag.String("out", "results", "the directory for the table and the chart")
 
-// roles are the processes that this program plays besides the load generator.
+// roles are the helper processes. To start one, this test binary runs itself with the role's name as first argument.
 var roles = map[string]func(args []string){"floor": serveFloor, "proxy": serveProxy, "probe": probeWebhook}
 
 func TestMain(m *testing.M) {
@@ -27,16 +30,16 @@ func TestMain(m *testing.M) {
 	os.Exit(lab.Main(m.Run))
 }
 
-// play starts this program in a role, and waits until that is ready.
-func play(t testing.TB, role string, args ...string) *lab.Process {
+// startRole starts a helper process, and waits until it is ready.
+func startRole(t testing.TB, role string, args ...string) *lab.Process {
 	p := lab.Cmd(must.Get(os.Executable()), role).With(args...).Start(t)
 	p.AwaitLog(t, "ready")
 	return p
 }
 
-// scale is how much of everything a run does.
+// scale sets the size of each measurement.
 type scale struct {
-	// joins is for the systems that manage hundreds a second; the others get a share of it.
+	// joins is the count for systems that handle hundreds of joins a second. Slower systems get a fraction of it.
 	joins, stored, linked, nodes int
 	idle, stream                 time.Duration
 }
@@ -71,7 +74,7 @@ var measures = []struct {
 	{"FreshNode", lab.Nodes, (*run).freshNode},
 }
 
-// BenchmarkAll is for -benchtime 1x.
+// BenchmarkAll runs every measurement at full scale. Run it with -benchtime 1x.
 func BenchmarkAll(b *testing.B) {
 	r := &run{scale: full}
 	for _, m := range measures {
@@ -91,8 +94,9 @@ func TestEveryMeasureStillWorks(t *testing.T) {
 		t.Run(m.name, func(t *testing.T) {
 			lab.Need(t, m.needs...)
 			before := len(r.joinRates) + len(r.figures)
-			if m.measure(r, t); len(r.joinRates)+len(r.figures) == before {
-				t.Error("it has reported nothing")
+			m.measure(r, t)
+			if len(r.joinRates)+len(r.figures) == before {
+				t.Error("the measurement reported no result")
 			}
 		})
 	}

@@ -11,12 +11,14 @@ import (
 type joinRate struct {
 	system string
 	joins  int
-	// cpu is what the system's processes had of the time that the joins took.
+	// took is how long the joins took, and cpu is the CPU time that the system's processes used meanwhile.
 	took, cpu time.Duration
 }
 
 func (j *joinRate) add(more joinRate) {
-	j.joins, j.took, j.cpu = j.joins+more.joins, j.took+more.took, j.cpu+more.cpu
+	j.joins += more.joins
+	j.took += more.took
+	j.cpu += more.cpu
 }
 
 func (j *joinRate) perSecond() float64 { return float64(j.joins) / j.took.Seconds() }
@@ -49,16 +51,21 @@ func (r *run) chart() string {
 	for _, j := range r.joinRates {
 		most = max(most, j.perSecond())
 	}
+
 	for _, j := range r.joinRates {
 		colour, length := "#9aa5b1", width*j.perSecond()/most
 		if j.system == "muster" {
 			colour = "#2563eb"
 		}
-		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/><text x="%.0f" y="%[2]d">%.0[9]f</text>`+"\n",
-			left-10, y+15, html.EscapeString(j.system), left, y, length, colour, left+length+6, j.perSecond())
+		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`,
+			left-10, y+15, html.EscapeString(j.system))
+		fmt.Fprintf(&bars, `<rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/>`, left, y, length, colour)
+		fmt.Fprintf(&bars, `<text x="%.0f" y="%d">%.0f</text>`+"\n", left+length+6, y+15, j.perSecond())
 		y += row
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="740" height="%d" font-family="sans-serif" font-size="14" fill="#1f2933">
+
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="740" height="%d" `+
+		`font-family="sans-serif" font-size="14" fill="#1f2933">
 <rect width="100%%" height="100%%" fill="white"/><text x="%d" y="24" font-weight="bold">Joins a second</text>
 %s</svg>
 `, y+10, left, &bars)

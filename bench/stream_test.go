@@ -23,9 +23,11 @@ const (
 	pathDelay = 50 * time.Millisecond
 )
 
+// oneStream compares the throughput of one stream over a link with that of a plain TLS proxy.
 func (r *run) oneStream(t testing.TB) {
 	source := serve(t, func(conn net.Conn) {
-		for block := make([]byte, 128<<10); ; {
+		block := make([]byte, 128<<10)
+		for {
 			if _, err := conn.Write(block); err != nil {
 				return
 			}
@@ -35,25 +37,29 @@ func (r *run) oneStream(t testing.TB) {
 	m.Apply(t, "g", lab.Token, "services: [source]")
 	file, _ := serving(t)
 	far := "127.0.0.1:" + lab.FreePort(t)
-	play(t, "proxy", far, source, file)
+	startRole(t, "proxy", far, source, file)
 
 	for i, path := range []struct {
 		name string
 		to   func(address string) string
 	}{
 		{"on loopback", func(address string) string { return address }},
-		{"at 500 Mbit/s and 50 ms", func(address string) string { return serve(t, func(conn net.Conn) { overLongPath(conn, address) }) }},
+		{"at 500 Mbit/s and 50 ms", func(address string) string {
+			return serve(t, func(conn net.Conn) { overLongPath(conn, address) })
+		}},
 	} {
 		name, viaLink, viaProxy := fmt.Sprint("n", i), "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t)
-		lab.Agent(t.TempDir(), "--name", name, "--ticket-file", m.TicketFile(t, "g"), "--server", path.to(m.Address), "--forward", "source="+viaLink).Start(t)
+		lab.Agent(t.TempDir(), "--name", name, "--ticket-file", m.TicketFile(t, "g"),
+			"--server", path.to(m.Address), "--forward", "source="+viaLink).Start(t)
 		m.AwaitMember(t, name, "linked", func(a api.Member) bool { return a.Link != nil && a.Link.RoundTripMs > 0 })
-		play(t, "proxy", viaProxy, path.to(far))
+		startRole(t, "proxy", viaProxy, path.to(far))
 		ours, plain := r.download(viaLink), r.download(viaProxy)
-		r.note("one stream over a link, "+path.name, "%.0f MB/s, which is %.0f%% of a plain TLS proxy's %.0f", ours, 100*ours/plain, plain)
+		r.note("one stream over a link, "+path.name, "%.0f MB/s, which is %.0f%% of a plain TLS proxy's %.0f",
+			ours, 100*ours/plain, plain)
 	}
 }
 
-// download returns megabytes a second, from the request on.
+// download returns the rate in megabytes a second. The measured time includes the start of the stream.
 func (r *run) download(address string) float64 {
 	conn := must.Get(net.Dial("tcp", address))
 	defer conn.Close()
@@ -61,7 +67,8 @@ func (r *run) download(address string) float64 {
 	total, buffer := 0, make([]byte, 256<<10)
 	for {
 		n, err := conn.Read(buffer)
-		if total += n; errors.Is(err, os.ErrDeadlineExceeded) {
+		total += n
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return float64(total) / 1e6 / r.stream.Seconds()
 		}
 		must.Do(err)
@@ -71,11 +78,15 @@ func (r *run) download(address string) float64 {
 func serve(t testing.TB, handle func(net.Conn)) string {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { must.Do(listener.Close()) })
-	go link.EachConn(listener, func(conn net.Conn) error { handle(conn); return nil }, func(error) {})
+	go link.EachConn(listener, func(conn net.Conn) error {
+		handle(conn)
+		return nil
+	}, func(error) {})
 	return listener.Addr().String()
 }
 
-// overLongPath stands in for netem, which the kernel may lack. It holds what is in flight, and loses nothing.
+// overLongPath forwards a connection over a simulated long path, which delays data and loses none. It stands in for
+// netem, which the kernel may lack.
 func overLongPath(near net.Conn, address string) {
 	far := must.Get(net.Dial("tcp", address))
 	defer far.Close()
@@ -83,6 +94,7 @@ func overLongPath(near net.Conn, address string) {
 	delay(near, far)
 }
 
+// delay copies one direction of a connection at pathRate, and delivers each packet half a round trip later.
 func delay(to, from net.Conn) {
 	type packet struct {
 		data []byte
@@ -94,10 +106,13 @@ func delay(to, from net.Conn) {
 		defer to.Close()
 		for p := range flight {
 			time.Sleep(time.Until(p.due))
-			_, _ = to.Write(p.data) // the other direction notices a close
+			_, _ = to.Write(p.data) // The other direction notices a closed connection.
 		}
 	}()
-	for free, buffer := time.Now(), make([]byte, 64<<10); ; {
+
+	// free is the time at which the path will have sent everything that it has been given.
+	free, buffer := time.Now(), make([]byte, 64<<10)
+	for {
 		n, err := from.Read(buffer)
 		if err != nil {
 			return
@@ -107,19 +122,24 @@ func delay(to, from net.Conn) {
 		}
 		free = free.Add(time.Duration(float64(n) / pathRate * float64(time.Second)))
 		flight <- packet{bytes.Clone(buffer[:n]), free.Add(pathDelay / 2)}
-		time.Sleep(time.Until(free) - 10*time.Millisecond) // the queue before the bottleneck
+		time.Sleep(time.Until(free) - 10*time.Millisecond) // The bottleneck queues at most 10 ms of data.
 	}
 }
 
-// serveProxy is one half of a plain TLS proxy: given a certificate's file the one that listens for TLS, and otherwise the one that dials it.
+// serveProxy is one half of a plain TLS proxy. Its arguments are the address to listen on and the address to dial.
+// With a certificate file as third argument, it accepts TLS and dials plain TCP. Without one, it does the opposite.
 func serveProxy(args []string) {
 	var listener net.Listener
-	dial := func() (net.Conn, error) { return net.Dial("tcp", args[1]) } //nolint:gosec // The benchmark passes an address of its own.
+	dial := func() (net.Conn, error) {
+		return net.Dial("tcp", args[1]) //nolint:gosec // The benchmark passes an address of its own.
+	}
 	if len(args) > 2 {
 		listener = listenTLS(args[0], args[2])
 	} else {
 		listener = must.Get(net.Listen("tcp", args[0]))
-		dial = func() (net.Conn, error) { return tls.Dial("tcp", args[1], &tls.Config{InsecureSkipVerify: true}) } //nolint:gosec // only its speed counts
+		dial = func() (net.Conn, error) {
+			return tls.Dial("tcp", args[1], &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // Only speed matters.
+		}
 	}
 	fmt.Println("ready")
 	link.EachConn(listener, func(near net.Conn) error {
