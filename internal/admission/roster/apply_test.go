@@ -77,7 +77,7 @@ func TestMalformedGrantIsNamedAndNothingIsApplied(t *testing.T) {
 
 func TestShortTTLIsAppliedWithWarnings(t *testing.T) {
 	f := rostertest.New(t)
-	warnings := func(ttl string) []string {
+	warnings := func(ttl string) []api.Problem {
 		return must.Get(apply(t, f, rostertest.Document("g", lab.Token, "ttl: "+ttl))).Warnings
 	}
 	must.Equal(t, "warnings at 30m", len(warnings("30m")), 0)

@@ -240,7 +240,7 @@ func (w checker) checkGiven(m *worldMachine, what string) *api.Member {
 }
 
 func (w checker) checkEvidence(m *worldMachine, member *api.Member, what string) {
-	if w.grants[member.Grant].reattest && !m.vouched {
+	if w.grants[member.Grant].reattest && !m.showedEvidence {
 		w.broken("a %s went to a copy of %s that has shown no evidence", what, member.Name)
 	}
 }
