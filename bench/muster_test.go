@@ -138,7 +138,7 @@ func (r *run) webhook(t testing.TB) {
 	g, setup := aim(t, lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))), kube.Setup(t.TempDir())
 	g.Admin("kube", "setup", "--out", string(setup)).Run(t)
 	g.burst(t, 1)
-	probe := play(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)
+	probe := startRole(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)
 	joins := g.prepare(t, r.joins)
 	probe.Signal(t, syscall.SIGUSR1)
 	rate := joins.burst(t, "")
