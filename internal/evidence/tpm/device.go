@@ -1,9 +1,3 @@
-// Package tpm is the evidence of a TPM 2.0, and the member key that lives in one.
-//
-// The server encrypts a secret to the TPM's endorsement key (EK), for the name
-// of the member key. A name covers a key's attributes, and a TPM releases the
-// secret only while it holds the private parts of both. So the answer shows
-// that this TPM made the member key, and will never let it out.
 package tpm
 
 import (
@@ -28,35 +22,43 @@ type Device string
 const Default Device = "/dev/tpmrm0"
 
 const (
-	// useTimeout allows for a slow TPM that has to make an RSA key.
+	// useTimeout limits one use of the TPM. It is long enough for a slow TPM to generate an RSA key.
 	useTimeout = 2 * time.Minute
-	// keyTimeout bounds one use of the member key.
+	// keyTimeout limits one use of the member key.
 	keyTimeout = 10 * time.Second
+
+	// handleTypeShift is the position of the byte that holds the type of a TPM handle.
+	handleTypeShift = 24
 )
 
-// inUse is for /dev/tpm0 and sockets, which serve one user at a time.
-var inUse sync.Mutex
+// deviceLock lets this process use only one TPM connection at a time. /dev/tpm0 and sockets do not allow more.
+var deviceLock sync.Mutex
 
-// use opens the TPM for the length of one job. Nothing is left in the TPM, and
-// nothing that lasts is changed.
+// use opens the TPM, runs job, and closes the TPM. It may run job twice. A job must unload everything that it loads,
+// and must not change anything that is persistent.
 func (d Device) use(ctx context.Context, job func(transport.TPM) error) error {
-	inUse.Lock()
-	defer inUse.Unlock()
+	deviceLock.Lock()
+	defer deviceLock.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, useTimeout)
 	defer cancel()
+
 	conn, err := d.open(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot open the TPM: %w; --tpm takes its device, such as %s, or its socket", err, Default)
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// TPM commands do not take a context, so closing the connection is the only way to interrupt one.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 
 	t := transport.FromReadWriter(conn)
-	if err = job(t); errors.Is(err, tpm2.TPMRCObjectMemory) || errors.Is(err, tpm2.TPMRCSessionMemory) {
-		// Without a resource manager, what a killed process had loaded stays.
+	err = job(t)
+	if errors.Is(err, tpm2.TPMRCObjectMemory) || errors.Is(err, tpm2.TPMRCSessionMemory) {
+		// Without a resource manager, the objects of a killed process stay loaded and fill the TPM's memory.
 		flushAll(t)
 		err = job(t)
 	}
+
 	switch {
 	case err == nil:
 		return nil
@@ -81,42 +83,52 @@ func (d Device) open(ctx context.Context) (io.ReadWriteCloser, error) {
 	return nil, fmt.Errorf("%s is neither a device nor a socket", d)
 }
 
-// object is a key that is loaded.
-type object struct {
+// loadedKey is a key in the TPM's memory.
+type loadedKey struct {
 	tpm2.NamedHandle
 	public *tpm2.TPMTPublic
 }
 
-// derive loads the key that a hierarchy's seed and a template always give.
-func derive(t transport.TPM, hierarchy tpm2.TPMHandle, template tpm2.TPMTPublic) (object, error) {
+// createPrimary derives a key from the seed of a hierarchy, and loads it. The same seed and template always give the
+// same key.
+func createPrimary(t transport.TPM, hierarchy tpm2.TPMHandle, template tpm2.TPMTPublic) (loadedKey, error) {
 	created, err := tpm2.CreatePrimary{PrimaryHandle: hierarchy, InPublic: tpm2.New2B(template)}.Execute(t)
 	if err != nil {
-		return object{}, err
+		return loadedKey{}, err
 	}
 	public, err := created.OutPublic.Contents()
-	return object{tpm2.NamedHandle{Handle: created.ObjectHandle, Name: created.Name}, public}, err
+	return loadedKey{tpm2.NamedHandle{Handle: created.ObjectHandle, Name: created.Name}, public}, err
 }
 
-func (o object) unload(t transport.TPM) {
-	if tpm2.TPMHT(o.Handle>>24) == tpm2.TPMHTTransient {
-		flush(t, o.Handle)
+// unload frees the memory of a transient key. It does nothing to a persistent key.
+func (k loadedKey) unload(t transport.TPM) {
+	if tpm2.TPMHT(k.Handle>>handleTypeShift) == tpm2.TPMHTTransient {
+		flush(t, k.Handle)
 	}
 }
 
+// flush ignores a failure, because flushAll frees what is left when the TPM's memory runs out.
 func flush(t transport.TPM, handle tpm2.TPMHandle) {
-	_, _ = tpm2.FlushContext{FlushHandle: handle}.Execute(t) // flushAll gets what this leaves
+	_, _ = tpm2.FlushContext{FlushHandle: handle}.Execute(t)
 }
 
+// flushAll frees every transient object and every loaded session.
 func flushAll(t transport.TPM) {
-	for _, kind := range []tpm2.TPMHT{tpm2.TPMHTTransient, tpm2.TPMHTHMACSession} {
-		listing, err := tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(kind) << 24, PropertyCount: 64}.Execute(t)
+	for _, handleType := range []tpm2.TPMHT{tpm2.TPMHTTransient, tpm2.TPMHTHMACSession} {
+		listing, err := tpm2.GetCapability{
+			Capability:    tpm2.TPMCapHandles,
+			Property:      uint32(handleType) << handleTypeShift,
+			PropertyCount: 64,
+		}.Execute(t)
 		if err != nil {
 			continue
 		}
-		if loaded, err := listing.CapabilityData.Data.Handles(); err == nil {
-			for _, handle := range loaded.Handle {
-				flush(t, handle)
-			}
+		loaded, err := listing.CapabilityData.Data.Handles()
+		if err != nil {
+			continue
+		}
+		for _, handle := range loaded.Handle {
+			flush(t, handle)
 		}
 	}
 }

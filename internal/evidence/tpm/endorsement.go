@@ -5,7 +5,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/asn1"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -17,145 +16,182 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// slot is where the TCG's EK Credential Profile puts one type of EK.
-type slot struct {
-	certificate, persistent tpm2.TPMHandle
-	template                tpm2.TPMTPublic
+// ekSlot says where a TPM keeps one type of EK, according to the TCG's EK Credential Profile.
+type ekSlot struct {
+	// certificateIndex is the NV index that holds the EK's certificate.
+	certificateIndex tpm2.TPMHandle
+	// persistentHandle is where the manufacturer may have stored the EK.
+	persistentHandle tpm2.TPMHandle
+	// template derives the EK, if it is not stored.
+	template tpm2.TPMTPublic
 }
 
-var slots = []slot{
-	{0x01c00002, 0x81010001, tpm2.RSAEKTemplate},
-	{0x01c0000a, 0x81010002, tpm2.ECCEKTemplate},
-	{0x01c00016, 0x81010016, p384Template()},
+// ekSlots lists the RSA 2048, P-256 and P-384 EKs, in the order in which an agent offers them.
+var ekSlots = []ekSlot{
+	{certificateIndex: 0x01c00002, persistentHandle: 0x81010001, template: tpm2.RSAEKTemplate},
+	{certificateIndex: 0x01c0000a, persistentHandle: 0x81010002, template: tpm2.ECCEKTemplate},
+	{certificateIndex: 0x01c00016, persistentHandle: 0x81010016, template: p384Template()},
 }
 
-// p384Template is the profile's H-3.
+// p384Template returns template H-3 of the EK Credential Profile, which go-tpm does not provide.
 func p384Template() tpm2.TPMTPublic {
+	const policy = "b26e7d28d11a50bc53d882bcf5fd3a1a074148bb35d3b4e4cb1c0ad9bde419cacb47ba09699646150f9fc000f3f80e12"
+
 	template := tpm2.ECCEKTemplate
-	template.NameAlg, template.ObjectAttributes.UserWithAuth = tpm2.TPMAlgSHA384, true
-	template.AuthPolicy.Buffer, _ = hex.DecodeString("b26e7d28d11a50bc53d882bcf5fd3a1a074148bb35d3b4e4cb1c0ad9bde419cacb47ba09699646150f9fc000f3f80e12")
+	template.NameAlg = tpm2.TPMAlgSHA384
+	template.ObjectAttributes.UserWithAuth = true
+	template.AuthPolicy.Buffer, _ = hex.DecodeString(policy)
 	template.Parameters = tpm2.NewTPMUPublicParms(tpm2.TPMAlgECC, &tpm2.TPMSECCParms{
 		CurveID: tpm2.TPMECCNistP384,
 		Symmetric: tpm2.TPMTSymDefObject{
-			Algorithm: tpm2.TPMAlgAES, KeyBits: tpm2.NewTPMUSymKeyBits(tpm2.TPMAlgAES, tpm2.TPMKeyBits(256)), Mode: tpm2.NewTPMUSymMode(tpm2.TPMAlgAES, tpm2.TPMAlgCFB),
+			Algorithm: tpm2.TPMAlgAES,
+			KeyBits:   tpm2.NewTPMUSymKeyBits(tpm2.TPMAlgAES, tpm2.TPMKeyBits(256)),
+			Mode:      tpm2.NewTPMUSymMode(tpm2.TPMAlgAES, tpm2.TPMAlgCFB),
 		},
 	})
 	template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{})
 	return template
 }
 
-// load prefers the key that the maker left in place, since deriving an RSA key is slow.
-func (s slot) load(t transport.TPM) (object, error) {
-	if read, err := (tpm2.ReadPublic{ObjectHandle: s.persistent}).Execute(t); err == nil {
-		if public, err := read.OutPublic.Contents(); err == nil && public.Type == s.template.Type && public.ObjectAttributes.Decrypt {
-			return object{tpm2.NamedHandle{Handle: s.persistent, Name: read.Name}, public}, nil
-		}
+// load returns the slot's EK. It prefers a stored EK, because deriving an RSA key is slow.
+func (s ekSlot) load(t transport.TPM) (loadedKey, error) {
+	if stored, ok := s.findStored(t); ok {
+		return stored, nil
 	}
-	return derive(t, tpm2.TPMRHEndorsement, s.template)
+	return createPrimary(t, tpm2.TPMRHEndorsement, s.template)
 }
 
-// readCertificate returns nil if the slot has none.
-func (s slot) readCertificate(t transport.TPM) (content []byte, err error) {
-	const chunk = 512 // every TPM takes this much at a time
-	index, err := tpm2.NVReadPublic{NVIndex: s.certificate}.Execute(t)
+// findStored returns the key at the slot's persistent handle, if it is a decryption key of the slot's type.
+func (s ekSlot) findStored(t transport.TPM) (loadedKey, bool) {
+	read, err := tpm2.ReadPublic{ObjectHandle: s.persistentHandle}.Execute(t)
+	if err != nil {
+		return loadedKey{}, false
+	}
+	public, err := read.OutPublic.Contents()
+	if err != nil || public.Type != s.template.Type || !public.ObjectAttributes.Decrypt {
+		return loadedKey{}, false
+	}
+	return loadedKey{tpm2.NamedHandle{Handle: s.persistentHandle, Name: read.Name}, public}, true
+}
+
+// readCertificate returns the content of the slot's NV index, or nil if the slot has no certificate.
+func (s ekSlot) readCertificate(t transport.TPM) ([]byte, error) {
+	// Every TPM can read this many bytes with one command.
+	const chunkSize = 512
+
+	info, err := tpm2.NVReadPublic{NVIndex: s.certificateIndex}.Execute(t)
 	if errors.Is(err, tpm2.TPMRCHandle) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	public, err := index.NVPublic.Contents()
+	public, err := info.NVPublic.Contents()
 	if err != nil || !public.Attributes.Written {
 		return nil, err
 	}
-	named := tpm2.NamedHandle{Handle: s.certificate, Name: index.NVName}
-	for offset, size := uint16(0), uint16(0); offset < public.DataSize; offset += size {
-		size = min(chunk, public.DataSize-offset)
-		read, err := tpm2.NVRead{AuthHandle: named, NVIndex: named, Size: size, Offset: offset}.Execute(t)
+
+	index := tpm2.NamedHandle{Handle: s.certificateIndex, Name: info.NVName}
+	var content []byte
+	for offset := uint16(0); offset < public.DataSize; {
+		size := min(chunkSize, public.DataSize-offset)
+		chunk, err := tpm2.NVRead{AuthHandle: index, NVIndex: index, Size: size, Offset: offset}.Execute(t)
 		if err != nil {
 			return nil, err
 		}
-		content = append(content, read.Data.Buffer...)
+		content = append(content, chunk.Data.Buffer...)
+		offset += size
 	}
 	return content, nil
 }
 
-// endorsement is one EK of a TPM, as the TPM has it.
+// endorsement is one EK and its certificate, as they were read from the TPM. The agent sends it in this form.
 type endorsement struct {
-	// Public is a TPMT_PUBLIC.
+	// Public is a TPMT_PUBLIC structure.
 	Public      []byte `json:"public"`
 	Certificate []byte `json:"certificate,omitempty"`
 
-	slot slot
+	// slot is set only in the agent.
+	slot ekSlot
 }
 
-// endorsements returns an EK of each type that the TPM has.
-func endorsements(t transport.TPM) (all []endorsement, err error) {
-	var unsupported error
-	for _, s := range slots {
-		o, err := s.load(t)
-		if refusal, ok := errors.AsType[tpm2.TPMRC](err); ok && !refusal.IsWarning() {
-			unsupported = err
+// readEndorsements returns one EK of each type that the TPM supports.
+func readEndorsements(t transport.TPM) ([]endorsement, error) {
+	var all []endorsement
+	var lastUnsupported error
+	for _, slot := range ekSlots {
+		ek, err := slot.load(t)
+		// An error code means that the TPM does not support this type of key. A warning code, such as for a lack of
+		// memory, says nothing about the type.
+		if code, ok := errors.AsType[tpm2.TPMRC](err); ok && !code.IsWarning() {
+			lastUnsupported = err
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		o.unload(t)
-		certificate, err := s.readCertificate(t)
+		ek.unload(t)
+
+		certificate, err := slot.readCertificate(t)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the certificate of its endorsement key: %w", err)
 		}
-		all = append(all, endorsement{Public: tpm2.Marshal(o.public), Certificate: certificate, slot: s})
+		all = append(all, endorsement{Public: tpm2.Marshal(ek.public), Certificate: certificate, slot: slot})
 	}
+
 	if all == nil {
-		return nil, fmt.Errorf("it has no endorsement key: %w", unsupported)
+		return nil, fmt.Errorf("it has no endorsement key: %w", lastUnsupported)
 	}
 	return all, nil
 }
 
 // EK describes an endorsement key.
 type EK struct {
+	// Hash is the value that a grant lists in ekHashes.
 	Hash api.KeyID `json:"hash"`
-	// Type is as in "rsa-2048" and "ecc-256".
+	// Type is the algorithm and the size, such as "rsa-2048" or "ecc-256".
 	Type string `json:"type"`
-	// Issuer is that of its certificate, if it has one.
+	// Issuer is the issuer of the EK's certificate, if the EK has a certificate.
 	Issuer string `json:"issuer,omitempty"`
 
 	public *tpm2.TPMTPublic
 	cert   *x509.Certificate
 }
 
-// parse leaves out a certificate that cannot be read: the key may be listed by its hash.
-func (e endorsement) parse() (ek EK, err error) {
-	if ek.public, ek.Hash, err = parsePublic(e.Public); err != nil {
-		return ek, err
+// parse returns the EK. It ignores a malformed certificate, because a grant can still accept the EK by its hash.
+func (e endorsement) parse() (EK, error) {
+	public, hash, err := parsePublic(e.Public)
+	if err != nil {
+		return EK{}, err
 	}
-	switch key, _ := tpm2.Pub(*ek.public); key := key.(type) {
+	ek := EK{Hash: hash, public: public}
+
+	key, _ := tpm2.Pub(*public) // parsePublic has checked this conversion
+	switch key := key.(type) {
 	case *rsa.PublicKey:
 		ek.Type = fmt.Sprint("rsa-", key.N.BitLen())
 	case *ecdsa.PublicKey:
 		ek.Type = fmt.Sprint("ecc-", key.Params().BitSize)
 	}
-	// The index is often longer than the certificate, and padded.
-	var first asn1.RawValue
-	if _, err := asn1.Unmarshal(e.Certificate, &first); err == nil {
-		if cert, err := x509.ParseCertificate(first.FullBytes); err == nil {
-			ek.cert, ek.Issuer = cert, cert.Issuer.String()
-		}
+
+	if cert, err := parseCertificate(e.Certificate); err == nil {
+		ek.cert = cert
+		ek.Issuer = cert.Issuer.String()
 	}
 	return ek, nil
 }
 
-// parsePublic reads the TPMT_PUBLIC of a sound key.
+// parsePublic parses a TPMT_PUBLIC structure, and returns it with the ID of its key. It refuses a weak key.
 func parsePublic(raw []byte) (*tpm2.TPMTPublic, api.KeyID, error) {
 	public, err := tpm2.Unmarshal[tpm2.TPMTPublic](raw)
 	if err != nil {
 		return nil, "", err
 	}
 	key, err := tpm2.Pub(*public)
-	if err == nil {
-		err = pki.CheckKey(key)
-	}
 	if err != nil {
+		return nil, "", err
+	}
+	if err := pki.CheckKey(key); err != nil {
 		return nil, "", err
 	}
 	id, err := pki.KeyID(key)
@@ -163,18 +199,23 @@ func parsePublic(raw []byte) (*tpm2.TPMTPublic, api.KeyID, error) {
 }
 
 // Identify returns the TPM's endorsement keys, in the order in which an agent offers them.
-func (d Device) Identify(ctx context.Context) (eks []EK, err error) {
+func (d Device) Identify(ctx context.Context) ([]EK, error) {
 	var all []endorsement
-	err = d.use(ctx, func(t transport.TPM) (err error) {
-		all, err = endorsements(t)
+	err := d.use(ctx, func(t transport.TPM) (err error) {
+		all, err = readEndorsements(t)
 		return err
 	})
-	for _, e := range all {
-		ek, err := e.parse()
+	if err != nil {
+		return nil, err
+	}
+
+	var eks []EK
+	for _, raw := range all {
+		ek, err := raw.parse()
 		if err != nil {
 			return nil, err
 		}
 		eks = append(eks, ek)
 	}
-	return eks, err
+	return eks, nil
 }

@@ -16,12 +16,15 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// The fuzzer changes a TPM's structures themselves, which in a proof are base64.
+// The inputs are the TPM's binary structures. In a whole proof they are base64, which a fuzzer cannot change usefully.
 func FuzzEndorsement(f *testing.F) {
 	ca := must.Get(pki.NewCA("maker", time.Now()))
 	point := must.Get(ca.Key.Public().(*ecdsa.PublicKey).Bytes())[1:]
 	ecc, rsa := tpm2.ECCEKTemplate, tpm2.RSAEKTemplate
-	ecc.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[:32]}, Y: tpm2.TPM2BECCParameter{Buffer: point[32:]}})
+	ecc.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{
+		X: tpm2.TPM2BECCParameter{Buffer: point[:32]},
+		Y: tpm2.TPM2BECCParameter{Buffer: point[32:]},
+	})
 	rsa.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgRSA, &tpm2.TPM2BPublicKeyRSA{Buffer: bytes.Repeat([]byte{0xff}, 256)})
 	member := keyTemplate(nil)
 	member.Unique = ecc.Unique
@@ -35,7 +38,8 @@ func FuzzEndorsement(f *testing.F) {
 		}
 		// The grant lists whatever key this is, and the caller has whatever key it names.
 		_, id, _ := parsePublic(key)
-		v := &verifier{env: evidence.Env{Now: time.Now, DataKey: seal.NewKey()}, cas: ca.Chain, hashes: map[api.KeyID]bool{ek.Hash: true}}
+		env := evidence.Env{Now: time.Now, DataKey: seal.NewKey()}
+		v := &verifier{env: env, cas: ca.Chain, hashes: map[api.KeyID]bool{ek.Hash: true}}
 		verdict, err := v.challenge(id, proof{EKs: []endorsement{offered}, Key: key})
 		_, forged := errors.AsType[*evidence.ForgedError](err)
 		if verdict.Machine != nil || !forged && (err != nil || verdict.Params == nil) {

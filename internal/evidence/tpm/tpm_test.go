@@ -72,9 +72,11 @@ func TestCertificateThatIsPaddedAndHasACriticalSANIsAccepted(t *testing.T) {
 	m := machineIn(f, chip, "a")
 	certificate := offerOf(m).EKs[0].Certificate
 	must.Equal(t, "the SAN is critical", bytes.Contains(certificate, []byte{6, 3, 85, 29, 17, 1, 1, 0xff}), true)
-	chip.SetCertificate(t, lab.RSACertificate, append(certificate, bytes.Repeat([]byte{0xff}, 1600-len(certificate))...))
+	padding := bytes.Repeat([]byte{0xff}, 1600-len(certificate))
+	chip.SetCertificate(t, lab.RSACertificate, append(certificate, padding...))
 	must.Get(m.Prove("g", prover))
-	must.Contain(t, string(f.Get("a").Claims), `"ekType":"rsa-2048"`, `"manufacturer":"id:00001014"`, `"model":"swtpm"`, `"issuer":"CN=swtpm-localca"`)
+	must.Contain(t, string(f.Get("a").Claims),
+		`"ekType":"rsa-2048"`, `"manufacturer":"id:00001014"`, `"model":"swtpm"`, `"issuer":"CN=swtpm-localca"`)
 }
 
 func TestECCKeyThatIsNotInPlaceIsDerivedAndAcceptedByItsCertificate(t *testing.T) {
@@ -83,7 +85,11 @@ func TestECCKeyThatIsNotInPlaceIsDerivedAndAcceptedByItsCertificate(t *testing.T
 	chip.Use(t, func(conn transport.TPM) error {
 		const handle tpm2.TPMHandle = 0x81010016
 		name := must.Get(tpm2.ReadPublic{ObjectHandle: handle}.Execute(conn)).Name
-		_, err := tpm2.EvictControl{Auth: tpm2.TPMRHOwner, ObjectHandle: tpm2.NamedHandle{Handle: handle, Name: name}, PersistentHandle: handle}.Execute(conn)
+		_, err := tpm2.EvictControl{
+			Auth:             tpm2.TPMRHOwner,
+			ObjectHandle:     tpm2.NamedHandle{Handle: handle, Name: name},
+			PersistentHandle: handle,
+		}.Execute(conn)
 		return err
 	})
 	must.Get(machineIn(f, chip, "a").Prove("g", prover))
@@ -119,7 +125,10 @@ func TestImpostorsAreRefused(t *testing.T) {
 		func(p *tpm2.TPMTPublic) { p.NameAlg = tpm2.TPMAlgSHA1 },
 	} {
 		public := must.Get(tpm2.Unmarshal[tpm2.TPMTPublic](stolen.Key))
-		public.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[1:33]}, Y: tpm2.TPM2BECCParameter{Buffer: point[33:]}})
+		public.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{
+			X: tpm2.TPM2BECCParameter{Buffer: point[1:33]},
+			Y: tpm2.TPM2BECCParameter{Buffer: point[33:]},
+		})
 		weaken(public)
 		f.MustRefuse(outside.Join("g", shown(offer{stolen.EKs, tpm2.Marshal(public)})))("was not made in the TPM")
 	}
@@ -152,7 +161,8 @@ func TestWhatAKilledAgentLeftLoadedIsCleared(t *testing.T) {
 	chip := lab.StartBlankTPM(t)
 	chip.Use(t, func(conn transport.TPM) error {
 		for range 3 {
-			must.Get(tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHOwner, InPublic: tpm2.New2B(tpm2.ECCSRKTemplate)}.Execute(conn))
+			create := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHOwner, InPublic: tpm2.New2B(tpm2.ECCSRKTemplate)}
+			must.Get(create.Execute(conn))
 		}
 		return nil
 	})
@@ -166,8 +176,12 @@ func TestOnlyALiveCertificateForAnEndorsementKeyCounts(t *testing.T) {
 	o := offerOf(m)
 	ek := must.Get(x509.ParseCertificate(o.EKs[0].Certificate)).PublicKey
 	for reason, template := range map[string]x509.Certificate{
-		"not an endorsement key's": {NotAfter: time.Now().Add(time.Hour), KeyUsage: x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}},
-		"has expired":              {NotAfter: time.Now().Add(-time.Hour), KeyUsage: x509.KeyUsageKeyEncipherment},
+		"not issued for an endorsement key": {
+			NotAfter:    time.Now().Add(time.Hour),
+			KeyUsage:    x509.KeyUsageKeyEncipherment,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		},
+		"has expired": {NotAfter: time.Now().Add(-time.Hour), KeyUsage: x509.KeyUsageKeyEncipherment},
 	} {
 		o.EKs[0].Certificate = must.Get(x509.CreateCertificate(rand.Reader, &template, ca.Cert(), ek, ca.Key))
 		f.MustRefuse(m.Join("g", shown(o)))(reason)
