@@ -12,55 +12,86 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// What the kinds that present a certificate have in common.
+// This file has the checks that are shared by the kinds that present a certificate: kubelet, x509 and tpm.
 
-const maxChain = 5
+const (
+	// maxChain is the maximum number of certificates in a proof.
+	maxChain = 5
+	// notBeforeLeeway lets a certificate be used at once, even if the clock of its CA is slightly ahead.
+	notBeforeLeeway = time.Minute
+)
 
-// Signed is a statement's signature, and the PEM chain of the key that made it.
+// Signed is a proof that the caller holds the key of a certificate.
 type Signed struct {
-	Chain     string `json:"chain"`
+	// Chain is PEM. The first certificate is the signer's.
+	Chain string `json:"chain"`
+	// Signature covers a statement that the prover and the verifier each build themselves.
 	Signature []byte `json:"signature"`
 }
 
-// Sign signs a statement with the key of the chain's first certificate.
+// Sign signs a statement. The key must belong to the first certificate of the chain.
 func Sign(chain []*x509.Certificate, key crypto.Signer, statement []byte) (Signed, error) {
 	signature, err := pki.SignMessage(key, statement)
 	return Signed{Chain: pki.EncodeCerts(chain...), Signature: signature}, err
 }
 
-// Verify returns the certificate and its root, if its key signed the statement,
-// and [Root] finds that it may be a client's.
-func (s Signed) Verify(statement []byte, roots []*x509.Certificate, now time.Time) (cert, root *x509.Certificate, err error) {
+// Verify checks that the key of the first certificate signed the statement, and that the chain leads to one of the
+// roots through CAs that allow client authentication. It returns the certificate and its root.
+//
+// Like [Root], it does not check the dates and usages of the first certificate. The caller must do that.
+func (s Signed) Verify(
+	statement []byte, roots []*x509.Certificate, now time.Time,
+) (cert, root *x509.Certificate, err error) {
 	chain, err := pki.ParseCerts(s.Chain)
-	if err != nil || len(chain) > maxChain || slices.ContainsFunc(chain, func(c *x509.Certificate) bool { return pki.CheckKey(c.PublicKey) != nil }) {
-		return nil, nil, fmt.Errorf("the proof needs 1 to %d certificates with sound keys", maxChain)
+	if err != nil || len(chain) > maxChain || slices.ContainsFunc(chain, hasUnacceptableKey) {
+		return nil, nil, fmt.Errorf("the proof needs 1 to %d certificates with strong, supported keys", maxChain)
 	}
-	if pki.VerifyMessage(chain[0], statement, s.Signature) != nil {
-		return nil, nil, fmt.Errorf("the key of certificate %.200q did not sign for this member key", chain[0].Subject)
+
+	cert = chain[0]
+	if pki.VerifyMessage(cert, statement, s.Signature) != nil {
+		return nil, nil, fmt.Errorf("the key of certificate %.200q did not sign for this member key", cert.Subject)
 	}
+
 	root, err = Root(chain, roots, x509.ExtKeyUsageClientAuth, now)
-	return chain[0], root, err
+	return cert, root, err
 }
 
-// Root returns the one of the roots to which the chain leads, by CAs that allow the usage.
-// It leaves the first certificate's own dates and usages to the caller, who can then name them.
+func hasUnacceptableKey(cert *x509.Certificate) bool { return pki.CheckKey(cert.PublicKey) != nil }
+
+// Root verifies a chain, and returns the root that the chain leads to. Every CA on the way must allow the usage.
+//
+// Root does not check the dates and usages of the first certificate. The caller must do that, and can then give a
+// precise reason for a refusal.
 func Root(chain, roots []*x509.Certificate, usage x509.ExtKeyUsage, now time.Time) (*x509.Certificate, error) {
 	leaf := *chain[0]
-	leaf.NotBefore, leaf.NotAfter, leaf.ExtKeyUsage, leaf.UnknownExtKeyUsage = now, now, nil, nil
-	// TPMs and IEEE 802.1AR devices have a critical SAN, of forms that Go does not read.
-	leaf.UnhandledCriticalExtensions = slices.DeleteFunc(slices.Clone(leaf.UnhandledCriticalExtensions),
-		func(id asn1.ObjectIdentifier) bool { return id.Equal(pki.OIDSubjectAltName) })
-	found, err := leaf.Verify(x509.VerifyOptions{Roots: pki.Pool(roots), Intermediates: pki.Pool(chain[1:]), KeyUsages: []x509.ExtKeyUsage{usage}, CurrentTime: now})
+	leaf.NotBefore, leaf.NotAfter = now, now
+	leaf.ExtKeyUsage, leaf.UnknownExtKeyUsage = nil, nil
+
+	// TPMs and IEEE 802.1AR devices have a critical SAN extension with types of names that Go does not parse. Go would
+	// refuse such a certificate.
+	isSAN := func(id asn1.ObjectIdentifier) bool { return id.Equal(pki.OIDSubjectAltName) }
+	leaf.UnhandledCriticalExtensions = slices.DeleteFunc(slices.Clone(leaf.UnhandledCriticalExtensions), isSAN)
+
+	paths, err := leaf.Verify(x509.VerifyOptions{
+		Roots:         pki.Pool(roots),
+		Intermediates: pki.Pool(chain[1:]),
+		KeyUsages:     []x509.ExtKeyUsage{usage},
+		CurrentTime:   now,
+	})
 	if err != nil {
-		return nil, fmt.Errorf("certificate %.200q, issued by %.200q, is not from a trusted CA: %w", leaf.Subject, leaf.Issuer, err)
+		return nil, fmt.Errorf("certificate %.200q, issued by %.200q, is not from a trusted CA: %w",
+			leaf.Subject, leaf.Issuer, err)
 	}
-	return found[0][len(found[0])-1], nil
+	path := paths[0]
+	return path[len(path)-1], nil
 }
 
-// CheckDates returns the refusal of a certificate that is not valid now, or nil.
-func CheckDates(what string, cert *x509.Certificate, now time.Time) *api.Error {
-	if now.After(cert.NotAfter) || now.Add(time.Minute).Before(cert.NotBefore) {
-		return Refuse("%s has expired, or is not valid yet: it lasts from %s to %s", what, cert.NotBefore.Format(time.RFC3339), cert.NotAfter.Format(time.RFC3339))
+// CheckDates returns a refusal if the certificate is not valid now, and nil otherwise. The refusal starts with the
+// description.
+func CheckDates(description string, cert *x509.Certificate, now time.Time) *api.Error {
+	if now.After(cert.NotAfter) || now.Add(notBeforeLeeway).Before(cert.NotBefore) {
+		return Refuse("%s has expired, or is not valid yet: it is valid from %s to %s",
+			description, cert.NotBefore.Format(time.RFC3339), cert.NotAfter.Format(time.RFC3339))
 	}
 	return nil
 }

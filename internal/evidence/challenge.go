@@ -7,11 +7,11 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// challengeLife allows for a TPM that has to make an RSA key.
-const challengeLife = 5 * time.Minute
+// challengeTTL is how long an agent has to answer a challenge. It is long enough for a TPM to generate an RSA key.
+const challengeTTL = 5 * time.Minute
 
-// Memo is what a verifier knew when it set a challenge. The agent carries it,
-// sealed, so that any server can check the answer.
+// Memo is the state that a verifier needs to check the answer to its challenge. The server does not store the memo. It
+// seals the memo and sends it to the agent, which returns it with the answer. Any server can then check the answer.
 type Memo[T any] struct {
 	Content T         `json:"content"`
 	Expires time.Time `json:"expires"`
@@ -21,22 +21,33 @@ func memoLabel(kind api.EvidenceKind, key api.KeyID) string {
 	return "challenge/" + string(kind) + "/" + string(key)
 }
 
-// SealMemo returns a memo that opens only for this kind and member key. No two are alike.
+// SealMemo returns a sealed memo that opens only for the same kind and member key. Every call returns different bytes,
+// so a sealed memo also works as a nonce.
 func SealMemo[T any](env Env, kind api.EvidenceKind, key api.KeyID, content T) ([]byte, error) {
-	plain, err := json.Marshal(Memo[T]{Content: content, Expires: env.Now().Add(challengeLife)})
-	return env.DataKey.Seal(memoLabel(kind, key), plain), err
+	plain, err := json.Marshal(Memo[T]{Content: content, Expires: env.Now().Add(challengeTTL)})
+	if err != nil {
+		return nil, err
+	}
+	return env.DataKey.Seal(memoLabel(kind, key), plain), nil
 }
 
-// OpenMemo reverses [SealMemo].
-func OpenMemo[T any](env Env, kind api.EvidenceKind, key api.KeyID, sealed []byte) (memo Memo[T], err error) {
+// OpenMemo opens a memo from [SealMemo], and checks that it has not expired. An expired memo is a temporary error, so
+// the agent asks for a new challenge.
+func OpenMemo[T any](env Env, kind api.EvidenceKind, key api.KeyID, sealed []byte) (Memo[T], error) {
+	var memo Memo[T]
 	plain, err := env.DataKey.Open(memoLabel(kind, key), sealed)
 	if err != nil || json.Unmarshal(plain, &memo) != nil {
-		return memo, Impostor("the %s proof answers no challenge that was set to this key: it is replayed, or made up", kind)
+		return memo, Impostor("the %s proof is replayed or forged: its challenge was not issued to this key", kind)
 	}
-	if env.Now().After(memo.Expires) {
-		return memo, api.Errorf(api.CodeUnavailable, "the challenge was not answered within %s", api.Duration(challengeLife))
-	} else if memo.Expires.Sub(env.Now()) > 2*challengeLife {
-		return memo, api.Errorf(api.CodeUnavailable, "the challenge was set by a clock that is ahead of this server's")
+
+	now := env.Now()
+	if now.After(memo.Expires) {
+		return memo, api.Errorf(api.CodeUnavailable,
+			"the challenge was not answered within %s", api.Duration(challengeTTL))
+	}
+	if memo.Expires.Sub(now) > 2*challengeTTL {
+		return memo, api.Errorf(api.CodeUnavailable,
+			"the challenge was issued by a clock that is ahead of this server's clock")
 	}
 	return memo, nil
 }

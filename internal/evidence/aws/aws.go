@@ -1,12 +1,18 @@
-// Package aws is the evidence of an EC2 instance: a GetCallerIdentity request
-// that it signs with its role's credentials, and that the server sends to STS.
+// Package aws implements evidence of kind aws: the IAM role of an EC2 instance.
+//
+// The agent signs an STS GetCallerIdentity request with the credentials of the instance's role, but does not send the
+// request. It gives the signature to the server. The server builds the same request and sends it to STS, which answers
+// with the signer's account and role. The server then calls EC2 DescribeInstances with its own credentials, to check
+// that the instance exists and to get its claims.
+//
+// The signature covers a header that holds the server's pin and the member key. The proof is therefore useless at any
+// other server, and for any other key.
 package aws
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,83 +20,62 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
-	"github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/evidence"
 )
 
 const (
-	// bindingHeader makes a signature useless at any other server, and for any other key.
+	// bindingHeader holds the server's pin and the member key.
 	bindingHeader = "X-Muster-Binding"
 	identityQuery = "Action=GetCallerIdentity&Version=2011-06-15"
 
-	// callTimeout bounds getting credentials, and each call to AWS.
+	// callTimeout limits the search for credentials, and each call to AWS.
 	callTimeout = 10 * time.Second
 )
 
-// params says for which of STS's endpoints to sign.
+// params names the STS endpoint that the agent must sign the request for.
 type params struct {
 	URL    string `json:"url"`
 	Region string `json:"region"`
 }
 
-// proof is the headers that signing adds. The server makes the rest of the
-// request itself, so the caller has no say in where it goes, or what it asks.
+// proof holds the headers that signing adds to the request. The server builds the rest of the request itself, so the
+// caller cannot choose the request's destination or action.
 type proof struct {
 	Authorization string `json:"authorization"`
 	Date          string `json:"date"`
 	SecurityToken string `json:"securityToken,omitempty"`
 }
 
-func newQuery(ctx context.Context, url, query string) (*http.Request, error) {
+// newQueryRequest returns an unsigned request for the AWS Query API.
+func newQueryRequest(ctx context.Context, url, query string) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(query))
-	if err == nil {
-		request.Header.Set("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")
+	if err != nil {
+		return nil, err
 	}
-	return request, err
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")
+	return request, nil
 }
 
-func identityRequest(ctx context.Context, url string, pin api.Pin, key api.KeyID) (*http.Request, error) {
-	request, err := newQuery(ctx, url, identityQuery)
-	if err == nil {
-		request.Header.Set(bindingHeader, pin.String()+" "+string(key))
+// newIdentityRequest returns the unsigned GetCallerIdentity request. The prover and the verifier both build it.
+func newIdentityRequest(ctx context.Context, url string, pin api.Pin, key api.KeyID) (*http.Request, error) {
+	request, err := newQueryRequest(ctx, url, identityQuery)
+	if err != nil {
+		return nil, err
 	}
-	return request, err
+	request.Header.Set(bindingHeader, pin.String()+" "+string(key))
+	return request, nil
 }
 
-func sign(request *http.Request, query string, provider sdk.CredentialsProvider, service, region string, now time.Time) error {
-	credentials, err := provider.Retrieve(request.Context())
+// sign adds a Signature Version 4 to a request.
+func sign(
+	request *http.Request, body string, provider sdk.CredentialsProvider, service, region string, now time.Time,
+) error {
+	ctx := request.Context()
+	credentials, err := provider.Retrieve(ctx)
 	if err != nil {
 		return fmt.Errorf("there are no AWS credentials: %w", err)
 	}
-	digest := sha256.Sum256([]byte(query))
-	return signer.NewSigner().SignHTTP(request.Context(), credentials, request, hex.EncodeToString(digest[:]), service, region, now)
-}
-
-type prover struct{}
-
-// NewProver returns a prover that finds credentials as the AWS SDK does, anew for each try.
-func NewProver(evidence.Sources) evidence.Prover { return prover{} }
-
-func (prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
-	asked, err := evidence.Decode[params](q)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion(asked.Region))
-	if err != nil {
-		return nil, api.Errorf(api.CodeInvalid, "this machine's AWS configuration cannot be used: %v", err)
-	}
-	request, err := identityRequest(ctx, asked.URL, q.Pin, q.KeyID)
-	if err == nil {
-		err = sign(request, identityQuery, settings.Credentials, "sts", asked.Region, q.Now)
-	}
-	if err != nil {
-		return nil, err
-	}
-	header := request.Header
-	return json.Marshal(proof{Authorization: header.Get("Authorization"), Date: header.Get("X-Amz-Date"), SecurityToken: header.Get("X-Amz-Security-Token")})
+	digest := sha256.Sum256([]byte(body))
+	return signer.NewSigner().SignHTTP(ctx, credentials, request, hex.EncodeToString(digest[:]), service, region, now)
 }

@@ -19,18 +19,21 @@ import (
 
 const otherAccount = "000000000001"
 
-var worker = cloud.Instance{ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running"}
+var worker = cloud.Instance{
+	ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running",
+}
 
-// as is the prover of one identity, which may tamper with its question and its proof.
-type as struct {
+// proverAs proves with the given credentials. It can change the question before it signs, and the proof afterwards.
+type proverAs struct {
 	t *testing.T
 	cloud.Credentials
 	before func(*evidence.Question)
 	after  *strings.Replacer
 }
 
-func (a as) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
-	if a.Use(a.t); a.before != nil {
+func (a proverAs) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
+	a.Use(a.t)
+	if a.before != nil {
 		a.before(&q)
 	}
 	proof, err := aws.NewProver(evidence.Sources{}).Prove(ctx, q)
@@ -40,7 +43,7 @@ func (a as) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, er
 	return proof, err
 }
 
-// trusting returns a server that has taken up its own credentials.
+// trusting returns a server that has already loaded its own AWS credentials.
 func trusting(t *testing.T, spec ...string) (*rostertest.Fixture, *cloud.AWS) {
 	f, a := rostertest.New(t), cloud.StartAWS(t)
 	a.Identity(cloud.Account, "assumed-role/muster/server").Use(t)
@@ -50,10 +53,11 @@ func trusting(t *testing.T, spec ...string) (*rostertest.Fixture, *cloud.AWS) {
 }
 
 func TestInstanceIsDescribedByEC2InItsOwnAccount(t *testing.T) {
-	f, a := trusting(t, "    assumeRole: describer", "memberName: claims.privateName", `when: claims.role == "nodes" && claims.tags.pool == "workers"`)
+	f, a := trusting(t, "    assumeRole: describer", "memberName: claims.privateName",
+		`when: claims.role == "nodes" && claims.tags.pool == "workers"`)
 	elsewhere := worker
 	elsewhere.Account = otherAccount
-	joined := must.Get(f.Machine("", "10.9.9.9").Prove("g", as{t: t, Credentials: a.Launch(elsewhere)}))
+	joined := must.Get(f.Machine("", "10.9.9.9").Prove("g", proverAs{t: t, Credentials: a.Launch(elsewhere)}))
 	must.Equal(t, "addresses", fmt.Sprint(joined.Plan.Profiles[1].IPs), "[10.0.0.5]")
 	m := f.Get("ip-10-0-0-5.eu-west-1.compute.internal")
 	must.Equal(t, "subject", m.Issuer+" "+m.Subject, otherAccount+" "+worker.ID)
@@ -69,17 +73,17 @@ func TestRequestThatIsStaleOrAimedElsewhereIsRefused(t *testing.T) {
 	}))
 	for _, test := range []struct {
 		reason string
-		prover as
+		prover proverAs
 	}{
-		{"stale", as{before: func(q *evidence.Question) { q.Now = q.Now.Add(-6 * time.Minute) }}},
-		{"stale", as{before: func(q *evidence.Question) { q.Now = q.Now.Add(6 * time.Minute) }}},
-		{"SignatureDoesNotMatch", as{before: func(q *evidence.Question) { q.Pin = api.Pin{} }}},
-		{"SignatureDoesNotMatch", as{before: func(q *evidence.Question) { q.KeyID = f.Machine("").Key }}},
-		{"SignatureDoesNotMatch", as{before: func(q *evidence.Question) {
+		{"stale", proverAs{before: func(q *evidence.Question) { q.Now = q.Now.Add(-6 * time.Minute) }}},
+		{"stale", proverAs{before: func(q *evidence.Question) { q.Now = q.Now.Add(6 * time.Minute) }}},
+		{"SignatureDoesNotMatch", proverAs{before: func(q *evidence.Question) { q.Pin = api.Pin{} }}},
+		{"SignatureDoesNotMatch", proverAs{before: func(q *evidence.Question) { q.KeyID = f.Machine("").Key }}},
+		{"SignatureDoesNotMatch", proverAs{before: func(q *evidence.Question) {
 			q.Params = []byte(strings.ReplaceAll(string(q.Params), a.URL, elsewhere.URL))
 		}}},
-		{"does not cover X-Muster-Binding", as{after: strings.NewReplacer(";x-muster-binding", "")}},
-		{"InvalidClientTokenId", as{after: strings.NewReplacer(honest.Token, "other")}},
+		{"does not cover X-Muster-Binding", proverAs{after: strings.NewReplacer(";x-muster-binding", "")}},
+		{"InvalidClientTokenId", proverAs{after: strings.NewReplacer(honest.Token, "other")}},
 	} {
 		test.prover.t, test.prover.Credentials = t, honest
 		f.MustRefuse(f.Machine("a").Prove("g", test.prover))(test.reason)
@@ -89,30 +93,33 @@ func TestRequestThatIsStaleOrAimedElsewhereIsRefused(t *testing.T) {
 func TestOnlyALiveInstanceOfAListedAccountIsAdmitted(t *testing.T) {
 	f, a := trusting(t)
 	a.Launch(worker)
+	terminated := cloud.Instance{ID: "i-00000000", Account: cloud.Account, Role: "nodes", State: "terminated"}
 	for reason, credentials := range map[string]cloud.Credentials{
 		"is not one of the grant's": a.Identity("999999999999", "assumed-role/nodes/"+worker.ID),
 		"is not an EC2 instance":    a.Identity(cloud.Account, "user/"+worker.ID),
 		"poses as an instance":      a.Identity(otherAccount, "assumed-role/nodes/"+worker.ID),
-		"is terminated":             a.Launch(cloud.Instance{ID: "i-00000000", Account: cloud.Account, Role: "nodes", State: "terminated"}),
+		"is terminated":             a.Launch(terminated),
 	} {
-		f.MustRefuse(f.Machine("a").Prove("g", as{t: t, Credentials: credentials}))(reason)
+		f.MustRefuse(f.Machine("a").Prove("g", proverAs{t: t, Credentials: credentials}))(reason)
 	}
 }
 
 func TestFailingProviderIsNoRefusal(t *testing.T) {
 	f, a := trusting(t)
 	m := f.Machine("a")
-	_, err := m.Prove("g", as{t: t, Credentials: a.Identity(cloud.Account, "assumed-role/nodes/"+worker.ID)})
+	_, err := m.Prove("g", proverAs{t: t, Credentials: a.Identity(cloud.Account, "assumed-role/nodes/"+worker.ID)})
 	must.Fail(t, err, api.CodeUnavailable, "have EC2 describe")
 
-	prover := as{t: t, Credentials: a.Launch(worker)}
+	prover := proverAs{t: t, Credentials: a.Launch(worker)}
 	for _, failing := range []string{"GetCallerIdentity", "DescribeInstances"} {
 		for _, status := range []int{200, 307, 400, 403, 429, 503} {
 			a.Before.Store(new(func(w http.ResponseWriter, action string) bool {
 				if action == failing {
 					w.Header().Set("Location", "/")
 					w.WriteHeader(status)
-					fmt.Fprint(w, map[bool]string{true: "<ErrorResponse><Error><Code>ExpiredToken</Code></Error></ErrorResponse>"}[status == 403])
+					if status == http.StatusForbidden {
+						fmt.Fprint(w, "<ErrorResponse><Error><Code>ExpiredToken</Code></Error></ErrorResponse>")
+					}
 				}
 				return action == failing
 			}))
@@ -128,10 +135,11 @@ func TestSlowProviderHoldsUpNoOtherJoin(t *testing.T) {
 	f, a := trusting(t, "maxMembers: 5")
 	slow, other := f.Machine("slow"), worker
 	other.ID = "i-00000000"
-	proof := must.Get(as{t: t, Credentials: a.Launch(worker)}.Prove(t.Context(), slow.Question(must.Get(slow.Join("g", nil)).Challenge.Params)))
+	question := slow.Question(must.Get(slow.Join("g", nil)).Challenge.Params)
+	proof := must.Get(proverAs{t: t, Credentials: a.Launch(worker)}.Prove(t.Context(), question))
 	a.Before.Store(new(func(http.ResponseWriter, string) bool {
 		a.Before.Store(nil)
-		if _, err := f.Machine("quick").Prove("g", as{t: t, Credentials: a.Launch(other)}); err != nil {
+		if _, err := f.Machine("quick").Prove("g", proverAs{t: t, Credentials: a.Launch(other)}); err != nil {
 			t.Error(err)
 		}
 		return false

@@ -22,51 +22,69 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-const maxAnswerBytes = 1 << 20
+const maxResponseBytes = 1 << 20
 
-// client follows no redirect, which would take a signed request elsewhere.
-var client = &http.Client{
+// httpClient does not follow redirects, because a redirect would send a signed request to another host.
+var httpClient = &http.Client{
 	Timeout:       callTimeout,
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// cloud is the server's way to one region.
-type cloud struct {
-	region, sts, ec2 string
-	// credentials are those with which the server describes each account's instances.
+// client holds what the server needs to call STS and EC2 in one region.
+type client struct {
+	region string
+	stsURL string
+	ec2URL string
+	// credentials holds, for each account, the credentials with which the server describes that account's instances.
 	credentials map[string]sdk.CredentialsProvider
 }
 
-// findCloud goes by the grant, and then by the server's own AWS settings.
-func findCloud(ctx context.Context, spec api.AWSSpec) (*cloud, error) {
+// newClient takes each setting from the grant if the grant has it, and from the server's AWS configuration otherwise.
+func newClient(ctx context.Context, spec api.AWSSpec) (*client, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
 	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(spec.Region), config.WithEC2IMDSRegion())
-	if err == nil && settings.Region == "" {
-		err = errors.New("it has no region")
-	}
 	if err != nil {
 		return nil, err
 	}
-	own, err := sts.NewDefaultEndpointResolverV2().ResolveEndpoint(ctx, sts.EndpointParameters{Region: &settings.Region})
+	if settings.Region == "" {
+		return nil, errors.New("no AWS region is configured")
+	}
+
+	resolver := sts.NewDefaultEndpointResolverV2()
+	resolved, err := resolver.ResolveEndpoint(ctx, sts.EndpointParameters{Region: &settings.Region})
 	if err != nil {
 		return nil, err
 	}
-	endpoint := func(given, variable, usual string) string {
-		return strings.TrimSuffix(cmp.Or(given, os.Getenv(variable), sdk.ToString(settings.BaseEndpoint), usual), "/") + "/"
+	defaultSTS := resolved.URI.String()
+	// In every partition, EC2 has the same domain as STS.
+	defaultEC2 := strings.Replace(defaultSTS, "//sts.", "//ec2.", 1)
+
+	chooseEndpoint := func(fromGrant, variable, fallback string) string {
+		chosen := cmp.Or(fromGrant, os.Getenv(variable), sdk.ToString(settings.BaseEndpoint), fallback)
+		return strings.TrimSuffix(chosen, "/") + "/"
 	}
-	c := &cloud{
-		region: settings.Region, credentials: map[string]sdk.CredentialsProvider{},
-		sts: endpoint(spec.STSEndpoint, "AWS_ENDPOINT_URL_STS", own.URI.String()),
-		// In every partition, EC2 has the same domain as STS.
-		ec2: endpoint(spec.EC2Endpoint, "AWS_ENDPOINT_URL_EC2", strings.Replace(own.URI.String(), "//sts.", "//ec2.", 1)),
+	c := &client{
+		region:      settings.Region,
+		stsURL:      chooseEndpoint(spec.STSEndpoint, "AWS_ENDPOINT_URL_STS", defaultSTS),
+		ec2URL:      chooseEndpoint(spec.EC2Endpoint, "AWS_ENDPOINT_URL_EC2", defaultEC2),
+		credentials: map[string]sdk.CredentialsProvider{},
 	}
-	assumer := sts.NewFromConfig(settings, func(o *sts.Options) { o.BaseEndpoint = &c.sts })
+
+	stsClient := sts.NewFromConfig(settings, func(o *sts.Options) { o.BaseEndpoint = &c.stsURL })
 	for _, account := range spec.Accounts {
-		if c.credentials[account] = settings.Credentials; spec.AssumeRole != "" {
-			role := arn.ARN{Partition: partitionOf(c.region), Service: "iam", AccountID: account, Resource: "role/" + spec.AssumeRole}
-			c.credentials[account] = sdk.NewCredentialsCache(stscreds.NewAssumeRoleProvider(assumer, role.String()))
+		if spec.AssumeRole == "" {
+			c.credentials[account] = settings.Credentials
+			continue
 		}
+		role := arn.ARN{
+			Partition: partitionOf(c.region),
+			Service:   "iam",
+			AccountID: account,
+			Resource:  "role/" + spec.AssumeRole,
+		}
+		c.credentials[account] = sdk.NewCredentialsCache(stscreds.NewAssumeRoleProvider(stsClient, role.String()))
 	}
 	return c, nil
 }
@@ -81,36 +99,40 @@ func partitionOf(region string) string {
 	return "aws"
 }
 
-// serviceError is an answer of AWS that is no success.
+// serviceError is an error response from AWS. It leaves out the message of the response, because the message can quote
+// the request together with its session token.
 type serviceError struct {
 	status int
-	// STS nests its code in one way, and EC2 in another. Their messages can
-	// quote a request with its token, and are left out.
+	// STS and EC2 put the error code at different places in the XML.
 	STSCode string `xml:"Error>Code"`
 	EC2Code string `xml:"Errors>Error>Code"`
 }
 
+// Error returns the HTTP status and the error code.
 func (e *serviceError) Error() string {
-	return fmt.Sprintf("it answered with status %d %.80s", e.status, e.STSCode+e.EC2Code)
+	return fmt.Sprintf("AWS answered with status %d %.80s", e.status, e.STSCode+e.EC2Code)
 }
 
-func call[Answer any](request *http.Request) (answer Answer, err error) {
-	response, err := client.Do(request)
+// call sends a signed request, and decodes the XML response.
+func call[Result any](request *http.Request) (Result, error) {
+	var result Result
+	response, err := httpClient.Do(request)
 	if err != nil {
-		return answer, err
+		return result, err
 	}
 	defer response.Body.Close()
-	decoder := xml.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes))
+
+	decoder := xml.NewDecoder(io.LimitReader(response.Body, maxResponseBytes))
 	if response.StatusCode != http.StatusOK {
 		failure := &serviceError{status: response.StatusCode}
-		_ = decoder.Decode(failure) // the status says enough
-		return answer, failure
+		_ = decoder.Decode(failure) // if the body is malformed, the status is enough
+		return result, failure
 	}
-	err = decoder.Decode(&answer)
-	return answer, err
+	err = decoder.Decode(&result)
+	return result, err
 }
 
-type identity struct {
+type callerIdentity struct {
 	ARN     string `xml:"GetCallerIdentityResult>Arn"`
 	Account string `xml:"GetCallerIdentityResult>Account"`
 }
@@ -132,32 +154,37 @@ type instance struct {
 	} `xml:"tagSet>item"`
 }
 
-type description struct {
+type describeInstancesResult struct {
 	Reservations []struct {
 		Owner     string     `xml:"ownerId"`
 		Instances []instance `xml:"instancesSet>item"`
 	} `xml:"reservationSet>item"`
 }
 
-// describe returns an instance and the account that owns it.
-func (c *cloud) describe(ctx context.Context, account, id string, now time.Time) (_ instance, owner string, err error) {
+// describeInstance returns an instance and the account that owns it.
+func (c *client) describeInstance(ctx context.Context, account, id string, now time.Time) (instance, string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
 	query := url.Values{"Action": {"DescribeInstances"}, "Version": {"2016-11-15"}, "InstanceId.1": {id}}.Encode()
-	request, err := newQuery(ctx, c.ec2, query)
-	if err == nil {
-		err = sign(request, query, c.credentials[account], "ec2", c.region, now)
-	}
+	request, err := newQueryRequest(ctx, c.ec2URL, query)
 	if err != nil {
 		return instance{}, "", err
 	}
-	answer, err := call[description](request)
-	for _, reservation := range answer.Reservations {
+	if err := sign(request, query, c.credentials[account], "ec2", c.region, now); err != nil {
+		return instance{}, "", err
+	}
+	result, err := call[describeInstancesResult](request)
+	if err != nil {
+		return instance{}, "", err
+	}
+
+	for _, reservation := range result.Reservations {
 		for _, found := range reservation.Instances {
-			if err == nil && found.ID == id {
+			if found.ID == id {
 				return found, reservation.Owner, nil
 			}
 		}
 	}
-	return instance{}, "", cmp.Or(err, errors.New("it does not list it yet"))
+	return instance{}, "", errors.New("EC2 does not list the instance yet")
 }

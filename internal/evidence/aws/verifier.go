@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,22 +19,27 @@ import (
 )
 
 const (
-	// maxAge is how far a signature's time may be from the server's. The agent signs by the server's clock.
-	maxAge        = 5 * time.Minute
-	dateFormat    = "20060102T150405Z"
-	maxTokenBytes = 16 << 10
-	maxAccounts   = 256
+	// maxSignatureAge is the allowed difference between the time of a signature and the server's time. The agent signs
+	// with the server's time, so the agent's own clock does not matter.
+	maxSignatureAge = 5 * time.Minute
+	dateFormat      = "20060102T150405Z"
+	maxTokenBytes   = 16 << 10
 )
 
 var (
-	accountID  = regexp.MustCompile(`^[0-9]{12}$`)
-	regionName = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)+-[0-9]+$`)
-	roleName   = regexp.MustCompile(`^[\w+=,.@/-]{1,512}$`)
-	// authorization admits one spelling alone, so that STS cannot read it otherwise than this does.
-	authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=\w{16,128}/[0-9]{8}/[a-z0-9-]{1,40}/sts/aws4_request, SignedHeaders=([a-z0-9;-]{1,200}), Signature=([0-9a-f]{64})$`)
-	sessionToken  = regexp.MustCompile(`^[!-~]*$`)
-	// EC2 names a role's session after the instance.
-	instanceARN = regexp.MustCompile(`^arn:aws[a-z-]*:sts::([0-9]{12}):assumed-role/([^/]+)/(i-[0-9a-f]{8,32})$`)
+	// authorizationPattern allows only one spelling of the Authorization header, so that STS cannot parse the header
+	// differently from muster. It captures the signed headers and the signature.
+	authorizationPattern = regexp.MustCompile(`^AWS4-HMAC-SHA256 ` +
+		`Credential=\w{16,128}/[0-9]{8}/[a-z0-9-]{1,40}/sts/aws4_request, ` +
+		`SignedHeaders=([a-z0-9;-]{1,200}), ` +
+		`Signature=([0-9a-f]{64})$`)
+
+	sessionTokenPattern = regexp.MustCompile(`^[!-~]*$`)
+
+	// instanceARNPattern captures the account, the role and the session name. EC2 uses the instance ID as the name of
+	// the session.
+	instanceARNPattern = regexp.MustCompile(
+		`^arn:aws[a-z-]*:sts::([0-9]{12}):assumed-role/([^/]+)/(i-[0-9a-f]{8,32})$`)
 )
 
 type claims struct {
@@ -56,84 +60,89 @@ type claims struct {
 type verifier struct {
 	env  evidence.Env
 	spec api.AWSSpec
-	// cloud is nil until a join has needed it, since finding it may ask the metadata service.
-	cloud atomic.Pointer[cloud]
+	// client is nil until the first join. Creating it may call the metadata service, which NewVerifier must not do.
+	client atomic.Pointer[client]
 }
 
-// NewVerifier returns the verifier for a grant's accounts.
-func NewVerifier(s api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error) {
-	spec := *s.AWS
-	for _, check := range []struct {
-		field string
-		valid bool
-		want  string
-	}{
-		{"accounts", len(spec.Accounts) > 0 && len(spec.Accounts) <= maxAccounts &&
-			!slices.ContainsFunc(spec.Accounts, func(a string) bool { return !accountID.MatchString(a) }), fmt.Sprintf("1 to %d account IDs, of 12 digits each", maxAccounts)},
-		{"region", spec.Region == "" || regionName.MatchString(spec.Region), "a region, such as eu-west-1"},
-		{"assumeRole", spec.AssumeRole == "" || roleName.MatchString(spec.AssumeRole), "a role's name, not its ARN"},
-		{"stsEndpoint", isEndpoint(spec.STSEndpoint), "an https URL; http is for loopback only"},
-		{"ec2Endpoint", isEndpoint(spec.EC2Endpoint), "an https URL; http is for loopback only"},
-	} {
-		if !check.valid {
-			return nil, &evidence.SpecError{Field: check.field, Err: errors.New("it must be " + check.want)}
-		}
+// NewVerifier returns a verifier for the instances of the grant's accounts.
+func NewVerifier(spec api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error) {
+	if err := checkSpec(*spec.AWS); err != nil {
+		return nil, err
 	}
-	return &verifier{env: env, spec: spec}, nil
+	return &verifier{env: env, spec: *spec.AWS}, nil
 }
 
-func isEndpoint(raw string) bool {
-	u, err := url.Parse(raw)
-	return raw == "" || err == nil && u.RawQuery == "" && evidence.IsSecure(u)
-}
-
+// BlankClaims implements [evidence.Typed].
 func (*verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
-func (v *verifier) Verify(ctx context.Context, a evidence.Attempt) (verdict evidence.Verdict, err error) {
-	c := v.cloud.Load()
-	if c == nil {
-		if c, err = findCloud(ctx, v.spec); err != nil {
-			return verdict, unavailable("use its AWS settings", err).WithHint("set the grant's evidence.aws.region, or the server's AWS_REGION")
-		}
-		v.cloud.Store(c)
-	}
-	if a.Proof == nil {
-		return evidence.Ask(params{URL: c.sts, Region: c.region})
-	}
-	request, bearer, err := v.rebuild(ctx, c, a)
+// Verify implements [evidence.Verifier].
+func (v *verifier) Verify(ctx context.Context, attempt evidence.Attempt) (evidence.Verdict, error) {
+	c, err := v.loadClient(ctx)
 	if err != nil {
-		return verdict, err
+		return evidence.Verdict{}, err
 	}
-	caller, err := call[identity](request)
-	if refusal, ok := errors.AsType[*serviceError](err); ok && (refusal.STSCode == "SignatureDoesNotMatch" || refusal.STSCode == "InvalidClientTokenId") {
-		return verdict, evidence.Impostor("STS refused the request, which is forged, or was signed for another server or key: %v", refusal)
-	} else if err != nil {
-		return verdict, unavailable("ask STS", err)
+	if attempt.Proof == nil {
+		return evidence.Ask(params{URL: c.stsURL, Region: c.region})
 	}
-	if verdict.Machine, err = v.judge(ctx, c, caller); err == nil {
-		verdict.Machine.Bearer = bearer
+
+	request, bearer, err := v.rebuildRequest(ctx, c, attempt)
+	if err != nil {
+		return evidence.Verdict{}, err
 	}
-	return verdict, err
+	caller, err := identifyCaller(request)
+	if err != nil {
+		return evidence.Verdict{}, err
+	}
+
+	machine, err := v.checkInstance(ctx, c, caller)
+	if err != nil {
+		return evidence.Verdict{}, err
+	}
+	machine.Bearer = bearer
+	return evidence.Verdict{Machine: machine}, nil
 }
 
-// rebuild returns the request that an honest agent signed for this server and key.
-func (v *verifier) rebuild(ctx context.Context, c *cloud, a evidence.Attempt) (*http.Request, *evidence.Bearer, error) {
+func (v *verifier) loadClient(ctx context.Context) (*client, error) {
+	if c := v.client.Load(); c != nil {
+		return c, nil
+	}
+
+	c, err := newClient(ctx, v.spec)
+	if err != nil {
+		return nil, unavailable("use its AWS settings", err).
+			WithHint("set the grant's evidence.aws.region, or the server's AWS_REGION")
+	}
+	v.client.Store(c)
+	return c, nil
+}
+
+// rebuildRequest builds the request that an honest agent would have signed for this server and key, and adds the
+// signature from the proof. If the agent signed anything else, STS will refuse the request.
+func (v *verifier) rebuildRequest(
+	ctx context.Context, c *client, attempt evidence.Attempt,
+) (*http.Request, *evidence.Bearer, error) {
 	var p proof
-	if json.Unmarshal(a.Proof, &p) != nil || len(p.SecurityToken) > maxTokenBytes || !sessionToken.MatchString(p.SecurityToken) {
+	err := json.Unmarshal(attempt.Proof, &p)
+	if err != nil || len(p.SecurityToken) > maxTokenBytes || !sessionTokenPattern.MatchString(p.SecurityToken) {
 		return nil, nil, evidence.Forged("the proof is malformed")
 	}
-	parts := authorization.FindStringSubmatch(p.Authorization)
+	match := authorizationPattern.FindStringSubmatch(p.Authorization)
 	signedAt, err := time.Parse(dateFormat, p.Date)
-	if parts == nil || err != nil {
-		return nil, nil, evidence.Forged("the proof has no signature of version 4, or no date")
+	if match == nil || err != nil {
+		return nil, nil, evidence.Forged("the proof has no Signature Version 4, or no date")
 	}
-	if !slices.Contains(strings.Split(parts[1], ";"), strings.ToLower(bindingHeader)) {
-		return nil, nil, evidence.Impostor("the STS request was signed for something else: its signature does not cover %s", bindingHeader)
+	signedHeaders, signature := strings.Split(match[1], ";"), match[2]
+
+	if !slices.Contains(signedHeaders, strings.ToLower(bindingHeader)) {
+		return nil, nil, evidence.Impostor(
+			"the STS request was signed for another purpose: its signature does not cover %s", bindingHeader)
 	}
-	if now := v.env.Now(); now.Sub(signedAt).Abs() > maxAge {
-		return nil, nil, evidence.Impostor("the STS request is stale: it was signed at %s, and the server's time is %s", signedAt.Format(time.RFC3339), now.UTC().Format(time.RFC3339))
+	if now := v.env.Now(); now.Sub(signedAt).Abs() > maxSignatureAge {
+		return nil, nil, evidence.Impostor("the STS request is stale: it was signed at %s, and the server's time is %s",
+			signedAt.Format(time.RFC3339), now.UTC().Format(time.RFC3339))
 	}
-	request, err := identityRequest(ctx, c.sts, v.env.Pin, a.Key)
+
+	request, err := newIdentityRequest(ctx, c.stsURL, v.env.Pin, attempt.Key)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -142,52 +151,87 @@ func (v *verifier) rebuild(ctx context.Context, c *cloud, a evidence.Attempt) (*
 	if p.SecurityToken != "" {
 		request.Header.Set("X-Amz-Security-Token", p.SecurityToken)
 	}
-	return request, evidence.BoundBearer([]byte(parts[2]), signedAt.Add(maxAge)), nil
+	return request, evidence.BoundBearer([]byte(signature), signedAt.Add(maxSignatureAge)), nil
 }
 
-// judge checks a caller that STS has vouched for.
-func (v *verifier) judge(ctx context.Context, c *cloud, caller identity) (*evidence.Machine, error) {
+// identifyCaller sends a signed GetCallerIdentity request to STS, and returns the signer. Only two errors from STS mean
+// that the proof is forged. Every other failure is temporary.
+func identifyCaller(request *http.Request) (callerIdentity, error) {
+	caller, err := call[callerIdentity](request)
+	if err == nil {
+		return caller, nil
+	}
+
+	failure, isFromSTS := errors.AsType[*serviceError](err)
+	if isFromSTS && (failure.STSCode == "SignatureDoesNotMatch" || failure.STSCode == "InvalidClientTokenId") {
+		return callerIdentity{}, evidence.Impostor(
+			"STS refused the request, which is forged, or was signed for another server or key: %v", failure)
+	}
+	return callerIdentity{}, unavailable("ask STS", err)
+}
+
+// checkInstance checks that a caller that STS has identified is a running instance in one of the grant's accounts.
+func (v *verifier) checkInstance(ctx context.Context, c *client, caller callerIdentity) (*evidence.Machine, error) {
 	if !slices.Contains(v.spec.Accounts, caller.Account) {
-		return nil, evidence.Refuse("account %.20q is not one of the grant's", caller.Account)
+		return nil, evidence.Refuse("account %.20q is not one of the grant's accounts", caller.Account)
 	}
-	parts := instanceARN.FindStringSubmatch(caller.ARN)
-	if parts == nil || parts[1] != caller.Account {
+	match := instanceARNPattern.FindStringSubmatch(caller.ARN)
+	if match == nil || match[1] != caller.Account {
 		return nil, evidence.Refuse("%.200q is not an EC2 instance", caller.ARN).
-			WithHint("the agent must use the instance's role: remove other AWS credentials from its environment and from ~/.aws")
+			WithHint("the agent must use the instance's role: " +
+				"remove other AWS credentials from its environment and from ~/.aws")
 	}
-	role, id := parts[2], parts[3]
-	found, owner, err := c.describe(ctx, caller.Account, id, v.env.Now())
+	role, id := match[2], match[3]
+
+	found, owner, err := c.describeInstance(ctx, caller.Account, id, v.env.Now())
 	switch {
 	case err != nil:
-		// Also if EC2 does not know it: a new instance takes a while to be listed.
+		// An unknown instance is a temporary error too, because EC2 takes a while to list a new instance.
 		return nil, unavailable("have EC2 describe instance "+id+" in "+c.region, err).
-			WithHint("if this lasts, check the grant's region and assumeRole, and that the server may call ec2:DescribeInstances")
+			WithHint("if this continues, check the grant's region and assumeRole, " +
+				"and that the server may call ec2:DescribeInstances")
 	case owner != caller.Account:
 		return nil, evidence.Impostor("%.200q poses as an instance of account %.20q", caller.ARN, owner)
 	case found.State != "running" && found.State != "pending":
 		return nil, evidence.Refuse("instance %s is %.20s", id, found.State)
 	}
-	all := claims{
-		Account: caller.Account, Role: role, InstanceID: id, PrivateName: found.PrivateName, PrivateIP: found.PrivateIP, Region: c.region, Zone: found.Zone,
-		VPC: found.VPC, InstanceType: found.Type, Image: found.Image, InstanceProfile: found.Profile, Tags: map[string]string{},
-	}
-	for _, tag := range found.Tags {
-		all.Tags[tag.Key] = tag.Value
-	}
-	m := &evidence.Machine{Issuer: caller.Account, Subject: id, Claims: rule.ClaimsOf(all)}
-	for _, address := range []string{found.PrivateIP, found.IPv6} {
-		if ip, err := netip.ParseAddr(address); err == nil {
-			m.Addresses = append(m.Addresses, ip)
-		}
-	}
-	return m, nil
+	return machineOf(found, caller.Account, role, c.region), nil
 }
 
-// unavailable keeps the cause, which may name the server's own role, from a stranger.
-func unavailable(what string, cause error) *api.Error {
-	e := api.Errorf(api.CodeUnavailable, "the server cannot %s now; its log has the cause", what)
-	e.Private = cause.Error()
-	return e
+func machineOf(found instance, account, role, region string) *evidence.Machine {
+	fields := claims{
+		Account:         account,
+		Role:            role,
+		InstanceID:      found.ID,
+		PrivateName:     found.PrivateName,
+		PrivateIP:       found.PrivateIP,
+		Region:          region,
+		Zone:            found.Zone,
+		VPC:             found.VPC,
+		InstanceType:    found.Type,
+		Image:           found.Image,
+		InstanceProfile: found.Profile,
+		Tags:            map[string]string{},
+	}
+	for _, tag := range found.Tags {
+		fields.Tags[tag.Key] = tag.Value
+	}
+
+	machine := &evidence.Machine{Issuer: account, Subject: found.ID, Claims: rule.ClaimsOf(fields)}
+	for _, address := range []string{found.PrivateIP, found.IPv6} {
+		if ip, err := netip.ParseAddr(address); err == nil {
+			machine.Addresses = append(machine.Addresses, ip)
+		}
+	}
+	return machine
+}
+
+// unavailable returns a temporary error. The cause goes only to the server's log, because it may name the server's own
+// role, which an unauthenticated client must not learn.
+func unavailable(action string, cause error) *api.Error {
+	err := api.Errorf(api.CodeUnavailable, "the server cannot %s now; its log has the cause", action)
+	err.Private = cause.Error()
+	return err
 }
 
 // Recheck implements [evidence.Rechecker].

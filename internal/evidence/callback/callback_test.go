@@ -42,23 +42,33 @@ func TestOnlyTheHolderOfTheKeyAtTheAddressIsAdmitted(t *testing.T) {
 
 func TestAnotherProgramIsARefusalAndSilenceIsNot(t *testing.T) {
 	anywhere := func(netip.Addr) error { return nil }
+	check := func(server *httptest.Server) error {
+		return callback.Check(t.Context(), server.Listener.Addr().String(), "key", anywhere)
+	}
+
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
-	must.Fail(t, callback.Check(t.Context(), web.Listener.Addr().String(), "key", anywhere), api.CodeEvidenceRefused, "another program")
+	must.Fail(t, check(web), api.CodeEvidenceRefused, "another program")
+
 	old := httptest.NewUnstartedServer(nil)
-	old.TLS = &tls.Config{MaxVersion: tls.VersionTLS12} //nolint:gosec // it is to be refused
+	old.TLS = &tls.Config{MaxVersion: tls.VersionTLS12} //nolint:gosec // the test needs a peer that is refused
 	old.StartTLS()
 	defer old.Close()
-	must.Fail(t, callback.Check(t.Context(), old.Listener.Addr().String(), "key", anywhere), api.CodeEvidenceRefused, "another program")
+	must.Fail(t, check(old), api.CodeEvidenceRefused, "another program")
+
 	silent := httptest.NewUnstartedServer(nil)
 	defer silent.Close()
-	must.Fail(t, callback.Check(t.Context(), silent.Listener.Addr().String(), "key", anywhere), api.CodeUnavailable, "no answer")
+	must.Fail(t, check(silent), api.CodeUnavailable, "no answer")
 }
 
-// This asks the rule alone, so that no fault in it can have a test dial these.
+// This test calls only the rule and never dials, so that a bug in the rule cannot make it connect to these addresses.
 func TestNoGrantLetsTheServerDialALinkLocalAddress(t *testing.T) {
-	g, _ := grant.Compile(rostertest.Document("g", lab.Token, "networks: [0.0.0.0/0, '::/0', 169.254.0.0/16]"), kinds.NewVerifier, evidence.Env{})
-	for _, ip := range []string{"169.254.0.1", "::ffff:169.254.0.1", "fe80::1%eth0", "0.0.0.0", "::", "127.0.0.1", "::1", "224.0.0.1", "fd00:ec2::254"} {
+	document := rostertest.Document("g", lab.Token, "networks: [0.0.0.0/0, '::/0', 169.254.0.0/16]")
+	g, _ := grant.Compile(document, kinds.NewVerifier, evidence.Env{})
+	for _, ip := range []string{
+		"169.254.0.1", "::ffff:169.254.0.1", "fe80::1%eth0", "fd00:ec2::254",
+		"0.0.0.0", "::", "127.0.0.1", "::1", "224.0.0.1",
+	} {
 		must.Fail(t, g.MayCallBack(netip.MustParseAddr(ip)), api.CodeEvidenceRefused)
 	}
 	must.Do(g.MayCallBack(netip.MustParseAddr("10.0.0.1")))

@@ -29,32 +29,38 @@ func trusting(t *testing.T, spec ...string) (*rostertest.Fixture, lab.Factory) {
 }
 
 func TestDeviceIsNamedByItsCertificateAndGetsItsAddress(t *testing.T) {
-	f, factory := trusting(t, "memberName: claims.commonName", `when: '"Acme" in claims.organizations && !("x" in claims.uris)'`)
-	device := factory.Device(t, "Box-1", func(c *x509.Certificate) { c.IPAddresses = []net.IP{net.ParseIP("10.1.2.3")} })
+	f, factory := trusting(t, "memberName: claims.commonName",
+		`when: '"Acme" in claims.organizations && !("x" in claims.uris)'`)
+	device := factory.Device(t, "Box-1", func(c *x509.Certificate) {
+		c.IPAddresses = []net.IP{net.ParseIP("10.1.2.3")}
+	})
 	plan := must.Get(f.Machine("").Prove("g", proverOf(device))).Plan
 	must.Equal(t, "addresses", fmt.Sprint(plan.Profiles[1].IPs), "[10.1.2.3]")
 	must.Equal(t, "subject", f.Get("box-1").Subject, "CN=Box-1,O=Acme")
 
 	// This SAN has one otherName, as an IEEE 802.1AR certificate's does.
 	must.Get(f.Machine("").Prove("g", proverOf(factory.Device(t, "box-2", func(c *x509.Certificate) {
-		c.ExtraExtensions = []pkix.Extension{{Id: pki.OIDSubjectAltName, Critical: true, Value: []byte{0x30, 9, 0xa0, 7, 6, 1, 42, 0xa0, 2, 5, 0}}}
+		san := []byte{0x30, 9, 0xa0, 7, 6, 1, 42, 0xa0, 2, 5, 0}
+		c.ExtraExtensions = []pkix.Extension{{Id: pki.OIDSubjectAltName, Critical: true, Value: san}}
 	}))))
 }
 
 func TestCertificateThatIsWronglyIssuedIsRefused(t *testing.T) {
 	f, factory := trusting(t)
+	serverOnly := func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} }
+	unknownExtension := pkix.Extension{Id: []int{1, 2, 3}, Critical: true}
 	for reason, edit := range map[string]func(*x509.Certificate){
 		"has expired":        func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) },
 		"not valid yet":      func(c *x509.Certificate) { c.NotBefore = time.Now().Add(10 * time.Minute) },
-		"is a CA's":          func(c *x509.Certificate) { c.IsCA, c.BasicConstraintsValid = true, true },
-		"as a client":        func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} },
+		"is a CA":            func(c *x509.Certificate) { c.IsCA, c.BasicConstraintsValid = true, true },
+		"as a client":        serverOnly,
 		"exclude signing":    func(c *x509.Certificate) { c.KeyUsage = x509.KeyUsageKeyAgreement },
 		"gives no subject":   func(c *x509.Certificate) { c.Subject, c.DNSNames = pkix.Name{}, []string{"a"} },
-		"critical extension": func(c *x509.Certificate) { c.ExtraExtensions = []pkix.Extension{{Id: []int{1, 2, 3}, Critical: true}} },
+		"critical extension": func(c *x509.Certificate) { c.ExtraExtensions = []pkix.Extension{unknownExtension} },
 	} {
 		f.MustRefuse(f.Machine("a").Prove("g", proverOf(factory.Device(t, "a", edit))))(reason)
 	}
-	forServers := factory.Line(t, "web", func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} })
+	forServers := factory.Line(t, "web", serverOnly)
 	f.MustRefuse(f.Machine("a").Prove("g", proverOf(forServers.Device(t, "a"))))("incompatible key usage")
 	f.MustRefuse(f.Machine("a").Prove("g", proverOf(lab.NewFactory(t).Device(t, "a"))))("is not from a trusted CA")
 }
@@ -72,7 +78,8 @@ func TestSignatureCoversTheChallengeTheKeyAndTheServer(t *testing.T) {
 		edit(&q)
 		must.Do(json.Unmarshal(must.Get(prover.Prove(t.Context(), q)), &proof))
 		must.Do(json.Unmarshal(params, &proof))
-		f.MustRefuse(m.Join("g", &api.Evidence{Kind: api.EvidenceX509, Proof: must.Get(json.Marshal(proof))}))("did not sign")
+		shown := &api.Evidence{Kind: api.EvidenceX509, Proof: must.Get(json.Marshal(proof))}
+		f.MustRefuse(m.Join("g", shown))("did not sign")
 	}
 }
 
@@ -80,12 +87,18 @@ func TestSubjectIsTheWholeNameUnderTheRoot(t *testing.T) {
 	f, factory := trusting(t)
 	named := func(first string) func(*x509.Certificate) {
 		return func(c *x509.Certificate) {
-			c.Subject.ExtraNames = []pkix.AttributeTypeAndValue{{Type: []int{2, 5, 4, 3}, Value: first}, {Type: []int{2, 5, 4, 3}, Value: "Devices"}}
+			commonName := []int{2, 5, 4, 3}
+			c.Subject.ExtraNames = []pkix.AttributeTypeAndValue{
+				{Type: commonName, Value: first},
+				{Type: commonName, Value: "Devices"},
+			}
 		}
 	}
 	for _, name := range []string{"a", "b"} {
-		must.Equal(t, "state", must.Get(f.Machine(name).Prove("g", proverOf(factory.Device(t, "", named(name))))).Member.State, api.StateActive)
+		joined := must.Get(f.Machine(name).Prove("g", proverOf(factory.Device(t, "", named(name)))))
+		must.Equal(t, "state", joined.Member.State, api.StateActive)
 	}
 	must.Get(f.Revoke(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
-	f.MustRefuse(f.Machine("c").Prove("g", proverOf(factory.Line(t, "line 2").Device(t, "", named("a")))))("member a is revoked")
+	reissued := factory.Line(t, "line 2").Device(t, "", named("a"))
+	f.MustRefuse(f.Machine("c").Prove("g", proverOf(reissued)))("member a is revoked")
 }

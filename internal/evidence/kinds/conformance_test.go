@@ -27,58 +27,70 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// world is one machine with evidence of one kind.
-type world struct {
-	// trust applies grant g to a server, and returns where the machine finds its evidence for that.
+// setup is one machine with evidence of one kind.
+type setup struct {
+	// trust applies grant g to a server, and returns where the machine finds its evidence.
 	trust  func(*rostertest.Fixture) evidence.Sources
 	newKey func() (crypto.Signer, error)
 }
 
-func granting(sources evidence.Sources, spec ...string) world {
-	return world{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
+func granting(sources evidence.Sources, spec ...string) setup {
+	return setup{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
 		f.SetGrant("g", spec...)
 		return sources
 	}}
 }
 
-var worlds = map[api.EvidenceKind]func(testing.TB) world{
-	api.EvidenceToken: func(testing.TB) world {
-		return world{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
+// setups must have an entry for every kind.
+var setups = map[api.EvidenceKind]func(testing.TB) setup{
+	api.EvidenceToken: func(testing.TB) setup {
+		return setup{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
 			f.SetGrant("g", lab.Token)
 			return evidence.Sources{Token: f.Token("g", 1)}
 		}}
 	},
-	// The keys are in the grant, or each forged JWT would wait a second for new ones.
-	api.EvidenceOIDC: func(t testing.TB) world {
+	// The keys are in the grant, because otherwise each forged JWT would wait a second for a fetch.
+	api.EvidenceOIDC: func(t testing.TB) setup {
 		i := issuer.Start()
 		t.Cleanup(i.Close)
-		return granting(evidence.Sources{JWTPlatform: func(_ context.Context, _, bound string) (string, error) {
+		platform := func(_ context.Context, _, bound string) (string, error) {
 			return i.JWT(issuer.Claims{"sub": "m", "aud": bound}), nil
-		}}, fmt.Sprintf("evidence: {oidc: {issuer: %q, audience: %s, jwks: %q}}", i.URL, issuer.Audience, i.JWKS()), "when: 'true'")
+		}
+		spec := fmt.Sprintf("evidence: {oidc: {issuer: %q, audience: %s, jwks: %q}}", i.URL, issuer.Audience, i.JWKS())
+		return granting(evidence.Sources{JWTPlatform: platform}, spec, "when: 'true'")
 	},
-	api.EvidenceKubelet: func(t testing.TB) world {
+	api.EvidenceKubelet: func(t testing.TB) setup {
 		ca, key := must.Get(pki.NewCA("cluster", time.Now())), must.Get(pki.NewKey())
 		cert := must.Get(ca.Sign(api.Profile{
-			CommonName: api.NodeUserPrefix + "a", Groups: []string{api.NodeGroup}, Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour),
+			CommonName: api.NodeUserPrefix + "a",
+			Groups:     []string{api.NodeGroup},
+			Usages:     []api.Usage{api.UsageClient},
+			TTL:        api.Duration(time.Hour),
 		}, key.Public(), time.Now()))
-		config := must.Get(kubeconfig.Config{Server: "https://api.example", Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key))}.Encode())
-		return world{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
+		config := must.Get(kubeconfig.Config{
+			Server: "https://api.example", Cert: pki.EncodeCerts(cert), Key: must.Get(pki.EncodeKey(key)),
+		}.Encode())
+		return setup{newKey: pki.NewKey, trust: func(f *rostertest.Fixture) evidence.Sources {
 			f.SetKubernetes(keyset.Source{Signer: api.SignerImported, CAs: []pki.Keypair{ca}})
 			f.SetGrant("g", "evidence: {kubelet: {}}")
-			return evidence.Sources{KubeletKubeconfig: lab.WriteFile(t, filepath.Join(t.TempDir(), "kubelet.conf"), string(config))}
+			path := lab.WriteFile(t, filepath.Join(t.TempDir(), "kubelet.conf"), string(config))
+			return evidence.Sources{KubeletKubeconfig: path}
 		}}
 	},
-	api.EvidenceX509: func(t testing.TB) world {
+	api.EvidenceX509: func(t testing.TB) setup {
 		factory := lab.NewFactory(t)
 		device := factory.Device(t, "a")
-		return granting(evidence.Sources{X509Cert: device, X509Key: device}, fmt.Sprintf("evidence: {x509: {roots: %q}}", factory.Root))
+		sources := evidence.Sources{X509Cert: device, X509Key: device}
+		return granting(sources, fmt.Sprintf("evidence: {x509: {roots: %q}}", factory.Root))
 	},
-	api.EvidenceAWS: func(t testing.TB) world {
+	api.EvidenceAWS: func(t testing.TB) setup {
 		aws := cloud.StartAWS(t)
-		aws.Launch(cloud.Instance{ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running"}).Use(t)
+		aws.Launch(cloud.Instance{
+			ID: "i-0123456789abcdef0", Account: cloud.Account, Role: "nodes", IP: "10.0.0.5", State: "running",
+		}).Use(t)
 		return granting(evidence.Sources{}, aws.Evidence(cloud.Account))
 	},
-	api.EvidenceTPM: func(t testing.TB) world {
+	api.EvidenceTPM: func(t testing.TB) setup {
 		lab.Need(t, lab.TPMs...)
 		maker := lab.NewTPMMaker(t)
 		device := tpm.Device(maker.Start(t).Socket)
@@ -88,15 +100,15 @@ var worlds = map[api.EvidenceKind]func(testing.TB) world{
 	},
 }
 
-// trial is a server that trusts a world.
+// trial is a server that trusts a setup.
 type trial struct {
 	*rostertest.Fixture
-	world
+	setup
 	kind   api.EvidenceKind
 	prover evidence.Prover
 }
 
-func (w world) newTrial(t *testing.T, kind api.EvidenceKind) trial {
+func (w setup) newTrial(t *testing.T, kind api.EvidenceKind) trial {
 	f := rostertest.New(t)
 	return trial{f, w, kind, kinds.Provers(w.trust(f))[kind]}
 }
@@ -119,47 +131,57 @@ func (c trial) excluding() string {
 
 func notAdmitted(t *testing.T, response *api.JoinResponse, err error) {
 	t.Helper()
-	if _, forged := errors.AsType[*evidence.ForgedError](err); !forged && (api.CodeOf(err) == "" || api.CodeOf(err).Temporary()) {
+	_, forged := errors.AsType[*evidence.ForgedError](err)
+	refused := api.CodeOf(err) != "" && !api.CodeOf(err).Temporary()
+	if !forged && !refused {
 		t.Fatalf("got %+v and %v, want a refusal", response, err)
 	}
 }
 
-// proverFunc is a prover that a test stands in front of.
+// proverFunc lets a test wrap a prover.
 type proverFunc func(context.Context, evidence.Question) (json.RawMessage, error)
 
 func (f proverFunc) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
 	return f(ctx, q)
 }
 
-// conformance is what every kind must do.
+// conformance holds the tests that every kind must pass.
 var conformance = map[string]func(*testing.T, trial){
 	"GivesASubjectAndTheClaimsThatItDeclares": func(t *testing.T, c trial) {
 		must.Get(c.machine().Prove("g", c.prover))
 		m := c.Get("a")
 		claims := must.Get(rule.ParseClaims(m.Claims)).Names()
-		must.Equal(t, "member", m.State == api.StateActive && m.Evidence == c.kind && m.Subject != "" && len(claims) > 0, true)
-		if typed, ok := must.Get(kinds.NewVerifier(must.Get(c.Grant(t.Context(), "g")).Spec.Evidence, evidence.Env{})).(evidence.Typed); ok {
+		must.Equal(t, "state", m.State, api.StateActive)
+		must.Equal(t, "kind", m.Evidence, c.kind)
+		must.Equal(t, "it has a subject and claims", m.Subject != "" && len(claims) > 0, true)
+
+		spec := must.Get(c.Grant(t.Context(), "g")).Spec.Evidence
+		if typed, ok := must.Get(kinds.NewVerifier(spec, evidence.Env{})).(evidence.Typed); ok {
 			must.Equal(t, "claims", fmt.Sprint(claims), fmt.Sprint(typed.BlankClaims().Names()))
 		}
 	},
 	"ServesOneKey": func(t *testing.T, c trial) {
 		honest := c.machine()
 		must.Get(honest.Prove("g", c.prover))
-		must.Get(c.Forget(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"})) // so that nothing but the evidence stands in the way
+		// Forget the member, so that only the evidence can be the reason for the refusal.
+		must.Get(c.Forget(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
 		response, err := c.Machine("b").Join("g", honest.Shown)
 		notAdmitted(t, response, err)
 	},
 	"KeepsNothingInOneServersMemory": func(t *testing.T, c trial) {
-		must.Get(c.machine().Prove("g", proverFunc(func(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
+		restarting := proverFunc(func(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
 			c.Restart()
 			return c.prover.Prove(ctx, q)
-		})))
+		})
+		must.Get(c.machine().Prove("g", restarting))
 	},
 	"NamesTheSameMachineAgain": func(t *testing.T, c trial) {
 		first := c.machine()
 		must.Get(first.Prove("g", c.prover))
-		// A token is spent by now. Whoever else can read a machine's identity, such as a pod on it, waits for approval.
-		if response, err := c.machine().Prove("g", c.prover); c.kind == api.EvidenceToken {
+		// A token is spent by now. With the other kinds, a second holder of the machine's evidence, such as a pod on
+		// the machine, must wait for approval.
+		response, err := c.machine().Prove("g", c.prover)
+		if c.kind == api.EvidenceToken {
 			notAdmitted(t, response, err)
 		} else {
 			must.Equal(t, "the second key's state", must.Get(response, err).Member.State, api.StatePending)
@@ -184,14 +206,18 @@ var conformance = map[string]func(*testing.T, trial){
 		must.Do(approve())
 	},
 	"RefusesWhatIsMalformed": func(t *testing.T, c trial) {
-		for _, proof := range []string{`{}`, `[]`, `"x"`, `null`, `7`, `{"chain": "x", "jwt": "x", "token": "x", "memo": "eA==", "challenge": "eA==", "authorization": "x"}`, `{"eks": [{"public": "AAE="}], "key": "ACM="}`} {
+		for _, proof := range []string{
+			`{}`, `[]`, `"x"`, `null`, `7`,
+			`{"chain": "x", "jwt": "x", "token": "x", "memo": "eA==", "challenge": "eA==", "authorization": "x"}`,
+			`{"eks": [{"public": "AAE="}], "key": "ACM="}`,
+		} {
 			response, err := c.machine().Join("g", &api.Evidence{Kind: c.kind, Proof: json.RawMessage(proof)})
 			notAdmitted(t, response, err)
 		}
 	},
 	"IsOfNoUseAtAnotherServer": func(t *testing.T, c trial) {
 		if c.kind == api.EvidenceOIDC || c.kind == api.EvidenceKubelet {
-			t.Skip("the audience, or the cluster's CA, says for whom it is")
+			t.Skip("this kind is tied to an audience or to the cluster's CA, and not to one server")
 		}
 		honest := c.machine()
 		must.Get(honest.Prove("g", c.prover))
@@ -204,7 +230,7 @@ func TestEveryKindConforms(t *testing.T) {
 	for field := range reflect.TypeFor[api.EvidenceSpec]().Fields() {
 		kind := api.EvidenceKind(strings.ToLower(field.Name))
 		t.Run(string(kind), func(t *testing.T) {
-			w := worlds[kind](t)
+			w := setups[kind](t)
 			for name, test := range conformance {
 				t.Run(name, func(t *testing.T) { test(t, w.newTrial(t, kind)) })
 			}
@@ -213,7 +239,7 @@ func TestEveryKindConforms(t *testing.T) {
 }
 
 func TestPublicTicketInATemplateNeverExpires(t *testing.T) {
-	c := worlds[api.EvidenceOIDC](t).newTrial(t, api.EvidenceOIDC)
+	c := setups[api.EvidenceOIDC](t).newTrial(t, api.EvidenceOIDC)
 	minted := must.Get(c.MintTicket(t.Context(), rostertest.Admin, api.TicketRequest{Grant: "g"}))
 	must.Equal(t, "its secret and record", minted.Token == "" && minted.Record == nil, true)
 
@@ -222,5 +248,6 @@ func TestPublicTicketInATemplateNeverExpires(t *testing.T) {
 	c.SetGrant("g", lab.OIDC(i), "when: 'true'")
 	c.Advance(5 * 365 * 24 * time.Hour)
 	must.Do(c.Sweep(t.Context()))
-	must.Get(c.machine().Join("g", rostertest.JWT(i.JWT(issuer.Claims{"sub": "m", "exp": c.Now().Add(time.Hour).Unix()}))))
+	jwt := i.JWT(issuer.Claims{"sub": "m", "exp": c.Now().Add(time.Hour).Unix()})
+	must.Get(c.machine().Join("g", rostertest.JWT(jwt)))
 }

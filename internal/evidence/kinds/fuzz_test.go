@@ -14,10 +14,10 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// fuzzProofs cuts into the genuine proofs of a kind. They are made in the process
-// that fuzzes, since its keys are its own, so an input is a change and not a proof.
+// fuzzProofs edits the genuine proofs of a kind. Each fuzzing process has its own keys, and makes its own proofs.
+// An input therefore describes an edit to a proof, and is not a proof itself.
 func fuzzProofs(f *testing.F, kind api.EvidenceKind) {
-	w, fixture, now := worlds[kind](f), rostertest.New(f), time.Now()
+	w, fixture, now := setups[kind](f), rostertest.New(f), time.Now()
 	var verifier evidence.Verifier
 	fixture.NewVerifier = func(spec api.EvidenceSpec, env evidence.Env) (_ evidence.Verifier, err error) {
 		env.Now = func() time.Time { return now } // nothing expires in a long run

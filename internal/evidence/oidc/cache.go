@@ -13,125 +13,158 @@ import (
 )
 
 const (
-	// freshFor is how long keys are used without asking the issuer, and so
-	// how long one that it withdrew is still accepted.
+	// freshFor is how long cached keys are used without asking the issuer. It is therefore also how long a key is still
+	// accepted after the issuer withdraws it.
 	freshFor = 5 * time.Minute
-	// usableFor is how long keys are used while the issuer does not answer.
+	// usableFor is how long cached keys are used while the issuer is unreachable.
 	usableFor = time.Hour
-	// patience is how long a JWT that older keys accept waits for newer ones.
-	patience = 2 * time.Second
-	// fetchGap is the least time between fetches, so that forged JWTs cannot
-	// make the server flood the issuer.
-	fetchGap     = time.Second
-	fetchTimeout = 10 * time.Second
-	// maxWaiting is how many JWTs may wait for keys within a minute of the last
-	// fetch. Each counts against its grant's share of joins, and a forger could otherwise use up that share.
+	// staleKeyWait is how long a join waits for fresh keys, if stale keys already verify its JWT.
+	staleKeyWait = 2 * time.Second
+
+	// minFetchInterval is the minimum time between two fetches, so that forged JWTs cannot make the server flood the
+	// issuer.
+	minFetchInterval = time.Second
+	fetchTimeout     = 10 * time.Second
+
+	// maxWaiting is how many joins may wait for a fetch. Each waiting join counts against the grant's share of joins,
+	// so an attacker could otherwise use up that share with forged JWTs.
 	maxWaiting = 32
+	// waitLimitPeriod is how long maxWaiting applies after a fetch. After a longer quiet period, any number of joins
+	// may wait, because a fleet that boots at once needs that.
+	waitLimitPeriod = time.Minute
 )
 
-var errCrowded = errors.New("too many JWTs wait for new keys of the grant's issuer")
+var errTooManyWaiting = errors.New("too many JWTs wait for new keys of the grant's issuer")
 
-// keyCache follows an issuer's keys as it rotates them.
+// keyCache caches an issuer's keys, and fetches them again when they are stale or do not verify a JWT.
 type keyCache struct {
-	fetch   func(context.Context) (keySet, error)
+	fetch func(context.Context) (keySet, error)
+	// waiting counts the calls of refresh that are in progress.
 	waiting atomic.Int64
 
-	// fetching lets one fetch run at a time, and guards lastStart.
-	fetching  chan struct{}
+	// fetchLock lets one fetch run at a time, and guards lastStart. It is a channel and not a mutex, because its holder
+	// sleeps, and testing/synctest cannot advance time while a goroutine waits for a mutex.
+	fetchLock chan struct{}
 	lastStart time.Time
 
 	mu        sync.Mutex
 	keys      keySet
-	fetchedAt time.Time
-	triedAt   time.Time // when the last fetch ended, well or not
-	next      *round    // a fetch that has not started yet
+	fetchedAt time.Time    // when the last successful fetch ended
+	triedAt   time.Time    // when the last fetch ended, with or without success
+	next      *sharedFetch // the fetch that has not started yet, if any
 }
 
-// round is one fetch, shared by all who asked before it started.
-type round struct {
+// sharedFetch is one fetch. All callers that asked for keys before it started share its result.
+type sharedFetch struct {
 	done chan struct{}
 	keys keySet
 	err  error
 }
 
 func newKeyCache(fetch func(context.Context) (keySet, error)) *keyCache {
-	return &keyCache{fetch: fetch, fetching: make(chan struct{}, 1)}
+	return &keyCache{fetch: fetch, fetchLock: make(chan struct{}, 1)}
 }
 
-// verify calls a JWT forged only on the word of a fetch that started after
-// the JWT came, so one signed just after a rotation is never refused.
+// verify implements [keySource].
+//
+// If the cached keys do not verify a JWT, verify waits for a fetch that starts after the JWT arrived. A JWT that was
+// signed just after a key rotation is therefore never refused as forged.
 func (c *keyCache) verify(ctx context.Context, jws *jose.JSONWebSignature) ([]byte, error) {
-	keys, age := c.cached()
-	payload, cachedErr := keys.verify(ctx, jws)
+	cachedKeys, age := c.cached()
+	payload, cachedErr := cachedKeys.verify(ctx, jws)
 	if cachedErr == nil {
 		if age < freshFor {
 			return payload, nil
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
+		ctx, cancel = context.WithTimeout(ctx, staleKeyWait)
 		defer cancel()
 	}
 
-	fresh, err := c.refresh(ctx)
+	freshKeys, err := c.refresh(ctx)
 	switch {
 	case err == nil:
-		return fresh.verify(ctx, jws)
-	case cachedErr != nil && errors.Is(err, errCrowded):
-		return nil, api.Errorf(api.CodeUnavailable, "%v", err).WithRetryAfter(fetchGap)
-	case cachedErr == nil || keys.has(jws.Signatures[0].Header.KeyID):
-		return payload, cachedErr
+		return freshKeys.verify(ctx, jws)
+	case cachedErr == nil:
+		// There are no fresh keys, but the stale keys are still usable.
+		return payload, nil
+	case errors.Is(err, errTooManyWaiting):
+		return nil, api.Errorf(api.CodeUnavailable, "%v", err).WithRetryAfter(minFetchInterval)
+	case cachedKeys.hasKeyID(jws.Signatures[0].Header.KeyID):
+		// The JWT names a known key, and that key did not sign it.
+		return nil, cachedErr
 	}
 	return nil, api.Errorf(api.CodeUnavailable, "the server cannot get the keys of the grant's issuer: %v", err).
-		WithHint("check the issuer, and the grant's issuer and caBundle; for an issuer out of the server's reach, put its keys in the grant's jwks")
+		WithHint("check that the issuer is running, and check the grant's issuer and caBundle; " +
+			"if the server cannot reach the issuer, put the issuer's keys in the grant's jwks")
 }
 
+// cached returns the cached keys and their age. It returns no keys if they are too old to use.
 func (c *keyCache) cached() (keys keySet, age time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if age = time.Since(c.fetchedAt); age < usableFor {
-		keys = c.keys
+
+	age = time.Since(c.fetchedAt)
+	if age >= usableFor {
+		return nil, age
 	}
-	return keys, age
+	return c.keys, age
 }
 
+// refresh returns the result of a fetch that starts after this call.
 func (c *keyCache) refresh(ctx context.Context) (keySet, error) {
 	waiting := c.waiting.Add(1)
 	defer c.waiting.Add(-1)
-	c.mu.Lock()
-	if waiting > maxWaiting && time.Since(c.triedAt) < time.Minute {
-		c.mu.Unlock()
-		return nil, errCrowded
-	} else if c.next == nil {
-		c.next = &round{done: make(chan struct{})}
-		go c.run(context.WithoutCancel(ctx), c.next)
-	}
-	r := c.next
-	c.mu.Unlock()
 
+	fetch, err := c.joinNextFetch(ctx, waiting)
+	if err != nil {
+		return nil, err
+	}
 	select {
-	case <-r.done:
-		return r.keys, r.err
+	case <-fetch.done:
+		return fetch.keys, fetch.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-func (c *keyCache) run(ctx context.Context, r *round) {
-	c.fetching <- struct{}{}
-	defer func() { <-c.fetching }()
-	time.Sleep(time.Until(c.lastStart.Add(fetchGap)))
+// joinNextFetch returns the fetch that will start next, and schedules one if there is none.
+func (c *keyCache) joinNextFetch(ctx context.Context, waiting int64) (*sharedFetch, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	if waiting > maxWaiting && time.Since(c.triedAt) < waitLimitPeriod {
+		return nil, errTooManyWaiting
+	}
+	if c.next == nil {
+		c.next = &sharedFetch{done: make(chan struct{})}
+		// Other callers share this fetch, so it must continue if the first caller gives up.
+		go c.runFetch(context.WithoutCancel(ctx), c.next)
+	}
+	return c.next, nil
+}
+
+func (c *keyCache) runFetch(ctx context.Context, fetch *sharedFetch) {
+	c.fetchLock <- struct{}{}
+	defer func() { <-c.fetchLock }()
+	time.Sleep(time.Until(c.lastStart.Add(minFetchInterval)))
 	c.lastStart = time.Now()
+
+	// Callers that arrive from now on need a later fetch.
 	c.mu.Lock()
 	c.next = nil
 	c.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	r.keys, r.err = c.fetch(ctx)
+	fetch.keys, fetch.err = c.fetch(ctx)
+
 	c.mu.Lock()
-	if c.triedAt = time.Now(); r.err == nil {
-		c.keys, c.fetchedAt = r.keys, c.triedAt
+	c.triedAt = time.Now()
+	if fetch.err == nil {
+		c.keys = fetch.keys
+		c.fetchedAt = c.triedAt
 	}
 	c.mu.Unlock()
-	close(r.done)
+	close(fetch.done)
 }

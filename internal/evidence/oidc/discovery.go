@@ -25,20 +25,23 @@ const (
 	maxRedirects     = 3
 )
 
-// issuer fetches keys by OpenID Connect Discovery. It contacts the URL in the
-// grant and the jwks_uri that it finds there; nothing in a JWT has a say.
+// issuer fetches an issuer's keys with OpenID Connect Discovery. It contacts only the URL in the grant, and the
+// jwks_uri that it finds there. Nothing in a JWT affects which URL is fetched.
 type issuer struct {
-	url       string
-	plainHTTP bool
-	client    *http.Client
+	url string
+	// allowsHTTP is true for an issuer on loopback that uses http. Only such an issuer may have an http jwks_uri.
+	allowsHTTP bool
+	client     *http.Client
 }
 
 func newIssuer(spec api.OIDCSpec) (*issuer, error) {
-	i := &issuer{url: spec.Issuer, plainHTTP: strings.HasPrefix(spec.Issuer, "http://")}
-	if err := i.checkURL(spec.Issuer); err != nil || strings.ContainsAny(spec.Issuer, "?#") {
-		return nil, &evidence.SpecError{Field: "issuer", Err: errors.New(
-			"it must be an https URL without a user, query or fragment; http is for loopback only; for any other issuer, give jwks")}
+	i := &issuer{url: spec.Issuer, allowsHTTP: strings.HasPrefix(spec.Issuer, "http://")}
+	if i.checkURL(spec.Issuer) != nil || strings.ContainsAny(spec.Issuer, "?#") {
+		err := errors.New("it must be an https URL without a user, query or fragment; " +
+			"http is for loopback only; for any other issuer, set jwks")
+		return nil, &evidence.SpecError{Field: "issuer", Err: err}
 	}
+
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if spec.CABundle != "" {
 		certs, err := pki.ParseCerts(spec.CABundle)
@@ -47,51 +50,64 @@ func newIssuer(spec api.OIDCSpec) (*issuer, error) {
 		}
 		config.RootCAs = pki.Pool(certs)
 	}
+
 	i.client = &http.Client{
-		CheckRedirect: sameOrigin,
+		CheckRedirect: checkRedirect,
 		Transport: &http.Transport{
 			Proxy:             http.ProxyFromEnvironment,
 			DialContext:       (&net.Dialer{Control: refuseLinkLocal}).DialContext,
 			TLSClientConfig:   config,
-			DisableKeepAlives: true, // fetches are minutes apart
+			DisableKeepAlives: true, // fetches are usually minutes apart
 		},
 	}
 	return i, nil
 }
 
 func (i *issuer) checkURL(raw string) error {
-	if u, err := url.Parse(raw); err == nil && evidence.IsSecure(u) && (u.Scheme == "https" || i.plainHTTP) {
+	u, err := url.Parse(raw)
+	if err == nil && evidence.IsSecure(u) && (u.Scheme == "https" || i.allowsHTTP) {
 		return nil
 	}
 	return fmt.Errorf("%.200q is not an https URL", raw)
 }
 
 func (i *issuer) fetchKeys(ctx context.Context) (keySet, error) {
-	document, err := i.get(ctx, strings.TrimSuffix(i.url, "/")+"/.well-known/openid-configuration")
+	keysURL, err := i.discoverKeysURL(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var discovery struct {
-		Issuer string `json:"issuer"`
-		Keys   string `json:"jwks_uri"`
-	}
-	if err := json.Unmarshal(document, &discovery); err != nil {
-		return nil, fmt.Errorf("the discovery document of %s is not JSON", i.url)
-	}
-	if discovery.Issuer != i.url {
-		return nil, fmt.Errorf("the discovery document of %s is that of issuer %.200q", i.url, discovery.Issuer)
-	}
-	if err := i.checkURL(discovery.Keys); err != nil {
-		return nil, fmt.Errorf("the jwks_uri of %s: %w", i.url, err)
-	}
-	if document, err = i.get(ctx, discovery.Keys); err != nil {
+	document, err := i.get(ctx, keysURL)
+	if err != nil {
 		return nil, err
 	}
 	keys, err := parseKeys(document)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", discovery.Keys, err)
+		return nil, fmt.Errorf("%s: %w", keysURL, err)
 	}
 	return keys, nil
+}
+
+// discoverKeysURL returns the jwks_uri in the issuer's discovery document.
+func (i *issuer) discoverKeysURL(ctx context.Context) (string, error) {
+	document, err := i.get(ctx, strings.TrimSuffix(i.url, "/")+"/.well-known/openid-configuration")
+	if err != nil {
+		return "", err
+	}
+
+	var discovery struct {
+		Issuer  string `json:"issuer"`
+		KeysURL string `json:"jwks_uri"`
+	}
+	if err := json.Unmarshal(document, &discovery); err != nil {
+		return "", fmt.Errorf("the discovery document of %s is not JSON", i.url)
+	}
+	if discovery.Issuer != i.url {
+		return "", fmt.Errorf("the discovery document of %s names a different issuer, %.200q", i.url, discovery.Issuer)
+	}
+	if err := i.checkURL(discovery.KeysURL); err != nil {
+		return "", fmt.Errorf("the jwks_uri of %s: %w", i.url, err)
+	}
+	return discovery.KeysURL, nil
 }
 
 func (i *issuer) get(ctx context.Context, url string) ([]byte, error) {
@@ -104,6 +120,7 @@ func (i *issuer) get(ctx context.Context, url string) ([]byte, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
+
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s answered with status %d", url, response.StatusCode)
 	}
@@ -114,9 +131,10 @@ func (i *issuer) get(ctx context.Context, url string) ([]byte, error) {
 	return body, err
 }
 
-func sameOrigin(next *http.Request, via []*http.Request) error {
+// checkRedirect allows a few redirects, and only to the same scheme, host and port.
+func checkRedirect(next *http.Request, via []*http.Request) error {
 	if first := via[0].URL; next.URL.Scheme != first.Scheme || next.URL.Host != first.Host {
-		return errors.New("muster follows no redirect to another host")
+		return errors.New("muster does not follow a redirect to another host")
 	}
 	if len(via) > maxRedirects {
 		return errors.New("too many redirects")
@@ -124,7 +142,7 @@ func sameOrigin(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// refuseLinkLocal keeps an issuer from aiming the server at a cloud's metadata service.
+// refuseLinkLocal stops an issuer from directing the server to a cloud's metadata service.
 func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 	target, err := netip.ParseAddrPort(address)
 	if err == nil && names.Plain(target.Addr()).IsLinkLocalUnicast() {

@@ -13,20 +13,26 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// These are the claims of a JWT whose signature is genuine.
+// The input is the payload of a JWT whose signature is already verified.
 func FuzzClaims(f *testing.F) {
 	now, spec := time.Unix(1e9, 0), api.OIDCSpec{Issuer: "https://id.example", Audience: "muster"}
-	v := &verifier{spec: spec, subject: must.Get(rule.Compile[string]("claims.sub")), now: func() time.Time { return now }}
-	f.Add(must.Get(json.Marshal(lab.Claims{"iss": spec.Issuer, "aud": spec.Audience, "sub": "m", "exp": now.Unix(), "nbf": now.Unix()})))
-	f.Add(must.Get(json.Marshal(lab.Claims{"iss": spec.Issuer, "aud": []string{"other", spec.BoundAudience("key")}, "sub": "m", "exp": 2e9})))
+	subject := must.Get(rule.Compile[string]("claims.sub"))
+	v := &verifier{spec: spec, subject: subject, now: func() time.Time { return now }}
+	f.Add(must.Get(json.Marshal(lab.Claims{
+		"iss": spec.Issuer, "aud": spec.Audience, "sub": "m", "exp": now.Unix(), "nbf": now.Unix(),
+	})))
+	f.Add(must.Get(json.Marshal(lab.Claims{
+		"iss": spec.Issuer, "aud": []string{"other", spec.BoundAudience("key")}, "sub": "m", "exp": 2e9,
+	})))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		m, err := v.judge(payload, "key")
+		m, err := v.checkClaims(payload, "key")
 		if err != nil {
 			must.Equal(t, "it is a refusal", api.CodeOf(err) != "" && !api.CodeOf(err).Temporary(), true)
 			return
 		}
 		// A grant's rules must see the very claims that were checked.
-		checked := fmt.Sprintf(`claims.iss == %q && claims.sub != "" && double(claims.exp) >= %d.0 && [%q, %q].exists(a, a == claims.aud || type(claims.aud) == list && a in claims.aud)`,
+		checked := fmt.Sprintf(`claims.iss == %q && claims.sub != "" && double(claims.exp) >= %d.0 && `+
+			`[%q, %q].exists(a, a == claims.aud || type(claims.aud) == list && a in claims.aud)`,
 			spec.Issuer, now.Add(-leeway).Unix(), spec.Audience, spec.BoundAudience("key"))
 		must.Equal(t, checked, must.Get(must.Get(rule.Compile[bool](checked)).Eval(m.Claims)), true)
 	})

@@ -15,14 +15,14 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// maxKeys bounds the work of checking a JWT that names no key.
+// maxKeys limits the work of verifying a JWT without a key ID, for which every key must be tried.
 const maxKeys = 100
 
 // keySet is an issuer's public signing keys.
 type keySet []jose.JSONWebKey
 
-// parseKeys reads a JWKS. It passes over keys of a type or use that muster
-// has no need of, as RFC 7517 asks, and weak ones.
+// parseKeys parses a JWKS. As RFC 7517 asks, it skips keys of an unknown type and keys that are not for signing. It
+// also skips weak keys.
 func parseKeys(document []byte) (keySet, error) {
 	var set struct {
 		Keys []json.RawMessage `json:"keys"`
@@ -33,6 +33,7 @@ func parseKeys(document []byte) (keySet, error) {
 	if len(set.Keys) > maxKeys {
 		return nil, fmt.Errorf("it has %d keys, and the limit is %d", len(set.Keys), maxKeys)
 	}
+
 	var keys keySet
 	for _, raw := range set.Keys {
 		var key jose.JSONWebKey
@@ -42,7 +43,8 @@ func parseKeys(document []byte) (keySet, error) {
 		if !key.IsPublic() {
 			return nil, errors.New("it holds a private or symmetric key, and must hold public keys only")
 		}
-		if (key.Use == "" || key.Use == "sig") && pki.CheckKey(key.Key) == nil {
+		isForSigning := key.Use == "" || key.Use == "sig"
+		if isForSigning && pki.CheckKey(key.Key) == nil {
 			keys = append(keys, key)
 		}
 	}
@@ -52,24 +54,31 @@ func parseKeys(document []byte) (keySet, error) {
 	return keys, nil
 }
 
-// PublicKeys returns the keys that a grant's jwks trusts, each as PEM.
-func PublicKeys(jwks string) (all []string, err error) {
+// PublicKeys returns the keys that muster would trust in a grant's jwks. Each key is PEM.
+func PublicKeys(jwks string) ([]string, error) {
 	keys, err := parseKeys([]byte(jwks))
+	if err != nil {
+		return nil, err
+	}
+
+	var encoded []string
 	for _, key := range keys {
 		der, err := x509.MarshalPKIXPublicKey(key.Key)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+		encoded = append(encoded, string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
 	}
-	return all, err
+	return encoded, nil
 }
 
+// verify implements [keySource].
 func (s keySet) verify(_ context.Context, jws *jose.JSONWebSignature) ([]byte, error) {
 	header := jws.Signatures[0].Header
 	for _, key := range s {
-		if header.KeyID != "" && key.KeyID != "" && key.KeyID != header.KeyID ||
-			key.Algorithm != "" && key.Algorithm != header.Algorithm {
+		wrongID := header.KeyID != "" && key.KeyID != "" && key.KeyID != header.KeyID
+		wrongAlgorithm := key.Algorithm != "" && key.Algorithm != header.Algorithm
+		if wrongID || wrongAlgorithm {
 			continue
 		}
 		if payload, err := jws.Verify(key.Key); err == nil {
@@ -77,18 +86,18 @@ func (s keySet) verify(_ context.Context, jws *jose.JSONWebSignature) ([]byte, e
 		}
 	}
 	return nil, evidence.Forged("no key of the grant's issuer signed the JWT, which names key %.80q and issuer %.200q",
-		header.KeyID, claimedIssuer(jws))
+		header.KeyID, unverifiedIssuer(jws))
 }
 
-func (s keySet) has(id string) bool {
+func (s keySet) hasKeyID(id string) bool {
 	return id != "" && slices.ContainsFunc(s, func(key jose.JSONWebKey) bool { return key.KeyID == id })
 }
 
-// claimedIssuer is for the log alone: nothing vouches for it.
-func claimedIssuer(jws *jose.JSONWebSignature) string {
+// unverifiedIssuer returns the issuer that a JWT claims to have. Use the result only in the log.
+func unverifiedIssuer(jws *jose.JSONWebSignature) string {
 	var claims struct {
 		Issuer string `json:"iss"`
 	}
-	_ = json.Unmarshal(jws.UnsafePayloadWithoutVerification(), &claims) // unreadable claims name no issuer
+	_ = json.Unmarshal(jws.UnsafePayloadWithoutVerification(), &claims) // malformed claims give an empty issuer
 	return claims.Issuer
 }

@@ -1,26 +1,21 @@
-// Package oidc is the evidence of a JWT from an issuer that a grant names.
+// Package oidc implements evidence of kind oidc: a JWT from the issuer that a grant names.
+//
+// The challenge names a bound audience, which is the grant's audience followed by the ID of the member key. A JWT with
+// the bound audience is valid only for that key. Some issuers cannot set the audience, so the verifier also accepts the
+// plain audience, unless the grant sets bindKey. The first key that joins with such a JWT then owns it.
+//
+// The issuer's public keys are either written in the grant (keys.go), or fetched with OpenID Connect Discovery
+// (discovery.go) and cached (cache.go).
 package oidc
 
-import (
-	"strings"
-
-	"github.com/muster-k8s/muster/api"
-)
-
-// MaxJWTBytes limits a JWT.
+// MaxJWTBytes is the maximum size of a JWT.
 const MaxJWTBytes = 64 << 10
 
-// params tells the agent which audience to ask its issuer for.
 type params struct {
+	// Audience is the bound audience that the agent should request from its issuer.
 	Audience string `json:"audience"`
 }
 
 type proof struct {
 	JWT string `json:"jwt"`
-}
-
-// isBound reports whether aud is the bound audience of some key.
-func isBound(aud, audience string) bool {
-	key, ok := strings.CutPrefix(aud, audience+":")
-	return ok && api.KeyID(key).Valid()
 }

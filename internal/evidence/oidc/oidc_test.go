@@ -43,7 +43,8 @@ func verifierFor(spec api.OIDCSpec, now func() time.Time) evidence.Verifier {
 }
 
 func verify(t *testing.T, v evidence.Verifier, jwt string) (*evidence.Machine, error) {
-	verdict, err := v.Verify(t.Context(), evidence.Attempt{Key: myKey, Proof: must.Get(json.Marshal(proof{JWT: jwt}))}) //nolint:gosec // a test's
+	encoded := must.Get(json.Marshal(proof{JWT: jwt})) //nolint:gosec // the JWT is made by the test
+	verdict, err := v.Verify(t.Context(), evidence.Attempt{Key: myKey, Proof: encoded})
 	return verdict.Machine, err
 }
 
@@ -58,6 +59,7 @@ func TestClaimsOfAGenuineJWT(t *testing.T) {
 	i, now := start(t), time.Now().Truncate(time.Second)
 	v := verifierFor(api.OIDCSpec{Issuer: i.URL, JWKS: i.JWKS()}, func() time.Time { return now })
 	at := func(seconds int64) int64 { return now.Unix() + seconds }
+	boundToOther := api.OIDCSpec{Audience: lab.Audience}.BoundAudience(otherKey)
 	for _, c := range []struct {
 		claims lab.Claims
 		code   api.Code
@@ -72,14 +74,15 @@ func TestClaimsOfAGenuineJWT(t *testing.T) {
 		{lab.Claims{"aud": []string{"vault", lab.Audience}}, "", ""},
 		{lab.Claims{"aud": "vault"}, api.CodeEvidenceRefused, "audience"},
 		{lab.Claims{"aud": nil}, api.CodeEvidenceRefused, "audience"},
-		{lab.Claims{"aud": []string{lab.Audience, api.OIDCSpec{Audience: lab.Audience}.BoundAudience(otherKey)}}, api.CodeEvidenceReplayed, "another key"},
+		{lab.Claims{"aud": []string{lab.Audience, boundToOther}}, api.CodeEvidenceReplayed, "another key"},
 		{lab.Claims{"iss": i.URL + "/"}, api.CodeEvidenceRefused, "issuer"},
 		{lab.Claims{"sub": ""}, api.CodeEvidenceRefused, "no subject"},
 	} {
 		if _, ok := c.claims["sub"]; !ok {
 			c.claims["sub"] = "machine"
 		}
-		if machine, err := verify(t, v, i.JWT(c.claims)); c.code != "" {
+		machine, err := verify(t, v, i.JWT(c.claims))
+		if c.code != "" {
 			must.Fail(t, err, c.code, c.says)
 		} else if err != nil || machine.Subject != "machine" || machine.Bearer.Bound {
 			t.Errorf("%v: got %+v, %v", c.claims, machine, err)
@@ -130,7 +133,8 @@ func TestRSAAndEd25519Issuers(t *testing.T) {
 		jose.EdDSA: func(a jose.SignatureAlgorithm) { i.Use(ed25519.NewKeyFromSeed(make([]byte, 32)), a) },
 	} {
 		use(algorithm)
-		must.Get(verify(t, verifierFor(api.OIDCSpec{Issuer: i.URL, JWKS: i.JWKS()}, time.Now), i.JWT(lab.Claims{"sub": "m"})))
+		v := verifierFor(api.OIDCSpec{Issuer: i.URL, JWKS: i.JWKS()}, time.Now)
+		must.Get(verify(t, v, i.JWT(lab.Claims{"sub": "m"})))
 	}
 }
 
@@ -176,7 +180,11 @@ func TestIssuerThatCannotBeTrustedOrReachedMeansRetry(t *testing.T) {
 		}
 	}))
 	defer odd.Close()
-	for url, says := range map[string]string{i.URL: "certificate", odd.URL + "/moved": "redirect", odd.URL: "other.example"} {
+	for url, says := range map[string]string{
+		i.URL:              "certificate",
+		odd.URL + "/moved": "redirect",
+		odd.URL:            "other.example",
+	} {
 		_, err := verify(t, verifierFor(api.OIDCSpec{Issuer: url}, time.Now), i.JWT(lab.Claims{"sub": "m"}))
 		must.Fail(t, err, api.CodeUnavailable, says)
 	}
@@ -216,7 +224,7 @@ func TestCacheOverTime(t *testing.T) {
 
 		published = newKeys
 		time.Sleep(freshFor)
-		for range 2 * maxWaiting { // after a quiet time, a burst may wait whole
+		for range 2 * maxWaiting { // after a quiet period, any number of joins may wait
 			flood.Go(func() { must.Do(check(current)) })
 		}
 		flood.Wait()

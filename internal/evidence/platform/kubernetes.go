@@ -20,54 +20,74 @@ import (
 )
 
 const (
-	accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
-	// tokenSeconds is the least that the TokenRequest API takes.
+	serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+	// tokenSeconds is the shortest lifetime that the TokenRequest API allows.
 	tokenSeconds = 600
 )
 
-// kubernetes asks for a token of the service account that the agent runs as,
-// and if that is a pod's, for one that names the pod and its node.
-func (o Options) kubernetes(ctx context.Context, _, bound string) (string, error) {
-	config, err := o.kubeconfig()
+// fetchFromKubernetes requests a token for the service account that the agent runs as.
+func (o Options) fetchFromKubernetes(ctx context.Context, _, boundAudience string) (string, error) {
+	config, err := o.restConfig()
 	if err != nil {
 		return "", err
 	}
-	reviews, reviewsErr := authenticationv1.NewForConfig(config)
-	core, err := corev1.NewForConfig(config)
-	if err := errors.Join(reviewsErr, err); err != nil {
+	authClient, authErr := authenticationv1.NewForConfig(config)
+	coreClient, coreErr := corev1.NewForConfig(config)
+	if err := errors.Join(authErr, coreErr); err != nil {
 		return "", err
 	}
-	review, err := reviews.SelfSubjectReviews().Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
+
+	review, err := authClient.SelfSubjectReviews().
+		Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
 	if err != nil {
 		return "", err
 	}
 	self := review.Status.UserInfo
-	account, isAccount := strings.CutPrefix(self.Username, "system:serviceaccount:")
-	namespace, name, _ := strings.Cut(account, ":")
-	if !isAccount {
+	account, isServiceAccount := strings.CutPrefix(self.Username, "system:serviceaccount:")
+	if !isServiceAccount {
 		return "", fmt.Errorf("the agent is user %q, which is not a service account", self.Username)
 	}
-	request := &authentication.TokenRequest{Spec: authentication.TokenRequestSpec{Audiences: []string{bound}, ExpirationSeconds: new(int64(tokenSeconds))}}
-	if pod, uid := self.Extra["authentication.kubernetes.io/pod-name"], self.Extra["authentication.kubernetes.io/pod-uid"]; len(pod) == 1 && len(uid) == 1 {
-		request.Spec.BoundObjectRef = &authentication.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod[0], UID: types.UID(uid[0])}
-	}
-	issued, err := core.ServiceAccounts(namespace).CreateToken(ctx, name, request, meta.CreateOptions{})
+	namespace, name, _ := strings.Cut(account, ":")
+
+	request := &authentication.TokenRequest{Spec: authentication.TokenRequestSpec{
+		Audiences:         []string{boundAudience},
+		ExpirationSeconds: new(int64(tokenSeconds)),
+		BoundObjectRef:    podOf(self),
+	}}
+	issued, err := coreClient.ServiceAccounts(namespace).CreateToken(ctx, name, request, meta.CreateOptions{})
 	if err != nil {
-		return "", fmt.Errorf("%w; it needs a Role that may create serviceaccounts/token for its own name", err)
+		return "", fmt.Errorf(
+			"%w; the service account needs a Role that may create serviceaccounts/token for its own name", err)
 	}
 	return issued.Status.Token, nil
 }
 
-func (o Options) kubeconfig() (*rest.Config, error) {
-	if paths := filepath.SplitList(cmp.Or(o.Kubeconfig, os.Getenv("KUBECONFIG"))); len(paths) > 0 {
-		return clientcmd.BuildConfigFromKubeconfigGetter(o.URL, (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load)
+// podOf returns the pod that the user's credential belongs to, or nil. A token that is bound to a pod has claims that
+// name the pod and its node.
+func podOf(user authentication.UserInfo) *authentication.BoundObjectReference {
+	name := user.Extra["authentication.kubernetes.io/pod-name"]
+	uid := user.Extra["authentication.kubernetes.io/pod-uid"]
+	if len(name) != 1 || len(uid) != 1 {
+		return nil
 	}
+	return &authentication.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: name[0], UID: types.UID(uid[0])}
+}
+
+// restConfig uses a kubeconfig if there is one, and the pod's service account otherwise.
+func (o Options) restConfig() (*rest.Config, error) {
+	paths := filepath.SplitList(cmp.Or(o.Kubeconfig, os.Getenv("KUBECONFIG")))
+	if len(paths) > 0 {
+		rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
+		return clientcmd.BuildConfigFromKubeconfigGetter(o.URL, rules.Load)
+	}
+
 	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
 	if host == "" && o.URL == "" {
-		return nil, errors.New("the agent runs in no pod, and has no $KUBECONFIG")
+		return nil, errors.New("the agent does not run in a pod, and $KUBECONFIG is not set")
 	}
 	return &rest.Config{
-		Host: cmp.Or(o.URL, "https://"+net.JoinHostPort(host, port)), BearerTokenFile: filepath.Join(o.Root, accountDir, "token"),
-		TLSClientConfig: rest.TLSClientConfig{CAFile: filepath.Join(o.Root, accountDir, "ca.crt")},
+		Host:            cmp.Or(o.URL, "https://"+net.JoinHostPort(host, port)),
+		BearerTokenFile: filepath.Join(o.Root, serviceAccountDir, "token"),
+		TLSClientConfig: rest.TLSClientConfig{CAFile: filepath.Join(o.Root, serviceAccountDir, "ca.crt")},
 	}, nil
 }

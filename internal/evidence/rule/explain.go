@@ -3,7 +3,6 @@ package rule
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,61 +11,66 @@ import (
 	"cel.dev/cel-go/common/operators"
 )
 
-// Clause is one of the conditions that a rule joins with &&, and how it fared.
+// Clause is one of the conditions that a rule joins with &&, together with its result.
 type Clause struct {
 	Expression string `json:"expression"`
 	Holds      bool   `json:"holds"`
 	Error      string `json:"error,omitempty"`
-	// Readings are the claims that it reads.
+	// Readings are the claims that the clause reads.
 	Readings []Reading `json:"readings,omitempty"`
 }
 
-// Reading is a claim's path, and its value as JSON, or "missing".
-type Reading struct {
-	Claim string `json:"claim"`
-	Value string `json:"value"`
-}
-
+// String describes the result of the clause and the claims that it read, on one line.
 func (c Clause) String() string {
-	s := fmt.Sprintf("%s is %t", c.Expression, c.Holds)
+	text := fmt.Sprintf("%s is %t", c.Expression, c.Holds)
 	if c.Error != "" {
-		s = c.Expression + " failed: " + c.Error
+		text = c.Expression + " failed: " + c.Error
 	}
-	for _, r := range c.Readings {
-		s += fmt.Sprintf("; claims.%s is %.200s", r.Claim, r.Value)
+	for _, reading := range c.Readings {
+		text += fmt.Sprintf("; claims.%s is %.200s", reading.Claim, reading.Value)
 	}
-	return s
+	return text
 }
 
-// Clauses evaluates each clause of a condition by itself.
-func (r *Rule[T]) Clauses(claims Claims) (clauses []Clause) {
+// Clauses splits a condition at each top-level &&, and evaluates each part separately.
+func (r *Rule[T]) Clauses(claims Claims) []Clause {
 	whole := r.ast.NativeRep()
-	for _, part := range conjuncts(whole.Expr()) {
-		var c Clause
-		var compiled *Rule[bool]
+
+	var clauses []Clause
+	for _, part := range splitAtAnd(whole.Expr()) {
+		var clause Clause
 		var err error
-		if c.Expression, err = cel.ExprToString(part, whole.SourceInfo()); err == nil {
-			compiled, err = Compile[bool](c.Expression)
-		}
+		clause.Expression, err = cel.ExprToString(part, whole.SourceInfo())
 		if err == nil {
-			c.Holds, err = compiled.Eval(claims)
+			clause.Holds, err = evalCondition(clause.Expression, claims)
 		}
 		if err != nil {
-			c.Error = err.Error()
+			clause.Error = err.Error()
 		}
-		for _, path := range paths(ast.NavigateExpr(whole, part)) {
-			if reading := claims.read(path); len(path) > 0 && !slices.Contains(c.Readings, reading) {
-				c.Readings = append(c.Readings, reading)
+
+		for _, path := range claimPaths(ast.NavigateExpr(whole, part)) {
+			reading := claims.read(path)
+			if len(path) > 0 && !slices.Contains(clause.Readings, reading) {
+				clause.Readings = append(clause.Readings, reading)
 			}
 		}
-		clauses = append(clauses, c)
+		clauses = append(clauses, clause)
 	}
 	return clauses
 }
 
-// Claims names those that the rule reads.
-func (r *Rule[T]) Claims() (names []string) {
-	for _, path := range paths(ast.NavigateAST(r.ast.NativeRep())) {
+func evalCondition(expression string, claims Claims) (bool, error) {
+	condition, err := Compile[bool](expression)
+	if err != nil {
+		return false, err
+	}
+	return condition.Eval(claims)
+}
+
+// Claims returns the names of the top-level claims that the rule reads.
+func (r *Rule[T]) Claims() []string {
+	var names []string
+	for _, path := range claimPaths(ast.NavigateAST(r.ast.NativeRep())) {
 		if len(path) > 0 && !slices.Contains(names, path[0]) {
 			names = append(names, path[0])
 		}
@@ -74,95 +78,73 @@ func (r *Rule[T]) Claims() (names []string) {
 	return names
 }
 
-// Binding is a claim that is a string, by its path.
+// Binding is the path and the value of a claim that is a string.
 type Binding struct {
 	Path  []string
 	Value string
 }
 
-// Bindings returns the claims that decide the rule's result: any others that
-// agree in these give the same. It fails unless they are all strings.
-func (r *Rule[T]) Bindings(claims Claims) (all []Binding, err error) {
-	for _, path := range paths(ast.NavigateAST(r.ast.NativeRep())) {
-		b := Binding{Path: path}
-		if reading := claims.read(path); !strings.HasPrefix(reading.Value, `"`) || json.Unmarshal([]byte(reading.Value), &b.Value) != nil {
-			return nil, fmt.Errorf("it reads %s, which is missing or not a string", strings.Join(append([]string{"claims"}, path...), "."))
+// Bindings returns every claim that the rule reads, with its value. The rule gives the same result for any other claims
+// that have these values. Bindings fails if one of the claims is missing or is not a string.
+func (r *Rule[T]) Bindings(claims Claims) ([]Binding, error) {
+	var bindings []Binding
+	for _, path := range claimPaths(ast.NavigateAST(r.ast.NativeRep())) {
+		binding := Binding{Path: path}
+		encoded := claims.read(path).Value
+		if !strings.HasPrefix(encoded, `"`) || json.Unmarshal([]byte(encoded), &binding.Value) != nil {
+			name := strings.Join(append([]string{claimsVariable}, path...), ".")
+			return nil, fmt.Errorf("the rule reads %s, which is missing or not a string", name)
 		}
-		all = append(all, b)
+		bindings = append(bindings, binding)
 	}
-	return all, nil
+	return bindings, nil
 }
 
-func conjuncts(e ast.Expr) (all []ast.Expr) {
+// splitAtAnd returns the operands of a chain of && operators. Any other expression is a single operand.
+func splitAtAnd(e ast.Expr) []ast.Expr {
 	if e.Kind() != ast.CallKind || e.AsCall().FunctionName() != operators.LogicalAnd {
 		return []ast.Expr{e}
 	}
+	var operands []ast.Expr
 	for _, operand := range e.AsCall().Args() {
-		all = append(all, conjuncts(operand)...)
+		operands = append(operands, splitAtAnd(operand)...)
 	}
-	return all
+	return operands
 }
 
-// paths returns each fixed path into the claims that an expression takes. Any
-// other use of them counts as the empty path.
-func paths(e ast.NavigableExpr) (all [][]string) {
-	if path, ok := pathOf(e); ok {
+// claimPaths returns the path of each claim that an expression reads. For example, claims.tags["pool"] has the path
+// [tags pool]. A path ends before the first key that is not a constant, so claims[key] has the empty path.
+func claimPaths(e ast.NavigableExpr) [][]string {
+	if path, ok := asClaimPath(e); ok {
 		return [][]string{path}
 	}
+	var paths [][]string
 	for _, child := range e.Children() {
-		all = append(all, paths(child)...)
+		paths = append(paths, claimPaths(child)...)
 	}
-	return all
+	return paths
 }
 
-func pathOf(e ast.Expr) (path []string, ok bool) {
+// lookupOperators are the operators of x[key], x[?key] and x.?key.
+var lookupOperators = []string{operators.Index, operators.OptIndex, operators.OptSelect}
+
+// asClaimPath returns the path, if the whole expression is the claims variable followed by constant keys.
+func asClaimPath(e ast.Expr) (path []string, ok bool) {
 	switch e.Kind() {
 	case ast.IdentKind:
-		return nil, e.AsIdent() == "claims"
+		return nil, e.AsIdent() == claimsVariable
+
 	case ast.SelectKind:
-		path, ok = pathOf(e.AsSelect().Operand())
+		path, ok = asClaimPath(e.AsSelect().Operand())
 		return append(path, e.AsSelect().FieldName()), ok
+
 	case ast.CallKind:
 		call := e.AsCall()
-		if slices.Contains([]string{operators.Index, operators.OptIndex, operators.OptSelect}, call.FunctionName()) && call.Args()[1].Kind() == ast.LiteralKind {
+		if slices.Contains(lookupOperators, call.FunctionName()) && call.Args()[1].Kind() == ast.LiteralKind {
 			key, isString := call.Args()[1].AsLiteral().Value().(string)
-			path, ok = pathOf(call.Args()[0])
+			path, ok = asClaimPath(call.Args()[0])
 			return append(path, key), ok && isString
 		}
 	}
 	return nil, false
-}
-
-func (c Claims) read(path []string) Reading {
-	reading := Reading{Claim: strings.Join(path, "."), Value: "missing"}
-	var value any = c.values
-	for _, key := range path {
-		object, _ := value.(map[string]any)
-		var found bool
-		if value, found = object[key]; !found {
-			return reading
-		}
-	}
-	var encoded strings.Builder
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // it came from JSON
-	reading.Value = strings.TrimSpace(encoded.String())
-	return reading
-}
-
-// Readings returns every claim, with objects taken apart.
-func (c Claims) Readings() (all []Reading) {
-	var walk func(path []string, object map[string]any)
-	walk = func(path []string, object map[string]any) {
-		for _, key := range slices.Sorted(maps.Keys(object)) {
-			if inner, _ := object[key].(map[string]any); len(inner) > 0 {
-				walk(append(path, key), inner)
-			} else {
-				all = append(all, c.read(append(path, key)))
-			}
-		}
-	}
-	walk(nil, c.values)
-	return all
 }

@@ -1,12 +1,15 @@
-// Package rule compiles and evaluates the CEL expressions of a grant.
+// Package rule compiles and evaluates the CEL expressions in a grant, such as `when` and `memberName`.
+//
+// An expression has one variable, `claims`, which holds the [Claims] of verified evidence. [Compile] turns an
+// expression into a [Rule] that returns a bool or a string. The cost of a rule is limited twice: by an estimate when it
+// is compiled, and by a counter when it is evaluated.
+//
+// A rule can also explain itself. [Rule.Clauses] shows which part of a condition is false, and [Rule.Claims] and
+// [Rule.Bindings] show which claims the rule reads.
 package rule
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"cel.dev/cel-go/cel"
@@ -15,63 +18,36 @@ import (
 )
 
 const (
-	// MaxLength limits an expression's characters.
+	// MaxLength is the maximum number of characters in an expression.
 	MaxLength = 16 << 10
-	// MaxCost limits an evaluation, in CEL's units of about one operation.
+	// MaxCost is the maximum cost of one evaluation. One unit is about one operation.
 	MaxCost = 100_000
-	// assumedSize is the length of every list and string in the claims, for
-	// the estimate at compile time. Longer ones meet MaxCost at evaluation.
+	// assumedSize is the length that the cost estimate assumes for every list and string in the claims. Longer claims
+	// are still safe, because MaxCost also applies during evaluation.
 	assumedSize = 64
+
+	claimsVariable = "claims"
 )
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
-		cel.Variable("claims", cel.MapType(cel.StringType, cel.DynType)),
+		cel.Variable(claimsVariable, cel.MapType(cel.StringType, cel.DynType)),
 		cel.ParserExpressionSizeLimit(MaxLength),
 		cel.CrossTypeNumericComparisons(true),
 		cel.OptionalTypes(),
-		cel.EnableMacroCallTracking(), // so that a clause can be written out again
+		cel.EnableMacroCallTracking(), // lets Clauses convert a part of an expression back to text
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
 		ext.Strings(),
 	)
 })
 
-// Claims are what verified evidence says about a machine.
-type Claims struct {
-	// The issuer chooses their shape, so they have no Go type.
-	values map[string]any
-	object []byte
-}
-
-// JSON returns the object that the claims were read from.
-func (c Claims) JSON() []byte { return c.object }
-
-// ParseClaims reads a JSON object. Integers keep all their digits.
-func ParseClaims(object []byte) (Claims, error) {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	decoder.UseNumber()
-	claims := Claims{object: object}
-	err := decoder.Decode(&claims.values)
-	return claims, err
-}
-
-// ClaimsOf returns the claims that a struct's JSON has.
-func ClaimsOf[T any](fields T) Claims {
-	object, _ := json.Marshal(fields) // claims are strings, and lists and maps of them
-	claims, _ := ParseClaims(object)
-	return claims
-}
-
-// Names returns those of the claims, in order.
-func (c Claims) Names() []string { return slices.Sorted(maps.Keys(c.values)) }
-
-// Rule is a compiled expression that gives a T.
+// Rule is a compiled expression that returns a T. It is safe for concurrent use.
 type Rule[T bool | string] struct {
 	program cel.Program
 	ast     *cel.Ast
 }
 
-// Compile checks the expression's syntax, type and cost.
+// Compile checks the syntax, the result type and the estimated cost of an expression.
 func Compile[T bool | string](expression string) (*Rule[T], error) {
 	env, err := environment()
 	if err != nil {
@@ -82,16 +58,21 @@ func Compile[T bool | string](expression string) (*Rule[T], error) {
 		first := issues.Errors()[0]
 		return nil, fmt.Errorf("the CEL does not compile: %s, at column %d", first.Message, first.Location.Column()+1)
 	}
-	if got, want := ast.OutputType(), celType[T](); !got.IsExactType(want) && !got.IsExactType(cel.DynType) {
-		return nil, fmt.Errorf("the CEL gives a value of type %s, and a %s is needed", got, want)
+
+	// The type of a claim is dynamic, so Eval checks the result again.
+	got, want := ast.OutputType(), celType[T]()
+	if !got.IsExactType(want) && !got.IsExactType(cel.DynType) {
+		return nil, fmt.Errorf("the CEL returns a value of type %s, but a %s is needed", got, want)
 	}
-	estimate, err := env.EstimateCost(ast, assumedSizes{})
+
+	estimate, err := env.EstimateCost(ast, costEstimator{})
 	if err != nil {
 		return nil, err
 	}
 	if estimate.Max > MaxCost {
 		return nil, fmt.Errorf("the CEL may cost %d, and the limit is %d: nest fewer loops", estimate.Max, MaxCost)
 	}
+
 	program, err := env.Program(ast, cel.CostLimit(MaxCost), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
 		return nil, fmt.Errorf("the CEL does not compile: %w", err)
@@ -99,37 +80,46 @@ func Compile[T bool | string](expression string) (*Rule[T], error) {
 	return &Rule[T]{program: program, ast: ast}, nil
 }
 
-// Eval evaluates the rule. A claim that is missing is an error, not false.
-func (r *Rule[T]) Eval(claims Claims) (result T, err error) {
-	value, _, err := r.program.Eval(map[string]any{"claims": claims.values})
+// Eval evaluates the rule. Reading a missing claim is an error, and does not count as false.
+func (r *Rule[T]) Eval(claims Claims) (T, error) {
+	var zero T
+	value, _, err := r.program.Eval(map[string]any{claimsVariable: claims.values})
 	if err != nil {
-		// The text may quote a claim, which can be as long as the evidence.
-		return result, fmt.Errorf("%.200s", err.Error())
+		// Shorten the message, because it may quote a claim, and a claim can be as long as the evidence.
+		return zero, fmt.Errorf("%.200s", err.Error())
 	}
+
 	result, ok := value.Value().(T)
 	if !ok {
-		return result, fmt.Errorf("it gives a value of type %s, and a %s is needed", value.Type().TypeName(), celType[T]())
+		return zero, fmt.Errorf("the CEL returns a value of type %s, but a %s is needed",
+			value.Type().TypeName(), celType[T]())
 	}
 	return result, nil
 }
 
 func celType[T bool | string]() *cel.Type {
-	if _, ok := any(*new(T)).(bool); ok {
+	var zero T
+	if _, isBool := any(zero).(bool); isBool {
 		return cel.BoolType
 	}
 	return cel.StringType
 }
 
-type assumedSizes struct{}
+// costEstimator tells CEL which sizes to assume when it estimates the cost of an expression.
+type costEstimator struct{}
 
-func (assumedSizes) EstimateSize(cost.AstNode) *cost.SizeEstimate {
+// EstimateSize returns the same size for every list and string.
+func (costEstimator) EstimateSize(cost.AstNode) *cost.SizeEstimate {
 	return &cost.SizeEstimate{Max: assumedSize}
 }
 
-// EstimateCallCost gives an optional's value a size, which CEL would take to be boundless.
-func (assumedSizes) EstimateCallCost(function, _ string, _ *cost.AstNode, _ []cost.AstNode) *cost.CallEstimate {
-	if function == "orValue" || function == "value" || function == "or" {
-		return &cost.CallEstimate{CostEstimate: cost.Estimate{Min: 1, Max: 1}, ResultSize: &cost.SizeEstimate{Max: assumedSize}}
+// EstimateCallCost sets a size for the value of an optional. Without that, CEL assumes an unlimited size.
+func (costEstimator) EstimateCallCost(function, _ string, _ *cost.AstNode, _ []cost.AstNode) *cost.CallEstimate {
+	if function != "orValue" && function != "value" && function != "or" {
+		return nil
 	}
-	return nil
+	return &cost.CallEstimate{
+		CostEstimate: cost.Estimate{Min: 1, Max: 1},
+		ResultSize:   &cost.SizeEstimate{Max: assumedSize},
+	}
 }

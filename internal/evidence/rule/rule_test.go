@@ -8,7 +8,8 @@ import (
 )
 
 func TestRulesReadClaims(t *testing.T) {
-	claims := must.Get(ParseClaims([]byte(`{"id": 9007199254740993, "host": "A.example", "tags": ["x", "y"], "k8s.io": {"ns": "n", "n": 2}}`)))
+	const object = `{"id": 9007199254740993, "host": "A.example", "tags": ["x", "y"], "k8s.io": {"ns": "n", "n": 2}}`
+	claims := must.Get(ParseClaims([]byte(object)))
 	for expression, want := range map[string]string{
 		`string(claims.id)`:                                   "9007199254740993",
 		`claims.host.split(".")[0].lowerAscii()`:              "a",

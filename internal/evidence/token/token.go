@@ -1,4 +1,7 @@
-// Package token is the evidence of a secret in a ticket.
+// Package token implements evidence of kind token: a secret that the server put into a ticket.
+//
+// A token has the form ID.SECRET. The ID is public and names the ticket. The server stores only a hash of the secret.
+// A token does not identify a machine, so the subject is the ticket's ID together with the member key.
 package token
 
 import (
@@ -17,7 +20,7 @@ import (
 
 const idLength = 10
 
-var wellFormed = regexp.MustCompile(`^([a-z2-7]{10})\.([a-z2-7]{26,64})$`)
+var tokenPattern = regexp.MustCompile(`^([a-z2-7]{10})\.([a-z2-7]{26,64})$`)
 
 type proof struct {
 	Token string `json:"token"`
@@ -27,10 +30,11 @@ type claims struct {
 	Ticket string `json:"ticket"`
 }
 
-// Mint returns a new token, its public ID, and the hash to store. The secret
-// has 128 random bits or more, so a plain hash protects it.
+// Mint returns a new token, its public ID, and the hash to store. The secret has at least 128 random bits, so it does
+// not need a salt or a slow hash.
 func Mint() (token, id string, hash []byte) {
-	id, secret := strings.ToLower(rand.Text()[:idLength]), strings.ToLower(rand.Text())
+	id = strings.ToLower(rand.Text()[:idLength])
+	secret := strings.ToLower(rand.Text())
 	return id + "." + secret, id, hashOf(secret)
 }
 
@@ -39,46 +43,57 @@ func hashOf(secret string) []byte {
 	return sum[:]
 }
 
-type prover string
+type prover struct{ token string }
 
-// NewProver returns a prover that presents the ticket's token.
-func NewProver(s evidence.Sources) evidence.Prover { return prover(s.Token) }
+// NewProver returns a prover that presents the token in the ticket.
+func NewProver(sources evidence.Sources) evidence.Prover { return prover{token: sources.Token} }
 
+// Prove implements [evidence.Prover].
 func (p prover) Prove(context.Context, evidence.Question) (json.RawMessage, error) {
-	if p == "" {
-		return nil, api.Errorf(api.CodeInvalid, "the grant takes a token, and the agent was given no ticket that holds one").
-			WithHint("make one with `muster ticket GRANT`, and pass it with --ticket-file")
+	if p.token == "" {
+		return nil, api.Errorf(api.CodeInvalid, "the grant requires a token, and the agent has no ticket with a token").
+			WithHint("create a ticket with `muster ticket GRANT`, and pass it with --ticket-file")
 	}
-	return json.Marshal(proof{Token: string(p)})
+	return json.Marshal(proof{Token: p.token})
 }
 
-type verifier evidence.Env
+type verifier struct{ env evidence.Env }
 
-// NewVerifier returns a verifier that checks a token's secret. Whether its
-// ticket has a use left is for the transaction that spends it.
+// NewVerifier returns a verifier that checks the secret of a token. It does not check whether the ticket has a use
+// left. The roster checks that in the transaction that spends the use.
 func NewVerifier(_ api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error) {
-	return verifier(env), nil
+	return verifier{env: env}, nil
 }
 
-func (v verifier) Verify(ctx context.Context, a evidence.Attempt) (evidence.Verdict, error) {
-	if a.Proof == nil {
-		return evidence.Verdict{}, nil
+// Verify implements [evidence.Verifier].
+func (v verifier) Verify(ctx context.Context, attempt evidence.Attempt) (evidence.Verdict, error) {
+	if attempt.Proof == nil {
+		return evidence.Verdict{}, nil // the challenge has no parameters
 	}
+
 	var p proof
-	if json.Unmarshal(a.Proof, &p) != nil || !wellFormed.MatchString(p.Token) {
+	if json.Unmarshal(attempt.Proof, &p) != nil || !tokenPattern.MatchString(p.Token) {
 		return evidence.Verdict{}, evidence.Forged("the token is malformed")
 	}
 	id, secret, _ := strings.Cut(p.Token, ".")
-	switch stored, err := v.TokenHash(ctx, id); {
+
+	storedHash, err := v.env.TokenHash(ctx, id)
+	switch {
 	case err != nil:
 		return evidence.Verdict{}, err
-	case stored == nil:
+	case storedHash == nil:
 		return evidence.Verdict{}, evidence.Forged("there is no ticket %s", id)
-	case subtle.ConstantTimeCompare(stored, hashOf(secret)) != 1:
+	case subtle.ConstantTimeCompare(storedHash, hashOf(secret)) != 1:
 		return evidence.Verdict{}, evidence.Forged("the secret is not that of ticket %s", id)
 	}
 
-	return evidence.Verdict{Machine: &evidence.Machine{Subject: id + "/" + string(a.Key), Ticket: id, Claims: rule.ClaimsOf(claims{Ticket: id})}}, nil
+	machine := &evidence.Machine{
+		Subject: id + "/" + string(attempt.Key),
+		Ticket:  id,
+		Claims:  rule.ClaimsOf(claims{Ticket: id}),
+	}
+	return evidence.Verdict{Machine: machine}, nil
 }
 
+// BlankClaims implements [evidence.Typed].
 func (verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
