@@ -15,24 +15,36 @@ import (
 
 const defaultCallbackPort = 3987
 
-// metadataAddresses are those that are not link-local: AWS's, Google's, Azure's and Alibaba's.
-var metadataAddresses = []string{"fd00:ec2::254", "fd20:ce::254", "168.63.129.16", "100.100.100.200"}
+// metadataAddresses lists the addresses of cloud metadata services that are not link-local.
+var metadataAddresses = []string{
+	"fd00:ec2::254",   // AWS
+	"fd20:ce::254",    // Google Cloud
+	"168.63.129.16",   // Azure
+	"100.100.100.200", // Alibaba Cloud
+}
 
 func (g *Grant) compileCallback(r *Report) {
 	spec := g.Spec.Callback
 	if spec == nil {
 		return
 	}
+
 	if spec.Port < 1 || spec.Port > math.MaxUint16 {
 		r.Fail("spec.callback.port", "it must be from 1 to %d", math.MaxUint16)
 	}
-	if kind := g.Spec.Evidence.Kind(); spec.Address == "" && kind != api.EvidenceAWS && kind != api.EvidenceX509 {
-		r.Fail("spec.callback.address", "it is required, because this evidence attests no address: write a rule such as claims.ip")
+	if spec.Address == "" && !attestsAddresses(g.Spec.Evidence.Kind()) {
+		r.Fail("spec.callback.address",
+			"it is required, because this evidence attests no address: write a rule such as claims.ip")
 	}
-	g.callback = compileRule[string](g, r, "spec.callback.address", spec.Address)
+	g.callbackHost = compileRule[string](g, r, "spec.callback.address", spec.Address)
 }
 
-// CallbackPort returns where a newcomer must listen, or 0.
+// attestsAddresses reports whether a kind of evidence can set [evidence.Machine.Addresses].
+func attestsAddresses(kind api.EvidenceKind) bool {
+	return kind == api.EvidenceAWS || kind == api.EvidenceX509
+}
+
+// CallbackPort returns the port on which a joining agent must listen, or 0 if the grant has no callback.
 func (g *Grant) CallbackPort() int {
 	if g.Spec.Callback == nil {
 		return 0
@@ -40,37 +52,51 @@ func (g *Grant) CallbackPort() int {
 	return g.Spec.Callback.Port
 }
 
-// CallbackAddress returns the HOST:PORT at which the evidence says that the machine is.
-func (g *Grant) CallbackAddress(m *evidence.Machine) (address string, err error) {
+// CallbackAddress returns the HOST:PORT that the server must call back. The host comes from the grant's rule. Without
+// a rule, the host is the first address that the evidence attests.
+func (g *Grant) CallbackAddress(m *evidence.Machine) (string, error) {
 	var host string
+	var err error
 	switch {
-	case g.callback != nil:
-		host, err = g.callback.Eval(m.Claims)
+	case g.callbackHost != nil:
+		host, err = g.callbackHost.Eval(m.Claims)
 	case len(m.Addresses) > 0:
 		host = m.Addresses[0].String()
 	default:
-		err = errors.New("it is not set, and the evidence attests no address")
-	}
-	if address = net.JoinHostPort(host, strconv.Itoa(g.CallbackPort())); err == nil {
-		err = names.CheckAddress(address)
+		err = errors.New("the rule is not set, and the evidence attests no address")
 	}
 	if err != nil {
+		return "", g.ruleFailed("callback.address", m, err)
+	}
+
+	address := net.JoinHostPort(host, strconv.Itoa(g.CallbackPort()))
+	if err := names.CheckAddress(address); err != nil {
 		return "", g.ruleFailed("callback.address", m, err)
 	}
 	return address, nil
 }
 
-// MayCallBack keeps a claim from aiming the server at itself, or at a cloud's metadata service.
+// MayCallBack returns a refusal if the server must not dial an address for a callback. The address comes from a claim,
+// and a claim must not direct the server to itself or to a cloud's metadata service.
 func (g *Grant) MayCallBack(ip netip.Addr) error {
 	ip = names.Plain(ip)
-	listed := slices.ContainsFunc(g.Spec.Networks, func(network netip.Prefix) bool { return network.Masked().Addr().IsLoopback() && network.Contains(ip) })
+	// A loopback address needs a loopback network in the grant. A wider network, such as 0.0.0.0/0, is not enough.
+	isLoopbackNetworkOfIP := func(network netip.Prefix) bool {
+		return network.Masked().Addr().IsLoopback() && network.Contains(ip)
+	}
+
+	var reason string
 	switch {
 	case slices.Contains(metadataAddresses, ip.String()):
-		return evidence.Refuse("the callback does not dial %s: it is a cloud's metadata service", ip)
-	case ip.IsGlobalUnicast() || listed && ip.IsLoopback():
+		reason = "it is a cloud's metadata service"
+	case ip.IsGlobalUnicast():
 		return nil
-	case ip.IsLoopback():
-		return evidence.Refuse("the callback does not dial %s: it is a loopback address, and the grant's networks do not list it", ip)
+	case !ip.IsLoopback():
+		reason = "it is link-local, or not the address of one machine"
+	case slices.ContainsFunc(g.Spec.Networks, isLoopbackNetworkOfIP):
+		return nil
+	default:
+		reason = "it is a loopback address, and the grant's networks do not list it"
 	}
-	return evidence.Refuse("the callback does not dial %s: it is link-local, or not the address of one machine", ip)
+	return evidence.Refuse("the callback does not dial %s: %s", ip, reason)
 }

@@ -19,13 +19,16 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// Compiling contacts nobody, whatever URLs a grant has.
+// The fuzzer may put any URL into a grant. That is safe, because compiling does not use the network.
 func FuzzCompile(f *testing.F) {
 	for _, path := range must.Get(filepath.Glob("../../../examples/*.yaml")) {
 		f.Add(lab.ReadFile(f, path))
 	}
-	f.Add(lab.Grant("g", lab.Token, "domains: [Example.com.]", "certificates: [{name: a, commonName: '{name}', groups: ['system:masters']}]"))
-	f.Add(lab.Grant("g", fmt.Sprintf("evidence: {x509: {roots: %q}}", lab.NewFactory(f).Root), "callback: {address: claims.subject}", "maxOffline: 30d"))
+	f.Add(lab.Grant("g", lab.Token, "domains: [Example.com.]",
+		"certificates: [{name: a, commonName: '{name}', groups: ['system:masters']}]"))
+	x509Evidence := fmt.Sprintf("evidence: {x509: {roots: %q}}", lab.NewFactory(f).Root)
+	f.Add(lab.Grant("g", x509Evidence, "callback: {address: claims.subject}", "maxOffline: 30d"))
+
 	f.Fuzz(func(t *testing.T, content string) {
 		var document, stored api.Grant
 		parsed, err := manifest.ParseOne("f.yaml", content)

@@ -1,7 +1,6 @@
 package grant
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -15,84 +14,43 @@ import (
 )
 
 const (
-	maxNodeList   = 64
-	maxProviderID = 512
+	// maxNodeList is the maximum number of labels, and also of taints.
+	maxNodeList        = 64
+	maxProviderIDBytes = 512
 )
 
-// labelPart is a label's value, or its key after the prefix, by Kubernetes' rules.
-var labelPart = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
+// labelPattern is Kubernetes' syntax for a label's value, and for the part of a label's key that follows the prefix.
+var labelPattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
 
-func checkLabelKey(key string) error {
-	prefix, name, prefixed := strings.Cut(key, "/")
-	if !prefixed {
-		name = prefix
-	}
-	if !labelPart.MatchString(name) || prefixed && names.CheckDNS(prefix) != nil {
-		return fmt.Errorf("%.70q is not a valid key: write an optional DNS name and a slash, and then 1 to 63 letters, digits, and inner dots, hyphens and underscores", key)
-	}
-	return nil
-}
-
-func checkLabelValue(value string) error {
-	if value != "" && !labelPart.MatchString(value) {
-		return fmt.Errorf("%.70q is not a valid value: it may have up to 63 letters, digits, and inner dots, hyphens and underscores", value)
-	}
-	return nil
-}
-
-func (g *Grant) compileNode(r *Report) {
-	spec := g.Spec.Node
-	g.labels = map[string]*rule.Rule[string]{}
-	for _, key := range checkLength(r, "spec.node.labels", slices.Sorted(maps.Keys(spec.Labels)), maxNodeList) {
-		field := "spec.node.labels." + key
-		r.check(field, checkLabelKey(key))
-		compiled, err := rule.Compile[string](spec.Labels[key])
-		if err != nil {
-			r.Fail(field, `%v; a fixed value needs quotes of its own, as in '"gpu"'`, err)
-			continue
-		}
-		// One that needs no claim can be judged now.
-		if value, err := compiled.Eval(rule.Claims{}); err == nil {
-			r.check(field, checkLabelValue(value))
-		}
-		g.labels[key] = compiled
-		g.checkClaims(r, field, compiled.Claims())
-	}
-	for i, taint := range checkLength(r, "spec.node.taints", spec.Taints, maxNodeList) {
-		field := fmt.Sprintf("spec.node.taints[%d]", i)
-		r.check(field, checkLabelKey(taint.Key))
-		r.check(field, checkLabelValue(taint.Value))
-		checkChoice(r, field+".effect", taint.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute")
-		if slices.ContainsFunc(spec.Taints[:i], func(t api.Taint) bool { return t.Key == taint.Key && t.Effect == taint.Effect }) {
-			r.Fail(field, "another taint has the same key and effect")
-		}
-	}
-	g.providerID = compileRule[string](g, r, "spec.node.providerID", spec.ProviderID)
-}
-
-// NodeSettings returns what the grant sets on the Node of a machine with these claims.
-func (g *Grant) NodeSettings(object []byte) (settings api.NodeSettings, err error) {
-	settings.Taints = g.Spec.Node.Taints
+// NodeSettings returns the labels, taints and provider ID for the Node of a machine. claimsJSON holds the machine's
+// claims.
+func (g *Grant) NodeSettings(claimsJSON []byte) (api.NodeSettings, error) {
+	settings := api.NodeSettings{Taints: g.Spec.Node.Taints}
 	if len(g.labels) == 0 && g.providerID == nil {
 		return settings, nil
 	}
-	claims, _ := rule.ParseClaims(object) // without them, the rules fail and say which they need
-	eval := func(field string, r *rule.Rule[string], check func(string) error) (string, error) {
+
+	// If the claims are malformed, a rule that reads a claim fails and names that claim.
+	claims, _ := rule.ParseClaims(claimsJSON)
+	eval := func(what string, r *rule.Rule[string], check func(string) error) (string, error) {
 		value, err := r.Eval(claims)
 		if err == nil {
 			err = check(value)
 		}
 		if err != nil {
-			return "", api.Errorf(api.CodeRuleRefused, "%s of grant %s failed: %v", field, g.Name, err).
+			return "", api.Errorf(api.CodeRuleRefused, "%s of grant %s failed: %v", what, g.Name, err).
 				WithHint("compare the claims with `muster describe grant %s`", g.Name)
 		}
 		return value, nil
 	}
+
+	var err error
+	if len(g.labels) > 0 {
+		settings.Labels = map[string]string{}
+	}
 	for _, key := range slices.Sorted(maps.Keys(g.labels)) {
-		if settings.Labels == nil {
-			settings.Labels = map[string]string{}
-		}
-		if settings.Labels[key], err = eval("label "+key, g.labels[key], checkLabelValue); err != nil {
+		settings.Labels[key], err = eval("label "+key, g.labels[key], checkLabelValue)
+		if err != nil {
 			return settings, err
 		}
 	}
@@ -102,24 +60,72 @@ func (g *Grant) NodeSettings(object []byte) (settings api.NodeSettings, err erro
 	return settings, err
 }
 
-func checkProviderID(id string) error {
-	if len(id) > maxProviderID || id != display.Printable(id) {
-		return fmt.Errorf("%.70q is not up to %d printable characters", id, maxProviderID)
+func (g *Grant) compileNode(r *Report) {
+	g.compileLabels(r)
+	checkTaints(r, g.Spec.Node.Taints)
+	g.providerID = compileRule[string](g, r, "spec.node.providerID", g.Spec.Node.ProviderID)
+}
+
+func (g *Grant) compileLabels(r *Report) {
+	expressions := g.Spec.Node.Labels
+	g.labels = map[string]*rule.Rule[string]{}
+	for _, key := range checkLength(r, "spec.node.labels", slices.Sorted(maps.Keys(expressions)), maxNodeList) {
+		field := "spec.node.labels." + key
+		r.check(field, checkLabelKey(key))
+
+		compiled, err := rule.Compile[string](expressions[key])
+		if err != nil {
+			r.Fail(field, `%v; a fixed value needs quotes of its own, as in '"gpu"'`, err)
+			continue
+		}
+		g.labels[key] = compiled
+
+		// If the rule has a result without any claims, that result can be checked now.
+		if value, err := compiled.Eval(rule.Claims{}); err == nil {
+			r.check(field, checkLabelValue(value))
+		}
+		g.warnOfUnknownClaims(r, field, compiled.Claims())
+	}
+}
+
+func checkTaints(r *Report, taints []api.Taint) {
+	for i, taint := range checkLength(r, "spec.node.taints", taints, maxNodeList) {
+		field := fmt.Sprintf("spec.node.taints[%d]", i)
+		r.check(field, checkLabelKey(taint.Key))
+		r.check(field, checkLabelValue(taint.Value))
+		checkChoice(r, field+".effect", taint.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute")
+
+		isDuplicate := func(other api.Taint) bool { return other.Key == taint.Key && other.Effect == taint.Effect }
+		if slices.ContainsFunc(taints[:i], isDuplicate) {
+			r.Fail(field, "another taint has the same key and effect")
+		}
+	}
+}
+
+func checkLabelKey(key string) error {
+	prefix, name, hasPrefix := strings.Cut(key, "/")
+	if !hasPrefix {
+		name = key
+	}
+	if !labelPattern.MatchString(name) || (hasPrefix && names.CheckDNS(prefix) != nil) {
+		return fmt.Errorf("%.70q is not a valid key: write an optional DNS name and a slash, "+
+			"and then 1 to 63 letters, digits, and inner dots, hyphens and underscores", key)
 	}
 	return nil
 }
 
-func (g *Grant) checkOutput(r *Report) {
-	checkChoice(r, "spec.output", cmp.Or(g.Spec.Output, api.OutputKubelet), api.OutputKubelet, api.OutputK3s)
-	if g.Spec.Output != api.OutputK3s {
-		return
+func checkLabelValue(value string) error {
+	if value != "" && !labelPattern.MatchString(value) {
+		return fmt.Errorf("%.70q is not a valid value: "+
+			"it may have up to 63 letters, digits, and inner dots, hyphens and underscores", value)
 	}
-	for i, profile := range g.Spec.Certificates {
-		if _, fixed := builtIn[profile.Name]; fixed {
-			r.Fail(ProfileField(i), "k3s issues a node's certificates itself: leave out %s", profile.Name)
-		}
+	return nil
+}
+
+func checkProviderID(id string) error {
+	if len(id) > maxProviderIDBytes || id != display.Printable(id) {
+		return fmt.Errorf("%.70q is not a valid provider ID: it may have up to %d printable characters",
+			id, maxProviderIDBytes)
 	}
-	if !slices.Contains(g.Spec.Services, api.ServiceAPIServer) {
-		r.Warn("spec.output", "k3s issues its own certificates, and ties no token to a name, so a node that reaches it directly can take another name, and outlive its revocation: make the link its only way in, with `services: [apiserver]`")
-	}
+	return nil
 }

@@ -7,23 +7,30 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// Report collects the remarks on one document.
+// Report collects the problems and warnings that validation finds in one document.
 type Report struct {
 	document string
-	// Problems keep the document from being applied; Warnings do not.
-	Problems, Warnings []api.Problem
+	// Problems prevent the document from being applied.
+	Problems []api.Problem
+	// Warnings are shown to the user, but the document is still applied.
+	Warnings []api.Problem
 }
 
-// Fail adds a problem.
+// Fail adds a problem with a field.
 func (r *Report) Fail(field, format string, args ...any) {
-	r.Problems = append(r.Problems, api.Problem{Document: r.document, Field: field, Message: fmt.Sprintf(format, args...)})
+	r.Problems = append(r.Problems, r.entry(field, fmt.Sprintf(format, args...)))
 }
 
-// Warn adds a warning.
+// Warn adds a warning about a field.
 func (r *Report) Warn(field, format string, args ...any) {
-	r.Warnings = append(r.Warnings, api.Problem{Document: r.document, Field: field, Message: fmt.Sprintf(format, args...)})
+	r.Warnings = append(r.Warnings, r.entry(field, fmt.Sprintf(format, args...)))
 }
 
+func (r *Report) entry(field, message string) api.Problem {
+	return api.Problem{Document: r.document, Field: field, Message: message}
+}
+
+// check adds a problem if err is not nil.
 func (r *Report) check(field string, err error) {
 	if err != nil {
 		r.Fail(field, "%v", err)
@@ -35,11 +42,13 @@ func (r *Report) checkTTL(field string, ttl api.Duration) {
 	case ttl < minTTL || ttl > maxTTL:
 		r.Fail(field, "%s is out of range: it must be at least %s, and at most 10 years", ttl, minTTL)
 	case ttl < shortTTL:
-		r.Warn(field, "%s is below %s: a kubelet looks for a renewed certificate only every 5 minutes, and a short outage of the server would expire it", ttl, shortTTL)
+		r.Warn(field, "%s is below %s: a kubelet looks for a renewed certificate only every 5 minutes, "+
+			"and the certificate would expire during a short outage of the server", ttl, shortTTL)
 	}
 }
 
-// checkLength returns the list, or nothing if it is too long to look at.
+// checkLength returns the list if it is within the limit. Otherwise it adds a problem and returns nil, so that the
+// caller spends no time on the entries.
 func checkLength[T any](r *Report, field string, list []T, limit int) []T {
 	if len(list) > limit {
 		r.Fail(field, "it has %d entries, and the limit is %d", len(list), limit)
@@ -48,6 +57,7 @@ func checkLength[T any](r *Report, field string, list []T, limit int) []T {
 	return list
 }
 
+// checkChoice adds a problem if the value is not one of the choices.
 func checkChoice[T ~string](r *Report, field string, value T, choices ...T) {
 	if !slices.Contains(choices, value) {
 		r.Fail(field, "%.40q is not one of %v", value, choices)

@@ -10,70 +10,85 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 )
 
-// Trial is what a grant's rules make of some claims.
+// Trial is the result of evaluating a grant's rules on sample claims.
 type Trial struct {
 	Grant    string        `json:"grant"`
 	Admitted bool          `json:"admitted"`
 	When     []rule.Clause `json:"when,omitempty"`
-	// These are set as far as the grant has a rule for them.
+
+	// Each of these fields is set only if the grant has a rule for it.
 	Subject  string           `json:"subject,omitempty"`
 	Name     string           `json:"name,omitempty"`
 	Callback string           `json:"callback,omitempty"`
 	Node     api.NodeSettings `json:"node,omitzero"`
-	// Refusals has one entry for each rule that stands in the way.
+
+	// Refusals has one message for each rule that would refuse the machine.
 	Refusals []string `json:"refusals,omitempty"`
 }
 
-// Try evaluates every rule as a join would, if its evidence were genuine and had these claims.
+// Try evaluates every rule as a join would, if the evidence were genuine and had these claims. Unlike a join, it
+// continues after a refusal.
 func (g *Grant) Try(claims rule.Claims) Trial {
-	t, m := Trial{Grant: g.Name}, &evidence.Machine{Claims: claims}
-	note := func(err error) {
+	trial := Trial{Grant: g.Name}
+	machine := &evidence.Machine{Claims: claims}
+	builtIn := builtInClaimsOf(claims)
+	record := func(err error) {
 		if err != nil {
-			t.Refusals = append(t.Refusals, err.Error())
+			trial.Refusals = append(trial.Refusals, err.Error())
 		}
 	}
+
 	var err error
 	if g.subject != nil {
-		if m.Subject, err = evidence.SubjectBy(g.subject, claims); err != nil {
-			note(g.ruleFailed("subject", m, err))
+		machine.Subject, err = evidence.SubjectBy(g.subject, claims)
+		if err != nil {
+			record(g.ruleFailed("subject", machine, err))
 		}
+		trial.Subject = machine.Subject
 	}
-	if note(g.Admits(m)); g.when != nil {
-		t.When = g.when.Clauses(claims)
+	if g.when != nil {
+		trial.When = g.when.Clauses(claims)
+		record(g.Admits(machine))
 	}
 	if g.memberName != nil {
-		t.Name, _, err = g.NameFor(m, "")
-		note(err)
+		trial.Name, _, err = g.NameFor(machine, "")
+		record(err)
 	}
 	if g.Spec.Callback != nil {
-		m.Addresses = sampleOf(claims).attested()
-		t.Callback, err = g.CallbackAddress(m)
-		note(err)
+		machine.Addresses = builtIn.addresses()
+		trial.Callback, err = g.CallbackAddress(machine)
+		record(err)
 	}
-	if aws, sample := g.Spec.Evidence.AWS, sampleOf(claims); aws != nil && sample.Account != "" && !slices.Contains(aws.Accounts, sample.Account) {
-		note(g.refusal(m, "its account is not one of evidence.aws.accounts"))
+	aws := g.Spec.Evidence.AWS
+	if aws != nil && builtIn.Account != "" && !slices.Contains(aws.Accounts, builtIn.Account) {
+		record(g.refusal(machine, "its account is not one of evidence.aws.accounts"))
 	}
-	t.Node, err = g.NodeSettings(claims.JSON())
-	note(err)
-	t.Subject, t.Admitted = m.Subject, t.Refusals == nil
-	return t
+	trial.Node, err = g.NodeSettings(claims.JSON())
+	record(err)
+
+	trial.Admitted = len(trial.Refusals) == 0
+	return trial
 }
 
-// sample has the claims of aws and x509 that count without a rule.
-type sample struct {
-	Account   string       `json:"account"`
-	PrivateIP netip.Addr   `json:"privateIP"`
-	IPs       []netip.Addr `json:"ips"`
+// builtInClaims are the claims that affect a join even if no rule reads them. In a join, the verifier acts on them. A
+// trial has no verifier, so it reads them itself.
+type builtInClaims struct {
+	// Account and PrivateIP are claims of aws evidence.
+	Account   string     `json:"account"`
+	PrivateIP netip.Addr `json:"privateIP"`
+	// IPs is a claim of x509 evidence.
+	IPs []netip.Addr `json:"ips"`
 }
 
-func sampleOf(claims rule.Claims) (s sample) {
-	_ = json.Unmarshal(claims.JSON(), &s) // one of another type is as good as missing
-	return s
+func builtInClaimsOf(claims rule.Claims) builtInClaims {
+	var builtIn builtInClaims
+	_ = json.Unmarshal(claims.JSON(), &builtIn) // a claim of the wrong type counts as missing
+	return builtIn
 }
 
-func (s sample) attested() []netip.Addr {
-	if s.PrivateIP.IsValid() {
-		return []netip.Addr{s.PrivateIP}
+func (c builtInClaims) addresses() []netip.Addr {
+	if c.PrivateIP.IsValid() {
+		return []netip.Addr{c.PrivateIP}
 	}
-	return s.IPs
+	return c.IPs
 }
