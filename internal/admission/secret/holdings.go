@@ -2,27 +2,32 @@ package secret
 
 import "github.com/muster-k8s/muster/internal/evidence/rule"
 
-// Holdings is all that a remote is to hold.
+// Holdings is the desired state of the remote. It is built from the store, and the Vault reconciler applies it.
 type Holdings struct {
-	Owners  []Owner
-	Dropped map[string]bool   // by ID
-	Issuers map[string]Issuer // by URL
+	// Owners lists the members and grants whose secrets must be kept.
+	Owners []Owner
+	// Dropped has the IDs in [Drops], whose secrets the remote must delete.
+	Dropped map[string]bool
+	// Issuers has the issuers that members log in with, by URL.
+	Issuers map[string]Issuer
 	Logins  []Login
 }
 
-// Issuer says how to verify an issuer's JWTs, as a grant does.
+// Issuer holds a grant's settings for verifying the JWTs of one issuer.
 type Issuer struct{ URL, CABundle, JWKS string }
 
-// Login lets the holder of a member's JWTs read its secrets, and its grant's.
+// Login lets the holder of a member's JWT read the secrets of the member and of its grant.
 type Login struct {
 	Member, Grant Owner
-	// Issuer is the grant's, and JoinedWith the URL of the member's own.
-	Issuer     Issuer
+	// Issuer is the issuer that the grant names now.
+	Issuer Issuer
+	// JoinedWith is the URL of the issuer that the member joined with.
 	JoinedWith string
-	// Audiences has the bound one first.
+	// Audiences lists the accepted audiences. The first is the audience that is bound to the member key.
 	Audiences []string
-	// Claims are those that make a JWT the member's.
+	// Claims are the claims that identify a JWT as the member's.
 	Claims []rule.Binding
-	// Fault says why these details are incomplete. A login that exists then stays as it is.
+	// Fault is set if the other fields are incomplete, and says why. A login that already exists in the remote is then
+	// left unchanged.
 	Fault error
 }
