@@ -1,4 +1,11 @@
-// Package keyset keeps a server's CAs in the store, with their keys sealed.
+// Package keyset keeps a server's CAs in the store, with their private keys sealed.
+//
+// A [Keyset] is one CA. It usually has one keypair, but during a rotation it has several. Exactly one keypair signs,
+// and members trust all of them. A rotation stages a new keypair, promotes it to sign, and then drops the old keypair.
+//
+// A [Ring] reads and changes the keysets of one store, always inside the caller's transaction. At startup,
+// [Ring.Ensure] makes a keyset agree with the server's flags. This package does not decide whether a step of a rotation
+// is safe, and it does not issue certificates to members.
 package keyset
 
 import (
@@ -9,7 +16,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// Keyset is a CA with one or more keypairs: one signs, all are trusted.
+// Keyset is a CA with one or more keypairs. One keypair signs, and all are trusted.
 type Keyset struct {
 	Name     string
 	Signer   api.Signer
@@ -18,7 +25,8 @@ type Keyset struct {
 	Bundle string
 }
 
-// Keypair is one key of a keyset. It has no private key if the cluster signs.
+// Keypair is one key of a keyset, with its certificate. The private key is nil if muster does not have it, as when the
+// cluster signs through the CSR API.
 type Keypair struct {
 	pki.Keypair
 	State api.KeypairState
@@ -30,12 +38,12 @@ func (k *Keyset) Signing() Keypair {
 	return keypair
 }
 
-// InState returns the keypair that is in the given state.
+// InState returns the first keypair that is in the given state.
 func (k *Keyset) InState(state api.KeypairState) (Keypair, bool) {
 	return k.find(func(p Keypair) bool { return p.State == state })
 }
 
-// ByID returns the keypair with the given ID, unless it is retired.
+// ByID returns the keypair with the given ID, unless that keypair has been dropped.
 func (k *Keyset) ByID(id string) (Keypair, bool) {
 	return k.find(func(p Keypair) bool { return p.ID() == id })
 }
@@ -47,8 +55,8 @@ func (k *Keyset) find(match func(Keypair) bool) (Keypair, bool) {
 	return Keypair{}, false
 }
 
-// IssuerOf returns the keypair that signed the first certificate of a chain,
-// directly or through the others.
+// IssuerOf returns the keypair that signed the first certificate of a chain, either directly or through the
+// chain's intermediates.
 func (k *Keyset) IssuerOf(chain []*x509.Certificate) (Keypair, bool) {
 	for i, cert := range chain {
 		if i > 0 && chain[i-1].CheckSignatureFrom(cert) != nil {
@@ -63,12 +71,15 @@ func (k *Keyset) IssuerOf(chain []*x509.Certificate) (Keypair, bool) {
 	return Keypair{}, false
 }
 
-// Public returns the keyset without its keys.
+// Public returns the keyset as the admin API shows it, without private keys.
 func (k *Keyset) Public() api.Keyset {
 	public := api.Keyset{Name: k.Name, Signer: k.Signer, Bundle: k.Bundle}
 	for _, p := range k.Keypairs {
 		public.Keypairs = append(public.Keypairs, api.Keypair{
-			ID: p.ID(), State: p.State, Subject: p.Cert().Subject.String(), NotAfter: p.Cert().NotAfter,
+			ID:       p.ID(),
+			State:    p.State,
+			Subject:  p.Cert().Subject.String(),
+			NotAfter: p.Cert().NotAfter,
 		})
 	}
 	return public

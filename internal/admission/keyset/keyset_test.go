@@ -26,7 +26,7 @@ func TestFlagsMayChangeWhoSignsButNotTheCAOfMembers(t *testing.T) {
 	for i, step := range []struct {
 		source  keyset.Source
 		members bool
-		want    api.Signer // or a refusal
+		want    api.Signer // "" means that the flags are refused
 	}{
 		{imported(a), true, ""},
 		{cluster(a), false, api.SignerCluster},
@@ -46,7 +46,8 @@ func TestFlagsMayChangeWhoSignsButNotTheCAOfMembers(t *testing.T) {
 		}
 		must.Do(err)
 		must.Do(f.Ledger.View(t.Context(), func(tx *ledger.Tx) error {
-			if k := must.Get(f.Keysets.Get(tx, api.KeysetKubernetes)); k.Signer != step.want || k.Bundle != pki.EncodeCerts(a.Cert()) {
+			k := must.Get(f.Keysets.Get(tx, api.KeysetKubernetes))
+			if k.Signer != step.want || k.Bundle != pki.EncodeCerts(a.Cert()) {
 				t.Errorf("step %d: signer %s, keypair %s", i, k.Signer, k.Signing().ID())
 			}
 			return nil
@@ -55,7 +56,9 @@ func TestFlagsMayChangeWhoSignsButNotTheCAOfMembers(t *testing.T) {
 
 	stored := string(must.Get(f.Store.Get(t.Context(), "keysets/kubernetes")).Value)
 	must.Contain(t, stored, `"key":`)
-	if secret := strings.Split(must.Get(pki.EncodeKey(a.Key)), "\n")[1]; strings.Contains(stored, secret) || strings.Contains(stored, "LS0tLS1CRUdJTi") {
+	const base64OfPEMHeader = "LS0tLS1CRUdJTi"
+	lineOfKey := strings.Split(must.Get(pki.EncodeKey(a.Key)), "\n")[1]
+	if strings.Contains(stored, lineOfKey) || strings.Contains(stored, base64OfPEMHeader) {
 		t.Error("the CA's key is stored in the clear")
 	}
 }

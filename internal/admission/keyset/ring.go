@@ -12,37 +12,18 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-const records ledger.Table[record] = "keysets/"
-
-type record struct {
-	Name     string          `json:"name"`
-	Signer   api.Signer      `json:"signer"`
-	Keypairs []keypairRecord `json:"keypairs"`
-	// AlsoTrust is PEM of CAs that are in the bundle without being keypairs.
-	AlsoTrust string `json:"alsoTrust,omitempty"`
-	// Retired are the IDs of the keypairs that were dropped. They stay out of
-	// the bundle even if the server's flags still name them.
-	Retired []string `json:"retired,omitempty"`
-}
-
-type keypairRecord struct {
-	ID    string           `json:"id"`
-	State api.KeypairState `json:"state"`
-	// Chain is PEM, and Key is sealed PEM.
-	Chain string `json:"chain"`
-	Key   []byte `json:"key,omitempty"`
-}
-
-// Ring is all the keysets in a store.
+// Ring reads and changes the keysets in a store. It caches the unsealed keysets, and checks at each use that the stored
+// record has not changed.
 type Ring struct {
 	dataKey *seal.Key
 	cache   ledger.Cache[record, Keyset]
 }
 
-// NewRing returns a ring whose keys are sealed under dataKey.
+// NewRing returns a ring that seals private keys under dataKey.
 func NewRing(dataKey *seal.Key) *Ring {
 	r := &Ring{dataKey: dataKey}
-	r.cache.Table, r.cache.Build = records, r.open
+	r.cache.Table = records
+	r.cache.Build = r.open
 	return r
 }
 
@@ -50,20 +31,22 @@ func NewRing(dataKey *seal.Key) *Ring {
 func (r *Ring) Get(tx *ledger.Tx, name string) (*Keyset, error) {
 	k, err := r.cache.Get(tx, name)
 	if err == nil && k == nil {
-		err = api.Errorf(api.CodeNotFound, "there is no keyset %.70q", name).WithHint("list them with `muster get keysets`")
+		return nil, api.Errorf(api.CodeNotFound, "there is no keyset %.70q", name).
+			WithHint("list the keysets with `muster get keysets`")
 	}
 	return k, err
 }
 
-// Names returns the names of all keysets, in order.
+// Names returns the sorted names of all keysets.
 func (r *Ring) Names(tx *ledger.Tx) []string {
-	var all []string
+	var names []string
 	for name := range records.Scan(tx, "") {
-		all = append(all, name)
+		names = append(names, name)
 	}
-	return all
+	return names
 }
 
+// open unseals the keys of a record, and builds its bundle.
 func (r *Ring) open(rec *record) (*Keyset, error) {
 	k := &Keyset{Name: rec.Name, Signer: rec.Signer}
 	var trusted []*x509.Certificate
@@ -75,33 +58,40 @@ func (r *Ring) open(rec *record) (*Keyset, error) {
 		k.Keypairs = append(k.Keypairs, keypair)
 		trusted = append(trusted, keypair.Chain...)
 	}
+
 	if rec.AlsoTrust != "" {
 		others, err := pki.ParseCerts(rec.AlsoTrust)
 		if err != nil {
 			return nil, fmt.Errorf("keyset %s: %w", rec.Name, err)
 		}
-		trusted = append(trusted, slices.DeleteFunc(others, func(c *x509.Certificate) bool {
-			return slices.Contains(rec.Retired, pki.KeypairID(c))
-		})...)
+		isRetired := func(cert *x509.Certificate) bool { return slices.Contains(rec.Retired, pki.KeypairID(cert)) }
+		trusted = append(trusted, slices.DeleteFunc(others, isRetired)...)
 	}
+
 	for i, cert := range trusted {
-		if !slices.ContainsFunc(trusted[:i], cert.Equal) {
+		isDuplicate := slices.ContainsFunc(trusted[:i], cert.Equal)
+		if !isDuplicate {
 			k.Bundle += pki.EncodeCerts(cert)
 		}
 	}
 	return k, nil
 }
 
-func (r *Ring) openKeypair(keyset string, stored keypairRecord) (keypair Keypair, err error) {
-	keypair.State = stored.State
-	if keypair.Chain, err = pki.ParseCerts(stored.Chain); err != nil || stored.Key == nil {
-		return keypair, err
-	}
-	key, err := r.dataKey.Open(label(keyset, stored.ID), stored.Key)
+func (r *Ring) openKeypair(keyset string, stored keypairRecord) (Keypair, error) {
+	chain, err := pki.ParseCerts(stored.Chain)
 	if err != nil {
-		return keypair, err
+		return Keypair{}, err
 	}
-	keypair.Key, err = pki.ParseKey(string(key))
+	keypair := Keypair{Keypair: pki.Keypair{Chain: chain}, State: stored.State}
+	if stored.Key == nil {
+		return keypair, nil
+	}
+
+	keyPEM, err := r.dataKey.Open(sealLabel(keyset, stored.ID), stored.Key)
+	if err != nil {
+		return Keypair{}, err
+	}
+	keypair.Key, err = pki.ParseKey(string(keyPEM))
 	return keypair, err
 }
 
@@ -110,15 +100,17 @@ func (r *Ring) sealKeypair(keyset string, keypair pki.Keypair, state api.Keypair
 	if keypair.Key == nil {
 		return stored, nil
 	}
-	key, err := pki.EncodeKey(keypair.Key)
-	stored.Key = r.dataKey.Seal(label(keyset, stored.ID), []byte(key))
-	return stored, err
+
+	keyPEM, err := pki.EncodeKey(keypair.Key)
+	if err != nil {
+		return keypairRecord{}, err
+	}
+	stored.Key = r.dataKey.Seal(sealLabel(keyset, stored.ID), []byte(keyPEM))
+	return stored, nil
 }
 
-func label(keyset, keypair string) string { return string(records) + keyset + "/" + keypair }
-
-// Follow calls changed with the name of each keyset, and again whenever one
-// changes, until ctx ends.
+// Follow calls changed once with the name of each keyset, and again whenever a keyset changes. It returns when ctx
+// ends.
 func Follow(ctx context.Context, l *ledger.Ledger, changed func(name string)) {
 	records.Follow(ctx, l, ledger.Follower[record]{Changed: func(name string, _ *record) { changed(name) }})
 }
