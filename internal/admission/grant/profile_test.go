@@ -66,6 +66,7 @@ func TestInvalidProfileIsRefused(t *testing.T) {
 		{"certificates: [{name: kubelet, keyset: etcd}]", field, "only its ttl"},
 		{"certificates: [{name: ../p, commonName: p}]", field, "not a valid name"},
 		{profile("commonName: p, keyset: root"), field + ".keyset", "muster's servers"},
+		{profile("commonName: ' p'"), field + ".commonName", "no space"},
 		{profile("commonName: p, usages: [ca]"), field + ".usages[0]", "not one of"},
 		{profile("commonName: p, dnsNames: [a.example]"), field + ".dnsNames", "usage server"},
 	})
@@ -83,7 +84,6 @@ func TestReservedIdentityIsRefusedAsUserAndAsGroup(t *testing.T) {
 		"sys{name}:masters":      "could pick",
 		"{host}":                 "placeholder",
 		"app:{name}:{agent}":     "placeholder",
-		" padded":                "no space",
 		strings.Repeat("a", 257): "1 to 256",
 	} {
 		mustRefuseEach(t, []finding{

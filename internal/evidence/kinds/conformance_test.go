@@ -168,7 +168,7 @@ var conformance = map[string]func(*testing.T, trial){
 		response, err := c.Machine("b").Join("g", honest.Shown)
 		notAdmitted(t, response, err)
 	},
-	"KeepsNothingInOneServersMemory": func(t *testing.T, c trial) {
+	"KeepsNothingInOneServersMemory": func(_ *testing.T, c trial) {
 		restarting := proverFunc(func(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
 			c.Restart()
 			return c.prover.Prove(ctx, q)
