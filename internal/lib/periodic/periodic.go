@@ -9,18 +9,25 @@ import (
 	"time"
 )
 
-// Job describes work that is repeated. Only Interval and Do are required.
+// Job describes work that is repeated. It needs Do, and either Interval or Pause.
 type Job struct {
 	// Interval is the time from the start of one run to the start of the next. Runs never overlap: if a run takes
 	// longer than the interval, the next one starts when it ends.
 	Interval time.Duration
+	// Pause replaces Interval. It returns the time from the end of a run to the start of the next, given how long the
+	// run took and its result.
+	Pause func(took time.Duration, err error) time.Duration
 	// FirstDelay is the time before the first run. With zero, the first run starts at once.
 	FirstDelay time.Duration
 	// Wake starts a run early each time that it delivers a value.
 	Wake <-chan struct{}
+	// MinPause is the least time between two runs, however often the job is woken.
+	MinPause time.Duration
 
 	// Do is one run.
 	Do func(context.Context) error
+	// Timeout limits each run. Zero is no limit.
+	Timeout time.Duration
 
 	// OnFailure is called when a run fails, unless the previous run failed with the same message.
 	OnFailure func(error)
@@ -42,15 +49,39 @@ func (j Job) Run(ctx context.Context) {
 			return
 		}
 
-		timer.Reset(j.Interval)
-		err := j.Do(ctx)
+		began := time.Now()
+		err := j.runOnce(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 
 		j.report(previous, err)
 		previous = err
+
+		timer.Reset(j.untilNext(time.Since(began), err))
+		select {
+		case <-time.After(j.MinPause):
+		case <-ctx.Done():
+			return
+		}
 	}
+}
+
+func (j Job) runOnce(ctx context.Context) error {
+	if j.Timeout == 0 {
+		return j.Do(ctx)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
+	defer cancel()
+	return j.Do(ctx)
+}
+
+func (j Job) untilNext(took time.Duration, err error) time.Duration {
+	if j.Pause != nil {
+		return j.Pause(took, err)
+	}
+	return j.Interval - took
 }
 
 func (j Job) report(previous, current error) {

@@ -48,6 +48,42 @@ func TestWakeStartsARunEarly(t *testing.T) {
 	})
 }
 
+func TestPauseCountsFromTheEndOfARun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		job := Job{Pause: func(took time.Duration, _ error) time.Duration { return 4 * took }}
+		must.Equal(t, "starts", startTimes(t, job, 5*time.Second), "0s 25s 50s")
+	})
+}
+
+func TestWakeDoesNotShortenTheMinimumPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		always := make(chan struct{})
+		close(always)
+		job := Job{Interval: time.Hour, Wake: always, MinPause: 24 * time.Second}
+		must.Equal(t, "starts", startTimes(t, job, time.Second), "0s 25s 50s")
+	})
+}
+
+func TestRunThatTimesOutIsReportedAsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+
+		var failure error
+		Job{
+			Interval: time.Hour,
+			Timeout:  time.Second,
+			Do: func(ctx context.Context) error {
+				<-ctx.Done()
+				return ctx.Err()
+			},
+			OnFailure: func(err error) { failure = err },
+		}.Run(ctx)
+
+		must.Equal(t, "failure", failure, context.DeadlineExceeded)
+	})
+}
+
 func TestOnlyChangesOfOutcomeAreReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
