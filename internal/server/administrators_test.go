@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/test/must"
@@ -15,7 +16,7 @@ import (
 
 func TestAdministratorNeedsANameAndAKeyOfTheirOwn(t *testing.T) {
 	r := start(t, newConfig(t))
-	person := api.Administrator{Name: "p", Role: api.AdminViewer, Key: must.Get(pki.KeyID(must.Get(pki.NewKey()).Public()))}
+	person := api.Administrator{Name: "p", Role: api.AdminViewer, Key: newKeyID()}
 	must.Get(r.admin.AddAdministrator(t.Context(), person))
 	_, err := r.admin.AddAdministrator(t.Context(), person)
 	must.Fail(t, err, api.CodeNameTaken)
@@ -23,16 +24,17 @@ func TestAdministratorNeedsANameAndAKeyOfTheirOwn(t *testing.T) {
 
 	member := must.Get(pki.NewKey())
 	r.joinWith(t, member, r.token(t))
-	_, err = r.admin.AddAdministrator(t.Context(), api.Administrator{Name: "a", Role: api.AdminViewer, Key: must.Get(pki.KeyID(member.Public()))})
+	person = api.Administrator{Name: "a", Role: api.AdminViewer, Key: must.Get(pki.KeyID(member.Public()))}
+	_, err = r.admin.AddAdministrator(t.Context(), person)
 	must.Fail(t, err, api.CodeForbidden, "a member's")
 }
 
 func TestServerDoesNotBringBackItsRemovedKey(t *testing.T) {
 	config := newConfig(t)
 	r := start(t, config)
-	old := must.Get(r.adminKey(t.Context()))
-	other := &Server{id: "other", ledger: r.ledger}
-	must.Do(other.removeAdministrator(t.Context(), "test", must.Get(pki.KeyID(old.Public())).Short()))
+	old := r.adminKey()
+	other := adminkeys.Registry{ServerID: "other", Ledger: r.dir.Ledger}
+	must.Do(other.Remove(t.Context(), "test", must.Get(pki.KeyID(old.Public())).Short()))
 	r.stop()
 
 	r = start(t, config)
@@ -46,7 +48,7 @@ func TestVerifyFindsEachWayOfTamperingWithTheAuditLog(t *testing.T) {
 		return links
 	}
 	headAt := func(r running, link audit.Link) store.Write {
-		return store.Write{Key: "audit-heads/" + r.id, Value: must.Get(json.Marshal(link.Head))}
+		return store.Write{Key: "audit-heads/" + r.dir.ID, Value: must.Get(json.Marshal(link.Head))}
 	}
 	for name, c := range map[string]struct {
 		needsHead bool
@@ -54,28 +56,39 @@ func TestVerifyFindsEachWayOfTamperingWithTheAuditLog(t *testing.T) {
 		tamper    func(r running, records []store.Entry) []store.Write
 	}{
 		"changed": {false, "entry 1 was changed", func(_ running, all []store.Entry) []store.Write {
-			return []store.Write{{Key: all[0].Key, Value: bytes.Replace(all[0].Value, []byte("initialize"), []byte("revoke"), 1)}}
+			changed := bytes.Replace(all[0].Value, []byte("initialize"), []byte("revoke"), 1)
+			return []store.Write{{Key: all[0].Key, Value: changed}}
 		}},
-		"removed": {false, "entry 2 was changed, removed", func(_ running, all []store.Entry) []store.Write { return []store.Write{{Key: all[1].Key}} }},
+		"removed": {false, "entry 2 was changed, removed", func(_ running, all []store.Entry) []store.Write {
+			return []store.Write{{Key: all[1].Key}}
+		}},
 		"reordered": {false, "or moved", func(_ running, all []store.Entry) []store.Write {
 			return []store.Write{{Key: all[1].Key, Value: all[2].Value}, {Key: all[2].Key, Value: all[1].Value}}
 		}},
-		"last removed": {false, "do not lead to its head", func(_ running, all []store.Entry) []store.Write { return []store.Write{{Key: all[len(all)-1].Key}} }},
+		"last removed": {false, "do not lead to its head", func(_ running, all []store.Entry) []store.Write {
+			return []store.Write{{Key: all[len(all)-1].Key}}
+		}},
 		"cut": {true, "was cut", func(r running, all []store.Entry) []store.Write {
 			return []store.Write{{Key: all[len(all)-1].Key}, headAt(r, linksOf(all[len(all)-2])[0])}
 		}},
 		"rewritten": {true, "was rewritten", func(r running, all []store.Entry) []store.Write {
 			forged := linksOf(all[len(all)-2])[0].Append([]byte(`{}`))
-			return []store.Write{{Key: all[len(all)-1].Key, Value: must.Get(json.Marshal([]audit.Link{forged}))}, headAt(r, forged)}
+			record := must.Get(json.Marshal([]audit.Link{forged}))
+			return []store.Write{{Key: all[len(all)-1].Key, Value: record}, headAt(r, forged)}
 		}},
-		"hidden": {true, "is gone", func(r running, _ []store.Entry) []store.Write { return []store.Write{{Key: "audit-heads/" + r.id}} }},
+		"hidden": {true, "is gone", func(r running, _ []store.Entry) []store.Write {
+			return []store.Write{{Key: "audit-heads/" + r.dir.ID}}
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, newConfig(t))
 			r.token(t)
 			saved := []api.AuditHead{must.Get(r.admin.AuditChains(t.Context()))[0].AuditHead}
 			must.Get(r.admin.VerifyAudit(t.Context(), saved))
-			must.Get(r.store.Commit(t.Context(), store.Txn{Writes: c.tamper(r, must.Get(r.store.List(t.Context(), "audit/", "", 100)))}))
+
+			records := must.Get(r.dir.Store.List(t.Context(), "audit/", "", 100))
+			must.Get(r.dir.Store.Commit(t.Context(), store.Txn{Writes: c.tamper(r, records)}))
+
 			_, err := r.admin.VerifyAudit(t.Context(), nil)
 			must.Equal(t, "it passes without a saved head", err == nil, c.needsHead)
 			_, err = r.admin.VerifyAudit(t.Context(), saved)

@@ -25,8 +25,12 @@ import (
 // caFor returns a CA for the key, signed by the parent or else by itself.
 func caFor(name string, key crypto.Signer, parent *pki.Keypair) pki.Keypair {
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		Subject:               pkix.Name{CommonName: name},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(24 * time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
 	}
 	if parent == nil {
 		parent = &pki.Keypair{Chain: []*x509.Certificate{template}, Key: key}
@@ -35,8 +39,28 @@ func caFor(name string, key crypto.Signer, parent *pki.Keypair) pki.Keypair {
 	return pki.Keypair{Chain: []*x509.Certificate{must.Get(x509.ParseCertificate(der))}, Key: key}
 }
 
+// mustVerify checks an agent's certificate against one trusted CA, and against the agent's own ca.crt.
+func mustVerify(t *testing.T, dir, profile string, usage x509.ExtKeyUsage, trusted *x509.Certificate) {
+	path := filepath.Join(dir, "pki", profile+".pem")
+	leaf := must.Get(tls.LoadX509KeyPair(path, path)).Leaf
+	intermediates := pki.Pool(must.Get(pki.ReadCerts(path))[1:])
+	bundle := must.Get(pki.ReadCerts(filepath.Join(dir, "pki/ca.crt")))
+
+	for _, roots := range [][]*x509.Certificate{{trusted}, bundle} {
+		_, err := leaf.Verify(x509.VerifyOptions{
+			Roots:         pki.Pool(roots),
+			Intermediates: intermediates,
+			KeyUsages:     []x509.ExtKeyUsage{usage},
+		})
+		if err != nil {
+			t.Errorf("%s: %v", profile, err)
+		}
+	}
+}
+
 func TestMembersCertificateVerifiesUnderEveryFormOfCA(t *testing.T) {
-	rsaKey, ecKey := must.Get(rsa.GenerateKey(rand.Reader, 2048)), must.Get(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+	rsaKey := must.Get(rsa.GenerateKey(rand.Reader, 2048))
+	ecKey := must.Get(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
 	block := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
@@ -66,15 +90,10 @@ func TestMembersCertificateVerifiesUnderEveryFormOfCA(t *testing.T) {
 				config.KubeCACert = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), pki.EncodeCerts(c.file...))
 				config.KubeCAKey = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.key"), k.pem)
 				r := start(t, config)
-				ticket := api.Ticket{Addresses: []string{r.addresses.local}, Pin: r.pin, Grant: "g", Token: r.token(t)}
+				ticket := api.Ticket{Addresses: []string{r.address}, Pin: r.pin, Grant: "g", Token: r.token(t)}
 				must.Get(agent.Run(t.Context(), fleet.Once(dir, &ticket, "a")))
-				for profile, usage := range map[string]x509.ExtKeyUsage{api.ProfileKubelet: x509.ExtKeyUsageClientAuth, api.ProfileKubeletServer: x509.ExtKeyUsageServerAuth} {
-					path := filepath.Join(dir, "pki", profile+".pem")
-					leaf, sent := must.Get(tls.LoadX509KeyPair(path, path)).Leaf, pki.Pool(must.Get(pki.ReadCerts(path))[1:])
-					for _, roots := range [][]*x509.Certificate{{c.trusted}, must.Get(pki.ReadCerts(filepath.Join(dir, "pki/ca.crt")))} {
-						must.Get(leaf.Verify(x509.VerifyOptions{Roots: pki.Pool(roots), Intermediates: sent, KeyUsages: []x509.ExtKeyUsage{usage}}))
-					}
-				}
+				mustVerify(t, dir, api.ProfileKubelet, x509.ExtKeyUsageClientAuth, c.trusted)
+				mustVerify(t, dir, api.ProfileKubeletServer, x509.ExtKeyUsageServerAuth, c.trusted)
 			})
 		}
 	}

@@ -2,8 +2,7 @@ package server
 
 import (
 	"crypto/x509"
-	"io"
-	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -27,16 +26,16 @@ func certFile(t *testing.T, certs ...*x509.Certificate) string {
 
 func (r running) adoptsFrom(t *testing.T, ca *x509.Certificate) bool {
 	var k *keyset.Keyset
-	must.Do(r.ledger.View(t.Context(), func(tx *ledger.Tx) (err error) {
-		k, err = r.keysets.Get(tx, api.KeysetKubernetes)
+	must.Do(r.dir.Ledger.View(t.Context(), func(tx *ledger.Tx) (err error) {
+		k, err = r.dir.Keysets.Get(tx, api.KeysetKubernetes)
 		return err
 	}))
-	return slices.ContainsFunc(must.Get(r.clientCAs(t.Context(), k)), ca.Equal)
+	return slices.ContainsFunc(must.Get(r.cluster.ClientCAs(t.Context(), k)), ca.Equal)
 }
 
 func TestCAOfAProxyThatAsksForNoClientCertificateAdoptsNobody(t *testing.T) {
 	proxy := httptest.NewUnstartedServer(http.NotFoundHandler())
-	proxy.Config.ErrorLog = log.New(io.Discard, "", 0)
+	proxy.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 	proxy.StartTLS()
 	defer proxy.Close()
 	config := newConfig(t)

@@ -1,12 +1,13 @@
 package server
 
 import (
-	"crypto/x509"
+	"crypto/tls"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/server/webhook"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -27,9 +28,12 @@ func TestWebhookOfAServerThatStartedWithAWrongClockIsTrustedByARightOne(t *testi
 	for _, ahead := range []time.Duration{wrongBy, wrongBy / 20, -wrongBy} {
 		setAhead(ahead)
 		r := start(t, config)
-		if _, err := r.webhook.tls.Certificates[0].Leaf.Verify(x509.VerifyOptions{DNSName: webhookName, Roots: pki.Pool(r.root.Chain)}); err != nil {
-			t.Errorf("with the clock %s ahead: %v", ahead, err)
+		verifying := &tls.Config{ServerName: webhook.ServerName, RootCAs: pki.Pool(r.identity.Root.Chain)}
+		conn, err := tls.Dial("tcp", r.listeners.webhook.Addr().String(), verifying)
+		if err != nil {
+			t.Fatalf("with the clock %s ahead: %v", ahead, err)
 		}
+		_ = conn.Close() // the server refuses this client, and may have closed first
 		r.stop()
 	}
 }
@@ -40,8 +44,8 @@ func TestClockThatJumpsAheadUnderAnEmbeddedStoreCostsNoMemberAndNoAuditEntry(t *
 	r, ctx := start(t, config), t.Context()
 	m := r.joined(t, "g", r.grant(t, "g", "maxOffline: 1h"))
 	entries := func() int {
-		must.Do(r.sweep(ctx))
-		return len(must.Get(r.ledger.AuditLog(ctx)))
+		must.Do(r.cleanup.Sweep(ctx))
+		return len(must.Get(r.dir.Ledger.AuditLog(ctx)))
 	}
 	before := entries()
 

@@ -5,7 +5,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
@@ -68,10 +67,16 @@ func TestHostileMemberGetsNoCertificateBeyondItsPlan(t *testing.T) {
 		change func(*order)
 		says   string
 	}{
-		"another node's name":  {func(o *order) { o.Subject.CommonName = api.NodeUserPrefix + victim.name }, "its subject"},
-		"a user's name":        {func(o *order) { o.Subject.CommonName = "kubernetes-admin" }, "its subject"},
-		"system:masters":       {func(o *order) { o.Subject.Organization = []string{"system:masters"} }, "its subject"},
-		"a second group":       {func(o *order) { o.Subject.Organization = []string{"system:nodes", "kubeadm:cluster-admins"} }, "its subject"},
+		"another node's name": {
+			func(o *order) { o.Subject.CommonName = api.NodeUserPrefix + victim.name },
+			"its subject",
+		},
+		"a user's name":  {func(o *order) { o.Subject.CommonName = "kubernetes-admin" }, "its subject"},
+		"system:masters": {func(o *order) { o.Subject.Organization = []string{"system:masters"} }, "its subject"},
+		"a second group": {
+			func(o *order) { o.Subject.Organization = []string{"system:nodes", "kubeadm:cluster-admins"} },
+			"its subject",
+		},
 		"another attribute":    {func(o *order) { o.Subject.OrganizationalUnit = []string{"x"} }, "its subject"},
 		"the API server's SAN": {func(o *order) { o.DNSNames = []string{m.name, "kubernetes.default"} }, "DNS names"},
 		"another node's SAN":   {func(o *order) { o.DNSNames = []string{victim.name} }, "DNS names"},
@@ -81,17 +86,27 @@ func TestHostileMemberGetsNoCertificateBeyondItsPlan(t *testing.T) {
 		"an email address":     {func(o *order) { o.EmailAddresses = []string{"root@example.com"} }, "email"},
 		"another kind of SAN":  {withOtherName, "another kind"},
 		"the CA bit":           {extension(struct{ CA bool }{true}, 2, 5, 29, 19), "extension 2.5.29.19"},
-		"signing certificates": {extension(asn1.BitString{Bytes: []byte{4}, BitLength: 6}, 2, 5, 29, 15), "extension 2.5.29.15"},
-		"any usage":            {extension([]asn1.ObjectIdentifier{{2, 5, 29, 37, 0}}, 2, 5, 29, 37), "extension 2.5.29.37"},
-		"RSA of 1024 bits":     {func(o *order) { o.key = must.Get(rsa.GenerateKey(rand.Reader, 1024)) }, "1024"}, //nolint:gosec // it is to be refused
-		"P-224":                {func(o *order) { o.key = must.Get(ecdsa.GenerateKey(elliptic.P224(), rand.Reader)) }, "P-224"},
-		"the member key":       {func(o *order) { o.key = m.key }, "a key of its own"},
-		"a key that it lacks":  {func(o *order) { o.damage = func(der []byte) { der[len(der)-1]++ } }, "not signed"},
-		"another profile":      {func(o *order) { o.profile = "kube-proxy" }, "no profile"},
-		"the server's root":    {func(o *order) { o.keypair = root }, "no keypair"},
+		"signing certificates": {
+			extension(asn1.BitString{Bytes: []byte{4}, BitLength: 6}, 2, 5, 29, 15),
+			"extension 2.5.29.15",
+		},
+		"any usage": {
+			extension([]asn1.ObjectIdentifier{{2, 5, 29, 37, 0}}, 2, 5, 29, 37),
+			"extension 2.5.29.37",
+		},
+		"RSA of 1024 bits": {func(o *order) { o.key = weakKey() }, "1024"},
+		"P-224": {
+			func(o *order) { o.key = must.Get(ecdsa.GenerateKey(elliptic.P224(), rand.Reader)) },
+			"P-224",
+		},
+		"the member key":      {func(o *order) { o.key = m.key }, "a key of its own"},
+		"a key that it lacks": {func(o *order) { o.damage = func(der []byte) { der[len(der)-1]++ } }, "not signed"},
+		"another profile":     {func(o *order) { o.profile = "kube-proxy" }, "no profile"},
+		"the server's root":   {func(o *order) { o.keypair = root }, "no keypair"},
 	} {
 		for _, profile := range m.plan.Profiles {
-			if _, err := m.sync(m.next(m.order(profile.Name, c.change))); err == nil || api.CodeOf(err).Temporary() || !strings.Contains(err.Error(), c.says) {
+			_, err := m.sync(m.next(m.order(profile.Name, c.change)))
+			if err == nil || api.CodeOf(err).Temporary() || !strings.Contains(err.Error(), c.says) {
 				t.Errorf("%s in %s: got %v, want a refusal with %q", name, profile.Name, err, c.says)
 			}
 		}
@@ -99,7 +114,8 @@ func TestHostileMemberGetsNoCertificateBeyondItsPlan(t *testing.T) {
 	must.Equal(t, "certificates", len(must.Get(r.admin.Member(t.Context(), m.name)).Certificates), 0)
 
 	issued := must.Get(m.sync(m.next(m.order(api.ProfileKubelet, func(*order) {})))).Certificates
-	must.Equal(t, "the honest order's subject", must.Get(pki.ParseCerts(issued[0].Chain))[0].Subject.String(), "CN=system:node:"+m.name+",O=system:nodes")
+	subject := must.Get(pki.ParseCerts(issued[0].Chain))[0].Subject.String()
+	must.Equal(t, "the honest order's subject", subject, "CN=system:node:"+m.name+",O=system:nodes")
 }
 
 func TestHostileMemberGetsNoOtherNameOrAddress(t *testing.T) {
@@ -111,13 +127,20 @@ func TestHostileMemberGetsNoOtherNameOrAddress(t *testing.T) {
 
 	second := r.machine(t)
 	for name, code := range map[string]api.Code{
-		victim.name: api.CodeNameTaken, strings.ToUpper(victim.name): api.CodeNameTaken, "kubernetes": api.CodeNameReserved, "localhost": api.CodeNameReserved,
-		"10.0.0.1": api.CodeNameInvalid, "bank.example.com": api.CodeNameInvalid, "../" + victim.name: api.CodeNameInvalid, "a\nb": api.CodeNameInvalid,
+		victim.name:                  api.CodeNameTaken,
+		strings.ToUpper(victim.name): api.CodeNameTaken,
+		"kubernetes":                 api.CodeNameReserved,
+		"localhost":                  api.CodeNameReserved,
+		"10.0.0.1":                   api.CodeNameInvalid,
+		"bank.example.com":           api.CodeNameInvalid,
+		"../" + victim.name:          api.CodeNameInvalid,
+		"a\nb":                       api.CodeNameInvalid,
 	} {
 		second.name = name
 		must.Equal(t, "the answer to "+name, api.CodeOf(second.join("g", token)), code)
 	}
-	_, err := transport.Call[transport.Nothing](t.Context(), m.client, http.MethodPost, api.PathOffer, api.OfferRequest{Key: victim.id})
+	offer := api.OfferRequest{Key: victim.id}
+	_, err := transport.Call[transport.Nothing](t.Context(), m.client, http.MethodPost, api.PathOffer, offer)
 	must.Fail(t, err, api.CodeInvalid)
 
 	own := m.name
@@ -125,7 +148,8 @@ func TestHostileMemberGetsNoOtherNameOrAddress(t *testing.T) {
 	must.Do(m.join("g", token))
 	must.Equal(t, "its name after it asked for another", m.plan.Profiles[0].CommonName, api.NodeUserPrefix+own)
 	request := m.next()
-	for _, address := range strings.Fields("10.0.0.1 10.0.0.2 ::ffff:10.0.0.1 127.0.0.1 169.254.169.254 0.0.0.0 10.0.0.9") {
+	const claimed = "10.0.0.1 10.0.0.2 ::ffff:10.0.0.1 127.0.0.1 169.254.169.254 0.0.0.0 10.0.0.9"
+	for _, address := range strings.Fields(claimed) {
 		request.Addresses = append(request.Addresses, netip.MustParseAddr(address))
 	}
 	serving, _ := must.Get(m.sync(request)).Plan.Profile(api.ProfileKubeletServer)
@@ -142,11 +166,17 @@ func TestHostileMemberReachesNoOthersSecretsOrServices(t *testing.T) {
 		}
 	}()
 	config, address := newConfig(t), service.Addr().String()
-	config.Services, config.KubeServer = []api.Service{{Name: "db", Address: address}, {Name: "own", Address: "127.0.0.1:1"}}, "https://"+address
+	config.Services = []api.Service{{Name: "db", Address: address}, {Name: "own", Address: "127.0.0.1:1"}}
+	config.KubeServer = "https://" + address
 	r := start(t, config)
 	token := r.grant(t, "g", "services: [own]")
-	neighbour, victim, m := r.joined(t, "g", token), r.joined(t, "rich", r.grant(t, "rich", "services: [db]")), r.joined(t, "g", token)
-	for _, request := range []api.SecretRequest{{Member: neighbour.name, Key: "k"}, {Member: victim.name, Key: "k"}, {Grant: "rich", Key: "shared"}} {
+	neighbour, m := r.joined(t, "g", token), r.joined(t, "g", token)
+	victim := r.joined(t, "rich", r.grant(t, "rich", "services: [db]"))
+	for _, request := range []api.SecretRequest{
+		{Member: neighbour.name, Key: "k"},
+		{Member: victim.name, Key: "k"},
+		{Grant: "rich", Key: "shared"},
+	} {
 		request.Value = []byte("theirs")
 		must.Get(r.admin.PutSecret(t.Context(), request))
 	}
@@ -154,18 +184,24 @@ func TestHostileMemberReachesNoOthersSecretsOrServices(t *testing.T) {
 
 	m.name = victim.name
 	must.Do(m.join("rich", token))
-	answer := must.Get(transport.Call[api.SyncResponse](t.Context(), m.client, http.MethodPost, api.PathSync+"?member="+victim.name, struct {
+	asVictim := struct {
 		api.SyncRequest
 		Member string `json:"member"`
 		Grant  string `json:"grant"`
-	}{m.next(), victim.name, "rich"}))
+	}{m.next(), victim.name, "rich"}
+	path := api.PathSync + "?member=" + victim.name
+	answer := must.Get(transport.Call[api.SyncResponse](t.Context(), m.client, http.MethodPost, path, asVictim))
 	must.Equal(t, "its secrets", len(answer.Secrets.Values), 0)
-	_, err := transport.Call[transport.Nothing](t.Context(), m.client, http.MethodPost, api.PathSecretGet, api.SecretRequest{Member: victim.name, Key: "k"})
+	theirs := api.SecretRequest{Member: victim.name, Key: "k"}
+	_, err := transport.Call[transport.Nothing](t.Context(), m.client, http.MethodPost, api.PathSecretGet, theirs)
 	must.Fail(t, err, api.CodeForbidden)
 
 	must.Get(victim.link())
 	l := must.Get(m.link())
-	for _, asked := range []string{"db", "DB", "own/../db", "own/" + address, address, ":10250", "apiserver", "apiserver/" + address, "vault", victim.name + "/ssh", ""} {
+	for _, asked := range []string{
+		"db", "DB", "own/../db", "own/" + address, address, ":10250",
+		"apiserver", "apiserver/" + address, "vault", victim.name + "/ssh", "",
+	} {
 		if _, err := l.Dial(asked); api.CodeOf(err) == "" {
 			t.Errorf("service %q: got %v, want a refusal", asked, err)
 		}

@@ -3,6 +3,7 @@ package server
 import (
 	"crypto"
 	"crypto/rand"
+	"crypto/rsa"
 	"net/http"
 	"strings"
 	"testing"
@@ -30,15 +31,25 @@ type machine struct {
 
 func (r running) machine(t *testing.T) *machine {
 	m := &machine{t: t, name: strings.ToLower(rand.Text()), key: must.Get(pki.NewKey())}
-	m.id, m.client = must.Get(pki.KeyID(m.key.Public())), must.Get(transport.NewClient([]string{r.addresses.local}, r.pin, m.key))
+	m.id = must.Get(pki.KeyID(m.key.Public()))
+	m.client = must.Get(transport.NewClient([]string{r.address}, r.pin, m.key))
 	t.Cleanup(m.client.Close)
 	return m
 }
 
-// grant applies one that takes a token, and returns a token of many uses.
+func newKeyID() api.KeyID { return must.Get(pki.KeyID(must.Get(pki.NewKey()).Public())) }
+
+// weakKey returns a key that the server must refuse.
+func weakKey() crypto.Signer {
+	return must.Get(rsa.GenerateKey(rand.Reader, 1024)) //nolint:gosec // the key is meant to be weak
+}
+
+// grant applies a grant that takes a token, and returns a token with many uses.
 func (r running) grant(t *testing.T, name string, spec ...string) string {
-	must.Get(r.admin.Apply(t.Context(), api.ApplyRequest{Grants: []api.Grant{rostertest.Document(name, append(spec, lab.Token)...)}}))
-	return must.Get(api.ParseTicket(must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: name, Uses: 1000})).Ticket)).Token
+	document := rostertest.Document(name, append(spec, lab.Token)...)
+	must.Get(r.admin.Apply(t.Context(), api.ApplyRequest{Grants: []api.Grant{document}}))
+	minted := must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: name, Uses: 1000}))
+	return must.Get(api.ParseTicket(minted.Ticket)).Token
 }
 
 func (m *machine) join(grant, token string) error {

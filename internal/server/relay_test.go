@@ -18,6 +18,7 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/server/throttle"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/internal/wire/link"
@@ -43,10 +44,10 @@ func (r running) serveRelay(t *testing.T, listener net.Listener) running {
 	honest := &relay.Relay{Allow: []api.Pin{r.pin}, MaxConnections: 1000, Log: slog.New(slog.DiscardHandler)}
 	serving.Go(func() { must.Do(honest.Serve(ctx, listener)) })
 
-	via := running{Server: &Server{pin: r.pin, addresses: addresses{local: listener.Addr().String()}}}
+	via := running{pin: r.pin, address: listener.Addr().String()}
 	config := must.Get(transport.ClientConfig(r.pin, r.machine(t).key))
 	lab.Await(t, "the server to register", func() error {
-		conn, err := transport.DialTLS(ctx, via.addresses.local, config)
+		conn, err := transport.DialTLS(ctx, via.address, config)
 		if err != nil {
 			return err
 		}
@@ -57,7 +58,8 @@ func (r running) serveRelay(t *testing.T, listener net.Listener) running {
 
 // acceptRegistration is for a test that plays the relay. The server accepts any certificate from a relay.
 func (r running) acceptRegistration(listener net.Listener) net.Conn {
-	return tls.Server(must.Get(listener.Accept()), &tls.Config{Certificates: r.tls.Certificates})
+	config := must.Get(transport.ServerConfig(r.identity.Root, "relay", nil))
+	return tls.Server(must.Get(listener.Accept()), &tls.Config{Certificates: config.Certificates})
 }
 
 // mustBeUp checks that the server still answers on a member's link.
@@ -99,7 +101,7 @@ func (s *hangingStore) Get(ctx context.Context, key string) (store.Entry, error)
 const slowJoin = "POST /v1/join HTTP/1.1\r\nHost: m\r\nContent-Length: 16\r\n\r\n" + `{"grant":"slow"}`
 
 func TestRelayedClientThatSendsWhatIsNotReadIsClosedAndOtherLinksStay(t *testing.T) {
-	config := limitedConfig(t, func(l *limits) { l.relay = 768 << 10 })
+	config := limitedConfig(t, func(l *httpapi.Limits) { l.RelayBytes = 768 << 10 })
 	listener, hanging, log := addRelay(t, &config), hangStore(&config), logToFile(t, &config)
 	r := start(t, config)
 	via := r.serveRelay(t, listener)
@@ -120,7 +122,7 @@ func TestRelayedClientThatSendsWhatIsNotReadIsClosedAndOtherLinksStay(t *testing
 }
 
 func TestRelayThatKeepsStreamsWaitingLosesItsLinkAndOtherLinksStay(t *testing.T) {
-	config := limitedConfig(t, func(l *limits) { l.relay, l.unread = 1<<20, 64<<10 })
+	config := limitedConfig(t, func(l *httpapi.Limits) { l.RelayBytes, l.LinkBytes = 1<<20, 64<<10 })
 	honest, compromised, log := addRelay(t, &config), addRelay(t, &config), logToFile(t, &config)
 	r := start(t, config)
 	via := r.serveRelay(t, honest)
@@ -168,13 +170,15 @@ func (r running) serveAt(t *testing.T, listener net.Listener, handler http.Handl
 	must.Get(r.admin.Status(t.Context())) // the server has started
 	var serving sync.WaitGroup
 	t.Cleanup(serving.Wait)
-	serving.Go(func() { must.Do(r.serveHTTP(t.Context(), r.door(listener), handler)) })
-	return running{Server: &Server{pin: r.pin, addresses: addresses{local: listener.Addr().String()}}}
+	serving.Go(func() {
+		must.Do(httpapi.Serve(t.Context(), r.lifetime, r.frontend.Listener(listener), handler, r.config.Log))
+	})
+	return running{pin: r.pin, address: listener.Addr().String()}
 }
 
 func TestRelayCannotSpendTheFailuresOfADirectAddress(t *testing.T) {
-	config := limitedConfig(t, func(l *limits) {
-		l.sourceFailures, l.failEvery, l.lanes[suspects] = 1, time.Hour, throttle.Lane{}
+	config := limitedConfig(t, func(l *httpapi.Limits) {
+		l.SourceFailures, l.FailureInterval, l.Lanes[httpapi.LaneFailingSource] = 1, time.Hour, throttle.Lane{}
 	})
 	listener := addRelay(t, &config)
 	r := start(t, config)
@@ -187,10 +191,14 @@ func TestRelayCannotSpendTheFailuresOfADirectAddress(t *testing.T) {
 }
 
 func TestAnswerThatIsNotReadHoldsNoTurn(t *testing.T) {
-	r := start(t, limitedConfig(t, func(l *limits) { l.lanes[newcomers] = throttle.Lane{Ceiling: 1, Share: 1} }))
+	r := start(t, limitedConfig(t, func(l *httpapi.Limits) {
+		l.Lanes[httpapi.LaneNew] = throttle.Lane{Ceiling: 1, Share: 1}
+	}))
 	token := r.grant(t, "g")
-	large := route{"/", anyKey, func(context.Context, *call) ([]byte, error) { return make([]byte, 64<<20), nil }}
-	via := r.serveAt(t, must.Get(net.Listen("tcp", "127.0.0.1:0")), r.handler(large))
+	large := httpapi.NewRoute("GET", "/", httpapi.AnyKey, func(context.Context, *httpapi.Call) ([]byte, error) {
+		return make([]byte, 64<<20), nil
+	})
+	via := r.serveAt(t, must.Get(net.Listen("tcp", "127.0.0.1:0")), r.frontend.Handler([]httpapi.Route{large}))
 
 	deaf := via.dialTLS(t, func(*tls.Config) {})
 	must.Get(io.WriteString(deaf, "GET / HTTP/1.1\r\nHost: m\r\n\r\n"))

@@ -19,6 +19,9 @@ import (
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/server/datadir"
+	"github.com/muster-k8s/muster/internal/server/links"
+	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/internal/storage/store/storetest"
@@ -28,14 +31,34 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
+// running is a server that a test has started.
 type running struct {
 	*Server
-	admin *client.Client
-	stop  func()
+	// pin and address are how the test's machines reach the server.
+	pin     api.Pin
+	address string
+	admin   *client.Client
+	stop    func()
+}
+
+// adminKey returns the key that is in the server's admin.yaml now.
+func (r running) adminKey() crypto.Signer {
+	return must.Get(pki.ParseKey(must.Get(client.ReadCredentials(r.dir.File(AdminFile))).Key))
+}
+
+// revocationWarnings returns what the parts would say about a revoked cluster.
+func (r running) revocationWarnings(t *testing.T) string {
+	revocation := &part.Revocation{Name: "a", Role: api.RoleCluster, Outcome: new(api.Outcome)}
+	r.parts.AfterRevoke(t.Context(), revocation)
+	return strings.Join(revocation.Outcome.Warnings, "\n")
 }
 
 func newConfig(t *testing.T) Config {
-	return Config{DataDir: filepath.Join(t.TempDir(), "data"), Listen: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)}
+	return Config{
+		DataDir: filepath.Join(t.TempDir(), "data"),
+		Listen:  "127.0.0.1:0",
+		Log:     slog.New(slog.DiscardHandler),
+	}
 }
 
 // logToFile returns the file that the server's whole log will be in.
@@ -51,7 +74,8 @@ func start(t *testing.T, config Config) running {
 	ctx, cancel := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
 	serving.Go(func() { must.Do(s.Serve(ctx)) })
-	r := running{Server: s, admin: must.Get(client.Open(s.adminPath()))}
+	r := running{Server: s, pin: s.identity.Pin, address: s.addresses.Local}
+	r.admin = must.Get(client.Open(s.dir.File(AdminFile)))
 	r.stop = sync.OnceFunc(func() {
 		r.admin.Close()
 		cancel()
@@ -65,12 +89,14 @@ func start(t *testing.T, config Config) running {
 // send makes a request as the holder of key, or with nil as nobody.
 func (r running) send(t *testing.T, key crypto.Signer, method, path string, body io.Reader) (refusal api.Error) {
 	config := must.Get(transport.ClientConfig(r.pin, must.Get(pki.NewKey())))
-	if config.Certificates = []tls.Certificate{}; key != nil {
+	config.Certificates = []tls.Certificate{}
+	if key != nil {
 		config = must.Get(transport.ClientConfig(r.pin, key))
 	}
 	c := http.Client{Transport: &http.Transport{TLSClientConfig: config}}
 	defer c.CloseIdleConnections()
-	response := must.Get(c.Do(must.Get(http.NewRequestWithContext(t.Context(), method, "https://"+r.addresses.local+path, body))))
+	request := must.Get(http.NewRequestWithContext(t.Context(), method, "https://"+r.address+path, body))
+	response := must.Get(c.Do(request))
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		must.Do(json.NewDecoder(response.Body).Decode(&refusal))
@@ -86,7 +112,8 @@ func (r running) joinWith(t *testing.T, key crypto.Signer, token string) api.Err
 
 func (r running) token(t *testing.T) string {
 	must.Get(r.admin.Apply(t.Context(), api.ApplyRequest{Grants: []api.Grant{rostertest.Document("g", lab.Token)}}))
-	return must.Get(api.ParseTicket(must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: "g"})).Ticket)).Token
+	minted := must.Get(r.admin.MintTicket(t.Context(), api.TicketRequest{Grant: "g"}))
+	return must.Get(api.ParseTicket(minted.Ticket)).Token
 }
 
 func TestRequestOverTheLimitIsRefused(t *testing.T) {
@@ -95,15 +122,17 @@ func TestRequestOverTheLimitIsRefused(t *testing.T) {
 	send := func(body io.Reader) api.Error { return r.send(t, key, http.MethodPost, api.PathJoin, body) }
 	must.Equal(t, "at the limit", send(strings.NewReader(request(api.MaxRequestBytes))).Code, api.CodeUnknownGrant)
 	must.Contain(t, send(strings.NewReader(request(api.MaxRequestBytes+1))).Message, "too large", "1 MiB")
-	must.Equal(t, "of unstated length", send(io.MultiReader(strings.NewReader(request(api.MaxRequestBytes+1)))).Code, api.CodeTooLarge)
+	unstated := io.MultiReader(strings.NewReader(request(api.MaxRequestBytes + 1)))
+	must.Equal(t, "of unstated length", send(unstated).Code, api.CodeTooLarge)
 }
 
 func TestUnknownFieldsAreIgnoredFromAgentsAndRefusedFromAdministrators(t *testing.T) {
 	r := start(t, newConfig(t))
 	r.token(t)
 	const body = `{"grant": "g", "later": 1}`
-	must.Equal(t, "join", r.send(t, must.Get(pki.NewKey()), http.MethodPost, api.PathJoin, strings.NewReader(body)).Code, "")
-	must.Contain(t, r.send(t, must.Get(r.adminKey(t.Context())), http.MethodPost, api.PathTickets, strings.NewReader(body)).Message, "later")
+	join := r.send(t, must.Get(pki.NewKey()), http.MethodPost, api.PathJoin, strings.NewReader(body))
+	must.Equal(t, "join", join.Code, "")
+	must.Contain(t, r.send(t, r.adminKey(), http.MethodPost, api.PathTickets, strings.NewReader(body)).Message, "later")
 }
 
 func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
@@ -117,8 +146,9 @@ func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
 	must.Equal(t, "code", wrongID.Code, api.CodeNotGenuine)
 	must.Equal(t, "what the two are told", wrongSecret.Message+wrongSecret.Hint, wrongID.Message+wrongID.Hint)
 	log := lab.ReadFile(t, logFile)
-	must.Contain(t, log, wrongSecret.Reference+` reason="the secret is not that of ticket `+id, wrongID.Reference+` reason="there is no ticket`)
-	if strings.Contains(log+lab.ReadFile(t, r.path(storeFile)), secret) {
+	must.Contain(t, log, wrongSecret.Reference+` reason="the secret is not that of ticket `+id)
+	must.Contain(t, log, wrongID.Reference+` reason="there is no ticket`)
+	if strings.Contains(log+lab.ReadFile(t, r.dir.File(datadir.StoreFile)), secret) {
 		t.Error("the secret is in the log or the store")
 	}
 }
@@ -156,32 +186,33 @@ func TestFirstStartCanBeCutAtEveryCommit(t *testing.T) {
 func TestLostAdminFileIsReplacedAndItsKeyShutOut(t *testing.T) {
 	config := newConfig(t)
 	first := start(t, config)
-	oldKey := must.Get(first.adminKey(t.Context()))
+	oldKey := first.adminKey()
 	first.stop()
 	second := start(t, config)
 	must.Equal(t, "pin", second.pin, first.pin)
 	must.Equal(t, "after a restart", second.send(t, oldKey, http.MethodGet, api.PathStatus, nil).Code, "")
 	second.stop()
 
-	must.Do(os.Remove(first.adminPath()))
+	must.Do(os.Remove(first.dir.File(AdminFile)))
 	third := start(t, config)
 	must.Get(third.admin.Status(t.Context()))
-	must.Equal(t, "after the file was lost", third.send(t, oldKey, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
+	refusal := third.send(t, oldKey, http.MethodGet, api.PathStatus, nil)
+	must.Equal(t, "after the file was lost", refusal.Code, api.CodeForbidden)
 }
 
 func TestStoreThatCannotBeOpenedIsLeftUntouched(t *testing.T) {
 	config := newConfig(t)
 	r := start(t, config)
-	token := strings.TrimSpace(lab.ReadFile(t, r.path(tokenFile)))
+	token := strings.TrimSpace(lab.ReadFile(t, r.dir.File(datadir.TokenFile)))
 	r.stop()
 	refused := func(says string) {
 		t.Helper()
-		before := lab.ReadFile(t, r.path(storeFile))
+		before := lab.ReadFile(t, r.dir.File(datadir.StoreFile))
 		_, err := Open(t.Context(), config)
 		must.Fail(t, err, api.CodeInvalid, says)
-		must.Equal(t, "store is unchanged", lab.ReadFile(t, r.path(storeFile)) == before, true)
+		must.Equal(t, "store is unchanged", lab.ReadFile(t, r.dir.File(datadir.StoreFile)) == before, true)
 	}
-	must.Do(os.Remove(r.path(tokenFile)))
+	must.Do(os.Remove(r.dir.File(datadir.TokenFile)))
 	refused("sealed")
 	config.TokenFile = lab.WriteFile(t, filepath.Join(t.TempDir(), "token"), "another token")
 	refused("token is wrong")
@@ -190,8 +221,8 @@ func TestStoreThatCannotBeOpenedIsLeftUntouched(t *testing.T) {
 
 	lab.WriteFile(t, config.TokenFile, "\ufeff# the server token\r\n"+token+" \r\n\r\n")
 	r = start(t, config)
-	must.Do(r.ledger.Update(t.Context(), func(tx *ledger.Tx) error {
-		headers.Put(tx, headerName, &header{Format: storeFormat + 1})
+	must.Do(r.dir.Ledger.Update(t.Context(), func(tx *ledger.Tx) error {
+		ledger.Table[json.RawMessage]("meta/").Put(tx, "header", new(json.RawMessage(`{"format": 2}`)))
 		return nil
 	}))
 	r.stop()
@@ -203,33 +234,36 @@ func TestWebhookAnswersOnlyTheKeyFromKubeSetup(t *testing.T) {
 	config.WebhookListen = "127.0.0.1:0"
 	r, allowed, member := start(t, config), must.Get(pki.NewKey()), must.Get(pki.NewKey())
 	r.joinWith(t, member, r.token(t))
-	address := must.Get(r.admin.AllowWebhook(t.Context(), api.WebhookRequest{Key: must.Get(pki.KeyID(allowed.Public()))})).Address
+	allowance := api.WebhookRequest{Key: must.Get(pki.KeyID(allowed.Public()))}
+	address := must.Get(r.admin.AllowWebhook(t.Context(), allowance)).Address
 	ask := func(key crypto.Signer, user string) (string, error) {
 		c := http.Client{Transport: &http.Transport{TLSClientConfig: must.Get(transport.ClientConfig(r.pin, key))}}
 		defer c.CloseIdleConnections()
-		response, err := c.Post("https://"+address+"/authorize", "application/json", strings.NewReader(`{"spec": {"user": "`+user+`"}}`))
+		review := strings.NewReader(`{"spec": {"user": "` + user + `"}}`)
+		response, err := c.Post("https://"+address+"/authorize", "application/json", review)
 		if err != nil {
 			return "", err
 		}
 		defer response.Body.Close()
 		return string(must.Get(io.ReadAll(response.Body))), nil
 	}
-	for _, key := range []crypto.Signer{member, must.Get(r.adminKey(t.Context()))} {
+	for _, key := range []crypto.Signer{member, r.adminKey()} {
 		if answer, err := ask(key, "system:node:a"); err == nil {
 			t.Errorf("another key was told %s", answer)
 		}
 	}
-	must.Contain(t, r.enforcementWarning(), "no API server is asking")
+	must.Contain(t, r.revocationWarnings(t), "no API server is asking")
 	must.Contain(t, must.Get(ask(allowed, "system:node:a")), `"denied":true`)
 	must.Contain(t, must.Get(ask(allowed, "system:node:other")), `"status":{"allowed":false}`)
-	must.Equal(t, "warning", r.enforcementWarning(), "")
+	must.Equal(t, "warning", r.revocationWarnings(t), "")
 	must.Equal(t, "on the admin API", r.send(t, allowed, http.MethodGet, api.PathStatus, nil).Code, api.CodeForbidden)
 }
 
 func TestLinkIsForKnownKeysAndEndsWithTheirStanding(t *testing.T) {
 	r, key := start(t, newConfig(t)), must.Get(pki.NewKey())
 	open := func() (*link.Link, error) {
-		conn, err := must.Get(transport.NewClient([]string{r.addresses.local}, r.pin, key)).Upgrade(t.Context(), api.PathLink, api.LinkProtocol)
+		connection := must.Get(transport.NewClient([]string{r.address}, r.pin, key))
+		conn, err := connection.Upgrade(t.Context(), api.PathLink, api.LinkProtocol)
 		if err != nil {
 			return nil, err
 		}
@@ -241,7 +275,7 @@ func TestLinkIsForKnownKeysAndEndsWithTheirStanding(t *testing.T) {
 	r.joinWith(t, key, r.token(t))
 
 	var held []*link.Link
-	for range maxLinksPerKey + 1 {
+	for range links.MaxPerKey + 1 {
 		held = append(held, must.Get(open()))
 	}
 	<-held[0].Done()

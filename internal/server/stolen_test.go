@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/server/datadir"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/test/lab"
@@ -42,17 +43,18 @@ func TestStolenStoreOrBackupRevealsNoKeyTokenOrSecret(t *testing.T) {
 
 	secrets := map[string][]byte{
 		"a member's secret": value, "a ticket's secret": []byte(strings.Split(token, ".")[1]),
-		"the server token":       []byte(strings.TrimSpace(lab.ReadFile(t, r.path(tokenFile)))),
-		"an administrator's key": must.Get(must.Get(r.adminKey(t.Context())).(*ecdsa.PrivateKey).Bytes()),
+		"the server token":       []byte(strings.TrimSpace(lab.ReadFile(t, r.dir.File(datadir.TokenFile)))),
+		"an administrator's key": must.Get(r.adminKey().(*ecdsa.PrivateKey).Bytes()),
 	}
-	must.Do(r.ledger.View(t.Context(), func(tx *ledger.Tx) error {
+	must.Do(r.dir.Ledger.View(t.Context(), func(tx *ledger.Tx) error {
 		for _, name := range []string{api.KeysetRoot, api.KeysetKubernetes} {
-			secrets["the key of keyset "+name] = must.Get(must.Get(r.keysets.Get(tx, name)).Signing().Key.(*ecdsa.PrivateKey).Bytes())
+			key := must.Get(r.dir.Keysets.Get(tx, name)).Signing().Key.(*ecdsa.PrivateKey)
+			secrets["the key of keyset "+name] = must.Get(key.Bytes())
 		}
 		return nil
 	}))
 	var stored []byte
-	must.Do(r.store.Snapshot(t.Context(), func(e store.Entry) error {
+	must.Do(r.dir.Store.Snapshot(t.Context(), func(e store.Entry) error {
 		stored = append(append(stored, e.Key+" "...), e.Value...)
 		return nil
 	}))
@@ -60,7 +62,8 @@ func TestStolenStoreOrBackupRevealsNoKeyTokenOrSecret(t *testing.T) {
 	defer download.Close()
 	backup := must.Get(io.ReadAll(download))
 
-	must.Equal(t, "the search finds a public key in the store", reveals(stored, r.root.Cert().RawSubjectPublicKeyInfo), true)
+	publicKey := r.identity.Root.Cert().RawSubjectPublicKeyInfo
+	must.Equal(t, "the search finds a public key in the store", reveals(stored, publicKey), true)
 	must.Equal(t, "the backup reveals a member's name", reveals(backup, []byte(m.name)), false)
 	for what, secret := range secrets {
 		if reveals(stored, secret) || reveals(backup, secret) {

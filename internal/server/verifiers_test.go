@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/server/throttle"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
@@ -22,10 +23,10 @@ import (
 
 // startWithFewTurns returns a server with 2 turns. A request that finds none free is refused at once.
 func startWithFewTurns(t *testing.T, places int) running {
-	return start(t, limitedConfig(t, func(l *limits) {
-		l.lanes[renewals] = throttle.Lane{Ceiling: 2, Share: 2}
-		l.lanes[newcomers] = throttle.Lane{Ceiling: 2, Share: 8}
-		l.places = places
+	return start(t, limitedConfig(t, func(l *httpapi.Limits) {
+		l.Lanes[httpapi.LaneRenewal] = throttle.Lane{Ceiling: 2, Share: 2}
+		l.Lanes[httpapi.LaneNew] = throttle.Lane{Ceiling: 2, Share: 8}
+		l.VerifyingPlaces = places
 	}))
 }
 
@@ -82,7 +83,7 @@ func (h *hangingJoins) send(t *testing.T, m *machine, request api.JoinRequest) {
 		h.answered.Add(1)
 	})
 	lab.Await(t, "the join to hang", func() error {
-		return errorUnless(int64(h.server.usher.queue.Paused())+h.answered.Load() == h.sent.Load())
+		return errorUnless(int64(h.server.frontend.Verifying())+h.answered.Load() == h.sent.Load())
 	})
 }
 
@@ -98,7 +99,7 @@ func TestJoinUnderAHealthyGrantGetsInHoweverManyIssuersHang(t *testing.T) {
 		r.oidcGrant(t, grant, hangingIssuer(t))
 		hanging.send(t, m, m.jwtJoin(grant, healthy))
 	}
-	must.Equal(t, "joins are within their places", r.usher.queue.Paused() <= places, true)
+	must.Equal(t, "joins are within their places", r.frontend.Verifying() <= places, true)
 	must.Equal(t, "some were told of the overload", hanging.overloaded.Load() > 0, true)
 
 	must.Do(r.machine(t).join("token", token))
@@ -162,9 +163,9 @@ func TestLargeJoinTakesMorePlaces(t *testing.T) {
 	for range 3 {
 		m := r.machine(t)
 		request := m.jwtJoin("hangs", i)
-		padding := `{"padding": "` + strings.Repeat("x", 2*bodyPerPlace) + `",`
+		padding := `{"padding": "` + strings.Repeat("x", 64<<10) + `",`
 		request.Evidence.Proof = append([]byte(padding), request.Evidence.Proof[1:]...)
 		hanging.send(t, m, request)
 	}
-	must.Equal(t, "only one fits", r.usher.queue.Paused() <= 1, true)
+	must.Equal(t, "only one fits", r.frontend.Verifying() <= 1, true)
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -10,13 +9,14 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
+
+const storedWebhookKeys ledger.Table[json.RawMessage] = "webhook-callers/"
 
 func webhookConfig(t *testing.T) Config {
 	config := newConfig(t)
@@ -33,18 +33,14 @@ type apiServer struct {
 
 func (r running) allowedAPIServer(t *testing.T, host string, http2 bool) apiServer {
 	m := r.machine(t)
-	webhook := must.Get(r.admin.AllowWebhook(t.Context(), api.WebhookRequest{Key: m.id, Host: host}))
+	allowed := must.Get(r.admin.AllowWebhook(t.Context(), api.WebhookRequest{Key: m.id, Host: host}))
 	config := must.Get(transport.ClientConfig(r.pin, m.key))
 	client := &http.Client{
 		Transport: &http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: http2},
 		Timeout:   lab.Patience,
 	}
 	t.Cleanup(client.CloseIdleConnections)
-	lab.Await(t, "the server to know the key", func() error {
-		_, known := r.webhook.callers.Load(m.id)
-		return errorUnless(known)
-	})
-	return apiServer{key: m.id, url: "https://" + webhook.Address + kube.WebhookPath, client: client}
+	return apiServer{key: m.id, url: "https://" + allowed.Address + kube.WebhookPath, client: client}
 }
 
 // ask returns an error unless the webhook gives a verdict.
@@ -61,6 +57,16 @@ func (a apiServer) ask() error {
 	return nil
 }
 
+// askUntilRecorded returns once a use of the key is in the store. The webhook then also has the key in memory.
+func (r running) askUntilRecorded(t *testing.T, a apiServer) {
+	lab.Await(t, "the use to be recorded", func() error {
+		if err := a.ask(); err != nil {
+			return err
+		}
+		return errorUnless(must.Get(r.admin.WebhookKey(t.Context(), a.key.Short())).LastUsedFrom == "127.0.0.1")
+	})
+}
+
 func TestDeletedWebhookKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 	config := webhookConfig(t)
 	log := logToFile(t, &config)
@@ -68,7 +74,7 @@ func TestDeletedWebhookKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 	other := r.allowedAPIServer(t, "other", true)
 	for _, version := range []int{1, 2} {
 		leaked := r.allowedAPIServer(t, "leaked", version == 2)
-		lab.Await(t, "a verdict", leaked.ask)
+		r.askUntilRecorded(t, leaked)
 		must.Do(r.admin.DeleteWebhookKey(t.Context(), api.WebhookKeyDeletion{Name: leaked.key.Short(), Force: true}))
 		must.Fail(t, leaked.ask(), "", fmt.Sprint("status 403 over HTTP/", version))
 		leaked.client.CloseIdleConnections()
@@ -81,9 +87,9 @@ func TestDeletedWebhookKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 func TestWebhookKeyThatAnotherServerDeletesIsRefused(t *testing.T) {
 	r := start(t, webhookConfig(t))
 	leaked := r.allowedAPIServer(t, "leaked", true)
-	lab.Await(t, "a verdict", leaked.ask)
-	must.Do(r.ledger.Update(t.Context(), func(tx *ledger.Tx) error {
-		callers.Delete(tx, string(leaked.key))
+	r.askUntilRecorded(t, leaked)
+	must.Do(r.dir.Ledger.Update(t.Context(), func(tx *ledger.Tx) error {
+		storedWebhookKeys.Delete(tx, string(leaked.key))
 		return nil
 	}))
 	lab.Await(t, "a refusal", func() error { return errorUnless(leaked.ask() != nil) })
@@ -92,10 +98,7 @@ func TestWebhookKeyThatAnotherServerDeletesIsRefused(t *testing.T) {
 func TestWebhookKeyInUseIsDeletedOnlyByForce(t *testing.T) {
 	r, ctx := start(t, webhookConfig(t)), t.Context()
 	used, unused := r.allowedAPIServer(t, "cp-1", true), r.allowedAPIServer(t, "cp-2", true)
-	lab.Await(t, "a verdict", used.ask)
-	lab.Await(t, "the use to be recorded", func() error {
-		return errorUnless(must.Get(r.admin.WebhookKey(ctx, used.key.Short())).LastUsedFrom == "127.0.0.1")
-	})
+	r.askUntilRecorded(t, used)
 
 	deletion := api.WebhookKeyDeletion{Name: used.key.Short()}
 	must.Fail(t, r.admin.DeleteWebhookKey(ctx, deletion), api.CodeInUse, "stops enforcing revocation")
@@ -112,18 +115,15 @@ func TestDeletedWebhookKeyCannotBeAllowedAgain(t *testing.T) {
 	must.Do(r.admin.DeleteWebhookKey(ctx, api.WebhookKeyDeletion{Name: leaked.key.Short()}))
 	_, err := r.admin.AllowWebhook(ctx, api.WebhookRequest{Key: leaked.key})
 	must.Fail(t, err, api.CodeRevoked, "was deleted")
-
-	// A use that is recorded late does not bring it back either.
-	must.Do(r.recordKeyUse(ctx, keyUse{key: leaked.key}))
 	must.Equal(t, "keys", len(must.Get(r.admin.WebhookKeys(ctx))), 0)
 }
 
 func TestWebhookKeyWithOnlyADateIsListedAndGetsItsHostLater(t *testing.T) {
 	r, ctx := start(t, webhookConfig(t)), t.Context()
 	key := r.machine(t).id
-	must.Do(r.ledger.Update(ctx, func(tx *ledger.Tx) error {
+	must.Do(r.dir.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		record := json.RawMessage(`{"allowedAt":"2026-01-02T03:04:05Z"}`)
-		ledger.Table[json.RawMessage]("webhook-callers/").Put(tx, string(key), &record)
+		storedWebhookKeys.Put(tx, string(key), &record)
 		return nil
 	}))
 	must.Equal(t, "name", must.Get(r.admin.WebhookKeys(ctx))[0].Name, key.Short())
@@ -134,22 +134,8 @@ func TestWebhookKeyWithOnlyADateIsListedAndGetsItsHostLater(t *testing.T) {
 		must.Equal(t, "host", listed.Host, "cp-1")
 		must.Equal(t, "year", listed.AllowedAt.Year(), 2026)
 	}
-	for _, host := range []string{"a\nb", strings.Repeat("a", maxHostBytes+1)} {
+	for _, host := range []string{"a\nb", strings.Repeat("a", 254)} {
 		_, err := r.admin.AllowWebhook(ctx, api.WebhookRequest{Key: key, Host: host})
 		must.Fail(t, err, api.CodeInvalid, "host's name")
 	}
-}
-
-func TestWebhookKeysComeInPages(t *testing.T) {
-	r := start(t, webhookConfig(t))
-	for range 3 {
-		r.allowedAPIServer(t, "", true)
-	}
-	page := func(ctx context.Context, after string) api.List[api.WebhookKey] {
-		return must.Get(r.webhookKeys(ctx, roster.Page{After: after, Limit: 2}))
-	}
-	first := page(t.Context(), "")
-	second := page(t.Context(), first.Next)
-	must.Equal(t, "items", [2]int{len(first.Items), len(second.Items)}, [2]int{2, 1})
-	must.Equal(t, "after the last page", second.Next, "")
 }

@@ -1,0 +1,149 @@
+// Package admin has the routes of the admin API, which the muster command and the public client call.
+//
+// [API.Routes] is the whole table. Each row names the least role that may call it, and package httpapi enforces the
+// role. Most rows pass the request straight to the roster or to another owner of state. The other files have the
+// handlers that combine several owners, such as a revocation, which also reports on the cluster.
+package admin
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/server/adminkeys"
+	"github.com/muster-k8s/muster/internal/server/health"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/links"
+	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/webhook"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// API holds what the routes work on.
+type API struct {
+	Roster *roster.Roster
+	Ledger *ledger.Ledger
+	Admins adminkeys.Registry
+	Links  *links.Service
+	Health *health.Monitor
+	// Parts stands for all optional parts.
+	Parts part.Part
+	Nodes Nodes
+
+	WebhookKeys *webhook.Keys
+	// AllowWebhookKey lets a key ask the webhook. It refuses if the server has no webhook.
+	AllowWebhookKey func(context.Context, string, api.WebhookRequest) (*api.WebhookResponse, error)
+	// EncodeTicket adds the server's pin and addresses to a ticket, and encodes it.
+	EncodeTicket func(api.Ticket) string
+	// Backup returns a temporary file with a backup of the store.
+	Backup func(ctx context.Context, actor string) (*os.File, error)
+
+	// Lifetime ends when the server stops.
+	Lifetime context.Context
+	Log      *slog.Logger
+}
+
+// Routes returns the administrators' rows of the API's table.
+func (a *API) Routes() []httpapi.Route {
+	const (
+		viewer   = api.AdminViewer
+		approver = api.AdminApprover
+		full     = api.AdminFull
+		byName   = "/{name}"
+	)
+	route := httpapi.NewRoute
+	return []httpapi.Route{
+		route("GET", api.PathStatus, viewer, read(a.Health.Status)),
+		route("POST", api.PathDoctor, full, httpapi.Reply(a.doctor)),
+		route("GET", api.PathBackup, full, a.sendBackup),
+
+		route("POST", api.PathApply, full, act(a.Roster.Apply)),
+		route("GET", api.PathGrants, viewer, list(a.Roster.Grants)),
+		route("GET", api.PathGrants+byName, viewer, get(a.Roster.Grant)),
+		route("DELETE", api.PathGrants+byName, full, remove(a.Roster.DeleteGrant)),
+
+		route("POST", api.PathTickets, full, act(a.mintTicket)),
+		route("GET", api.PathTickets, viewer, list(a.Roster.Tickets)),
+		route("GET", api.PathTickets+byName, viewer, get(a.Roster.Ticket)),
+		route("DELETE", api.PathTickets+byName, full, remove(a.Roster.CancelTicket)),
+		route("POST", api.PathInvite, full, act(a.invite)),
+
+		route("GET", api.PathMembers, viewer, list(a.members)),
+		route("GET", api.PathMembers+byName, viewer, get(a.member)),
+		route("POST", api.PathApprove, approver, act(a.Roster.Approve)),
+		route("POST", api.PathDeny, approver, act(a.Roster.Deny)),
+		route("POST", api.PathRevoke, full, act(a.revoke)),
+		route("POST", api.PathForget, full, act(a.forget)),
+		route("POST", api.PathRelease, full, act(a.Roster.Release)),
+		route("GET", api.PathForward+byName, full, a.forward),
+
+		route("GET", api.PathKeysets, viewer, list(a.Roster.AllKeysets)),
+		route("GET", api.PathKeysets+byName, viewer, get(a.Roster.Keyset)),
+		route("POST", api.PathKeysets, full, act(a.Roster.CreateKeyset)),
+		route("POST", api.PathRotate, full, act(a.Roster.Rotate)),
+
+		route("POST", api.PathSecretPut, full, act(a.Roster.PutSecret)),
+		route("POST", api.PathSecretGet, full, act(a.Roster.Secret)),
+		route("POST", api.PathSecretList, viewer, act(a.Roster.ListSecrets)),
+		route("POST", api.PathSecretDelete, full, act(a.Roster.DeleteSecret)),
+
+		route("POST", api.PathWebhook, full, act(a.AllowWebhookKey)),
+		route("GET", api.PathWebhookKeys, viewer, list(a.WebhookKeys.List)),
+		route("GET", api.PathWebhookKeys+byName, viewer, get(a.WebhookKeys.Get)),
+		route("DELETE", api.PathWebhookKeys+byName, full, httpapi.Reply(a.deleteWebhookKey)),
+
+		route("GET", api.PathAdmins, viewer, list(a.administrators)),
+		route("POST", api.PathAdmins, full, act(a.Admins.Add)),
+		route("DELETE", api.PathAdmins+byName, full, remove(a.Admins.Remove)),
+
+		route("POST", api.PathAuditLog, viewer, act(a.auditPage)),
+		route("GET", api.PathAuditChains, viewer, read(a.Ledger.AuditChains)),
+		route("GET", api.PathAuditChains+byName, viewer, httpapi.Reply(a.auditLinks)),
+	}
+}
+
+func (a *API) doctor(ctx context.Context, c *httpapi.Call) (api.List[api.Check], error) {
+	return a.Health.Doctor(ctx, c.Actor)
+}
+
+// sendBackup has a time limit of its own, because a backup may take longer than other requests.
+func (a *API) sendBackup(_ context.Context, c *httpapi.Call) ([]byte, error) {
+	deadline := time.Now().Add(api.BackupTimeout)
+	ctx, cancel := context.WithDeadline(c.Context(), deadline)
+	defer cancel()
+	if err := c.SetWriteDeadline(deadline); err != nil {
+		return nil, err
+	}
+
+	file, err := a.Backup(ctx, c.Actor)
+	if err != nil {
+		return nil, api.Errorf(api.CodeUnavailable, "the server cannot make a backup: %v", err).
+			WithHint("check that the store works, and that the data directory has room for the backup")
+	}
+	defer file.Close()
+
+	c.SendFile(file)
+	return nil, nil
+}
+
+func (a *API) deleteWebhookKey(ctx context.Context, c *httpapi.Call) (transport.Nothing, error) {
+	deletion := api.WebhookKeyDeletion{Name: c.PathValue("name"), Force: c.URL.Query().Get("force") == "true"}
+	return transport.Nothing{}, a.WebhookKeys.Delete(ctx, c.Actor, deletion)
+}
+
+// administrators returns all administrators as one page.
+func (a *API) administrators(ctx context.Context, _ roster.Page) (api.List[api.Administrator], error) {
+	return a.Admins.List(ctx)
+}
+
+func (a *API) auditPage(ctx context.Context, _ string, query api.AuditQuery) (*api.AuditPage, error) {
+	return a.Ledger.AuditPage(ctx, query)
+}
+
+func (a *API) auditLinks(ctx context.Context, c *httpapi.Call) (api.List[api.AuditLink], error) {
+	return a.Ledger.AuditLinks(ctx, c.PathValue("name"), c.URL.Query().Get("after"))
+}

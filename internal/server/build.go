@@ -1,0 +1,249 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/evidence/callback"
+	"github.com/muster-k8s/muster/internal/evidence/kinds"
+	"github.com/muster-k8s/muster/internal/integration/hub"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/version"
+	"github.com/muster-k8s/muster/internal/server/admin"
+	"github.com/muster-k8s/muster/internal/server/cpulimit"
+	"github.com/muster-k8s/muster/internal/server/health"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/jobs"
+	"github.com/muster-k8s/muster/internal/server/links"
+	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/webhook"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// components are what [Server.Serve] starts and stops.
+type components struct {
+	roster *roster.Roster
+	access *roster.Access
+
+	frontend *httpapi.Frontend
+	routes   []httpapi.Route
+	// endpoint is the API on the server's own port.
+	endpoint part.Endpoint
+
+	linkRegistry *links.Registry
+	links        *links.Service
+	parts        part.List
+
+	reconciler *jobs.Reconciler
+	heartbeat  jobs.Heartbeat
+	cleanup    jobs.Cleanup
+}
+
+// builder creates the components. Its own fields are the values that several components share.
+type builder struct {
+	*storage
+	components
+	config    Config
+	listeners *listeners
+	lifetime  context.Context
+
+	tls      *tls.Config
+	counters *httpapi.Counters
+	cpu      cpulimit.Limiter
+	secrets  *secret.Keeper
+	// syncWithin returns how long an agent that has a link may go without a sync.
+	syncWithin func() time.Duration
+
+	// allParts points to the list of parts. Components get it before the list is complete, because some parts need
+	// those components. Nothing calls it before [Server.Serve].
+	allParts    part.Part
+	reviewer    *kube.Webhook
+	webhookKeys *webhook.Keys
+	// hub is nil without --kubeconfig.
+	hub *hub.Hub
+}
+
+func (b *builder) build(ctx context.Context) (_ *components, err error) {
+	if b.tls, err = transport.ServerConfig(b.identity.Root, b.dir.ID, b.addresses.ForAdmin()); err != nil {
+		return nil, err
+	}
+	if b.listeners.webhook != nil {
+		b.cpu = cpulimit.New()
+	}
+	b.allParts = &b.parts
+	b.counters = httpapi.NewCounters()
+	b.linkRegistry = links.NewRegistry()
+	b.webhookKeys = webhook.NewKeys(b.dir.Ledger)
+
+	if err := b.buildRoster(ctx); err != nil {
+		return nil, err
+	}
+	b.buildJobs()
+	b.buildLinks()
+
+	hook, err := b.newWebhookPart()
+	if err != nil {
+		return nil, err
+	}
+	kubernetes := b.newKubernetesPart(hook)
+	b.listParts(hook, kubernetes)
+
+	monitor := b.newMonitor()
+	b.buildAPI(monitor, hook, kubernetes)
+	b.listListenerParts(monitor)
+	return &b.components, nil
+}
+
+func (b *builder) buildRoster(ctx context.Context) (err error) {
+	b.secrets = &secret.Keeper{Ledger: b.dir.Ledger, DataKey: b.dir.DataKey}
+	b.syncWithin = b.linkRegistry.SyncWithin
+	if b.vault != nil {
+		b.vault.Own(b.identity.Pin)
+		b.secrets.Remote = b.vault
+		// A secret can change in Vault without the server noticing, so agents must keep syncing often.
+		b.syncWithin = func() time.Duration { return 0 }
+	}
+
+	config := b.rosterConfig()
+	if connection := b.cluster.Kube; connection != nil {
+		if b.hub, err = hub.New(connection.Config(), b.identity.Pin); err != nil {
+			return err
+		}
+		config.Cluster = connection
+		config.Hub = b.hub
+	}
+
+	b.roster = roster.New(config)
+	if err := b.roster.IndexRevokedInvitees(ctx); err != nil {
+		return err
+	}
+	b.access = b.roster.NewAccess()
+	return nil
+}
+
+func (b *builder) rosterConfig() roster.Config {
+	return roster.Config{
+		Ledger:  b.dir.Ledger,
+		Keysets: b.dir.Keysets,
+		DataKey: b.dir.DataKey,
+		Secrets: b.secrets,
+		Now:     b.config.Now,
+
+		NewVerifier: kinds.NewVerifier,
+		CallBack:    callback.Check,
+		WaitOutside: httpapi.PauseJoin,
+		Compute:     b.cpu.Acquire,
+
+		APIServer:   b.cluster.APIServer,
+		ServerCA:    b.cluster.ServerCA,
+		ClientCAs:   b.cluster.ClientCAs,
+		ReadBundle:  b.cluster.ReadBundle,
+		MaxRestarts: b.config.MaxRestarts,
+
+		Pin:        b.identity.Pin,
+		Server:     b.dir.ID,
+		Servers:    b.group.Servers,
+		AliveEvery: b.group.HeartbeatInterval(),
+		Reserved:   b.reservedHosts,
+		TicketFor:  b.encodeTicket,
+		Presence:   b.linkRegistry.Presence,
+		SyncWithin: b.syncWithin,
+	}
+}
+
+func (b *builder) buildJobs() {
+	b.reconciler = jobs.NewReconciler(b.config.Log)
+	b.heartbeat = jobs.Heartbeat{
+		Interval:  b.group.HeartbeatInterval(),
+		Ledger:    b.dir.Ledger,
+		NoteAlive: b.roster.NoteAlive,
+		AfterBeat: b.adminFile.RetryFailedWrite,
+		Log:       b.config.Log,
+	}
+	b.cleanup = jobs.Cleanup{
+		Roster:         b.roster,
+		Ledger:         b.dir.Ledger,
+		AuditRetention: b.config.AuditRetention,
+		SweepServers:   b.group.Sweep,
+		Compact:        b.dir.Compact,
+		Now:            b.config.Now,
+		Log:            b.config.Log,
+	}
+}
+
+func (b *builder) buildLinks() {
+	b.links = links.NewService(links.Config{
+		Registry:       b.linkRegistry,
+		Roster:         b.roster,
+		Access:         b.access,
+		Ledger:         b.dir.Ledger,
+		Secrets:        b.secrets,
+		SharedStore:    b.dir.Shared(),
+		Services:       b.config.Services,
+		LocateService:  b.allParts.LocateService,
+		MaxUnreadBytes: b.config.limits.LinkBytes,
+		Lifetime:       b.lifetime,
+		Log:            b.config.Log,
+	})
+}
+
+func (b *builder) newMonitor() *health.Monitor {
+	return &health.Monitor{
+		Self: api.Status{
+			ID:        b.dir.ID,
+			Version:   version.String(),
+			Pin:       b.identity.Pin,
+			Addresses: b.addresses.Advertised,
+			Signer:    b.identity.Signer,
+		},
+		Store:  b.dir,
+		Roster: b.roster,
+		Census: b.access.Census,
+		Group:  b.group,
+		Parts:  b.allParts,
+		Now:    b.config.Now,
+	}
+}
+
+func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admin.Nodes) {
+	agents := httpapi.Agents{
+		Roster:       b.roster,
+		CompleteSync: b.allParts.CompleteSync,
+		OpenLink:     b.links.Open,
+		Counters:     b.counters,
+		Log:          b.config.Log,
+	}
+	administrators := &admin.API{
+		Roster:          b.roster,
+		Ledger:          b.dir.Ledger,
+		Admins:          b.admins,
+		Links:           b.links,
+		Health:          monitor,
+		Parts:           b.allParts,
+		Nodes:           nodes,
+		WebhookKeys:     b.webhookKeys,
+		AllowWebhookKey: hook.AllowKey,
+		EncodeTicket:    b.encodeTicket,
+		Backup:          b.backup,
+		Lifetime:        b.lifetime,
+		Log:             b.config.Log,
+	}
+	b.routes = httpapi.Table(agents.Routes(), administrators.Routes())
+
+	b.frontend = httpapi.NewFrontend(httpapi.Config{
+		TLS:       b.tls,
+		Limits:    b.config.limits,
+		Authorize: b.admins.Authorize,
+		Renews:    b.access.Renews,
+		Counters:  b.counters,
+		Log:       b.config.Log,
+	})
+	b.endpoint = part.Endpoint{
+		Listener: b.frontend.Listener(b.cpu.LimitHandshakes(b.listeners.api)),
+		Handler:  b.frontend.Handler(b.routes),
+	}
+}

@@ -1,0 +1,117 @@
+package server
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/server/addresses"
+	"github.com/muster-k8s/muster/internal/server/cluster"
+	"github.com/muster-k8s/muster/internal/server/datadir"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/storage/datastore"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
+)
+
+// DefaultMaxRestarts is the default of [Config.MaxRestarts].
+const DefaultMaxRestarts = 3
+
+// Config is a server's flags.
+type Config struct {
+	DataDir   string
+	TokenFile string
+	// Datastore, if given, holds the store in place of the data directory.
+	Datastore      datastore.Config
+	AuditRetention ledger.Retention
+
+	Listen    string
+	Advertise []string
+	Relays    []string
+	// WebhookListen is where API servers ask about members. If it is empty, there is no webhook.
+	WebhookListen string
+	// MetricsListen is where metrics and health are served. If it is empty, they are not served.
+	MetricsListen string
+	// EgressSocket is an absolute path. If it is empty, there is no egress socket.
+	EgressSocket string
+
+	// These fields are described in [cluster.Flags].
+	Kubeconfig      string
+	KubeCACert      string
+	KubeCAKey       string
+	KubeServer      string
+	KubeServerCA    string
+	KubeClientCA    string
+	ControlPlaneDir string
+
+	Vault vault.Config
+	// Services are what grants may let members reach, besides the API server and Vault.
+	Services []api.Service
+	// MaxRestarts is how many kubelets may restart at a time. Zero stands for [DefaultMaxRestarts].
+	MaxRestarts int
+
+	Log *slog.Logger
+	// Now is the clock. If it is nil, the system's clock is used.
+	Now func() time.Time
+	// WrapStore, if set, lets a test intercept the calls to the store.
+	WrapStore func(store.Store) store.Store
+	// limits, unless zero, let a test replace the default limits.
+	limits httpapi.Limits
+}
+
+func (c Config) withDefaults() Config {
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	c.MaxRestarts = cmp.Or(c.MaxRestarts, DefaultMaxRestarts)
+	c.limits = cmp.Or(c.limits, httpapi.DefaultLimits())
+	return c
+}
+
+func (c Config) dataDir() datadir.Config {
+	return datadir.Config{
+		Path:      c.DataDir,
+		TokenFile: c.TokenFile,
+		Datastore: c.Datastore,
+		Log:       c.Log,
+		Now:       c.Now,
+		WrapStore: c.WrapStore,
+	}
+}
+
+// inputs are the flags after they have been checked, and the files that they name after they have been read.
+type inputs struct {
+	cluster *cluster.Setup
+	// vault is nil without --vault-addr.
+	vault     *vault.Vault
+	addresses addresses.Set
+}
+
+// loadInputs changes nothing, and takes no port.
+func loadInputs(config Config) (in inputs, err error) {
+	flags := cluster.Flags{
+		Kubeconfig:      config.Kubeconfig,
+		CACert:          config.KubeCACert,
+		CAKey:           config.KubeCAKey,
+		Server:          config.KubeServer,
+		ServerCA:        config.KubeServerCA,
+		ClientCA:        config.KubeClientCA,
+		ControlPlaneDir: config.ControlPlaneDir,
+	}
+	if in.cluster, err = cluster.Load(flags, config.Now(), config.Log); err != nil {
+		return in, err
+	}
+	if config.Vault != (vault.Config{}) {
+		if in.vault, err = vault.Load(config.Vault); err != nil {
+			return in, api.Errorf(api.CodeInvalid, "%v", err)
+		}
+	}
+	if config.MaxRestarts < 0 {
+		return in, api.Errorf(api.CodeInvalid, "--max-restarts must be 1 or more")
+	}
+
+	in.addresses, err = resolveAddresses(config)
+	return in, err
+}

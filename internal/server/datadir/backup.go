@@ -1,0 +1,87 @@
+package datadir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/backup"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
+)
+
+// spoolPrefix starts the name that a backup's temporary file has for an instant.
+const spoolPrefix = ".backup"
+
+// Backup writes a backup to a temporary file, which disappears when the caller closes it. Going through a file means
+// that a slow client delays no commit, and that a failure is known before the download starts. The caller must seek
+// to the start of the file.
+func (d *Dir) Backup(ctx context.Context, actor string, pin api.Pin) (*os.File, error) {
+	spool, err := os.CreateTemp(d.Path, spoolPrefix)
+	if err != nil {
+		return nil, err
+	}
+
+	err = d.unlinkSpools()
+	if err == nil {
+		err = d.writeBackup(ctx, spool, actor, pin)
+	}
+	if err != nil {
+		return nil, errors.Join(err, spool.Close())
+	}
+	return spool, nil
+}
+
+// unlinkSpools removes the names of temporary files, so that a crash leaves nothing of a backup behind. It also
+// removes the names that an earlier crash left.
+func (d *Dir) unlinkSpools() error {
+	found, err := fs.Glob(os.DirFS(d.Path), spoolPrefix+"*[0-9]")
+	for _, name := range found {
+		// A temporary file is empty for as long as it has a name, so a file with content is somebody else's.
+		if info, statErr := os.Lstat(d.File(name)); statErr != nil || info.Size() > 0 {
+			continue
+		}
+		if removeErr := os.Remove(d.File(name)); !errors.Is(removeErr, fs.ErrNotExist) {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	return err
+}
+
+func (d *Dir) writeBackup(ctx context.Context, out io.Writer, actor string, pin api.Pin) error {
+	var h *header
+	err := d.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+		if h, err = d.readHeader(tx); err != nil {
+			return err
+		}
+		if h == nil {
+			return fmt.Errorf("the store in %s is empty", d.StoreName())
+		}
+		tx.Audit(actor, audit.Backup, "store", "")
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	fileHeader := backup.Header{StoreFormat: h.Format, Pin: pin, CreatedAt: d.Now().UTC(), DataKey: h.DataKey}
+	writer, err := backup.NewWriter(out, fileHeader, d.DataKey)
+	if err != nil {
+		return err
+	}
+	err = d.Store.Snapshot(ctx, func(entry store.Entry) error {
+		// A restore writes the store's header last, from the file's header. The list of servers would be outdated.
+		if entry.Key == string(headers)+headerName || strings.HasPrefix(entry.Key, replicas.Prefix) {
+			return nil
+		}
+		return writer.Add(backup.Record{Key: entry.Key, Value: entry.Value})
+	})
+	return errors.Join(err, writer.Close())
+}

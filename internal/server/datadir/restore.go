@@ -1,0 +1,241 @@
+package datadir
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/server/adminkeys"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/backup"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
+)
+
+// A restore takes many commits. The first commit writes a claim, which keeps servers out of the store. Each later
+// commit checks that the claim is unchanged. The last commit replaces the claim with the store's header.
+const restoreClaims ledger.Table[string] = "meta/"
+
+const restoreClaimName = "restoring"
+
+var errSuperseded = errors.New("another restore into this store has begun, so this restore has stopped")
+
+// Restored describes a backup that has been restored.
+type Restored struct {
+	Pin       api.Pin   `json:"pin"`
+	CreatedAt time.Time `json:"createdAt"`
+	Records   int       `json:"records"`
+}
+
+// Restore fills an empty store from a backup file. It writes nothing unless the whole file can be decrypted. If it is
+// interrupted, no server accepts the store until the restore has been run again.
+func Restore(ctx context.Context, config Config, from string) (result Restored, err error) {
+	token, err := config.existingToken()
+	if err != nil {
+		return result, err
+	}
+	file, err := os.Open(from)
+	if err != nil {
+		return result, invalid("--from: %v", err)
+	}
+	defer file.Close()
+
+	r := &restorer{dir: &Dir{Config: config}, file: file, claim: rand.Text()}
+	if result, err = r.verify(token); err != nil {
+		return result, fmt.Errorf("%s: %w", from, err)
+	}
+
+	defer func() { err = errors.Join(err, r.dir.Close()) }()
+	if !config.Shared() {
+		if err := r.dir.lock(); err != nil {
+			return result, err
+		}
+	}
+	if err := r.dir.openStore(offlineChain); err != nil {
+		return result, err
+	}
+
+	for _, step := range []func(context.Context) error{r.claimStore, r.clear, r.fill, r.finish} {
+		if err := step(ctx); err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}
+
+// restorer is one run of [Restore].
+type restorer struct {
+	dir     *Dir
+	file    *os.File
+	header  backup.Header
+	dataKey *seal.Key
+	// claim identifies this run.
+	claim string
+	// claimUnchanged makes a commit fail if another run has claimed the store.
+	claimUnchanged store.Check
+}
+
+// content reads the backup from its start.
+func (r *restorer) content() io.Reader { return io.NewSectionReader(r.file, 0, math.MaxInt64) }
+
+// verify unwraps the backup's data key, and decrypts every record once.
+func (r *restorer) verify(token string) (result Restored, err error) {
+	if info, err := r.file.Stat(); err == nil && !info.Mode().IsRegular() {
+		return result, invalid("it is not a regular file").
+			WithHint("a backup is read more than once, so save it to a file first")
+	}
+	if r.header, err = backup.Check(r.content()); err != nil {
+		return result, err
+	}
+	if r.header.StoreFormat != storeFormat {
+		return result, invalid("the backup's records have format %d, and this muster reads format %d",
+			r.header.StoreFormat, storeFormat).
+			WithHint("use the newer muster that wrote it")
+	}
+
+	r.dataKey, err = r.header.DataKey.Unwrap(token)
+	if errors.Is(err, seal.ErrWrongToken) {
+		return result, invalid("the server token is wrong: it does not open the backup").
+			WithHint("pass the token that the server had on %s with --token-file; nothing was written",
+				r.header.CreatedAt.Format(time.DateOnly))
+	}
+	if err != nil {
+		return result, invalid("%v", err)
+	}
+
+	result = Restored{Pin: r.header.Pin, CreatedAt: r.header.CreatedAt}
+	err = backup.Read(r.content(), r.dataKey, func(backup.Record) error {
+		result.Records++
+		return nil
+	})
+	return result, err
+}
+
+// claimStore accepts an empty store, or a store that an unfinished restore has left.
+func (r *restorer) claimStore(ctx context.Context) error {
+	err := r.dir.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		found, err := r.dir.Store.List(ctx, "", "", 1)
+		if err != nil {
+			return err
+		}
+		hasHeader := headers.Revision(tx, headerName) != 0
+		if hasHeader || len(found) > 0 && restoreClaims.Get(tx, restoreClaimName) == nil {
+			return invalid("the store in %s already has data, and a restore never replaces data", r.dir.StoreName()).
+				WithHint("restore into a new --data-dir, or an etcd that has no keys under /muster/; " +
+					"nothing was written")
+		}
+		restoreClaims.Put(tx, restoreClaimName, &r.claim)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	return r.dir.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		r.claimUnchanged = store.Check{
+			Key:      string(restoreClaims) + restoreClaimName,
+			Revision: restoreClaims.Revision(tx, restoreClaimName),
+		}
+		return r.checkClaim(tx)
+	})
+}
+
+func (r *restorer) checkClaim(tx *ledger.Tx) error {
+	if claim := restoreClaims.Get(tx, restoreClaimName); claim == nil || *claim != r.claim {
+		return errSuperseded
+	}
+	return nil
+}
+
+func (r *restorer) transaction(writes []store.Write) store.Txn {
+	return store.Txn{Checks: []store.Check{r.claimUnchanged}, Writes: writes}
+}
+
+func (r *restorer) commit(ctx context.Context, writes []store.Write) error {
+	_, err := r.dir.Store.Commit(ctx, r.transaction(writes))
+	if _, conflict := errors.AsType[*store.ConflictError](err); conflict {
+		return errSuperseded
+	}
+	if err != nil {
+		return fmt.Errorf("the restore has not finished, so run it again: %w", err)
+	}
+	return nil
+}
+
+// clear removes the records of an unfinished restore, which may have come from another backup.
+func (r *restorer) clear(ctx context.Context) error {
+	for {
+		page, err := r.dir.Store.List(ctx, "", "", store.MaxOps)
+		if err != nil {
+			return err
+		}
+
+		var deletions []store.Write
+		for _, entry := range page {
+			if entry.Key != r.claimUnchanged.Key {
+				deletions = append(deletions, store.Write{Key: entry.Key})
+			}
+		}
+		if deletions == nil {
+			return nil
+		}
+		if err := r.commit(ctx, deletions); err != nil {
+			return err
+		}
+	}
+}
+
+// fill writes the backup's records, in batches that are as large as the store allows.
+func (r *restorer) fill(ctx context.Context) error {
+	var batch []store.Write
+	now := r.dir.Now().UTC()
+	err := backup.Read(r.content(), r.dataKey, func(record backup.Record) error {
+		value := roster.Restored(record.Key, record.Value, r.header.CreatedAt, now)
+		write := store.Write{Key: record.Key, Value: adminkeys.Restored(record.Key, value)}
+
+		batch = append(batch, write)
+		if len(batch) <= store.MaxOps && r.transaction(batch).Size() <= store.MaxBytes {
+			return nil
+		}
+		full := batch[:len(batch)-1]
+		batch = []store.Write{write}
+		return r.commit(ctx, full)
+	})
+	if err != nil {
+		return err
+	}
+	return r.commit(ctx, batch)
+}
+
+func (r *restorer) finish(ctx context.Context) error {
+	if !r.dir.Shared() {
+		if _, err := atomicfile.Remove(r.dir.File(datastoreFile)); err != nil {
+			return err
+		}
+	}
+
+	err := r.dir.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if err := r.checkClaim(tx); err != nil {
+			return err
+		}
+		restoreClaims.Delete(tx, restoreClaimName)
+		headers.Put(tx, headerName, &header{Format: r.header.StoreFormat, DataKey: r.header.DataKey})
+		detail := "from the backup of " + r.header.CreatedAt.Format(time.RFC3339)
+		tx.Audit(audit.ActorOffline, audit.Restore, "store", detail)
+		return nil
+	})
+	if errors.Is(err, ledger.ErrStore) {
+		return fmt.Errorf("the store failed during the last step of the restore, so run it again; "+
+			"if the command then reports that the store already has data, the restore was complete: %w", err)
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// warnBeforeExpiry leaves time to rotate a CA.
+const warnBeforeExpiry = 90 * 24 * time.Hour
+
+// Doctor runs the checks of `muster doctor` that only the server can run. actor is the administrator who asked.
+func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check], error) {
+	grants, err := m.Roster.Grants(ctx, firstPage)
+	if err != nil {
+		return api.List[api.Check]{}, err
+	}
+	exam := &part.Exam{
+		Actor:   actor,
+		Grants:  grants.Items,
+		Server:  &findings.List{Group: "server"},
+		Cluster: &findings.List{Group: "cluster"},
+	}
+
+	if err := errors.Join(m.examineStore(ctx, exam.Server), m.examineCAs(ctx, exam.Server)); err != nil {
+		return api.List[api.Check]{}, err
+	}
+	m.examineRenewals(exam.Server)
+	m.Parts.Examine(ctx, exam)
+	return api.List[api.Check]{Items: slices.Concat(exam.Server.Checks, exam.Cluster.Checks)}, nil
+}
+
+// examineStore checks the store, and the other servers that use it.
+func (m *Monitor) examineStore(ctx context.Context, found *findings.List) error {
+	var group api.Status
+	if err := errors.Join(m.Store.CheckStore(ctx), m.Group.AddStatus(ctx, &group)); err != nil {
+		return err
+	}
+
+	if err := m.Roster.NoteAlive(ctx, false); err != nil {
+		found.Fail("store", err, "make room on the disk, or in etcd")
+	} else {
+		found.Pass("store", "the store in %s can be read and written", m.Store.StoreName())
+	}
+	for _, warning := range group.Warnings {
+		found.Warn("servers", warning, "see `muster status`, and that server's log")
+	}
+	return nil
+}
+
+func (m *Monitor) examineCAs(ctx context.Context, found *findings.List) error {
+	expiries, err := m.caExpiries(ctx)
+	for _, ca := range expiries {
+		detail := fmt.Sprintf("the CA of keyset %s lasts until %s", ca.keyset, ca.notAfter.Format(time.DateOnly))
+		fix := "replace the CA, starting with `muster ca rotate stage " + ca.keyset + "`"
+
+		remaining := ca.notAfter.Sub(m.Now())
+		switch {
+		case remaining < 0:
+			found.Fail("expiry", errors.New(detail), fix)
+		case remaining < warnBeforeExpiry:
+			found.Warn("expiry", detail, fix)
+		default:
+			found.Pass("expiry", "%s", detail)
+		}
+	}
+	return err
+}
+
+func (m *Monitor) examineRenewals(found *findings.List) {
+	census, complete := m.Census()
+	switch {
+	case len(census.Overdue) > 0:
+		err := fmt.Errorf("these members have not renewed a certificate in time: %s", display.Some(census.Overdue))
+		found.Fail("renewals", err, "run `muster doctor` on them; or, for machines that are gone, `muster forget`")
+	case !complete:
+		found.Warn("renewals", "the server is still reading its members", "run this again in a minute")
+	default:
+		found.Pass("renewals", "no member is overdue")
+	}
+}

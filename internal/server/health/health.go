@@ -1,0 +1,76 @@
+// Package health reports on a running server in three forms: `muster status`, `muster doctor`, and the metrics with the
+// readiness probe.
+//
+// The [Monitor] itself covers what every server has: the store, the CAs and the members. Each optional part adds its
+// own status, checks and gauges.
+package health
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/server/ha"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// firstPage selects as many grants or keysets as a report looks at.
+var firstPage = roster.Page{Limit: 1000}
+
+// Store is the server's store.
+type Store interface {
+	// CheckStore returns an error unless the store can be read.
+	CheckStore(context.Context) error
+	// StoreName says where the store is.
+	StoreName() string
+}
+
+// Monitor gathers the reports.
+type Monitor struct {
+	// Self has the fields of the status that never change.
+	Self   api.Status
+	Store  Store
+	Roster *roster.Roster
+	// Census counts the members, and reports whether all of them have been read yet.
+	Census func() (roster.Census, bool)
+	Group  ha.Group
+	// Parts stands for all optional parts.
+	Parts part.Part
+	Now   func() time.Time
+}
+
+// Status answers `muster status`.
+func (m *Monitor) Status(ctx context.Context) (api.Status, error) {
+	status := m.Self
+	status.Time = m.Now().UTC()
+	m.Parts.AddStatus(ctx, &status)
+	err := m.Group.AddStatus(ctx, &status)
+	return status, err
+}
+
+// caExpiry is when the CA that signs for a keyset expires.
+type caExpiry struct {
+	keyset   string
+	notAfter time.Time
+}
+
+// caExpiries leaves out the root keyset. Agents trust the root by its pin, so it works past its expiry date.
+func (m *Monitor) caExpiries(ctx context.Context) ([]caExpiry, error) {
+	keysets, err := m.Roster.AllKeysets(ctx, firstPage)
+
+	var expiries []caExpiry
+	for _, k := range keysets.Items {
+		if k.Name == api.KeysetRoot {
+			continue
+		}
+		expiry := caExpiry{keyset: k.Name}
+		for _, keypair := range k.Keypairs {
+			if keypair.State == api.KeypairSigning {
+				expiry.notAfter = keypair.NotAfter
+			}
+		}
+		expiries = append(expiries, expiry)
+	}
+	return expiries, err
+}

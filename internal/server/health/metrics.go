@@ -1,0 +1,69 @@
+package health
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/links"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// Metrics is the optional part that serves /metrics, /healthz and /readyz.
+type Metrics struct {
+	part.Base
+	Listener net.Listener
+	Monitor  *Monitor
+	Links    *links.Registry
+	Frontend *httpapi.Frontend
+	Counters *httpapi.Counters
+}
+
+// Start serves the listener.
+func (m *Metrics) Start(ctx context.Context, running *sync.WaitGroup) {
+	source := metrics.Source{Ready: m.Monitor.Store.CheckStore, Gauges: m.reportAll, Counters: m.Counters.Collectors()}
+	running.Go(func() { metrics.Serve(ctx, m.Listener, source) })
+}
+
+func (m *Metrics) reportAll(ctx context.Context, report metrics.Report) {
+	m.reportStore(ctx, report)
+	m.reportLoad(report)
+	m.Monitor.Parts.ReportGauges(ctx, report)
+	m.reportMembers(report)
+}
+
+func (m *Metrics) reportStore(ctx context.Context, report metrics.Report) {
+	expiries, err := m.Monitor.caExpiries(ctx)
+	storeIsUp := err == nil && m.Monitor.Store.CheckStore(ctx) == nil
+	report("store_up", "Whether the server can read its store.", metrics.Bit(storeIsUp))
+
+	for _, ca := range expiries {
+		report("ca_expiry_timestamp_seconds", "When the keypair that signs expires.",
+			metrics.Seconds(ca.notAfter), "keyset", ca.keyset)
+	}
+}
+
+func (m *Metrics) reportLoad(report metrics.Report) {
+	report("links", "Keys that hold a link to this server.", float64(m.Links.Count()))
+	report("requests_waiting", "Requests that wait for their turn.", float64(m.Frontend.Waiting()))
+	report("joins_verifying", "Joins that wait for a verifier or a callback.", float64(m.Frontend.Verifying()))
+}
+
+// reportMembers reports nothing until all members have been read, because a partial count would look like a loss.
+func (m *Metrics) reportMembers(report metrics.Report) {
+	census, complete := m.Monitor.Census()
+	if !complete {
+		return
+	}
+
+	for _, state := range api.States() {
+		report("members", "Members, by state.", float64(census.ByState[state]), "state", string(state))
+	}
+	report("members_overdue", "Members with a certificate that is past 70% of its lifetime, and not renewed.",
+		float64(len(census.Overdue)))
+	report("members_expired", "Overdue members whose certificate has expired.", float64(census.Expired))
+	report("keys_waiting", "Keys that wait to take a member's place.", float64(census.Candidates))
+}

@@ -1,0 +1,76 @@
+package httpapi
+
+import (
+	"context"
+	"log/slog"
+	"net"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// Agents handles the routes that agents call. The roster makes every decision.
+type Agents struct {
+	Roster *roster.Roster
+	// CompleteSync adds what the optional parts contribute to the answer to a sync.
+	CompleteSync func(context.Context, roster.Caller, *api.SyncResponse) error
+	// OpenLink calls upgrade to take over the connection, if the caller may hold a link.
+	OpenLink func(ctx context.Context, caller roster.Caller, upgrade func() (net.Conn, error)) error
+	Counters *Counters
+	Log      *slog.Logger
+}
+
+// Routes returns the agents' rows of the API's table.
+func (a Agents) Routes() []Route {
+	return []Route{
+		NewRoute("POST", api.PathJoin, AnyKey, Accept(a.join)),
+		NewRoute("POST", api.PathSync, AnyKey, Accept(a.sync)),
+		NewRoute("POST", api.PathOffer, AnyKey, acknowledge(a.Roster.Offer)),
+		NewRoute("POST", api.PathTurn, AnyKey, acknowledge(a.Roster.Turn)),
+		NewRoute("POST", api.PathBundle, AnyKey, Reply(a.bundle)),
+		NewRoute("GET", api.PathLink, AnyKey, a.link),
+	}
+}
+
+// acknowledge makes a handler for a member's request whose answer has no content.
+func acknowledge[Request any](f func(context.Context, api.KeyID, Request) error) HandlerFunc {
+	return Accept(func(ctx context.Context, c *Call, request Request) (transport.Nothing, error) {
+		return transport.Nothing{}, f(ctx, c.Key, request)
+	})
+}
+
+func (a Agents) join(ctx context.Context, c *Call, request api.JoinRequest) (*api.JoinResponse, error) {
+	response, err := a.Roster.Join(withJoinTurn(ctx, c), c.Key, request)
+	if err != nil {
+		return nil, err
+	}
+
+	if response.Challenge == nil && !request.Reattest {
+		member := response.Member
+		a.Log.Info("joined", "member", member.Name, "grant", member.Grant, "state", member.State, "from", c.RemoteAddr)
+	}
+	return response, nil
+}
+
+func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*api.SyncResponse, error) {
+	response, err := a.Roster.Sync(ctx, c.Key, request)
+	if err != nil {
+		return nil, err
+	}
+
+	if issued := len(response.Certificates); issued > 0 {
+		a.Counters.issued.Add(float64(issued))
+		a.Log.Info("issued", "member", response.Member.Name, "certificates", issued)
+	}
+	return response, a.CompleteSync(ctx, roster.Caller{Key: c.Key, Sync: &request}, response)
+}
+
+func (a Agents) bundle(ctx context.Context, c *Call) (*api.Bundle, error) {
+	return a.Roster.Bundle(ctx, c.memberCaller())
+}
+
+func (a Agents) link(ctx context.Context, c *Call) ([]byte, error) {
+	upgrade := func() (net.Conn, error) { return c.Upgrade(api.LinkProtocol) }
+	return nil, a.OpenLink(ctx, c.memberCaller(), upgrade)
+}

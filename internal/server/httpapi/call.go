@@ -1,0 +1,107 @@
+package httpapi
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/server/throttle"
+	"github.com/muster-k8s/muster/internal/wire/relay"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// Call is one authenticated request.
+type Call struct {
+	*http.Request
+	// Key is the key that the caller proved in the TLS handshake.
+	Key api.KeyID
+	// Actor is an administrator's name in the audit log. It is empty for any other caller.
+	Actor string
+
+	body     []byte
+	conn     *throttle.Conn
+	response http.ResponseWriter
+	// turn is the call's place among the requests that are being served. It is nil for a call that skips the queue.
+	turn *throttle.Turn
+	// answered is set once the handler has written its own answer.
+	answered bool
+	// upgraded is set once the handler has taken over the connection.
+	upgraded bool
+	// quiet keeps the call's error out of the log, because such errors come in large numbers.
+	quiet bool
+}
+
+func (c *Call) byAdmin() bool { return c.Actor != "" }
+
+// memberCaller describes an agent's request for a link or for the bundle.
+func (c *Call) memberCaller() roster.Caller {
+	return roster.Caller{Key: c.Key, Proof: api.SyncProofIn(c.URL.Query())}
+}
+
+// source is the address that the caller's failures count against. Only the relay vouches for the address of a relayed
+// caller, so that address is counted separately for each relay.
+func (c *Call) source() string {
+	if local := c.conn.LocalAddr(); local.Network() == relay.Network {
+		return c.conn.Source() + " via " + local.String()
+	}
+	return c.conn.Source()
+}
+
+func (c *Call) readBody() (err error) {
+	c.body, err = io.ReadAll(io.LimitReader(c.Body, api.MaxRequestBytes+1))
+	if err != nil {
+		c.quiet = true
+		return api.Errorf(api.CodeUnavailable, "the request was cut short")
+	}
+	if len(c.body) > api.MaxRequestBytes {
+		return transport.TooLarge()
+	}
+	return nil
+}
+
+func (c *Call) writeJSON(status int, body []byte) {
+	release := c.conn.Hold(len(body))
+	defer release()
+
+	c.response.Header().Set("Content-Type", "application/json")
+	c.response.WriteHeader(status)
+	_, _ = c.response.Write(body) // a caller that has disconnected will ask again
+}
+
+// Upgrade takes over the connection, which from then on speaks the given protocol.
+func (c *Call) Upgrade(protocol string) (*tls.Conn, error) {
+	if !strings.EqualFold(c.Header.Get("Upgrade"), protocol) {
+		return nil, api.Errorf(api.CodeInvalid, "this route needs the header Upgrade: %s", protocol)
+	}
+
+	// Hijack before answering. Otherwise net/http could consume the first byte that the caller sends next.
+	conn, _, err := http.NewResponseController(c.response).Hijack()
+	c.answered = true
+	if err != nil {
+		return nil, err
+	}
+	c.upgraded = true
+
+	answer := "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + protocol + "\r\n\r\n"
+	if _, err := io.WriteString(conn, answer); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn.(*tls.Conn), nil
+}
+
+// SetWriteDeadline replaces the usual time limit for sending the answer.
+func (c *Call) SetWriteDeadline(deadline time.Time) error {
+	return http.NewResponseController(c.response).SetWriteDeadline(deadline)
+}
+
+// SendFile answers with the whole content of a file, in place of JSON.
+func (c *Call) SendFile(file io.ReadSeeker) {
+	c.answered = true
+	c.response.Header().Set("Content-Type", "application/octet-stream")
+	http.ServeContent(c.response, c.Request, "", time.Time{}, file)
+}

@@ -1,0 +1,74 @@
+package links
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/wire/link"
+)
+
+// heldLink is one link that an agent holds to this server.
+type heldLink struct {
+	// name is the member that the caller is, or waits to become.
+	name   string
+	caller roster.Caller
+	// session is nil until the link is established.
+	session atomic.Pointer[link.Link]
+	// end closes the link.
+	end context.CancelFunc
+	// recheck closes the link or its streams, if the member may no longer have them.
+	recheck func()
+
+	// standing and lapse are the last values that were seen. Registry.mu guards them.
+	standing *roster.Standing
+	lapse    roster.Lapse
+
+	// streams maps each [*link.Stream] that the member has opened to the name of its service.
+	streams sync.Map
+	// dialled is set once the server has tried to open a stream to the member.
+	dialled atomic.Bool
+
+	// recheckDue is set from a nudge until the next recheck begins.
+	recheckDue atomic.Bool
+	// nudgeDue is set while a nudge has yet to be sent.
+	nudgeDue atomic.Bool
+	// sending is held while a nudge is sent, and senderWaiting is set while another goroutine waits to send the next.
+	sending       sync.Mutex
+	senderWaiting atomic.Bool
+}
+
+// nudge rechecks the link and then tells the agent to sync. It does not block.
+//
+// A server may have 100,000 links, so a link has no goroutine of its own for nudges. Instead, each nudge starts a
+// goroutine, and the flags merge the nudges that arrive meanwhile. An agent that does not read blocks at most two
+// goroutines, one that sends and one that waits. It cannot delay the recheck, which comes first.
+func (h *heldLink) nudge() {
+	h.nudgeDue.Store(true)
+	if h.recheckDue.Swap(true) {
+		return
+	}
+
+	go func() {
+		h.recheckDue.Store(false)
+		h.recheck()
+		if !h.senderWaiting.Swap(true) {
+			h.sendDueNudge()
+		}
+	}()
+}
+
+func (h *heldLink) sendDueNudge() {
+	h.sending.Lock()
+	defer h.sending.Unlock()
+	h.senderWaiting.Store(false)
+
+	session := h.session.Load()
+	if session == nil || !h.nudgeDue.Swap(false) {
+		return
+	}
+	if err := session.Nudge(); err != nil {
+		session.Close()
+	}
+}

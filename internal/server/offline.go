@@ -1,0 +1,53 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/server/adminkeys"
+	"github.com/muster-k8s/muster/internal/server/datadir"
+)
+
+// The functions in this file take a server's flags, but start no server.
+
+// AdminFile is the file in the data directory that holds the first administrator's credentials.
+const AdminFile = adminkeys.FileName
+
+// IsDataDir reports whether a server has used the directory.
+func IsDataDir(dir string) bool { return datadir.Exists(dir) }
+
+// Check returns what is wrong with the flags, and changes nothing.
+func Check(config Config) error {
+	config = config.withDefaults()
+	if _, err := loadInputs(config); err != nil {
+		return err
+	}
+	return config.dataDir().CheckTokenFlag()
+}
+
+// Init creates the data directory as a first start would, and returns the pin. It takes no port, and can be repeated.
+func Init(ctx context.Context, config Config) (api.Pin, error) {
+	config = config.withDefaults()
+	in, err := loadInputs(config)
+	if err != nil {
+		return api.Pin{}, err
+	}
+
+	neverAsked := func() time.Time { return time.Time{} }
+	s, err := openStorage(ctx, config, in, neverAsked, (*datadir.Dir).EnsureKeysetsOffline)
+	if err != nil {
+		return api.Pin{}, err
+	}
+	return s.identity.Pin, s.dir.Close()
+}
+
+// Restore calls [datadir.Restore] on the store that the flags describe.
+func Restore(ctx context.Context, config Config, from string) (datadir.Restored, error) {
+	return datadir.Restore(ctx, config.withDefaults().dataDir(), from)
+}
+
+// RotateToken calls [datadir.RotateToken] on the store that the flags describe.
+func RotateToken(ctx context.Context, config Config, newTokenFile string) (changed bool, err error) {
+	return datadir.RotateToken(ctx, config.withDefaults().dataDir(), newTokenFile)
+}

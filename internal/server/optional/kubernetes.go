@@ -1,0 +1,116 @@
+// Package optional has the parts that connect a server to outside systems: [Kubernetes], [Hub], [K3s], [Vault] and
+// [Relay]. Each implements [part.Part].
+//
+// The packages under internal/integration and internal/wire know how to talk to these systems. A part decides when the
+// server does so, and what the server reports about the system. [NoKubernetes] and [NoVault] are the placeholders on a
+// server that lacks the flags.
+package optional
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
+	"github.com/muster-k8s/muster/internal/server/cluster"
+	"github.com/muster-k8s/muster/internal/server/jobs"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// Kubernetes is the part of a server that has a --kubeconfig.
+type Kubernetes struct {
+	part.Base
+	// Setup must have a connection to the cluster.
+	Setup    *cluster.Setup
+	Roster   *roster.Roster
+	ServerID string
+	// ClusterSigns is set if the cluster's CSR API signs the certificates of nodes.
+	ClusterSigns bool
+	// SyncWithin returns how long a linked agent may go without a sync, and NudgeAll tells all of them to sync.
+	SyncWithin func() time.Duration
+	NudgeAll   func()
+	// CheckWebhook records whether the API server asked the webhook about a request that began at probedAt.
+	CheckWebhook func(found *findings.List, probedAt time.Time)
+	Log          *slog.Logger
+}
+
+// Start begins to watch the cluster.
+func (k *Kubernetes) Start(ctx context.Context, running *sync.WaitGroup) {
+	wait := k.Setup.Kube.Start(ctx, k.ServerID, k.ClusterSigns)
+	running.Go(wait)
+	running.Go(func() { k.announceChanges(ctx) })
+}
+
+// announceChanges nudges the agents when the API servers or the kubelet configuration change. Agents that sync at the
+// usual interval need no nudge, because they learn of the change soon enough.
+func (k *Kubernetes) announceChanges(ctx context.Context) {
+	var previous string
+	jobs.Every(ctx, k.Log, api.SyncEvery, "follow the cluster", func(context.Context) error {
+		current := fmt.Sprint(k.Setup.Kube.APIServers(), k.Setup.Kube.KubeletConfig())
+		if previous != "" && current != previous && k.SyncWithin() > api.SyncEvery {
+			k.NudgeAll()
+		}
+		previous = current
+		return nil
+	})
+}
+
+// AddStatus adds the API server's URL, and a warning if the cluster cannot be read.
+func (k *Kubernetes) AddStatus(ctx context.Context, status *api.Status) {
+	addSetupStatus(k.Setup, status)
+	if _, err := k.Setup.Kube.Reserved(ctx); err != nil {
+		status.Warnings = append(status.Warnings, err.Error())
+	}
+}
+
+func addSetupStatus(setup *cluster.Setup, status *api.Status) {
+	status.APIServer = setup.APIServer
+	status.Warnings = append(status.Warnings, setup.Warnings...)
+}
+
+// AfterRevoke lists the Secrets and service accounts that a revoked node could have read.
+func (k *Kubernetes) AfterRevoke(ctx context.Context, revocation *part.Revocation) {
+	if revocation.Role == api.RoleCluster {
+		return
+	}
+
+	var err error
+	outcome := revocation.Outcome
+	outcome.Secrets, outcome.ServiceAccounts, err = k.Setup.Kube.Exposure(ctx, revocation.Name)
+	if err != nil {
+		revocation.Warn("cannot list the Secrets that the node's pods could read: %v", err)
+	}
+}
+
+// LocateService offers the API server. If there are several API servers, each has only its own address in its
+// certificate, so the member is connected to the API server that it names.
+func (k *Kubernetes) LocateService(service, endpoint string) (string, bool) {
+	if service != api.ServiceAPIServer || k.Setup.APIServer == "" {
+		return "", false
+	}
+
+	known := k.Setup.Kube.APIServers()
+	wanted, err := netip.ParseAddrPort(endpoint)
+	if err == nil && len(known) > 1 && slices.Contains(known, wanted) {
+		return wanted.String(), true
+	}
+	return kubeconfig.Address(k.Setup.Kube.URL()), true
+}
+
+// NodeAddress returns the first IP address of the named Node.
+func (k *Kubernetes) NodeAddress(name string) (netip.Addr, bool) { return k.Setup.Kube.AddressOf(name) }
+
+// CheckDeleteNode has no objection.
+func (k *Kubernetes) CheckDeleteNode() error { return nil }
+
+// DeleteNode deletes a Node, and reports whether it existed.
+func (k *Kubernetes) DeleteNode(ctx context.Context, name string) (bool, error) {
+	return k.Setup.Kube.DeleteNode(ctx, name)
+}

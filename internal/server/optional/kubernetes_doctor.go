@@ -1,0 +1,66 @@
+package optional
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// Examine checks the server's rights in the cluster, and how the API server treats a node.
+func (k *Kubernetes) Examine(ctx context.Context, exam *part.Exam) {
+	needed := kube.Rights{
+		Sign: k.ClusterSigns,
+		K3s:  exam.AnyGrant(func(spec api.GrantSpec) bool { return spec.Output == api.OutputK3s }),
+		Hub:  exam.AnyGrant(func(spec api.GrantSpec) bool { return spec.Role == api.RoleCluster }),
+	}
+	lacking, err := k.Setup.Kube.Lacking(ctx, needed)
+	if err != nil {
+		exam.Cluster.Fail("API server", err, "check that the API server runs, and check the server's --kubeconfig")
+		return
+	}
+
+	if lacking != nil {
+		exam.Cluster.Fail("RBAC", fmt.Errorf("the server may not %s", strings.Join(lacking, ", ")),
+			"run `muster server install` again, with --k3s or --hub if grants need them")
+	} else {
+		exam.Cluster.Pass("RBAC", "the server has the rights that it needs")
+	}
+	k.examineAsNode(ctx, exam.Cluster, exam.Actor)
+}
+
+// examineAsNode connects as a node that does not exist, and tries something that no node may do. The node's key never
+// leaves this process.
+func (k *Kubernetes) examineAsNode(ctx context.Context, found *findings.List, actor string) {
+	chain, key, bundle, err := k.Roster.TrialNode(ctx, actor, "muster-doctor-"+names.Random())
+	if err == nil {
+		err = k.Setup.Kube.Try(ctx, chain, key, bundle)
+	}
+	if err != nil {
+		found.Fail("CA", err, "see `muster ca export kubernetes`, and the server's --kube-ca-cert and --kube-server-ca")
+		return
+	}
+	found.Pass("CA", "the API server and a node trust each other")
+
+	probedAt := time.Now()
+	restricted, err := k.Setup.Kube.Restricts(ctx, chain, key, bundle)
+	switch {
+	case err != nil:
+		found.Fail("NodeRestriction", err, "check that the API server has the authorizer Node")
+	case !restricted:
+		found.Fail("NodeRestriction", errors.New("a node may change other nodes"),
+			"add NodeRestriction to the API server's --enable-admission-plugins")
+	default:
+		found.Pass("NodeRestriction", "a node may change only itself")
+	}
+
+	// The API server must have asked the webhook about that request.
+	k.CheckWebhook(found, probedAt)
+}

@@ -1,0 +1,169 @@
+package optional
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
+	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/jobs"
+	"github.com/muster-k8s/muster/internal/server/part"
+)
+
+// vaultCheckEvery is how soon the server notices that Vault works again.
+const vaultCheckEvery = 5 * time.Second
+
+// Vault is the part of a server that keeps secrets in Vault or OpenBao.
+type Vault struct {
+	part.Base
+	Vault *vault.Vault
+	// URL is the value of --vault-addr.
+	URL        string
+	Roster     *roster.Roster
+	Secrets    *secret.Keeper
+	Reconciler *jobs.Reconciler
+	// NudgeAll tells all linked agents to sync.
+	NudgeAll func()
+	Log      *slog.Logger
+}
+
+// Start keeps the server's Vault token valid. After each outage of Vault, it has the agents fetch their delayed
+// secrets.
+func (v *Vault) Start(ctx context.Context, running *sync.WaitGroup) {
+	watch := periodic.Job{
+		Interval:   vaultCheckEvery,
+		Do:         v.Vault.Check,
+		Timeout:    httpapi.RequestTimeout,
+		OnRecovery: v.NudgeAll,
+	}
+	running.Go(func() { v.Vault.KeepToken(ctx, v.Log) })
+	running.Go(func() { watch.Run(ctx) })
+}
+
+// Lead moves the secrets that are still in the store to Vault, and makes Vault match the roster.
+func (v *Vault) Lead(ctx context.Context, running *sync.WaitGroup) {
+	contents := &vault.Reconciler{Vault: v.Vault, Holdings: v.Roster.Holdings, Log: v.Log}
+	pass := func(ctx context.Context) error {
+		if err := v.Vault.Check(ctx); err != nil {
+			return err
+		}
+		return errors.Join(v.Secrets.MoveAll(ctx), contents.Reconcile(ctx))
+	}
+	running.Go(func() { v.Reconciler.Run(ctx, "Vault", pass) })
+}
+
+// CompleteSync adds the details of a member's login, if the member reads its secrets from Vault itself.
+func (v *Vault) CompleteSync(ctx context.Context, _ roster.Caller, response *api.SyncResponse) error {
+	if response.Secrets.Vault == nil {
+		return nil
+	}
+
+	var err error
+	if response.Secrets.Vault, err = v.prepareLogin(ctx, response.Member.Name); err != nil {
+		delaySecrets(v.Log, response, err)
+	}
+	return nil
+}
+
+func (v *Vault) prepareLogin(ctx context.Context, member string) (*api.VaultLogin, error) {
+	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	defer cancel()
+
+	login, err := v.Roster.LoginOf(ctx, member)
+	if err != nil {
+		return nil, err
+	}
+	if login == nil {
+		return nil, noLogin()
+	}
+	return v.Vault.Prepare(ctx, *login)
+}
+
+func noLogin() error {
+	return api.Errorf(api.CodeUnavailable, "the server has no --vault-addr, or the grant no longer has vaultLogin")
+}
+
+// delaySecrets tells the agent why it gets no login. The rest of the sync still succeeds.
+func delaySecrets(log *slog.Logger, response *api.SyncResponse, cause error) {
+	response.Secrets.Delayed = httpapi.Explain(log, "Vault login", response.Member.Name, cause).Error()
+}
+
+// DescribeMember adds the path of the member's secrets, and whether its login works.
+func (v *Vault) DescribeMember(ctx context.Context, member *api.Member) error {
+	if member.State == api.StateRevoked {
+		return nil
+	}
+	member.Vault = &api.VaultStatus{Path: v.Vault.Path(secret.Owner{Kind: secret.Member, ID: member.ID})}
+
+	login, err := v.Roster.LoginOf(ctx, member.Name)
+	if login == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	defer cancel()
+	member.Vault.Login = new(v.Vault.Inspect(ctx, *login))
+	return err
+}
+
+// LocateService offers Vault to members.
+func (v *Vault) LocateService(service, _ string) (string, bool) {
+	if service != api.ServiceVault {
+		return "", false
+	}
+	return v.Vault.Address(), true
+}
+
+// AddStatus adds Vault's URL and prefix, and warnings if Vault is unusable or reached without TLS.
+func (v *Vault) AddStatus(ctx context.Context, status *api.Status) {
+	status.Vault = v.URL
+	status.VaultPrefix = v.Vault.Prefix()
+
+	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	defer cancel()
+	if err := v.Vault.Check(ctx); err != nil {
+		status.Warnings = append(status.Warnings, "secrets are delayed: "+err.Error())
+	}
+	if strings.HasPrefix(v.URL, "http://") {
+		status.Warnings = append(status.Warnings,
+			"--vault-addr is not https, so secrets pass between the server and Vault in the clear")
+	}
+}
+
+// Examine checks that the server can use Vault.
+func (v *Vault) Examine(ctx context.Context, exam *part.Exam) {
+	if err := v.Vault.Check(ctx); err != nil {
+		exam.Server.Fail("Vault", err,
+			"check that Vault runs and is unsealed, and check the server's --vault-token-file")
+		return
+	}
+	exam.Server.Pass("Vault", "%s answers, and accepts the server's token", v.URL)
+}
+
+// ReportGauges reports whether the server can use Vault.
+func (v *Vault) ReportGauges(ctx context.Context, report metrics.Report) {
+	report("vault_up", "Whether the server can use Vault.", metrics.Bit(v.Vault.Check(ctx) == nil))
+}
+
+// NoVault is the placeholder on a server without --vault-addr.
+type NoVault struct {
+	part.Base
+	Log *slog.Logger
+}
+
+// CompleteSync tells a member whose grant has vaultLogin that its secrets are delayed.
+func (n NoVault) CompleteSync(_ context.Context, _ roster.Caller, response *api.SyncResponse) error {
+	if response.Secrets.Vault != nil {
+		response.Secrets.Vault = nil
+		delaySecrets(n.Log, response, noLogin())
+	}
+	return nil
+}

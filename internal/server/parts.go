@@ -1,0 +1,153 @@
+package server
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/k3s/bootstrap"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/server/admin"
+	"github.com/muster-k8s/muster/internal/server/egress"
+	"github.com/muster-k8s/muster/internal/server/health"
+	"github.com/muster-k8s/muster/internal/server/optional"
+	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/webhook"
+)
+
+// This file chooses the optional parts from the flags. See package part.
+
+// webhookPart is the webhook or its placeholder.
+type webhookPart interface {
+	part.Part
+	AllowKey(ctx context.Context, actor string, request api.WebhookRequest) (*api.WebhookResponse, error)
+	CheckAsked(found *findings.List, probedAt time.Time)
+}
+
+// kubernetesPart is the connection to the cluster or its placeholder.
+type kubernetesPart interface {
+	part.Part
+	admin.Nodes
+	NodeAddress(name string) (netip.Addr, bool)
+}
+
+// listParts lists the parts that contribute to requests and reports.
+//
+// Their order is the order of warnings and checks. It matters in two more places. The hub comes before the webhook,
+// which does not warn about a member whose rights the hub has removed. k3s comes before Vault, which changes the
+// secrets in the answer to a sync.
+func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
+	b.parts = part.List{
+		b.newHubPart(),
+		hook,
+		kubernetes,
+		b.newEgressPart(kubernetes),
+		b.newK3sPart(),
+		b.newVaultPart(),
+	}
+}
+
+// listListenerParts adds the parts that only offer the finished API or its metrics on another listener.
+func (b *builder) listListenerParts(monitor *health.Monitor) {
+	for _, address := range b.config.Relays {
+		b.parts = append(b.parts, &optional.Relay{
+			Address:     address,
+			Certificate: b.tls.Certificates[0],
+			MaxBytes:    b.config.limits.RelayBytes,
+			Frontend:    b.frontend,
+			Handler:     b.endpoint.Handler,
+			Counters:    b.counters,
+			Log:         b.config.Log,
+		})
+	}
+
+	if b.listeners.metrics != nil {
+		b.parts = append(b.parts, &health.Metrics{
+			Listener: b.listeners.metrics,
+			Monitor:  monitor,
+			Links:    b.linkRegistry,
+			Frontend: b.frontend,
+			Counters: b.counters,
+		})
+	}
+}
+
+func (b *builder) newWebhookPart() (webhookPart, error) {
+	if b.listeners.webhook == nil {
+		return webhook.Disabled{GroupAskedAt: b.group.LastAsked}, nil
+	}
+
+	b.reviewer.Judge = b.access.NewGate().Judge
+	return webhook.New(webhook.Config{
+		Listener:     b.listeners.webhook,
+		Reviewer:     b.reviewer,
+		Keys:         b.webhookKeys,
+		Root:         b.identity.Root,
+		ServerID:     b.dir.ID,
+		Keyset:       b.roster.Keyset,
+		GroupAskedAt: b.group.LastAsked,
+		Lifetime:     b.lifetime,
+		Log:          b.config.Log,
+	})
+}
+
+func (b *builder) newKubernetesPart(hook webhookPart) kubernetesPart {
+	if b.cluster.Kube == nil {
+		return optional.NoKubernetes{Setup: b.cluster}
+	}
+	return &optional.Kubernetes{
+		Setup:        b.cluster,
+		Roster:       b.roster,
+		ServerID:     b.dir.ID,
+		ClusterSigns: b.identity.Signer == api.SignerCluster,
+		SyncWithin:   b.syncWithin,
+		NudgeAll:     b.linkRegistry.NudgeAll,
+		CheckWebhook: hook.CheckAsked,
+		Log:          b.config.Log,
+	}
+}
+
+func (b *builder) newHubPart() part.Part {
+	if b.hub == nil {
+		return part.Base{}
+	}
+	return &optional.Hub{Hub: b.hub, Roster: b.roster, Reconciler: b.reconciler}
+}
+
+func (b *builder) newEgressPart(kubernetes kubernetesPart) part.Part {
+	if b.listeners.egress == nil {
+		return egress.Disabled{}
+	}
+	return &egress.Proxy{
+		Listener:    b.listeners.egress,
+		Path:        b.config.EgressSocket,
+		Links:       b.links,
+		NodeAddress: kubernetes.NodeAddress,
+		Lifetime:    b.lifetime,
+		Log:         b.config.Log,
+	}
+}
+
+func (b *builder) newK3sPart() part.Part {
+	p := &optional.K3s{Roster: b.roster, Reconciler: b.reconciler, Log: b.config.Log}
+	if b.cluster.Kube != nil {
+		p.Tokens = &bootstrap.Tokens{Ledger: b.dir.Ledger, Roster: b.roster, Cluster: b.cluster.Kube}
+	}
+	return p
+}
+
+func (b *builder) newVaultPart() part.Part {
+	if b.vault == nil {
+		return optional.NoVault{Log: b.config.Log}
+	}
+	return &optional.Vault{
+		Vault:      b.vault,
+		URL:        b.config.Vault.URL,
+		Roster:     b.roster,
+		Secrets:    b.secrets,
+		Reconciler: b.reconciler,
+		NudgeAll:   b.linkRegistry.NudgeAll,
+		Log:        b.config.Log,
+	}
+}

@@ -1,0 +1,101 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/server/adminkeys"
+	"github.com/muster-k8s/muster/internal/server/datadir"
+	"github.com/muster-k8s/muster/internal/server/ha"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+)
+
+// storage is an open data directory with all that a first start creates. Both [Open] and [Init] need it.
+type storage struct {
+	inputs
+	dir       *datadir.Dir
+	identity  datadir.Identity
+	group     ha.Group
+	admins    adminkeys.Registry
+	adminFile *adminkeys.File
+}
+
+// keysetsFunc is [datadir.Dir.EnsureKeysets] or [datadir.Dir.EnsureKeysetsOffline].
+type keysetsFunc func(*datadir.Dir, context.Context, keyset.Source, func(context.Context) bool) error
+
+// openStorage opens the data directory, and creates the keysets and admin.yaml if they are missing. askedAt returns
+// when an API server last asked this server's webhook.
+func openStorage(
+	ctx context.Context, config Config, in inputs, askedAt func() time.Time, ensureKeysets keysetsFunc,
+) (*storage, error) {
+	dir, err := datadir.Open(ctx, config.dataDir())
+	if err != nil {
+		return nil, err
+	}
+
+	s := &storage{inputs: in, dir: dir, admins: adminkeys.Registry{Ledger: dir.Ledger, ServerID: dir.ID}}
+	s.group = s.newGroup(askedAt)
+	if err := s.ensureContents(ctx, ensureKeysets); err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return s, nil
+}
+
+func (s *storage) newGroup(askedAt func() time.Time) ha.Group {
+	if !s.dir.Shared() {
+		return ha.Standalone{}
+	}
+
+	self := replicas.Config{
+		Ledger:  s.dir.Ledger,
+		Server:  api.Server{ID: s.dir.ID, Addresses: s.addresses.Advertised},
+		Own:     s.addresses.Own,
+		Trust:   s.cluster.Digest(),
+		AskedAt: askedAt,
+		Log:     s.dir.Log,
+	}
+	return ha.NewReplicated(self, s.dir.Datastore.URLs, s.dir.Now)
+}
+
+func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc) (err error) {
+	if err := ensureKeysets(s.dir, ctx, s.cluster.Source, s.group.OthersRun); err != nil {
+		return err
+	}
+	if s.identity, err = s.dir.Identity(ctx); err != nil {
+		return err
+	}
+
+	s.adminFile, err = adminkeys.EnsureFile(ctx, adminkeys.FileConfig{
+		Registry:    s.admins,
+		Path:        s.dir.File(AdminFile),
+		Pin:         s.identity.Pin,
+		Addresses:   s.addresses.ForAdmin(),
+		SharedStore: s.dir.Shared(),
+		Servers:     s.group.Servers,
+		Log:         s.dir.Log,
+	})
+	return err
+}
+
+// encodeTicket adds the pin to a ticket. A ticket that has no addresses gets those of all servers.
+func (s *storage) encodeTicket(ticket api.Ticket) string {
+	ticket.Pin = s.identity.Pin
+	if len(ticket.Addresses) == 0 {
+		ticket.Addresses = s.addresses.ForTicket(s.group.Servers())
+	}
+	return ticket.Encode()
+}
+
+// reservedHosts returns the names and addresses of the muster servers and of the API server.
+func (s *storage) reservedHosts() names.Reserved {
+	return append(s.addresses.Reserved(s.group.AllAddresses()), s.cluster.Reserved...)
+}
+
+func (s *storage) backup(ctx context.Context, actor string) (*os.File, error) {
+	return s.dir.Backup(ctx, actor, s.identity.Pin)
+}
