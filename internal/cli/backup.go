@@ -15,8 +15,8 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/backup"
 )
 
-// saved is what `muster backup` reports.
-type saved struct {
+// savedBackup is what `muster backup` reports.
+type savedBackup struct {
 	File      string    `json:"file"`
 	Pin       api.Pin   `json:"pin"`
 	CreatedAt time.Time `json:"createdAt"`
@@ -34,32 +34,51 @@ replaced only by a backup that is whole.`,
 	}
 	out := cmd.Flags().String("out", "", "`file` to write, or - for standard output")
 	return a.command(cmd, func(run invocation) error {
-		var header backup.Header
-		download := func(w io.Writer) error {
-			ctx, cancel := context.WithTimeout(run.ctx, api.BackupTimeout)
-			defer cancel()
-			body, err := run.client.Backup(ctx)
-			if err != nil {
-				return err
-			}
-			defer body.Close()
-			if header, err = backup.Check(io.TeeReader(body, w)); err != nil {
-				return errors.New("no backup was saved: " + err.Error()) // without its code: the fault is not the user's
-			}
-			return nil
-		}
-		switch info, err := os.Stat(*out); {
-		case *out == "":
+		if *out == "" {
 			return usage("--out is missing").WithHint("name the file to write")
-		case *out == "-":
-			return download(cmd.OutOrStdout())
-		case err == nil && !info.Mode().IsRegular():
-			return usage("--out %s is not a regular file", *out).WithHint("name a file, or - for standard output")
 		}
-		if err := atomicfile.Fill(*out, download); err != nil {
-			return fmt.Errorf("cannot write %s: %w", *out, err)
+		if *out == "-" {
+			_, err := downloadBackup(run, cmd.OutOrStdout())
+			return err
 		}
-		run.note("It opens only with the server token as it is now. Keep a copy of that too, elsewhere.")
-		return show(run.printer, saved{*out, header.Pin, header.CreatedAt}, func(p *page) { p.line("saved %s", *out) })
+		return saveBackup(run, *out)
 	})
+}
+
+// saveBackup replaces the file only once the whole backup has arrived.
+func saveBackup(run invocation, path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return usage("--out %s is not a regular file", path).WithHint("name a file, or - for standard output")
+	}
+
+	var header backup.Header
+	err := atomicfile.Fill(path, func(file io.Writer) (err error) {
+		header, err = downloadBackup(run, file)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+
+	run.note("The backup opens only with the server token as it is now. Keep a copy of the token in another place.")
+	result := savedBackup{File: path, Pin: header.Pin, CreatedAt: header.CreatedAt}
+	return show(run.printer, result, func(p *page) { p.line("saved %s", path) })
+}
+
+// downloadBackup copies a backup from the server, and checks that it is complete.
+func downloadBackup(run invocation, out io.Writer) (backup.Header, error) {
+	ctx, cancel := context.WithTimeout(run.ctx, api.BackupTimeout)
+	defer cancel()
+	body, err := run.client.Backup(ctx)
+	if err != nil {
+		return backup.Header{}, err
+	}
+	defer body.Close()
+
+	header, err := backup.Check(io.TeeReader(body, out))
+	if err != nil {
+		// The error is not wrapped, because its code would blame the user's input.
+		return header, errors.New("no backup was saved: " + err.Error())
+	}
+	return header, nil
 }

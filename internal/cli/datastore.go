@@ -6,6 +6,7 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 )
 
+// datastoreFlags registers the flags of a connection to etcd. In the help, purpose follows the words "URL of".
 func datastoreFlags(flags *pflag.FlagSet, c *datastore.Config, purpose string) {
 	flags.StringSliceVar(&c.URLs, "datastore", nil, "`URL[,URL]` of "+purpose)
 	flags.StringVar(&c.CA, "datastore-ca", "", "`file` with the CA of its certificates (default: the system's)")

@@ -25,22 +25,32 @@ has data is refused.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.load(cmd); err != nil {
 			return err
-		} else if *from == "" {
+		}
+		if *from == "" {
 			return usage("--from is missing").WithHint("name a file that `muster backup` wrote")
 		}
+
 		restored, err := server.Restore(cmd.Context(), f.Config, *from)
 		if err != nil {
 			return err
 		}
+
 		made := restored.CreatedAt.Format(time.RFC3339)
-		p.note("Start the server on this store, with the same token and at an address that the agents know.")
-		p.note("Whatever happened after %s is lost:", made)
-		p.note("- Later revocations must be repeated, with `muster revoke`: until then, those members are let in again.")
-		p.note("- Machines that joined later are unknown. Their nodes come back by adoption: apply a grant with `kubelet` evidence, and give their agents its ticket and --kubelet-kubeconfig.")
-		p.note("- Tickets have the uses that they had then. Cancel those that were spent or cancelled since, with `muster delete ticket`.")
+		noteStepsAfterRestore(p, made)
 		return show(p, restored, func(p *page) {
 			p.line("restored %d records from the backup of %s, with pin %s", restored.Records, made, restored.Pin)
 		})
 	}
 	return cmd
+}
+
+// noteStepsAfterRestore tells the administrator what the backup could not know. made is the time of the backup.
+func noteStepsAfterRestore(p *printer, made string) {
+	p.note("Start the server on this store, with the same token and at an address that the agents know.")
+	p.note("Whatever happened after %s is lost:", made)
+	p.note("- Later revocations must be repeated, with `muster revoke`. Until then, those members are let in again.")
+	p.note("- Machines that joined later are unknown. Their nodes come back by adoption: " +
+		"apply a grant with `kubelet` evidence, and give their agents its ticket and --kubelet-kubeconfig.")
+	p.note("- Tickets have the uses that they had then. " +
+		"Cancel those that were spent or cancelled since, with `muster delete ticket`.")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/install"
@@ -18,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
+// serverFlags are the flags of `muster server`, and of the commands that work on its data directory.
 type serverFlags struct {
 	daemonFlags
 	server.Config
@@ -29,55 +31,91 @@ type serverFlags struct {
 func (f *serverFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.daemonFlags.register(flags)
+	f.registerStoreFlags(flags)
+	f.registerNetworkFlags(flags)
+	f.registerClusterFlags(flags)
+	f.registerVaultFlags(flags)
+}
+
+func (f *serverFlags) registerStoreFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.DataDir, "data-dir", defaultDir("server"), "`directory` for the store, the token and admin.yaml")
-	flags.StringVar(&f.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
-	flags.StringSliceVar(&f.Advertise, "advertise", nil, "`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
-	flags.StringVar(&f.TokenFile, "token-file", "", "`file` with the token that seals the store (default: one is generated in the data directory)")
-	datastoreFlags(flags, &f.Datastore, "an etcd to keep the store in, which several servers can share (default: a file in the data directory)")
+	flags.StringVar(&f.TokenFile, "token-file", "",
+		"`file` with the token that seals the store (default: one is generated in the data directory)")
+	datastoreFlags(flags, &f.Datastore,
+		"an etcd to keep the store in, which several servers can share (default: a file in the data directory)")
 	f.auditAge = duration(400 * 24 * time.Hour)
 	flags.Var(&f.auditAge, "audit-max-age", "how long the audit log keeps an entry; 0 is for ever")
 	flags.Uint32Var(&f.auditMiB, "audit-max-mib", 256, "`size` in MiB past which its oldest entries go; 0 is no limit")
-	flags.StringVar(&f.ControlPlaneDir, "controlplane-dir", "", "`directory` with the keys for members of role controlplane: kubeadm's pki, or k3s's server (default: that of --kube-ca-key)")
-	flags.StringVar(&f.WebhookListen, "webhook-listen", "", "`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
+}
+
+func (f *serverFlags) registerNetworkFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.Listen, "listen", ":7443", "`HOST:PORT` to listen on")
+	flags.StringSliceVar(&f.Advertise, "advertise", nil,
+		"`HOST:PORT` to put in tickets; may be repeated (default: the listen address, or this host's addresses)")
+	flags.StringVar(&f.WebhookListen, "webhook-listen", "",
+		"`HOST:PORT` at which the API server asks whether a member is revoked; see muster kube setup")
 	flags.StringVar(&f.MetricsListen, "metrics-listen", "", metricsUsage)
+	flags.StringSliceVar(&f.services, "service", nil,
+		"`NAME=HOST:PORT` that grants may let members reach; may be repeated")
+	flags.StringVar(&f.EgressSocket, "egress-socket", "",
+		"Unix socket `file` through which the API server reaches nodes; see muster kube setup")
+	flags.StringSliceVar(&f.Relays, "relay", nil,
+		"`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")
+}
+
+func (f *serverFlags) registerClusterFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.ControlPlaneDir, "controlplane-dir", "",
+		"`directory` with the keys for members of role controlplane: kubeadm's pki, or k3s's server "+
+			"(default: that of --kube-ca-key)")
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
 	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
 	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
 	flags.StringVar(&f.KubeServer, "kube-server", "", "the API server's `URL` for nodes (default: the kubeconfig's)")
-	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "", "`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
+	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "",
+		"`file` with more CAs for nodes to trust, if another CA signs the API server's certificates")
 	flags.StringVar(&f.KubeClientCA, "kube-client-ca", "",
 		"`file` with the only CAs whose nodes can be adopted (default: ask the cluster)")
-	flags.StringSliceVar(&f.services, "service", nil, "`NAME=HOST:PORT` that grants may let members reach; may be repeated")
-	flags.StringVar(&f.EgressSocket, "egress-socket", "", "Unix socket `file` through which the API server reaches nodes; see muster kube setup")
-	flags.StringSliceVar(&f.Relays, "relay", nil, "`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")
-	flags.StringVar(&f.Vault.URL, "vault-addr", "", "`URL` of the Vault or OpenBao to keep secrets in (default: they are sealed in the store)")
+	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts,
+		"how many kubelets may restart at a time for a new bundle or configuration")
+}
+
+func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.Vault.URL, "vault-addr", "",
+		"`URL` of the Vault or OpenBao to keep secrets in (default: they are sealed in the store)")
 	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "`file` with the server's token for that")
 	flags.StringVar(&f.Vault.CAFile, "vault-ca", "", "`file` with the CA of its certificate (default: the system's)")
 	flags.StringVar(&f.Vault.Namespace, "vault-namespace", "", "`name` of the namespace in it, if any")
 	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "`name` of its mount of KV version 2 (default: secret)")
-	flags.IntVar(&f.MaxRestarts, "max-restarts", server.DefaultMaxRestarts, "how many kubelets may restart at a time for a new bundle or configuration")
 }
 
-// registerForStore is for the commands that open a server's store. They take
-// all of its flags, so that its --config serves them too.
+// registerForStore is for the commands that open a server's store. They accept all of the server's flags, so that the
+// server's --config file works for them too, but their help shows only the flags that matter.
 func (f *serverFlags) registerForStore(cmd *cobra.Command) {
 	f.register(cmd)
-	hideFlagsBut(cmd, "config", "data-dir", "token-file", "datastore", "datastore-ca", "datastore-cert", "datastore-key")
+	hideFlagsBut(cmd, "config", "data-dir", "token-file",
+		"datastore", "datastore-ca", "datastore-cert", "datastore-key")
 	cmd.Flags().Lookup("token-file").Usage = "`file` with the server token (default: token, in the data directory)"
 }
 
+// load reads the --config file, and completes the fields of Config that no flag sets directly.
 func (f *serverFlags) load(cmd *cobra.Command) (err error) {
-	if f.Log, err = f.daemonFlags.load(cmd); err == nil {
-		f.DataDir, err = f.dir(cmd, "data-dir", "server")
+	if f.Log, err = f.daemonFlags.load(cmd); err != nil {
+		return err
 	}
-	if err == nil && f.EgressSocket != "" {
-		f.EgressSocket, err = absolute("--egress-socket", f.EgressSocket)
+	if f.DataDir, err = f.dir(cmd, "data-dir", "server"); err != nil {
+		return err
 	}
-	if err == nil {
-		f.Services, err = parseServices("--service", f.services)
+	if f.EgressSocket != "" {
+		if f.EgressSocket, err = absolute("--egress-socket", f.EgressSocket); err != nil {
+			return err
+		}
 	}
+	if f.Services, err = parseServices("--service", f.services); err != nil {
+		return err
+	}
+
 	f.AuditRetention = ledger.Retention{MaxAge: time.Duration(f.auditAge), MaxBytes: int64(f.auditMiB) << 20}
-	return err
+	return nil
 }
 
 func newServer() *cobra.Command {
@@ -99,12 +137,15 @@ Who signs the certificates of nodes depends on the flags:
 			}
 			ctx, stop := untilSignal(cmd)
 			defer stop()
+
 			s, err := server.Open(ctx, f.Config)
 			if errors.Is(err, context.Canceled) {
-				return nil
-			} else if err != nil {
+				return nil // a signal came while the server waited for the datastore
+			}
+			if err != nil {
 				return err
 			}
+
 			gcpace.Start()
 			notifySystemd(f.Log, daemon.SdNotifyReady)
 			return errors.Join(s.Serve(ctx), s.Close())
@@ -117,7 +158,11 @@ Who signs the certificates of nodes depends on the flags:
 
 func newServerInit() *cobra.Command {
 	var f serverFlags
-	cmd := &cobra.Command{Use: "init", Short: "Create the data directory and print the pin, without serving", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Create the data directory and print the pin, without serving",
+		Args:  cobra.NoArgs,
+	}
 	f.register(cmd)
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -128,9 +173,11 @@ func newServerInit() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(p, struct {
+
+		result := struct {
 			Pin api.Pin `json:"pin"`
-		}{pin}, func(p *page) { p.line("%s", pin) })
+		}{pin}
+		return show(p, result, func(p *page) { p.line("%s", pin) })
 	}
 	return cmd
 }
@@ -147,25 +194,28 @@ server that has its store in its data directory must be stopped first.`,
 		Args: cobra.NoArgs,
 	}
 	f.registerForStore(cmd)
-	next := cmd.Flags().String("new-token-file", "", "`file` with the new token")
+	newTokenFile := cmd.Flags().String("new-token-file", "", "`file` with the new token")
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.load(cmd); err != nil {
 			return err
-		} else if *next == "" {
+		}
+		if *newTokenFile == "" {
 			return usage("--new-token-file is missing").WithHint("make a token with `head -c 32 /dev/urandom | base64`")
 		}
-		changed, err := server.RotateToken(cmd.Context(), f.Config, *next)
+		changed, err := server.RotateToken(cmd.Context(), f.Config, *newTokenFile)
 		if err != nil {
 			return err
 		}
+
 		if f.TokenFile != "" {
 			p.note("Put the new token in each server's --token-file before its next start.")
 		}
-		p.note("Earlier backups open only with the old token: make a new one.")
-		return show(p, struct {
+		p.note("Earlier backups open only with the old token, so make a new backup.")
+		result := struct {
 			Changed bool `json:"changed"`
-		}{changed}, func(p *page) { p.line("the new token opens the store") })
+		}{changed}
+		return show(p, result, func(p *page) { p.line("the new token opens the store") })
 	}
 	return cmd
 }
@@ -183,25 +233,33 @@ used once, to give the server a ServiceAccount with only the rights that it need
 	}
 	f.register(cmd)
 	var rights kube.Rights
-	cmd.Flags().BoolVar(&rights.Hub, "hub", false, "the cluster is a hub: let the server give other clusters a namespace and rights in it")
-	cmd.Flags().StringSliceVar(&rights.HubRoles, "hub-role", nil, "a `ClusterRole` that grants may give them, besides "+api.DefaultClusterRole+"; implies --hub, and may be repeated")
-	cmd.Flags().BoolVar(&rights.K3s, "k3s", false, "the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
+	cmd.Flags().BoolVar(&rights.Hub, "hub", false,
+		"the cluster is a hub: let the server give other clusters a namespace and rights in it")
+	cmd.Flags().StringSliceVar(&rights.HubRoles, "hub-role", nil,
+		"a `ClusterRole` that grants may give them, besides "+api.DefaultClusterRole+
+			"; implies --hub, and may be repeated")
+	cmd.Flags().BoolVar(&rights.K3s, "k3s", false,
+		"the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.load(cmd); err != nil {
 			return err
 		}
-		usual := f.root.Path(install.AdminKubeconfig)
-		if rights.Hub = rights.Hub || len(rights.HubRoles) > 0; rights.K3s {
-			usual = f.root.Path(install.K3sKubeconfig)
+		rights.Hub = rights.Hub || len(rights.HubRoles) > 0
+
+		defaultKubeconfig := f.root.Path(install.AdminKubeconfig)
+		if rights.K3s {
+			defaultKubeconfig = f.root.Path(install.K3sKubeconfig)
 		}
-		if _, err := os.Stat(usual); err == nil && !cmd.Flags().Changed("kubeconfig") {
-			f.Kubeconfig = usual
+		if _, err := os.Stat(defaultKubeconfig); err == nil && !cmd.Flags().Changed("kubeconfig") {
+			f.Kubeconfig = defaultKubeconfig
 		}
 		if f.Kubeconfig == "" {
 			p.note("warning: without --kubeconfig, the server will not see the cluster")
 		}
-		changes, err := f.root.Server(cmd.Context(), f.Config, rights, serviceFlags(cmd, "data-dir", "kubeconfig", "k3s", "hub", "hub-role"))
+
+		unitFlags := serviceFlags(cmd, "data-dir", "kubeconfig", "k3s", "hub", "hub-role")
+		changes, err := f.root.Server(cmd.Context(), f.Config, rights, unitFlags)
 		if err != nil {
 			return err
 		}
