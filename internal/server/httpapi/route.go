@@ -18,7 +18,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
-// AnyKey, as a route's role, admits every caller that proves a key. The roster decides what that key may do.
+// AnyKey is the role of a route that admits every caller that proves a key. The roster decides what that key may do.
 const AnyKey api.AdminRole = ""
 
 // Route is one row of the API's table.
