@@ -15,6 +15,10 @@ var ErrStore = errors.New("the store failed")
 
 func storeError(cause error) error { return fmt.Errorf("%w: %w", ErrStore, cause) }
 
+// ErrAbandoned ends a transaction without a decision, for example so that the caller can do slow work and then start
+// again. The writes are discarded. Unlike any other error, it is returned without a check that the reads still hold.
+var ErrAbandoned = errors.New("the transaction was abandoned")
+
 // Ledger runs the transactions of one server. It is safe for concurrent use.
 type Ledger struct {
 	store     store.Store
@@ -47,6 +51,8 @@ func (l *Ledger) Update(ctx context.Context, decide func(*Tx) error) error {
 		switch {
 		case tx.err != nil:
 			return tx.err
+		case errors.Is(refusal, ErrAbandoned):
+			return refusal
 		case refusal != nil:
 			if tx.readsUnchanged() {
 				return l.confirmRefusal(ctx, refusal)

@@ -60,6 +60,9 @@ func (l *Ledger) updateOptimistic(ctx context.Context, mode readMode, decide fun
 	if tx.err != nil {
 		return tx.err
 	}
+	if errors.Is(refusal, ErrAbandoned) {
+		return refusal
+	}
 	if refusal != nil {
 		tx.writes = nil
 		tx.entries = nil

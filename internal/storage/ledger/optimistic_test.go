@@ -55,3 +55,27 @@ func TestCachedReadsSaveRoundTripsAndStaleOnesDecideNothing(t *testing.T) {
 	must.Fail(t, l.Hope(t.Context(), writeAndRefuse), "", "refused")
 	must.Equal(t, "the number after a refusal", value(t, other, "n"), 5)
 }
+
+func TestAbandonedTransactionWritesNothingAndIsNotRepeated(t *testing.T) {
+	other, s := open(t)
+	l := Open(s, "b", time.Now)
+	defer l.Close()
+	l.Guess()
+
+	type updateFunc func(context.Context, func(*Tx) error) error
+	for name, update := range map[string]updateFunc{"plain": l.Update, "cached": l.Hope} {
+		attempts := 0
+		err := update(t.Context(), func(tx *Tx) error {
+			attempts++
+			must.Do(increment(name)(tx))
+			if attempts == 1 {
+				must.Do(other.Update(t.Context(), increment(name))) // After any other error, this would cause a retry.
+			}
+			return ErrAbandoned
+		})
+
+		must.Equal(t, name+": the error is ErrAbandoned", errors.Is(err, ErrAbandoned), true)
+		must.Equal(t, name+": attempts", attempts, 1)
+		must.Equal(t, name+": the number", value(t, other, name), 1)
+	}
+}
