@@ -45,10 +45,10 @@ func TestBackOffAfterAnOutageDoesNotTakeAMemberPastMaxOffline(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.stay()
 		for range 10 {
-			must.Do(r.NoteAlive(t.Context(), false))
+			must.Do(r.RecordHeartbeat(t.Context(), false))
 			r.away(true)
 			time.Sleep(2 * time.Minute)
-			must.Do(r.NoteAlive(t.Context(), true))
+			must.Do(r.RecordHeartbeat(t.Context(), true))
 			r.away(false)
 			time.Sleep(time.Minute)
 			synctest.Wait()

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/output"
@@ -237,7 +237,7 @@ func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
 }
 
 func (w wire) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
-	return w.r.Bundle(ctx, roster.Caller{Key: w.key, Proof: proof})
+	return w.r.Bundle(ctx, authz.Caller{Key: w.key, Proof: proof})
 }
 
 // Link never comes up: test/e2e has the real one. So the agent gets by on its timers.

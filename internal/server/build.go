@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/secret"
 	"github.com/muster-k8s/muster/internal/evidence/callback"
@@ -26,8 +28,7 @@ import (
 
 // components are what [Server.Serve] starts and stops.
 type components struct {
-	roster *roster.Roster
-	access *roster.Access
+	admission *admission.Services
 
 	frontend *httpapi.Frontend
 	routes   []httpapi.Route
@@ -79,7 +80,7 @@ func (b *builder) build(ctx context.Context) (_ *components, err error) {
 	b.linkRegistry = links.NewRegistry()
 	b.webhookKeys = webhook.NewKeys(b.dir.Ledger)
 
-	if err := b.buildRoster(ctx); err != nil {
+	if err := b.buildAdmission(ctx); err != nil {
 		return nil, err
 	}
 	b.buildJobs()
@@ -98,7 +99,7 @@ func (b *builder) build(ctx context.Context) (_ *components, err error) {
 	return &b.components, nil
 }
 
-func (b *builder) buildRoster(ctx context.Context) (err error) {
+func (b *builder) buildAdmission(ctx context.Context) (err error) {
 	b.secrets = &secret.Keeper{Ledger: b.dir.Ledger, DataKey: b.dir.DataKey}
 	b.syncWithin = b.linkRegistry.SyncWithin
 	if b.vault != nil {
@@ -108,64 +109,67 @@ func (b *builder) buildRoster(ctx context.Context) (err error) {
 		b.syncWithin = func() time.Duration { return 0 }
 	}
 
-	config := b.rosterConfig()
+	config := b.admissionConfig()
+	var clusterIssuer issuer.Cluster
 	if connection := b.cluster.Kube; connection != nil {
 		if b.hub, err = hub.New(connection.Config(), b.identity.Pin); err != nil {
 			return err
 		}
 		config.Cluster = connection
+		config.Prober = connection
 		config.Hub = b.hub
+		clusterIssuer.API = connection
 	}
+	config.Issuer = issuer.New(issuer.Local{Now: b.config.Now, AcquireCPU: b.cpu.Acquire}, clusterIssuer)
 
-	b.roster = roster.New(config)
-	if err := b.roster.IndexRevokedInvitees(ctx); err != nil {
-		return err
-	}
-	b.access = b.roster.NewAccess()
-	return nil
+	b.admission = admission.New(config)
+	return b.admission.Roster.IndexRevokedInvitees(ctx)
 }
 
-func (b *builder) rosterConfig() roster.Config {
-	return roster.Config{
-		Ledger:  b.dir.Ledger,
-		Keysets: b.dir.Keysets,
-		DataKey: b.dir.DataKey,
-		Secrets: b.secrets,
-		Now:     b.config.Now,
-
+// admissionConfig returns the part of the configuration that does not need a connection to the cluster.
+func (b *builder) admissionConfig() admission.Config {
+	return admission.Config{
+		Ledger:      b.dir.Ledger,
+		Keysets:     b.dir.Keysets,
+		DataKey:     b.dir.DataKey,
+		Secrets:     b.secrets,
+		Pin:         b.identity.Pin,
+		Now:         b.config.Now,
 		NewVerifier: kinds.NewVerifier,
-		CallBack:    callback.Check,
-		WaitOutside: httpapi.PauseJoin,
-		Compute:     b.cpu.Acquire,
-
-		APIServer:   b.cluster.APIServer,
-		ServerCA:    b.cluster.ServerCA,
 		ClientCAs:   b.cluster.ClientCAs,
-		ReadBundle:  b.cluster.ReadBundle,
-		MaxRestarts: b.config.MaxRestarts,
+		TicketFor:   b.encodeTicket,
 
-		Pin:        b.identity.Pin,
-		Server:     b.dir.ID,
-		Servers:    b.group.Servers,
-		AliveEvery: b.group.HeartbeatInterval(),
-		Reserved:   b.reservedHosts,
-		TicketFor:  b.encodeTicket,
-		Presence:   b.linkRegistry.Presence,
-		SyncWithin: b.syncWithin,
+		Environment: roster.Environment{
+			APIServer:  b.cluster.APIServer,
+			ServerCA:   b.cluster.ServerCA,
+			Reserved:   b.reservedHosts,
+			ReadBundle: b.cluster.ReadBundle,
+
+			CallBack:    callback.Check,
+			WaitOutside: httpapi.PauseJoin,
+			AcquireCPU:  b.cpu.Acquire,
+
+			Server:      b.dir.ID,
+			Servers:     b.group.Servers,
+			Presence:    b.linkRegistry.Presence,
+			Heartbeat:   b.group.HeartbeatInterval(),
+			SyncWithin:  b.syncWithin,
+			MaxRestarts: b.config.MaxRestarts,
+		},
 	}
 }
 
 func (b *builder) buildJobs() {
 	b.reconciler = jobs.NewReconciler(b.config.Log)
 	b.heartbeat = jobs.Heartbeat{
-		Interval:  b.group.HeartbeatInterval(),
-		Ledger:    b.dir.Ledger,
-		NoteAlive: b.roster.NoteAlive,
-		AfterBeat: b.adminFile.RetryFailedWrite,
-		Log:       b.config.Log,
+		Interval:        b.group.HeartbeatInterval(),
+		Ledger:          b.dir.Ledger,
+		RecordHeartbeat: b.admission.Roster.RecordHeartbeat,
+		AfterBeat:       b.adminFile.RetryFailedWrite,
+		Log:             b.config.Log,
 	}
 	b.cleanup = jobs.Cleanup{
-		Roster:         b.roster,
+		Roster:         b.admission.Roster,
 		Ledger:         b.dir.Ledger,
 		AuditRetention: b.config.AuditRetention,
 		SweepServers:   b.group.Sweep,
@@ -178,8 +182,8 @@ func (b *builder) buildJobs() {
 func (b *builder) buildLinks() {
 	b.links = links.NewService(links.Config{
 		Registry:       b.linkRegistry,
-		Roster:         b.roster,
-		Access:         b.access,
+		Roster:         b.admission.Roster,
+		Access:         b.admission.Access,
 		Ledger:         b.dir.Ledger,
 		Secrets:        b.secrets,
 		SharedStore:    b.dir.Shared(),
@@ -200,25 +204,24 @@ func (b *builder) newMonitor() *health.Monitor {
 			Addresses: b.addresses.Advertised,
 			Signer:    b.identity.Signer,
 		},
-		Store:  b.dir,
-		Roster: b.roster,
-		Census: b.access.Census,
-		Group:  b.group,
-		Parts:  b.allParts,
-		Now:    b.config.Now,
+		Store:     b.dir,
+		Admission: b.admission,
+		Group:     b.group,
+		Parts:     b.allParts,
+		Now:       b.config.Now,
 	}
 }
 
 func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admin.Nodes) {
 	agents := httpapi.Agents{
-		Roster:       b.roster,
+		Roster:       b.admission.Roster,
 		CompleteSync: b.allParts.CompleteSync,
 		OpenLink:     b.links.Open,
 		Counters:     b.counters,
 		Log:          b.config.Log,
 	}
 	administrators := &admin.API{
-		Roster:          b.roster,
+		Services:        b.admission,
 		Ledger:          b.dir.Ledger,
 		Admins:          b.admins,
 		Links:           b.links,
@@ -238,7 +241,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		TLS:       b.tls,
 		Limits:    b.config.limits,
 		Authorize: b.admins.Authorize,
-		Renews:    b.access.Renews,
+		Renews:    b.admission.Access.Renews,
 		Counters:  b.counters,
 		Log:       b.config.Log,
 	})

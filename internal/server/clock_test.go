@@ -56,7 +56,7 @@ func TestClockThatJumpsAheadUnderAnEmbeddedStoreCostsNoMemberAndNoAuditEntry(t *
 		must.Get(m.sync(request))
 	}
 	must.Equal(t, "audit entries", entries(), before)
-	must.Do(r.roster.NoteAlive(ctx, false))
+	must.Do(r.admission.Roster.RecordHeartbeat(ctx, false))
 	setAhead(wrongBy/20 + 25*time.Hour)
 	must.Equal(t, "audit entries, a day later", entries(), 0)
 }

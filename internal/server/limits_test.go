@@ -148,7 +148,7 @@ func TestOverloadTellsNewcomersWhenToRetryAndServesRenewalsAndAdministrators(t *
 	token := r.grant(t, "g")
 	member := r.joined(t, "g", token)
 	must.Get(member.sync(member.next()))
-	lab.Await(t, "the member to be known", func() error { return errorUnless(r.access.Renews(member.id)) })
+	lab.Await(t, "the member to be known", func() error { return errorUnless(r.admission.Access.Renews(member.id)) })
 
 	var joining sync.WaitGroup
 	end := sync.OnceFunc(func() {

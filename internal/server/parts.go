@@ -78,14 +78,14 @@ func (b *builder) newWebhookPart() (webhookPart, error) {
 		return webhook.Disabled{GroupAskedAt: b.group.LastAsked}, nil
 	}
 
-	b.reviewer.Judge = b.access.NewGate().Judge
+	b.reviewer.Judge = b.admission.Access.TrackCertificates().Judge
 	return webhook.New(webhook.Config{
 		Listener:     b.listeners.webhook,
 		Reviewer:     b.reviewer,
 		Keys:         b.webhookKeys,
 		Root:         b.identity.Root,
 		ServerID:     b.dir.ID,
-		Keyset:       b.roster.Keyset,
+		Keyset:       b.admission.Rotator.Keyset,
 		GroupAskedAt: b.group.LastAsked,
 		Lifetime:     b.lifetime,
 		Log:          b.config.Log,
@@ -98,7 +98,8 @@ func (b *builder) newKubernetesPart(hook webhookPart) kubernetesPart {
 	}
 	return &optional.Kubernetes{
 		Setup:        b.cluster,
-		Roster:       b.roster,
+		Roster:       b.admission.Roster,
+		Rotator:      b.admission.Rotator,
 		ServerID:     b.dir.ID,
 		ClusterSigns: b.identity.Signer == api.SignerCluster,
 		SyncWithin:   b.syncWithin,
@@ -112,7 +113,7 @@ func (b *builder) newHubPart() part.Part {
 	if b.hub == nil {
 		return part.Base{}
 	}
-	return &optional.Hub{Hub: b.hub, Roster: b.roster, Reconciler: b.reconciler}
+	return &optional.Hub{Hub: b.hub, Roster: b.admission.Roster, Reconciler: b.reconciler}
 }
 
 func (b *builder) newEgressPart(kubernetes kubernetesPart) part.Part {
@@ -130,9 +131,14 @@ func (b *builder) newEgressPart(kubernetes kubernetesPart) part.Part {
 }
 
 func (b *builder) newK3sPart() part.Part {
-	p := &optional.K3s{Roster: b.roster, Reconciler: b.reconciler, Log: b.config.Log}
+	p := &optional.K3s{Secrets: b.admission.Secrets, Reconciler: b.reconciler, Log: b.config.Log}
 	if b.cluster.Kube != nil {
-		p.Tokens = &bootstrap.Tokens{Ledger: b.dir.Ledger, Roster: b.roster, Cluster: b.cluster.Kube}
+		p.Tokens = &bootstrap.Tokens{
+			Ledger:  b.dir.Ledger,
+			Roster:  b.admission.Roster,
+			Cluster: b.cluster.Kube,
+			Now:     b.config.Now,
+		}
 	}
 	return p
 }
@@ -144,7 +150,7 @@ func (b *builder) newVaultPart() part.Part {
 	return &optional.Vault{
 		Vault:      b.vault,
 		URL:        b.config.Vault.URL,
-		Roster:     b.roster,
+		Logins:     b.admission.Secrets,
 		Secrets:    b.secrets,
 		Reconciler: b.reconciler,
 		NudgeAll:   b.linkRegistry.NudgeAll,

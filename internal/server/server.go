@@ -5,7 +5,7 @@
 //  1. It checks the flags (cluster, addresses) and takes its ports.
 //  2. It opens the data directory (datadir), finds the other servers of the store (ha), and writes admin.yaml
 //     (adminkeys). [Init] does only this step.
-//  3. It creates the roster, and around the roster the API (httpapi, admin), the agents' links (links), the reports
+//  3. It creates the admission layer, and around it the API (httpapi, admin), the agents' links (links), the reports
 //     (health), the background work (jobs), and the list of optional parts (part, optional, webhook, egress).
 //
 // [Server.Serve] then starts all of these, and stops them in order. No sub-package refers back to the [Server].

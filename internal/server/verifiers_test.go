@@ -131,7 +131,7 @@ func TestMembersThatReattestUnderAHangingGrantStarveNoRenewal(t *testing.T) {
 		m := r.machine(t)
 		must.Do(m.sendJoin(t.Context(), m.jwtJoin(grant, i)))
 		must.Get(m.sync(m.next()))
-		lab.Await(t, "the member to be known", func() error { return errorUnless(r.access.Renews(m.id)) })
+		lab.Await(t, "the member to be known", func() error { return errorUnless(r.admission.Access.Renews(m.id)) })
 		return m
 	}
 	reattest := func(m *machine, grant string) api.JoinRequest {

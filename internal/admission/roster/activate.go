@@ -6,77 +6,126 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// activate makes a key the active key of a member, if [Roster.checkAdmission]
-// allows it, and returns that member. Every other key that had the place, or
-// waited for it, is told from then on that it was replaced.
-func (r *Roster) activate(tx *ledger.Tx, app *application, actor string, action audit.Action) (*member, error) {
-	a, err := r.checkAdmission(tx, app)
+// activate makes a key the active key of a member, if [admitter.check] allows it, and returns that member. Every other
+// key that had the place, or waited for it, is told from then on that it was replaced.
+func (ad *admitter) activate(
+	tx *ledger.Tx, app *application, actor string, action audit.Action,
+) (*records.Member, error) {
+	a, err := ad.check(tx, app)
 	if err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(a.place.keys(), func(key string) bool { return key == string(a.Key) })
+	otherKeys := slices.DeleteFunc(keysOf(a.place), func(key string) bool { return key == string(a.Key) })
 
-	var m *member
-	switch {
-	case a.Key == a.place.Key:
-		m = new(*a.place)
-		m.SyncedAt = tx.Now() // the time that it waited does not count towards maxOffline
-	case a.Copy:
-		m = a.place.withKey(a.Candidate, tx.Now())
-	default:
-		if m, err = r.newMember(tx, a, actor); err != nil {
-			return nil, err
-		}
-	}
-	if m.Role != api.RoleCluster {
-		m.Past.NodeUID = a.facts.nodeUID
-	}
-	if !a.returns() {
-		a.admitFirst(m)
-	}
-	m.State, m.Reason, m.Suspended, m.ContactAt = api.StateActive, "", false, time.Time{}
-	m.Candidates, m.JoinRuns = nil, nil
-
-	if err := r.change(tx, m, actor, action, "id "+m.ID+", "+describe(a.Candidate)); err != nil {
+	m, err := ad.recordToActivate(tx, a, actor)
+	if err != nil {
 		return nil, err
 	}
-	dismiss(tx, m.Name, api.CodeReplaced, others...)
+	if m.Role != api.RoleCluster {
+		m.Past.NodeUID = a.cluster.nodeUID
+	}
+	if !a.reactivates() {
+		a.recordFirstActivation(m)
+	}
+
+	m.State = api.StateActive
+	m.Reason = ""
+	m.Suspended = false
+	m.ContactAt = time.Time{}
+	m.Candidates = nil
+	m.JoinRuns = nil
+
+	if err := ad.registry.save(tx, m, actor, action, "id "+m.ID+", "+a.Describe()); err != nil {
+		return nil, err
+	}
+	markKeysGone(tx, m.Name, api.CodeReplaced, otherKeys...)
 	return m, nil
 }
 
-// newMember returns the pending record of a member that takes a name. It keeps
-// only what belongs to the name: its past, and an invitation.
-func (r *Roster) newMember(tx *ledger.Tx, a *admission, actor string) (*member, error) {
+// recordToActivate returns a record that has the application's key. It leaves the record in a.place unchanged.
+func (ad *admitter) recordToActivate(tx *ledger.Tx, a *admission, actor string) (*records.Member, error) {
+	switch {
+	case a.Key == a.place.Key:
+		m := new(*a.place)
+		m.SyncedAt = tx.Now() // The time that the member waited does not count towards maxOffline.
+		return m, nil
+	case a.Copy:
+		return withNewKey(a.place, a.Candidate, tx.Now()), nil
+	default:
+		return ad.newMember(tx, a, actor)
+	}
+}
+
+// holdForApproval makes a key wait, as a pending member or as a candidate of the member that it would replace. A key
+// may wait only if it could be approved now.
+func (ad *admitter) holdForApproval(tx *ledger.Tx, app *application, actor string) (*records.Member, error) {
+	a, err := ad.check(tx, app)
+	if err != nil {
+		return nil, err
+	}
+
+	if a.place.HasKey() {
+		a.ControlPlane = a.cluster.namesAPIServer(a.Name)
+		recordJoinRun(a.place, a.Key, a.run)
+		return a.place, ad.registry.addCandidate(tx, a.place, a.Candidate, actor)
+	}
+
+	m, err := ad.newMember(tx, a, actor)
+	if err != nil {
+		return nil, err
+	}
+	return m, ad.registry.save(tx, m, actor, audit.Admit, "id "+m.ID+", "+a.Describe())
+}
+
+// newMember returns the pending record of a member that takes a name. Of the name's present record, it keeps only the
+// past and the invitation. If the machine had another name, that name is freed.
+func (ad *admitter) newMember(tx *ledger.Tx, a *admission, actor string) (*records.Member, error) {
 	if a.place != a.named {
-		left := a.place.vacatedForInvitee(tx.Now())
-		if err := r.change(tx, left, actor, audit.Forget, "its machine is now named "+a.Name); err != nil {
+		vacated := a.place.VacatedForInvitee(tx.Now())
+		if err := ad.registry.save(tx, vacated, actor, audit.Forget, "its machine is now named "+a.Name); err != nil {
 			return nil, err
 		}
 	}
-	m := a.named.vacated(tx.Now())
-	m.Member = api.Member{
-		Name: a.Name, ID: newID(), Grant: a.Grant, State: api.StatePending, Key: a.Key, Fingerprint: a.Fingerprint,
-		Evidence: a.Evidence, Issuer: a.Issuer, Subject: a.Subject, Claims: a.Claims, JoinedAt: tx.Now(),
-		Invitation: a.named.Invitation,
+
+	m := &records.Member{
+		Name:         a.Name,
+		ID:           records.NewID(),
+		Grant:        a.Grant,
+		State:        api.StatePending,
+		Key:          a.Key,
+		Fingerprint:  a.Fingerprint,
+		Evidence:     a.Evidence,
+		Issuer:       a.Issuer,
+		Subject:      a.Subject,
+		Claims:       a.Claims,
+		JoinedAt:     tx.Now(),
+		Attested:     a.Attested,
+		ControlPlane: a.cluster.namesAPIServer(a.Name),
+		Output:       a.grant.Spec.Output,
+		EvidenceUse:  records.EvidenceUse{Run: cmp.Or(a.run, a.place.JoinRuns[a.Key])},
+		Invitation:   a.named.Invitation,
+		Past:         a.named.Vacated(tx.Now()).Past,
 	}
-	m.Attested, m.ControlPlane, m.Output = a.Attested, a.facts.namesAPIServer(a.Name), a.grant.Spec.Output
-	m.EvidenceUse.Run = cmp.Or(a.run, a.place.JoinRuns[a.Key])
 	if a.named.State == api.StateInvited {
-		m.ID = a.named.ID // with the secrets that wait for it
+		m.ID = a.named.ID // The member gets the secrets that were put under this ID.
 	}
 	if a.Adopted != nil {
-		m.Certificates, m.AdoptedNode = []api.Certificate{*a.Adopted}, a.NodeUID
+		m.Certificates = []records.Certificate{*a.Adopted}
+		m.AdoptedNode = a.NodeUID
 	}
 	if role := a.grant.Spec.Role; role != api.RoleNode {
 		m.Role = role
 	}
+
 	if m.Role == api.RoleCluster {
-		m.Claim, m.Agent = a.claim(), a.Agent
+		m.Claim = a.claim()
+		m.Agent = a.Agent
 		if m.Agent == "" || slices.Contains(m.Past.Agents, m.Agent) {
 			m.Agent = names.Random()
 		}
@@ -84,91 +133,63 @@ func (r *Roster) newMember(tx *ledger.Tx, a *admission, actor string) (*member, 
 	return m, nil
 }
 
-// admitFirst records what holds from a member's first activation on.
-func (a *admission) admitFirst(m *member) {
-	m.ControlPlane, m.Output, m.AdoptedNode = a.facts.namesAPIServer(a.Name), a.grant.Spec.Output, ""
+// recordFirstActivation sets the fields that apply from a member's first activation on.
+func (a *admission) recordFirstActivation(m *records.Member) {
+	m.ControlPlane = a.cluster.namesAPIServer(a.Name)
+	m.Output = a.grant.Spec.Output
+	m.AdoptedNode = ""
+
 	m.Node.Stale = a.findsStaleNode(m)
 	if m.Node.Stale {
-		m.Past.NodeUID = "" // its own Node has yet to be made
+		m.Past.NodeUID = "" // The member's own Node does not exist yet.
 	}
 	if a.invited {
-		m.Invited, m.Invitation = true, nil
+		m.Invited = true
+		m.Invitation = nil
 	}
 	if m.Role == api.RoleCluster {
 		m.Claim = a.claim()
 	}
-	m.Past.HadNode = m.Role == api.RoleCluster && a.named.guardsNode()
-	m.Admitted, m.Past.Guarded = true, true
+
+	m.Past.HadNode = m.Role == api.RoleCluster && a.named.GuardsNode()
+	m.Past.Guarded = true
+	m.Admitted = true
 }
 
-// findsStaleNode reports whether the Node of m's name is to be deleted before m
-// gets a certificate. The Node of another machine has the provider ID, the pods
-// and the volumes of that machine.
-func (a *admission) findsStaleNode(m *member) bool {
-	if a.facts.nodeUID == "" || a.invited || a.Adopted != nil || m.isControlPlane() || m.Past.ControlPlane {
+// findsStaleNode reports whether the Node of the member's name must be deleted before the member gets a certificate.
+// That is so if the Node belongs to another machine, because it has that machine's provider ID, pods and volumes.
+func (a *admission) findsStaleNode(m *records.Member) bool {
+	if a.cluster.nodeUID == "" || a.invited || a.Adopted != nil || m.IsControlPlane() || m.Past.ControlPlane {
 		return false
 	}
 	stillStale := a.named.Admitted && a.named.Node.Stale
-	return stillStale || !m.Past.isMachine(a.Candidate)
+	return stillStale || !m.Past.IsMachine(a.Candidate)
 }
 
-func (m *member) isControlPlane() bool { return m.ControlPlane || m.Role == api.RoleControlPlane }
+// withNewKey returns the record of a locked member with the key that its machine has offered. The record loses all
+// that the copy of the old key also has, and all that the copy may have reported.
+func withNewKey(locked *records.Member, offered records.Candidate, now time.Time) *records.Member {
+	m := new(*locked)
+	m.Key = offered.Key
+	m.Fingerprint = offered.Fingerprint
+	m.SyncedAt = now
+	m.Unlocks++
 
-// withKey returns a locked member with a new key. The member keeps all but what
-// the copy has too, and what the copy may have reported.
-func (m *member) withKey(c api.Candidate, now time.Time) *member {
-	next := new(*m)
-	next.Key, next.Fingerprint, next.SyncedAt = c.Key, c.Fingerprint, now
-	next.Unlocks++
+	m.Past = locked.Vacated(now).Past
+	m.Certificates, m.Requested, m.Dropped = nil, nil, nil
+	m.Trusted, m.InUse = nil, nil
+	m.Grace = records.GracePeriod{}
+	m.History = records.History{}
+	m.SendsProof = false
 
-	next.Past, next.Certificates, next.Requested, next.Dropped = m.vacated(now).Past, nil, nil, nil
-	next.Amnesty, next.History, next.SendsProof = amnesty{}, history{}, false
-	next.Trusted, next.InUse = nil, nil
-	next.JoinSpent, next.ReattestedAt = true, time.Time{}
-	next.EvidenceUse = evidenceUse{Services: m.EvidenceUse.Services, Reattested: true}
+	m.JoinSpent = true
+	m.ReattestedAt = time.Time{}
+	m.EvidenceUse = records.EvidenceUse{Services: locked.EvidenceUse.Services, Reattested: true}
+
 	if m.Role == api.RoleCluster {
-		// The hub's rights go by the agent's name, so the copy's certificate loses them.
-		next.Agent, next.Bound = names.Random(), Binding{}
+		// The hub gives rights to the agent's name, so a new name takes the rights away from the copy's certificate.
+		m.Agent = names.Random()
+		m.Bound = records.Binding{}
 	}
-	return next
-}
-
-// vacated returns the record of m's name once m is gone.
-func (m *member) vacated(now time.Time) *member {
-	left := &member{Member: api.Member{Name: m.Name, State: stateForgotten}, Past: m.Past}
-	var former []api.Certificate
-	if m.Admitted {
-		left.Past.Key, left.Past.Subject, left.Past.Claim = m.Key, m.subjectKey(), m.Claim
-		left.Past.ControlPlane = m.isControlPlane()
-		former = slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-			return !bearsNodeName(c) || m.suspect() // those of a suspect member are refused outright
-		})
-	}
-	expired := func(c api.Certificate) bool { return now.After(c.NotAfter) }
-	left.Past.Former = slices.DeleteFunc(slices.Concat(former, m.Past.Former), expired)
-	left.Past.Refused = slices.DeleteFunc(slices.Concat(m.toRefuse(), m.Past.Refused), expired)
-	if len(left.Past.Refused) == 0 {
-		left.Past.Agents = nil
-	} else if m.Agent != "" && m.suspect() {
-		left.Past.Agents = append(slices.Clone(m.Past.Agents), m.Agent)
-	}
-	return left
-}
-
-// suspect reports whether the member's certificates may be stolen.
-func (m *member) suspect() bool { return m.State == api.StateRevoked || m.State == api.StateLocked }
-
-// toRefuse returns the certificates that must be refused one by one once the
-// member is gone: those that do not bear the node's name and, if they may be
-// stolen, those that do as well, so that no release of the name revives them.
-func (m *member) toRefuse() []api.Certificate {
-	return slices.DeleteFunc(slices.Clone(m.Certificates), func(c api.Certificate) bool {
-		return bearsNodeName(c) && !m.suspect() || c.Profile == api.ProfileKubeletServer ||
-			c.Keyset != api.KeysetKubernetes
-	})
-}
-
-// bearsNodeName reports whether a client with the certificate is the node to the API server.
-func bearsNodeName(c api.Certificate) bool {
-	return c.Profile == api.ProfileAdopted || c.Profile == api.ProfileKubelet
+	return m
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -92,7 +92,7 @@ func TestGrantWithMembersIsNeitherDeletedNorPruned(t *testing.T) {
 	request := api.ApplyRequest{Prune: true, Grants: []api.Grant{rostertest.Document("new", lab.Token)}}
 	_, err := f.Apply(t.Context(), rostertest.Admin, request)
 	must.Fail(t, err, api.CodeInUse)
-	must.Equal(t, "grants", len(must.Get(f.Grants(t.Context(), roster.Page{Limit: 10})).Items), 1)
+	must.Equal(t, "grants", len(must.Get(f.Grants(t.Context(), records.Page{Limit: 10})).Items), 1)
 }
 
 func TestListingIsPaged(t *testing.T) {
@@ -100,8 +100,8 @@ func TestListingIsPaged(t *testing.T) {
 	for _, name := range []string{"c", "a", "b"} {
 		f.Joined("g", name)
 	}
-	first := must.Get(f.Members(t.Context(), roster.Page{Limit: 2}))
-	second := must.Get(f.Members(t.Context(), roster.Page{After: first.Next, Limit: 2}))
+	first := must.Get(f.Members(t.Context(), records.Page{Limit: 2}))
+	second := must.Get(f.Members(t.Context(), records.Page{After: first.Next, Limit: 2}))
 	pages := fmt.Sprint(len(first.Items), first.Next, len(second.Items), second.Items[0].Name, second.Next)
 	must.Equal(t, "pages", pages, "2b1c")
 }

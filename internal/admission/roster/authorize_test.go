@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/integration/k3s/bootstrap"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/store"
@@ -30,7 +32,7 @@ func syncAsService(m *rostertest.Machine) error {
 // reach asks for service db. The cache and the store must give the same answer.
 func (f fleet) reach(name string, m *rostertest.Machine) (err error) {
 	f.t.Helper()
-	f.withAccess(func(access *roster.Access, _ *roster.Gate) {
+	f.withAccess(func(access *view.Access, _ *view.Certificates) {
 		err = access.MayReach(f.t.Context(), name, m.Caller(), "db")
 	})
 	stored := f.NewAccess().MayReach(f.t.Context(), name, m.Caller(), "db")
@@ -46,14 +48,14 @@ func (f fleet) reattest(m *rostertest.Machine, subject string) error {
 }
 
 func (f fleet) tokens(c *cluster) bootstrap.Tokens {
-	return bootstrap.Tokens{Ledger: f.Ledger, Roster: f.Roster, Cluster: c}
+	return bootstrap.Tokens{Now: f.Now, Ledger: f.Ledger, Roster: f.Roster, Cluster: c}
 }
 
 // tokenAfterSync returns the bootstrap token that the server adds to the answer to a machine's last sync.
 func (f fleet) tokenAfterSync(c *cluster, m *rostertest.Machine) (string, error) {
 	request := m.Last
 	request.Run = m.Run
-	return f.tokens(c).For(f.t.Context(), roster.Caller{Key: m.Key, Sync: &request}, false)
+	return f.tokens(c).For(f.t.Context(), authz.Caller{Key: m.Key, Sync: &request}, false)
 }
 
 func (f fleet) putSecret(name, value string) error {
@@ -138,10 +140,10 @@ func TestLockedMemberKeepsItsServicesOnlyWhileItCalls(t *testing.T) {
 
 func TestLinksOutlastMaxOfflineWhileTheStoreIsUnreachable(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h", "services: [db]")
-	f.AliveEvery = time.Minute
+	f.Configure(func(config *admission.Config) { config.Heartbeat = time.Minute })
 	m := f.join("m", "a")
-	must.Do(errors.Join(syncAsService(m), f.NoteAlive(t.Context(), false)))
-	f.withAccess(func(access *roster.Access, _ *roster.Gate) {
+	must.Do(errors.Join(syncAsService(m), f.RecordHeartbeat(t.Context(), false)))
+	f.withAccess(func(access *view.Access, _ *view.Certificates) {
 		f.Advance(5 * time.Hour)
 		must.Do(access.MayReach(endedContext(t), "a", m.Caller(), "db"))
 	})
@@ -382,22 +384,22 @@ func TestEvidenceOfTheJoinDoesNotServeLaterFirstCertificates(t *testing.T) {
 func TestServicesLastOnlyAsLongAsTheEvidenceUnderReattest(t *testing.T) {
 	f := newFleet(t, "reattest: true", "output: k3s", "services: [db]", "ttl: 4h")
 	m := f.join("m", "a").Start()
-	lapse := func() (lapse roster.Lapse) {
-		f.withAccess(func(access *roster.Access, _ *roster.Gate) { lapse = access.LapseOf("a") })
+	lapse := func() (lapse authz.Lapse) {
+		f.withAccess(func(access *view.Access, _ *view.Certificates) { lapse = access.LapseOf("a") })
 		return lapse
 	}
 	must.Do(syncAsService(m))
 	f.Advance(2 * time.Hour)
 	must.Do(syncAsService(m))
-	must.Equal(t, "lapse at half time", lapse(), roster.NoLapse)
+	must.Equal(t, "lapse at half time", lapse(), authz.NoLapse)
 
 	f.Advance(90 * time.Minute)
-	must.Equal(t, "lapse near the end", lapse(), roster.LapseSoon)
+	must.Equal(t, "lapse near the end", lapse(), authz.LapseSoon)
 	must.Fail(t, syncAsService(m), api.CodeReattest, "services")
 	must.Do(f.reach("a", m))
 
 	f.Advance(time.Hour)
-	must.Equal(t, "lapse after the end", lapse(), roster.Lapsed)
+	must.Equal(t, "lapse after the end", lapse(), authz.Lapsed)
 	must.Fail(t, f.reach("a", m), api.CodeReattest)
 	must.Do(errors.Join(f.reattest(m, "m"), syncAsService(m), f.reach("a", m)))
 }

@@ -2,119 +2,104 @@ package roster
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// A replacement and a copy end the same way: a new key waits on a member as a
-// candidate, until it is activated in the member's place or turned away.
+// A candidate is a key that waits to take an existing member's place. It is either a replacement that has shown
+// evidence, or a new key that a locked member's machine has offered. It waits until it is activated or removed.
 
-// maxCandidates limits the keys that wait on one member with evidence, and again
-// the keys that its own machines offer. So neither kind can crowd out the other.
+// maxCandidates limits each of those two kinds on one member, so that one kind cannot use up the room of the other.
 const maxCandidates = 8
 
-func (m *member) candidate(key api.KeyID) (api.Candidate, bool) {
-	if i := slices.IndexFunc(m.Candidates, func(c api.Candidate) bool { return c.Key == key }); i >= 0 {
-		return m.Candidates[i], true
-	}
-	return api.Candidate{}, false
-}
-
-// asCandidate describes the member's own machine.
-func (m *member) asCandidate() api.Candidate {
-	c := api.Candidate{
-		Key: m.Key, Fingerprint: m.Fingerprint, Name: m.Name, Grant: m.Grant,
-		Evidence: m.Evidence, Issuer: m.Issuer, Subject: m.Subject, Attested: m.Attested, Claims: m.Claims,
-		ControlPlane: m.ControlPlane, Since: m.JoinedAt,
-	}
-	if !m.Admitted && len(m.Certificates) > 0 { // only a pending adoption has a certificate
-		c.Adopted, c.NodeUID = new(m.Certificates[0]), m.AdoptedNode
-	}
-	return c
-}
-
-// waiting returns every key that an approval of this name could mean.
-func (m *member) waiting() []api.Candidate {
-	if m.State == api.StatePending {
-		return append([]api.Candidate{m.asCandidate()}, m.Candidates...)
-	}
-	return slices.Clone(m.Candidates)
-}
-
-func (r *Roster) addCandidate(tx *ledger.Tx, m *member, c api.Candidate, actor string) error {
-	alike := 0
+func (r *registry) addCandidate(tx *ledger.Tx, m *records.Member, c records.Candidate, actor string) error {
+	sameKind := 0
 	for _, other := range m.Candidates {
 		if other.Copy == c.Copy {
-			alike++
+			sameKind++
 		}
 	}
-	if alike >= maxCandidates {
-		return api.Errorf(api.CodeRateLimited, "%d keys already wait to take the place of member %s", alike, m.Name).
-			WithHint("an administrator sees them with `muster describe member %s`, and can run `muster deny %[1]s`", m.Name)
+	if sameKind >= maxCandidates {
+		return api.Errorf(api.CodeRateLimited, "%d keys already wait to take the place of member %s", sameKind, m.Name).
+			WithHint("an administrator can list them with `muster describe member %s`, "+
+				"and remove them with `muster deny %[1]s`", m.Name)
 	}
+
 	m.Candidates = append(m.Candidates, c)
-	return r.change(tx, m, actor, audit.Wait, describe(c))
+	return r.save(tx, m, actor, audit.Wait, c.Describe())
 }
 
-func describe(c api.Candidate) string {
-	return fmt.Sprintf("key %s, grant %s, %s subject %q", c.Key, c.Grant, c.Evidence, c.Subject)
+// removeWaiting removes one waiting key that was never admitted. If it is the member's own key, the name becomes free.
+// The agents of the other keys that waited on the name then find that they are unknown, and join again.
+func (r *registry) removeWaiting(
+	tx *ledger.Tx, m *records.Member, c records.Candidate, actor string, action audit.Action,
+) error {
+	if c.Key == m.Key {
+		return r.save(tx, m.VacatedForInvitee(tx.Now()), actor, action, c.Describe())
+	}
+	m.Candidates = slices.DeleteFunc(m.Candidates, func(other records.Candidate) bool { return other.Key == c.Key })
+	return r.save(tx, m, actor, action, c.Describe())
 }
 
-// mayTakeOver reports whether a candidate needs no approval now.
-func (r *Roster) mayTakeOver(tx *ledger.Tx, m *member, c api.Candidate) bool {
+// mayTakeOver reports whether a candidate may take the member's place now, without approval.
+func (ad *admitter) mayTakeOver(tx *ledger.Tx, m *records.Member, c records.Candidate) bool {
 	if c.Copy {
 		return false
 	}
-	if c.Name == m.Name && m.invites(c) {
-		return true // it was invited while it waited
+	if c.Name == m.Name && m.Invites(c) {
+		return true // The candidate was invited while it waited.
 	}
-	g, err := r.grant(tx, c.Grant)
+	g, err := ad.grants.Load(tx, c.Grant)
 	if err != nil || c.Grant != m.Grant || g.Spec.Replace != api.ReplaceAuto || m.State != api.StateActive {
 		return false
 	}
-	sameMachine := subjectKey(c.Evidence, c.Issuer, c.Subject) == m.subjectKey()
-	_, waited := m.candidate(c.Key)
+
+	sameMachine := c.SubjectKey() == m.SubjectKey()
 	manual := g.Spec.Approval == api.ApprovalManual
+	_, hasWaited := m.Candidate(c.Key)
 	switch {
 	case manual && !sameMachine:
-		return false // nobody has approved this machine
+		return false // Nobody has approved this machine.
 	case manual && m.Role == api.RoleCluster && c.Name != m.Name:
-		return false // nobody has approved this name
-	case sameMachine && r.termsAt(tx, g).tooLongOffline(m.absence()):
-		return false // a new key must not spare the machine the approval that maxOffline asks for
-	case waited && c.Since.Before(g.evidenceChanged):
-		return false // the present settings may not accept the evidence that it showed
+		return false // Nobody has approved this name.
+	case sameMachine && authz.ConditionsIn(tx, g.Terms, ad.heartbeat).TooLongOffline(m.Absence()):
+		return false // A machine must not avoid the approval that maxOffline requires by making a new key.
+	case hasWaited && c.Since.Before(g.EvidenceChanged):
+		return false // The grant's present settings might not accept the evidence that the candidate showed.
 	}
-	switch r.presenceOf(m, tx.Now()) {
+
+	switch ad.presence.of(m, tx.Now()) {
 	case Present:
 		return false
 	case Expected:
-		return !m.Stays
+		return !m.RunsAsService
 	case JustLeft:
-		// A key that came while the member was there must not win by a blip.
-		return !waited
+		// A key that arrived while the member was connected must not win because of a short interruption.
+		return !hasWaited
 	}
 	return true
 }
 
-// takeOver has a key that waits take its member's place, if it may now do so
-// without approval. It returns the member that the key then is, or still waits on.
-func (r *Roster) takeOver(tx *ledger.Tx, m *member, key api.KeyID, cluster *lookup) (*member, error) {
-	c, waits := m.candidate(key)
-	if !waits || !r.mayTakeOver(tx, m, c) {
+// takeOver lets a waiting key take its member's place, if it may now do so without approval. It returns the member
+// that then has the key, or on which the key still waits.
+func (ad *admitter) takeOver(tx *ledger.Tx, m *records.Member, key api.KeyID, facts *lookup) (*records.Member, error) {
+	c, waits := m.Candidate(key)
+	if !waits || !ad.mayTakeOver(tx, m, c) {
 		return m, nil
 	}
-	app := &application{Candidate: c, place: m, cluster: cluster}
-	next, err := r.activate(tx, app, "key/"+string(key), audit.Replace)
+
+	successor, err := ad.activate(tx, &application{Candidate: c, place: m, facts: facts}, keyActor(key), audit.Replace)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && !refusal.Code.Temporary() {
-		// The grant or the cluster may change again, so the key goes on waiting.
+		// The grant or the cluster may change again, so the key continues to wait.
 		pending := api.Errorf(api.CodePending, "this machine cannot replace member %s now: %s", m.Name, refusal.Message)
-		pending.Hint, pending.Private = refusal.Hint, refusal.Private
+		pending.Hint = refusal.Hint
+		pending.Private = refusal.Private
 		return nil, pending
 	}
-	return next, err
+	return successor, err
 }

@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/test/lab"
@@ -18,11 +19,11 @@ import (
 const year = 365 * 24 * time.Hour
 
 func runFor(t *testing.T, f *rostertest.Fixture, d time.Duration) {
-	f.AliveEvery = 10 * time.Minute
-	must.Do(f.NoteAlive(t.Context(), false))
-	for range d / f.AliveEvery {
-		f.Advance(f.AliveEvery)
-		must.Do(f.NoteAlive(t.Context(), false))
+	f.Configure(func(config *admission.Config) { config.Heartbeat = 10 * time.Minute })
+	must.Do(f.RecordHeartbeat(t.Context(), false))
+	for range d / f.Heartbeat {
+		f.Advance(f.Heartbeat)
+		must.Do(f.RecordHeartbeat(t.Context(), false))
 	}
 }
 
@@ -52,10 +53,10 @@ func TestClockSkewBetweenServersIsNotCountedAsAnOutage(t *testing.T) {
 	runFor(t, f, 0)
 	must.Do(syncAsService(off))
 	for range 24 {
-		f.Advance(time.Hour + f.AliveEvery)
-		must.Do(f.NoteAlive(t.Context(), false))
+		f.Advance(time.Hour + f.Heartbeat)
+		must.Do(f.RecordHeartbeat(t.Context(), false))
 		f.Advance(-time.Hour)
-		must.Do(f.NoteAlive(t.Context(), false))
+		must.Do(f.RecordHeartbeat(t.Context(), false))
 	}
 	must.Fail(t, syncAsService(off), api.CodePending, "maxOffline")
 }
@@ -81,12 +82,12 @@ func TestClockThatJumpsAheadDeletesNothingUntilItHasHeldForADay(t *testing.T) {
 	runFor(t, f.Fixture, 2*time.Hour)
 	must.Do(f.Sweep(t.Context()))
 	must.Fail(t, errOf(f.Member(t.Context(), "a")), api.CodeNotFound)
-	must.Equal(t, "tickets", len(must.Get(f.Tickets(t.Context(), roster.Page{Limit: 10})).Items), 0)
+	must.Equal(t, "tickets", len(must.Get(f.Tickets(t.Context(), records.Page{Limit: 10})).Items), 0)
 }
 
 func TestShortLivedStateExpiresWhenTheClockIsSetBack(t *testing.T) {
 	f := newFleet(t, "reattest: true")
-	f.Server, f.Servers = "here", func() []api.Server { return []api.Server{{ID: "here"}, {ID: "there"}} }
+	f.shareStoreWithSecond()
 	a, b, c := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
 	certify(a)
 	env := evidence.Env{DataKey: f.DataKey, Now: f.Now}
@@ -96,7 +97,7 @@ func TestShortLivedStateExpiresWhenTheClockIsSetBack(t *testing.T) {
 	challenge := must.Get(evidence.SealMemo(env, api.EvidenceTPM, a.Key, 1))
 	must.Get(f.Join(t.Context(), a.Key, api.JoinRequest{Grant: "g", Evidence: f.jwt("a", "a"), Reattest: true}))
 	linked := b.Next()
-	linked.Stays, linked.Links = true, []string{"there"}
+	linked.Stays, linked.Links = true, []string{"second"}
 	must.Do(errors.Join(errOf(b.Send(linked)), turn(a), turn(b)))
 	must.Fail(t, turn(c), api.CodeRateLimited)
 	must.Equal(t, "connected", f.Get("b").Connected, true)

@@ -33,14 +33,17 @@ type cluster struct {
 	signing func(*api.Profile)
 	// deleting is called before muster deletes a Node.
 	deleting func(name string)
+	// lookedUp is called after a Node has been looked up, and before muster gets the answer.
+	lookedUp func()
 }
 
 func withCluster(f *rostertest.Fixture) *cluster {
 	c := &cluster{
 		nodes: map[string][]string{}, generations: map[string]int{}, tokens: map[string]k3sToken{},
 		ca: must.Get(pki.NewCA("cluster", time.Now())), signing: func(*api.Profile) {}, deleting: func(string) {},
+		lookedUp: func() {},
 	}
-	f.Cluster = c
+	f.SetCluster(c)
 	return c
 }
 
@@ -53,6 +56,7 @@ func withCSRAPI(f *rostertest.Fixture) *cluster {
 func (c *cluster) KubeletConfig() string { return "" }
 
 func (c *cluster) Reserved(context.Context) (names.Reserved, error) {
+	rostertest.MustBeOutsideTransaction()
 	return names.Reserved{names.Host("control-1", "the API server's"), names.Host("10.0.0.1", "the API server's")}, nil
 }
 
@@ -66,10 +70,14 @@ func (c *cluster) NodesAt(ip netip.Addr) (nodes []string) {
 }
 
 func (c *cluster) LookUpNode(_ context.Context, name string) (string, error) {
-	return c.uidOf(name), c.down
+	rostertest.MustBeOutsideTransaction()
+	uid := c.uidOf(name)
+	c.lookedUp()
+	return uid, c.down
 }
 
 func (c *cluster) Sign(_ context.Context, p api.Profile, csr *x509.CertificateRequest) ([]*x509.Certificate, error) {
+	rostertest.MustBeOutsideTransaction()
 	c.signing(&p)
 	cert, err := c.ca.Sign(p, csr.PublicKey, time.Now())
 	if c.down != nil {
@@ -79,6 +87,7 @@ func (c *cluster) Sign(_ context.Context, p api.Profile, csr *x509.CertificateRe
 }
 
 func (c *cluster) Try(context.Context, []*x509.Certificate, crypto.Signer, string) error {
+	rostertest.MustBeOutsideTransaction()
 	return c.down
 }
 
@@ -98,6 +107,7 @@ func (c *cluster) register(name string) {
 }
 
 func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
+	rostertest.MustBeOutsideTransaction()
 	c.nodeChanges = append(c.nodeChanges, "delete "+name)
 	c.deleting(name)
 	if c.down == nil {
@@ -108,6 +118,7 @@ func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 }
 
 func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSettings, create bool) (string, error) {
+	rostertest.MustBeOutsideTransaction()
 	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
 		if !ok {
 			c.register(name)
@@ -129,11 +140,13 @@ type k3sToken struct {
 }
 
 func (c *cluster) CreateBootstrapToken(_ context.Context, member, id, secret string, expires time.Time) error {
+	rostertest.MustBeOutsideTransaction()
 	c.tokens[id] = k3sToken{member, secret, expires}
 	return nil
 }
 
 func (c *cluster) BootstrapToken(_ context.Context, member, id string) (string, time.Time, error) {
+	rostertest.MustBeOutsideTransaction()
 	if token := c.tokens[id]; token.member == member {
 		return token.secret, token.expires, nil
 	}
@@ -141,6 +154,7 @@ func (c *cluster) BootstrapToken(_ context.Context, member, id string) (string, 
 }
 
 func (c *cluster) DeleteBootstrapToken(_ context.Context, member, id string) error {
+	rostertest.MustBeOutsideTransaction()
 	if c.tokens[id].member == member {
 		delete(c.tokens, id)
 	}
@@ -152,8 +166,12 @@ func (c *cluster) acceptsToken(token string) bool {
 	return secret != "" && c.tokens[id].secret == secret
 }
 
-func (c *cluster) ForgetPassword(context.Context, string) error { return nil }
+func (c *cluster) ForgetPassword(context.Context, string) error {
+	rostertest.MustBeOutsideTransaction()
+	return nil
+}
 
 func (c *cluster) Registered(_ context.Context, node string, _ time.Time) (bool, error) {
+	rostertest.MustBeOutsideTransaction()
 	return c.uidOf(node) != "", nil
 }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/tickets"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/names"
@@ -15,130 +16,162 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// Invite reserves a name. Whoever takes up the invitation needs no approval.
-func (r *Roster) Invite(ctx context.Context, actor string, req api.InviteRequest) (minted Minted, err error) {
-	isNode, err := r.lookUpInvited(ctx, req.Name, r.roleOf(ctx, req.Grant))
-	if err == nil {
-		err = r.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
-			minted, err = r.invite(tx, actor, req, isNode, false)
-			return err
-		})
+// Invitation is a request to reserve a name, together with what the cluster says about the name.
+type Invitation struct {
+	api.InviteRequest
+	// IsNode is the result of [Roster.LookUpInvitedName].
+	IsNode bool
+	// Declared is set for an invitation that comes from an applied document.
+	Declared bool
+}
+
+// Invite reserves a name. The machine that joins with the invitation needs no approval.
+func (r *Roster) Invite(ctx context.Context, actor string, request api.InviteRequest) (tickets.Minted, error) {
+	var role api.Role
+	if g, err := r.config.Grants.Grant(ctx, request.Grant); err == nil { // Otherwise the transaction reports the error.
+		role = g.Spec.Role
 	}
+	isNode, err := r.LookUpInvitedName(ctx, request.Name, role)
+	if err != nil {
+		return tickets.Minted{}, err
+	}
+
+	var minted tickets.Minted
+	err = r.config.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+		minted, err = r.InviteIn(tx, actor, Invitation{InviteRequest: request, IsNode: isNode})
+		return err
+	})
 	return minted, err
 }
 
-// roleOf returns "" for a grant that cannot be read, which the transaction then reports.
-func (r *Roster) roleOf(ctx context.Context, grant string) api.Role {
-	if g, err := r.Grant(ctx, grant); err == nil {
-		return g.Spec.Role
-	}
-	return ""
-}
-
-func (r *Roster) lookUpInvited(ctx context.Context, name string, role api.Role) (isNode bool, err error) {
+// LookUpInvitedName checks that a member of the role can have the name, and reports whether a Node has it. It asks the
+// cluster, so it must be called before the transaction that makes the invitation.
+func (r *Roster) LookUpInvitedName(ctx context.Context, name string, role api.Role) (isNode bool, err error) {
 	if err := names.CheckDNS(name); err != nil {
 		return false, api.Errorf(api.CodeInvalid, "%v", err)
 	}
+
 	if role == api.RoleCluster {
-		// An invitation gives away the namespace, so there is no need to look for one.
-		reserved, err := r.reserved(ctx)
+		// An invitation gives away the namespace of this name, so there is no need to look for one.
+		reserved, err := r.cluster.reserved(ctx)
 		return false, cmp.Or(checkClusterName(name), err, checkUnreserved(reserved, name))
 	}
-	facts := r.lookUpName(ctx, name, role)
+
+	facts, err := r.cluster.lookUpName(ctx, name, role)
+	if err != nil {
+		return false, err
+	}
 	isNode = facts.nodeUID != ""
-	return isNode, cmp.Or(facts.err, facts.checkUnreserved(name, isNode || role == api.RoleControlPlane))
+	return isNode, facts.checkUnreserved(name, isNode || role == api.RoleControlPlane)
 }
 
-func (r *Roster) invite(tx *ledger.Tx, actor string, req api.InviteRequest, isNode, declared bool) (Minted, error) {
-	minted, err := mint(tx, actor, api.TicketRequest{Grant: req.Grant, TTL: req.TTL}, req.Name)
+// InviteIn makes an invitation as part of the caller's transaction.
+func (r *Roster) InviteIn(tx *ledger.Tx, actor string, request Invitation) (tickets.Minted, error) {
+	minted, err := tickets.Mint(tx, actor, api.TicketRequest{Grant: request.Grant, TTL: request.TTL}, request.Name)
 	if err != nil {
 		return minted, err
 	}
-	invitation := api.Invitation{Grant: req.Grant, Subject: req.Subject, Replace: req.Replace, Declared: declared}
+
+	invitation := records.Invitation{
+		Grant:    request.Grant,
+		Subject:  request.Subject,
+		Replace:  request.Replace,
+		Declared: request.Declared,
+	}
 	if minted.Record != nil {
 		invitation.Ticket = minted.Record.Name
 	}
-	m := recordOf(tx, req.Name)
-	if err := checkInvitation(tx, m, invitation, isNode); err != nil {
+
+	m := records.MemberNamed(tx, request.Name)
+	if err := checkInvitedSubject(invitation); err != nil {
 		return minted, err
 	}
-	m.invite(invitation, tx.Now())
-	return minted, r.change(tx, m, actor, audit.Invite, fmt.Sprintf("grant %s, ticket %q, subject %q, replace %t", req.Grant, invitation.Ticket, req.Subject, req.Replace))
+	if err := checkInvitedName(tx, m, invitation, request.IsNode); err != nil {
+		return minted, err
+	}
+
+	m.SetInvitation(invitation, tx.Now())
+	detail := fmt.Sprintf("grant %s, ticket %q, subject %q, replace %t",
+		invitation.Grant, invitation.Ticket, invitation.Subject, invitation.Replace)
+	return minted, r.registry.save(tx, m, actor, audit.Invite, detail)
 }
 
-func checkInvitation(tx *ledger.Tx, m *member, i api.Invitation, isNode bool) error {
+// WithdrawIn withdraws the invitation to a name as part of the caller's transaction.
+func (r *Roster) WithdrawIn(tx *ledger.Tx, actor, name string) error {
+	return r.registry.withdrawInvitation(tx, records.MemberNamed(tx, name), actor, audit.Forget)
+}
+
+func (r *registry) withdrawInvitation(tx *ledger.Tx, m *records.Member, actor string, action audit.Action) error {
+	m.Invitation = nil
+	if !m.HasKey() {
+		m = m.Vacated(tx.Now())
+	}
+	return r.save(tx, m, actor, action, "invitation")
+}
+
+// checkInvitedSubject makes sure that an invitation is either for a ticket or for a subject.
+func checkInvitedSubject(i records.Invitation) error {
 	switch {
 	case i.Ticket != "" && i.Subject != "":
-		return api.Errorf(api.CodeInvalid, "grant %s takes a token, so the invitation is for its ticket, and has no subject", i.Grant).WithHint("leave out --subject")
+		return api.Errorf(api.CodeInvalid,
+			"grant %s takes a token, so the invitation is for its ticket, and has no subject", i.Grant).
+			WithHint("leave out --subject")
 	case i.Ticket == "" && (i.Subject == "" || len(i.Subject) > evidence.MaxSubject):
-		return api.Errorf(api.CodeInvalid, "the ticket of grant %s is public, so the invitation needs the subject of the one machine that it is for", i.Grant).
+		return api.Errorf(api.CodeInvalid,
+			"the ticket of grant %s is public, so the invitation needs the subject of the one machine that it is for",
+			i.Grant).
 			WithHint("add --subject, of up to %s", display.Size(evidence.MaxSubject))
-	case m.State == api.StateRevoked:
-		return revokedError(m.Name)
-	}
-	if h := invitees.Get(tx, inviteeKey(i.Grant, i.Subject)); h != nil && h.Member != m.Name {
-		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, h.Member).WithHint("withdraw that with `muster deny %s`", h.Member)
-	}
-	const replace = "add --replace to give it to the invited machine"
-	// Inviting the same again only makes a new ticket, and a document may change its own.
-	again := m.State == api.StateInvited && (m.Grant == i.Grant && m.Subject == i.Subject || i.Declared && m.Invitation.Declared)
-	if m.exists() && !again && !i.Replace {
-		return api.Errorf(api.CodeNameTaken, "the name %s is taken by a member, which is %s", m.Name, m.State).WithHint(replace)
-	}
-	if isNode && !i.Replace {
-		return api.Errorf(api.CodeNameTaken, "the name %s is taken by a Node that is already in the cluster", m.Name).WithHint(replace)
 	}
 	return nil
 }
 
-// invite puts an invitation on the name. A member that holds it works on.
-func (m *member) invite(i api.Invitation, now time.Time) {
-	if !m.hasKey() {
-		if m.ID == "" || m.Grant != i.Grant || m.Subject != i.Subject {
-			m.ID = newID() // so that what waited for another machine does not go to this one
-		}
-		m.Member = api.Member{Name: m.Name, ID: m.ID, Grant: i.Grant, State: api.StateInvited, Subject: i.Subject, JoinedAt: now}
+// checkInvitedName refuses an invitation that conflicts with a member, a Node or another invitation.
+func checkInvitedName(tx *ledger.Tx, m *records.Member, i records.Invitation, isNode bool) error {
+	if m.State == api.StateRevoked {
+		return authz.RevokedError(m.Name)
 	}
-	m.Invitation = &i
+	other := records.Invitees.Get(tx, records.InviteeKey(i.Grant, i.Subject))
+	if other != nil && other.Member != m.Name {
+		return api.Errorf(api.CodeSubjectTaken, "subject %q is already invited, as %s", i.Subject, other.Member).
+			WithHint("withdraw that invitation with `muster deny %s`", other.Member)
+	}
+	if i.Replace {
+		return nil
+	}
+
+	const hint = "add --replace to give the name to the invited machine"
+	if m.Exists() && !updatesInvitation(m, i) {
+		return api.Errorf(api.CodeNameTaken, "the name %s is taken by a member, which is %s", m.Name, m.State).
+			WithHint(hint)
+	}
+	if isNode {
+		return api.Errorf(api.CodeNameTaken, "the name %s is taken by a Node that is already in the cluster", m.Name).
+			WithHint(hint)
+	}
+	return nil
 }
 
-// invites reports whether the record has an invitation for this very machine.
-func (m *member) invites(c api.Candidate) bool {
-	switch i := m.Invitation; {
-	case i == nil || i.Grant != c.Grant:
+// updatesInvitation reports whether the new invitation only renews or edits the one that the name has. Inviting the
+// same machine again makes a new ticket, and a document may change the invitation that a document made.
+func updatesInvitation(m *records.Member, i records.Invitation) bool {
+	if m.State != api.StateInvited {
 		return false
-	case i.Ticket != "":
-		// A token's subject is TICKET/KEY.
-		return c.Evidence == api.EvidenceToken && strings.HasPrefix(c.Subject, i.Ticket+"/")
-	default:
-		return i.Subject == c.Subject
 	}
+	sameMachine := m.Grant == i.Grant && m.Subject == i.Subject
+	return sameMachine || (i.Declared && m.Invitation.Declared)
 }
 
-func (r *Roster) withdraw(tx *ledger.Tx, m *member, actor string, action audit.Action) error {
-	if m.Invitation = nil; !m.hasKey() {
-		m = m.vacated(tx.Now())
-	}
-	return r.change(tx, m, actor, action, "invitation")
-}
-
-// vacatedForInvitee is [member.vacated], but keeps an invitation.
-func (m *member) vacatedForInvitee(now time.Time) *member {
-	left := m.vacated(now)
-	if m.Invitation != nil {
-		left.invite(*m.Invitation, now)
-	}
-	return left
-}
-
-// invitedName returns the name to which a machine is invited, or "".
+// invitedName returns the name for which a machine is invited, or "".
 func invitedName(tx *ledger.Tx, grant string, machine *evidence.Machine) string {
 	if machine.Ticket != "" {
-		if t := tickets.Get(tx, machine.Ticket); t != nil {
-			return t.Member
+		if ticket := records.Tickets.Get(tx, machine.Ticket); ticket != nil {
+			return ticket.Member
 		}
-	} else if h := invitees.Get(tx, inviteeKey(grant, machine.Subject)); h != nil {
-		return h.Member
+		return ""
+	}
+
+	if holder := records.Invitees.Get(tx, records.InviteeKey(grant, machine.Subject)); holder != nil {
+		return holder.Member
 	}
 	return ""
 }

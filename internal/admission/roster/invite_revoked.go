@@ -3,85 +3,85 @@ package roster
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// Revoking an invited name bars the invited subject. That subject has shown no
-// evidence, so the subjects table does not have it, and its issuer is known only
-// if the grant names one. Without an issuer, the subject is barred under every
-// issuer of that kind of evidence.
-
-// revokedInvitees has the revoked names that were invited for a subject, by subjectKey.
-const revokedInvitees ledger.Table[[]string] = "revoked-invitees/"
-
-// indexedAt says when the revocations of a store without that table were added to it.
-const indexedAt ledger.Table[time.Time] = "meta/"
-
-const indexedAtName = "revoked-invitees-indexed"
+// Revoking an invited name bars the invited subject. That subject has not shown any evidence, so it is not in the index
+// of subjects, and its issuer is known only if the grant names one. Without an issuer, the subject is barred under
+// every issuer of that kind of evidence.
 
 // isRevokedInvitee reports whether the record is a revoked invitation for a subject.
-func (m *member) isRevokedInvitee() bool {
-	return m.State == api.StateRevoked && !m.hasKey() && m.Subject != ""
+func isRevokedInvitee(m *records.Member) bool {
+	return m.State == api.StateRevoked && !m.HasKey() && m.Subject != ""
 }
 
-func (m *member) revokedInviteeKey() string {
-	if !m.isRevokedInvitee() || m.Evidence == "" {
+// revokedInviteeEntry returns the record's entry in [records.RevokedInvitees], or "".
+func revokedInviteeEntry(m *records.Member) string {
+	if !isRevokedInvitee(m) || m.Evidence == "" {
 		return ""
 	}
-	return subjectKey(m.Evidence, m.Issuer, m.Subject)
+	return records.SubjectKey(m.Evidence, m.Issuer, m.Subject)
 }
 
-// noteExpectedEvidence gives a revoked invitation the kind of evidence and the issuer that its grant takes.
-func noteExpectedEvidence(tx *ledger.Tx, m *member) {
-	if !m.isRevokedInvitee() {
+// recordExpectedEvidence copies the kind of evidence and the issuer from the grant to a revoked invitation.
+func recordExpectedEvidence(tx *ledger.Tx, m *records.Member) {
+	if !isRevokedInvitee(m) {
 		return
 	}
-	if g := grants.Get(tx, m.Grant); g != nil {
-		m.Evidence = g.Grant.Spec.Evidence.Kind()
-		if oidc := g.Grant.Spec.Evidence.OIDC; oidc != nil {
-			m.Issuer = oidc.Issuer
-		}
+	g := records.Grants.Get(tx, m.Grant)
+	if g == nil {
+		return
+	}
+
+	expected := g.Document.Spec.Evidence
+	m.Evidence = expected.Kind()
+	if expected.OIDC != nil {
+		m.Issuer = expected.OIDC.Issuer
 	}
 }
 
-// reindexRevokedInvitee moves a name from one entry of the table to another. An empty key is no entry.
-func reindexRevokedInvitee(tx *ledger.Tx, name, oldKey, nextKey string) {
-	if oldKey == nextKey {
+// moveRevokedInvitee moves a name from one entry of the index to another. An empty string stands for no entry.
+func moveRevokedInvitee(tx *ledger.Tx, name, from, to string) {
+	if from == to {
 		return
 	}
-	if oldKey != "" {
-		left := slices.DeleteFunc(revokedInviteesAt(tx, oldKey), func(other string) bool { return other == name })
-		if len(left) == 0 {
-			revokedInvitees.Delete(tx, oldKey)
+
+	if from != "" {
+		remaining := slices.DeleteFunc(revokedInviteesAt(tx, from), func(other string) bool { return other == name })
+		if len(remaining) == 0 {
+			records.RevokedInvitees.Delete(tx, from)
 		} else {
-			revokedInvitees.Put(tx, oldKey, &left)
+			records.RevokedInvitees.Put(tx, from, &remaining)
 		}
 	}
-	if nextKey != "" {
-		revokedInvitees.Put(tx, nextKey, new(append(revokedInviteesAt(tx, nextKey), name)))
+	if to != "" {
+		listed := append(revokedInviteesAt(tx, to), name)
+		records.RevokedInvitees.Put(tx, to, &listed)
 	}
 }
 
-func revokedInviteesAt(tx *ledger.Tx, key string) []string {
-	if listed := revokedInvitees.Get(tx, key); listed != nil {
+func revokedInviteesAt(tx *ledger.Tx, entry string) []string {
+	if listed := records.RevokedInvitees.Get(tx, entry); listed != nil {
 		return *listed
 	}
 	return nil
 }
 
-// revokedInvitationFor returns a revoked name that was invited for the candidate's subject, or "".
-func revokedInvitationFor(tx *ledger.Tx, c api.Candidate) string {
+// revokedInvitationFor returns a revoked name for which the candidate's subject was invited, or "".
+func revokedInvitationFor(tx *ledger.Tx, c records.Candidate) string {
 	if c.Evidence == api.EvidenceToken {
-		return "" // such an invitation is for a ticket, which the revocation cancels
+		return "" // Such an invitation is for a ticket, and the revocation cancels the ticket.
 	}
+
 	for _, issuer := range []string{c.Issuer, ""} {
-		key := subjectKey(c.Evidence, issuer, c.Subject)
-		for _, name := range revokedInviteesAt(tx, key) {
-			// A server of an earlier version forgets a name without updating the table.
-			if recordOf(tx, name).revokedInviteeKey() == key {
+		entry := records.SubjectKey(c.Evidence, issuer, c.Subject)
+		for _, name := range revokedInviteesAt(tx, entry) {
+			// The record is checked too, because a server of an earlier version forgets a name without updating the
+			// index.
+			if revokedInviteeEntry(records.MemberNamed(tx, name)) == entry {
 				return name
 			}
 		}
@@ -89,44 +89,50 @@ func revokedInvitationFor(tx *ledger.Tx, c api.Candidate) string {
 	return ""
 }
 
-// IndexRevokedInvitees bars the subjects of the invitations that an earlier
-// version of muster revoked. It reads every member, but only once for a store.
+// IndexRevokedInvitees bars the subjects of the invitations that an earlier version of muster revoked. It reads every
+// member, but only the first time that it is called for a store.
 func (r *Roster) IndexRevokedInvitees(ctx context.Context) error {
-	var done bool
-	var unindexed []string
-	err := r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		done = indexedAt.Get(tx, indexedAtName) != nil
-		if done {
+	l := r.config.Ledger
+	var needsIndex bool // A store that has no members needs neither the index nor the record that it was built.
+	var invitees []string
+	err := l.View(ctx, func(tx *ledger.Tx) error {
+		if records.RevokedInviteesIndexed.Get(tx, records.Only) != nil {
 			return nil
 		}
-		done = true // a store without members needs no record
-		for name, m := range members.Scan(tx, "") {
-			done = false
-			if m.isRevokedInvitee() {
-				unindexed = append(unindexed, name)
+		for name, m := range records.Members.Scan(tx, "") {
+			needsIndex = true
+			if isRevokedInvitee(m) {
+				invitees = append(invitees, name)
 			}
 		}
 		return nil
 	})
-	if err != nil || done {
+	if err != nil || !needsIndex {
 		return err
 	}
 
-	for _, name := range unindexed {
-		err := r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-			if m := recordOf(tx, name); m.isRevokedInvitee() && m.Evidence == "" {
-				noteExpectedEvidence(tx, m)
-				reindexRevokedInvitee(tx, name, "", m.revokedInviteeKey())
-				members.Put(tx, name, m)
-			}
+	for _, name := range invitees {
+		err := l.Update(ctx, func(tx *ledger.Tx) error {
+			indexRevokedInvitee(tx, name)
 			return nil
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		indexedAt.Put(tx, indexedAtName, new(tx.Now()))
+	return l.Update(ctx, func(tx *ledger.Tx) error {
+		records.RevokedInviteesIndexed.Put(tx, records.Only, new(tx.Now()))
 		return nil
 	})
+}
+
+func indexRevokedInvitee(tx *ledger.Tx, name string) {
+	m := records.MemberNamed(tx, name)
+	if !isRevokedInvitee(m) || m.Evidence != "" {
+		return
+	}
+
+	recordExpectedEvidence(tx, m)
+	moveRevokedInvitee(tx, name, "", revokedInviteeEntry(m))
+	records.Members.Put(tx, name, m)
 }

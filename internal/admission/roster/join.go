@@ -5,149 +5,228 @@ import (
 	"errors"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/tickets"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// errRestart restarts a join that began under a grant or an invitation which
-// has changed since.
-var errRestart = errors.New("the roster changed during the join")
+// errRestartJoin restarts a join because the grant or the invitation has changed since the join began.
+var errRestartJoin = errors.New("the roster changed during the join")
 
-// Join admits the holder of key, or says which evidence it must bring. A key
-// that is already known gets its member, so a join can be repeated.
+// Join admits the holder of the key, or says which evidence it must bring. A key that is already known gets its
+// existing member, so a join can be repeated safely.
 //
 // An [*evidence.ForgedError] must not be shown to the caller.
-func (r *Roster) Join(ctx context.Context, key api.KeyID, req api.JoinRequest) (*api.JoinResponse, error) {
-	if err := checkAddresses(req.Addresses); err != nil {
+func (r *Roster) Join(ctx context.Context, key api.KeyID, request api.JoinRequest) (*api.JoinResponse, error) {
+	if err := checkJoinRequest(request); err != nil {
 		return nil, err
-	} else if req.Agent != "" && names.CheckLabel(req.Agent) != nil {
-		return nil, api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
-	} else if len(req.Run) > maxVersion {
-		return nil, api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxVersion)
 	}
+
 	for {
-		if resp, err := r.tryJoin(ctx, key, req); !errors.Is(err, errRestart) {
-			return resp, err
+		j := &joining{roster: r, key: key, request: request, facts: newLookup(r.cluster)}
+		response, err := j.run(ctx)
+		if !errors.Is(err, errRestartJoin) {
+			return response, err
 		}
 	}
 }
 
-func (r *Roster) tryJoin(ctx context.Context, key api.KeyID, req api.JoinRequest) (resp *api.JoinResponse, err error) {
-	n := &newcomer{key: key, request: req}
-	var decide func(context.Context, *newcomer) (*api.JoinResponse, error)
-	err = r.Ledger.HopeNew(ctx, func(tx *ledger.Tx) error {
-		n.grant, resp, decide = nil, nil, r.admit
-		m, err := whoIs(tx, key)
-		switch {
-		case err != nil:
-		case m == nil:
-			n.grant, err = r.grant(tx, req.Grant)
-		case req.Reattest && m.Key == key:
-			n.grant, err = r.grant(tx, m.Grant)
-			decide = r.reattest
-		default:
-			resp, err = r.welcome(tx, m, n)
-		}
-		return err
-	})
-	if n.grant == nil || err != nil {
-		return resp, err
-	}
-
-	if role := n.grant.Spec.Role; req.Agent != "" && role != api.RoleCluster {
-		return nil, api.Errorf(api.CodeForbidden, "grant %s has role %s, and admits no cluster", n.grant.Name, role).WithHint("use the ticket of a grant with role: cluster")
-	} else if req.Agent == "" && role == api.RoleCluster && !req.Reattest {
-		return nil, api.Errorf(api.CodeForbidden, "grant %s has role cluster, and admits no machine", n.grant.Name).WithHint("run `muster cluster agent`")
-	}
-
-	attempt, kind := evidence.Attempt{Key: key}, n.grant.Spec.Evidence.Kind()
-	if req.Evidence != nil && req.Evidence.Kind == kind {
-		attempt.Proof = req.Evidence.Proof
-	}
-	var verdict evidence.Verdict
-	err = r.WaitOutside(ctx, n.grant.Name, func(ctx context.Context) (err error) {
-		verdict, err = n.grant.Verifier.Verify(ctx, attempt)
-		return err
-	})
-	if n.machine = verdict.Machine; err == nil && n.machine == nil {
-		return &api.JoinResponse{Challenge: &api.Challenge{Kind: kind, Params: verdict.Params, CallbackPort: n.grant.CallbackPort()}, Time: r.Now()}, nil
-	}
-	if err == nil {
-		err = n.grant.Admits(n.machine)
-	}
-	if err == nil && n.grant.Spec.Callback != nil {
-		err = r.callBack(ctx, n)
-	}
-	if err == nil {
-		resp, err = decide(ctx, n)
-	}
-	if err != nil {
-		return nil, r.auditRefusal(ctx, n.actor(), "grant/"+n.grant.Name, err)
-	}
-	return resp, nil
-}
-
-func (r *Roster) callBack(ctx context.Context, n *newcomer) error {
-	address, err := n.grant.CallbackAddress(n.machine)
-	if err != nil {
+func checkJoinRequest(request api.JoinRequest) error {
+	if err := checkAddresses(request.Addresses); err != nil {
 		return err
 	}
-	return r.WaitOutside(ctx, n.grant.Name, func(ctx context.Context) error {
-		return r.CallBack(ctx, address, n.key, n.grant.MayCallBack)
-	})
-}
-
-// newcomer is a machine that brings evidence.
-type newcomer struct {
-	key     api.KeyID
-	request api.JoinRequest
-	grant   *liveGrant
-	machine *evidence.Machine
-
-	name string
-	// invited is whether the name comes from an invitation.
-	invited bool
-	// cluster has the facts about the name.
-	cluster *lookup
-	// nameErr is why the name cannot be had, or cannot be judged now.
-	nameErr error
-}
-
-func (n *newcomer) actor() string { return "key/" + string(n.key) }
-
-// spendEvidence sees to it that the evidence was judged by the present grant,
-// and serves no more keys than it may.
-func (r *Roster) spendEvidence(tx *ledger.Tx, n *newcomer) error {
-	if current, err := r.grants.Get(tx, n.grant.Name); err != nil || current != n.grant {
-		return errRestart
+	if request.Agent != "" && names.CheckLabel(request.Agent) != nil {
+		return api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
 	}
-	if b := n.machine.Bearer; b != nil && (!b.Bound || n.grant.Spec.Reattest) {
-		if owner := bearers.Get(tx, b.Digest); owner != nil && owner.Key != n.key {
-			return api.Errorf(api.CodeEvidenceReplayed, "this evidence was already used by another key, and cannot be replayed").
-				WithHint("get fresh evidence for this machine; if it never joined before, someone else has its evidence")
-		}
-		bearers.Put(tx, b.Digest, &bearer{Key: n.key, Expires: b.Expires})
-	}
-	if n.machine.Ticket != "" {
-		return spendTicket(tx, n.machine.Ticket, n.grant)
+	if len(request.Run) > maxLabelLength {
+		return api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxLabelLength)
 	}
 	return nil
 }
 
-// welcome returns the answer to a join. A member for which there can be no
-// plan is refused, and in a join's transaction that undoes the admission.
-func (r *Roster) welcome(tx *ledger.Tx, m *member, n *newcomer) (*api.JoinResponse, error) {
-	if c, waits := m.candidate(n.key); waits {
-		return &api.JoinResponse{Member: api.Identity{Name: c.Name, Grant: c.Grant, State: api.StatePending}, Time: tx.Now()}, nil
+// joining is one attempt to answer a join request.
+type joining struct {
+	roster  *Roster
+	key     api.KeyID
+	request api.JoinRequest
+	facts   *lookup
+
+	// grant is the grant that verifies the evidence, and reattesting is whether the key is already a member's.
+	grant       *catalog.Grant
+	reattesting bool
+	// machine is what the evidence says, once it has been verified.
+	machine *evidence.Machine
+
+	// name is the name that the machine is to get, and invited is whether the name comes from an invitation.
+	name    string
+	invited bool
+	// nameErr is why no name could be chosen.
+	nameErr error
+}
+
+func (j *joining) actor() string { return keyActor(j.key) }
+
+func (j *joining) run(ctx context.Context) (*api.JoinResponse, error) {
+	response, err := j.identify(ctx)
+	if response != nil || err != nil {
+		return response, err
 	}
-	plan, err := r.plan(tx, m, n.request.Addresses)
+	if err := j.checkRole(); err != nil {
+		return nil, err
+	}
+
+	response, err = j.verifyAndDecide(ctx)
+	if err != nil {
+		return nil, j.roster.refusals.record(ctx, j.actor(), "grant/"+j.grant.Name, err)
+	}
+	return response, nil
+}
+
+// identify returns the response for a known key that needs no evidence. For any other key it loads the grant.
+func (j *joining) identify(ctx context.Context) (*api.JoinResponse, error) {
+	config := &j.roster.config
+	var response *api.JoinResponse
+	identify := func(tx *ledger.Tx) error {
+		response = nil
+		m, err := findMember(tx, j.key)
+		if err != nil {
+			return err
+		}
+
+		j.reattesting = m != nil && j.request.Reattest && m.Key == j.key
+		switch {
+		case m == nil:
+			j.grant, err = config.Grants.Load(tx, j.request.Grant)
+		case j.reattesting:
+			j.grant, err = config.Grants.Load(tx, m.Grant)
+		default:
+			response, err = j.respond(tx, m)
+		}
+		return err
+	}
+
+	if err := withFacts(ctx, func() error { return config.Ledger.HopeNew(ctx, identify) }); err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+// checkRole refuses a cluster's agent under a grant for machines, and a machine under a grant for clusters.
+func (j *joining) checkRole() error {
+	role, isClusterAgent := j.grant.Spec.Role, j.request.Agent != ""
+	if isClusterAgent && role != api.RoleCluster {
+		return api.Errorf(api.CodeForbidden, "grant %s has role %s, and admits no cluster", j.grant.Name, role).
+			WithHint("use the ticket of a grant with role: cluster")
+	}
+	if !isClusterAgent && role == api.RoleCluster && !j.request.Reattest {
+		return api.Errorf(api.CodeForbidden, "grant %s has role cluster, and admits no machine", j.grant.Name).
+			WithHint("run `muster cluster agent`")
+	}
+	return nil
+}
+
+// verifyAndDecide verifies the evidence and applies the grant's rule, outside any transaction. It then admits the
+// machine, or records the new evidence of a member. If the evidence is missing or incomplete, it returns a challenge.
+func (j *joining) verifyAndDecide(ctx context.Context) (*api.JoinResponse, error) {
+	verdict, err := j.verify(ctx)
 	if err != nil {
 		return nil, err
 	}
-	resp := &api.JoinResponse{Member: m.identity(), Time: tx.Now()}
-	if m.State == api.StateActive {
-		resp.Plan = plan.Plan
+	if verdict.Machine == nil {
+		challenge := &api.Challenge{
+			Kind:         j.grant.Spec.Evidence.Kind(),
+			Params:       verdict.Params,
+			CallbackPort: j.grant.CallbackPort(),
+		}
+		return &api.JoinResponse{Challenge: challenge, Time: j.roster.config.Now()}, nil
 	}
-	return resp, nil
+
+	j.machine = verdict.Machine
+	if err := j.grant.Admits(j.machine); err != nil {
+		return nil, err
+	}
+	if err := j.callBack(ctx); err != nil {
+		return nil, err
+	}
+
+	if j.reattesting {
+		return j.reattest(ctx)
+	}
+	return j.admit(ctx)
+}
+
+func (j *joining) verify(ctx context.Context) (evidence.Verdict, error) {
+	attempt := evidence.Attempt{Key: j.key}
+	if shown := j.request.Evidence; shown != nil && shown.Kind == j.grant.Spec.Evidence.Kind() {
+		attempt.Proof = shown.Proof
+	}
+
+	var verdict evidence.Verdict
+	err := j.roster.config.WaitOutside(ctx, j.grant.Name, func(ctx context.Context) (err error) {
+		verdict, err = j.grant.Verifier.Verify(ctx, attempt)
+		return err
+	})
+	return verdict, err
+}
+
+// callBack checks that the key's holder answers at the address in the evidence, if the grant asks for this check.
+func (j *joining) callBack(ctx context.Context) error {
+	if j.grant.Spec.Callback == nil {
+		return nil
+	}
+	address, err := j.grant.CallbackAddress(j.machine)
+	if err != nil {
+		return err
+	}
+
+	config := &j.roster.config
+	return config.WaitOutside(ctx, j.grant.Name, func(ctx context.Context) error {
+		return config.CallBack(ctx, address, j.key, j.grant.MayCallBack)
+	})
+}
+
+// spendEvidence checks that the grant which verified the evidence is still current, and records the use of the
+// evidence, so that it admits no more keys than it may.
+func (j *joining) spendEvidence(tx *ledger.Tx) error {
+	if !j.roster.config.Grants.IsCurrent(tx, j.grant) {
+		return errRestartJoin
+	}
+
+	// Evidence that is bound to the key needs a record only under reattest, which accepts each piece just once.
+	if bearer := j.machine.Bearer; bearer != nil && (!bearer.Bound || j.grant.Spec.Reattest) {
+		if owner := records.Bearers.Get(tx, bearer.Digest); owner != nil && owner.Key != j.key {
+			return api.Errorf(api.CodeEvidenceReplayed,
+				"this evidence was already used by another key, and cannot be replayed").
+				WithHint("get fresh evidence for this machine; " +
+					"if it never joined before, someone else has its evidence")
+		}
+		records.Bearers.Put(tx, bearer.Digest, &records.Bearer{Key: j.key, Expires: bearer.Expires})
+	}
+
+	if j.machine.Ticket != "" {
+		return tickets.Spend(tx, j.machine.Ticket, j.grant.Name, j.grant.ID)
+	}
+	return nil
+}
+
+// respond returns the response for a key that is the member's, or that waits on the member. It fails if no plan can be
+// made for the member. In the transaction that admits a machine, that failure undoes the admission.
+func (j *joining) respond(tx *ledger.Tx, m *records.Member) (*api.JoinResponse, error) {
+	if c, waits := m.Candidate(j.key); waits {
+		identity := api.Identity{Name: c.Name, Grant: c.Grant, State: api.StatePending}
+		return &api.JoinResponse{Member: identity, Time: tx.Now()}, nil
+	}
+
+	plan, err := j.roster.planner.plan(tx, m, j.request.Addresses, j.facts)
+	if err != nil {
+		return nil, err
+	}
+	response := &api.JoinResponse{Member: m.Identity(), Time: tx.Now()}
+	if m.State == api.StateActive {
+		response.Plan = plan.Plan
+	}
+	return response, nil
 }

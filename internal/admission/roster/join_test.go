@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/storage/audit"
@@ -56,7 +57,7 @@ func audited(t *testing.T, f *rostertest.Fixture, action audit.Action) (details 
 func race(
 	t *testing.T, f *rostertest.Fixture, name func(int) string, proof func(int) *api.Evidence, refusal api.Code,
 ) (winners int) {
-	servers := []*roster.Roster{f.Roster, f.Second()}
+	servers := []*rostertest.Services{f.Services, f.Second()}
 	var running sync.WaitGroup
 	var won atomic.Int32
 	for i := range 50 {
@@ -147,7 +148,7 @@ func TestGenuineTicketIsToldWhyItFails(t *testing.T) {
 	must.Fail(t, join("other", orphan), api.CodeUnknownGrant, "other")
 	f.SetGrant("other", lab.Token)
 	must.Fail(t, join("other", orphan), api.CodeTicketCancelled)
-	must.Equal(t, "listed tickets", len(must.Get(f.Tickets(t.Context(), roster.Page{Limit: 10})).Items), 2)
+	must.Equal(t, "listed tickets", len(must.Get(f.Tickets(t.Context(), records.Page{Limit: 10})).Items), 2)
 
 	f.Advance(24 * time.Hour)
 	must.Do(f.Sweep(t.Context()))
@@ -155,7 +156,7 @@ func TestGenuineTicketIsToldWhyItFails(t *testing.T) {
 	must.Equal(t, "audited refusals", len(audited(t, f, audit.Refuse)), 5)
 	f.Advance(8 * 24 * time.Hour)
 	must.Do(f.Sweep(t.Context()))
-	must.Equal(t, "tickets a week later", len(must.Get(f.Tickets(t.Context(), roster.Page{Limit: 10})).Items), 0)
+	must.Equal(t, "tickets a week later", len(must.Get(f.Tickets(t.Context(), records.Page{Limit: 10})).Items), 0)
 }
 
 func TestForgedTokenWritesNothing(t *testing.T) {
@@ -243,7 +244,7 @@ func TestRefusalsCannotFloodTheAuditLog(t *testing.T) {
 	f, i := withOIDCGrant(t)
 	m, jwt := f.Machine("a"), rostertest.JWT(i.JWT(issuer.Claims{"sub": "m", "aud": "another service"}))
 	frozen := time.Now()
-	f.Now = func() time.Time { return frozen }
+	f.Configure(func(config *admission.Config) { config.Now = func() time.Time { return frozen } })
 	for range 150 {
 		must.Fail(t, errOf(m.Join("g", jwt)), api.CodeEvidenceRefused)
 	}

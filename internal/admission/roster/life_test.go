@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
@@ -64,12 +66,12 @@ func (f fleet) invite(request api.InviteRequest) (string, error) {
 }
 
 // withAccess calls check with an access and a gate that have read the store as it is now.
-func (f fleet) withAccess(check func(*roster.Access, *roster.Gate)) {
+func (f fleet) withAccess(check func(*view.Access, *view.Certificates)) {
 	ctx, cancel := context.WithCancel(f.t.Context())
 	access := f.NewAccess()
-	gate := access.NewGate()
+	gate := access.TrackCertificates()
 	var running sync.WaitGroup
-	running.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
+	running.Go(func() { access.Follow(ctx, func(*authz.Standing, bool) {}, func(string) {}) })
 	defer running.Wait()
 	defer cancel()
 	_, _, err := gate.Judge(ctx, "no node", "") // Judge waits until the cache has been filled.
@@ -77,8 +79,8 @@ func (f fleet) withAccess(check func(*roster.Access, *roster.Gate)) {
 	check(access, gate)
 }
 
-func (f fleet) withGate(check func(*roster.Gate)) {
-	f.withAccess(func(_ *roster.Access, gate *roster.Gate) { check(gate) })
+func (f fleet) withGate(check func(*view.Certificates)) {
+	f.withAccess(func(_ *view.Access, gate *view.Certificates) { check(gate) })
 }
 
 // endedContext makes every call of the store fail.
@@ -89,7 +91,7 @@ func endedContext(t *testing.T) context.Context {
 }
 
 // judge returns the gate's reason to refuse a certificate, or "" if the gate accepts it.
-func judge(t *testing.T, gate *roster.Gate, issued api.Issued) string {
+func judge(t *testing.T, gate *view.Certificates, issued api.Issued) string {
 	refusal, _, err := gate.Judge(t.Context(), leaf(issued).Subject.CommonName, issued.Fingerprint)
 	must.Do(err)
 	return refusal
@@ -97,7 +99,7 @@ func judge(t *testing.T, gate *roster.Gate, issued api.Issued) string {
 
 // accepted counts the certificates that the API server is not told to refuse.
 func (f fleet) accepted(response *api.SyncResponse) (n int) {
-	f.withGate(func(gate *roster.Gate) {
+	f.withGate(func(gate *view.Certificates) {
 		for _, issued := range response.Certificates {
 			if judge(f.t, gate, issued) == "" {
 				n++
@@ -386,7 +388,7 @@ func TestGateJudgesOnlyNamesThatWereAdmitted(t *testing.T) {
 	f.join("n", "pending")
 	must.Get(f.invite(api.InviteRequest{Name: "invited", Subject: "s"}))
 	must.Do(f.approve("a", ""))
-	f.withGate(func(gate *roster.Gate) {
+	f.withGate(func(gate *view.Certificates) {
 		for user, refused := range map[string]bool{
 			"system:node:a": true, "system:node:pending": false, "system:node:invited": false,
 			"system:node:other": false, "a": false, "system:kube-proxy": false,
@@ -403,8 +405,8 @@ func TestGateJudgesOnlyNamesThatWereAdmitted(t *testing.T) {
 func TestGateAcceptsACertificateThatIsNotInItsCacheYet(t *testing.T) {
 	f := newFleet(t)
 	m := f.join("m", "a")
-	var stopped *roster.Gate
-	f.withGate(func(gate *roster.Gate) {
+	var stopped *view.Certificates
+	f.withGate(func(gate *view.Certificates) {
 		stopped = gate
 		judge(t, gate, certify(m).Certificates[0])
 	})
@@ -479,9 +481,9 @@ func TestServerDowntimeDoesNotCountAsOfflineForARunningAgent(t *testing.T) {
 	must.Do(syncAsService(running))
 
 	f.Advance(50 * time.Minute)
-	must.Do(errors.Join(syncAsService(running), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(syncAsService(running), f.RecordHeartbeat(t.Context(), false)))
 	f.Advance(10 * time.Hour)
-	must.Do(f.NoteAlive(t.Context(), true))
+	must.Do(f.RecordHeartbeat(t.Context(), true))
 	f.Advance(11 * time.Minute)
 	must.Do(syncAsService(running))
 	must.Fail(t, syncAsService(gone), api.CodePending, "maxOffline")

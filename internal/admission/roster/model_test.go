@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -225,7 +225,7 @@ func (m *model) check() {
 		}
 	}
 	must.Equal(m.t, "members", fmt.Sprint(got), fmt.Sprint(want))
-	m.withGate(func(gate *roster.Gate) {
+	m.withGate(func(gate *view.Certificates) {
 		for _, cert := range m.certs {
 			accepted := judge(m.t, gate, cert.Issued) == ""
 			current := cert.generation == m.names[cert.name].generation

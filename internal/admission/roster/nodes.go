@@ -1,169 +1,152 @@
 package roster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
 )
-
-// nodeRecord is what the roster knows of a member's Node.
-type nodeRecord struct {
-	// Stale is set while a Node of this name is a dead machine's.
-	Stale bool `json:"stale,omitempty"`
-	// UID is that of the Node which was last given the settings in Applied.
-	UID     string           `json:"uid,omitempty"`
-	Applied api.NodeSettings `json:"applied,omitzero"`
-}
-
-// noNode is the [past.NodeUID] of a member that is known to have had no Node.
-const noNode = "none"
-
-// guardsNode reports whether the Node of this name may use only what muster
-// allows. A cluster has no Node, so it guards a name only for a node that had it before.
-func (m *member) guardsNode() bool {
-	wasCluster := m.Past.Claim != Claim{}
-	if m.Admitted {
-		wasCluster = m.Role == api.RoleCluster
-	}
-	return m.Past.Guarded && (!wasCluster || m.Past.HadNode)
-}
-
-// ownsNode reports whether the Node with this UID belongs to the present member
-// of the name, or belonged to the last one. A kubelet registers its Node only after
-// it has a certificate, so until muster has seen a Node, it takes any for the member's.
-func (m *member) ownsNode(uid string) bool {
-	return m.Past.NodeUID == uid || m.Past.NodeUID == "" && m.guardsNode()
-}
-
-// cachedNodeUID returns the UID of the Node of a member's name, if the server knows it.
-func (r *Roster) cachedNodeUID(m *member) (uid string, known bool) {
-	if r.Cluster == nil || m.Role == api.RoleCluster {
-		return "", false
-	}
-	return r.Cluster.NodeUID(m.Name)
-}
-
-// settleNode records which Node a member has when it stops being active, is
-// released, or gives its place to a cluster. A Node that is registered from then
-// on is not known to be its own.
-func (r *Roster) settleNode(old, m *member) {
-	released := old.Past.Guarded && !m.Past.Guarded
-	staysNode := m.State == api.StateActive && m.Role != api.RoleCluster && !released
-	if old.State != api.StateActive || staysNode {
-		return
-	}
-	if uid, known := r.cachedNodeUID(old); known && m.Past.NodeUID == "" {
-		m.Past.NodeUID = cmp.Or(old.Node.UID, uid, noNode)
-	}
-}
 
 // nodeChange is the work that a member's Node needs.
 type nodeChange struct {
-	name, member string
-	was          nodeRecord
-	settings     api.NodeSettings
-	// create is set until the member has had a Node. One that was deleted
-	// after that is not the roster's to bring back.
+	name, memberID string
+	current        records.Node
+	settings       api.NodeSettings
+	// create is set until the member has had a Node. The roster does not bring back a Node that was deleted after that.
 	create bool
 }
 
-// nodeWork returns what must be done to the member's Node, or nil.
-func (r *Roster) nodeWork(m *member, p *plan) *nodeChange {
-	if r.Cluster == nil || m.Role == api.RoleCluster || p.Node.Empty() && m.Node.Applied.Empty() && !p.grant.Spec.ForgetWithNode && !m.Node.Stale {
+// nodeChangeFor returns what must be done to the member's Node, or nil. The plan has waited for the cache of Nodes.
+func nodeChangeFor(cluster *clusterFacts, m *records.Member, p *plan) *nodeChange {
+	if cluster.cache == nil || m.Role == api.RoleCluster {
 		return nil
 	}
-	change := &nodeChange{name: m.Name, member: m.ID, was: m.Node, settings: p.Node.NodeSettings, create: m.Node.UID == ""}
-	uid, _ := r.Cluster.NodeUID(m.Name) // the plan has waited for the cache
-	if change.create || uid != "" && (uid != m.Node.UID || !reflect.DeepEqual(m.Node.Applied, change.settings)) {
-		return change
+	hasSettings := !p.Node.Empty() || !m.Node.Applied.Public().Empty()
+	if !hasSettings && !p.grant.Spec.ForgetWithNode && !m.Node.Stale {
+		return nil
 	}
-	return nil
+
+	create := m.Node.UID == ""
+	uid, _ := cluster.cachedNodeUID(m)
+	upToDate := uid == m.Node.UID && reflect.DeepEqual(m.Node.Applied, records.NodeSettingsOf(p.Node.NodeSettings))
+	if !create && (uid == "" || upToDate) {
+		return nil
+	}
+	return &nodeChange{name: m.Name, memberID: m.ID, current: m.Node, settings: p.Node.NodeSettings, create: create}
 }
 
-// prepareNode does that work, and returns the record that stands then.
-func (r *Roster) prepareNode(ctx context.Context, c *nodeChange) (nodeRecord, error) {
-	if c.was.Stale {
-		if err := r.Cluster.DeleteStaleNode(ctx, c.name, c.member); err != nil {
-			return c.was, err
+// apply makes the change in the cluster. It returns the Node's new record, or the old record if nothing was changed.
+func (c *nodeChange) apply(ctx context.Context, cluster ClusterAPI) (records.Node, error) {
+	if c.current.Stale {
+		if err := cluster.DeleteStaleNode(ctx, c.name, c.memberID); err != nil {
+			return c.current, err
 		}
 	}
-	uid, err := r.Cluster.SetNode(ctx, c.name, c.member, c.was.Applied, c.settings, c.create)
+
+	uid, err := cluster.SetNode(ctx, c.name, c.memberID, c.current.Applied.Public(), c.settings, c.create)
 	if err != nil || uid == "" {
-		return c.was, err
+		return c.current, err
 	}
-	return nodeRecord{UID: uid, Applied: c.settings}, nil
+	return records.Node{UID: uid, Applied: records.NodeSettingsOf(c.settings)}, nil
 }
 
-// ForgetWithNodes forgets each member whose grant has forgetWithNode and whose
-// Node is gone. It is the backstop for deletions that [Roster.NodeDeleted] missed.
-func (r *Roster) ForgetWithNodes(ctx context.Context) error {
-	if _, err := r.Cluster.Reserved(ctx); err != nil {
-		return err // without a whole view of the cluster, every Node looks absent
-	}
-	var absent []string
-	err := r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		tied := false
-		for _, g := range grants.Scan(tx, "") {
-			tied = tied || g.Grant.Spec.ForgetWithNode
-		}
-		if !tied {
+// NodeRegistered records the first Node of an active member, which may not sync again for a long time.
+func (r *Roster) NodeRegistered(ctx context.Context, name string) error {
+	return r.config.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		m := records.MemberNamed(tx, name)
+		uid, _ := r.cluster.cachedNodeUID(m)
+		if m.State != api.StateActive || m.Past.NodeUID != "" || m.Node.Stale || uid == "" {
 			return nil
 		}
-		for name, m := range members.Scan(tx, "") {
-			if uid, _ := r.Cluster.NodeUID(name); m.Node.UID != "" && m.counts() && uid == "" {
-				absent = append(absent, name)
+		conditions, err := r.authorizer.conditions(tx, m)
+		if err != nil {
+			return err
+		}
+
+		m.Past.NodeUID = uid
+		if conditions.TooLongOffline(m.Absence()) {
+			m.Past.NodeUID = records.NoNode
+		}
+		records.Members.Put(tx, name, m)
+		return nil
+	})
+}
+
+// NodeDeleted forgets the Node's member, if its grant has forgetWithNode. It does not trust the cache, but asks the API
+// server whether the Node is gone.
+func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
+	lookUpNode := func(ctx context.Context) (string, error) { return r.config.Cluster.LookUpNode(ctx, name) }
+
+	// The answer is valid only for the revision of the record that was read before the question was asked. If the
+	// record changes, another machine may have joined and registered a Node of this name.
+	var nodeUID fact[string]
+	var askedAt store.Revision
+	decide := func(tx *ledger.Tx) error {
+		m := records.MemberNamed(tx, name)
+		if !hasHadNode(m) || m.State == api.StateLocked {
+			return nil
+		}
+		g, err := r.config.Grants.Load(tx, m.Grant)
+		if err != nil || !g.Spec.ForgetWithNode {
+			return err
+		}
+
+		if revision := records.Members.Revision(tx, name); revision != askedAt {
+			askedAt = revision
+			nodeUID = fact[string]{call: lookUpNode}
+		}
+		if uid, err := nodeUID.get(); uid != "" || err != nil {
+			return err
+		}
+
+		vacated := m.VacatedForInvitee(tx.Now())
+		return r.registry.save(tx, vacated, audit.ActorServer, audit.Forget, "id "+m.ID+": its Node was deleted")
+	}
+	return withFacts(ctx, func() error { return r.config.Ledger.Update(ctx, decide) })
+}
+
+// hasHadNode reports whether a deleted Node of the member's name can have been the member's own. If the member has not
+// yet had a Node or a certificate, the deleted Node belonged to the machine that the member replaces.
+func hasHadNode(m *records.Member) bool {
+	return m.HasValidKey() && !m.Node.Stale && (m.Node.UID != "" || len(m.Certificates) > 0)
+}
+
+// ForgetWithNodes forgets each member whose grant has forgetWithNode and whose Node is gone. It catches the deletions
+// for which [Roster.NodeDeleted] was not called, for example because no server was running.
+func (r *Roster) ForgetWithNodes(ctx context.Context) error {
+	if _, err := r.config.Cluster.Reserved(ctx); err != nil {
+		return err // Until the cache has been filled, every Node seems to be gone.
+	}
+
+	var withoutNode []string
+	err := r.config.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		if !anyGrant(tx, func(spec api.GrantSpec) bool { return spec.ForgetWithNode }) {
+			return nil
+		}
+		for name, m := range records.Members.Scan(tx, "") {
+			if uid, _ := r.config.Cluster.NodeUID(name); uid == "" && m.Node.UID != "" && m.HasValidKey() {
+				withoutNode = append(withoutNode, name)
 			}
 		}
 		return nil
 	})
-	for _, name := range absent {
+
+	for _, name := range withoutNode {
 		err = errors.Join(err, r.NodeDeleted(ctx, name))
 	}
 	return err
 }
 
-// NodeRegistered records the first Node of an active member, which may not sync again for a long time.
-func (r *Roster) NodeRegistered(ctx context.Context, name string) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		m := recordOf(tx, name)
-		uid, _ := r.cachedNodeUID(m)
-		if m.State != api.StateActive || m.Past.NodeUID != "" || m.Node.Stale || uid == "" {
-			return nil
+func anyGrant(tx *ledger.Tx, matches func(api.GrantSpec) bool) bool {
+	for _, g := range records.Grants.Scan(tx, "") {
+		if matches(g.Document.Spec) {
+			return true
 		}
-		g, err := r.grant(tx, m.Grant)
-		if err != nil {
-			return err
-		}
-		m.Past.NodeUID = uid
-		if r.termsAt(tx, g).tooLongOffline(m.absence()) {
-			m.Past.NodeUID = noNode
-		}
-		members.Put(tx, name, m)
-		return nil
-	})
-}
-
-// NodeDeleted forgets the Node's member, if its grant has forgetWithNode. It
-// goes by the API server's own word that the Node is gone.
-func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
-	return r.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		m := recordOf(tx, name)
-		// A member that has yet to get its Node may have had a stale one deleted.
-		if !m.counts() || m.State == api.StateLocked || m.Node.Stale || m.Node.UID == "" && len(m.Certificates) == 0 {
-			return nil
-		}
-		g, err := r.grant(tx, m.Grant)
-		if err != nil || !g.Spec.ForgetWithNode {
-			return err
-		}
-		if uid, err := r.Cluster.LookUpNode(ctx, name); uid != "" || err != nil {
-			return err
-		}
-		return r.change(tx, m.vacatedForInvitee(tx.Now()), audit.ActorServer, audit.Forget, "id "+m.ID+": its Node was deleted")
-	})
+	}
+	return false
 }

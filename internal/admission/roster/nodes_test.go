@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kubelet"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
@@ -144,23 +145,23 @@ func TestReleasedNodeRenewsUntilItHasLeft(t *testing.T) {
 	f, c := withKubeletGrant(t)
 	own := newOldNode(t, c.ca, nodeProfile("a"))
 	m := must.Get(f.adopt(newOldNode(t, c.ca, nodeProfile("a"))))
-	must.Do(f.Left(t.Context(), "a"))
+	must.Do(f.FinishRelease(t.Context(), "a"))
 	must.Get(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
 	certify(m)
-	f.withGate(func(gate *roster.Gate) {
+	f.withGate(func(gate *view.Certificates) {
 		refusal, isMember, err := gate.Judge(t.Context(), "system:node:a", own.Fingerprint)
 		must.Equal(t, "the gate's answer", fmt.Sprint(refusal, isMember, err), "false <nil>")
 	})
 	must.Equal(t, "released", len(must.Get(f.Released(t.Context()))), 1)
 
-	must.Do(f.Left(t.Context(), "a"))
+	must.Do(f.FinishRelease(t.Context(), "a"))
 	must.Equal(t, "members and released", len(f.AllMembers())+len(must.Get(f.Released(t.Context()))), 0)
 	must.Fail(t, errOf(m.Join("g", own.evidence(t, m.Key))), api.CodeReleased)
 
 	must.Get(f.adopt(own))
 	must.Get(f.Release(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
 	must.Do(f.revoke("a"))
-	must.Do(f.Left(t.Context(), "a"))
+	must.Do(f.FinishRelease(t.Context(), "a"))
 	must.Equal(t, "accepted after the revocation", f.accepts(own), false)
 	must.Equal(t, "state", f.Get("a").State, api.StateRevoked)
 }
@@ -269,4 +270,21 @@ func TestHundredsOfInvitationsAreAppliedAtOnce(t *testing.T) {
 	must.Equal(t, "name", must.Get(f.join("s7", "whatever").Sync()).Member.Name, "n7")
 	must.Equal(t, "changed again", must.Get(f.Apply(t.Context(), rostertest.Admin, request)).Changed, false)
 	must.Equal(t, "members", len(f.AllMembers()), 300)
+}
+
+func TestNodeIsLookedUpAgainIfItsMemberChangesMeanwhile(t *testing.T) {
+	f := rostertest.New(t)
+	c := withCluster(f)
+	f.SetGrant("g", lab.Token, "forgetWithNode: true")
+	m := f.Joined("g", "a")
+	must.Get(m.Renew())
+
+	// After the API server has said that the Node is gone, the kubelet registers it again and the agent syncs.
+	delete(c.nodes, "a")
+	c.lookedUp = sync.OnceFunc(func() {
+		c.register("a")
+		must.Get(m.Sync())
+	})
+	must.Do(f.NodeDeleted(t.Context(), "a"))
+	must.Equal(t, "the member's state", f.Get("a").State, api.StateActive)
 }

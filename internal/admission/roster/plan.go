@@ -3,158 +3,46 @@ package roster
 import (
 	"fmt"
 	"net/netip"
+	"net/url"
 	"slices"
-	"time"
+	"strconv"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-const (
-	// minClusterTTL is the least expirationSeconds that the CSR API takes.
-	minClusterTTL = api.Duration(10 * time.Minute)
-	// maxIPs limits a serving certificate's IP addresses.
-	maxIPs = 32
-)
+// maxIPs limits the IP addresses in a serving certificate.
+const maxIPs = 32
 
-// plan is a member's plan, with what it was made from.
+// planner works out what a member is to hold: the profile of each certificate, its Node's settings and its services.
+type planner struct {
+	grants  *catalog.Catalog
+	keysets *keyset.Ring
+	// cluster is nil for a server that has no kubeconfig.
+	cluster             ClusterCache
+	apiServer, serverCA string
+}
+
+// plan is a member's plan, together with what it was made from.
 type plan struct {
 	api.Plan
-	grant   *liveGrant
+	grant *catalog.Grant
+	// keysets has the keysets that the member must trust, by name.
 	keysets map[string]*keyset.Keyset
-	ips     []netip.Addr
+	// ips are the IP addresses of the member's serving certificates.
+	ips []netip.Addr
 }
 
-func checkAddresses(reported []netip.Addr) error {
-	if len(reported) > api.MaxAddresses {
-		return api.Errorf(api.CodeInvalid, "the request has %d addresses, and the limit is %d", len(reported), api.MaxAddresses)
-	}
-	return nil
-}
+func (p *plan) warn(warning string) { p.Warnings = append(p.Warnings, warning) }
 
-// plan works out what the member is to hold, given the addresses that it reports.
-func (r *Roster) plan(tx *ledger.Tx, m *member, reported []netip.Addr) (*plan, error) {
-	g, err := r.grant(tx, m.Grant)
-	if err != nil {
-		return nil, err
-	}
-	reserved, err := r.reserved(tx.Context())
-	if err != nil {
-		return nil, err
-	}
-	p := &plan{grant: g, keysets: map[string]*keyset.Keyset{}}
-	if p.keysets[api.KeysetKubernetes], err = r.Keysets.Get(tx, api.KeysetKubernetes); err != nil {
-		return nil, err
-	}
-	p.Role, p.Node.APIServer, p.MaxOffline = m.Role, r.APIServer, g.Spec.MaxOffline
-	if r.Cluster != nil && m.Role != api.RoleCluster {
-		p.Node.KubeletConfig = r.Cluster.KubeletConfig()
-	}
-	if g.Spec.Output == api.OutputK3s {
-		p.Node.Output, p.Node.ServerCA = g.Spec.Output, r.ServerCA
-	}
-	if r.planAPIServers(p); p.Node.APIServer == "" {
-		p.warn("the kubeconfigs name no API server, because the muster server has neither --kubeconfig nor --kube-server")
-	}
-	if p.Node.NodeSettings, err = g.NodeSettings(m.Claims); err != nil {
-		if m.History.Counter == 0 {
-			return nil, err
-		}
-		// A grant that changed under a working node must not stop its renewals.
-		p.Node.NodeSettings = m.Node.Applied
-		p.warn("the Node keeps its settings, because %v", err)
-	}
-	if m.isControlPlane() && r.Cluster != nil {
-		reserved = reserved.Except(m.Name, func(ip netip.Addr) bool { return slices.Contains(r.Cluster.NodesAt(ip), m.Name) })
-	}
-	r.planAddresses(p, m, reported, reserved)
-
-	p.Agent, p.Profiles = m.Agent, g.Profiles(m.Name, m.Agent)
-	for i := range p.Profiles {
-		if err := r.completeProfile(tx, p, &p.Profiles[i], reserved); err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
-}
-
-func (r *Roster) completeProfile(tx *ledger.Tx, p *plan, profile *api.Profile, reserved names.Reserved) error {
-	k, err := r.Keysets.Get(tx, profile.Keyset)
-	if err != nil {
-		return err
-	}
-	p.keysets[k.Name], profile.Keypair = k, k.Signing().ID()
-	for _, name := range profile.DNSNames {
-		if err := names.CheckDNS(name); err != nil {
-			return api.Errorf(api.CodeNameInvalid, "in profile %s, %v", profile.Name, err).WithHint("give the machine a shorter name")
-		}
-		if err := checkUnreserved(reserved, name); err != nil {
-			return err
-		}
-	}
-	if profile.Has(api.UsageServer) {
-		profile.IPs = p.ips
-	}
-	if k.Signer == api.SignerCluster {
-		if !clusterCanSign(*profile) {
-			return api.Errorf(api.CodeUnavailable, "the cluster's CSR API cannot sign profile %s of grant %s", profile.Name, p.grant.Name).
-				WithHint("take the profile out of the grant, or give the server the cluster's CA")
-		}
-		profile.ClusterSigns, profile.TTL = true, max(profile.TTL, minClusterTTL)
-	}
-	return nil
-}
-
-// clusterCanSign reports whether one of Kubernetes' built-in signers takes the profile.
-func clusterCanSign(p api.Profile) bool {
-	return !p.Has(api.UsageServer) || p.Name == api.ProfileKubeletServer
-}
-
-// planAddresses chooses the IP addresses of the member's serving certificates.
-func (r *Roster) planAddresses(p *plan, m *member, reported []netip.Addr, reserved names.Reserved) {
-	candidates := slices.Clone(m.Attested)
-	for _, ip := range reported {
-		if ip = names.Plain(ip); p.grant.InNetworks(ip) {
-			candidates = append(candidates, ip)
-		}
-	}
-	slices.SortFunc(candidates, netip.Addr.Compare)
-	for _, ip := range slices.Compact(candidates) {
-		why, refused := reserved.IP(ip)
-		if !refused && !slices.Contains(m.Attested, ip) {
-			why, refused = r.otherNodeAt(ip, m.Name)
-		}
-		if !refused && len(p.ips) == maxIPs {
-			why, refused = fmt.Sprintf("over the limit of %d", maxIPs), true
-		}
-		if refused {
-			p.warn("no certificate carries the address %s: it is %s", ip, why)
-		} else {
-			p.ips = append(p.ips, ip)
-		}
-	}
-}
-
-func (r *Roster) otherNodeAt(ip netip.Addr, self string) (why string, found bool) {
-	if r.Cluster == nil {
-		return "", false
-	}
-	for _, node := range r.Cluster.NodesAt(ip) {
-		if node != self {
-			return "an address of Node " + node, true
-		}
-	}
-	return "", false
-}
-
-func (p *plan) warn(format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
-}
-
-// known returns those of the keypair IDs that are in the plan's keysets now.
-func (p *plan) known(ids []string) (known []string) {
+// knownKeypairs returns those of the keypair IDs that are in the plan's keysets, in order.
+func (p *plan) knownKeypairs(ids []string) []string {
+	var known []string
 	for _, k := range p.keysets {
 		for _, keypair := range k.Keypairs {
 			if id := keypair.ID(); slices.Contains(ids, id) {
@@ -164,4 +52,195 @@ func (p *plan) known(ids []string) (known []string) {
 	}
 	slices.Sort(known)
 	return known
+}
+
+func checkAddresses(reported []netip.Addr) error {
+	if len(reported) > api.MaxAddresses {
+		return api.Errorf(api.CodeInvalid,
+			"the request has %d addresses, and the limit is %d", len(reported), api.MaxAddresses)
+	}
+	return nil
+}
+
+// plan returns the plan of a member whose agent reports the given addresses.
+func (pl *planner) plan(tx *ledger.Tx, m *records.Member, reported []netip.Addr, facts *lookup) (*plan, error) {
+	g, err := pl.grants.Load(tx, m.Grant)
+	if err != nil {
+		return nil, err
+	}
+	reserved, err := facts.reservedNames()
+	if err != nil {
+		return nil, err
+	}
+	kubernetes, err := pl.keysets.Get(tx, api.KeysetKubernetes)
+	if err != nil {
+		return nil, err
+	}
+
+	p := &plan{
+		Plan:    api.Plan{Role: m.Role, Agent: m.Agent, MaxOffline: g.Spec.MaxOffline, Services: g.Spec.Services},
+		grant:   g,
+		keysets: map[string]*keyset.Keyset{api.KeysetKubernetes: kubernetes},
+	}
+	if err := pl.planNode(p, m); err != nil {
+		return nil, err
+	}
+
+	// A control-plane machine may have its own name and addresses, although they are also an API server's.
+	if m.IsControlPlane() && pl.cluster != nil {
+		isOwn := func(ip netip.Addr) bool { return slices.Contains(pl.cluster.NodesAt(ip), m.Name) }
+		reserved = reserved.Except(m.Name, isOwn)
+	}
+	pl.planAddresses(p, m, reported, reserved)
+
+	p.Profiles = g.Profiles(m.Name, m.Agent)
+	for i := range p.Profiles {
+		if err := pl.completeProfile(tx, p, &p.Profiles[i], reserved); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// planNode fills in how the member reaches the API server, and what its Node and its kubelet look like.
+func (pl *planner) planNode(p *plan, m *records.Member) error {
+	p.Node.APIServer = pl.apiServer
+	if pl.cluster != nil && m.Role != api.RoleCluster {
+		p.Node.KubeletConfig = pl.cluster.KubeletConfig()
+	}
+	if p.grant.Spec.Output == api.OutputK3s {
+		p.Node.Output = api.OutputK3s
+		p.Node.ServerCA = pl.serverCA
+	}
+
+	if slices.Contains(p.Services, api.ServiceAPIServer) && m.Role != api.RoleCluster {
+		pl.planAPIServersOverLink(p)
+	}
+	if p.Node.APIServer == "" {
+		p.warn("the kubeconfigs name no API server, " +
+			"because the muster server has neither --kubeconfig nor --kube-server")
+	}
+
+	settings, err := p.grant.NodeSettings(m.Claims)
+	if err != nil && m.History.Counter == 0 {
+		return err
+	}
+	if err != nil {
+		// A change to the grant must not stop the renewals of a node that works.
+		settings = m.Node.Applied.Public()
+		p.warn("the Node keeps its settings, because " + err.Error())
+	}
+	p.Node.NodeSettings = settings
+	return nil
+}
+
+// planAPIServersOverLink is for a machine that reaches the API server over its link. It lists the addresses at which
+// the agent listens in place of the API servers, and makes sure that the kubeconfigs name one of those addresses.
+func (pl *planner) planAPIServersOverLink(p *plan) {
+	if pl.cluster != nil {
+		p.APIServers = slices.Clone(pl.cluster.APIServers())
+	}
+
+	address, usable := addressIn(p.Node.APIServer)
+	switch {
+	case usable:
+		if !slices.Contains(p.APIServers, address) {
+			p.APIServers = append(p.APIServers, address)
+		}
+	case len(p.APIServers) > 0:
+		p.Node.APIServer = "https://" + p.APIServers[0].String()
+	default:
+		p.warn("the API server is not carried over the link, because the muster server knows no address of it: " +
+			"give the muster server --kubeconfig")
+	}
+}
+
+// addressIn returns the IP address and the port of a URL. It returns false if the URL has a host name, or an address
+// that another machine cannot use, such as a loopback address.
+func addressIn(rawURL string) (netip.AddrPort, bool) {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return netip.AddrPort{}, false
+	}
+
+	ip, _ := netip.ParseAddr(u.Hostname())
+	port, err := strconv.ParseUint(u.Port(), 10, 16)
+	if err != nil {
+		port = 443
+	}
+	return netip.AddrPortFrom(ip, uint16(port)), ip.IsGlobalUnicast()
+}
+
+// planAddresses chooses the IP addresses of the member's serving certificates. They are the addresses that the evidence
+// proved, and the reported addresses that are in the grant's networks and belong to no other Node.
+func (pl *planner) planAddresses(p *plan, m *records.Member, reported []netip.Addr, reserved names.Reserved) {
+	candidates := slices.Clone(m.Attested)
+	for _, ip := range reported {
+		if plain := names.Plain(ip); p.grant.InNetworks(plain) {
+			candidates = append(candidates, plain)
+		}
+	}
+	slices.SortFunc(candidates, netip.Addr.Compare)
+
+	for _, ip := range slices.Compact(candidates) {
+		why, refused := reserved.IP(ip)
+		if !refused && !slices.Contains(m.Attested, ip) {
+			why, refused = pl.otherNodeAt(ip, m.Name)
+		}
+		if !refused && len(p.ips) == maxIPs {
+			why, refused = fmt.Sprintf("over the limit of %d", maxIPs), true
+		}
+
+		if refused {
+			p.warn(fmt.Sprintf("no certificate carries the address %s: it is %s", ip, why))
+		} else {
+			p.ips = append(p.ips, ip)
+		}
+	}
+}
+
+func (pl *planner) otherNodeAt(ip netip.Addr, self string) (why string, found bool) {
+	if pl.cluster == nil {
+		return "", false
+	}
+	for _, node := range pl.cluster.NodesAt(ip) {
+		if node != self {
+			return "an address of Node " + node, true
+		}
+	}
+	return "", false
+}
+
+// completeProfile checks the names in one of the grant's profiles, and adds the keypair and the IP addresses.
+func (pl *planner) completeProfile(tx *ledger.Tx, p *plan, profile *api.Profile, reserved names.Reserved) error {
+	k, err := pl.keysets.Get(tx, profile.Keyset)
+	if err != nil {
+		return err
+	}
+	p.keysets[k.Name] = k
+	profile.Keypair = k.Signing().ID()
+
+	for _, name := range profile.DNSNames {
+		if err := names.CheckDNS(name); err != nil {
+			return api.Errorf(api.CodeNameInvalid, "in profile %s, %v", profile.Name, err).
+				WithHint("give the machine a shorter name")
+		}
+		if err := checkUnreserved(reserved, name); err != nil {
+			return err
+		}
+	}
+	if profile.Has(api.UsageServer) {
+		profile.IPs = p.ips
+	}
+
+	if k.Signer == api.SignerCluster {
+		if !issuer.ClusterCanSign(*profile) {
+			return api.Errorf(api.CodeUnavailable,
+				"the cluster's CSR API cannot sign profile %s of grant %s", profile.Name, p.grant.Name).
+				WithHint("take the profile out of the grant, or give the server the cluster's CA")
+		}
+		profile.ClusterSigns = true
+		profile.TTL = max(profile.TTL, issuer.MinClusterTTL)
+	}
+	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -156,7 +156,7 @@ func (w checker) checkKeptFacts(old, m api.Member) {
 }
 
 // checkCredentials checks that the cluster accepts what the present members were given, and nothing else.
-func (w checker) checkCredentials(gate *roster.Gate) {
+func (w checker) checkCredentials(gate *view.Certificates) {
 	for _, c := range w.credentials {
 		m := w.before[c.name]
 		current := m.ID == c.member && m.Key == c.key && m.State != api.StateRevoked

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/test/lab"
@@ -278,7 +279,7 @@ func (w adminSteps) releaseMember() {
 	}
 	delete(w.guarded, name)
 	if w.chance(3) {
-		w.did("the node of "+name+" leaves", w.Left(w.t.Context(), name))
+		w.did("the node of "+name+" leaves", w.FinishRelease(w.t.Context(), name))
 	}
 }
 
@@ -321,7 +322,7 @@ func (w adminSteps) prune() {
 
 func (w adminSteps) replaceTicket() {
 	if g := w.anyGrant(); g.takesToken {
-		for _, ticket := range must.Get(w.Tickets(w.t.Context(), roster.Page{Limit: 1})).Items {
+		for _, ticket := range must.Get(w.Tickets(w.t.Context(), records.Page{Limit: 1})).Items {
 			w.did("cancel a ticket", w.CancelTicket(w.t.Context(), rostertest.Admin, ticket.Name))
 		}
 		w.mintTicket(g)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -210,7 +210,7 @@ func (w *world) step(act func()) {
 	act()
 	must.Do(w.tokens(w.cluster).Reconcile(w.t.Context()))
 	w.checker.checkMembers()
-	w.withGate(func(gate *roster.Gate) { w.checker.checkCredentials(gate) })
+	w.withGate(func(gate *view.Certificates) { w.checker.checkCredentials(gate) })
 }
 
 func (w *world) membersByName() map[string]api.Member {

@@ -5,59 +5,81 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// Removal is the outcome of a revoke or a forget.
+// Removal is the outcome of [Roster.Revoke] or [Roster.Forget].
 type Removal struct {
 	*api.Outcome
-	// Admitted is whether the member was ever active. If not, a Node of that
-	// name is not its own.
+	// Admitted is whether the member was ever active. If it was not, a Node of that name does not belong to it.
 	Admitted bool
 	Role     api.Role
 }
 
-// Revoke bars a member's name, key and subject. All else that revocation
-// means follows from this one record.
-func (r *Roster) Revoke(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
-	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
+// Revoke bars a member's name, key and subject. It changes only the member's record. The parts of the server that watch
+// the store then close the member's link, refuse its certificates and remove its logins.
+func (r *Roster) Revoke(ctx context.Context, actor string, request api.RemovalRequest) (removal Removal, err error) {
+	revoke := func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
 		removal.Role = m.Role
-		if removal.Admitted, outcome.Changed = m.Admitted, m.State != api.StateRevoked; !outcome.Changed {
+		removal.Admitted = m.Admitted
+		if m.State == api.StateRevoked {
 			return nil
 		}
-		return r.revoke(tx, m, actor)
-	})
+
+		outcome.Changed = true
+		return r.registry.revoke(tx, m, actor)
+	}
+
+	removal.Outcome, err = r.runCommand(ctx, request.Name, revoke)
 	return removal, err
 }
 
-func (r *Roster) revoke(tx *ledger.Tx, m *member, actor string) error {
-	waiting := m.keys()[1:]
-	m.State, m.Reason, m.Candidates, m.Invitation = api.StateRevoked, "revoked by "+actor+" at "+stamp(tx.Now()), nil, nil
-	m.Past.Guarded, m.ReleasedAt = m.Past.Guarded || m.Admitted, time.Time{} // this overrides a release
-	noteExpectedEvidence(tx, m)
-	err := r.change(tx, m, actor, audit.Revoke, "id "+m.ID)
-	dismiss(tx, m.Name, api.CodeRevoked, waiting...)
-	return err
+func (r *registry) revoke(tx *ledger.Tx, m *records.Member, actor string) error {
+	waiting := candidateKeys(m)
+	m.State = api.StateRevoked
+	m.Reason = "revoked by " + actor + " at " + display.Timestamp(tx.Now())
+	m.Candidates = nil
+	m.Invitation = nil
+
+	// A revocation overrides a release.
+	m.Past.Guarded = m.Past.Guarded || m.Admitted
+	m.ReleasedAt = time.Time{}
+	recordExpectedEvidence(tx, m)
+
+	if err := r.save(tx, m, actor, audit.Revoke, "id "+m.ID); err != nil {
+		return err
+	}
+	markKeysGone(tx, m.Name, api.CodeRevoked, waiting...)
+	return nil
 }
 
 // Forget frees a member's name, key and subject. Its certificates stay refused.
-func (r *Roster) Forget(ctx context.Context, actor string, req api.RemovalRequest) (removal Removal, err error) {
-	removal.Outcome, err = r.act(ctx, req.Name, func(tx *ledger.Tx, m *member, outcome *api.Outcome) error {
-		removal.Role = m.Role
-		outcome.Changed = req.PruneID == "" || req.PruneID == m.ID && !m.suspect()
-		if req.PruneID != "" && m.State == api.StateLocked {
+//
+// A request with a PruneID is part of a prune. It forgets only the member with that ID, and skips a member that is
+// revoked or locked, because an administrator must decide about those.
+func (r *Roster) Forget(ctx context.Context, actor string, request api.RemovalRequest) (removal Removal, err error) {
+	isPrune := request.PruneID != ""
+	forget := func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
+		outcome.Changed = !isPrune || (request.PruneID == m.ID && !m.MayBeCompromised())
+		if isPrune && m.State == api.StateLocked {
 			outcome.Warnings = []string{api.LockedPruneWarning(m.Name)}
 		}
+		removal.Role = m.Role
 		removal.Admitted = m.Admitted && outcome.Changed
 		if !outcome.Changed {
 			return nil
 		}
-		left := m.vacated(tx.Now())
-		if req.PruneID != "" {
-			left = m.vacatedForInvitee(tx.Now()) // its successor is on the way
+
+		vacated := m.Vacated(tx.Now())
+		if isPrune {
+			vacated = m.VacatedForInvitee(tx.Now()) // An invited replacement may still join.
 		}
-		return r.change(tx, left, actor, audit.Forget, "id "+m.ID)
-	})
+		return r.registry.save(tx, vacated, actor, audit.Forget, "id "+m.ID)
+	}
+
+	removal.Outcome, err = r.runCommand(ctx, request.Name, forget)
 	return removal, err
 }

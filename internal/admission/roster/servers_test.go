@@ -11,8 +11,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -28,7 +31,7 @@ func (f fleet) backUp() (restore func()) {
 			wipe = append(wipe, store.Write{Key: e.Key})
 		}
 		for _, e := range saved {
-			fill = append(fill, store.Write{Key: e.Key, Value: roster.Restored(e.Key, e.Value, savedAt, f.Now())})
+			fill = append(fill, store.Write{Key: e.Key, Value: records.Restored(e.Key, e.Value, savedAt, f.Now())})
 		}
 		for _, writes := range [][]store.Write{wipe, fill} {
 			for batch := range slices.Chunk(writes, store.MaxOps) {
@@ -41,7 +44,7 @@ func (f fleet) backUp() (restore func()) {
 
 // acceptsUnrecorded reports whether the node may use a certificate that nobody has recorded.
 func (f fleet) acceptsUnrecorded(name string) (accepts bool) {
-	f.withGate(func(gate *roster.Gate) {
+	f.withGate(func(gate *view.Certificates) {
 		refusal, _, err := gate.Judge(f.t.Context(), api.NodeUserPrefix+name, "0123")
 		must.Do(err)
 		accepts = refusal == ""
@@ -85,7 +88,7 @@ func TestAfterARestoreNoMemberIsACopyAndLaterCertificatesPassForAWhile(t *testin
 
 func TestMemberLinkedToAnotherServerIsNotReplaced(t *testing.T) {
 	f := newFleet(t, "replace: auto")
-	f.Server, f.Servers = "here", func() []api.Server { return []api.Server{{ID: "here"}, {ID: "there"}} }
+	f.shareStoreWithSecond()
 	m := f.join("m", "a")
 	linkedTo := func(ids ...string) bool {
 		request := m.Next()
@@ -94,12 +97,11 @@ func TestMemberLinkedToAnotherServerIsNotReplaced(t *testing.T) {
 		return f.Get("a").Connected
 	}
 	must.Equal(t, "connected to no known server", linkedTo("gone"), false)
-	must.Equal(t, "connected, though this server has lost its link", linkedTo("here", "there"), true)
+	must.Equal(t, "connected, though this server has lost its link", linkedTo("here", "second"), true)
 	there := f.Second()
-	there.Server = "there"
 	must.Do(there.Unlink(t.Context(), "a"))
 	must.Equal(t, "connected once the other has too", f.Get("a").Connected, false)
-	must.Equal(t, "connected elsewhere", linkedTo("there"), true)
+	must.Equal(t, "connected elsewhere", linkedTo("second"), true)
 	rival := f.join("m", "a")
 	must.Fail(t, errOf(rival.Sync()), api.CodePending)
 	f.Advance(7 * time.Minute)
@@ -111,11 +113,11 @@ func TestAccessAnswersFromMemoryAndFollowsTheStore(t *testing.T) {
 	m, waiting := f.join("m", "a"), f.join("m", "a")
 	ctx, cancel := context.WithCancel(t.Context())
 	access := f.NewAccess()
-	gate := access.NewGate()
+	gate := access.TrackCertificates()
 	refusal, _, err := gate.Judge(ctx, "system:node:a", "0123")
 	must.Contain(t, fmt.Sprint(refusal, err), "did not issue") // The store answers until the cache is filled.
 	var following sync.WaitGroup
-	following.Go(func() { access.Follow(ctx, func(*roster.Standing, bool) {}, func(string) {}) })
+	following.Go(func() { access.Follow(ctx, func(*authz.Standing, bool) {}, func(string) {}) })
 	defer following.Wait()
 	defer cancel()
 	_, _, err = gate.Judge(ctx, "no node", "")
@@ -151,7 +153,7 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 	must.Equal(t, "audit entry", log[len(log)-2].Action, "share-bundle")
 
 	must.Equal(t, "certificates", len(must.Get(m.Sync()).Plan.Profiles), 0)
-	f.withGate(func(gate *roster.Gate) {
+	f.withGate(func(gate *view.Certificates) {
 		refusal, barredFromCSRs, err := gate.Judge(t.Context(), "system:node:control-1", "0123")
 		if refusal != "" || barredFromCSRs || err != nil {
 			t.Errorf("its kubelet gets %q, %t, %v", refusal, barredFromCSRs, err)
@@ -170,14 +172,15 @@ func TestOnlyAnApprovedControlPlaneMemberGetsTheBundle(t *testing.T) {
 
 func TestTimeWithoutQuorumDoesNotCountAsOffline(t *testing.T) {
 	f := newFleet(t, "maxOffline: 1h")
-	f.AliveEvery = 10 * time.Minute
+	f.Configure(func(config *admission.Config) { config.Heartbeat = 10 * time.Minute })
 	early, late, off := f.join("a", "a"), f.join("b", "b"), f.join("c", "c")
-	must.Do(errors.Join(syncAsService(early), syncAsService(late), syncAsService(off), f.NoteAlive(t.Context(), false)))
+	must.Do(errors.Join(syncAsService(early), syncAsService(late), syncAsService(off)))
+	must.Do(f.RecordHeartbeat(t.Context(), false))
 	f.Advance(5 * time.Hour)
-	must.Do(errors.Join(syncAsService(early), f.NoteAlive(t.Context(), false), syncAsService(late)))
+	must.Do(errors.Join(syncAsService(early), f.RecordHeartbeat(t.Context(), false), syncAsService(late)))
 	for range 7 {
-		f.Advance(f.AliveEvery)
-		must.Do(f.NoteAlive(t.Context(), false))
+		f.Advance(f.Heartbeat)
+		must.Do(f.RecordHeartbeat(t.Context(), false))
 	}
 	must.Fail(t, syncAsService(off), api.CodePending, "maxOffline")
 }
@@ -205,4 +208,12 @@ func TestApprovedClusterNeedsApprovalForAnotherName(t *testing.T) {
 	must.Do(f.approve("a", ""))
 	must.Equal(t, "under its name", join("a"), api.StateActive)
 	must.Equal(t, "under another", join("prod"), api.StatePending)
+}
+
+// shareStoreWithSecond names this server "here", and tells it about the server of [rostertest.Fixture.Second].
+func (f fleet) shareStoreWithSecond() {
+	f.Configure(func(config *admission.Config) {
+		config.Server = "here"
+		config.Servers = func() []api.Server { return []api.Server{{ID: "here"}, {ID: "second"}} }
+	})
 }

@@ -5,102 +5,80 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// spokes lists the members of role cluster, so that nobody need read all members to find them.
-const spokes ledger.Table[holder] = "spokes/" // by name
-
-// Hub is the cluster's part for members of role cluster.
-type Hub interface {
-	// Namespace returns the zero value if there is none of that name.
-	Namespace(ctx context.Context, name string) (Namespace, error)
-	// CheckRole returns why a ClusterRole cannot be bound, if that is known.
-	CheckRole(ctx context.Context, name string) error
-	// Bind gives a spoke its namespace and its rights there.
-	Bind(context.Context, Spoke) error
-}
-
-// Namespace is one on the hub.
+// Namespace is a namespace on the hub. The zero value means that there is none.
 type Namespace struct {
 	UID string
-	// Owner is that of the [Claim] that it was made for, if any.
+	// Owner is the [records.Claim.Owner] for which the namespace was made, if muster made it.
 	Owner string
 }
 
-// Claim says which namespace of its name a member may have.
-type Claim struct {
-	// Owner marks one that is made for it. It is the start of the first key's
-	// ID, and passes to whoever takes that member's place.
-	Owner string `json:"owner"`
-	// Given is the UID of one that an invitation gave it.
-	Given string `json:"given,omitempty"`
+// IsAvailableTo reports whether the namespace does not exist, or belongs to the member that has the claim.
+func (n Namespace) IsAvailableTo(claim records.Claim) bool {
+	return n.UID == "" || n.Owner == claim.Owner || n.UID == claim.Given
 }
 
-// Covers reports whether the namespace is free or the member's.
-func (c Claim) Covers(n Namespace) bool { return n.UID == "" || n.Owner == c.Owner || n.UID == c.Given }
-
-// Binding is a spoke's user on the hub, and its ClusterRole. It is to the user
-// and not the group, so that an agent whose place is taken loses its rights.
-type Binding struct {
-	User string `json:"user"`
-	Role string `json:"role"`
-}
-
-// Spoke is what the hub needs of a member of role cluster.
+// Spoke is what the hub needs to know about a member of role cluster.
 type Spoke struct {
 	Name, ID, Grant, KubernetesVersion string
 
 	State api.State
-	Claim Claim
-	// Binding is zero unless the member is to have one.
-	Binding Binding
+	Claim records.Claim
+	// Binding is zero if the member is to have no rights.
+	Binding records.Binding
 }
 
-func (m *member) spokeKey() string {
-	if m.Role != api.RoleCluster {
-		return ""
+// spokeOf describes a member of role cluster. The grant may be nil if the member has no valid key.
+func spokeOf(m *records.Member, g *catalog.Grant) Spoke {
+	spoke := Spoke{
+		Name:              m.Name,
+		ID:                m.ID,
+		Grant:             m.Grant,
+		KubernetesVersion: m.KubernetesVersion,
+		State:             m.State,
+		Claim:             m.Claim,
 	}
-	return m.Name
-}
-
-// spoke takes a nil grant for a member that needs none.
-func (m *member) spoke(g *liveGrant) Spoke {
-	s := Spoke{Name: m.Name, ID: m.ID, Grant: m.Grant, KubernetesVersion: m.KubernetesVersion, State: m.State, Claim: m.Claim}
-	if m.Admitted && m.counts() {
-		s.Binding = Binding{User: g.Profiles(m.Name, m.Agent)[0].CommonName, Role: g.Spec.Cluster.ClusterRole}
+	if m.IsInService() {
+		user := g.Profiles(m.Name, m.Agent)[0].CommonName
+		spoke.Binding = records.Binding{User: user, Role: g.Spec.Cluster.ClusterRole}
 	}
-	return s
+	return spoke
 }
 
 // Spokes returns every member of role cluster.
-func (r *Roster) Spokes(ctx context.Context) (all []Spoke, err error) {
-	err = r.Ledger.View(ctx, func(tx *ledger.Tx) (err error) {
-		for name := range spokes.Scan(tx, "") {
-			m, g := recordOf(tx, name), (*liveGrant)(nil)
-			if m.counts() {
-				if g, err = r.grant(tx, m.Grant); err != nil {
+func (r *Roster) Spokes(ctx context.Context) ([]Spoke, error) {
+	var spokes []Spoke
+	err := r.config.Ledger.View(ctx, func(tx *ledger.Tx) (err error) {
+		for name := range records.Spokes.Scan(tx, "") {
+			m := records.MemberNamed(tx, name)
+
+			var g *catalog.Grant
+			if m.HasValidKey() {
+				g, err = r.config.Grants.Load(tx, m.Grant)
+				if err != nil {
 					return err
 				}
 			}
-			if m.spokeKey() != "" {
-				all = append(all, m.spoke(g))
+			if m.Role == api.RoleCluster { // The name may have changed hands since the scan.
+				spokes = append(spokes, spokeOf(m, g))
 			}
 		}
 		return nil
 	})
-	return all, err
+	return spokes, err
 }
 
 // ExpectsSpokes reports whether there is a member or a grant of role cluster.
-func (r *Roster) ExpectsSpokes(ctx context.Context) (expected bool, err error) {
-	err = r.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		for _, g := range grants.Scan(tx, "") {
-			expected = expected || g.Grant.Spec.Role == api.RoleCluster
-		}
-		for range spokes.Scan(tx, "") {
+func (r *Roster) ExpectsSpokes(ctx context.Context) (bool, error) {
+	var expected bool
+	err := r.config.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		expected = anyGrant(tx, func(spec api.GrantSpec) bool { return spec.Role == api.RoleCluster })
+		for range records.Spokes.Scan(tx, "") {
 			expected = true
 			break
 		}
@@ -109,52 +87,14 @@ func (r *Roster) ExpectsSpokes(ctx context.Context) (expected bool, err error) {
 	return expected, err
 }
 
-// claimOf returns what a candidate gets with the name of this record. A leftover
-// namespace goes only to the cluster that had it.
-func (m *member) claimOf(c api.Candidate) Claim {
-	claim := Claim{Owner: string(c.Key[:32])}
-	switch {
-	case m.Admitted && m.Role == api.RoleCluster:
-		claim = m.Claim
-	case m.Past.isMachine(c) && m.Past.Claim != Claim{}:
-		claim = m.Past.Claim
-	}
-	return claim
-}
-
-// lookUpNamespace is part of judging the name of a newcomer of role cluster.
-func (r *Roster) lookUpNamespace(ctx context.Context, name string) (Namespace, error) {
-	if err := checkClusterName(name); err != nil || r.Hub == nil {
-		return Namespace{}, err
-	}
-	return r.Hub.Namespace(ctx, name)
-}
-
 func checkClusterName(name string) error {
 	if err := names.CheckLabel(name); err != nil {
-		return api.Errorf(api.CodeNameInvalid, "a cluster's name is also its namespace's, and %v", err)
-	} else if name == "default" || strings.HasPrefix(name, "kube-") {
-		return api.Errorf(api.CodeNameReserved, "the name %s is reserved: it is for a namespace of Kubernetes' own", name).WithHint("give the cluster another")
+		return api.Errorf(api.CodeNameInvalid, "a cluster's name is also the name of its namespace, and %v", err)
 	}
-	return nil
-}
-
-func namespaceTaken(c api.Candidate) error {
-	invite := "muster invite " + c.Name + " --grant " + c.Grant
-	if c.Evidence != api.EvidenceToken {
-		invite += " --subject=" + display.ShellQuote(c.Subject)
-	}
-	return api.Errorf(api.CodeNameTaken, "the name %s is taken by a namespace on the hub that was not made for this cluster", c.Name).
-		WithHint("give the cluster another name; or, to give it that namespace and all in it, join with the ticket from `%s`", invite)
-}
-
-// hubWork returns the spoke that must be bound before its sync is answered, or nil.
-func (r *Roster) hubWork(m *member, p *plan) *Spoke {
-	if r.Hub == nil || m.Role != api.RoleCluster {
-		return nil
-	}
-	if spoke := m.spoke(p.grant); spoke.Binding != m.Bound {
-		return &spoke
+	if name == "default" || strings.HasPrefix(name, "kube-") {
+		return api.Errorf(api.CodeNameReserved,
+			"the name %s is reserved: it is for one of Kubernetes' own namespaces", name).
+			WithHint("give the cluster another name")
 	}
 	return nil
 }

@@ -3,272 +3,269 @@ package roster
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
+	"errors"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 const (
-	minNonce   = 16
-	maxNonce   = 64
-	maxVersion = 64
-	maxRounds  = 3
-	// maxCounter is exact in every language's JSON, and cannot overflow.
+	minNonceLength = 16
+	maxNonceLength = 64
+	// maxLabelLength limits the versions and the process ID that an agent reports.
+	maxLabelLength = 64
+	// maxCounter is the largest integer that every JSON parser reads exactly. Adding to it cannot overflow.
 	maxCounter = 1 << 53
+
+	// maxSyncRounds limits the transactions of one sync. It allows one before the Node or the namespace is prepared,
+	// one before the signatures, one to record them, and two more for a plan that changes meanwhile.
+	maxSyncRounds = 5
 )
 
-// Sync returns the member's plan and trust, and a certificate for each CSR.
-// It returns only once every certificate is in the member's record.
-func (r *Roster) Sync(ctx context.Context, key api.KeyID, req api.SyncRequest) (*api.SyncResponse, error) {
-	s := &syncing{Roster: r, key: key, request: req, cluster: lookup{roster: r}}
-	err := s.check()
-	// What the cluster must do comes between transactions: first the Node or the namespace, and
-	// then its signatures, whose keys commit before the cluster hears of them.
-	for round := 0; err == nil && s.response == nil && round < maxRounds; round++ {
-		switch {
-		case s.nodeChange != nil:
-			err = s.setUpNode(ctx)
-		case s.toBind != nil:
-			err = s.bind(ctx)
-		case round > 0:
-			err = s.askCluster(ctx)
-		}
-		if err == nil {
-			err = s.cluster.run(ctx, func() error { return keepingRecords(ctx, r.Ledger.Hope, s.decide) })
-		}
-	}
-	if err == nil && s.response != nil {
-		s.response.Secrets, err = r.deliver(ctx, s.entitled, req.Secrets)
-		if err != nil && len(s.response.Certificates) > 0 {
-			// The agent would discard the certificates of a sync that fails.
-			s.response.Secrets.Delayed, err = err.Error(), nil
-		}
-	}
-	switch {
-	case err != nil && s.member != "":
-		return nil, r.auditRefusal(ctx, s.member, s.member, err)
-	case err != nil:
+// Sync returns the member's plan, the CAs to trust, its secrets, and a certificate for each CSR. It returns only after
+// every certificate has been committed to the member's record.
+func (r *Roster) Sync(ctx context.Context, key api.KeyID, request api.SyncRequest) (*api.SyncResponse, error) {
+	if err := checkSyncRequest(request); err != nil {
 		return nil, err
-	case s.response == nil:
-		return nil, api.Errorf(api.CodeUnavailable, "the keyset's signer changed during the sync")
 	}
-	return s.response, nil
+
+	s := &syncing{roster: r, key: key, request: request, facts: newLookup(r.cluster)}
+	err := s.commit(ctx)
+	if err == nil {
+		err = s.addSecrets(ctx)
+	}
+
+	switch {
+	case err == nil:
+		return s.response, nil
+	case s.actor != "":
+		return nil, r.refusals.record(ctx, s.actor, s.actor, err)
+	default:
+		return nil, err
+	}
 }
 
-// syncing is one sync under way.
+func checkSyncRequest(request api.SyncRequest) error {
+	validCounter := request.Counter >= 1 && request.Counter <= maxCounter
+	validNonce := len(request.Nonce) >= minNonceLength && len(request.Nonce) <= maxNonceLength
+	validLabels := max(len(request.Version), len(request.KubernetesVersion), len(request.Run)) <= maxLabelLength
+	if !validCounter || !validNonce || !validLabels {
+		return api.Errorf(api.CodeInvalid,
+			"a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d characters",
+			minNonceLength, maxNonceLength, maxLabelLength)
+	}
+	return checkAddresses(request.Addresses)
+}
+
+// syncing is one sync in progress.
 type syncing struct {
-	*Roster
+	roster  *Roster
 	key     api.KeyID
 	request api.SyncRequest
-	orders  []*order
+	facts   *lookup
 
-	member string // for the audit log, once the key is known to be an active member's
-	// cluster has the facts for a takeover.
-	cluster lookup
-	// nodeChange is what the Node needs first, and node its record once that is done.
-	nodeChange *nodeChange
-	node       *nodeRecord
-	madeNode   bool
-	// toBind and bound are the same for a cluster's rights on the hub.
-	toBind       *Spoke
-	bound        *Binding
-	firstBinding bool
-	// response is nil while the cluster has work to do.
-	response *api.SyncResponse
-	entitled entitlement
+	// These fields keep the results of the work that is done between transactions.
+
+	orders []*order
+	// node is the member's Node once it has been prepared, and createdNode is whether it was the member's first.
+	node        *records.Node
+	createdNode bool
+	// binding is what the hub has been asked to bind.
+	binding *records.Binding
+
+	// Each transaction sets these fields again.
+
+	// actor is the member's name in the audit log, once the key is known to be an active member's.
+	actor string
+	// nextStep is the work that must be done before the next transaction. If it is nil, there is a response.
+	nextStep    func(context.Context) error
+	response    *api.SyncResponse
+	entitlement secretaccess.Entitlement
 }
 
-func (s *syncing) check() error {
-	req := s.request
-	if req.Counter == 0 || req.Counter > maxCounter || len(req.Nonce) < minNonce || len(req.Nonce) > maxNonce || max(len(req.Version), len(req.KubernetesVersion), len(req.Run)) > maxVersion {
-		return api.Errorf(api.CodeInvalid, "a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d", minNonce, maxNonce, maxVersion)
+func (s *syncing) caller() authz.Caller { return authz.Caller{Key: s.key, Sync: &s.request} }
+
+// commit alternates between a transaction and the outside work that the transaction asks for, until there is a
+// response. A sync that needs no outside work takes one transaction. Each transaction checks everything again, so a
+// member that is revoked while its certificates are being signed does not get them.
+func (s *syncing) commit(ctx context.Context) error {
+	transact := func() error { return updateKeepingRefusals(ctx, s.roster.config.Ledger.Hope, s.decide) }
+	for range maxSyncRounds {
+		err := withFacts(ctx, transact)
+		if err != nil && !errors.Is(err, ledger.ErrAbandoned) {
+			return err
+		}
+		if s.nextStep == nil {
+			return nil
+		}
+
+		if err := s.nextStep(ctx); err != nil {
+			return err
+		}
+		s.facts.refreshReserved(ctx)
 	}
-	return checkAddresses(req.Addresses)
+	return api.Errorf(api.CodeUnavailable, "the member's plan kept changing during the sync")
 }
 
-// parseOrders verifies the CSRs, once. That takes far more work than sending them, so it is not done for a stranger.
-func (s *syncing) parseOrders() (err error) {
-	if len(s.request.CSRs) > 0 && s.orders == nil {
-		defer s.Compute()()
-		s.orders, err = parseOrders(s.key, s.request.CSRs)
-	}
-	return err
-}
-
-func (s *syncing) caller() Caller { return Caller{Key: s.key, Sync: &s.request} }
-
-// authorized returns the member whose sync this is, if it may sync.
-func (s *syncing) authorized(tx *ledger.Tx) (*member, termsNow, error) {
-	m, err := knownMember(tx, s.key)
-	if err == nil {
-		m, err = s.takeOver(tx, m, s.key, &s.cluster)
-	}
-	if err != nil {
-		return nil, termsNow{}, err
-	}
-	t, err := s.authorize(tx, m, benefitPlan, s.caller())
-	if m.Key == s.key && m.State == api.StateActive {
-		s.member = m.object()
-	}
-	return m, t, err
-}
-
+// decide is the transaction of a sync. It sets either the response or the next step.
 func (s *syncing) decide(tx *ledger.Tx) error {
-	s.member, s.response, s.nodeChange, s.toBind = "", nil, nil, nil
-	m, t, err := s.authorized(tx)
+	s.actor, s.nextStep, s.response = "", nil, nil
+
+	m, conditions, err := s.authorize(tx)
 	if err != nil {
 		return err
 	}
 	if err := s.parseOrders(); err != nil {
 		return err
 	}
-	p, err := s.plan(tx, m, s.request.Addresses)
+	p, err := s.roster.planner.plan(tx, m, s.request.Addresses, s.facts)
 	if err != nil {
 		return err
 	}
-	// The plan has waited for the cache of Nodes, which authorize may have found empty.
-	if m.Amnesty.awaitsSync() {
-		if _, err := s.authorize(tx, m, benefitPlan, s.caller()); err != nil {
-			return err
-		}
+
+	isRetry := m.History.PositionOf(s.request) == records.Repeat
+	if isRetry && s.respondAgain(tx, m, p, conditions) {
+		return nil
 	}
-	position := m.History.place(s.request)
-	if position == repeat {
-		if certs, answered := s.earlierAnswer(tx, m); answered {
-			s.respond(tx, m, p, certs)
-			// Another process is a restarted agent or a copy, and only a new request tells them apart.
-			s.response.Confirm = s.response.Confirm || s.request.Run != m.Run
-			return nil
-		}
-	}
-	if err := s.matchOrders(p); err != nil {
+	if err := s.checkOrders(m, p, conditions); err != nil {
 		return err
-	}
-	if err := s.checkRate(tx, m); err != nil {
-		return err
-	}
-	if len(s.orders) > 0 {
-		if err := m.standing().mayGet(benefitCertificates, s.caller(), t); err != nil {
-			return err
-		}
 	}
 
+	s.nextStep = s.preparation(m, p)
+	if s.nextStep != nil {
+		return nil
+	}
+
+	useEvidence(m, s.request, p, conditions)
+	s.recordRequest(m, p, tx.Now())
+	if unsigned := s.unsignedOrders(); len(unsigned) > 0 {
+		return s.requestSignatures(tx, m, unsigned, isRetry)
+	}
+	return s.finish(tx, m, p, conditions)
+}
+
+// authorize returns the member that is syncing, if it may sync. A candidate first takes over its member, if it may.
+func (s *syncing) authorize(tx *ledger.Tx) (*records.Member, authz.Conditions, error) {
+	m, err := requireMember(tx, s.key)
+	if err == nil {
+		m, err = s.roster.admitter.takeOver(tx, m, s.key, s.facts)
+	}
+	if err != nil {
+		return nil, authz.Conditions{}, err
+	}
+
+	conditions, err := s.roster.authorizer.authorize(tx, m, authz.Plan, s.caller())
+	if m.Key == s.key && m.State == api.StateActive {
+		s.actor = m.AuditName()
+	}
+	return m, conditions, err
+}
+
+// preparation returns what must be done to the member's Node, or on the hub, before the sync can be answered. It
+// returns nil if nothing is left to do, and then enters the results of earlier steps into the record.
+func (s *syncing) preparation(m *records.Member, p *plan) func(context.Context) error {
 	if s.node != nil {
 		m.Node = *s.node
-	} else if s.nodeChange = s.nodeWork(m, p); s.nodeChange != nil {
-		return nil
-	}
-	if s.bound != nil {
-		m.Bound = *s.bound
-	} else if s.toBind = s.hubWork(m, p); s.toBind != nil {
-		s.firstBinding = m.Bound == Binding{}
-		return nil
+	} else if change := nodeChangeFor(s.roster.cluster, m, p); change != nil {
+		return func(ctx context.Context) error { return s.prepareNode(ctx, change) }
 	}
 
-	m.useEvidence(s.caller(), p, t)
-	s.record(tx, m, p)
-	if slices.ContainsFunc(s.orders, (*order).awaitsCluster) {
-		if position != repeat {
-			s.recordRequests(tx, m)
-			members.Put(tx, m.Name, m)
+	if s.binding != nil {
+		m.Bound = *s.binding
+	} else if s.roster.config.Hub != nil && m.Role == api.RoleCluster {
+		spoke, isFirst := spokeOf(m, p.grant), m.Bound == records.Binding{}
+		if spoke.Binding != m.Bound {
+			return func(ctx context.Context) error { return s.bind(ctx, spoke, isFirst) }
 		}
-		return nil
 	}
-	certs, err := s.issue(tx, m, p)
-	if err != nil {
-		return err
-	}
-	asked := m.EvidenceUse.AskAtSync
-	m.EvidenceUse.AskAtSync = false
-	members.Put(tx, m.Name, m)
-
-	// The sync counts, also for copy detection, but the agent has to show evidence before it gets an answer.
-	if standing := m.standing(); certs == nil && asked {
-		return recordedRefusal{standing.reattestError("each delivery of the control plane's keys")}
-	} else if certs == nil && m.Stays && standing.evidenceDue(t) {
-		return recordedRefusal{standing.reattestError("further use of its services")}
-	}
-	s.respond(tx, m, p, certs)
 	return nil
 }
 
-// record enters the request into the member's history, with all that it reports.
-func (s *syncing) record(tx *ledger.Tx, m *member, p *plan) {
-	req := s.request
-	m.endAmnesty(req, tx.Now())
-	m.History, m.SyncedAt, m.Addresses = historyOf(req), tx.Now(), p.ips
-	m.Run, m.Version, m.Stays, m.SendsProof, m.Output = req.Run, req.Version, req.Stays, req.SendsProof, p.Node.Output
-	m.Trusted, m.InUse, m.Links = p.known(req.Trusted), p.known(req.InUse), s.knownServers(req.Links)
+// prepareNode makes the member's Node match its grant. A new member gets no certificate until this has succeeded. For a
+// Node that is already in use, a failure does not delay the renewal.
+func (s *syncing) prepareNode(ctx context.Context, change *nodeChange) error {
+	node, err := change.apply(ctx, s.roster.config.Cluster)
+	s.node = &node
+	s.createdNode = change.create
+	if change.create {
+		return err
+	}
+	return nil
+}
+
+// bind gives a cluster its namespace and its rights. A new member gets no certificate until this has succeeded. A later
+// failure does not delay the renewal, because the hub's reconciler keeps trying.
+func (s *syncing) bind(ctx context.Context, spoke Spoke, isFirst bool) error {
+	err := s.roster.config.Hub.Bind(ctx, spoke)
+	s.binding = &spoke.Binding
+	if isFirst {
+		return err
+	}
+	return nil
+}
+
+// recordRequest enters the request into the member's history, together with all that it reports.
+func (s *syncing) recordRequest(m *records.Member, p *plan, now time.Time) {
+	request := s.request
+	m.ShortenGrace(request, now)
+
+	m.History = records.HistoryOf(request)
+	m.SyncedAt = now
+	m.Run = request.Run
+	m.Version = request.Version
+	m.RunsAsService = request.Stays
+	m.SendsProof = request.SendsProof
+	m.Trusted = p.knownKeypairs(request.Trusted)
+	m.InUse = p.knownKeypairs(request.InUse)
+	m.Links = s.roster.presence.knownServers(request.Links)
+	m.Addresses = p.ips
+	m.Output = p.Node.Output
 	if m.Role == api.RoleCluster {
-		m.KubernetesVersion = cmp.Or(req.KubernetesVersion, m.KubernetesVersion)
+		m.KubernetesVersion = cmp.Or(request.KubernetesVersion, m.KubernetesVersion)
 	}
 
-	// A k3s node's bootstrap token is renewed only by its syncs.
+	// A k3s node keeps the default interval, because only its syncs renew its bootstrap token.
 	m.SyncWithin = 0
-	if req.Stays && p.Node.Output != api.OutputK3s && s.SyncWithin() > api.SyncEvery {
-		m.SyncWithin = api.Duration(s.SyncWithin())
+	if request.Stays && p.Node.Output != api.OutputK3s {
+		if interval := s.roster.config.SyncWithin(); interval > api.SyncEvery {
+			m.SyncWithin = api.Duration(interval)
+		}
 	}
 
-	// While a member is active and its name is guarded, the Node of its name is its own.
-	uid, _ := s.cachedNodeUID(m)
-	if s.madeNode {
-		uid = m.Node.UID // the cache may still have the stale Node
+	// While a member is active and not released, the Node of its name is its own.
+	uid, _ := s.roster.cluster.cachedNodeUID(m)
+	if s.createdNode {
+		uid = m.Node.UID // The cache may still have the stale Node.
 	}
 	if m.ReleasedAt.IsZero() {
 		m.Past.NodeUID = cmp.Or(uid, m.Past.NodeUID)
 	}
 }
 
-// setUpNode lets no certificate out before a member's Node is as its grant
-// says. A Node that is already in use does not hold up a renewal.
-func (s *syncing) setUpNode(ctx context.Context) error {
-	node, err := s.prepareNode(ctx, s.nodeChange)
-	s.node, s.madeNode = &node, s.nodeChange.create
-	if s.madeNode {
+// finish stores the member with its new certificates, and makes the response.
+func (s *syncing) finish(tx *ledger.Tx, m *records.Member, p *plan, conditions authz.Conditions) error {
+	issued, err := s.recordCertificates(tx, m, p)
+	if err != nil {
 		return err
 	}
-	return nil
-}
+	bundleNeedsEvidence := m.EvidenceUse.AskAtSync
+	m.EvidenceUse.AskAtSync = false
+	records.Members.Put(tx, m.Name, m)
 
-// bind lets no cluster have a certificate before it has its namespace. A later
-// change that fails holds up no renewal: the hub's reconciler goes on with it.
-func (s *syncing) bind(ctx context.Context) error {
-	err := s.Hub.Bind(ctx, *s.toBind)
-	if s.bound = &s.toBind.Binding; s.firstBinding {
-		return err
+	// In these two cases the sync enters the history, but the agent must show evidence before it gets a response.
+	if len(issued) == 0 && bundleNeedsEvidence {
+		return recordedRefusal{authz.StandingOf(m).ReattestError(authz.Bundle)}
 	}
-	return nil
-}
-
-func (s *syncing) earlierAnswer(tx *ledger.Tx, m *member) (certs []api.Issued, answered bool) {
-	if len(s.orders) == 0 {
-		return nil, true
-	}
-	if a := answers.Get(tx, m.ID); a != nil && a.Nonce == s.request.Nonce {
-		return a.Certificates, true
-	}
-	return nil, false
-}
-
-func (s *syncing) respond(tx *ledger.Tx, m *member, p *plan, certs []api.Issued) {
-	s.response = &api.SyncResponse{Member: m.identity(), Plan: p.Plan, Certificates: certs, Servers: s.Servers(), SyncWithin: m.SyncWithin, Time: tx.Now()}
-	s.entitled = entitlement{own: m.owner(), shared: p.grant.owner(), spec: p.grant.Spec.Secrets}
-	s.entitled.refusal = m.standing().mayGet(benefitSecrets, s.caller(), s.termsAt(tx, p.grant))
-	s.entitled.all = s.generateFirst(tx, s.entitled)
-	for _, name := range slices.Sorted(maps.Keys(p.keysets)) {
-		k := p.keysets[name]
-		s.response.Trust = append(s.response.Trust, api.Trust{Keyset: name, Bundle: k.Bundle})
-		for _, keypair := range k.Keypairs {
-			if keypair.State == api.KeypairStaged && !slices.Contains(m.Trusted, keypair.ID()) ||
-				keypair.State == api.KeypairPrevious && slices.Contains(m.InUse, keypair.ID()) {
-				s.response.Confirm = true
-			}
+	if len(issued) == 0 && m.RunsAsService {
+		if err := authz.StandingOf(m).CheckEvidenceNotDue(conditions); err != nil {
+			return recordedRefusal{err}
 		}
 	}
-	if p.grant.Spec.Reattest && m.SendsProof && m.joinUnfinished(tx.Now()) {
-		s.response.Confirm = true
-	}
-	s.response.Recorded = fingerprints(m.Certificates)
+
+	s.respond(tx, m, p, conditions, issued)
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 )
 
@@ -45,7 +46,7 @@ func (h *Hub) ensureNamespace(ctx context.Context, s roster.Spoke) error {
 		return err
 	}
 	found, err := h.Namespace(ctx, s.Name)
-	if err == nil && !s.Claim.Covers(found) {
+	if err == nil && !found.IsAvailableTo(s.Claim) {
 		return api.Errorf(api.CodeNameTaken, "namespace %s on the hub was not made for member %[1]s", s.Name).
 			WithHint("delete it; or, to give it and all in it to this cluster, run `kubectl label --overwrite namespace %s %s=%s`", s.Name, ownerLabel, s.Claim.Owner)
 	}
@@ -62,7 +63,7 @@ func (h *Hub) bindingsOf(s roster.Spoke) (bindings []rbac.RoleBinding) {
 		binding.Namespace = s.Name
 		bindings = append(bindings, binding)
 	}
-	if s.Binding != (roster.Binding{}) {
+	if s.Binding != (records.Binding{}) {
 		if s.Binding.Role != api.DefaultClusterRole {
 			bind(api.LeaseRole, api.LeaseRole)
 		}

@@ -14,6 +14,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 )
 
@@ -100,7 +101,7 @@ func accepted(s roster.Spoke) meta.Condition {
 func available(s roster.Spoke, lease coordination.LeaseSpec) meta.Condition {
 	c := meta.Condition{Type: "Available", Status: meta.ConditionFalse}
 	switch {
-	case s.Binding == roster.Binding{}:
+	case s.Binding == records.Binding{}:
 		c.Reason, c.Message = "NotAccepted", "The cluster has no rights on the hub."
 	case lease.RenewTime == nil:
 		c.Status, c.Reason, c.Message = meta.ConditionUnknown, "LeaseNotRenewed", "The agent has yet to renew its Lease."

@@ -27,7 +27,7 @@ const (
 
 	// pinLabel is on all that one muster keeps, so that several can share a hub.
 	pinLabel = "muster/pin"
-	// ownerLabel is on a namespace, and has its [roster.Claim.Owner].
+	// ownerLabel is on a namespace, and has its [records.Claim.Owner].
 	ownerLabel = "muster/owner"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
@@ -22,7 +22,7 @@ func read[T any](f func(context.Context) (T, error)) httpapi.HandlerFunc {
 }
 
 // list adapts a function that returns the page which the URL's query selects.
-func list[T any](f func(context.Context, roster.Page) (api.List[T], error)) httpapi.HandlerFunc {
+func list[T any](f func(context.Context, records.Page) (api.List[T], error)) httpapi.HandlerFunc {
 	return httpapi.Reply(func(ctx context.Context, c *httpapi.Call) (api.List[T], error) {
 		page, err := parsePage(c.URL.Query())
 		if err != nil {
@@ -32,8 +32,8 @@ func list[T any](f func(context.Context, roster.Page) (api.List[T], error)) http
 	})
 }
 
-func parsePage(query url.Values) (roster.Page, error) {
-	page := roster.Page{
+func parsePage(query url.Values) (records.Page, error) {
+	page := records.Page{
 		After:   query.Get("after"),
 		Limit:   maxPageSize,
 		Members: api.MemberFilter{Grant: query.Get("grant"), State: api.State(query.Get("state"))},

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/server/health"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
@@ -25,7 +26,7 @@ import (
 
 // API holds what the routes work on.
 type API struct {
-	Roster *roster.Roster
+	*admission.Services
 	Ledger *ledger.Ledger
 	Admins adminkeys.Registry
 	Links  *links.Service
@@ -61,15 +62,15 @@ func (a *API) Routes() []httpapi.Route {
 		route("POST", api.PathDoctor, full, httpapi.Reply(a.doctor)),
 		route("GET", api.PathBackup, full, a.sendBackup),
 
-		route("POST", api.PathApply, full, act(a.Roster.Apply)),
-		route("GET", api.PathGrants, viewer, list(a.Roster.Grants)),
-		route("GET", api.PathGrants+byName, viewer, get(a.Roster.Grant)),
-		route("DELETE", api.PathGrants+byName, full, remove(a.Roster.DeleteGrant)),
+		route("POST", api.PathApply, full, act(a.Applier.Apply)),
+		route("GET", api.PathGrants, viewer, list(a.Grants.Grants)),
+		route("GET", api.PathGrants+byName, viewer, get(a.Grants.Grant)),
+		route("DELETE", api.PathGrants+byName, full, remove(a.Applier.DeleteGrant)),
 
 		route("POST", api.PathTickets, full, act(a.mintTicket)),
-		route("GET", api.PathTickets, viewer, list(a.Roster.Tickets)),
-		route("GET", api.PathTickets+byName, viewer, get(a.Roster.Ticket)),
-		route("DELETE", api.PathTickets+byName, full, remove(a.Roster.CancelTicket)),
+		route("GET", api.PathTickets, viewer, list(a.Tickets.Tickets)),
+		route("GET", api.PathTickets+byName, viewer, get(a.Tickets.Ticket)),
+		route("DELETE", api.PathTickets+byName, full, remove(a.Tickets.CancelTicket)),
 		route("POST", api.PathInvite, full, act(a.invite)),
 
 		route("GET", api.PathMembers, viewer, list(a.members)),
@@ -81,15 +82,15 @@ func (a *API) Routes() []httpapi.Route {
 		route("POST", api.PathRelease, full, act(a.Roster.Release)),
 		route("GET", api.PathForward+byName, full, a.forward),
 
-		route("GET", api.PathKeysets, viewer, list(a.Roster.AllKeysets)),
-		route("GET", api.PathKeysets+byName, viewer, get(a.Roster.Keyset)),
-		route("POST", api.PathKeysets, full, act(a.Roster.CreateKeyset)),
-		route("POST", api.PathRotate, full, act(a.Roster.Rotate)),
+		route("GET", api.PathKeysets, viewer, list(a.Rotator.AllKeysets)),
+		route("GET", api.PathKeysets+byName, viewer, get(a.Rotator.Keyset)),
+		route("POST", api.PathKeysets, full, act(a.Rotator.CreateKeyset)),
+		route("POST", api.PathRotate, full, act(a.Rotator.Rotate)),
 
-		route("POST", api.PathSecretPut, full, act(a.Roster.PutSecret)),
-		route("POST", api.PathSecretGet, full, act(a.Roster.Secret)),
-		route("POST", api.PathSecretList, viewer, act(a.Roster.ListSecrets)),
-		route("POST", api.PathSecretDelete, full, act(a.Roster.DeleteSecret)),
+		route("POST", api.PathSecretPut, full, act(a.Secrets.PutSecret)),
+		route("POST", api.PathSecretGet, full, act(a.Secrets.Secret)),
+		route("POST", api.PathSecretList, viewer, act(a.Secrets.ListSecrets)),
+		route("POST", api.PathSecretDelete, full, act(a.Secrets.DeleteSecret)),
 
 		route("POST", api.PathWebhook, full, act(a.AllowWebhookKey)),
 		route("GET", api.PathWebhookKeys, viewer, list(a.WebhookKeys.List)),
@@ -136,7 +137,7 @@ func (a *API) deleteWebhookKey(ctx context.Context, c *httpapi.Call) (transport.
 }
 
 // administrators returns all administrators as one page.
-func (a *API) administrators(ctx context.Context, _ roster.Page) (api.List[api.Administrator], error) {
+func (a *API) administrators(ctx context.Context, _ records.Page) (api.List[api.Administrator], error) {
 	return a.Admins.List(ctx)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/server/part"
 )
@@ -16,7 +17,7 @@ type Nodes interface {
 	DeleteNode(ctx context.Context, name string) (bool, error)
 }
 
-func (a *API) members(ctx context.Context, page roster.Page) (api.List[api.Member], error) {
+func (a *API) members(ctx context.Context, page records.Page) (api.List[api.Member], error) {
 	members, err := a.Roster.Members(ctx, page)
 	for i := range members.Items {
 		member := &members.Items[i]

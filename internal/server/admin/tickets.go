@@ -4,23 +4,25 @@ import (
 	"context"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/tickets"
 	"github.com/muster-k8s/muster/internal/server/addresses"
 )
 
 func (a *API) mintTicket(ctx context.Context, actor string, request api.TicketRequest) (*api.TicketResponse, error) {
 	ticket := api.Ticket{Grant: request.Grant, Addresses: request.Addresses}
-	return a.completeTicket(ticket, func() (roster.Minted, error) { return a.Roster.MintTicket(ctx, actor, request) })
+	mint := func() (tickets.Minted, error) { return a.Tickets.MintTicket(ctx, actor, request) }
+	return a.completeTicket(ticket, mint)
 }
 
 func (a *API) invite(ctx context.Context, actor string, request api.InviteRequest) (*api.TicketResponse, error) {
 	ticket := api.Ticket{Grant: request.Grant, Addresses: request.Addresses, Name: request.Name}
-	return a.completeTicket(ticket, func() (roster.Minted, error) { return a.Roster.Invite(ctx, actor, request) })
+	mint := func() (tickets.Minted, error) { return a.Roster.Invite(ctx, actor, request) }
+	return a.completeTicket(ticket, mint)
 }
 
-// completeTicket adds what the roster mints to a ticket. It checks the addresses first, so that a bad request leaves
+// completeTicket adds the minted parts to a ticket. It checks the addresses first, so that a bad request leaves
 // no record.
-func (a *API) completeTicket(ticket api.Ticket, mint func() (roster.Minted, error)) (*api.TicketResponse, error) {
+func (a *API) completeTicket(ticket api.Ticket, mint func() (tickets.Minted, error)) (*api.TicketResponse, error) {
 	if err := addresses.Check(ticket.Addresses); err != nil {
 		return nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -120,7 +120,7 @@ func (r Registry) Add(ctx context.Context, actor string, request api.Administrat
 				request.Name).
 				WithHint("choose another name, or remove that administrator first")
 		}
-		if roster.KnowsKey(tx, request.Key) {
+		if records.KnowsKey(tx, request.Key) {
 			return api.Errorf(api.CodeForbidden, "this key is a member's, and cannot be an administrator's")
 		}
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
@@ -25,7 +25,7 @@ type Identity struct {
 // that another server uses the store.
 func (d *Dir) EnsureKeysets(ctx context.Context, kubernetes keyset.Source, othersRun func(context.Context) bool) error {
 	return d.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		return d.ensureKeysets(tx, kubernetes, othersRun)
+		return d.ensureKeysets(tx, kubernetes, func() bool { return othersRun(ctx) })
 	})
 }
 
@@ -38,13 +38,13 @@ func (d *Dir) EnsureKeysetsOffline(
 		if othersRun(ctx) {
 			return nil
 		}
-		return d.ensureKeysets(tx, kubernetes, othersRun)
+		return d.ensureKeysets(tx, kubernetes, func() bool { return othersRun(ctx) })
 	})
 }
 
-func (d *Dir) ensureKeysets(tx *ledger.Tx, kubernetes keyset.Source, othersRun func(context.Context) bool) error {
+func (d *Dir) ensureKeysets(tx *ledger.Tx, kubernetes keyset.Source, othersRun func() bool) error {
 	always := func() bool { return true }
-	inUse := func() bool { return roster.HasMembers(tx) || othersRun(tx.Context()) }
+	inUse := func() bool { return records.HasMembers(tx) || othersRun() }
 	return errors.Join(
 		d.Keysets.Ensure(tx, api.KeysetRoot, keyset.Source{Signer: api.SignerGenerated}, always),
 		d.Keysets.Ensure(tx, api.KeysetKubernetes, kubernetes, inUse),

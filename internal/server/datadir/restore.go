@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
@@ -199,7 +199,7 @@ func (r *restorer) fill(ctx context.Context) error {
 	var batch []store.Write
 	now := r.dir.Now().UTC()
 	err := backup.Read(r.content(), r.dataKey, func(record backup.Record) error {
-		value := roster.Restored(record.Key, record.Value, r.header.CreatedAt, now)
+		value := records.Restored(record.Key, record.Value, r.header.CreatedAt, now)
 		write := store.Write{Key: record.Key, Value: adminkeys.Restored(record.Key, value)}
 
 		batch = append(batch, write)

@@ -18,7 +18,7 @@ const warnBeforeExpiry = 90 * 24 * time.Hour
 
 // Doctor runs the checks of `muster doctor` that only the server can run. actor is the administrator who asked.
 func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check], error) {
-	grants, err := m.Roster.Grants(ctx, firstPage)
+	grants, err := m.Admission.Grants.Grants(ctx, firstPage)
 	if err != nil {
 		return api.List[api.Check]{}, err
 	}
@@ -44,7 +44,7 @@ func (m *Monitor) examineStore(ctx context.Context, found *findings.List) error 
 		return err
 	}
 
-	if err := m.Roster.NoteAlive(ctx, false); err != nil {
+	if err := m.Admission.Roster.RecordHeartbeat(ctx, false); err != nil {
 		found.Fail("store", err, "make room on the disk, or in etcd")
 	} else {
 		found.Pass("store", "the store in %s can be read and written", m.Store.StoreName())
@@ -75,7 +75,7 @@ func (m *Monitor) examineCAs(ctx context.Context, found *findings.List) error {
 }
 
 func (m *Monitor) examineRenewals(found *findings.List) {
-	census, complete := m.Census()
+	census, complete := m.Admission.Access.Census()
 	switch {
 	case len(census.Overdue) > 0:
 		err := fmt.Errorf("these members have not renewed a certificate in time: %s", display.Some(census.Overdue))

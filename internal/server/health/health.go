@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/server/ha"
 	"github.com/muster-k8s/muster/internal/server/part"
 )
 
 // firstPage selects as many grants or keysets as a report looks at.
-var firstPage = roster.Page{Limit: 1000}
+var firstPage = records.Page{Limit: 1000}
 
 // Store is the server's store.
 type Store interface {
@@ -29,12 +30,10 @@ type Store interface {
 // Monitor gathers the reports.
 type Monitor struct {
 	// Self has the fields of the status that never change.
-	Self   api.Status
-	Store  Store
-	Roster *roster.Roster
-	// Census counts the members, and reports whether all of them have been read yet.
-	Census func() (roster.Census, bool)
-	Group  ha.Group
+	Self      api.Status
+	Store     Store
+	Admission *admission.Services
+	Group     ha.Group
 	// Parts stands for all optional parts.
 	Parts part.Part
 	Now   func() time.Time
@@ -57,7 +56,7 @@ type caExpiry struct {
 
 // caExpiries leaves out the root keyset. Agents trust the root by its pin, so it works past its expiry date.
 func (m *Monitor) caExpiries(ctx context.Context) ([]caExpiry, error) {
-	keysets, err := m.Roster.AllKeysets(ctx, firstPage)
+	keysets, err := m.Admission.Rotator.AllKeysets(ctx, firstPage)
 
 	var expiries []caExpiry
 	for _, k := range keysets.Items {

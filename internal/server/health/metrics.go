@@ -54,7 +54,7 @@ func (m *Metrics) reportLoad(report metrics.Report) {
 
 // reportMembers reports nothing until all members have been read, because a partial count would look like a loss.
 func (m *Metrics) reportMembers(report metrics.Report) {
-	census, complete := m.Monitor.Census()
+	census, complete := m.Monitor.Admission.Access.Census()
 	if !complete {
 		return
 	}

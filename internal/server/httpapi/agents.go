@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
@@ -14,9 +15,9 @@ import (
 type Agents struct {
 	Roster *roster.Roster
 	// CompleteSync adds what the optional parts contribute to the answer to a sync.
-	CompleteSync func(context.Context, roster.Caller, *api.SyncResponse) error
+	CompleteSync func(context.Context, authz.Caller, *api.SyncResponse) error
 	// OpenLink calls upgrade to take over the connection, if the caller may hold a link.
-	OpenLink func(ctx context.Context, caller roster.Caller, upgrade func() (net.Conn, error)) error
+	OpenLink func(ctx context.Context, caller authz.Caller, upgrade func() (net.Conn, error)) error
 	Counters *Counters
 	Log      *slog.Logger
 }
@@ -63,7 +64,7 @@ func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*ap
 		a.Counters.issued.Add(float64(issued))
 		a.Log.Info("issued", "member", response.Member.Name, "certificates", issued)
 	}
-	return response, a.CompleteSync(ctx, roster.Caller{Key: c.Key, Sync: &request}, response)
+	return response, a.CompleteSync(ctx, authz.Caller{Key: c.Key, Sync: &request}, response)
 }
 
 func (a Agents) bundle(ctx context.Context, c *Call) (*api.Bundle, error) {

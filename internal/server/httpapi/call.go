@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/server/throttle"
 	"github.com/muster-k8s/muster/internal/wire/relay"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -39,8 +39,8 @@ type Call struct {
 func (c *Call) byAdmin() bool { return c.Actor != "" }
 
 // memberCaller describes an agent's request for a link or for the bundle.
-func (c *Call) memberCaller() roster.Caller {
-	return roster.Caller{Key: c.Key, Proof: api.SyncProofIn(c.URL.Query())}
+func (c *Call) memberCaller() authz.Caller {
+	return authz.Caller{Key: c.Key, Proof: api.SyncProofIn(c.URL.Query())}
 }
 
 // source is the address that the caller's failures count against. Only the relay vouches for the address of a relayed

@@ -43,17 +43,17 @@ func (c Cleanup) Sweep(ctx context.Context) error {
 	return errors.Join(c.Roster.Sweep(ctx), c.trimAudit(ctx), c.SweepServers(ctx))
 }
 
-// trimAudit measures the age of entries against the roster's settled time, and not against the clock. A clock that
+// trimAudit measures the age of entries against the roster's safeNow time, and not against the clock. A clock that
 // jumps ahead therefore deletes nothing.
 func (c Cleanup) trimAudit(ctx context.Context) error {
-	settled, err := c.Roster.Settled(ctx)
+	safeNow, err := c.Roster.SafeNow(ctx)
 	if err != nil {
 		return err
 	}
 
 	keep := c.AuditRetention
 	if keep.MaxAge > 0 {
-		oldestToKeep := settled.Add(-keep.MaxAge)
+		oldestToKeep := safeNow.Add(-keep.MaxAge)
 		keep.MaxAge = c.Now().Sub(oldestToKeep)
 	}
 	return c.Ledger.TrimAudit(ctx, keep)

@@ -16,8 +16,8 @@ import (
 type Heartbeat struct {
 	Interval time.Duration
 	Ledger   *ledger.Ledger
-	// NoteAlive writes one record.
-	NoteAlive func(ctx context.Context, starting bool) error
+	// RecordHeartbeat writes one record.
+	RecordHeartbeat func(ctx context.Context, starting bool) error
 	// AfterBeat is called after each attempt of Run.
 	AfterBeat func()
 	Log       *slog.Logger
@@ -25,7 +25,7 @@ type Heartbeat struct {
 
 // Record writes one record, at the server's start or stop. It only logs a failure.
 func (h Heartbeat) Record(ctx context.Context, starting bool) {
-	if err := h.NoteAlive(ctx, starting); err != nil && ctx.Err() == nil {
+	if err := h.RecordHeartbeat(ctx, starting); err != nil && ctx.Err() == nil {
 		h.Log.Warn("cannot record that the server runs", "error", err)
 	}
 }
@@ -49,7 +49,7 @@ func (h Heartbeat) Run(ctx context.Context) error {
 				return fatal
 			}
 			if err == nil {
-				err = h.NoteAlive(ctx, false)
+				err = h.RecordHeartbeat(ctx, false)
 			}
 			h.AfterBeat()
 			return err

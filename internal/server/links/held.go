@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
@@ -13,7 +13,7 @@ import (
 type heldLink struct {
 	// name is the member that the caller is, or waits to become.
 	name   string
-	caller roster.Caller
+	caller authz.Caller
 	// session is nil until the link is established.
 	session atomic.Pointer[link.Link]
 	// end closes the link.
@@ -22,8 +22,8 @@ type heldLink struct {
 	recheck func()
 
 	// standing and lapse are the last values that were seen. Registry.mu guards them.
-	standing *roster.Standing
-	lapse    roster.Lapse
+	standing *authz.Standing
+	lapse    authz.Lapse
 
 	// streams maps each [*link.Stream] that the member has opened to the name of its service.
 	streams sync.Map

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/secret"
 )
@@ -160,7 +161,7 @@ func (r *Registry) expireEnded(held *heldLink) {
 }
 
 // update nudges the links that a member's new standing concerns, and ends the links of keys that have lost their place.
-func (r *Registry) update(standing *roster.Standing) {
+func (r *Registry) update(standing *authz.Standing) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
@@ -184,7 +185,7 @@ func (r *Registry) update(standing *roster.Standing) {
 }
 
 // updateLapses nudges each link whose member has lost its services, or must show evidence to keep them.
-func (r *Registry) updateLapses(lapseOf func(member string) roster.Lapse) {
+func (r *Registry) updateLapses(lapseOf func(member string) authz.Lapse) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
@@ -201,14 +202,14 @@ func (r *Registry) updateLapses(lapseOf func(member string) roster.Lapse) {
 
 // NudgeAll tells every linked agent to sync.
 func (r *Registry) NudgeAll() {
-	r.nudgeMatching(func(*roster.Standing) bool { return true })
+	r.nudgeMatching(func(*authz.Standing) bool { return true })
 }
 
 func (r *Registry) nudgeGrant(name string) {
-	r.nudgeMatching(func(standing *roster.Standing) bool { return standing.Grant == name })
+	r.nudgeMatching(func(standing *authz.Standing) bool { return standing.Grant == name })
 }
 
-func (r *Registry) nudgeMatching(matches func(*roster.Standing) bool) {
+func (r *Registry) nudgeMatching(matches func(*authz.Standing) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 

@@ -16,9 +16,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/server/jobs"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/wire/link"
@@ -38,7 +40,7 @@ const (
 type Config struct {
 	Registry *Registry
 	Roster   *roster.Roster
-	Access   *roster.Access
+	Access   *view.Access
 	Ledger   *ledger.Ledger
 	Secrets  *secret.Keeper
 	// SharedStore is set if other servers must be told when a member's link to this server has ended.
@@ -59,7 +61,7 @@ type Config struct {
 type Service struct {
 	config   Config
 	registry *Registry
-	access   *roster.Access
+	access   *view.Access
 	backlog  link.Backlog
 	// serving has a goroutine for each open link.
 	serving sync.WaitGroup
@@ -79,7 +81,7 @@ func NewService(config Config) *Service {
 }
 
 // Open starts a link in the background, if the caller may hold one. It calls upgrade to take over the connection.
-func (s *Service) Open(ctx context.Context, caller roster.Caller, upgrade func() (net.Conn, error)) error {
+func (s *Service) Open(ctx context.Context, caller authz.Caller, upgrade func() (net.Conn, error)) error {
 	standing, err := s.config.Roster.Link(ctx, caller)
 	if err != nil {
 		return err
@@ -167,7 +169,7 @@ func (s *Service) Follow(ctx context.Context, changed func()) {
 	reconnecting := time.AfterFunc(reconnectAfterRestart, s.registry.stopExpecting)
 	defer reconnecting.Stop()
 
-	memberChanged := func(standing *roster.Standing, onlySynced bool) {
+	memberChanged := func(standing *authz.Standing, onlySynced bool) {
 		s.registry.update(standing)
 		if !onlySynced {
 			changed()

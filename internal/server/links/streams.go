@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
@@ -75,13 +75,13 @@ func (s *Service) recheck(ctx context.Context, held *heldLink) {
 }
 
 // Lookup returns a member's standing, which is blank if there is no such member, and the services of its grant.
-func (s *Service) Lookup(ctx context.Context, name string) (*roster.Standing, []string, error) {
+func (s *Service) Lookup(ctx context.Context, name string) (*authz.Standing, []string, error) {
 	return s.access.Lookup(ctx, name)
 }
 
 // DialMember opens a stream to a service that a member's agent exposes. It returns nil and no error if the member has
 // no link that may carry the stream.
-func (s *Service) DialMember(ctx context.Context, member *roster.Standing, service string) (*link.Stream, error) {
+func (s *Service) DialMember(ctx context.Context, member *authz.Standing, service string) (*link.Stream, error) {
 	if member.State == api.StateRevoked {
 		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", member.Name)
 	}

@@ -6,7 +6,8 @@ import (
 	"sync"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
 	"github.com/muster-k8s/muster/internal/integration/k3s"
 	"github.com/muster-k8s/muster/internal/integration/k3s/bootstrap"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
@@ -20,7 +21,7 @@ type K3s struct {
 	part.Base
 	// Tokens mints tokens in the cluster. It is nil on a server without --kubeconfig.
 	Tokens     *bootstrap.Tokens
-	Roster     *roster.Roster
+	Secrets    *secretaccess.Service
 	Reconciler *jobs.Reconciler
 	Log        *slog.Logger
 }
@@ -36,7 +37,7 @@ func (k *K3s) Lead(ctx context.Context, running *sync.WaitGroup) {
 //
 // A failure does not fail the sync: the answer says that the token is delayed. The exception is an agent that must show
 // evidence again. That agent is refused, unless the refusal would make it lose certificates that were just issued.
-func (k *K3s) CompleteSync(ctx context.Context, caller roster.Caller, response *api.SyncResponse) error {
+func (k *K3s) CompleteSync(ctx context.Context, caller authz.Caller, response *api.SyncResponse) error {
 	if response.Plan.Node.Output != api.OutputK3s {
 		return nil
 	}
@@ -53,11 +54,11 @@ func (k *K3s) CompleteSync(ctx context.Context, caller roster.Caller, response *
 }
 
 // tokenFor returns "" if the member needs no minted token.
-func (k *K3s) tokenFor(ctx context.Context, caller roster.Caller, response *api.SyncResponse) (string, error) {
+func (k *K3s) tokenFor(ctx context.Context, caller authz.Caller, response *api.SyncResponse) (string, error) {
 	secrets := response.Secrets.Values
 	if response.Secrets.Unchanged || response.Secrets.Vault != nil {
 		// The answer does not carry the secrets. If they cannot be read now, the member gets a minted token.
-		secrets, _ = k.Roster.SecretsOf(ctx, response.Member.Name)
+		secrets, _ = k.Secrets.SecretsOf(ctx, response.Member.Name)
 	}
 	_, hasOwnToken := secrets[k3s.TokenKey]
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/server/cluster"
@@ -30,6 +31,7 @@ type Kubernetes struct {
 	// Setup must have a connection to the cluster.
 	Setup    *cluster.Setup
 	Roster   *roster.Roster
+	Rotator  *rotation.Rotator
 	ServerID string
 	// ClusterSigns is set if the cluster's CSR API signs the certificates of nodes.
 	ClusterSigns bool

@@ -39,9 +39,9 @@ func (k *Kubernetes) Examine(ctx context.Context, exam *part.Exam) {
 // examineAsNode connects as a node that does not exist, and tries something that no node may do. The node's key never
 // leaves this process.
 func (k *Kubernetes) examineAsNode(ctx context.Context, found *findings.List, actor string) {
-	chain, key, bundle, err := k.Roster.TrialNode(ctx, actor, "muster-doctor-"+names.Random())
+	trial, err := k.Rotator.TrialNode(ctx, actor, "muster-doctor-"+names.Random())
 	if err == nil {
-		err = k.Setup.Kube.Try(ctx, chain, key, bundle)
+		err = k.Setup.Kube.Try(ctx, trial.Chain, trial.Key, trial.Bundle)
 	}
 	if err != nil {
 		found.Fail("CA", err, "see `muster ca export kubernetes`, and the server's --kube-ca-cert and --kube-server-ca")
@@ -50,7 +50,7 @@ func (k *Kubernetes) examineAsNode(ctx context.Context, found *findings.List, ac
 	found.Pass("CA", "the API server and a node trust each other")
 
 	probedAt := time.Now()
-	restricted, err := k.Setup.Kube.Restricts(ctx, chain, key, bundle)
+	restricted, err := k.Setup.Kube.Restricts(ctx, trial.Chain, trial.Key, trial.Bundle)
 	switch {
 	case err != nil:
 		found.Fail("NodeRestriction", err, "check that the API server has the authorizer Node")

@@ -72,7 +72,7 @@ func (k *Kubernetes) forgetNodesThatLeft(ctx context.Context) error {
 		if renewed[name].Before(releasedAt.Truncate(time.Second)) {
 			continue
 		}
-		if err := k.Roster.Left(ctx, name); err != nil {
+		if err := k.Roster.FinishRelease(ctx, name); err != nil {
 			return err
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
 	"github.com/muster-k8s/muster/internal/lib/periodic"
@@ -28,7 +29,7 @@ type Vault struct {
 	Vault *vault.Vault
 	// URL is the value of --vault-addr.
 	URL        string
-	Roster     *roster.Roster
+	Logins     *secretaccess.Service
 	Secrets    *secret.Keeper
 	Reconciler *jobs.Reconciler
 	// NudgeAll tells all linked agents to sync.
@@ -51,7 +52,7 @@ func (v *Vault) Start(ctx context.Context, running *sync.WaitGroup) {
 
 // Lead moves the secrets that are still in the store to Vault, and makes Vault match the roster.
 func (v *Vault) Lead(ctx context.Context, running *sync.WaitGroup) {
-	contents := &vault.Reconciler{Vault: v.Vault, Holdings: v.Roster.Holdings, Log: v.Log}
+	contents := &vault.Reconciler{Vault: v.Vault, Holdings: v.Logins.Holdings, Log: v.Log}
 	pass := func(ctx context.Context) error {
 		if err := v.Vault.Check(ctx); err != nil {
 			return err
@@ -62,7 +63,7 @@ func (v *Vault) Lead(ctx context.Context, running *sync.WaitGroup) {
 }
 
 // CompleteSync adds the details of a member's login, if the member reads its secrets from Vault itself.
-func (v *Vault) CompleteSync(ctx context.Context, _ roster.Caller, response *api.SyncResponse) error {
+func (v *Vault) CompleteSync(ctx context.Context, _ authz.Caller, response *api.SyncResponse) error {
 	if response.Secrets.Vault == nil {
 		return nil
 	}
@@ -75,10 +76,10 @@ func (v *Vault) CompleteSync(ctx context.Context, _ roster.Caller, response *api
 }
 
 func (v *Vault) prepareLogin(ctx context.Context, member string) (*api.VaultLogin, error) {
-	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	ctx, cancel := context.WithTimeout(ctx, secretaccess.VaultTimeout)
 	defer cancel()
 
-	login, err := v.Roster.LoginOf(ctx, member)
+	login, err := v.Logins.LoginOf(ctx, member)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +105,11 @@ func (v *Vault) DescribeMember(ctx context.Context, member *api.Member) error {
 	}
 	member.Vault = &api.VaultStatus{Path: v.Vault.Path(secret.Owner{Kind: secret.Member, ID: member.ID})}
 
-	login, err := v.Roster.LoginOf(ctx, member.Name)
+	login, err := v.Logins.LoginOf(ctx, member.Name)
 	if login == nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	ctx, cancel := context.WithTimeout(ctx, secretaccess.VaultTimeout)
 	defer cancel()
 	member.Vault.Login = new(v.Vault.Inspect(ctx, *login))
 	return err
@@ -127,7 +128,7 @@ func (v *Vault) AddStatus(ctx context.Context, status *api.Status) {
 	status.Vault = v.URL
 	status.VaultPrefix = v.Vault.Prefix()
 
-	ctx, cancel := context.WithTimeout(ctx, roster.VaultPatience)
+	ctx, cancel := context.WithTimeout(ctx, secretaccess.VaultTimeout)
 	defer cancel()
 	if err := v.Vault.Check(ctx); err != nil {
 		status.Warnings = append(status.Warnings, "secrets are delayed: "+err.Error())
@@ -160,7 +161,7 @@ type NoVault struct {
 }
 
 // CompleteSync tells a member whose grant has vaultLogin that its secrets are delayed.
-func (n NoVault) CompleteSync(_ context.Context, _ roster.Caller, response *api.SyncResponse) error {
+func (n NoVault) CompleteSync(_ context.Context, _ authz.Caller, response *api.SyncResponse) error {
 	if response.Secrets.Vault != nil {
 		response.Secrets.Vault = nil
 		delaySecrets(n.Log, response, noLogin())

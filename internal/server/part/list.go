@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
 )
 
@@ -57,7 +57,7 @@ func (l List) ReportGauges(ctx context.Context, report metrics.Report) {
 }
 
 // CompleteSync stops at the first part that fails.
-func (l List) CompleteSync(ctx context.Context, caller roster.Caller, response *api.SyncResponse) error {
+func (l List) CompleteSync(ctx context.Context, caller authz.Caller, response *api.SyncResponse) error {
 	for _, p := range l {
 		if err := p.CompleteSync(ctx, caller, response); err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 	"sync"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
 )
@@ -40,7 +40,7 @@ type Part interface {
 	ReportGauges(ctx context.Context, report metrics.Report)
 
 	// CompleteSync adds to the answer to a sync that the roster has committed. An error fails the request.
-	CompleteSync(ctx context.Context, caller roster.Caller, response *api.SyncResponse) error
+	CompleteSync(ctx context.Context, caller authz.Caller, response *api.SyncResponse) error
 	// DescribeMember adds to the answer to `muster describe member`.
 	DescribeMember(ctx context.Context, member *api.Member) error
 	// AfterRevoke acts on the committed revocation of a member that had been admitted.
@@ -108,7 +108,7 @@ func (Base) Examine(context.Context, *Exam) {}
 func (Base) ReportGauges(context.Context, metrics.Report) {}
 
 // CompleteSync adds nothing.
-func (Base) CompleteSync(context.Context, roster.Caller, *api.SyncResponse) error { return nil }
+func (Base) CompleteSync(context.Context, authz.Caller, *api.SyncResponse) error { return nil }
 
 // DescribeMember adds nothing.
 func (Base) DescribeMember(context.Context, *api.Member) error { return nil }

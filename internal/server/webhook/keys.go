@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/storage/audit"
@@ -99,7 +99,7 @@ func (k *Keys) add(ctx context.Context, actor string, request api.WebhookRequest
 }
 
 // List returns a page of the keys.
-func (k *Keys) List(ctx context.Context, page roster.Page) (list api.List[api.WebhookKey], err error) {
+func (k *Keys) List(ctx context.Context, page records.Page) (list api.List[api.WebhookKey], err error) {
 	err = k.ledger.View(ctx, func(tx *ledger.Tx) error {
 		list = api.List[api.WebhookKey]{Items: []api.WebhookKey{}}
 		for id, record := range allowedKeys.Scan(tx, page.After) {

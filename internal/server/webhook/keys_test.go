@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store/bolt"
@@ -37,8 +37,8 @@ func TestWebhookKeysComeInPages(t *testing.T) {
 		addKey(t, keys)
 	}
 
-	first := must.Get(keys.List(t.Context(), roster.Page{Limit: 2}))
-	second := must.Get(keys.List(t.Context(), roster.Page{After: first.Next, Limit: 2}))
+	first := must.Get(keys.List(t.Context(), records.Page{Limit: 2}))
+	second := must.Get(keys.List(t.Context(), records.Page{After: first.Next, Limit: 2}))
 	must.Equal(t, "items", [2]int{len(first.Items), len(second.Items)}, [2]int{2, 1})
 	must.Equal(t, "after the last page", second.Next, "")
 }
@@ -49,5 +49,5 @@ func TestUseThatIsRecordedLateDoesNotBringBackADeletedKey(t *testing.T) {
 	must.Do(keys.Delete(t.Context(), "test", api.WebhookKeyDeletion{Name: key.Short()}))
 
 	must.Do(keys.recordUse(t.Context(), keyUse{key: key}))
-	must.Equal(t, "keys", len(must.Get(keys.List(t.Context(), roster.Page{Limit: 1})).Items), 0)
+	must.Equal(t, "keys", len(must.Get(keys.List(t.Context(), records.Page{Limit: 1})).Items), 0)
 }

@@ -31,9 +31,6 @@ type Tx struct {
 	err     error
 }
 
-// Context returns the context that was passed to [Ledger.Update] or [Ledger.View].
-func (tx *Tx) Context() context.Context { return tx.ctx }
-
 // Now returns the time, in UTC, at which this attempt began.
 func (tx *Tx) Now() time.Time { return tx.now }
 

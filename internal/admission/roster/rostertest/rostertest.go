@@ -5,22 +5,31 @@
 package rostertest
 
 import (
+	"bytes"
 	"context"
-	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
-	"net/netip"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission"
+	"github.com/muster-k8s/muster/internal/admission/apply"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
+	"github.com/muster-k8s/muster/internal/admission/tickets"
+	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/evidence/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
@@ -37,13 +46,29 @@ import (
 // Admin is the actor that the audit log records for a test's administrative requests.
 const Admin = "admin/test"
 
-// Fixture is a roster together with its store, its data key and its clock.
-type Fixture struct {
+// Services has the methods of all the services of one server.
+type Services struct {
 	*roster.Roster
+	*catalog.Catalog
+	*tickets.Manager
+	*secretaccess.Service
+	*apply.Applier
+	*rotation.Rotator
+}
+
+func newServices(config admission.Config) *Services {
+	s := admission.New(config)
+	return &Services{s.Roster, s.Grants, s.Tickets, s.Secrets, s.Applier, s.Rotator}
+}
+
+// Fixture is the admission layer together with its store, its data key and its clock.
+type Fixture struct {
+	*Services
+	// Config is for reading. Use [Fixture.Configure] to change it.
+	admission.Config
 	Store *storetest.Faulty
 
 	t           testing.TB
-	dataKey     *seal.Key
 	clockOffset atomic.Int64
 	present     sync.Map
 }
@@ -51,46 +76,118 @@ type Fixture struct {
 // New returns an empty roster that signs with a generated CA.
 func New(t testing.TB) *Fixture {
 	db := must.Get(bolt.Open(filepath.Join(t.TempDir(), "db")))
-	f := &Fixture{t: t, dataKey: seal.NewKey(), Store: &storetest.Faulty{Store: db}}
-	f.Restart()
+	f := &Fixture{t: t, Store: &storetest.Faulty{Store: db}}
+	f.Config = f.defaultConfig()
+	f.start()
 	t.Cleanup(func() {
 		f.Ledger.Close()
 		must.Do(f.Store.Close())
 	})
+
 	f.SetKubernetes(keyset.Source{Signer: api.SignerGenerated})
 	return f
 }
 
-// Restart replaces the roster with one that has nothing in memory.
-func (f *Fixture) Restart() {
-	config := roster.Config{
-		NewVerifier: kinds.NewVerifier, APIServer: "https://api.example:6443", Presence: f.presence, Now: f.now,
-		Compute: func() func() { return func() {} }, SyncWithin: func() time.Duration { return 0 },
-		Reserved: func() names.Reserved { return nil }, Servers: func() []api.Server { return nil },
+func (f *Fixture) defaultConfig() admission.Config {
+	return admission.Config{
+		DataKey:     seal.NewKey(),
+		Pin:         api.PinOf([]byte(rand.Text())),
+		Now:         f.now,
+		NewVerifier: kinds.NewVerifier,
 		ClientCAs: func(_ context.Context, k *keyset.Keyset) ([]*x509.Certificate, error) {
 			return pki.ParseCerts(k.Bundle)
 		},
-		WaitOutside: func(ctx context.Context, _ string, wait func(context.Context) error) error { return wait(ctx) },
-		ReadBundle:  func() (*api.Bundle, error) { return &api.Bundle{Layout: "kubeadm"}, nil },
-		DataKey:     f.dataKey, Pin: api.PinOf([]byte(rand.Text())), CallBack: callback.Check,
-		MaxRestarts: 2, TicketFor: func(t api.Ticket) string { return t.Token },
+		Issuer:    f.newIssuer(nil),
+		TicketFor: func(t api.Ticket) string { return t.Token },
+		Environment: roster.Environment{
+			APIServer:   "https://api.example:6443",
+			Reserved:    func() names.Reserved { return nil },
+			ReadBundle:  readBundle,
+			CallBack:    callback.Check,
+			WaitOutside: waitOutside,
+			AcquireCPU:  unlimitedCPU,
+			Servers:     func() []api.Server { return nil },
+			Presence:    f.presence,
+			SyncWithin:  func() time.Duration { return 0 },
+			MaxRestarts: 2,
+		},
 	}
-	if f.Roster != nil {
-		f.Ledger.Close()
-		config = f.Config
-	}
-	config.Ledger, config.Keysets = ledger.Open(f.Store, "test", f.now), keyset.NewRing(f.dataKey)
-	config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: f.dataKey}
-	f.Roster = roster.New(config)
 }
 
-// Second returns the roster of another server on the same store.
-func (f *Fixture) Second() *roster.Roster {
+func readBundle() (*api.Bundle, error) {
+	MustBeOutsideTransaction()
+	return &api.Bundle{Layout: "kubeadm"}, nil
+}
+
+func waitOutside(ctx context.Context, _ string, wait func(context.Context) error) error {
+	MustBeOutsideTransaction()
+	return wait(ctx)
+}
+
+func unlimitedCPU() (release func()) { return func() {} }
+
+// MustBeOutsideTransaction panics if its goroutine is running a transaction. Stand-ins for other systems call it, so
+// that every test also checks that no transaction waits for such a system.
+func MustBeOutsideTransaction() {
+	if bytes.Contains(debug.Stack(), []byte("/ledger.(*Ledger).")) {
+		panic("another system was called from inside a transaction")
+	}
+}
+
+func (f *Fixture) newIssuer(cluster issuer.CSRAPI) issuer.Issuer {
+	return issuer.New(issuer.Local{Now: f.now, AcquireCPU: unlimitedCPU}, issuer.Cluster{API: cluster})
+}
+
+// start opens the ledger, and makes services that have nothing in memory.
+func (f *Fixture) start() {
+	f.Configure(func(config *admission.Config) {
+		config.Ledger = ledger.Open(f.Store, "test", f.now)
+		config.Keysets = keyset.NewRing(config.DataKey)
+		config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: config.DataKey}
+	})
+}
+
+// Restart simulates a restart of the server.
+func (f *Fixture) Restart() {
+	f.Ledger.Close()
+	f.start()
+}
+
+// Configure changes the configuration, and replaces the services with ones that use it.
+func (f *Fixture) Configure(change func(*admission.Config)) {
+	change(&f.Config)
+	f.Services = newServices(f.Config)
+}
+
+// Cluster is all that the admission layer needs from Kubernetes.
+type Cluster interface {
+	roster.Cluster
+	issuer.CSRAPI
+	rotation.Prober
+}
+
+// SetCluster gives the server a cluster, as its --kubeconfig flag does.
+func (f *Fixture) SetCluster(cluster Cluster) {
+	f.Configure(func(config *admission.Config) {
+		config.Cluster = cluster
+		config.Issuer = f.newIssuer(cluster)
+		config.Prober = cluster
+	})
+}
+
+// Second returns the services of another server on the same store. That server's ID is "second".
+func (f *Fixture) Second() *Services {
 	config := f.Config
-	config.Ledger = ledger.Open(f.Store.Store, "second", f.now)
-	config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: f.dataKey}
+	config.Server = "second"
+	config.Ledger = ledger.Open(f.Store.Store, config.Server, f.now)
+	config.Secrets = &secret.Keeper{Ledger: config.Ledger, DataKey: config.DataKey}
 	f.t.Cleanup(config.Ledger.Close)
-	return roster.New(config)
+	return newServices(config)
+}
+
+// NewAccess returns an in-memory copy of the members that has not been loaded yet.
+func (f *Fixture) NewAccess() *view.Access {
+	return view.New(view.Config{Ledger: f.Ledger, Authorizer: f.Roster, Heartbeat: f.Heartbeat, Now: f.Now})
 }
 
 func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.clockOffset.Load())) }
@@ -138,114 +235,8 @@ func (f *Fixture) Token(grant string, uses int) string {
 
 // AllMembers returns every member.
 func (f *Fixture) AllMembers() []api.Member {
-	return must.Get(f.Members(f.t.Context(), roster.Page{Limit: 1 << 20})).Items
+	return must.Get(f.Members(f.t.Context(), records.Page{Limit: 1 << 20})).Items
 }
 
 // Get returns a member.
 func (f *Fixture) Get(name string) *api.Member { return must.Get(f.Member(f.t.Context(), name)) }
-
-// Machine sends an agent's requests to a roster, one at a time. Copying the struct
-// is like copying the machine's disk.
-type Machine struct {
-	Name      string
-	Signer    crypto.Signer
-	Key       api.KeyID
-	Addresses []netip.Addr
-	Plan      api.Plan
-	// Last is the latest sync request.
-	Last api.SyncRequest
-	// Run identifies the agent's process. If Run is set, the machine sends proofs, as the stock agent does.
-	Run string
-	// answered is the nonce of the latest sync that succeeded.
-	answered string
-	// Shown is the latest evidence of [Machine.Prove].
-	Shown *api.Evidence
-
-	f *Fixture
-}
-
-// Machine returns a machine with a new key.
-func (f *Fixture) Machine(name string, addresses ...string) *Machine {
-	m := (&Machine{Name: name, f: f}).WithKey(must.Get(pki.NewKey()))
-	for _, address := range addresses {
-		m.Addresses = append(m.Addresses, netip.MustParseAddr(address))
-	}
-	return m
-}
-
-// Token wraps a token as evidence.
-func Token(token string) *api.Evidence {
-	return &api.Evidence{Kind: api.EvidenceToken, Proof: must.Get(json.Marshal(map[string]string{"token": token}))}
-}
-
-// JWT wraps a JWT as evidence.
-func JWT(jwt string) *api.Evidence {
-	return &api.Evidence{Kind: api.EvidenceOIDC, Proof: must.Get(json.Marshal(map[string]string{"jwt": jwt}))}
-}
-
-// Join asks for admission.
-func (m *Machine) Join(grant string, evidence *api.Evidence) (*api.JoinResponse, error) {
-	response, err := m.f.Join(m.f.t.Context(), m.Key,
-		api.JoinRequest{Grant: grant, Name: m.Name, Addresses: m.Addresses, Evidence: evidence, Run: m.Run})
-	if err == nil {
-		m.Plan = response.Plan
-	}
-	return response, err
-}
-
-// Joined returns a machine that has joined a token grant.
-func (f *Fixture) Joined(grant, name string, addresses ...string) *Machine {
-	m := f.Machine(name, addresses...)
-	must.Get(m.Join(grant, Token(f.Token(grant, 1))))
-	return m
-}
-
-// Next returns the machine's next request, with a CSR for each profile.
-func (m *Machine) Next(profiles ...api.Profile) api.SyncRequest {
-	m.Last = api.SyncRequest{
-		Counter:   m.Last.Counter + 1,
-		Nonce:     rand.Text(),
-		Previous:  m.Last.Nonce,
-		Addresses: m.Addresses,
-	}
-	for _, p := range profiles {
-		csr := must.Get(pki.NewCSR(p, must.Get(pki.NewKey())))
-		m.Last.CSRs = append(m.Last.CSRs, api.CSR{Profile: p.Name, DER: csr})
-	}
-	return m.Last
-}
-
-// Send sends a sync request.
-func (m *Machine) Send(request api.SyncRequest) (*api.SyncResponse, error) {
-	if m.Run != "" {
-		request.Run, request.SendsProof = m.Run, true
-	}
-	response, err := m.f.Sync(m.f.t.Context(), m.Key, request)
-	if err == nil {
-		m.Plan, m.answered = response.Plan, request.Nonce
-	}
-	return response, err
-}
-
-// Start begins a new process of the machine's agent.
-func (m *Machine) Start() *Machine {
-	m.Run = names.Random()
-	return m
-}
-
-// Copy returns a machine that runs an agent on a copy of this one's disk.
-func (m *Machine) Copy() *Machine { return new(*m).Start() }
-
-// Caller describes the machine's request for a link or for the bundle.
-func (m *Machine) Caller() roster.Caller {
-	if m.Run == "" {
-		return roster.Caller{Key: m.Key}
-	}
-	return roster.Caller{Key: m.Key, Proof: api.SyncProof{Run: m.Run, Nonces: []string{m.Last.Nonce, m.answered}}}
-}
-
-// Sync asks for the plan alone.
-func (m *Machine) Sync() (*api.SyncResponse, error) { return m.Send(m.Next()) }
-
-// Renew asks for every certificate of the plan.
-func (m *Machine) Renew() (*api.SyncResponse, error) { return m.Send(m.Next(m.Plan.Profiles...)) }

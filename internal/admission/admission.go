@@ -1,0 +1,140 @@
+// Package admission assembles the layer that has muster's rules. No package in this layer opens a network connection:
+// whatever needs one is passed in through [Config].
+//
+// The packages, from the bottom up:
+//
+//   - grant, keyset and secret compile a grant, keep the CAs, and keep the secrets.
+//   - records defines the stored members, tickets and grants.
+//   - authz decides what an existing member may be given now.
+//   - catalog, tickets and secretaccess give access to compiled grants, to tickets and to secrets.
+//   - issuer signs certificates.
+//   - roster decides each join and each sync, and makes every change to a member.
+//   - apply and rotation change grants, invitations and keysets for administrators.
+//   - view answers from memory, for links and for the webhook.
+package admission
+
+import (
+	"context"
+	"crypto/x509"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/apply"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/issuer"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/rotation"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
+	"github.com/muster-k8s/muster/internal/admission/tickets"
+	"github.com/muster-k8s/muster/internal/admission/view"
+	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+)
+
+// Config has what the layer needs from the server.
+type Config struct {
+	Ledger  *ledger.Ledger
+	Keysets *keyset.Ring
+	Secrets *secret.Keeper
+	DataKey *seal.Key
+	Pin     api.Pin
+	Now     func() time.Time
+
+	// NewVerifier makes the verifier for a grant's kind of evidence.
+	NewVerifier evidence.NewVerifier
+	// ClientCAs returns those CAs in the bundle of the cluster's keyset from which the API server accepts client
+	// certificates.
+	ClientCAs func(context.Context, *keyset.Keyset) ([]*x509.Certificate, error)
+	// Issuer signs every certificate.
+	Issuer issuer.Issuer
+	// Prober is nil for a server that has no kubeconfig.
+	Prober rotation.Prober
+	// TicketFor adds this server's addresses and pin to a ticket, and encodes it.
+	TicketFor func(api.Ticket) string
+
+	roster.Environment
+}
+
+// Services are the parts of the layer that the server calls. All of them are safe for concurrent use.
+type Services struct {
+	Roster  *roster.Roster
+	Grants  *catalog.Catalog
+	Tickets *tickets.Manager
+	Secrets *secretaccess.Service
+	Applier *apply.Applier
+	Rotator *rotation.Rotator
+	// Access is empty until its Follow method is called.
+	Access *view.Access
+}
+
+// New returns the services for the ledger's store.
+func New(config Config) *Services {
+	s := &Services{Tickets: tickets.NewManager(config.Ledger)}
+	s.Grants = catalog.New(config.Ledger, config.NewVerifier, evidenceEnv(config, s.Tickets))
+	s.Secrets = secretaccess.New(config.Ledger, config.Secrets, s.Grants, config.Heartbeat)
+	s.Roster = roster.New(roster.Config{
+		Ledger:      config.Ledger,
+		Grants:      s.Grants,
+		Keysets:     config.Keysets,
+		Secrets:     s.Secrets,
+		Issuer:      config.Issuer,
+		Now:         config.Now,
+		Environment: config.Environment,
+	})
+	s.Applier = apply.New(apply.Config{
+		Ledger:      config.Ledger,
+		Grants:      s.Grants,
+		Keysets:     config.Keysets,
+		Secrets:     config.Secrets,
+		Roster:      s.Roster,
+		Environment: config.Environment,
+		TicketFor:   config.TicketFor,
+	})
+	s.Rotator = rotation.New(rotation.Config{
+		Ledger:      config.Ledger,
+		Keysets:     config.Keysets,
+		Grants:      s.Grants,
+		Issuer:      config.Issuer,
+		Prober:      config.Prober,
+		IsConnected: s.Roster.IsConnected,
+		Now:         config.Now,
+	})
+	s.Access = view.New(view.Config{
+		Ledger:     config.Ledger,
+		Authorizer: s.Roster,
+		Heartbeat:  config.Heartbeat,
+		Now:        config.Now,
+	})
+	return s
+}
+
+// evidenceEnv returns what verifiers may know about the server.
+func evidenceEnv(config Config, ticketManager *tickets.Manager) evidence.Env {
+	clusterKeyset := func(ctx context.Context) (*keyset.Keyset, error) {
+		return config.Keysets.Read(ctx, config.Ledger, api.KeysetKubernetes)
+	}
+
+	return evidence.Env{
+		Now:       config.Now,
+		Pin:       config.Pin,
+		DataKey:   config.DataKey,
+		TokenHash: ticketManager.TokenHash,
+		ClusterTrust: func(ctx context.Context) (string, error) {
+			k, err := clusterKeyset(ctx)
+			if err != nil {
+				return "", err
+			}
+			return k.Bundle, nil
+		},
+		ClientCAs: func(ctx context.Context) ([]*x509.Certificate, error) {
+			k, err := clusterKeyset(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return config.ClientCAs(ctx, k)
+		},
+	}
+}

@@ -1,0 +1,149 @@
+// Package apply stores the documents that an administrator applies: grants and invitations. It also deletes grants.
+//
+// An apply has three phases. First it gathers what it needs from outside the store, such as whether a Node has an
+// invited name. Then it rehearses every change in one transaction that is discarded, so that it can report all problems
+// together and change nothing if there are any. Last it commits each change in a transaction of its own, because a
+// large apply does not fit into one transaction. If the store fails in the last phase, applying again finishes the
+// work.
+package apply
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+)
+
+// Config has what an [Applier] works with.
+type Config struct {
+	Ledger  *ledger.Ledger
+	Grants  *catalog.Catalog
+	Keysets *keyset.Ring
+	Secrets *secret.Keeper
+	Roster  *roster.Roster
+	// Environment is used to report what a grant asks for that this server cannot do.
+	Environment roster.Environment
+	// TicketFor adds this server's addresses and pin to a ticket, and encodes it.
+	TicketFor func(api.Ticket) string
+}
+
+// Applier applies documents to one store. It is safe for concurrent use.
+type Applier struct {
+	config Config
+}
+
+// New returns an applier.
+func New(config Config) *Applier { return &Applier{config: config} }
+
+// Apply stores the request's documents, unless any of them has a problem.
+func (a *Applier) Apply(ctx context.Context, actor string, request api.ApplyRequest) (*api.ApplyResponse, error) {
+	if len(request.Grants)+len(request.Invitations) == 0 {
+		return nil, api.Errorf(api.CodeInvalid, "there is no document to apply")
+	}
+
+	r := &run{
+		applier:     a,
+		actor:       actor,
+		prune:       request.Prune,
+		invitations: a.lookUpInvitations(ctx, request),
+		grants:      a.compileGrants(ctx, request.Grants),
+	}
+	if err := a.config.Ledger.View(ctx, r.rehearse); err != nil {
+		return nil, err
+	}
+	if err := r.commit(ctx, request.DryRun); err != nil {
+		return nil, err
+	}
+	return &r.response, nil
+}
+
+// change makes one change in a transaction, and describes it.
+type change func(*ledger.Tx) (api.Change, error)
+
+// run is one apply in progress.
+type run struct {
+	applier     *Applier
+	actor       string
+	prune       bool
+	grants      []*grantDocument
+	invitations []*invitationDocument
+
+	// changes has one entry for each of the response's items.
+	changes  []change
+	response api.ApplyResponse
+}
+
+// rehearse makes every change in one transaction, so that each change sees the ones before it.
+func (r *run) rehearse(tx *ledger.Tx) error {
+	if problems := r.checkGrants(tx); len(problems) > 0 {
+		return rejectedError(problems)
+	}
+	for _, document := range r.grants {
+		put := func(tx *ledger.Tx) (api.Change, error) { return putGrant(tx, r.actor, document.compiled), nil }
+		if err := r.try(tx, put); err != nil {
+			return err
+		}
+	}
+
+	var pruneErr error
+	if r.prune {
+		pruneErr = r.pruneInvitations(tx)
+	}
+	problems, err := r.tryInvitations(tx)
+	if len(problems) > 0 {
+		return rejectedError(problems)
+	}
+	if err := cmp.Or(pruneErr, err); err != nil {
+		return err
+	}
+
+	if r.prune {
+		return r.pruneGrants(tx)
+	}
+	return nil
+}
+
+// try rehearses one change, and remembers it for the commit.
+func (r *run) try(tx *ledger.Tx, c change) error {
+	item, err := c(tx)
+	item.Ticket = "" // A ticket from the rehearsal is not stored, so it would not work.
+	r.changes = append(r.changes, c)
+	r.response.Items = append(r.response.Items, item)
+	return err
+}
+
+// commit repeats each rehearsed change in a transaction of its own.
+func (r *run) commit(ctx context.Context, dryRun bool) error {
+	for i, c := range r.changes {
+		item := &r.response.Items[i]
+		if item.Action == api.ActionUnchanged {
+			continue
+		}
+		r.response.Changed = true
+		if dryRun {
+			continue
+		}
+
+		err := r.applier.config.Ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
+			*item, err = c(tx)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func rejectedError(problems []api.Problem) error {
+	count := display.Count(len(problems), "problem")
+	rejected := api.Errorf(api.CodeInvalid, "nothing was applied, because of %s", count)
+	rejected.Problems = problems
+	return rejected
+}

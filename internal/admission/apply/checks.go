@@ -1,0 +1,173 @@
+package apply
+
+import (
+	"context"
+	"errors"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/grant"
+	"github.com/muster-k8s/muster/internal/admission/issuer"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/secretaccess"
+	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+)
+
+// grantDocument is one grant of an apply.
+type grantDocument struct {
+	name string
+	// compiled is nil if the document itself is not valid.
+	compiled *grant.Grant
+	report   *grant.Report
+	// roleWarning is what stops the server from serving members of the grant's role, if anything.
+	roleWarning *warning
+}
+
+type warning struct{ field, message string }
+
+// compileGrants checks each document by itself. It asks the hub and reads files, so it runs before the transaction.
+func (a *Applier) compileGrants(ctx context.Context, documents []api.Grant) []*grantDocument {
+	var all []*grantDocument
+	for _, document := range documents {
+		g := &grantDocument{name: document.Metadata.Name}
+		g.compiled, g.report = a.config.Grants.Compile(document)
+		if g.compiled != nil {
+			g.roleWarning = a.checkRole(ctx, g.compiled.Spec)
+		}
+		all = append(all, g)
+	}
+	return all
+}
+
+func (a *Applier) checkRole(ctx context.Context, spec api.GrantSpec) *warning {
+	environment := a.config.Environment
+	switch {
+	case spec.Role == api.RoleCluster && environment.Hub == nil:
+		const message = "without --kubeconfig, the server can give clusters neither a namespace nor rights"
+		return &warning{"spec.role", message}
+	case spec.Role == api.RoleCluster:
+		err := environment.Hub.CheckRole(ctx, spec.Cluster.ClusterRole)
+		if refusal, ok := errors.AsType[*api.Error](err); ok {
+			message := "its members will have no rights: " + refusal.Message + "; " + refusal.Hint
+			return &warning{"spec.cluster.clusterRole", message}
+		}
+	case spec.Role == api.RoleControlPlane:
+		if _, err := environment.ReadBundle(); err != nil {
+			return &warning{"spec.role", "members will wait: " + err.Error()}
+		}
+	}
+	return nil
+}
+
+// checkGrants checks the grants against each other, the store and the server. It adds the warnings to the response.
+func (r *run) checkGrants(tx *ledger.Tx) []api.Problem {
+	var problems []api.Problem
+	others := r.untouchedGrants(tx)
+	seen := map[string]bool{}
+	for _, g := range r.grants {
+		if seen[g.name] {
+			g.report.Fail("metadata.name", "another document has the same name")
+		}
+		seen[g.name] = true
+
+		if g.compiled != nil {
+			r.applier.checkServer(tx, g)
+			r.applier.checkProfiles(tx, g.compiled, g.report)
+			checkLogins(g, others)
+			others = append(others, api.Grant{Metadata: api.Metadata{Name: g.name}, Spec: g.compiled.Spec})
+		}
+		problems = append(problems, g.report.Problems...)
+		r.response.Warnings = append(r.response.Warnings, g.report.Warnings...)
+	}
+	return problems
+}
+
+// untouchedGrants returns the stored grants that the apply neither replaces nor prunes.
+func (r *run) untouchedGrants(tx *ledger.Tx) []api.Grant {
+	if r.prune {
+		return nil
+	}
+
+	var untouched []api.Grant
+	for name, record := range records.Grants.Scan(tx, "") {
+		if !r.hasGrant(name) {
+			untouched = append(untouched, record.Document)
+		}
+	}
+	return untouched
+}
+
+// checkServer reports what the grant asks for that this server cannot do.
+func (a *Applier) checkServer(tx *ledger.Tx, g *grantDocument) {
+	spec, report, environment := g.compiled.Spec, g.report, a.config.Environment
+	hasCluster := environment.Cluster != nil
+	if !hasCluster && (spec.ForgetWithNode || len(spec.Node.Labels) > 0) {
+		report.Warn("spec", "without --kubeconfig, the server can neither set labels nor see that a Node is deleted")
+	}
+
+	// A new role would give the grant's members and tickets rights that nobody meant them to have.
+	if stored := records.Grants.Get(tx, g.name); stored != nil && stored.Document.Spec.Role != spec.Role {
+		report.Fail("spec.role", "a grant keeps its role, and this one's is %s: "+
+			"give the new one another name, or delete the old one first", stored.Document.Spec.Role)
+	}
+	if g.roleWarning != nil {
+		report.Warn(g.roleWarning.field, "%s", g.roleWarning.message)
+	}
+
+	if spec.Secrets.VaultLogin && a.config.Secrets.Remote == nil {
+		report.Fail("spec.secrets.vaultLogin", "the server has no Vault: start it with --vault-addr")
+	}
+
+	isK3s := spec.Output == api.OutputK3s
+	switch {
+	case isK3s && (environment.ServerCA == "" || environment.APIServer == ""):
+		report.Warn("spec.output", "nodes will wait until the server knows k3s's address and CA: "+
+			"give it --kubeconfig, or --kube-server and --kube-server-ca")
+	case isK3s && !hasCluster:
+		report.Warn("spec.output",
+			"without --kubeconfig, the server mints no token, so each node needs a secret named token")
+	}
+}
+
+// checkProfiles reports the certificates of the grant that this server cannot issue.
+func (a *Applier) checkProfiles(tx *ledger.Tx, g *grant.Grant, report *grant.Report) {
+	reserved := append(names.Always(), a.config.Environment.Reserved()...)
+	warnedAboutTTL := false
+	for i, profile := range g.Profiles("name", "agent") {
+		field := grant.ProfileField(i)
+		k, err := a.config.Keysets.Get(tx, profile.Keyset)
+		if err != nil {
+			report.Fail(field+".keyset", "%v", err)
+			continue
+		}
+		for _, name := range g.Spec.Certificates[i].DNSNames {
+			if why, isReserved := reserved.Name(name); isReserved {
+				report.Fail(field+".dnsNames", "%s is reserved: it is %s", name, why)
+			}
+		}
+
+		if k.Signer != api.SignerCluster {
+			continue
+		}
+		if !issuer.ClusterCanSign(profile) {
+			report.Fail(field, "the cluster's CSR API signs no serving certificate but the kubelet's: "+
+				"use another keyset, or give the server the cluster's CA")
+		}
+		if profile.TTL < issuer.MinClusterTTL && !warnedAboutTTL {
+			report.Warn("spec.ttl", "the cluster's CSR API signs for %s or more, "+
+				"so certificates will last that long, not %s", issuer.MinClusterTTL, profile.TTL)
+			warnedAboutTTL = true
+		}
+	}
+}
+
+func checkLogins(g *grantDocument, others []api.Grant) {
+	for _, other := range others {
+		if secretaccess.LoginsConflict(g.compiled.Spec, other.Spec) {
+			g.report.Fail("spec.secrets.vaultLogin",
+				"grant %s logs in with the same issuer, but another caBundle or jwks, "+
+					"and Vault has only one mount for each issuer: make them agree, and apply both together",
+				other.Metadata.Name)
+		}
+	}
+}

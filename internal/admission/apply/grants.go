@@ -1,0 +1,124 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/grant"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+)
+
+// putGrant stores a grant, unless it is unchanged.
+func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
+	item := api.Change{Kind: api.KindGrant, Name: g.Name}
+	record := records.Grants.Get(tx, g.Name)
+	if record == nil {
+		record = &records.Grant{ID: records.NewID()}
+		item.Action = api.ActionCreated
+		_, item.Diff = diff(api.GrantSpec{}, g.Spec)
+	} else {
+		item.Fields, item.Diff = diff(record.Document.Spec, g.Spec)
+		if len(item.Fields) == 0 {
+			item.Action = api.ActionUnchanged
+			return item
+		}
+		item.Action = api.ActionChanged
+		if !sameEvidence(record.Document.Spec, g.Spec) {
+			record.EvidenceChanged = tx.Now()
+		}
+	}
+
+	metadata := api.Metadata{Name: g.Name}
+	document := api.Grant{APIVersion: api.Version, Kind: api.KindGrant, Metadata: metadata, Spec: g.Spec}
+	record.SetDocument(document, tx.Now())
+	records.Grants.Put(tx, g.Name, record)
+	records.Counts.Delete(tx, g.Name) // The count is out of date if the grant has been without maxMembers.
+
+	detail := strings.TrimSpace(string(item.Action) + " " + strings.Join(item.Fields, ","))
+	tx.Audit(actor, audit.ApplyGrant, "grant/"+g.Name, detail)
+	return item
+}
+
+// sameEvidence reports whether two grants verify a machine in the same way.
+func sameEvidence(a, b api.GrantSpec) bool {
+	changed, _ := diff(
+		api.GrantSpec{Evidence: a.Evidence, Callback: a.Callback},
+		api.GrantSpec{Evidence: b.Evidence, Callback: b.Callback},
+	)
+	return len(changed) == 0
+}
+
+// pruneGrants deletes the stored grants that the apply does not have.
+func (r *run) pruneGrants(tx *ledger.Tx) error {
+	for name := range records.Grants.Scan(tx, "") {
+		if r.hasGrant(name) {
+			continue
+		}
+		if slices.ContainsFunc(r.invitations, func(i *invitationDocument) bool { return i.Spec.Grant == name }) {
+			return api.Errorf(api.CodeInvalid, "--prune would delete grant %s, which an invitation here needs", name).
+				WithHint("apply that grant too")
+		}
+
+		remove := func(tx *ledger.Tx) (api.Change, error) {
+			item := api.Change{Kind: api.KindGrant, Name: name, Action: api.ActionDeleted}
+			return item, r.applier.deleteGrant(tx, r.actor, name)
+		}
+		if err := r.try(tx, remove); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) hasGrant(name string) bool {
+	return slices.ContainsFunc(r.grants, func(g *grantDocument) bool { return g.name == name })
+}
+
+// DeleteGrant deletes a grant that has no members. Its tickets stop working.
+func (a *Applier) DeleteGrant(ctx context.Context, actor, name string) error {
+	return a.config.Ledger.Update(ctx, func(tx *ledger.Tx) error { return a.deleteGrant(tx, actor, name) })
+}
+
+func (a *Applier) deleteGrant(tx *ledger.Tx, actor, name string) error {
+	record := records.Grants.Get(tx, name)
+	if record == nil {
+		return records.NotFound("grant", name)
+	}
+	if members := membersThatNeed(tx, name); len(members) > 0 {
+		return api.Errorf(api.CodeInUse, "grant %s has %s, whose renewals need it: %s",
+			name, display.Count(len(members), "member"), display.Some(members)).
+			WithHint("to stop new joins, set its maxMembers to 0; to shut its members out, "+
+				"run `muster prune --grant %s --keep /dev/null --allow-empty`, "+
+				"and `muster deny` any that are invited or wait to replace another", name)
+	}
+
+	records.Grants.Delete(tx, name)
+	records.Counts.Delete(tx, name)
+	records.LastJoins.Delete(tx, name)
+	a.config.Secrets.Drop(tx, record.SecretOwner())
+	tx.Audit(actor, audit.DeleteGrant, "grant/"+name, "")
+	return nil
+}
+
+// membersThatNeed returns the names that need the grant for a member, a candidate or an invitation.
+func membersThatNeed(tx *ledger.Tx, grant string) []string {
+	// A scan does not guard the transaction. This read makes the transaction conflict with a join under the grant.
+	records.LastJoins.Revision(tx, grant)
+
+	var members []string
+	for name, m := range records.Members.Scan(tx, "") {
+		// A scan does not see this transaction's own writes, such as an invitation that it has withdrawn.
+		if records.Members.Written(tx, name) {
+			m = records.MemberNamed(tx, name)
+		}
+		if slices.Contains(m.NeededGrants(), grant) {
+			members = append(members, name)
+		}
+	}
+	return members
+}

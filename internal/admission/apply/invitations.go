@@ -1,0 +1,179 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/roster"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
+)
+
+// parallelLookups is how many names are looked up in the cluster at the same time.
+const parallelLookups = 16
+
+// invitationDocument is one invitation of an apply, together with what the cluster says about its name.
+type invitationDocument struct {
+	api.InvitationDocument
+	isNode bool
+	// nameErr is reported only if an invitation has to be made.
+	nameErr error
+}
+
+// lookUpInvitations asks the cluster about each invited name.
+func (a *Applier) lookUpInvitations(ctx context.Context, request api.ApplyRequest) []*invitationDocument {
+	roles := map[string]api.Role{}
+	for _, g := range request.Grants {
+		roles[g.Metadata.Name] = g.Spec.Role
+	}
+
+	var lookups errgroup.Group
+	lookups.SetLimit(parallelLookups)
+	var all []*invitationDocument
+	for _, document := range request.Invitations {
+		role, known := roles[document.Spec.Grant]
+		if !known {
+			role = a.storedRole(ctx, document.Spec.Grant)
+			roles[document.Spec.Grant] = role
+		}
+
+		invitation := &invitationDocument{InvitationDocument: document}
+		all = append(all, invitation)
+		lookups.Go(func() error {
+			invitation.isNode, invitation.nameErr = a.config.Roster.LookUpInvitedName(ctx, document.Metadata.Name, role)
+			return nil
+		})
+	}
+	_ = lookups.Wait() // Each invitation keeps its own error.
+	return all
+}
+
+// storedRole returns "" for a grant that cannot be read. The rehearsal then reports the error.
+func (a *Applier) storedRole(ctx context.Context, grant string) api.Role {
+	g, err := a.config.Grants.Grant(ctx, grant)
+	if err != nil {
+		return ""
+	}
+	return g.Spec.Role
+}
+
+// tryInvitations rehearses every invitation. It returns the refusals as problems, and the first other error.
+func (r *run) tryInvitations(tx *ledger.Tx) (problems []api.Problem, firstErr error) {
+	seen := map[string]bool{}
+	for _, invitation := range r.invitations {
+		name := invitation.Metadata.Name
+		err := r.try(tx, func(tx *ledger.Tx) (api.Change, error) { return r.putInvitation(tx, invitation) })
+		if seen[name] {
+			err = api.Errorf(api.CodeInvalid, "another document has the same name")
+		}
+		seen[name] = true
+
+		refusal, isRefusal := errors.AsType[*api.Error](err)
+		if !isRefusal || refusal.Code.Temporary() {
+			firstErr = cmp.Or(firstErr, err)
+			continue
+		}
+		message := refusal.Message
+		if refusal.Hint != "" {
+			message += ": " + refusal.Hint
+		}
+		problems = append(problems, api.Problem{Document: "invitation/" + name, Field: "spec", Message: message})
+	}
+	return problems, firstErr
+}
+
+// putInvitation makes the invitation, unless it is already open or its machine has already joined.
+func (r *run) putInvitation(tx *ledger.Tx, document *invitationDocument) (api.Change, error) {
+	name, spec := document.Metadata.Name, document.Spec
+	item := api.Change{Kind: api.KindInvitation, Name: name, Action: api.ActionUnchanged}
+	if document.APIVersion != api.Version || document.Kind != api.KindInvitation {
+		return item, api.Errorf(api.CodeInvalid,
+			"its apiVersion must be %s, and its kind %s", api.Version, api.KindInvitation)
+	}
+
+	m := records.MemberNamed(tx, name)
+	if fulfils(m, spec) || isOpen(tx, m.Invitation, spec) {
+		return item, nil
+	}
+	if document.nameErr != nil {
+		return item, document.nameErr
+	}
+
+	if old := m.Invitation; old != nil {
+		item.Action = api.ActionChanged
+		oldSpec := api.InvitationSpec{Grant: old.Grant, Subject: old.Subject, Replace: old.Replace, TTL: spec.TTL}
+		item.Fields, item.Diff = diff(oldSpec, spec)
+	} else {
+		item.Action = api.ActionCreated
+		_, item.Diff = diff(api.InvitationSpec{}, spec)
+	}
+
+	config := r.applier.config
+	request := api.InviteRequest{
+		Name:    name,
+		Grant:   spec.Grant,
+		Subject: spec.Subject,
+		Replace: spec.Replace,
+		TTL:     spec.TTL,
+	}
+	invitation := roster.Invitation{InviteRequest: request, IsNode: document.isNode, Declared: true}
+	minted, err := config.Roster.InviteIn(tx, r.actor, invitation)
+	if minted.Token != "" {
+		ticket := api.Ticket{Grant: spec.Grant, Name: name, Token: minted.Token, Output: minted.Output}
+		item.Ticket = config.TicketFor(ticket)
+	}
+	return item, err
+}
+
+// fulfils reports whether the member is the machine that the invitation is for. A revoked member always counts, so that
+// an apply neither undoes a revocation nor fails because of one.
+func fulfils(m *records.Member, spec api.InvitationSpec) bool {
+	if m.State == api.StateRevoked {
+		return true
+	}
+	neverApproved := m.State == api.StatePending && !m.Admitted
+	if !m.HasKey() || m.Grant != spec.Grant || neverApproved {
+		return false
+	}
+
+	if spec.Subject != "" {
+		return m.Subject == spec.Subject
+	}
+	return m.Invited || !spec.Replace
+}
+
+// isOpen reports whether a stored invitation, which may be nil, matches the document and can still be used.
+func isOpen(tx *ledger.Tx, stored *records.Invitation, spec api.InvitationSpec) bool {
+	if stored == nil || stored.Grant != spec.Grant || stored.Subject != spec.Subject || stored.Replace != spec.Replace {
+		return false
+	}
+	if stored.Ticket == "" {
+		return true
+	}
+
+	ticket := records.Tickets.Get(tx, stored.Ticket)
+	return ticket != nil && !ticket.IsCancelled(tx) && ticket.State(tx.Now()) == api.TicketValid
+}
+
+// pruneInvitations withdraws the open invitations that an earlier apply made, and that this apply does not have.
+func (r *run) pruneInvitations(tx *ledger.Tx) error {
+	var err error
+	for name, m := range records.Members.Scan(tx, "") {
+		isListed := func(i *invitationDocument) bool { return i.Metadata.Name == name }
+		if m.Invitation == nil || !m.Invitation.Declared || slices.ContainsFunc(r.invitations, isListed) {
+			continue
+		}
+
+		withdraw := func(tx *ledger.Tx) (api.Change, error) {
+			item := api.Change{Kind: api.KindInvitation, Name: name, Action: api.ActionDeleted}
+			return item, r.applier.config.Roster.WithdrawIn(tx, r.actor, name)
+		}
+		err = errors.Join(err, r.try(tx, withdraw))
+	}
+	return err
+}
