@@ -2,9 +2,11 @@ package secret
 
 import (
 	"context"
+	"errors"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
 // Remote holds the values of secrets outside the store. Its own failures are [*api.Error] values with a temporary code.
@@ -58,54 +60,92 @@ func (k *Keeper) changeRemote(
 	})
 }
 
+// errAlreadyMoved ends a copy to the remote that another caller has made unnecessary.
+var errAlreadyMoved = errors.New("the secrets have already been moved")
+
 // moveToRemote moves an owner's values from the store to the remote, if they are still in the store. It reports whether
 // the remote should now have values of the owner.
 //
-// The remote is written before the transaction commits, so the store gives up a value only after the remote has it. If
-// the commit fails, the next call repeats the move.
+// One transaction reads the values, and a second one deletes them after the remote has been written. So the store gives
+// up a value only after the remote has it. If the move is interrupted, the next call repeats it.
 func (k *Keeper) moveToRemote(ctx context.Context, o Owner) (hasValues bool, err error) {
-	err = k.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+	// stored has the values at the given revision of the index. Every change of a value also changes the index.
+	var stored api.Secrets
+	var revision store.Revision
+	readOrFinish := func(tx *ledger.Tx) (err error) {
 		idx := indexes.Get(tx, o.ID)
 		if idx == nil || idx.Remote {
 			hasValues = idx != nil && idx.RemoteHasValues
 			return nil
 		}
+		if current := indexes.Revision(tx, o.ID); current != revision {
+			stored, err = k.readStored(tx, o)
+			if err != nil {
+				return err
+			}
+			revision = current
+			return ledger.ErrAbandoned
+		}
 
-		stored, err := k.readStored(tx, o)
-		if err != nil {
-			return err
-		}
-		if tx.Err() != nil {
-			return nil // a read failed, so stored may be incomplete; Update returns that failure
-		}
 		hasValues = len(stored) > 0
-
 		deleteStored(tx, idx)
 		indexes.Put(tx, o.ID, &index{Owner: o, Remote: true, RemoteHasValues: hasValues})
-		return k.Remote.Update(ctx, o, func(remote api.Secrets) error {
-			// A value that is already in the remote wins. Another caller may have moved it, and then changed it.
-			for key, value := range stored {
-				if _, exists := remote[key]; !exists {
-					remote[key] = value
-				}
+		return nil
+	}
+
+	for {
+		if err := k.Ledger.Update(ctx, readOrFinish); !errors.Is(err, ledger.ErrAbandoned) {
+			return hasValues, err
+		}
+		if err := k.copyToRemote(ctx, o, stored); err != nil && !errors.Is(err, errAlreadyMoved) {
+			return false, err
+		}
+	}
+}
+
+// copyToRemote adds the values that the remote does not have. A value that the remote already has is kept.
+func (k *Keeper) copyToRemote(ctx context.Context, o Owner, stored api.Secrets) error {
+	return k.Remote.Update(ctx, o, func(remote api.Secrets) error {
+		// Another caller may have finished the move and then deleted a secret, which must not come back. The remote has
+		// been read by now, so a deletion that comes after this check makes the remote call this function again.
+		err := k.Ledger.View(ctx, func(tx *ledger.Tx) error {
+			if idx := indexes.Get(tx, o.ID); idx == nil || idx.Remote {
+				return errAlreadyMoved
 			}
 			return nil
 		})
-	})
-	return hasValues, err
-}
+		if err != nil {
+			return err
+		}
 
-// MoveAll moves every value that is still in the store to the remote.
-func (k *Keeper) MoveAll(ctx context.Context) error {
-	return k.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		for _, idx := range indexes.Scan(tx, "") {
-			if idx.Remote {
-				continue
-			}
-			if _, err := k.moveToRemote(ctx, idx.Owner); err != nil {
-				return err
+		for key, value := range stored {
+			if _, exists := remote[key]; !exists {
+				remote[key] = value
 			}
 		}
 		return nil
 	})
+}
+
+// MoveAll moves every value that is still in the store to the remote.
+func (k *Keeper) MoveAll(ctx context.Context) error {
+	var owners []Owner
+	err := k.Ledger.View(ctx, func(tx *ledger.Tx) error {
+		for _, idx := range indexes.Scan(tx, "") {
+			if !idx.Remote {
+				owners = append(owners, idx.Owner)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	for _, owner := range owners {
+		if _, err := k.moveToRemote(ctx, owner); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/admission/secret"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/test/must"
@@ -16,6 +17,8 @@ type memoryRemote struct {
 	byOwnerID map[string]api.Secrets
 	// err, if set, fails every call.
 	err error
+	// beforeUpdate, if set, is called once, before the next update.
+	beforeUpdate func()
 }
 
 func newMemoryRemote() *memoryRemote { return &memoryRemote{byOwnerID: map[string]api.Secrets{}} }
@@ -31,6 +34,12 @@ func (r *memoryRemote) Update(_ context.Context, o secret.Owner, edit func(api.S
 	if r.err != nil {
 		return r.err
 	}
+	rostertest.MustBeOutsideTransaction()
+	if hook := r.beforeUpdate; hook != nil {
+		r.beforeUpdate = nil
+		hook()
+	}
+
 	secrets := api.Secrets{}
 	maps.Copy(secrets, r.byOwnerID[o.ID])
 	if err := edit(secrets); err != nil {
@@ -74,6 +83,15 @@ func TestStoredSecretsMoveToTheRemoteOnFirstUse(t *testing.T) {
 			must.Equal(t, "secrets", f.read(worker), "a=stored b=remote")
 		})
 	}
+}
+
+func TestSecretThatIsDeletedDuringTheMoveDoesNotComeBack(t *testing.T) {
+	f := newFixture(t)
+	must.Do(f.put(worker, "a", "1"))
+	must.Do(f.put(worker, "b", "2"))
+
+	f.addRemote().beforeUpdate = func() { must.Do(f.remove(worker, "a")) }
+	must.Equal(t, "secrets", f.read(worker), "b=2")
 }
 
 func TestSecretsStayInTheStoreWhileTheRemoteFails(t *testing.T) {
