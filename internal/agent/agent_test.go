@@ -22,13 +22,13 @@ const allFiles = "[kubelet.kubeconfig kubelet.yaml node.env pki/ca.crt pki/kubel
 
 func TestOnceWritesTheFilesAndThenLeavesThem(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.config.Ready = func() {
+		r.config.Events.Ready = func() {
 			r.cert("kubelet")
 			r.cert("kubelet-server")
 			must.Equal(t, "kubeconfig exists at ready", r.exists("kubelet.kubeconfig"), true)
 			r.ready++
 		}
-		result := must.Get(r.once())
+		result := must.Get(r.runOnce())
 		must.Equal(t, "name", result.Member.Name, "node-1")
 		must.Equal(t, "files", fmt.Sprint(result.Files), allFiles)
 		must.Equal(t, "times ready", r.ready, 1)
@@ -37,12 +37,12 @@ func TestOnceWritesTheFilesAndThenLeavesThem(t *testing.T) {
 		}
 
 		r.forgetTicket()
-		must.Equal(t, "changed", must.Get(r.once()).Changed, false)
+		must.Equal(t, "changed", must.Get(r.runOnce()).Changed, false)
 	})
 }
 
-// Each run is cut at one more of its steps, for good as by a crash, or once as
-// by a failing disk or network.
+// Each iteration interrupts the join one step later. The interruption is either permanent, like a crash, or happens
+// once, like an error of the disk or the network.
 func TestEveryStepOfAJoinCanFailOrBeTheLast(t *testing.T) {
 	for _, crash := range []bool{true, false} {
 		for at, cut := 0, true; cut; at++ {
@@ -51,17 +51,19 @@ func TestEveryStepOfAJoinCanFailOrBeTheLast(t *testing.T) {
 				defer kill()
 				steps, config := 0, r.config
 				r.onStep(func(string) error {
-					if steps++; steps <= at || !crash && steps > at+1 {
+					steps++
+					if steps <= at || !crash && steps > at+1 {
 						return nil
 					}
 					if crash {
 						kill()
 					}
-					return errAway
+					return errUnreachable
 				})
 				config.Once = true
 				_, err := agent.Run(ctx, config)
-				if cut = steps > at; !cut && (err != nil || at < 12) {
+				cut = steps > at
+				if !cut && (err != nil || at < 12) {
 					t.Fatalf("a join of %d steps: %v", at, err)
 				}
 
@@ -69,10 +71,11 @@ func TestEveryStepOfAJoinCanFailOrBeTheLast(t *testing.T) {
 				if len(r.AllMembers()) > 0 {
 					r.forgetTicket()
 				}
-				must.Get(r.once())
+				must.Get(r.runOnce())
 				r.cert("kubelet")
 				r.cert("kubelet-server")
-				if all := r.AllMembers(); len(all) != 1 || all[0].State != api.StateActive || len(all[0].Certificates) != 2 {
+				all := r.AllMembers()
+				if len(all) != 1 || all[0].State != api.StateActive || len(all[0].Certificates) != 2 {
 					t.Errorf("cut at step %d: members %+v", at, all)
 				}
 			})
@@ -82,8 +85,8 @@ func TestEveryStepOfAJoinCanFailOrBeTheLast(t *testing.T) {
 
 func TestOnceRenewsWhatIsMissingDamagedOrPastHalfItsLife(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
-		renewed := func() string { return fmt.Sprint(must.Get(r.once()).Files) }
+		must.Get(r.runOnce())
+		renewed := func() string { return fmt.Sprint(must.Get(r.runOnce()).Files) }
 
 		time.Sleep(29 * time.Minute)
 		must.Equal(t, "before half", renewed(), "[]")
@@ -104,15 +107,19 @@ func TestOnceRenewsWhatIsMissingDamagedOrPastHalfItsLife(t *testing.T) {
 
 func TestChangedGrantReachesTheFiles(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		r.SetGrant("g", lab.Token, "certificates: [kubelet, kube-proxy]")
-		must.Equal(t, "files", fmt.Sprint(must.Get(r.once()).Files), "[kube-proxy.kubeconfig kubelet.yaml pki/kube-proxy.pem pki/kubelet-server.pem]")
+		changed := fmt.Sprint(must.Get(r.runOnce()).Files)
+		must.Equal(t, "files", changed,
+			"[kube-proxy.kubeconfig kubelet.yaml pki/kube-proxy.pem pki/kubelet-server.pem]")
 		must.Equal(t, "the dropped certificate exists", r.exists("pki/kubelet-server.pem"), false)
 
-		// The plan changes between the sync that tells of it and the one that orders.
+		// The plan changes between the sync that fetches the plan and the sync that orders the certificate.
 		r.SetGrant("g", lab.Token, "certificates: [{name: p, commonName: first}]")
-		r.tamper = func(*api.SyncResponse) { r.SetGrant("g", lab.Token, "certificates: [{name: p, commonName: second}]") }
-		must.Get(r.once())
+		r.tamper = func(*api.SyncResponse) {
+			r.SetGrant("g", lab.Token, "certificates: [{name: p, commonName: second}]")
+		}
+		must.Get(r.runOnce())
 		must.Equal(t, "subject", r.cert("p").Subject.CommonName, "second")
 	})
 }
@@ -120,8 +127,8 @@ func TestChangedGrantReachesTheFiles(t *testing.T) {
 func TestBoardThatBootsInThePastJoinsAndRenewsByTheServersClock(t *testing.T) {
 	for _, skew := range []time.Duration{-25 * 365 * 24 * time.Hour, 400 * 24 * time.Hour} {
 		inRig(t, func(t *testing.T, r *rig) {
-			r.config.Now = func() time.Time { return time.Now().Add(skew) }
-			r.stay()
+			r.config.Machine.Now = func() time.Time { return time.Now().Add(skew) }
+			r.startService()
 			must.Contain(t, r.logged(), "clock differs from the server's", skew.String())
 			first := r.cert("kubelet")
 			time.Sleep(30*time.Minute - time.Second)
@@ -134,7 +141,7 @@ func TestBoardThatBootsInThePastJoinsAndRenewsByTheServersClock(t *testing.T) {
 
 func TestWithTheServerAwayTheAgentIsReadyOnItsFilesAndBacksOff(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		r.forgetTicket()
 		var tries []time.Time
 		r.onStep(func(what string) error {
@@ -142,18 +149,19 @@ func TestWithTheServerAwayTheAgentIsReadyOnItsFilesAndBacksOff(t *testing.T) {
 				return nil
 			}
 			r.locked(func() { tries = append(tries, time.Now()) })
-			return errAway
+			return errUnreachable
 		})
-		stop := r.stay()
+		stop := r.startService()
 		must.Equal(t, "times ready", r.readyCount(), 2)
 		time.Sleep(2 * time.Hour)
 		must.Equal(t, "why it ended", stop(), context.Canceled)
-		must.Contain(t, r.logged(), "msg=waiting", errAway.Error())
+		must.Contain(t, r.logged(), "msg=waiting", errUnreachable.Error())
 
 		distinct := map[time.Duration]bool{}
 		for i := range len(tries) - 1 {
 			pause, ceiling := tries[i+1].Sub(tries[i]), min(2*time.Second<<min(i, 5), 30*time.Second)
-			if distinct[pause] = true; pause < ceiling/2 || pause > ceiling {
+			distinct[pause] = true
+			if pause < ceiling/2 || pause > ceiling {
 				t.Errorf("pause %d is %s", i, pause)
 			}
 		}
@@ -161,7 +169,7 @@ func TestWithTheServerAwayTheAgentIsReadyOnItsFilesAndBacksOff(t *testing.T) {
 			t.Errorf("%d tries had %d different pauses", len(tries), len(distinct))
 		}
 
-		r.stay()
+		r.startService()
 		must.Equal(t, "times ready, with expired certificates", r.readyCount(), 2)
 		r.onStep(nil)
 		time.Sleep(30 * time.Second)
@@ -171,38 +179,40 @@ func TestWithTheServerAwayTheAgentIsReadyOnItsFilesAndBacksOff(t *testing.T) {
 
 func TestTimeoutSaysWhatItWaitedForAndARefusalDoesNotWait(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.away(true)
+		r.setUnreachable(true)
 		start := time.Now()
-		_, err := r.once()
-		if timeout, ok := errors.AsType[*backoff.TimeoutError](err); !ok || !errors.Is(timeout.Waiting, errAway) || time.Since(start) != 10*time.Minute {
+		_, err := r.runOnce()
+		timeout, ok := errors.AsType[*backoff.TimeoutError](err)
+		if !ok || !errors.Is(timeout.Waiting, errUnreachable) || time.Since(start) != 10*time.Minute {
 			t.Errorf("after %s: %v", time.Since(start), err)
 		}
 
-		r.away(false)
-		r.config.Name, start = "localhost", time.Now()
-		_, err = r.once()
+		r.setUnreachable(false)
+		r.config.Join.Name = "localhost"
+		start = time.Now()
+		_, err = r.runOnce()
 		must.Fail(t, err, api.CodeNameReserved)
 		must.Equal(t, "wait", time.Since(start), 0)
 		must.Equal(t, "times ready", r.ready, 0)
 
-		r.config.Name = "better"
-		must.Equal(t, "name at the next try", must.Get(r.once()).Member.Name, "better")
+		r.config.Join.Name = "better"
+		must.Equal(t, "name at the next try", must.Get(r.runOnce()).Member.Name, "better")
 	})
 }
 
 func TestStateIsNotTakenOverByOtherFlags(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		before := lab.ReadFile(t, r.path("state.json"))
 		refused := func(says string) {
 			t.Helper()
-			_, err := r.once()
+			_, err := r.runOnce()
 			must.Fail(t, err, api.CodeInvalid, says)
 			must.Equal(t, "state", lab.ReadFile(t, r.path("state.json")), before)
 		}
-		r.config.Name = "other"
+		r.config.Join.Name = "other"
 		refused("already member node-1")
-		r.config.Name, r.config.Ticket.Pin = "", api.Pin{2}
+		r.config.Join.Name, r.config.Join.Ticket.Pin = "", api.Pin{2}
 		refused("is member node-1 of the one with pin")
 		r.forgetTicket()
 		before = strings.Replace(before, `"format": 1`, fmt.Sprintf(`"format": %d`, state.Format+1), 1)
@@ -221,7 +231,7 @@ func TestAnswerThatWouldHarmTheNodeIsNotWritten(t *testing.T) {
 	} {
 		inRig(t, func(t *testing.T, r *rig) {
 			r.tamper = tamper
-			_, err := r.once()
+			_, err := r.runOnce()
 			must.Fail(t, err, "", "refused", says)
 			must.Equal(t, "files", len(must.Get(os.ReadDir(r.dir))), 1)
 		})
@@ -232,17 +242,17 @@ func TestHookIsToldOfEveryChangeUntilItSucceeds(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		var calls []string
 		failure := errors.New("no such unit")
-		r.config.OnChange = func(_ context.Context, changed []string) error {
+		r.config.Hooks.OnChange = func(_ context.Context, changed []string) error {
 			calls = append(calls, fmt.Sprint(changed))
 			return failure
 		}
-		_, err := r.once()
+		_, err := r.runOnce()
 		must.Fail(t, err, "", "--on-change", "no such unit")
 		failure = nil
-		must.Get(r.once())
-		must.Get(r.once())
+		must.Get(r.runOnce())
+		must.Get(r.runOnce())
 		must.Do(os.Remove(r.path("pki/ca.crt")))
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		must.Equal(t, "calls", strings.Join(calls, ""), allFiles+allFiles+"[pki/ca.crt]")
 	})
 }
@@ -250,27 +260,27 @@ func TestHookIsToldOfEveryChangeUntilItSucceeds(t *testing.T) {
 func TestNodeBootsWithoutTheServerWhileItsKubeletCanWork(t *testing.T) {
 	for name, before := range map[string]func(*rig){
 		"another profile has expired": func(r *rig) {
-			must.Get(r.once())
+			must.Get(r.runOnce())
 			time.Sleep(time.Minute)
 		},
 		"the clock was set since the last sync": func(r *rig) {
-			r.config.Now = func() time.Time { return time.Now().AddDate(-20, 0, 0) }
-			must.Get(r.once())
-			r.config.Now = time.Now
+			r.config.Machine.Now = func() time.Time { return time.Now().AddDate(-20, 0, 0) }
+			must.Get(r.runOnce())
+			r.config.Machine.Now = time.Now
 		},
 		"a crash left the files ahead of the state": func(r *rig) {
-			must.Get(r.once())
+			must.Get(r.runOnce())
 			old := lab.ReadFile(t, r.path("state.json"))
 			time.Sleep(31 * time.Minute)
-			must.Get(r.once())
+			must.Get(r.runOnce())
 			lab.WriteFile(t, r.path("state.json"), old)
 		},
 	} {
 		inRig(t, func(t *testing.T, r *rig) {
 			before(r)
 			r.ready = 0
-			r.away(true)
-			r.stay()
+			r.setUnreachable(true)
+			r.startService()
 			must.Equal(t, "times ready when "+name, r.readyCount(), 1)
 		}, "ttl: 1h", "certificates: [kubelet, {name: p, commonName: p, ttl: 5s}]")
 	}
@@ -278,24 +288,24 @@ func TestNodeBootsWithoutTheServerWhileItsKubeletCanWork(t *testing.T) {
 
 func TestAddressIsRememberedOnlyOnceItHasWorked(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		saved := func() string { return must.Get(state.Dir(r.dir).Load()).Addresses[0] }
-		r.config.Servers = []string{"other.example:1"}
-		r.away(true)
-		_, _ = r.once()
+		r.config.Network.Servers = []string{"other.example:1"}
+		r.setUnreachable(true)
+		_, _ = r.runOnce()
 		must.Equal(t, "after a failure", saved(), "muster.example:7443")
-		r.away(false)
-		must.Get(r.once())
+		r.setUnreachable(false)
+		must.Get(r.runOnce())
 		must.Equal(t, "after a success", saved(), "other.example:1")
 	})
 }
 
 func TestBrokenKubeletConfigDoesNotStopRenewal(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		must.Get(r.once())
+		must.Get(r.runOnce())
 		time.Sleep(time.Hour)
 		r.tamper = func(s *api.SyncResponse) { s.Plan.Node.KubeletConfig = "{" }
-		must.Equal(t, "files", fmt.Sprint(must.Get(r.once()).Files), "[pki/kubelet-server.pem pki/kubelet.pem]")
+		must.Equal(t, "files", fmt.Sprint(must.Get(r.runOnce()).Files), "[pki/kubelet-server.pem pki/kubelet.pem]")
 		must.Contain(t, r.logged(), "keeping the last configuration")
 		must.Equal(t, "kubelet.yaml exists", r.exists("kubelet.yaml"), true)
 	}, "ttl: 1h")

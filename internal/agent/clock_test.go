@@ -13,10 +13,11 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-// wallClock gives the agent a clock that can be moved. Its timers take no notice, as Linux's take none of a suspend.
+// wallClock gives the agent a clock that the test can move. The agent's timers do not move with it, just as timers on
+// Linux do not advance during a suspend.
 func (r *rig) wallClock() (move func(time.Duration)) {
 	var ahead atomic.Int64
-	r.config.Now = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
+	r.config.Machine.Now = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
 	return func(d time.Duration) { ahead.Add(int64(d)) }
 }
 
@@ -35,7 +36,7 @@ func (r *rig) mustBeValidAt(now time.Time) {
 func TestAgentRenewsWithinSecondsOfWakingFromASuspend(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		move := r.wallClock()
-		r.stay()
+		r.startService()
 		for range 3 {
 			move(30 * 24 * time.Hour)
 			r.Advance(30 * 24 * time.Hour)
@@ -49,7 +50,7 @@ func TestJumpOfTheAgentsClockIsMeasuredAtOnceAndMovesNoRenewal(t *testing.T) {
 	for _, jump := range []time.Duration{year, -year} {
 		inRig(t, func(t *testing.T, r *rig) {
 			move := r.wallClock()
-			r.stay()
+			r.startService()
 			first := r.cert("kubelet")
 			move(jump)
 			elapse(10 * time.Second)
@@ -64,7 +65,7 @@ func TestJumpOfTheAgentsClockIsMeasuredAtOnceAndMovesNoRenewal(t *testing.T) {
 
 func TestCertificatesFromAServerWhoseClockWasAheadAreReplacedOnceItIsRight(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.stay()
+		r.startService()
 		r.Advance(year)
 		elapse(api.SyncEvery)
 		r.mustBeValidAt(r.Now())
@@ -76,7 +77,7 @@ func TestCertificatesFromAServerWhoseClockWasAheadAreReplacedOnceItIsRight(t *te
 
 func TestServerWhoseClockIsBehindTakesNoGoodCertificateAway(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.stay()
+		r.startService()
 		r.Advance(-year)
 		elapse(20 * time.Minute)
 		r.mustBeValidAt(time.Now())

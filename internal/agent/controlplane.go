@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,18 +12,38 @@ import (
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
 )
 
-// fetchBundle gives a control-plane machine the files that its kind share, if
-// it lacks any. It never replaces one: from then on they are the installer's.
-func (a *agent) fetchBundle(ctx context.Context) error {
-	if !a.lacksBundle() {
+// bundleInstaller gives a member with role controlplane the CAs and keys that all control-plane machines share. It
+// never replaces a file. Once a file exists, it belongs to kubeadm or k3s.
+type bundleInstaller struct {
+	dir    string
+	log    *slog.Logger
+	state  *savedState
+	conn   *connection
+	files  *fileWriter
+	joiner *joiner
+}
+
+// isMissing reports whether the member needs the bundle, and lacks at least one of its files.
+func (b *bundleInstaller) isMissing() bool {
+	if b.state.Plan.Role != api.RoleControlPlane {
+		return false
+	}
+	if len(b.state.Bundle) == 0 {
+		return true
+	}
+
+	return slices.ContainsFunc(b.state.Bundle, func(path string) bool {
+		_, err := os.Stat(filepath.Join(b.dir, path))
+		return err != nil
+	})
+}
+
+func (b *bundleInstaller) installIfMissing(ctx context.Context) error {
+	if !b.isMissing() {
 		return nil
 	}
-	bundle, err := a.server.Bundle(ctx, *a.proof.Load())
-	if api.CodeOf(err) == api.CodeReattest {
-		if err = a.reattest(ctx, nil); err == nil {
-			bundle, err = a.server.Bundle(ctx, *a.proof.Load())
-		}
-	}
+
+	bundle, err := b.fetch(ctx)
 	if err != nil {
 		return err
 	}
@@ -29,30 +51,30 @@ func (a *agent) fetchBundle(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	written, err := layout.Install(a.ControlPlaneDir, bundle.Files)
+	written, err := layout.Install(b.dir, bundle.Files)
 	if err != nil {
 		return err
 	}
 	for i, path := range written {
-		written[i] = filepath.Join(a.ControlPlaneDir, path)
+		written[i] = filepath.Join(b.dir, path)
 	}
-	next := *a.state
-	if next.Bundle, a.changed = nil, union(a.changed, written); a.OnChange != nil {
-		next.Unannounced = union(next.Unannounced, written)
-	}
-	for path := range bundle.Files {
-		next.Bundle = union(next.Bundle, []string{path})
-	}
-	a.Log.Info("got the control plane's keys", "layout", bundle.Layout, "dir", a.ControlPlaneDir)
-	return a.commit(&next)
+
+	next := b.state.draft()
+	next.Bundle = slices.Sorted(maps.Keys(bundle.Files))
+	b.files.recordChanges(next, written)
+	b.log.Info("got the control plane's keys", "layout", bundle.Layout, "dir", b.dir)
+	return b.state.commit(next)
 }
 
-func (a *agent) lacksBundle() bool {
-	if a.state.Plan.Role != api.RoleControlPlane {
-		return false
+// fetch asks for the bundle. If the grant requires fresh evidence first, fetch presents the evidence and asks again.
+func (b *bundleInstaller) fetch(ctx context.Context) (*api.Bundle, error) {
+	bundle, err := b.conn.server.Bundle(ctx, b.state.syncProof())
+	if api.CodeOf(err) != api.CodeReattest {
+		return bundle, err
 	}
-	return len(a.state.Bundle) == 0 || slices.ContainsFunc(a.state.Bundle, func(path string) bool {
-		_, err := os.Stat(filepath.Join(a.ControlPlaneDir, path))
-		return err != nil
-	})
+
+	if err := b.joiner.reattest(ctx, nil); err != nil {
+		return nil, err
+	}
+	return b.conn.server.Bundle(ctx, b.state.syncProof())
 }

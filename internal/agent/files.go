@@ -1,112 +1,97 @@
 package agent
 
 import (
-	"context"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// write makes the output match s, with the fresh credentials by profile and,
-// unless they are nil, these secrets. It notes in s what changed.
-func (a *agent) write(s *state.State, fresh map[string]string, secrets api.Secrets) error {
+// fileWriter renders a state into the [Output], and keeps track of the files that change.
+type fileWriter struct {
+	output   Output
+	hooks    Hooks
+	progress *progress
+
+	// changed lists the files that have changed during this run.
+	changed []string
+	// missing is the last [output.Written.Missing]: why the node's program cannot use the output yet.
+	missing error
+}
+
+// write makes the output match a state. It records in that state which files exist and which hooks are due, and leaves
+// it to the caller to save the state.
+//
+// The state contains neither the issued credentials nor the secrets. The caller passes those that are new, and write
+// reads the others back from the output. newCredentials holds PEM by the name of the profile. If secrets is nil, the
+// output keeps the secrets that it has.
+func (w *fileWriter) write(s *state.State, newCredentials map[string]string, secrets api.Secrets) error {
 	if secrets == nil {
-		secrets = a.Output.Secrets()
+		secrets = w.output.Secrets()
 	}
-	content := output.Content{Member: s.Member.Name, Agent: s.Plan.Agent, Services: s.Plan.Services, Node: s.Plan.Node, Trust: s.Trust, Secrets: secrets, BootstrapToken: s.BootstrapToken}
+	content := output.Content{
+		Member:         s.Member.Name,
+		Agent:          s.Plan.Agent,
+		Services:       s.Plan.Services,
+		Node:           s.Plan.Node,
+		Trust:          s.Trust,
+		Secrets:        secrets,
+		BootstrapToken: s.BootstrapToken,
+	}
 	for _, profile := range s.Plan.Profiles {
-		credential := fresh[profile.Name]
+		credential := newCredentials[profile.Name]
 		if held, ok := s.Holding(profile.Name); ok && credential == "" {
-			credential = a.intact(held)
+			credential = w.intactCredential(held)
 		}
 		content.Credentials = append(content.Credentials, output.Credential{Profile: profile, PEM: credential})
 	}
-	written, err := a.Output.Write(content, s.Files)
+
+	written, err := w.output.Write(content, s.Files)
 	if err != nil {
 		return err
 	}
-	if a.lacks = written.Lacks; written.Stale != nil {
-		a.warnOnce("keeping the last configuration: " + written.Stale.Error())
+	w.missing = written.Missing
+	if written.Stale != nil {
+		w.progress.warnOnce("keeping the last configuration: " + written.Stale.Error())
 	}
-	s.RestartDue = a.Restart != nil && (s.RestartDue || written.NeedsRestart)
-	if s.Unannounced = union(s.Unannounced, written.Changed); a.OnChange == nil {
-		s.Unannounced = nil
-	}
-	s.Files, a.changed = written.Files, union(a.changed, written.Changed)
-	settle(s)
+
+	s.Files = written.Files
+	s.RestartDue = w.hooks.Restart != nil && (s.RestartDue || written.NeedsRestart)
+	w.recordChanges(s, written.Changed)
+	recordKeypairsInUse(s)
 	return nil
 }
 
-// intact returns the held credential, or "" if the output has lost or changed it.
-func (a *agent) intact(held state.Held) string {
-	if credential := a.Output.Credential(held.Profile.Name); output.Digest(credential) == held.Digest {
-		return credential
-	}
-	return ""
-}
+// repair rewrites the files that have been changed or deleted, as far as that is possible without the server.
+func (w *fileWriter) repair(s *state.State) error { return w.write(s, nil, nil) }
 
-// hookError is a failure that leaves the certificates as they should be.
-type hookError struct {
-	what string
-	err  error
-}
+// recordChanges adds paths to the result of the run, and to the state's list for the OnChange hook.
+func (w *fileWriter) recordChanges(s *state.State, paths []string) {
+	w.changed = sortedUnion(w.changed, paths)
 
-func (e *hookError) Error() string {
-	return "the files are in place, but " + e.what + ": " + e.err.Error()
-}
-
-// announce runs the hook and the restart, for the changes that each has not yet succeeded for.
-func (a *agent) announce(ctx context.Context) error {
-	if a.OnChange != nil && len(a.state.Unannounced) > 0 {
-		if err := a.OnChange(ctx, a.state.Unannounced); err != nil {
-			return &hookError{"--on-change failed", err}
-		}
-		if err := a.announced(func(s *state.State) { s.Unannounced = nil }); err != nil {
-			return err
-		}
-	}
-	if a.Restart == nil || !a.state.RestartDue {
-		return nil
-	}
-	err := a.server.Turn(ctx, api.TurnRequest{})
-	if err == nil {
-		err = a.Restart(ctx, a.state.Plan.Node.Output)
-	}
-	if err != nil {
-		return &hookError{"the kubelet is not restarted", err}
-	}
-	a.Log.Info("restarted the kubelet")
-	_ = a.server.Turn(ctx, api.TurnRequest{Done: true}) // or the turn runs out by itself
-	return a.announced(func(s *state.State) { s.RestartDue = false })
-}
-
-func (a *agent) announced(done func(*state.State)) error {
-	next := *a.state
-	done(&next)
-	settle(&next)
-	return a.commit(&next)
-}
-
-// settle notes what the machine's programs have, if that is what the files hold.
-func settle(s *state.State) {
-	if len(s.Unannounced) > 0 || s.RestartDue {
+	if w.hooks.OnChange == nil {
+		s.Unannounced = nil
 		return
 	}
-	s.Trusted, s.InUse = nil, nil
-	for _, trust := range s.Trust {
-		certs, _ := pki.ParseCerts(trust.Bundle) // it parsed when it came
-		for _, cert := range certs {
-			s.Trusted = append(s.Trusted, pki.KeypairID(cert))
-		}
-	}
-	for _, held := range s.Held {
-		s.InUse = union(s.InUse, []string{held.Certificate.Keypair})
-	}
+	s.Unannounced = sortedUnion(s.Unannounced, paths)
 }
 
-func union(a, b []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+// intactCredential returns the PEM of a held certificate and its key, or "" if the output has lost or changed it.
+func (w *fileWriter) intactCredential(held state.Held) string {
+	credential := w.output.Credential(held.Profile.Name)
+	if output.Digest(credential) != held.Digest {
+		return ""
+	}
+	return credential
+}
+
+func (w *fileWriter) hasSecrets() bool { return len(w.output.Secrets()) > 0 }
+
+func (w *fileWriter) secretsDigest() string { return w.output.Secrets().Digest() }
+
+func sortedUnion(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
 }

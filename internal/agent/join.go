@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"strings"
 
@@ -12,132 +13,204 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/callback"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
-	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
-// maxChallenges is more than any kind of evidence needs.
+// maxChallenges limits the challenges in one join. No kind of evidence needs this many.
 const maxChallenges = 4
 
-// join asks for admission. The result is saved with the first sync request;
-// until then, joining again gives the same one.
-func (a *agent) join(ctx context.Context, addresses []netip.Addr) error {
-	s := a.state
-	response, err := a.answerChallenges(ctx, api.JoinRequest{Grant: s.Grant, Name: a.nameToAsk(), Agent: a.Agent, Addresses: addresses})
-	if refusal, ok := errors.AsType[*api.Error](err); ok && a.forgotten && !refusal.Code.Temporary() {
-		return api.Errorf(api.CodeUnknownMember, "the server no longer knows member %s, and this machine cannot join again: %v", s.Member.Name, refusal).
-			WithHint("%s", refusal.Hint)
-	} else if err != nil {
+// joiner gets the member key admitted. It joins, presents fresh evidence when the grant requires that, and offers a new
+// key when the member is locked.
+type joiner struct {
+	config   JoinConfig
+	log      *slog.Logger
+	state    *savedState
+	conn     *connection
+	clock    *serverClock
+	links    *linkSet
+	progress *progress
+
+	// forgotten is set while the state says that the agent has joined, but the server does not know the member key.
+	forgotten bool
+}
+
+func (j *joiner) mustJoin() bool { return !j.state.Joined() || j.forgotten }
+
+// markForgotten makes the agent join again.
+func (j *joiner) markForgotten() {
+	j.log.Warn("the server no longer knows this machine; joining again", "member", j.state.Member.Name)
+	j.forgotten = true
+}
+
+// join asks for admission. It does not save the result, which is saved with the first sync request. A crash before then
+// is harmless, because a second join with the same key returns the same member.
+func (j *joiner) join(ctx context.Context, addresses []netip.Addr) error {
+	response, err := j.answerChallenges(ctx, api.JoinRequest{
+		Grant:     j.state.Grant,
+		Name:      j.requestedName(),
+		Agent:     j.config.AgentName,
+		Addresses: addresses,
+	})
+	if refusal, ok := errors.AsType[*api.Error](err); ok && j.forgotten && !refusal.Code.Temporary() {
+		return api.Errorf(api.CodeUnknownMember,
+			"the server no longer knows member %s, and this machine cannot join again: %v",
+			j.state.Member.Name, refusal,
+		).WithHint("%s", refusal.Hint)
+	}
+	if err != nil {
 		return err
 	}
 	if err := checkNames(response.Member, response.Plan, nil); err != nil {
 		return err
 	}
-	if s.Member, a.forgotten = response.Member, false; s.Member.State == api.StateActive {
-		s.Plan = response.Plan
+
+	member := response.Member
+	j.forgotten = false
+	j.state.Member = member
+	if member.State == api.StateActive {
+		j.state.Plan = response.Plan
 	}
-	a.Log.Info("joined", "member", s.Member.Name, "grant", s.Member.Grant, "state", s.Member.State, "fingerprint", s.KeyID.Short())
-	if a.Name != "" && a.Name != s.Member.Name {
-		a.Log.Warn("the server named this member, and --name has no effect", "member", s.Member.Name)
+
+	j.log.Info("joined",
+		"member", member.Name, "grant", member.Grant, "state", member.State, "fingerprint", j.state.KeyID.Short())
+	if j.config.Name != "" && j.config.Name != member.Name {
+		j.log.Warn("the server named this member, and --name has no effect", "member", member.Name)
 	}
 	return nil
 }
 
-func (a *agent) nameToAsk() string {
-	if a.forgotten {
-		return cmp.Or(a.invitedName(), a.state.Member.Name)
+func (j *joiner) requestedName() string {
+	if j.forgotten {
+		return cmp.Or(j.config.invitedName(), j.state.Member.Name)
 	}
-	return a.state.Name
+	return j.state.Name
 }
 
-// reattest shows the evidence that the grant wants before the member gets anything new.
-func (a *agent) reattest(ctx context.Context, addresses []netip.Addr) error {
-	_, err := a.answerChallenges(ctx, api.JoinRequest{Grant: a.state.Member.Grant, Name: a.state.Member.Name, Addresses: addresses, Reattest: true})
+// reattest presents fresh evidence. A grant with reattest requires that before the member gets anything new.
+func (j *joiner) reattest(ctx context.Context, addresses []netip.Addr) error {
+	_, err := j.answerChallenges(ctx, api.JoinRequest{
+		Grant:     j.state.Member.Grant,
+		Name:      j.state.Member.Name,
+		Addresses: addresses,
+		Reattest:  true,
+	})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
-		return api.Errorf(api.CodeReattest, "the grant has reattest, so this machine must show fresh evidence: %v",
-			refusal).WithHint("%s", refusal.Hint)
+		return api.Errorf(api.CodeReattest,
+			"the grant has reattest, so this machine must show fresh evidence: %v", refusal,
+		).WithHint("%s", refusal.Hint)
 	}
 	return err
 }
 
-func (a *agent) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
-	request.Run = a.run
-	listening := false
-	for range maxChallenges + 1 {
-		response, err := a.server.Join(ctx, request)
-		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeNotGenuine && request.Evidence != nil {
-			refusal.Hint = strings.TrimPrefix(kinds.Advice(request.Evidence.Kind)+"; "+refusal.Hint, "; ")
+// answerChallenges sends the request without evidence, and then repeats it with the answer to each challenge. It
+// returns the first response that is not a challenge.
+func (j *joiner) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
+	request.Run = j.state.runID
+
+	var stopCallback func()
+	defer func() {
+		if stopCallback != nil {
+			stopCallback()
 		}
+	}()
+
+	for range maxChallenges + 1 {
+		response, err := j.conn.server.Join(ctx, request)
 		if err != nil {
+			addEvidenceAdvice(err, request.Evidence)
 			return nil, err
 		}
-		if a.setClock(response.Time); response.Challenge == nil {
+		j.clock.set(response.Time)
+
+		challenge := response.Challenge
+		if challenge == nil {
 			return response, nil
 		}
-		if port := response.Challenge.CallbackPort; port != 0 && !listening {
-			listening = true
-			// Whether that matters is for the server to say: the port may be taken on another address only.
-			if stop, err := callback.Listen(port, a.key); err != nil {
-				a.Log.Warn("cannot listen for the server's callback", "error", err)
-			} else {
-				defer stop()
-			}
+		if challenge.CallbackPort != 0 && stopCallback == nil {
+			stopCallback = j.listenForCallback(challenge.CallbackPort)
 		}
-		if request.Evidence, err = a.prove(ctx, response.Challenge); err != nil {
+
+		request.Evidence, err = j.prove(ctx, challenge)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return nil, errors.New("the server does not stop sending challenges")
 }
 
-// offer has the next key wait on the member, and from then on uses that one.
-func (a *agent) offer(ctx context.Context) error {
-	_, id, err := a.openKey(a.state.NextKey)
-	if err != nil {
-		return err
+// addEvidenceAdvice extends the hint of an error that rejects the evidence as not genuine, with advice for that kind of
+// evidence. It leaves other errors alone.
+func addEvidenceAdvice(err error, sent *api.Evidence) {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if ok && refusal.Code == api.CodeNotGenuine && sent != nil {
+		refusal.Hint = strings.TrimPrefix(kinds.Advice(sent.Kind)+"; "+refusal.Hint, "; ")
 	}
-	// A member that was forgotten meanwhile joins again with the new key.
-	if err := a.server.Offer(ctx, api.OfferRequest{Key: id}); err != nil && api.CodeOf(err) != api.CodeUnknownMember {
-		return err
-	}
-	next := *a.state
-	next.Key, next.KeyID, next.NextKey, next.Pending = next.NextKey, id, "", nil
-	if err := a.commit(&next); err != nil {
-		return err
-	}
-	a.server.Close()
-	return a.connect()
 }
 
-func (a *agent) prove(ctx context.Context, challenge *api.Challenge) (*api.Evidence, error) {
-	prover, ok := kinds.Provers(a.Sources)[challenge.Kind]
+// listenForCallback lets the server connect back to this machine, until stop is called. A failure to listen is only a
+// warning. The port may be in use on just one of the machine's addresses, and the server decides whether that matters.
+func (j *joiner) listenForCallback(port int) (stop func()) {
+	stop, err := callback.Listen(port, j.conn.key.signer)
+	if err != nil {
+		j.log.Warn("cannot listen for the server's callback", "error", err)
+		return func() {}
+	}
+	return stop
+}
+
+// prove answers one challenge.
+func (j *joiner) prove(ctx context.Context, challenge *api.Challenge) (*api.Evidence, error) {
+	prover, ok := kinds.Provers(j.config.Sources)[challenge.Kind]
 	if !ok {
-		return nil, api.Errorf(api.CodeInvalid, "the grant takes %.40q evidence, which this muster cannot give", challenge.Kind).
-			WithHint("upgrade muster on this machine")
+		return nil, api.Errorf(api.CodeInvalid,
+			"the grant takes %.40q evidence, which this muster cannot give", challenge.Kind,
+		).WithHint("upgrade muster on this machine")
 	}
-	before := a.waiting
-	if before == nil {
-		a.waiting = fmt.Errorf("the source of the %s evidence has not answered", challenge.Kind)
+
+	// If the timeout passes while the prover is blocked, the error should name the prover and not the server.
+	earlierReason := j.progress.waitingFor
+	if earlierReason == nil {
+		j.progress.waitingFor = fmt.Errorf("the source of the %s evidence has not answered", challenge.Kind)
 	}
-	proof, err := prover.Prove(ctx, evidence.Question{Params: challenge.Params, Key: a.key, KeyID: a.state.KeyID, Pin: a.state.Pin, Now: a.serverNow()})
+	proof, err := prover.Prove(ctx, evidence.Question{
+		Params: challenge.Params,
+		Key:    j.conn.key.signer,
+		KeyID:  j.state.KeyID,
+		Pin:    j.state.Pin,
+		Now:    j.clock.now(),
+	})
 	if err != nil {
 		return nil, err
 	}
-	a.waiting = before
+	j.progress.waitingFor = earlierReason
+
 	return &api.Evidence{Kind: challenge.Kind, Proof: proof}, nil
 }
 
-// checkNames checks the names that end up in paths and files, as strictly as
-// the server should have.
-func checkNames(member api.Identity, plan api.Plan, trust []api.Trust) error {
-	errs := []error{names.CheckDNS(member.Name)}
-	for _, profile := range plan.Profiles {
-		errs = append(errs, names.CheckLabel(profile.Name), names.CheckLabel(profile.Keyset))
+// offerNextKey asks the server to record the state's NextKey as a candidate for the locked member. From then on the
+// agent uses the new key, and waits for an administrator to approve it.
+func (j *joiner) offerNextKey(ctx context.Context) error {
+	offered, err := j.conn.openKey(j.state.NextKey)
+	if err != nil {
+		return err
 	}
-	for _, t := range trust {
-		errs = append(errs, names.CheckLabel(t.Keyset))
+
+	// If the member was forgotten in the meantime, the agent joins again with the new key.
+	err = j.conn.server.Offer(ctx, api.OfferRequest{Key: offered.id})
+	if err != nil && api.CodeOf(err) != api.CodeUnknownMember {
+		return err
 	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("the server's answer is refused: %w", err)
+
+	next := j.state.draft()
+	next.Key = next.NextKey
+	next.KeyID = offered.id
+	next.NextKey = ""
+	next.Pending = nil
+	if err := j.state.commit(next); err != nil {
+		return err
 	}
-	return nil
+
+	// The open connections and links were authenticated with the old key.
+	j.conn.closeIdle()
+	j.links.closeAll()
+	return j.conn.useKey(offered, j.state.State)
 }

@@ -22,7 +22,7 @@ func TestAgentWaitsAsLongAsAnOverloadedServerAsksButNotForEver(t *testing.T) {
 				return api.Errorf(api.CodeUnavailable, "the server is overloaded").WithRetryAfter(asked)
 			})
 			began := time.Now()
-			must.Get(r.once())
+			must.Get(r.runOnce())
 			if waited := time.Since(began); waited < want[0] || waited > want[1] {
 				t.Errorf("asked to wait %s, it waited %s", asked, waited)
 			}

@@ -24,12 +24,12 @@ func TestJoinUnderReattestCanBeCutAtAnyStepAndEndsWithOneUseOfTheTicket(t *testi
 				}
 				return nil
 			})
-			stop := r.stay()
-			_ = stop() // it was cut short, or else cancelled
+			stop := r.startService()
+			_ = stop() // The agent was either interrupted or canceled.
 			reached = steps >= cut
 
 			r.onStep(nil)
-			must.Equal(t, "delayed secrets", must.Get(r.once()).SecretsDelayed, "")
+			must.Equal(t, "delayed secrets", must.Get(r.runOnce()).SecretsDelayed, "")
 			must.Equal(t, "it has its secret", r.exists("secrets/disk"), true)
 
 			// The join is complete, so the ticket is no evidence for a copy of the disk.
@@ -43,13 +43,13 @@ func TestJoinUnderReattestCanBeCutAtAnyStepAndEndsWithOneUseOfTheTicket(t *testi
 
 func TestBackOffAfterAnOutageDoesNotTakeAMemberPastMaxOffline(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.stay()
+		r.startService()
 		for range 10 {
 			must.Do(r.RecordHeartbeat(t.Context(), false))
-			r.away(true)
+			r.setUnreachable(true)
 			time.Sleep(2 * time.Minute)
 			must.Do(r.RecordHeartbeat(t.Context(), true))
-			r.away(false)
+			r.setUnreachable(false)
 			time.Sleep(time.Minute)
 			synctest.Wait()
 			must.Equal(t, "state", r.Get("node-1").State, api.StateActive)

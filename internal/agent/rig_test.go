@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -31,10 +32,10 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-var errAway = errors.New("the network is down")
+var errUnreachable = errors.New("the network is down")
 
-// rig is an agent with real files, wired straight to a real roster, so that
-// both can run on synctest's clock.
+// rig is an agent with real files that calls a real roster directly. Without a network between them, both can run on
+// synctest's clock.
 type rig struct {
 	*rostertest.Fixture
 	t      *testing.T
@@ -44,14 +45,15 @@ type rig struct {
 
 	mu  sync.Mutex
 	log bytes.Buffer
-	// step is called before and after each thing that the agent does to the
-	// world. Its error takes the place of the deed, or of the deed's result.
+	// step is called before and after each save, each write and each call to the server. An error before an action
+	// prevents the action. An error after an action replaces the action's result.
 	step func(what string) error
 	// tamper may change an answer to a sync.
 	tamper func(*api.SyncResponse)
 	ready  int
 }
 
+// inRig runs a test on a fake clock, with a token grant named g that has the given lines in its spec.
 func inRig(t *testing.T, test func(*testing.T, *rig), spec ...string) {
 	synctest.Test(t, func(t *testing.T) {
 		f := rostertest.New(t)
@@ -62,16 +64,22 @@ func inRig(t *testing.T, test func(*testing.T, *rig), spec ...string) {
 
 func newRig(t *testing.T, f *rostertest.Fixture) *rig {
 	r := &rig{Fixture: f, t: t, dir: t.TempDir(), token: f.Token("g", 1)}
+	connect := func(_ []string, _ api.Pin, key crypto.Signer) (agent.Server, error) {
+		return directServer{r, must.Get(pki.KeyID(key.Public()))}, nil
+	}
 	r.config = agent.Config{
-		Home: home{state.Dir(r.dir), r}, Keys: agent.SoftwareKeys{}, Output: files{output.Dir(r.dir), r},
-		Ticket:  &api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Grant: "g"},
-		Sources: evidence.Sources{Token: r.token}, Links: new(link.Holder), Hostname: "Node-1",
-		Ready:   func() { r.locked(func() { r.ready++ }) },
-		Waiting: func(string) {},
-		Connect: func(_ []string, _ api.Pin, key crypto.Signer) (agent.Server, error) {
-			return wire{r, must.Get(pki.KeyID(key.Public()))}, nil
+		Store:  steppedStore{state.Dir(r.dir), r},
+		Keys:   agent.SoftwareKeys{},
+		Output: steppedOutput{output.Dir(r.dir), r},
+		Join: agent.JoinConfig{
+			Ticket:   &api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api.Pin{1}, Grant: "g"},
+			Hostname: "Node-1",
+			Sources:  evidence.Sources{Token: r.token},
 		},
-		Addresses: func() []netip.Addr { return nil }, Now: time.Now, Log: slog.New(slog.NewTextHandler(r, nil)),
+		Network: agent.NetworkConfig{Connect: connect, Links: new(link.Holder)},
+		Machine: agent.MachineConfig{Addresses: func() []netip.Addr { return nil }, Now: time.Now},
+		Events:  agent.Events{Ready: func() { r.locked(func() { r.ready++ }) }, Waiting: func(string) {}},
+		Log:     slog.New(slog.NewTextHandler(r, nil)),
 	}
 	return r
 }
@@ -100,25 +108,29 @@ func (r *rig) readyCount() (n int) {
 
 func (r *rig) onStep(step func(what string) error) { r.locked(func() { r.step = step }) }
 
-// away cuts the agent off from the server, or with false ends that.
-func (r *rig) away(away bool) {
+// setUnreachable makes every call to the server fail, or work again. The disk keeps working.
+func (r *rig) setUnreachable(unreachable bool) {
 	r.onStep(func(what string) error {
-		if away && what != "before save" && what != "after save" && what != "before write" && what != "after write" {
-			return errAway
+		usesDisk := strings.HasSuffix(what, " save") || strings.HasSuffix(what, " write")
+		if unreachable && !usesDisk {
+			return errUnreachable
 		}
 		return nil
 	})
 }
 
-func (r *rig) do(what string, deed func() error) error {
+// runStep runs an action between two calls of the rig's step function.
+func (r *rig) runStep(what string, action func() error) error {
 	var step func(string) error
-	if r.locked(func() { step = r.step }); step == nil {
-		return deed()
+	r.locked(func() { step = r.step })
+	if step == nil {
+		return action()
 	}
+
 	if err := step("before " + what); err != nil {
 		return err
 	}
-	if err := deed(); err != nil {
+	if err := action(); err != nil {
 		return err
 	}
 	return step("after " + what)
@@ -126,17 +138,17 @@ func (r *rig) do(what string, deed func() error) error {
 
 // forgetTicket leaves the agent with neither ticket nor evidence.
 func (r *rig) forgetTicket() {
-	r.config.Ticket, r.config.Sources = nil, evidence.Sources{}
+	r.config.Join.Ticket, r.config.Join.Sources = nil, evidence.Sources{}
 }
 
-func (r *rig) once() (agent.Result, error) {
+func (r *rig) runOnce() (agent.Result, error) {
 	config := r.config
 	config.Once, config.Timeout = true, 10*time.Minute
 	return agent.Run(r.t.Context(), config)
 }
 
-// stay starts an agent that stays. stop ends it, and returns why it ended.
-func (r *rig) stay() (stop func() error) {
+// startService runs the agent as a service. stop ends the agent, and returns the error that it ended with.
+func (r *rig) startService() (stop func() error) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	ended, config := make(chan error), r.config
 	go func() {
@@ -160,8 +172,8 @@ func (r *rig) exists(file string) bool {
 	return err == nil
 }
 
-// cert returns a profile's certificate, once it is seen to match its key and
-// to be in the server's record.
+// cert returns a profile's certificate. It checks that the certificate matches its key, and that the server has a
+// record of it.
 func (r *rig) cert(profile string) *x509.Certificate {
 	r.t.Helper()
 	path := r.path("pki/" + profile + ".pem")
@@ -173,36 +185,39 @@ func (r *rig) cert(profile string) *x509.Certificate {
 	return leaf
 }
 
-type home struct {
+// steppedStore is a state directory whose saves go through the rig's step function.
+type steppedStore struct {
 	state.Dir
 	r *rig
 }
 
-func (h home) Save(s *state.State) error {
-	return h.r.do("save", func() error { return h.Dir.Save(s) })
+func (s steppedStore) Save(current *state.State) error {
+	return s.r.runStep("save", func() error { return s.Dir.Save(current) })
 }
 
-type files struct {
+// steppedOutput is an output directory whose writes go through the rig's step function.
+type steppedOutput struct {
 	output.Dir
 	r *rig
 }
 
-func (f files) Write(content output.Content, before []state.File) (written output.Written, err error) {
-	err = f.r.do("write", func() (err error) {
+func (f steppedOutput) Write(content output.Content, before []state.File) (written output.Written, err error) {
+	err = f.r.runStep("write", func() (err error) {
 		written, err = f.Dir.Write(content, before)
 		return err
 	})
 	return written, err
 }
 
-type wire struct {
+// directServer implements agent.Server by calling the roster, through the rig's step function.
+type directServer struct {
 	r   *rig
 	key api.KeyID
 }
 
-func (wire) Close() {}
+func (directServer) Close() {}
 
-func (wire) Reached() string { return "" }
+func (directServer) Reached() string { return "" }
 
 // viaJSON copies a message as the network would.
 func viaJSON[T any](message T) (copied T) {
@@ -210,41 +225,44 @@ func viaJSON[T any](message T) (copied T) {
 	return copied
 }
 
-func (w wire) Join(ctx context.Context, request api.JoinRequest) (response *api.JoinResponse, err error) {
-	err = w.r.do("join", func() (err error) {
+func (w directServer) Join(ctx context.Context, request api.JoinRequest) (response *api.JoinResponse, err error) {
+	err = w.r.runStep("join", func() (err error) {
 		response, err = w.r.Join(ctx, w.key, viaJSON(request))
 		return err
 	})
 	return viaJSON(response), err
 }
 
-func (w wire) Sync(ctx context.Context, request api.SyncRequest) (response *api.SyncResponse, err error) {
+func (w directServer) Sync(ctx context.Context, request api.SyncRequest) (response *api.SyncResponse, err error) {
 	if must.Get(state.Dir(w.r.dir).Load()).Nonce != request.Nonce {
 		w.r.t.Error("a sync request was sent before it was saved")
 	}
-	err = w.r.do("sync", func() (err error) {
+	err = w.r.runStep("sync", func() (err error) {
 		response, err = w.r.Sync(ctx, w.key, viaJSON(request))
 		return err
 	})
-	if response = viaJSON(response); err == nil && w.r.tamper != nil {
+	response = viaJSON(response)
+	if err == nil && w.r.tamper != nil {
 		w.r.tamper(response)
 	}
 	return response, err
 }
 
-func (w wire) Offer(ctx context.Context, request api.OfferRequest) error {
-	return w.r.do("offer", func() error { return w.r.Offer(ctx, w.key, request) })
+func (w directServer) Offer(ctx context.Context, request api.OfferRequest) error {
+	return w.r.runStep("offer", func() error { return w.r.Offer(ctx, w.key, request) })
 }
 
-func (w wire) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
+func (w directServer) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
 	return w.r.Bundle(ctx, authz.Caller{Key: w.key, Proof: proof})
 }
 
-// Link never comes up: test/e2e has the real one. So the agent gets by on its timers.
-func (wire) Link(context.Context, api.Server, api.SyncProof) (*link.Link, error) { return nil, errAway }
+// Link always fails, so the agent relies on its timers. test/e2e tests real links.
+func (directServer) Link(context.Context, api.Server, api.SyncProof) (*link.Link, error) {
+	return nil, errUnreachable
+}
 
-func (wire) Learn([]api.Server) {}
+func (directServer) Learn([]api.Server) {}
 
-func (w wire) Turn(ctx context.Context, request api.TurnRequest) error {
-	return w.r.do("turn", func() error { return w.r.Turn(ctx, w.key, request) })
+func (w directServer) Turn(ctx context.Context, request api.TurnRequest) error {
+	return w.r.runStep("turn", func() error { return w.r.Turn(ctx, w.key, request) })
 }

@@ -1,14 +1,8 @@
 package agent
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
-	"hash/crc32"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -17,156 +11,123 @@ import (
 )
 
 const (
-	// A staying agent renews between these shares of a certificate's life, so
-	// that machines that joined together drift apart. The upper one leaves
-	// time to finish by 60%.
-	renewFrom, renewBy = 0.50, 0.58
-
 	minPause = 100 * time.Millisecond
 
-	// skewWarning is how wrong the clock may be before the agent says so.
-	skewWarning = time.Minute
-	// glanceEvery is how often a resting agent looks at the clock. Timers stand
-	// still in a suspend, and take no notice of a clock that is set.
-	glanceEvery = 5 * time.Second
+	// clockCheckInterval is how often a sleeping agent checks whether the time of day has jumped. A timer cannot tell:
+	// it stops while the machine is suspended, and it ignores a change of the clock.
+	clockCheckInterval = 5 * time.Second
+
+	// syncsPerMaxOffline is how many times, at least, the agent tries to sync within the grant's maxOffline.
+	syncsPerMaxOffline = 4
 )
 
-// setClock learns the server's time, by which everything is scheduled.
-func (a *agent) setClock(server time.Time) {
-	a.state.Skew = server.Sub(a.Now())
-	if a.state.Skew.Abs() > skewWarning {
-		a.warnOnce("this machine's clock differs from the server's; muster goes by the server's, but the kubelet needs a right one: set up NTP",
-			"skew", (-a.state.Skew).Round(time.Second))
+// scheduler decides how long the loop pauses between two passes, and ends a pause early when there is work to do.
+type scheduler struct {
+	state    *savedState
+	clock    *serverClock
+	files    *fileWriter
+	links    *linkSet
+	renewals *renewalPolicy
+	bundle   *bundleInstaller
+	syncer   *syncer
+
+	// retry grows with each failed pass, and is reset by a successful pass.
+	retry backoff.Backoff
+}
+
+// pauseAfterSuccess returns how long to wait after a pass that has succeeded.
+func (s *scheduler) pauseAfterSuccess() time.Duration {
+	s.retry = backoff.Backoff{}
+	return s.untilNextSync()
+}
+
+// pauseAfterFailure returns how long to wait after a pass that has failed.
+func (s *scheduler) pauseAfterFailure(err error) time.Duration {
+	var retryAfter time.Duration
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		retryAfter = time.Duration(refusal.RetryAfter)
+		s.retry.AtLeast(retryAfter)
 	}
-}
+	pause := s.retry.Next()
 
-func (a *agent) serverNow() time.Time { return a.Now().Add(a.state.Skew) }
-
-// due returns the plan's profiles whose certificate is missing, damaged, old,
-// or ordered by a profile that has changed since, if only in its keypair.
-func (a *agent) due() []api.Profile {
-	var due []api.Profile
-	for _, profile := range a.state.Plan.Profiles {
-		held, ok := a.state.Holding(profile.Name)
-		if !ok || !sameProfile(held.Profile, profile) || a.intact(held) == "" || a.untimely(held.Certificate) {
-			due = append(due, profile)
-		}
+	// A failing hook must not delay a renewal.
+	if isFollowUpError(err) {
+		pause = min(pause, s.untilNextSync())
 	}
-	return due
-}
 
-// untimely reports whether a certificate is old, or comes from a time when the
-// server's clock was ahead. The latter takes both clocks' word: a server whose
-// clock is behind would replace a good certificate with one that has expired.
-func (a *agent) untimely(cert api.Certificate) bool {
-	return !a.serverNow().Before(a.renewAt(cert)) || min(cert.IssuedAt.Sub(a.serverNow()), cert.IssuedAt.Sub(a.Now())) > skewWarning
-}
-
-// usable reports whether the machine can work with what the output holds: the
-// kubelet's credential or, on a member that has no kubelet, all of them. It
-// reads the files themselves, which after a crash are ahead of the state, and
-// takes either clock's word, since this one may have been set since the last sync.
-func (a *agent) usable() bool {
-	needed := a.state.Plan.Profiles
-	if kubelet, ok := a.state.Plan.Profile(api.ProfileKubelet); ok {
-		needed = []api.Profile{kubelet}
+	// The pause must not take the member past maxOffline, either after an outage or while the member is locked.
+	maxOffline := time.Duration(s.state.Plan.MaxOffline)
+	if maxOffline > 0 && retryAfter == 0 && s.state.Member.State != api.StatePending {
+		pause = min(pause, max(maxOffline/syncsPerMaxOffline, minPause))
 	}
-	for _, profile := range needed {
-		credential := []byte(a.Output.Credential(profile.Name))
-		pair, err := tls.X509KeyPair(credential, credential)
-		if err != nil || a.Now().After(pair.Leaf.NotAfter) && a.serverNow().After(pair.Leaf.NotAfter) {
-			return false
-		}
+	return pause
+}
+
+// untilNextSync returns the time until the next routine sync or the next renewal, whichever comes first.
+func (s *scheduler) untilNextSync() time.Duration {
+	pause := backoff.Jitter(max(s.syncer.syncWithin, api.SyncEvery))
+	if maxOffline := time.Duration(s.state.Plan.MaxOffline); maxOffline > 0 {
+		pause = min(pause, maxOffline/syncsPerMaxOffline)
 	}
-	return true
-}
-
-func sameProfile(a, b api.Profile) bool {
-	x, xErr := json.Marshal(a)
-	y, yErr := json.Marshal(b)
-	return xErr == nil && yErr == nil && bytes.Equal(x, y)
-}
-
-func (a *agent) renewAt(cert api.Certificate) time.Time {
-	if a.Once {
-		return shareOfLife(cert, renewFrom)
-	}
-	return RenewAt(cert)
-}
-
-// RenewAt is when a staying agent renews a certificate, by the server's clock.
-// It follows from the time of issue, so that it survives a restart, and
-// certificates that were issued together are renewed together.
-func RenewAt(cert api.Certificate) time.Time {
-	spread := float64(crc32.ChecksumIEEE([]byte(cert.IssuedAt.UTC().Format(time.RFC3339Nano)))) / math.MaxUint32
-	return shareOfLife(cert, renewFrom+spread*(renewBy-renewFrom))
-}
-
-func shareOfLife(cert api.Certificate, share float64) time.Time {
-	return cert.IssuedAt.Add(time.Duration(share * float64(cert.NotAfter.Sub(cert.IssuedAt))))
-}
-
-func (a *agent) untilNextSync() time.Duration {
-	pause := backoff.Jitter(max(a.syncWithin, api.SyncEvery))
-	if limit := time.Duration(a.state.Plan.MaxOffline); limit > 0 {
-		pause = min(pause, limit/4)
-	}
-	for _, held := range a.state.Held {
-		pause = min(pause, a.renewAt(held.Certificate).Sub(a.serverNow()))
+	for _, held := range s.state.Held {
+		untilRenewal := s.renewals.renewAt(held.Certificate).Sub(s.clock.now())
+		pause = min(pause, untilRenewal)
 	}
 	return max(pause, minPause)
 }
 
-// rest waits out a pause, or until a nudge. A long one ends once the machine has
-// news, which bounds how long a lost file or a new address goes unnoticed.
-func (a *agent) rest(ctx context.Context, pause time.Duration) error {
-	for secrets := a.Output.Secrets().Digest(); ; pause -= api.SyncEvery {
-		if a.sleep(ctx, min(pause, api.SyncEvery)) {
+// wait returns when the pause is over, or earlier if there is a reason to sync. It returns an error only if ctx ends.
+//
+// The server may allow a linked agent to pause for longer than [api.SyncEvery]. The agent then still checks the machine
+// at that interval, which limits how long a lost file or a new IP address goes unnoticed.
+func (s *scheduler) wait(ctx context.Context, pause time.Duration) error {
+	secretsDigest := s.files.secretsDigest()
+
+	for remaining := pause; ; remaining -= api.SyncEvery {
+		if interrupted := s.sleep(ctx, min(remaining, api.SyncEvery)); interrupted {
 			return ctx.Err()
 		}
-		if pause <= api.SyncEvery || a.Links.Status() == nil || len(a.due()) > 0 || !slices.Equal(a.reported, a.Addresses()) {
-			return nil
-		} else if a.write(a.state, nil, nil) != nil || len(a.state.Unannounced) > 0 || a.state.RestartDue || a.lacksBundle() || a.Output.Secrets().Digest() != secrets {
+		if remaining <= api.SyncEvery || s.mustSyncEarly(secretsDigest) {
 			return nil
 		}
 	}
 }
 
-// sleep reports whether it was cut short: by ctx, by a nudge, or by a jump of
-// the clock. Only the server can say whether that much time has passed.
-func (a *agent) sleep(ctx context.Context, d time.Duration) (woken bool) {
-	jump := clock.Watch(a.Now)
-	for over, glances := time.After(d), time.Tick(glanceEvery); ; {
+// mustSyncEarly reports whether something has changed on the machine during a long pause. The digest is that of the
+// secrets at the start of the pause. As a side effect, it rewrites the files that can be rendered from the state.
+func (s *scheduler) mustSyncEarly(secretsDigest string) bool {
+	// Without a link, the server cannot tell the agent about changes, so the agent has to ask.
+	if !s.links.anyUp() {
+		return true
+	}
+	if len(s.renewals.dueProfiles()) > 0 || s.syncer.addressesChanged() {
+		return true
+	}
+	if err := s.files.repair(s.state.State); err != nil {
+		return true
+	}
+	return s.state.HooksDue() || s.bundle.isMissing() || s.files.secretsDigest() != secretsDigest
+}
+
+// sleep waits for the duration. It is interrupted when ctx ends, when a link asks for a sync, and when the machine's
+// clock jumps. After a jump, only the server can say how much time has really passed.
+func (s *scheduler) sleep(ctx context.Context, duration time.Duration) (interrupted bool) {
+	clockJump := clock.Watch(s.clock.local)
+	done := time.After(duration)
+	clockChecks := time.Tick(clockCheckInterval)
+
+	for {
 		select {
-		case <-over:
-			return jump() != 0
-		case <-glances:
-			if jump() != 0 {
+		case <-done:
+			return clockJump() != 0
+		case <-clockChecks:
+			if clockJump() != 0 {
 				return true
 			}
-		case <-a.nudges:
+		case <-s.links.syncRequests:
 			return true
 		case <-ctx.Done():
 			return true
 		}
 	}
-}
-
-// pauseAfter returns how long to wait after a pass that has failed.
-func (a *agent) pauseAfter(err error, retry *backoff.Backoff) time.Duration {
-	var asked time.Duration
-	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		asked = time.Duration(refusal.RetryAfter)
-		retry.AtLeast(asked)
-	}
-	pause := retry.Next()
-	if _, hook := errors.AsType[*hookError](err); hook {
-		pause = min(pause, a.untilNextSync())
-	}
-	// The pause must not take the member past maxOffline, after an outage or while it is locked.
-	limit := time.Duration(a.state.Plan.MaxOffline)
-	if limit > 0 && asked == 0 && a.state.Member.State != api.StatePending {
-		pause = min(pause, max(limit/4, minPause))
-	}
-	return pause
 }

@@ -3,70 +3,77 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"net"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
 	"github.com/muster-k8s/muster/internal/integration/vault"
-	"github.com/muster-k8s/muster/internal/lib/display"
-	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
-// takeSecrets returns the secrets that a sync brought, or nil to keep those that are held.
-func (a *agent) takeSecrets(d api.Delivery) (api.Secrets, error) {
-	a.delayed, a.login = nil, d.Vault
-	if d.Delayed != "" {
-		a.delayed = errors.New(d.Delayed)
+// secretReceiver gets the member's secrets. They come either in the response to a sync, or from Vault if that response
+// tells the agent to log in there. While the secrets are unavailable, the output keeps the secrets that it has.
+type secretReceiver struct {
+	sources evidence.Sources
+	state   *savedState
+	files   *fileWriter
+	links   *linkSet
+
+	// delayed says why the secrets could not be updated. It is nil if they are up to date.
+	delayed error
+	// vaultLogin is set if the last sync told the agent to read its secrets from Vault.
+	vaultLogin *api.VaultLogin
+}
+
+// receive returns the secrets that a sync has brought. A nil map means that the output keeps the secrets that it has,
+// and an empty map means that the member has no secrets.
+func (r *secretReceiver) receive(delivery api.Delivery) (api.Secrets, error) {
+	r.vaultLogin = delivery.Vault
+	r.delayed = nil
+	if delivery.Delayed != "" {
+		r.delayed = errors.New(delivery.Delayed)
 	}
-	if d.Unchanged || d.Delayed != "" || d.Vault != nil {
+	if delivery.Unchanged || delivery.Delayed != "" || delivery.Vault != nil {
 		return nil, nil
 	}
-	if len(d.Values) > 2*api.MaxSecrets {
-		return nil, fmt.Errorf("the server's answer is refused: it has %d secrets", len(d.Values))
+
+	if err := checkSecrets(delivery.Values); err != nil {
+		return nil, err
 	}
-	all := api.Secrets{}
-	for key, value := range d.Values {
-		if all[key] = value; names.CheckSecretKey(key) != nil || len(value) > api.MaxSecretBytes {
-			return nil, fmt.Errorf("the server's answer is refused: secret %.70q has no valid key, or is over %s", key, display.Size(api.MaxSecretBytes))
-		}
-	}
-	return all, nil
+	secrets := api.Secrets{}
+	maps.Copy(secrets, delivery.Values)
+	return secrets, nil
 }
 
-// readVault gets the secrets that the server told the agent to read itself.
-func (a *agent) readVault(ctx context.Context) error {
-	if a.login == nil {
+// readFromVault reads and writes the secrets, if the server has told the agent to get them from Vault. A failure to
+// read them does not fail the pass. It only marks the secrets as delayed.
+func (r *secretReceiver) readFromVault(ctx context.Context) error {
+	if r.vaultLogin == nil {
 		return nil
 	}
-	a.holdLinks(ctx)
-	var all api.Secrets
-	jwt, err := oidc.Fetch(ctx, a.Sources, a.login.Audience, a.state.KeyID)
-	if err == nil {
-		all, err = vault.Fetch(ctx, *a.login, jwt, func() (net.Conn, error) { return a.Links.Dial(ctx, api.ServiceVault) })
-	}
-	if a.delayed = err; err != nil {
+
+	// The agent may have to reach Vault over a link.
+	r.links.maintain(ctx)
+	secrets, err := r.fetchFromVault(ctx)
+	r.delayed = err
+	if err != nil {
 		return ctx.Err()
 	}
-	next := *a.state
-	if err := a.write(&next, nil, all); err != nil {
+
+	next := r.state.draft()
+	if err := r.files.write(next, nil, secrets); err != nil {
 		return err
 	}
-	return a.commit(&next)
+	return r.state.commit(next)
 }
 
-// missingSecrets says why the secrets are not current, or is nil. It is never final.
-func (a *agent) missingSecrets() error {
-	if a.delayed == nil {
-		return nil
+func (r *secretReceiver) fetchFromVault(ctx context.Context) (api.Secrets, error) {
+	jwt, err := oidc.Fetch(ctx, r.sources, r.vaultLogin.Audience, r.state.KeyID)
+	if err != nil {
+		return nil, err
 	}
-	return &hookError{"the secrets are delayed", a.delayed}
-}
 
-// missingToken says why k3s could not start yet, or is nil.
-func (a *agent) missingToken() error {
-	if a.lacks == nil {
-		return nil
-	}
-	return errors.New(errors.Join(a.lacks, a.tokenDelayed, a.delayed).Error()) // without a code: none of these is final
+	dialOverLink := func() (net.Conn, error) { return r.links.holder.Dial(ctx, api.ServiceVault) }
+	return vault.Fetch(ctx, *r.vaultLogin, jwt, dialOverLink)
 }

@@ -2,106 +2,149 @@ package agent
 
 import (
 	"cmp"
-	"crypto"
 	"fmt"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
-	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// start loads the state or begins one, and squares it with the flags. When it
-// returns, the member key is saved and has not yet been used.
-func (a *agent) start() (err error) {
-	if a.state, err = a.Home.Load(); err != nil {
-		return err
-	}
-	if a.state == nil {
-		if a.Ticket == nil {
-			return NoTicket()
-		}
-		a.state = new(state.State)
-	}
-	s, before := a.state, *a.state
-	// A first try without --tpm leaves a key that a later one has no use for.
-	if s.Key == "" || !s.Joined() && !a.Keys.Suits(s.Key) {
-		if s.Key, err = a.Keys.Generate(); err != nil {
-			return fmt.Errorf("cannot make the member key: %w", err)
-		}
-	} else if !a.Keys.Suits(s.Key) {
-		a.Log.Warn("the member key stays in the state directory: only a new member's is made in the TPM")
-	}
-	if err := a.adoptFlags(); err != nil {
-		return err
-	}
-	if err := a.connect(); err != nil {
-		return err
-	}
-	if s.Key != before.Key || s.Pin != before.Pin || s.Grant != before.Grant || s.Name != before.Name || !slices.Equal(s.Addresses, before.Addresses) {
-		return a.Home.Save(s)
-	}
-	return nil
-}
+const joinAgainHint = "to join as a new member, remove the state directory or use another --state-dir"
 
-// NoTicket is the error for an agent with neither state nor a ticket.
+// NoTicket returns the error for an agent that has neither saved state nor a ticket.
 func NoTicket() error {
 	return api.Errorf(api.CodeInvalid, "this machine has not joined, and the agent has no ticket").
 		WithHint("make one with `muster ticket GRANT`, and pass it with --ticket-file or --ticket")
 }
 
-func (a *agent) adoptFlags() error {
-	const elsewhere = "to join anew, remove the state directory or use another --state-dir"
-	s := a.state
-	a.addresses = s.Addresses
-	if t := a.Ticket; t != nil {
-		if s.Joined() && t.Pin != s.Pin {
-			return api.Errorf(api.CodeInvalid, "the ticket is for the server with pin %s, and this machine is member %s of the one with pin %s", t.Pin, s.Member.Name, s.Pin).
-				WithHint("leave out the ticket; or, " + elsewhere)
-		}
-		if s.Joined() && t.Grant != s.Member.Grant {
-			a.Log.Warn("the ticket is for another grant, and a member stays in its own", "ticket", t.Grant, "member", s.Member.Grant)
-		}
-		a.addresses, s.Pin, s.Grant = t.Addresses, t.Pin, t.Grant
+// start loads or creates the state, and checks it against the configuration. It sends nothing to the server, so a new
+// member key is always saved before it is used.
+func start(config Config) (*state.State, *connection, error) {
+	current, err := config.Store.Load()
+	if err != nil {
+		return nil, nil, err
 	}
-	if len(a.Servers) > 0 {
-		a.addresses = a.Servers
+	if current == nil {
+		if config.Join.Ticket == nil {
+			return nil, nil, NoTicket()
+		}
+		current = new(state.State)
 	}
-	switch {
-	case !s.Joined():
-		s.Name, s.Addresses = cmp.Or(a.Name, a.invitedName(), a.Hostname), a.addresses
-	case a.Name != "" && a.Name != s.Name && a.Name != s.Member.Name:
-		return api.Errorf(api.CodeInvalid, "--name is %s, and this machine is already member %s", a.Name, s.Member.Name).
-			WithHint("a member keeps its name; " + elsewhere)
+	loaded := *current
+
+	if err := ensureKey(config, current); err != nil {
+		return nil, nil, err
+	}
+	if err := applyTicket(config, current); err != nil {
+		return nil, nil, err
+	}
+	if err := applyName(config.Join, current); err != nil {
+		return nil, nil, err
+	}
+
+	// A member keeps its saved addresses until a sync has succeeded through the new ones.
+	addresses := serverAddresses(config, current)
+	if !current.Joined() {
+		current.Addresses = addresses
+	}
+
+	conn := &connection{keys: config.Keys, connect: config.Network.Connect, addresses: addresses}
+	key, err := conn.openKey(current.Key)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := conn.useKey(key, current); err != nil {
+		return nil, nil, err
+	}
+
+	if !sameJoinSettings(current, &loaded) {
+		if err := config.Store.Save(current); err != nil {
+			return nil, nil, err
+		}
+	}
+	return current, conn, nil
+}
+
+// ensureKey creates the member key if the state has none. It also replaces a key that has not joined yet and is kept in
+// the wrong place, as happens when a first attempt without --tpm is followed by an attempt with it.
+func ensureKey(config Config, s *state.State) error {
+	if s.Key != "" && config.Keys.Suits(s.Key) {
+		return nil
+	}
+	if s.Key != "" && s.Joined() {
+		config.Log.Warn("the member key stays in the state directory: only a new member's key is made in the TPM")
+		return nil
+	}
+
+	handle, err := config.Keys.Generate()
+	if err != nil {
+		return fmt.Errorf("cannot make the member key: %w", err)
+	}
+	s.Key = handle
+	return nil
+}
+
+// applyTicket copies the pin and the grant from the ticket, if there is one. A member refuses another server's ticket.
+func applyTicket(config Config, s *state.State) error {
+	ticket := config.Join.Ticket
+	if ticket == nil {
+		return nil
+	}
+
+	if s.Joined() && ticket.Pin != s.Pin {
+		return api.Errorf(api.CodeInvalid,
+			"the ticket is for the server with pin %s, and this machine is member %s of the one with pin %s",
+			ticket.Pin, s.Member.Name, s.Pin,
+		).WithHint("leave out the ticket; or, " + joinAgainHint)
+	}
+	if s.Joined() && ticket.Grant != s.Member.Grant {
+		config.Log.Warn("the ticket is for another grant, but a member stays in the grant that it joined",
+			"ticket", ticket.Grant, "member", s.Member.Grant)
+	}
+
+	s.Pin = ticket.Pin
+	s.Grant = ticket.Grant
+	return nil
+}
+
+// applyName chooses the name to ask for. A member refuses to change its name.
+func applyName(join JoinConfig, s *state.State) error {
+	if !s.Joined() {
+		s.Name = cmp.Or(join.Name, join.invitedName(), join.Hostname)
+		return nil
+	}
+
+	if join.Name != "" && join.Name != s.Name && join.Name != s.Member.Name {
+		return api.Errorf(api.CodeInvalid,
+			"--name is %s, and this machine is already member %s", join.Name, s.Member.Name,
+		).WithHint("a member keeps its name; " + joinAgainHint)
 	}
 	return nil
 }
 
-func (a *agent) invitedName() string {
-	if a.Ticket == nil {
+// invitedName returns the name that the ticket reserves, or "" if the ticket is not an invitation.
+func (c JoinConfig) invitedName() string {
+	if c.Ticket == nil {
 		return ""
 	}
-	return a.Ticket.Name
+	return c.Ticket.Name
 }
 
-func (a *agent) connect() error {
-	key, id, err := a.openKey(a.state.Key)
-	if err != nil {
-		return err
+func serverAddresses(config Config, s *state.State) []string {
+	switch {
+	case len(config.Network.Servers) > 0:
+		return config.Network.Servers
+	case config.Join.Ticket != nil:
+		return config.Join.Ticket.Addresses
+	default:
+		return s.Addresses
 	}
-	a.dropLinks()
-	a.key, a.state.KeyID = key, id
-	if a.server, err = a.Connect(a.addresses, a.state.Pin, key); err == nil {
-		a.server.Learn(a.state.Servers)
-	}
-	return err
 }
 
-func (a *agent) openKey(handle string) (crypto.Signer, api.KeyID, error) {
-	key, err := a.Keys.Open(handle)
-	if err != nil {
-		return nil, "", fmt.Errorf("cannot use the member key: %w", err)
-	}
-	id, err := pki.KeyID(key.Public())
-	return key, id, err
+func sameJoinSettings(a, b *state.State) bool {
+	return a.Key == b.Key &&
+		a.Pin == b.Pin &&
+		a.Grant == b.Grant &&
+		a.Name == b.Name &&
+		slices.Equal(a.Addresses, b.Addresses)
 }

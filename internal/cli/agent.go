@@ -23,9 +23,11 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// hookTimeout bounds one run of --on-change.
+// hookTimeout limits one run of --on-change.
 const hookTimeout = 2 * time.Minute
 
+// agentFlags are the flags of a machine's agent. Other commands register them too, so that they can read the agent's
+// --config file.
 type agentFlags struct {
 	memberFlags
 	stateDir        string
@@ -56,14 +58,21 @@ unless its grant has reattest.`,
 
 func (f *agentFlags) register(flags *pflag.FlagSet) {
 	f.memberFlags.register(flags)
-	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"), "`directory` for the agent's state and the files that it writes")
-	flags.StringVar(&f.name, "name", "", "`name` to ask for, unless the grant takes it from the evidence (default: the host name)")
-	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
-	flags.StringVar(&f.controlPlaneDir, "controlplane-dir", "", "`directory` for the keys of role controlplane: kubeadm's pki, or k3s's server (default: controlplane, in the state directory)")
-	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false, "restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
+	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"),
+		"`directory` for the agent's state and the files that it writes")
+	flags.StringVar(&f.name, "name", "",
+		"`name` to ask for, unless the grant takes it from the evidence (default: the host name)")
+	flags.StringVar(&f.kubeletConfig, "kubelet-config", "",
+		"the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
+	flags.StringVar(&f.controlPlaneDir, "controlplane-dir", "",
+		"`directory` for the keys of role controlplane: kubeadm's pki, or k3s's server "+
+			"(default: controlplane, in the state directory)")
+	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false,
+		"restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 }
 
+// load fills in the flags from the environment and from --config, and returns the state directory and the logger.
 func (f *agentFlags) load(cmd *cobra.Command) (state.Dir, *slog.Logger, error) {
 	log, err := f.daemonFlags.load(cmd)
 	if err != nil {
@@ -73,6 +82,7 @@ func (f *agentFlags) load(cmd *cobra.Command) (state.Dir, *slog.Logger, error) {
 	return state.Dir(dir), log, err
 }
 
+// prepare loads and checks the flags, and returns the agent's configuration.
 func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error) {
 	dir, log, err := f.load(cmd)
 	if err != nil {
@@ -82,81 +92,108 @@ func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error
 	return dir, config, err
 }
 
+func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
+	dir, config, err := f.prepare(cmd)
+	if err != nil {
+		return err
+	}
+
+	run := func(ctx context.Context, config agent.Config) (agent.Result, error) {
+		return f.runAgent(ctx, dir, config)
+	}
+	return f.runAndReport(cmd, p, config, string(dir), run)
+}
+
+// runAgent locks the state directory, opens the tunnel unless the agent runs only once, and runs the agent.
 func (f *agentFlags) runAgent(ctx context.Context, dir state.Dir, config agent.Config) (agent.Result, error) {
 	unlock, err := dir.Lock()
 	if err != nil {
 		return agent.Result{}, err
 	}
 	defer unlock()
+
 	if err := output.Dir(dir).Sweep(); err != nil {
-		config.Log.Warn("cannot remove what a crash left", "error", err)
+		config.Log.Warn("cannot remove the temporary files that a crash left behind", "error", err)
 	}
+
 	if !config.Once {
-		t, err := tunnel.Open(f.forwards, f.exposes, config.Links, config.Log)
+		t, err := tunnel.Open(f.forwards, f.exposes, config.Network.Links, config.Log)
 		if err != nil {
 			return agent.Result{}, err
 		}
 		defer t.Close()
-		config.Tunnel = t
+		config.Network.Tunnel = t
 	}
 	return agent.Run(ctx, config)
 }
 
-func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
-	dir, config, err := f.prepare(cmd)
+// agentConfig checks the flags, and returns the configuration of a machine's agent. It writes nothing, so bad input
+// leaves the machine unchanged.
+func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (agent.Config, error) {
+	config, err := f.baseConfig(log)
 	if err != nil {
-		return err
+		return agent.Config{}, err
 	}
-	return f.runAndReport(cmd, p, &config, string(dir), func(ctx context.Context) (agent.Result, error) { return f.runAgent(ctx, dir, config) })
-}
+	config.Store = dir
+	config.Output = output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Root: string(f.root)}
+	config.Events = machineAgentEvents(dir, log)
+	config.Join.Hostname, _ = os.Hostname() // Without a host name, the server reports that the name is not valid.
 
-// agentConfig checks the flags. It changes nothing, so bad input leaves no trace.
-func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (config agent.Config, err error) {
-	if config, err = f.baseConfig(log); err != nil {
-		return config, err
+	controlPlaneDir := cmp.Or(f.controlPlaneDir, filepath.Join(string(dir), "controlplane"))
+	config.Machine.ControlPlaneDir, err = absolute("--controlplane-dir", controlPlaneDir)
+	if err != nil {
+		return agent.Config{}, err
 	}
-	config.Home, config.Output = dir, output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Root: string(f.root)}
-	config.Ready = func() { notifySystemd(log, daemon.SdNotifyReady) }
-	config.Linked = func(link *api.Link) {
-		var note []byte
-		if link != nil {
-			note, _ = json.Marshal(link) // it is two plain values
-		}
-		dir.Leave(state.Link, string(note))
+	config.Hooks, err = f.hooks(dir)
+	if err != nil {
+		return agent.Config{}, err
 	}
-	config.Waiting = func(reason string) {
-		reason = display.Redact(reason)
-		dir.Leave(state.Waiting, reason)
-		notifySystemd(log, "STATUS="+display.Printable(reason))
-	}
-	if f.restartKubelet {
-		config.Restart = f.root.RestartNode
-	}
-	if config.ControlPlaneDir, err = absolute("--controlplane-dir", cmp.Or(f.controlPlaneDir, filepath.Join(string(dir), "controlplane"))); err != nil {
-		return config, err
-	}
-	config.Hostname, _ = os.Hostname() // without one, the server says that the name is not valid
-	if config.OnChange, err = f.hook(dir); err != nil {
-		return config, err
-	}
+
 	saved, err := dir.Load()
 	if err != nil {
-		return config, err
+		return agent.Config{}, err
 	}
-	err = f.complete(&config, saved)
+	err = f.completeConfig(&config, saved)
 	return config, err
 }
 
-func (f *agentFlags) hook(dir state.Dir) (func(context.Context, []string) error, error) {
+// machineAgentEvents reports the agent's progress to systemd, and leaves notes for `muster agent status`.
+func machineAgentEvents(dir state.Dir, log *slog.Logger) agent.Events {
+	return agent.Events{
+		Ready: func() { notifySystemd(log, daemon.SdNotifyReady) },
+		Waiting: func(reason string) {
+			reason = display.Redact(reason)
+			dir.WriteNote(state.WaitingNote, reason)
+			notifySystemd(log, "STATUS="+display.Printable(reason))
+		},
+		Linked: func(link *api.Link) {
+			var note []byte
+			if link != nil {
+				note, _ = json.Marshal(link) // A Link has only plain values, so this cannot fail.
+			}
+			dir.WriteNote(state.LinkNote, string(note))
+		},
+	}
+}
+
+// hooks returns the hooks for --restart-kubelet and --on-change.
+func (f *agentFlags) hooks(dir state.Dir) (agent.Hooks, error) {
+	var hooks agent.Hooks
+	if f.restartKubelet {
+		hooks.Restart = f.root.RestartNode
+	}
 	if f.onChange == "" {
-		return nil, nil
+		return hooks, nil
 	}
-	hook, err := command.Parse(f.onChange)
+
+	onChange, err := command.Parse(f.onChange)
 	if err != nil {
-		return nil, usage("--on-change: %v", err)
+		return agent.Hooks{}, usage("--on-change: %v", err)
 	}
-	return func(ctx context.Context, changed []string) error {
-		_, err := hook.Run(ctx, hookTimeout, "MUSTER_STATE_DIR="+string(dir), "MUSTER_CHANGED="+strings.Join(changed, " "))
+	hooks.OnChange = func(ctx context.Context, changed []string) error {
+		env := []string{"MUSTER_STATE_DIR=" + string(dir), "MUSTER_CHANGED=" + strings.Join(changed, " ")}
+		_, err := onChange.Run(ctx, hookTimeout, env...)
 		return err
-	}, nil
+	}
+	return hooks, nil
 }

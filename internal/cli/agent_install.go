@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"path/filepath"
 	"slices"
 	"time"
@@ -19,8 +18,23 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/backoff"
 )
 
-// readyTimeout bounds the wait for the Node, unless --timeout does.
-const readyTimeout = 5 * time.Minute
+const (
+	// nodeReadyTimeout limits the wait for the Node to be Ready, unless --timeout is set.
+	nodeReadyTimeout      = 5 * time.Minute
+	nodeReadyPollInterval = 500 * time.Millisecond
+)
+
+// agentInstaller is the command `muster agent install`.
+type agentInstaller struct {
+	flags           *agentFlags
+	runtimeEndpoint string
+	skipChecks      []string
+	printer         *printer
+
+	// dir and config are set by prepare.
+	dir    state.Dir
+	config agent.Config
+}
 
 func newAgentInstall(f *agentFlags) *cobra.Command {
 	cmd := &cobra.Command{
@@ -34,136 +48,177 @@ Ready. It can be repeated. Under a grant with output: k3s, it has k3s-agent wait
 for the agent instead.`,
 		Args: cobra.NoArgs,
 	}
-	p := newPrinter(cmd)
+
+	installer := &agentInstaller{flags: f, printer: newPrinter(cmd)}
 	f.register(cmd.Flags())
-	socket := cmd.Flags().String("runtime-endpoint", "", "the container runtime's `socket` (default: containerd's, CRI-O's or cri-dockerd's)")
-	skip := cmd.Flags().StringSlice("skip-check", nil, fmt.Sprintf("a `check` to skip: %s", joined(install.Checks)))
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, _, err := f.load(cmd); err != nil {
-			return err
-		}
-		if own := f.root.OwnKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
-			_ = cmd.Flags().Set("kubelet-config", own) // any string will do
-		}
-		dir, config, err := f.prepare(cmd)
-		if err != nil {
-			return err
-		}
-		if i := slices.IndexFunc(*skip, func(check string) bool { return !slices.Contains(install.Checks, check) }); i >= 0 {
-			return usage("--skip-check: %q is not one of %s", (*skip)[i], joined(install.Checks))
-		}
-		node, unfit := f.root.CheckNode(cmd.Context(), *socket, *skip)
-		// k3s brings its own kubelet and runtime.
-		if err = unfit; expectedOutput(dir, config.Ticket) == api.OutputK3s {
-			err = f.root.CheckSystemd()
-		}
-		if err != nil {
-			return err
-		}
-		// Joining here shows a refusal to the user, before there is a service to clean up.
-		result, err := f.joinForInstall(cmd.Context(), dir, config, f.root.Live())
-		if err != nil {
-			return err
-		}
-		output := expectedOutput(dir, nil)
-		if output != api.OutputK3s && unfit != nil {
-			return unfit // the grant has changed since the ticket was made
-		}
-		changes, err := f.root.Agent(cmd.Context(), install.Agent{
-			Output: output, Node: node, StateDir: string(dir), Ticket: config.Ticket, NewFiles: result.Changed,
-			Flags: serviceFlags(cmd, "ticket", "ticket-file", "state-dir", "once", "timeout", "restart-kubelet", "runtime-endpoint", "skip-check"),
-		})
-		if err == nil {
-			err = showChanges(p, f.root, changes)
-		}
-		if err != nil || !f.root.Live() || output == api.OutputK3s {
-			return err
-		}
-		return awaitReady(cmd.Context(), p, dir, result.Member.Name, cmp.Or(config.Timeout, readyTimeout), config.Log)
-	}
+	cmd.Flags().StringVar(&installer.runtimeEndpoint, "runtime-endpoint", "",
+		"the container runtime's `socket` (default: containerd's, CRI-O's or cri-dockerd's)")
+	cmd.Flags().StringSliceVar(&installer.skipChecks, "skip-check", nil, "a `check` to skip: "+joined(install.Checks))
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return installer.run(cmd) }
 	return cmd
 }
 
-// expectedOutput goes by the last plan, or else by the ticket.
-func expectedOutput(dir state.Dir, ticket *api.Ticket) api.Output {
-	if saved, _ := dir.Load(); saved != nil && !saved.SyncedAt.IsZero() {
+func (i *agentInstaller) run(cmd *cobra.Command) error {
+	if err := i.prepare(cmd); err != nil {
+		return err
+	}
+	ctx := cmd.Context()
+	root := i.flags.root
+
+	// k3s brings its own kubelet and container runtime, so it needs only systemd.
+	node, nodeErr := root.CheckNode(ctx, i.runtimeEndpoint, i.skipChecks)
+	checkErr := nodeErr
+	if i.expectedOutput() == api.OutputK3s {
+		checkErr = root.CheckSystemd()
+	}
+	if checkErr != nil {
+		return checkErr
+	}
+
+	// Joining first shows a refusal to the user before there is a service to clean up.
+	saved, filesChanged, err := i.join(ctx)
+	if err != nil {
+		return err
+	}
+	if err := i.checkPlan(saved); err != nil {
+		return err
+	}
+	output := saved.Plan.Node.Output
+	if output != api.OutputK3s && nodeErr != nil {
+		return nodeErr // The ticket said k3s, but the grant has changed since the ticket was made.
+	}
+
+	changes, err := root.Agent(ctx, install.Agent{
+		Output:   output,
+		Node:     node,
+		StateDir: string(i.dir),
+		Ticket:   i.config.Join.Ticket,
+		NewFiles: filesChanged,
+		Flags: serviceFlags(cmd,
+			"ticket", "ticket-file", "state-dir", "once", "timeout", "restart-kubelet", "runtime-endpoint",
+			"skip-check"),
+	})
+	if err != nil {
+		return err
+	}
+	if err := showChanges(i.printer, root, changes); err != nil {
+		return err
+	}
+
+	if !root.Live() || output == api.OutputK3s {
+		return nil
+	}
+	return i.awaitNodeReady(ctx, saved.Member.Name)
+}
+
+// prepare loads and checks the flags. If the node already has its own kubelet configuration, that file becomes the
+// default of --kubelet-config.
+func (i *agentInstaller) prepare(cmd *cobra.Command) error {
+	// The flags are loaded twice, because the search for the kubelet's configuration depends on --root.
+	if _, _, err := i.flags.load(cmd); err != nil {
+		return err
+	}
+	if own := i.flags.root.OwnKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
+		_ = cmd.Flags().Set("kubelet-config", own) // A string flag accepts any value.
+	}
+
+	var err error
+	i.dir, i.config, err = i.flags.prepare(cmd)
+	if err != nil {
+		return err
+	}
+
+	for _, check := range i.skipChecks {
+		if !slices.Contains(install.Checks, check) {
+			return usage("--skip-check: %q is not one of %s", check, joined(install.Checks))
+		}
+	}
+	return nil
+}
+
+// expectedOutput predicts the grant's output before the join, from the last plan or else from the ticket.
+func (i *agentInstaller) expectedOutput() api.Output {
+	if saved, _ := i.dir.Load(); saved != nil && !saved.SyncedAt.IsZero() {
 		return saved.Plan.Node.Output
-	} else if ticket != nil {
+	}
+	if ticket := i.config.Join.Ticket; ticket != nil {
 		return ticket.Output
 	}
 	return api.OutputKubelet
 }
 
-func (f *agentFlags) joinForInstall(ctx context.Context, dir state.Dir, config agent.Config, live bool) (result agent.Result, err error) {
-	if !dir.Running() {
-		config.Once, config.Restart = true, nil
-		if result, err = f.runAgent(ctx, dir, config); err != nil {
-			return result, err
+// join runs the agent once, unless an agent is already running. It returns the state of a member that has synced.
+func (i *agentInstaller) join(ctx context.Context) (saved *state.State, filesChanged bool, err error) {
+	if !i.dir.Running() {
+		config := i.config
+		config.Once = true
+		config.Hooks.Restart = nil // The installation restarts the kubelet itself.
+
+		result, err := i.flags.runAgent(ctx, i.dir, config)
+		if err != nil {
+			return nil, false, err
 		}
+		filesChanged = result.Changed
 	}
-	saved, err := dir.Load()
+
+	saved, err = i.dir.Load()
 	if err != nil {
-		return result, err
-	} else if saved == nil || saved.SyncedAt.IsZero() {
-		return result, fmt.Errorf("an agent is running on %s, and has no certificates yet; see `muster agent status`", dir)
+		return nil, false, err
 	}
-	if saved.Plan.Role == api.RoleControlPlane {
-		return result, usage("grant %s has role controlplane, whose machines kubeadm or k3s sets up", saved.Member.Grant).WithHint("run `muster agent --once --controlplane-dir DIR` before that")
+	if saved == nil || saved.SyncedAt.IsZero() {
+		const format = "an agent is running on %s, and has no certificates yet; see `muster agent status`"
+		return nil, false, fmt.Errorf(format, i.dir)
 	}
-	if _, ok := saved.Plan.Profile(api.ProfileKubelet); !ok && saved.Plan.Node.Output != api.OutputK3s {
-		return result, usage("grant %s gives no kubelet certificate, so this machine cannot be a node", saved.Member.Grant)
-	}
-	if live && saved.Plan.Node.APIServer == "" {
-		return result, usage("the muster server knows no API server to send the kubelet to, so the kubelet was left as it is").WithHint("give the server --kubeconfig or --kube-server")
-	}
-	result.Member = saved.Member
-	return result, nil
+	return saved, filesChanged, nil
 }
 
-func awaitReady(ctx context.Context, p *printer, dir state.Dir, name string, timeout time.Duration, log *slog.Logger) error {
-	cluster, err := kube.Load(filepath.Join(string(dir), "kubelet.kubeconfig"), log)
+// checkPlan refuses a member whose plan cannot make this machine a node.
+func (i *agentInstaller) checkPlan(saved *state.State) error {
+	plan, grant := saved.Plan, saved.Member.Grant
+
+	if plan.Role == api.RoleControlPlane {
+		return usage("grant %s has role controlplane, and such a machine is set up by kubeadm or k3s", grant).
+			WithHint("run `muster agent --once --controlplane-dir DIR`, and then kubeadm or k3s")
+	}
+	if _, hasKubelet := plan.Profile(api.ProfileKubelet); !hasKubelet && plan.Node.Output != api.OutputK3s {
+		return usage("grant %s gives no kubelet certificate, so this machine cannot be a node", grant)
+	}
+	if i.flags.root.Live() && plan.Node.APIServer == "" {
+		return usage("the muster server knows no API server to send the kubelet to, so the kubelet was left as it is").
+			WithHint("give the server --kubeconfig or --kube-server")
+	}
+	return nil
+}
+
+// awaitNodeReady polls the Node with the kubelet's own credentials, and prints each new reason for the wait.
+func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error {
+	cluster, err := kube.Load(filepath.Join(string(i.dir), "kubelet.kubeconfig"), i.config.Log)
 	if err != nil {
 		return err
 	}
-	for said, end := "", time.Now().Add(timeout); ; time.Sleep(500 * time.Millisecond) {
-		err := cluster.CheckReady(ctx, name)
-		switch {
-		case err == nil:
-			p.note("Node %s is Ready.", name)
-			return nil
-		case time.Now().After(end):
-			return &backoff.TimeoutError{After: timeout, Waiting: api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %v", name, err).
-				WithHint("the services are installed, and go on; see `journalctl -u kubelet`, and check that the cluster has a pod network")}
-		case err.Error() != said:
-			said = err.Error()
-			p.note("Waiting for Node %s to be Ready: %s", name, said)
-		}
-	}
-}
+	timeout := cmp.Or(i.config.Timeout, nodeReadyTimeout)
+	deadline := time.Now().Add(timeout)
 
-func newAgentUninstall() *cobra.Command {
-	var f agentFlags
-	cmd := &cobra.Command{
-		Use:   "uninstall",
-		Short: "Have the kubelet renew through the cluster again, and remove the agent",
-		Long: `Have the kubelet renew through the cluster again, and remove the agent's
-service and state. Run muster release first. Pods keep running.`,
-		Args: cobra.NoArgs,
-	}
-	p := newPrinter(cmd)
-	f.register(cmd.Flags())
-	force := cmd.Flags().Bool("force", false, "go on even if the node was not released")
-	hideFlagsBut(cmd, "state-dir", "root", "config", "output", "force")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, log, err := f.load(cmd)
-		if err != nil {
-			return err
+	var lastReason string
+	for {
+		err := cluster.CheckReady(ctx, name)
+		if err == nil {
+			i.printer.note("Node %s is Ready.", name)
+			return nil
 		}
-		changes, err := f.root.Uninstall(cmd.Context(), dir, *force, log)
-		if err != nil {
-			return err
+
+		if time.Now().After(deadline) {
+			const hint = "the services are installed, and keep running; " +
+				"see `journalctl -u kubelet`, and check that the cluster has a pod network"
+			notReady := api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %v", name, err).WithHint(hint)
+			return &backoff.TimeoutError{After: timeout, Waiting: notReady}
 		}
-		return showChanges(p, f.root, changes)
+
+		if err.Error() != lastReason {
+			lastReason = err.Error()
+			i.printer.note("Waiting for Node %s to be Ready: %s", name, lastReason)
+		}
+		time.Sleep(nodeReadyPollInterval)
 	}
-	return cmd
 }

@@ -2,7 +2,7 @@ package cli
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -13,8 +13,8 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
-// watchedAgent is what --metrics-listen knows of an agent.
-type watchedAgent struct {
+// agentMonitor follows an agent's events, and answers /metrics and /readyz from them.
+type agentMonitor struct {
 	links *link.Holder
 
 	mu      sync.Mutex
@@ -23,7 +23,7 @@ type watchedAgent struct {
 	waiting string
 }
 
-// serveMetrics has the agent of this config watched, until ctx ends.
+// serveMetrics serves --metrics-listen until ctx ends. It changes the configuration's events to feed the metrics.
 func (f *memberFlags) serveMetrics(ctx context.Context, config *agent.Config) error {
 	if f.metricsListen == "" || f.once {
 		return nil
@@ -32,47 +32,75 @@ func (f *memberFlags) serveMetrics(ctx context.Context, config *agent.Config) er
 	if err != nil {
 		return err
 	}
-	w, ready, waiting := &watchedAgent{links: config.Links}, config.Ready, config.Waiting
-	config.Saved = func(s state.State) { w.locked(func() { w.state = s }) }
-	// A cluster agent that has lost the lead lives on, and must not report what the leader now renews.
-	config.Stopped = func() { w.locked(func() { w.state = state.State{} }) }
-	config.Ready = func() { w.locked(func() { w.ready = true }); ready() }
-	config.Waiting = func(reason string) { w.locked(func() { w.waiting = reason }); waiting(reason) }
-	go metrics.Serve(ctx, listener, metrics.Source{Ready: w.checkReady, Gauges: w.gauges})
+
+	monitor := &agentMonitor{links: config.Network.Links}
+	config.Events = monitor.observe(config.Events)
+	go metrics.Serve(ctx, listener, metrics.Source{Ready: monitor.checkReady, Gauges: monitor.gauges})
 	return nil
 }
 
-func (w *watchedAgent) locked(f func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	f()
+// observe returns events that update the monitor, and that still call the given Ready, Waiting and Linked.
+func (m *agentMonitor) observe(next agent.Events) agent.Events {
+	return agent.Events{
+		Ready: func() {
+			m.update(func() { m.ready = true })
+			next.Ready()
+		},
+		Waiting: func(reason string) {
+			m.update(func() { m.waiting = reason })
+			next.Waiting(reason)
+		},
+		Linked: next.Linked,
+		Saved: func(saved state.State) {
+			m.update(func() { m.state = saved })
+		},
+		// A replica of a cluster's agent keeps running after it has lost the election. It must not report the
+		// certificates that the new leader now renews.
+		Stopped: func() {
+			m.update(func() { m.state = state.State{} })
+		},
+	}
 }
 
-// checkReady passes while the server is away, for as long as the certificates last.
-func (w *watchedAgent) checkReady(context.Context) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.ready || !w.state.Joined() {
-		return errors.New("the agent has no credentials yet: " + w.waiting)
+func (m *agentMonitor) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+}
+
+// checkReady passes for as long as the certificates are valid, even while the server is unreachable.
+func (m *agentMonitor) checkReady(context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	if !m.ready || !m.state.Joined() {
+		return fmt.Errorf("the agent has no credentials yet: %s", m.waiting)
 	}
-	for _, held := range w.state.Held {
-		if time.Now().Add(w.state.Skew).After(held.Certificate.NotAfter) {
-			return errors.New("certificate " + held.Certificate.Profile + " has expired: " + w.waiting)
+
+	serverNow := time.Now().Add(m.state.Skew)
+	for _, held := range m.state.Held {
+		if serverNow.After(held.Certificate.NotAfter) {
+			return fmt.Errorf("certificate %s has expired: %s", held.Certificate.Profile, m.waiting)
 		}
 	}
 	return nil
 }
 
-func (w *watchedAgent) gauges(_ context.Context, report metrics.Report) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	report("agent_linked", "Whether the agent has a link to a server.", metrics.Bit(w.links.Status() != nil))
-	report("agent_waiting", "Whether its last try failed.", metrics.Bit(w.waiting != ""))
-	report("agent_last_sync_timestamp_seconds", "When it last synced, or 0.", metrics.Seconds(w.state.SyncedAt))
-	report("agent_clock_skew_seconds", "How far this machine's clock is ahead of the server's.", -w.state.Skew.Seconds())
-	for _, held := range w.state.Held {
+func (m *agentMonitor) gauges(_ context.Context, report metrics.Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	report("agent_linked", "Whether the agent has a link to a server.", metrics.Bit(m.links.Status() != nil))
+	report("agent_waiting", "Whether the agent's last attempt failed.", metrics.Bit(m.waiting != ""))
+	report("agent_last_sync_timestamp_seconds", "When the agent last synced, or 0.", metrics.Seconds(m.state.SyncedAt))
+	report("agent_clock_skew_seconds", "How far this machine's clock is ahead of the server's.",
+		-m.state.Skew.Seconds())
+
+	for _, held := range m.state.Held {
 		cert := held.Certificate
-		report("agent_certificate_issued_timestamp_seconds", "When the certificate was issued.", metrics.Seconds(cert.IssuedAt), "profile", cert.Profile)
-		report("agent_certificate_expiry_timestamp_seconds", "When it expires.", metrics.Seconds(cert.NotAfter), "profile", cert.Profile)
+		report("agent_certificate_issued_timestamp_seconds", "When the certificate was issued.",
+			metrics.Seconds(cert.IssuedAt), "profile", cert.Profile)
+		report("agent_certificate_expiry_timestamp_seconds", "When the certificate expires.",
+			metrics.Seconds(cert.NotAfter), "profile", cert.Profile)
 	}
 }

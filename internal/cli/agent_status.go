@@ -29,6 +29,7 @@ type agentStatus struct {
 	Warnings     []string          `json:"warnings,omitempty"`
 }
 
+// heldCertificate is a certificate that the agent holds, with the time at which the agent will renew it.
 type heldCertificate struct {
 	api.Certificate
 	RenewAt time.Time `json:"renewAt"`
@@ -36,11 +37,17 @@ type heldCertificate struct {
 
 func newAgentStatus() *cobra.Command {
 	var f agentFlags
-	cmd := &cobra.Command{Use: "status", Short: "Show what this machine's agent holds, and what it waits for", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show what this machine's agent holds, and what it waits for",
+		Args:  cobra.NoArgs,
+	}
 	p := newPrinter(cmd)
-	// All the agent's flags are known, so that its --config can be used here.
+
+	// The command accepts all of the agent's flags, so that it can read the agent's --config file.
 	f.register(cmd.Flags())
 	hideFlagsBut(cmd, "state-dir", "config", "output")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, _, err := f.load(cmd)
 		if err != nil {
@@ -49,37 +56,64 @@ func newAgentStatus() *cobra.Command {
 		saved, err := dir.Load()
 		if err != nil {
 			return err
-		} else if saved == nil {
-			return fmt.Errorf("this machine has not joined: there is no agent state in %s; name another directory with --state-dir", dir)
 		}
+		if saved == nil {
+			return fmt.Errorf("this machine has not joined: there is no agent state in %s; "+
+				"name another directory with --state-dir", dir)
+		}
+
 		status := readAgentStatus(dir, saved)
 		return show(p, status, status.describe)
 	}
 	return cmd
 }
 
-func readAgentStatus(dir state.Dir, s *state.State) agentStatus {
+func readAgentStatus(dir state.Dir, saved *state.State) agentStatus {
 	status := agentStatus{
-		Identity: s.Member, Fingerprint: s.KeyID.Short(), Joined: s.Joined(), Running: dir.Running(), Addresses: s.Addresses, Pin: s.Pin,
-		SyncedAt: s.SyncedAt, SkewSeconds: int(-s.Skew / time.Second), Certificates: []heldCertificate{}, Warnings: s.Plan.Warnings,
+		Identity:     saved.Member,
+		Fingerprint:  saved.KeyID.Short(),
+		Joined:       saved.Joined(),
+		Running:      dir.Running(),
+		Addresses:    saved.Addresses,
+		Pin:          saved.Pin,
+		SyncedAt:     saved.SyncedAt,
+		SkewSeconds:  int(-saved.Skew / time.Second),
+		Certificates: []heldCertificate{},
+		Warnings:     saved.Plan.Warnings,
 	}
-	if !s.Joined() {
-		status.Name, status.Grant = s.Name, s.Grant
+	if !saved.Joined() {
+		status.Name = saved.Name
+		status.Grant = saved.Grant
 	}
+
+	// An agent that was killed leaves its notes behind, so they count only while an agent is running.
 	if status.Running {
-		status.Waiting = dir.Read(state.Waiting)
-		_ = json.Unmarshal([]byte(dir.Read(state.Link)), &status.Link) // without the note, there is no link
+		status.Waiting = dir.ReadNote(state.WaitingNote)
+		_ = json.Unmarshal([]byte(dir.ReadNote(state.LinkNote)), &status.Link) // Without the note, there is no link.
 	}
-	for _, held := range s.Held {
+
+	for _, held := range saved.Held {
 		cert := held.Certificate
 		status.Certificates = append(status.Certificates, heldCertificate{cert, agent.RenewAt(cert)})
-		if output.Digest(output.Dir(dir).Credential(cert.Profile)) != held.Digest {
-			status.Warnings = append(status.Warnings, "the file of certificate "+cert.Profile+" is missing or damaged; the next sync replaces it")
-		} else if time.Now().After(cert.NotAfter) {
-			status.Warnings = append(status.Warnings, "certificate "+cert.Profile+" has expired, by this machine's clock; the next sync replaces it")
+
+		var problem string
+		switch {
+		case !credentialFileIsIntact(dir, held):
+			problem = "the file of certificate " + cert.Profile + " is missing or damaged"
+		case time.Now().After(cert.NotAfter):
+			problem = "certificate " + cert.Profile + " has expired, by this machine's clock"
+		default:
+			continue
 		}
+		status.Warnings = append(status.Warnings, problem+"; the next sync replaces it")
 	}
 	return status
+}
+
+// credentialFileIsIntact reports whether the file of a held certificate still has the content that the agent wrote.
+func credentialFileIsIntact(dir state.Dir, held state.Held) bool {
+	credential := output.Dir(dir).Credential(held.Certificate.Profile)
+	return output.Digest(credential) == held.Digest
 }
 
 func (s agentStatus) describe(p *page) {
@@ -103,6 +137,7 @@ func (s agentStatus) describe(p *page) {
 	for _, warning := range s.Warnings {
 		p.field("Warning", warning)
 	}
+
 	if len(s.Certificates) > 0 {
 		p.blank()
 		p.row("PROFILE", "KEYPAIR", "RENEWS", "EXPIRES")

@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"context"
+	"crypto"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
-	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/cli/doctor"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -21,121 +20,190 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// evidenceWithin ends the wait of a source that would have an agent wait for ever.
-const evidenceWithin = 20 * time.Second
+// evidenceCheckTimeout limits the wait for a source of evidence. An agent would wait for the source without a limit.
+const evidenceCheckTimeout = 20 * time.Second
 
+// nodeExamination holds what the checks of `muster doctor` on a node have in common.
+type nodeExamination struct {
+	found    *findings.List
+	dir      state.Dir
+	config   agent.Config
+	evidence *evidenceFlags
+	// saved is the agent's state. It is empty if the agent has never run.
+	saved *state.State
+
+	// addresses, pin and grant are those that the agent would use with these flags.
+	addresses []string
+	pin       api.Pin
+	grant     string
+}
+
+// examineNode checks the agent's files, its way to the server, its membership and its evidence. It changes nothing.
 func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.Logger) []api.Check {
 	found := &findings.List{Group: "node"}
 	config, err := f.agentConfig(dir, log)
 	if err != nil {
-		found.Fail("state", err, "correct the flag or the file that is named")
+		found.Fail("state", err, "correct the flag or the file that the error names")
 		return found.Checks
 	}
-	saved, _ := dir.Load() // agentConfig has just read it
-	if saved != nil {
+	e := &nodeExamination{found: found, dir: dir, config: config, evidence: &f.evidence, saved: new(state.State)}
+
+	// agentConfig has just read the state without an error.
+	if saved, _ := dir.Load(); saved != nil {
+		e.saved = saved
 		doctor.Modes(found, string(dir))
-		examineCertificates(found, dir, saved)
-	} else {
-		saved = new(state.State)
+		e.checkCertificates()
 	}
-	if t := config.Ticket; t != nil && !saved.Joined() {
-		saved.Addresses, saved.Pin, saved.Grant = t.Addresses, t.Pin, t.Grant
+
+	e.chooseServer()
+	if !doctor.Reach(ctx, found, e.addresses, e.pin) {
+		return found.Checks
 	}
-	if len(f.servers) > 0 {
-		saved.Addresses = f.servers
+	if e.saved.Joined() {
+		e.checkMember(ctx)
 	}
-	for _, server := range saved.Servers {
-		saved.Addresses = append(saved.Addresses, server.Addresses...)
-	}
-	slices.Sort(saved.Addresses)
-	if saved.Addresses = slices.Compact(saved.Addresses); doctor.Reach(ctx, found, saved.Addresses, saved.Pin) {
-		if saved.Joined() {
-			examineMember(ctx, found, config, saved)
-		}
-		f.examineEvidence(ctx, found, config, saved)
-	}
+	e.checkEvidence(ctx)
 	return found.Checks
 }
 
-func examineCertificates(found *findings.List, dir state.Dir, saved *state.State) {
-	fix := "start the agent, or run it with --once"
-	if dir.Running() {
-		fix = "see what the agent waits for, with `muster agent status`"
+// chooseServer combines the saved state, the ticket and --server into the addresses, the pin and the grant to check.
+func (e *nodeExamination) chooseServer() {
+	e.addresses, e.pin, e.grant = e.saved.Addresses, e.saved.Pin, e.saved.Grant
+	if ticket := e.config.Join.Ticket; ticket != nil && !e.saved.Joined() {
+		e.addresses, e.pin, e.grant = ticket.Addresses, ticket.Pin, ticket.Grant
 	}
-	for _, held := range saved.Held {
-		switch cert := held.Certificate; {
-		case output.Digest(output.Dir(dir).Credential(cert.Profile)) != held.Digest:
-			found.Fail("expiry", fmt.Errorf("the file of certificate %s is missing or damaged", cert.Profile), "restart the agent, or run it with --once")
+	if len(e.config.Network.Servers) > 0 {
+		e.addresses = e.config.Network.Servers
+	}
+
+	all := slices.Clone(e.addresses)
+	for _, server := range e.saved.Servers {
+		all = append(all, server.Addresses...)
+	}
+	slices.Sort(all)
+	e.addresses = slices.Compact(all)
+}
+
+func (e *nodeExamination) checkCertificates() {
+	renewalFix := "start the agent, or run it with --once"
+	if e.dir.Running() {
+		renewalFix = "see what the agent waits for, with `muster agent status`"
+	}
+
+	for _, held := range e.saved.Held {
+		cert := held.Certificate
+		expiry := relative(cert.NotAfter)
+
+		switch {
+		case !credentialFileIsIntact(e.dir, held):
+			err := fmt.Errorf("the file of certificate %s is missing or damaged", cert.Profile)
+			e.found.Fail("expiry", err, "restart the agent, or run it with --once")
 		case time.Now().After(cert.NotAfter):
-			found.Fail("expiry", fmt.Errorf("certificate %s expired %s", cert.Profile, relative(cert.NotAfter)), fix)
+			err := fmt.Errorf("certificate %s expired %s", cert.Profile, expiry)
+			e.found.Fail("expiry", err, renewalFix)
 		case time.Now().After(cert.OverdueAt()):
-			found.Fail("expiry", fmt.Errorf("certificate %s should have been renewed, and expires %s", cert.Profile, relative(cert.NotAfter)), fix)
+			err := fmt.Errorf("certificate %s should have been renewed, and expires %s", cert.Profile, expiry)
+			e.found.Fail("expiry", err, renewalFix)
 		default:
-			found.Pass("expiry", "certificate %s expires %s", cert.Profile, relative(cert.NotAfter))
+			e.found.Pass("expiry", "certificate %s expires %s", cert.Profile, expiry)
 		}
 	}
 }
 
-// examineMember asks to join, which for a key that is known changes nothing.
-func examineMember(ctx context.Context, found *findings.List, config agent.Config, saved *state.State) {
-	key, err := config.Keys.Open(saved.Key)
-	var server agent.Server
-	if err == nil {
-		server, err = config.Connect(saved.Addresses, saved.Pin, key)
+// askToJoin sends a join request without evidence, which changes nothing on the server. The answer is the member if the
+// server knows the key, and a challenge if it does not.
+func (e *nodeExamination) askToJoin(ctx context.Context, key crypto.Signer) (*api.JoinResponse, error) {
+	server, err := e.config.Network.Connect(e.addresses, e.pin, key)
+	if err != nil {
+		return nil, err
 	}
+	defer server.Close()
+	return server.Join(ctx, api.JoinRequest{Grant: e.grant})
+}
+
+// checkMember checks that the server knows the member key, and that the member is active.
+func (e *nodeExamination) checkMember(ctx context.Context) {
 	var response *api.JoinResponse
+	key, err := e.config.Keys.Open(e.saved.Key)
 	if err == nil {
-		defer server.Close()
-		response, err = server.Join(ctx, api.JoinRequest{Grant: saved.Grant})
+		response, err = e.askToJoin(ctx, key)
 	}
-	switch name := saved.Member.Name; {
+
+	name := e.saved.Member.Name
+	switch {
 	case err != nil:
-		found.Fail("member", err, "see the server's log")
+		e.found.Fail("member", err, "see the server's log")
 	case response.Challenge != nil:
-		found.Fail("member", errors.New("the server no longer knows member "+name), "run the agent with a ticket, to join again")
+		err := fmt.Errorf("the server no longer knows member %s", name)
+		e.found.Fail("member", err, "run the agent with a ticket, to join again")
 	case response.Member.State != api.StateActive:
-		found.Fail("member", fmt.Errorf("member %s is %s", name, response.Member.State), "see `muster describe member "+name+"`, and `muster approve`")
+		err := fmt.Errorf("member %s is %s", name, response.Member.State)
+		e.found.Fail("member", err, "see `muster describe member "+name+"`, and `muster approve`")
 	default:
-		found.Pass("member", "%s is active", name)
+		e.found.Pass("member", "%s is active", name)
 	}
 }
 
-// examineEvidence has the source answer a challenge, and sends the answer nowhere.
-func (f *agentFlags) examineEvidence(ctx context.Context, found *findings.List, config agent.Config, saved *state.State) {
-	question := evidence.Question{Pin: saved.Pin}
-	var server agent.Server
-	var response *api.JoinResponse
-	var err error
-	if question.Key, err = pki.NewKey(); err == nil {
-		question.KeyID, _ = pki.KeyID(question.Key.Public()) // any P-256 key has one
-		server, err = config.Connect(saved.Addresses, saved.Pin, question.Key)
-	}
-	if err == nil {
-		defer server.Close()
-		response, err = server.Join(ctx, api.JoinRequest{Grant: saved.Grant})
-	}
-	if err != nil || response.Challenge == nil {
-		found.Fail("evidence", cmp.Or(err, errors.New("the server sent no challenge")), "see the server's log")
+// checkEvidence checks the clock, and that the machine can answer the grant's challenge. It does not send the answer.
+func (e *nodeExamination) checkEvidence(ctx context.Context) {
+	kind, question, err := e.fetchChallenge(ctx)
+	if err != nil {
+		e.found.Fail("evidence", err, "see the server's log")
 		return
 	}
-	doctor.Clock(found, response.Time, time.Now())
-	kind := response.Challenge.Kind
-	if saved.Joined() && (!f.evidence.serves(kind) || kind == api.EvidenceToken || kind == api.EvidenceKubelet) {
-		return // it has joined, and needs none
+	doctor.Clock(e.found, question.Now, time.Now())
+
+	// A member no longer needs evidence, so it is checked only if the flags still provide it. A token or a kubelet's
+	// original certificate is expected to be used up.
+	isUsedUp := kind == api.EvidenceToken || kind == api.EvidenceKubelet
+	if e.saved.Joined() && (isUsedUp || !e.evidence.serves(kind)) {
+		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, evidenceWithin)
-	defer cancel()
-	question.Params, question.Now = response.Challenge.Params, response.Time
-	if prover, known := kinds.Provers(config.Sources)[kind]; !known {
-		err = fmt.Errorf("this muster cannot give %.40q evidence", kind)
-	} else if device, inTPM := config.Keys.(tpm.Device); inTPM && kind == api.EvidenceTPM {
-		_, err = device.Identify(ctx)
-	} else {
-		_, err = prover.Prove(ctx, question)
+
+	if err := e.tryEvidence(ctx, kind, question); err != nil {
+		e.found.Fail("evidence", err, "correct the agent's flags for "+string(kind)+" evidence")
+		return
 	}
+	e.found.Pass("evidence",
+		"this machine has %s evidence to show; only a join can tell whether the server accepts it", kind)
+}
+
+// fetchChallenge gets the grant's challenge. It uses a new key, because the server does not challenge a known key.
+func (e *nodeExamination) fetchChallenge(ctx context.Context) (api.EvidenceKind, evidence.Question, error) {
+	key, err := pki.NewKey()
 	if err != nil {
-		found.Fail("evidence", err, "correct the agent's flags for "+string(kind)+" evidence")
-	} else {
-		found.Pass("evidence", "this machine has %s evidence to show; only a join tells whether the server takes it", kind)
+		return "", evidence.Question{}, err
 	}
+	keyID, _ := pki.KeyID(key.Public()) // Every key from NewKey has an ID.
+
+	response, err := e.askToJoin(ctx, key)
+	if err != nil {
+		return "", evidence.Question{}, err
+	}
+	challenge := response.Challenge
+	if challenge == nil {
+		return "", evidence.Question{}, errors.New("the server sent no challenge")
+	}
+
+	question := evidence.Question{Params: challenge.Params, Key: key, KeyID: keyID, Pin: e.pin, Now: response.Time}
+	return challenge.Kind, question, nil
+}
+
+func (e *nodeExamination) tryEvidence(ctx context.Context, kind api.EvidenceKind, question evidence.Question) error {
+	ctx, cancel := context.WithTimeout(ctx, evidenceCheckTimeout)
+	defer cancel()
+
+	prover, ok := kinds.Provers(e.config.Join.Sources)[kind]
+	if !ok {
+		return fmt.Errorf("this muster cannot give %.40q evidence", kind)
+	}
+
+	// The question's key is not in the TPM, so the TPM could not answer. Check only that the TPM can identify itself.
+	if device, isTPM := e.config.Keys.(tpm.Device); isTPM && kind == api.EvidenceTPM {
+		_, err := device.Identify(ctx)
+		return err
+	}
+
+	_, err := prover.Prove(ctx, question)
+	return err
 }

@@ -21,45 +21,67 @@ func newForward(a *admin) *cobra.Command {
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:0", "`HOST:PORT` to listen on")
 	return a.command(cmd, func(in invocation) error {
-		member, service, _ := strings.Cut(objectName(in.args[0]), "/")
-		if member == "" || names.CheckLabel(service) != nil {
-			return usage("%q is not MEMBER/NAME", in.args[0]).WithHint("NAME is that of the agent's --expose, or kubelet")
-		}
 		ctx, stop := untilSignal(cmd)
 		defer stop()
-		open := func() (link.Conn, error) { return in.client.Dial(ctx, member, service) }
-		// One try now says what is wrong, where a dropped connection later could not.
-		if first, err := open(); err == nil {
-			_ = first.Close()
-		} else if !api.CodeOf(err).Temporary() {
-			return err
-		} else {
-			in.note("warning: %v", err)
-		}
-		listener, err := host.Listen("--listen", *listen)
-		if err != nil {
-			return err
-		}
-		context.AfterFunc(ctx, func() { _ = listener.Close() })
-		in.note("Forwarding %s to %s/%s.", listener.Addr(), member, service)
-		link.Forward(listener, open, func(err error) { in.note("dropped a connection: %v", err) })
-		return nil
+		return forwardToMember(ctx, in, *listen)
 	})
 }
 
-// parseServices reads the values of a NAME=HOST:PORT flag.
-func parseServices(flag string, values []string) (services []api.Service, err error) {
+// forwardToMember connects each local connection to the member's service, until ctx ends.
+func forwardToMember(ctx context.Context, in invocation, listenAddress string) error {
+	member, service, _ := strings.Cut(objectName(in.args[0]), "/")
+	if member == "" || names.CheckLabel(service) != nil {
+		return usage("%q is not MEMBER/NAME", in.args[0]).
+			WithHint("NAME is either kubelet, or a name in the agent's --expose")
+	}
+	open := func() (link.Conn, error) { return in.client.Dial(ctx, member, service) }
+
+	// A trial connection reports a mistake now. Later, a client would see only a closed connection.
+	trial, err := open()
+	switch {
+	case err == nil:
+		_ = trial.Close()
+	case api.CodeOf(err).Temporary():
+		in.note("warning: %v", err)
+	default:
+		return err
+	}
+
+	listener, err := host.Listen("--listen", listenAddress)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+
+	in.note("Forwarding %s to %s/%s.", listener.Addr(), member, service)
+	link.Forward(listener, open, func(err error) { in.note("dropped a connection: %v", err) })
+	return nil
+}
+
+// parseServices parses the values of a flag of the form NAME=HOST:PORT.
+//
+// The addresses of --forward are listened on, so they may leave out the host, and one service may have several. The
+// addresses of other flags are dialed, so each name must have exactly one.
+func parseServices(flag string, values []string) ([]api.Service, error) {
+	listens := flag == "--forward"
+
+	var services []api.Service
 	for _, value := range values {
 		name, address, _ := strings.Cut(strings.TrimSpace(value), "=")
-		if flag == "--forward" { // it listens, and may do so on every address
-			_, err = host.Resolve(flag, address)
+
+		var addressErr error
+		if listens {
+			_, addressErr = host.Resolve(flag, address)
 		} else {
-			err = names.CheckAddress(address)
+			addressErr = names.CheckAddress(address)
 		}
-		if err != nil || names.CheckLabel(name) != nil {
-			return nil, usage("%s: %.70q is not NAME=HOST:PORT, with a name of lower-case letters, digits and hyphens", flag, value)
+		if addressErr != nil || names.CheckLabel(name) != nil {
+			const format = "%s: %.70q is not NAME=HOST:PORT, with a name of lower-case letters, digits and hyphens"
+			return nil, usage(format, flag, value)
 		}
-		if flag != "--forward" && slices.ContainsFunc(services, func(s api.Service) bool { return s.Name == name }) {
+
+		isRepeated := slices.ContainsFunc(services, func(service api.Service) bool { return service.Name == name })
+		if isRepeated && !listens {
 			return nil, usage("%s names %s twice", flag, name)
 		}
 		services = append(services, api.Service{Name: name, Address: address})

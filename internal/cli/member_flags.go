@@ -22,66 +22,93 @@ import (
 
 const metricsUsage = "`HOST:PORT` at which to serve /metrics, /healthz and /readyz, in plain HTTP"
 
-// memberFlags are those of every agent, a machine's or a cluster's.
+// memberFlags are the flags that a machine's agent and a cluster's agent have in common.
 type memberFlags struct {
 	daemonFlags
-	ticket, ticketFile  string
-	name, metricsListen string
-	forward, expose     []string
-	// forwards and exposes are those two, once checked.
+	evidence      evidenceFlags
+	ticket        string
+	ticketFile    string
+	name          string
+	servers       []string
+	metricsListen string
+	once          bool
+	timeout       duration
+
+	// forward and expose are the flags as they were typed. baseConfig parses them into forwards and exposes.
+	forward, expose   []string
 	forwards, exposes []api.Service
-	servers           []string
-	evidence          evidenceFlags
-	once              bool
-	timeout           duration
 }
 
 func (f *memberFlags) register(flags *pflag.FlagSet) {
 	f.daemonFlags.register(flags)
 	f.evidence.register(flags)
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", metricsUsage)
-	flags.StringVar(&f.ticket, "ticket", "", "the `ticket`; other users of this machine can see it here, so scripts use --ticket-file")
+	flags.StringVar(&f.ticket, "ticket", "",
+		"the `ticket`; other users of this machine can see it here, so scripts use --ticket-file")
 	flags.StringVar(&f.ticketFile, "ticket-file", "", "`file` that holds the ticket")
-	flags.StringSliceVar(&f.servers, "server", nil, "`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
-	flags.StringSliceVar(&f.forward, "forward", nil, "`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
+	flags.StringSliceVar(&f.servers, "server", nil,
+		"`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
+	flags.StringSliceVar(&f.forward, "forward", nil,
+		"`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
 	flags.StringSliceVar(&f.expose, "expose", nil, "`NAME=HOST:PORT`: let the server reach that; may be repeated")
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
 	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: for ever)")
 }
 
-// baseConfig checks the flags, and returns what follows from them alone.
-func (f *memberFlags) baseConfig(log *slog.Logger) (config agent.Config, err error) {
-	config = agent.Config{
-		Links: new(link.Holder), Servers: f.servers, Name: names.Normalize(f.name), Once: f.once, Timeout: time.Duration(f.timeout),
-		Connect: agent.Connect, Addresses: host.Addresses, Now: time.Now, Log: log, Ready: func() {}, Waiting: func(string) {},
-	}
+// baseConfig checks the flags, and returns the part of the configuration that does not depend on the saved state.
+func (f *memberFlags) baseConfig(log *slog.Logger) (agent.Config, error) {
+	name := names.Normalize(f.name)
 	if f.name != "" {
-		if err := names.CheckDNS(config.Name); err != nil {
-			return config, usage("--name: %v", err)
+		if err := names.CheckDNS(name); err != nil {
+			return agent.Config{}, usage("--name: %v", err)
 		}
 	}
 	for _, address := range f.servers {
 		if err := names.CheckAddress(address); err != nil {
-			return config, usage("--server: %v", err)
+			return agent.Config{}, usage("--server: %v", err)
 		}
 	}
-	if f.forwards, err = parseServices("--forward", f.forward); err == nil {
-		f.exposes, err = parseServices("--expose", f.expose)
+
+	var err error
+	f.forwards, err = parseServices("--forward", f.forward)
+	if err != nil {
+		return agent.Config{}, err
 	}
-	return config, err
+	f.exposes, err = parseServices("--expose", f.expose)
+	if err != nil {
+		return agent.Config{}, err
+	}
+
+	return agent.Config{
+		Join:    agent.JoinConfig{Name: name},
+		Network: agent.NetworkConfig{Servers: f.servers, Connect: agent.Connect, Links: new(link.Holder)},
+		Machine: agent.MachineConfig{Addresses: host.Addresses, Now: time.Now},
+		Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
+		Once:    f.once,
+		Timeout: time.Duration(f.timeout),
+		Log:     log,
+	}, nil
 }
 
-// complete adds what also depends on the saved state, which may be nil.
-func (f *memberFlags) complete(config *agent.Config, saved *state.State) (err error) {
-	if config.Ticket, err = f.findTicket(saved, config.Log); err != nil {
+// completeConfig adds the ticket, the keys and the sources of evidence, which depend on the saved state. The state may
+// be nil.
+func (f *memberFlags) completeConfig(config *agent.Config, saved *state.State) error {
+	ticket, err := f.findTicket(saved, config.Log)
+	if err != nil {
 		return err
 	}
+	sources, err := f.evidence.sources(f.root, ticket)
+	if err != nil {
+		return err
+	}
+
+	config.Join.Ticket = ticket
+	config.Join.Sources = sources
 	config.Keys = f.evidence.keys(saved)
-	config.Sources, err = f.evidence.sources(f.root, config.Ticket)
-	return err
+	return nil
 }
 
-// findTicket returns nil if the agent has state and can do without.
+// findTicket returns the ticket that the flags name. It returns nil if there is none and the saved state is enough.
 func (f *memberFlags) findTicket(saved *state.State, log *slog.Logger) (*api.Ticket, error) {
 	switch {
 	case f.ticket != "" && f.ticketFile != "":
@@ -94,9 +121,11 @@ func (f *memberFlags) findTicket(saved *state.State, log *slog.Logger) (*api.Tic
 	case f.ticketFile == "":
 		return nil, nil
 	}
+
+	// A service keeps its --ticket-file flag, and must still start after the file has been deleted.
 	ticket, err := readTicket(f.ticketFile)
 	if err != nil && saved != nil && saved.Joined() {
-		log.Info("going on without the ticket, since this machine has joined", "reason", err)
+		log.Info("going on without the ticket, because this machine has already joined", "reason", err)
 		return nil, nil
 	}
 	return &ticket, err
@@ -106,6 +135,7 @@ func readTicket(path string) (api.Ticket, error) {
 	if strings.HasPrefix(path, "muster1_") {
 		return api.Ticket{}, usage("--ticket-file was given a ticket, not the name of a file").WithHint("use --ticket")
 	}
+
 	content, err := textfile.ReadFile(path, 2*api.MaxTicketLength)
 	if err != nil {
 		return api.Ticket{}, usage("cannot read the ticket: %v", err)
@@ -113,33 +143,43 @@ func readTicket(path string) (api.Ticket, error) {
 	return api.ParseTicket(textfile.Word(content))
 }
 
-// runAndReport runs an agent whose output is in the named place.
-func (f *memberFlags) runAndReport(cmd *cobra.Command, p *printer, config *agent.Config, place string, run func(context.Context) (agent.Result, error)) error {
+// agentRunner runs the agent of either a machine or a cluster.
+type agentRunner func(context.Context, agent.Config) (agent.Result, error)
+
+// runAndReport runs an agent until it ends or the process gets a signal, and prints the result. The location tells the
+// user where the agent's output is.
+func (f *memberFlags) runAndReport(
+	cmd *cobra.Command, p *printer, config agent.Config, location string, run agentRunner,
+) error {
 	if f.once && len(f.forwards)+len(f.exposes) > 0 {
 		config.Log.Warn("with --once there is no link, so --forward and --expose have no effect")
 	}
+
 	ctx, stop := untilSignal(cmd)
 	defer stop()
-	if err := f.serveMetrics(ctx, config); err != nil {
+	if err := f.serveMetrics(ctx, &config); err != nil {
 		return err
 	}
-	result, err := run(ctx)
-	switch stopped := errors.Is(err, context.Canceled); {
-	case stopped && f.once:
-		return errors.New("stopped by a signal before the work was done; running the command again goes on with it")
-	case stopped:
-		return nil
+
+	result, err := run(ctx, config)
+	gotSignal := errors.Is(err, context.Canceled)
+	switch {
+	case gotSignal && f.once:
+		return errors.New("stopped by a signal before the work was done; run the command again to continue")
+	case gotSignal:
+		return nil // This is how a service normally ends.
 	case err != nil:
 		return err
 	}
+
 	if result.SecretsDelayed != "" {
 		p.note("warning: the secrets are delayed: %s", display.Redact(result.SecretsDelayed))
 	}
 	return show(p, result, func(page *page) {
 		if result.Changed {
-			page.line("member %s: updated %s in %s", result.Member.Name, strings.Join(result.Files, ", "), place)
+			page.line("member %s: updated %s in %s", result.Member.Name, strings.Join(result.Files, ", "), location)
 		} else {
-			page.line("member %s: the files in %s are up to date", result.Member.Name, place)
+			page.line("member %s: the files in %s are up to date", result.Member.Name, location)
 		}
 	})
 }

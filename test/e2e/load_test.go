@@ -86,8 +86,8 @@ func joinAll(t *testing.T, m *lab.Muster, ticket api.Ticket, sources func(name s
 	began := time.Now()
 	for i := range nodesAtOneAddress {
 		config := fleet.Config(ticket, fmt.Sprint("n", i), func() {})
-		config.Once, config.Timeout, config.Sources = true, joinAllTimeout, sources(config.Hostname)
-		config.Waiting = func(reason string) { retries.Add(int64(min(len(reason), 1))) }
+		config.Once, config.Timeout, config.Join.Sources = true, joinAllTimeout, sources(config.Join.Hostname)
+		config.Events.Waiting = func(reason string) { retries.Add(int64(min(len(reason), 1))) }
 		joining.Go(func() error {
 			_, err := agent.Run(t.Context(), config)
 			return err

@@ -133,13 +133,13 @@ func TestEarlierAgentRenewsUnderTheEarlierCAs(t *testing.T) {
 func TestEarlierTicketJoinsButNotUnderARevokedName(t *testing.T) {
 	eachStore(t, func(o *old, dataDir string) {
 		admin, config := o.serve(dataDir), o.newMachine()
-		config.Name = "revoked"
+		config.Join.Name = "revoked"
 		_, err := agent.Run(o.Context(), config)
 		must.Fail(o, err, api.CodeRevoked)
 
 		must.Get(agent.Run(o.Context(), o.newMachine()))
 		must.Equal(o, "its secret", o.line("newcomer/secrets/shared"), "for every worker")
-		must.Equal(o, "uses", must.Get(admin.Ticket(o.Context(), config.Ticket.ID())).Used, 1)
+		must.Equal(o, "uses", must.Get(admin.Ticket(o.Context(), config.Join.Ticket.ID())).Used, 1)
 	})
 }
 

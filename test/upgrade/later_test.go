@@ -71,7 +71,7 @@ func TestLaterAgentStateIsRefusedUntouchedEvenWithATicket(t *testing.T) {
 	o.serve("server")
 	lab.WriteFile(t, o.path("agent/state.json"), `{"format": 9, "key": {"in": "a vault"}}`)
 	config, newcomer := o.member(), o.newMachine()
-	config.Ticket, config.Sources = newcomer.Ticket, newcomer.Sources
+	config.Join.Ticket, config.Join.Sources = newcomer.Join.Ticket, newcomer.Join.Sources
 	before := filesIn(t, o.path("agent"))
 	must.Fail(t, failure(agent.Run(t.Context(), config)), api.CodeInvalid, "format 9")
 	must.Equal(t, "the files are as they were", maps.Equal(filesIn(t, o.path("agent")), before), true)
@@ -136,12 +136,12 @@ func (o *old) connectAsLater(addresses []string, pin api.Pin, key crypto.Signer)
 func TestAgentAndServerIgnoreEachOthersLaterFields(t *testing.T) {
 	o := load(t, "format-1")
 	admin, config := o.serve("server"), o.newMachine()
-	config.Connect = o.connectAsLater
+	config.Network.Connect = o.connectAsLater
 	must.Get(agent.Run(t.Context(), config))
 	must.Equal(t, "its certificates", len(must.Get(admin.Member(t.Context(), "newcomer")).Certificates), 3)
 	must.Equal(t, "its secret", o.line("newcomer/secrets/shared"), "for every worker")
 
-	saved := must.Get(config.Home.Load())
+	saved := must.Get(config.Store.Load())
 	remote := must.Get(o.connectAsLater([]string{o.address}, saved.Pin, must.Get(pki.ParseKey(saved.Key))))
 	defer remote.Close()
 	must.Do(remote.Turn(t.Context(), api.TurnRequest{}))

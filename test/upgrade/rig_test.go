@@ -110,7 +110,7 @@ func (o *old) client(file string) *client.Client {
 
 func (o *old) agentConfig(stateDir string, ticket *api.Ticket, name string) agent.Config {
 	config := fleet.Once(o.path(stateDir), ticket, name)
-	config.Servers, config.Now = []string{o.address}, o.now
+	config.Network.Servers, config.Machine.Now = []string{o.address}, o.now
 	return config
 }
 

@@ -25,7 +25,7 @@ func FuzzKubeletConfig(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, source string) {
 		edited, err := OwnKubeletConfig(api.Node{KubeletConfig: source}, "/ca.crt")
-		// What the kubelet could not read before is not muster's to mend.
+		// muster does not have to fix a source that the kubelet could not read either.
 		if err != nil || !readsAsKubelet(source, new(settings)) {
 			return
 		}

@@ -1,7 +1,7 @@
 package output
 
 import (
-	"cmp"
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -18,59 +18,99 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
-// These are k3s's, and stay when muster is taken off.
+// The files with absolute paths belong to k3s, and stay when muster is uninstalled.
 const (
-	k3sToken    = "/etc/rancher/k3s/muster-token" //nolint:gosec // a path
-	k3sDropIn   = "/etc/rancher/k3s/config.yaml.d/50-muster.yaml"
-	k3sPassword = "/etc/rancher/node/password" //nolint:gosec // a path
-	k3sServerCA = "k3s/server-ca.crt"
+	k3sTokenPath    = "/etc/rancher/k3s/muster-token" //nolint:gosec // This is a path, not a credential.
+	k3sDropInPath   = "/etc/rancher/k3s/config.yaml.d/50-muster.yaml"
+	k3sPasswordPath = "/etc/rancher/node/password" //nolint:gosec // This is a path, not a credential.
+	k3sServerCAPath = "k3s/server-ca.crt"
 )
 
 var errNoToken = errors.New("there is no token for k3s yet")
 
-type k3sConfig struct {
+// k3sDropIn is the part of k3s's configuration that muster sets.
+type k3sDropIn struct {
 	Server    string `json:"server"`
 	TokenFile string `json:"token-file"`
 	NodeName  string `json:"node-name"`
 }
 
-// k3sFiles returns the files with which a k3s agent joins, or says what it lacks for them.
-func k3sFiles(content Content) ([]file, error) {
-	path := func(p string) string { return filepath.Join(content.root, p) }
-	if content.Node.APIServer == "" || content.Node.ServerCA == "" {
-		return nil, errors.New("the muster server does not know k3s's address and CA: give it --kubeconfig")
+// renderK3s returns the files with which a k3s agent joins its cluster.
+func renderK3s(m Machine, content Content) programFiles {
+	files, err := k3sFiles(m.Root, content)
+	program := programFiles{files: files, missing: err}
+
+	// The token file may hold the value of a secret that has been deleted, so it must not stay.
+	if errors.Is(err, errNoToken) {
+		program.obsolete = []string{filepath.Join(m.Root, k3sTokenPath)}
 	}
-	token := content.BootstrapToken
-	if own, ok := content.Secrets[k3s.TokenKey]; ok {
-		saved, _ := textfile.Read(strings.NewReader(string(own)), k3s.TokenKey, len(own))
-		if token = strings.TrimSpace(saved); token == "" || token != display.Printable(token) {
-			return nil, fmt.Errorf("the secret named %s is not one line of text", k3s.TokenKey)
-		}
-	}
-	if token == "" {
-		return nil, errNoToken
-	}
-	token, err := k3s.Pin(token, content.Node.ServerCA)
-	if err != nil {
-		return nil, err
-	}
-	password, err := nodePassword(path(k3sPassword))
-	if err != nil {
-		return nil, err
-	}
-	config, err := yaml.Marshal(k3sConfig{Server: content.Node.APIServer, TokenFile: path(k3sToken), NodeName: content.Member})
-	return []file{
-		{k3sServerCA, content.Node.ServerCA}, {path(k3sPassword), password}, {path(k3sToken), token + "\n"}, {path(k3sDropIn), banner + string(config)},
-	}, err
+	return program
 }
 
-// nodePassword returns the one that the machine has, since k3s holds a name to the first that it sees.
+func k3sFiles(root string, content Content) ([]file, error) {
+	node := content.Node
+	if node.APIServer == "" || node.ServerCA == "" {
+		return nil, errors.New("the muster server does not know k3s's address and CA: give it --kubeconfig")
+	}
+	tokenPath := filepath.Join(root, k3sTokenPath)
+	passwordPath := filepath.Join(root, k3sPasswordPath)
+
+	token, err := k3sToken(content)
+	if err != nil {
+		return nil, err
+	}
+	pinnedToken, err := k3s.Pin(token, node.ServerCA)
+	if err != nil {
+		return nil, err
+	}
+	password, err := nodePassword(passwordPath)
+	if err != nil {
+		return nil, err
+	}
+	dropIn, err := yaml.Marshal(k3sDropIn{Server: node.APIServer, TokenFile: tokenPath, NodeName: content.Member})
+	if err != nil {
+		return nil, err
+	}
+
+	return []file{
+		{k3sServerCAPath, node.ServerCA},
+		{passwordPath, password},
+		{tokenPath, pinnedToken + "\n"},
+		{filepath.Join(root, k3sDropInPath), banner + string(dropIn)},
+	}, nil
+}
+
+// k3sToken returns the token that an administrator has stored as a secret, or else the member's bootstrap token.
+func k3sToken(content Content) (string, error) {
+	secret, ok := content.Secrets[k3s.TokenKey]
+	if !ok {
+		if content.BootstrapToken == "" {
+			return "", errNoToken
+		}
+		return content.BootstrapToken, nil
+	}
+
+	// A secret that is not text is read as "", and refused below.
+	text, _ := textfile.Read(bytes.NewReader(secret), k3s.TokenKey, len(secret))
+	token := strings.TrimSpace(text)
+	if token == "" || token != display.Printable(token) {
+		return "", fmt.Errorf("the secret named %s is not one line of text", k3s.TokenKey)
+	}
+	return token, nil
+}
+
+// nodePassword returns the machine's node password, or a new one if the machine has none. An existing password must be
+// kept, because a k3s server accepts only the first password that it has seen for a node's name.
 func nodePassword(path string) (string, error) {
-	kept, err := os.ReadFile(path)
+	existing, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
+	if len(existing) > 0 {
+		return string(existing), nil
+	}
+
 	random := make([]byte, 16)
 	rand.Read(random)
-	return cmp.Or(string(kept), hex.EncodeToString(random)+"\n"), nil
+	return hex.EncodeToString(random) + "\n", nil
 }

@@ -2,27 +2,19 @@ package output
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
-	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
-	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
-const banner = "# Written by muster agent, which undoes changes to this file.\n"
-
-// defaultKubeletConfig is for a cluster that publishes none. It spells out
-// the kubelet's own defaults for who may call it.
+// defaultKubeletConfig is used if the cluster publishes no KubeletConfiguration. It states the kubelet's own defaults
+// for authentication and authorization.
 const defaultKubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication:
@@ -34,100 +26,58 @@ authorization:
   mode: Webhook
 `
 
-const (
-	kubeletConfigPath = "kubelet.yaml"
-	maxBaseBytes      = 1 << 20
-)
+// maxBaseBytes limits the size of the file at [Machine.Base].
+const maxBaseBytes = 1 << 20
 
-func isKubeletConfig(f state.File) bool { return f.Path == kubeletConfigPath }
-
-func kubeconfigPath(profile string) string { return profile + ".kubeconfig" }
-
-func (d Dir) renderConfigs(content Content) ([]file, error) {
-	var files []file
-	env := "NODE_NAME=" + content.Member + "\n"
-	if content.has(api.ProfileKubelet) {
-		config, err := d.kubeletConfig(content)
+// kubeletConfig returns the configuration of a kubelet that uses muster's certificates.
+func (m Machine) kubeletConfig(content Content) (string, error) {
+	node := content.Node
+	if m.Base != "" {
+		base, err := textfile.ReadFile(m.Base, maxBaseBytes)
 		if err != nil {
-			return nil, fmt.Errorf("%s cannot be used: %w", cmp.Or(content.base, "the cluster's ConfigMap kube-system/kubelet-config"), err)
-		}
-		files = append(files, file{kubeletConfigPath, banner + config})
-		env += "KUBECONFIG=" + quoteEnv(d.abs(kubeconfigPath(api.ProfileKubelet))) + "\n"
-	}
-	files = append(files, file{"node.env", env})
-	for _, c := range content.Credentials {
-		if c.Profile.Keyset == api.KeysetKubernetes && c.Profile.Has(api.UsageClient) {
-			config, err := d.kubeconfig(c.Profile.Name, content.Node.APIServer)
-			if err != nil {
-				return nil, err
-			}
-			files = append(files, file{kubeconfigPath(c.Profile.Name), banner + config})
-		}
-	}
-	return files, nil
-}
-
-// kubeconfig refers to the credential by path, so that clients follow renewals.
-func (d Dir) kubeconfig(profile, apiServer string) (string, error) {
-	const name = "muster"
-	credential := d.abs(credentialPath(profile))
-	config, err := kubeyaml.Marshal(clientcmd.Config{
-		APIVersion: "v1", Kind: "Config", CurrentContext: name,
-		Clusters:  []clientcmd.NamedCluster{{Name: name, Cluster: clientcmd.Cluster{Server: apiServer, CertificateAuthority: d.abs(trustPath(api.KeysetKubernetes))}}},
-		AuthInfos: []clientcmd.NamedAuthInfo{{Name: profile, AuthInfo: clientcmd.AuthInfo{ClientCertificate: credential, ClientKey: credential}}},
-		Contexts:  []clientcmd.NamedContext{{Name: name, Context: clientcmd.Context{Cluster: name, AuthInfo: profile}}},
-	})
-	return string(config), err
-}
-
-// kubeletConfig edits the YAML as a tree, so that settings of any version of
-// the kubelet pass through untouched.
-func (d Dir) kubeletConfig(content Content) (_ string, err error) {
-	if content.base != "" {
-		if content.Node.KubeletConfig, err = textfile.ReadFile(content.base, maxBaseBytes); err != nil {
 			return "", err
-		} else if strings.TrimSpace(content.Node.KubeletConfig) == "" {
-			// The default would take the node's static pods and runtime away.
+		}
+		// Falling back to the default would remove the node's static pods and its runtime settings.
+		if strings.TrimSpace(base) == "" {
 			return "", errors.New("it is empty")
 		}
+		node.KubeletConfig = base
 	}
-	return editKubeletConfig(content.Node, d.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
-		// With either on, the kubelet would replace muster's certificates with its own.
+
+	return editKubeletConfig(node, m.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
+		// With either of these settings, the kubelet would replace muster's certificates with its own.
 		*field(root, "rotateCertificates") = boolean(false)
 		*field(root, "serverTLSBootstrap") = boolean(false)
-		if content.has(api.ProfileKubeletServer) {
-			field(root, "tlsCertFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
-			field(root, "tlsPrivateKeyFile").SetString(d.abs(credentialPath(api.ProfileKubeletServer)))
+
+		if content.hasProfile(api.ProfileKubeletServer) {
+			credential := m.abs(credentialPath(api.ProfileKubeletServer))
+			field(root, "tlsCertFile").SetString(credential)
+			field(root, "tlsPrivateKeyFile").SetString(credential)
 		}
 	})
 }
 
-// OwnKubeletConfig returns the configuration of a kubelet that renews its own
-// certificate, for a node that leaves muster.
+// OwnKubeletConfig returns the configuration of a kubelet that renews its own certificate. It is for a node that leaves
+// muster.
 func OwnKubeletConfig(node api.Node, caFile string) (string, error) {
 	return editKubeletConfig(node, caFile, func(root *yaml.Node) {
 		*field(root, "rotateCertificates") = boolean(true)
 	})
 }
 
+// editKubeletConfig applies the node's settings and the edit to the node's KubeletConfiguration. It edits the YAML as a
+// tree, so that the settings of any version of the kubelet pass through unchanged.
 func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node)) (string, error) {
-	source := node.KubeletConfig
-	if strings.TrimSpace(source) == "" {
-		source = defaultKubeletConfig
-	}
-	documents, err := manifest.Parse("its text", source)
+	root, err := parseKubeletConfig(node.KubeletConfig)
 	if err != nil {
 		return "", err
 	}
-	if len(documents) == 0 || documents[0].Node().Kind != yaml.MappingNode {
-		return "", errors.New("it is not a KubeletConfiguration")
-	}
-	root := documents[0].Node()
-	root.Style = 0 // JSON becomes YAML, which may have the banner
-	field(field(field(root, "authentication"), "x509"), "clientCAFile").SetString(caFile)
+
+	x509 := field(field(root, "authentication"), "x509")
+	field(x509, "clientCAFile").SetString(caFile)
 	edit(root)
 
-	// These count when the kubelet makes its Node itself.
+	// The kubelet uses these two settings only if it creates its Node itself.
 	if node.ProviderID != "" {
 		field(root, "providerID").SetString(node.ProviderID)
 	}
@@ -144,17 +94,40 @@ func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node))
 	return out.String(), err
 }
 
-// field returns the value of a key, which it adds if need be. It makes a
-// mapping of a parent that is none.
+// parseKubeletConfig returns the top-level mapping of the source, or that of the default if the source is blank.
+func parseKubeletConfig(source string) (*yaml.Node, error) {
+	if strings.TrimSpace(source) == "" {
+		source = defaultKubeletConfig
+	}
+
+	documents, err := manifest.Parse("its text", source)
+	if err != nil {
+		return nil, err
+	}
+	if len(documents) == 0 || documents[0].Node().Kind != yaml.MappingNode {
+		return nil, errors.New("it is not a KubeletConfiguration")
+	}
+
+	// A source in JSON is written back as block YAML, because JSON cannot start with the banner's comment.
+	root := documents[0].Node()
+	root.Style = 0
+	return root, nil
+}
+
+// field returns the value of a key in a mapping, and adds the key if it is missing. A parent that is not a mapping is
+// replaced with an empty mapping first.
 func field(parent *yaml.Node, key string) *yaml.Node {
 	if parent.Kind != yaml.MappingNode {
 		*parent = yaml.Node{Kind: yaml.MappingNode}
 	}
+
+	// The content of a mapping alternates between keys and values.
 	for i := 0; i+1 < len(parent.Content); i += 2 {
 		if parent.Content[i].Value == key {
 			return parent.Content[i+1]
 		}
 	}
+
 	value := new(yaml.Node)
 	parent.Content = append(parent.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)
 	return value
@@ -162,17 +135,4 @@ func field(parent *yaml.Node, key string) *yaml.Node {
 
 func boolean(b bool) yaml.Node {
 	return yaml.Node{Kind: yaml.ScalarNode, Tag: "!!bool", Value: strconv.FormatBool(b)}
-}
-
-var (
-	plainEnv  = regexp.MustCompile(`^[A-Za-z0-9_./+-]*$`)
-	envEscape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`")
-)
-
-// quoteEnv writes a value that a shell and systemd's EnvironmentFile read alike.
-func quoteEnv(value string) string {
-	if plainEnv.MatchString(value) {
-		return value
-	}
-	return `"` + envEscape.Replace(value) + `"`
 }

@@ -14,12 +14,16 @@ import (
 )
 
 func write(d Dir, kubeletConfig string) error {
+	profile := func(name string, usage api.Usage) api.Profile {
+		return api.Profile{Name: name, Keyset: api.KeysetKubernetes, Usages: []api.Usage{usage}}
+	}
 	_, err := d.Write(Content{
-		Member: "a", Node: api.Node{APIServer: "https://api.example", KubeletConfig: kubeletConfig},
-		Trust: []api.Trust{{Keyset: api.KeysetKubernetes, Bundle: "CA"}},
+		Member: "a",
+		Node:   api.Node{APIServer: "https://api.example", KubeletConfig: kubeletConfig},
+		Trust:  []api.Trust{{Keyset: api.KeysetKubernetes, Bundle: "CA"}},
 		Credentials: []Credential{
-			{api.Profile{Name: api.ProfileKubelet, Keyset: api.KeysetKubernetes, Usages: []api.Usage{api.UsageClient}}, "client"},
-			{api.Profile{Name: api.ProfileKubeletServer, Keyset: api.KeysetKubernetes, Usages: []api.Usage{api.UsageServer}}, "server"},
+			{profile(api.ProfileKubelet, api.UsageClient), "client"},
+			{profile(api.ProfileKubeletServer, api.UsageServer), "server"},
 		},
 	}, nil)
 	return err
@@ -36,7 +40,8 @@ serverTLSBootstrap: true
 tlsCertFile: /old
 futureSetting: {size: 12345678901234567890, mode: "on"}
 `))
-	must.Equal(t, "kubelet.yaml", strings.ReplaceAll(lab.ReadFile(t, d.abs("kubelet.yaml")), string(d), "DIR"), banner+`kind: KubeletConfiguration
+	written := strings.ReplaceAll(lab.ReadFile(t, d.abs("kubelet.yaml")), string(d), "DIR")
+	must.Equal(t, "kubelet.yaml", written, banner+`kind: KubeletConfiguration
 authentication:
   webhook: {enabled: true}
   x509:
@@ -53,7 +58,10 @@ tlsPrivateKeyFile: DIR/pki/kubelet-server.pem
 func TestPathsStayTextInEveryFile(t *testing.T) {
 	d := Dir(filepath.Join(t.TempDir(), "a b: \"$HOME\" `id` \\ #'"))
 	must.Do(write(d, ""))
-	path := string(must.Get(exec.Command("sh", "-c", `. "$0" && printf %s "$KUBECONFIG"`, d.abs("node.env")).Output()))
-	config := must.Get(clientcmd.BuildConfigFromFlags("", path))
-	must.Equal(t, "kubeconfig", config.Host+lab.ReadFile(t, config.CAFile)+lab.ReadFile(t, config.KeyFile), "https://api.exampleCAclient")
+
+	shell := exec.Command("sh", "-c", `. "$0" && printf %s "$KUBECONFIG"`, d.abs("node.env"))
+	config := must.Get(clientcmd.BuildConfigFromFlags("", string(must.Get(shell.Output()))))
+	must.Equal(t, "API server", config.Host, "https://api.example")
+	must.Equal(t, "CA", lab.ReadFile(t, config.CAFile), "CA")
+	must.Equal(t, "key", lab.ReadFile(t, config.KeyFile), "client")
 }

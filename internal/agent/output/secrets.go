@@ -10,37 +10,42 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/names"
 )
 
-const secretsDir = "secrets/"
-
-// Secrets returns those that the directory holds. The state has no copy of them.
+// Secrets returns the secrets that the directory holds. The agent's state has no copy of them. A secret that cannot be
+// read is left out, which makes the server send it again.
 func (d Dir) Secrets() api.Secrets {
-	all := api.Secrets{}
-	entries, _ := os.ReadDir(d.abs(secretsDir)) // what cannot be read is as good as missing: it is sent again
+	secrets := api.Secrets{}
+	entries, _ := os.ReadDir(d.abs(secretsDir))
 	for _, entry := range entries {
-		if key := entry.Name(); entry.Type().IsRegular() && names.CheckSecretKey(key) == nil {
-			if value, err := os.ReadFile(d.abs(secretsDir + key)); err == nil {
-				all[key] = value
-			}
+		key := entry.Name()
+		if !entry.Type().IsRegular() || names.CheckSecretKey(key) != nil {
+			continue
+		}
+		if value, err := os.ReadFile(d.abs(secretsDir + key)); err == nil {
+			secrets[key] = value
 		}
 	}
-	return all
+	return secrets
 }
 
 func isSecret(path string) bool { return strings.HasPrefix(path, secretsDir) }
 
-func secretFiles(secrets api.Secrets) (files []file) {
+func secretFiles(secrets api.Secrets) []file {
+	var files []file
 	for _, key := range secrets.Keys() {
 		files = append(files, file{secretsDir + key, string(secrets[key])})
 	}
 	return files
 }
 
-// withStraySecrets adds those that were written just ahead of a crash, so that they too can be removed.
-func (d Dir) withStraySecrets(files []state.File) []state.File {
+// withUnlistedSecrets extends a list of files with the secrets that are on disk but not in the list. A secret that was
+// written just before a crash is not listed, and must still be removed when the server deletes it.
+func (d Dir) withUnlistedSecrets(listed []state.File) []state.File {
+	all := slices.Clone(listed)
 	for _, key := range d.Secrets().Keys() {
-		if !slices.ContainsFunc(files, func(f state.File) bool { return f.Path == secretsDir+key }) {
-			files = append(slices.Clip(files), state.File{Path: secretsDir + key})
+		path := secretsDir + key
+		if !slices.ContainsFunc(listed, func(f state.File) bool { return f.Path == path }) {
+			all = append(all, state.File{Path: path})
 		}
 	}
-	return files
+	return all
 }

@@ -3,8 +3,9 @@ package spoke
 import (
 	"context"
 	"encoding/json"
-	"errors"
+	"log/slog"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	coordination "k8s.io/api/coordination/v1"
@@ -16,88 +17,130 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 )
 
 const (
-	beatEvery = 10 * time.Second
-	// leaseSeconds is how long the hub counts a renewal.
-	leaseSeconds = 60
-	// A hub takes an instant to act on a new RoleBinding, so a refusal is tried again.
-	refusalTries, refusalPause = 20, 100 * time.Millisecond
+	heartbeatInterval = 10 * time.Second
+	// hubLeaseSeconds is how long after a renewal the hub counts the cluster as available.
+	hubLeaseSeconds = 60
+
+	// A new RoleBinding takes a moment to have an effect on the hub, so a forbidden renewal is tried again.
+	forbiddenAttempts = 20
+	forbiddenPause    = 100 * time.Millisecond
+
+	// onceTimeout is short, because an agent that runs once has no link, and may be unable to reach the hub at all.
+	onceTimeout = callTimeout / 4
 )
 
-// heartbeat renews the Lease on the hub with the published kubeconfig, so
-// that a cluster counts as available only if that works.
+// heartbeat renews the cluster's Lease on the hub. It uses the published kubeconfig, so the cluster counts as available
+// only while the credentials of its controllers work.
 type heartbeat struct {
-	*run
-	home   *home
-	output *published
+	credentials *secret
+	serverNow   func() time.Time
+	log         *slog.Logger
+
+	// wake starts a renewal early.
+	wake chan struct{}
+	// healthy is set from the success of one renewal until the start of the next.
+	healthy atomic.Bool
 }
 
-// once is for an agent that ends, whose hub may be reachable only over a link.
-func (h *heartbeat) once() {
-	ctx, cancel := context.WithTimeout(h.ctx, callTimeout/4)
+func newHeartbeat(credentials *secret, serverNow func() time.Time, log *slog.Logger) *heartbeat {
+	return &heartbeat{credentials: credentials, serverNow: serverNow, log: log, wake: make(chan struct{}, 1)}
+}
+
+// credentialsPublished starts the first renewal. Later it repeats a failed renewal at once, because the new credentials
+// may have fixed the cause.
+func (h *heartbeat) credentialsPublished() {
+	if h.healthy.Load() {
+		return
+	}
+
+	select {
+	case h.wake <- struct{}{}:
+	default: // A renewal has already been requested.
+	}
+}
+
+// run waits for the first credentials, and then renews the Lease until ctx ends.
+func (h *heartbeat) run(ctx context.Context) {
+	select {
+	case <-h.wake:
+	case <-ctx.Done():
+		return
+	}
+
+	periodic.Job{
+		Interval: heartbeatInterval,
+		Wake:     h.wake,
+		Do: func(ctx context.Context) error {
+			h.healthy.Store(false)
+			err := h.renew(ctx)
+			h.healthy.Store(err == nil)
+			return err
+		},
+		OnFailure: h.logFailure,
+	}.Run(ctx)
+}
+
+// renewOnce is the heartbeat of an agent that is about to exit. A failure is only a warning.
+func (h *heartbeat) renewOnce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, onceTimeout)
 	defer cancel()
+
 	if err := h.renew(ctx); err != nil {
-		h.log.Warn("cannot renew the Lease on the hub", "reason", err)
+		h.logFailure(err)
 	}
 }
 
-// keep also notices a new version of Kubernetes, and Secrets that another has changed.
-func (h *heartbeat) keep() {
-	started := false
-	for failing, ticks := false, time.Tick(beatEvery); ; {
-		select {
-		case <-h.ctx.Done():
-			return
-		case <-h.output.written:
-			if started && !failing {
-				continue
-			}
-			started = true
-		case <-ticks:
-			h.readVersion(h.ctx)
-			if err := errors.Join(h.home.secret.check(h.ctx), h.output.credentials.check(h.ctx), h.output.secrets.check(h.ctx)); errors.Is(err, errChanged) {
-				h.end(errChanged)
-			}
-		}
-		if started {
-			err := h.renew(h.ctx)
-			if err != nil && !failing && h.ctx.Err() == nil {
-				h.log.Warn("cannot renew the Lease on the hub", "reason", err)
-			}
-			failing = err != nil
-		}
-	}
+func (h *heartbeat) logFailure(err error) {
+	h.log.Warn("cannot renew the Lease on the hub", "reason", err)
 }
 
 func (h *heartbeat) renew(ctx context.Context) error {
-	content, _ := h.output.credentials.content()
-	config, err := kubeconfig.Parse(content[api.HubKubeconfigKey])
+	data := h.credentials.data()
+	client, err := newHubClient(data[api.HubKubeconfigKey])
 	if err != nil {
 		return err
 	}
-	security, err := rest.TLSConfigFor(config)
-	if err != nil {
-		return err
-	}
-	client := &http.Client{Timeout: callTimeout, Transport: &http.Transport{TLSClientConfig: security, Proxy: config.Proxy, DisableKeepAlives: true}}
-	leases, err := coordinationv1.NewForConfigAndClient(config, client)
-	if err != nil {
-		return err
-	}
+	leases := client.Leases(string(data[api.HubClusterKey]))
+
 	patch, err := json.Marshal(coordination.Lease{Spec: coordination.LeaseSpec{
-		HolderIdentity: new(string(content[api.HubAgentKey])), LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(meta.NewMicroTime(h.home.serverNow())),
+		HolderIdentity:       new(string(data[api.HubAgentKey])),
+		LeaseDurationSeconds: new(int32(hubLeaseSeconds)),
+		RenewTime:            new(meta.NewMicroTime(h.serverNow())),
 	}})
-	for try := 0; err == nil || apierrors.IsForbidden(err) && try < refusalTries; try++ {
-		if _, err = leases.Leases(string(content[api.HubClusterKey])).Patch(ctx, api.ClusterLease, types.MergePatchType, patch, meta.PatchOptions{}); err == nil {
-			break
+	if err != nil {
+		return err
+	}
+
+	for attempt := 1; ; attempt++ {
+		_, err := leases.Patch(ctx, api.ClusterLease, types.MergePatchType, patch, meta.PatchOptions{})
+		if !apierrors.IsForbidden(err) || attempt == forbiddenAttempts {
+			return err
 		}
+
 		select {
-		case <-time.After(refusalPause):
+		case <-time.After(forbiddenPause):
 		case <-ctx.Done():
 			return err
 		}
 	}
-	return err
+}
+
+// newHubClient returns a client that makes a new connection for each call. So each renewal proves that the current
+// certificate passes a TLS handshake.
+func newHubClient(hubKubeconfig []byte) (*coordinationv1.CoordinationV1Client, error) {
+	config, err := kubeconfig.Parse(hubKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, err
+	}
+
+	transport := &http.Transport{TLSClientConfig: tlsConfig, Proxy: config.Proxy, DisableKeepAlives: true}
+	return coordinationv1.NewForConfigAndClient(config, &http.Client{Timeout: callTimeout, Transport: transport})
 }

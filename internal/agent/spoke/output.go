@@ -2,8 +2,7 @@ package spoke
 
 import (
 	"context"
-	"fmt"
-	"net"
+	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -16,181 +15,211 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// published implements [agent.Output].
-type published struct {
-	*run
+// secretOutput implements agent.Output with two Secrets: one for the hub's credentials, and one for the member's
+// secrets.
+type secretOutput struct {
 	credentials *secret
-	// secrets is nil if the agent may not have it, and noSecrets then says why.
-	secrets   *secret
-	noSecrets error
-	// written is told when the credentials have changed.
-	written chan struct{}
+	// secrets is nil if the agent may not use that Secret, and secretsErr then says why. The agent can still run.
+	secrets    *secret
+	secretsErr error
+
+	write writeFunc
+	proxy *hubProxy
+	// onPublished is called each time that the credentials are known to be up to date.
+	onPublished func()
 }
 
-// openOutput refuses a Secret that is another's, before any ticket is spent.
-func (r *run) openOutput(ctx context.Context, saved *state.State) (_ *published, err error) {
-	p := &published{run: r, written: make(chan struct{}, 1)}
-	if p.credentials, err = r.readSecret(ctx, api.HubSecret); err != nil {
+// openSecretOutput reads both Secrets. It refuses credentials that belong to someone else, before a ticket is spent.
+func openSecretOutput(ctx context.Context, spoke *Spoke, pin api.Pin, saved *state.State) (*secretOutput, error) {
+	credentials, err := readSecret(ctx, spoke, api.HubSecret)
+	if err != nil {
 		return nil, err
 	}
-	isHeld := saved != nil && slices.ContainsFunc(saved.Held, func(h state.Held) bool { return h.Digest == output.Digest(p.Credential("")) })
-	if err := r.checkOwn(p.credentials); err != nil && !isHeld {
-		return nil, err
+	o := &secretOutput{credentials: credentials}
+
+	// The agent's own certificate proves who owns the Secret, even if the annotation has been lost.
+	if !o.hasCertificateOf(saved) {
+		if err := checkOwner(credentials, pin); err != nil {
+			return nil, err
+		}
 	}
-	secrets, err := r.readSecret(ctx, secretsSecret)
+
+	secrets, err := readSecret(ctx, spoke, memberSecrets)
 	if api.CodeOf(err).Temporary() {
 		return nil, err
-	} else if err == nil {
-		err = r.checkOwn(secrets)
 	}
-	if p.noSecrets = err; err == nil {
-		p.secrets = secrets
+	if err == nil {
+		err = checkOwner(secrets, pin)
 	}
-	return p, nil
+	if err != nil {
+		o.secretsErr = err
+		return o, nil
+	}
+	o.secrets = secrets
+	return o, nil
 }
 
-func (r *run) checkOwn(s *secret) error {
-	const hint = "delete it if it is of no more use, or use another --namespace; nothing was changed"
-	switch content, pin := s.content(); {
-	case len(content) == 0 || pin == r.pin.String():
+func (o *secretOutput) hasCertificateOf(saved *state.State) bool {
+	if saved == nil {
+		return false
+	}
+	digest := output.Digest(o.Credential(""))
+	return slices.ContainsFunc(saved.Held, func(held state.Held) bool { return held.Digest == digest })
+}
+
+// checkOwner refuses a Secret that has data, unless muster wrote it for the hub with this pin.
+func checkOwner(s *secret, pin api.Pin) error {
+	const hint = "delete it if it is no longer needed, or use another --namespace" + nothingChanged
+
+	owner := s.pin()
+	switch {
+	case len(s.data()) == 0 || owner == pin.String():
 		return nil
-	case pin == "":
+	case owner == "":
 		return invalid("%s was not written by muster", s).WithHint(hint)
 	default:
-		return invalid("%s belongs to another hub, with the pin %.80q", s, pin).WithHint(hint)
+		return invalid("%s belongs to another hub, with the pin %.80q", s, owner).WithHint(hint)
 	}
 }
 
-// names returns the cluster's and the agent's, as they were published. The
-// certificate comes first, since it cannot have been edited.
-func (p *published) names() (cluster, agent string) {
-	content, _ := p.credentials.content()
-	cluster, agent = string(content[api.HubClusterKey]), string(content[api.HubAgentKey])
-	if certs, err := pki.ParseCerts(string(content[api.HubCertKey])); err == nil {
-		user := certs[0].Subject.CommonName
-		if parts := strings.Split(user, ":"); strings.HasPrefix(user, api.ClusterPrefix) && len(parts) == 4 || cluster == "" && len(parts) > 2 {
-			cluster, agent = parts[len(parts)-2], parts[len(parts)-1]
-		}
+// check calls [secret.check] on both Secrets.
+func (o *secretOutput) check(ctx context.Context) error {
+	err := o.credentials.check(ctx)
+	if o.secrets != nil {
+		err = errors.Join(err, o.secrets.check(ctx))
 	}
-	if names.CheckLabel(cluster) != nil || names.CheckLabel(agent) != nil {
-		return "", ""
-	}
-	return cluster, agent
+	return err
 }
 
-// Credential implements [agent.Output]. A cluster has one profile.
-func (p *published) Credential(string) string {
-	content, _ := p.credentials.content()
-	return string(content[api.HubCertKey]) + string(content[api.HubKeyKey])
+// identity is the pair of names by which the hub knows a cluster.
+type identity struct{ cluster, agent string }
+
+// publishedNames returns the names in the published credentials, or the zero value if there are no valid names.
+func (o *secretOutput) publishedNames() identity {
+	data := o.credentials.data()
+	inKeys := identity{cluster: string(data[api.HubClusterKey]), agent: string(data[api.HubAgentKey])}
+
+	var commonName string
+	if certs, err := pki.ParseCerts(string(data[api.HubCertKey])); err == nil {
+		commonName = certs[0].Subject.CommonName
+	}
+	return recoverIdentity(commonName, inKeys)
 }
 
-// Secrets implements [agent.Output].
-func (p *published) Secrets() api.Secrets {
-	if p.secrets == nil {
+// recoverIdentity chooses between the names in a certificate's common name and those in the Secret's keys.
+//
+// muster's own common name, muster:cluster:CLUSTER:AGENT, comes first, because nobody can edit a certificate. A grant
+// may define another common name. That one is assumed to end in :CLUSTER:AGENT only if the keys are missing.
+func recoverIdentity(commonName string, inKeys identity) identity {
+	parts := strings.Split(commonName, ":")
+	isMustersFormat := strings.HasPrefix(commonName, api.ClusterPrefix) && len(parts) == 4
+	isOnlySource := inKeys.cluster == "" && len(parts) > 2
+
+	found := inKeys
+	if isMustersFormat || isOnlySource {
+		found = identity{cluster: parts[len(parts)-2], agent: parts[len(parts)-1]}
+	}
+
+	if names.CheckLabel(found.cluster) != nil || names.CheckLabel(found.agent) != nil {
+		return identity{}
+	}
+	return found
+}
+
+// Credential implements agent.Output. It ignores the profile, because a cluster has only one.
+func (o *secretOutput) Credential(string) string {
+	data := o.credentials.data()
+	return string(data[api.HubCertKey]) + string(data[api.HubKeyKey])
+}
+
+// Secrets implements agent.Output.
+func (o *secretOutput) Secrets() api.Secrets {
+	if o.secrets == nil {
 		return nil
 	}
-	content, _ := p.secrets.content()
-	return api.Secrets(content)
+	return api.Secrets(o.secrets.data())
 }
 
-// Write implements [agent.Output].
-func (p *published) Write(content output.Content, _ []state.File) (w output.Written, err error) {
+// Write implements agent.Output. The paths in the result are the names of Secrets.
+func (o *secretOutput) Write(content output.Content, _ []state.File) (output.Written, error) {
+	var result output.Written
+
 	if len(content.Credentials) == 1 && content.Complete() {
-		credentials, err := p.render(content)
+		changed, err := o.writeCredentials(content)
 		if err != nil {
-			return w, err
+			return result, err
 		}
-		if changed, err := p.write(p.credentials, credentials); err != nil {
-			return w, err
-		} else if changed {
-			w.Changed = append(w.Changed, api.HubSecret)
+		if changed {
+			result.Changed = append(result.Changed, api.HubSecret)
 		}
-		select {
-		case p.written <- struct{}{}:
-		default:
-		}
+		o.onPublished()
 	}
-	// Trouble with the secrets must not keep the credentials from being renewed.
-	if p.secrets == nil && len(content.Secrets) > 0 {
-		w.Stale = p.noSecrets
-	} else if p.secrets != nil {
-		var changed bool
-		if changed, w.Stale = p.write(p.secrets, data(content.Secrets)); changed {
-			w.Changed = append(w.Changed, secretsSecret)
-		}
+
+	// A problem with the member's secrets is only a warning, so that it does not stop the renewal of the credentials.
+	changed, err := o.writeSecrets(content.Secrets)
+	result.Stale = err
+	if changed {
+		result.Changed = append(result.Changed, memberSecrets)
 	}
-	return w, nil
+	return result, nil
 }
 
-func (p *published) render(content output.Content) (data, error) {
+func (o *secretOutput) writeSecrets(secrets api.Secrets) (changed bool, err error) {
+	if o.secrets != nil {
+		return o.write(o.secrets, secretData(secrets))
+	}
+	if len(secrets) > 0 {
+		return false, o.secretsErr
+	}
+	return false, nil
+}
+
+func (o *secretOutput) writeCredentials(content output.Content) (changed bool, err error) {
+	config, err := o.hubKubeconfig(content)
+	if err != nil {
+		return false, err
+	}
+	encoded, err := config.Encode()
+	if err != nil {
+		return false, err
+	}
+
+	return o.write(o.credentials, secretData{
+		api.HubKubeconfigKey: encoded,
+		api.HubCertKey:       []byte(config.Cert),
+		api.HubKeyKey:        []byte(config.Key),
+		api.HubClusterKey:    []byte(content.Member),
+		api.HubAgentKey:      []byte(content.Agent),
+	})
+}
+
+// hubKubeconfig returns the kubeconfig for the hub. If the grant has the service apiserver, it points at this agent,
+// which carries the connections over its link.
+func (o *secretOutput) hubKubeconfig(content output.Content) (kubeconfig.Config, error) {
+	// The key is the last PEM block of the credential.
 	credential := content.Credentials[0].PEM
-	split := strings.LastIndex(credential, "-----BEGIN ")
-	config := kubeconfig.Config{Server: content.Node.APIServer, Namespace: content.Member, Cert: credential[:split], Key: credential[split:]}
+	keyStart := strings.LastIndex(credential, "-----BEGIN ")
+
+	config := kubeconfig.Config{
+		Server:    content.Node.APIServer,
+		Namespace: content.Member,
+		Cert:      credential[:keyStart],
+		Key:       credential[keyStart:],
+	}
 	for _, trust := range content.Trust {
 		config.CAs += trust.Bundle
 	}
-	if slices.Contains(content.Services, api.ServiceAPIServer) {
-		way, err := p.wayOverLink()
-		if err != nil {
-			return nil, err
-		}
-		if hub, err := url.Parse(config.Server); way != "" && err == nil {
-			config.Server, config.ServerName = "https://"+way, hub.Hostname()
-		}
+	if !slices.Contains(content.Services, api.ServiceAPIServer) {
+		return config, nil
 	}
-	encoded, err := config.Encode()
-	return data{
-		api.HubKubeconfigKey: encoded, api.HubCertKey: []byte(config.Cert), api.HubKeyKey: []byte(config.Key),
-		api.HubClusterKey: []byte(content.Member), api.HubAgentKey: []byte(content.Agent),
-	}, err
-}
 
-// wayOverLink returns the HOST:PORT at which this agent stands in for the hub's
-// API server, or "" if it cannot. Unless --forward says where, that is its own
-// address in the cluster, with the port that it last published if that is free.
-func (p *published) wayOverLink() (string, error) {
-	if p.way != "" {
-		return p.way, nil
-	}
-	i := slices.IndexFunc(p.Forwards, func(s api.Service) bool { return s.Name == api.ServiceAPIServer })
-	if i < 0 && p.tunnel == nil {
-		return "", nil
-	}
-	own, err := p.ownIP()
+	proxyAddress, err := o.proxy.address(o.credentials.data()[api.HubKubeconfigKey])
 	if err != nil {
-		return "", err
+		return kubeconfig.Config{}, err
 	}
-	if i >= 0 {
-		host, port, _ := net.SplitHostPort(p.Forwards[i].Address)
-		if host == "" || net.ParseIP(host).IsUnspecified() {
-			host = own
-		}
-		p.way = net.JoinHostPort(host, port)
-		return p.way, nil
+	if hub, err := url.Parse(config.Server); err == nil && proxyAddress != "" {
+		config.Server = "https://" + proxyAddress
+		config.ServerName = hub.Hostname()
 	}
-	content, _ := p.credentials.content()
-	ports := []string{"0"}
-	if last, err := kubeconfig.Parse(content[api.HubKubeconfigKey]); err == nil && last.ServerName != "" {
-		_, port, _ := net.SplitHostPort(kubeconfig.Address(last.Host))
-		ports = []string{port, "0"}
-	}
-	for _, port := range ports {
-		var address net.Addr
-		if address, err = p.tunnel.Forward(api.Service{Name: api.ServiceAPIServer, Address: net.JoinHostPort(own, port)}); err == nil {
-			p.way = address.String()
-			break
-		}
-	}
-	return p.way, err
-}
-
-// ownIP returns the address from which the agent reaches its cluster: in a pod, the pod's.
-func (s *Spoke) ownIP() (string, error) {
-	conn, err := net.DialTimeout("udp", s.Address(), callTimeout) // this sends nothing
-	if err != nil {
-		return "", fmt.Errorf("cannot find the agent's own address: %w", err)
-	}
-	defer conn.Close()
-	host, _, err := net.SplitHostPort(conn.LocalAddr().String())
-	return host, err
+	return config, nil
 }

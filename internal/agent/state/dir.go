@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 	"github.com/muster-k8s/muster/internal/lib/dirlock"
@@ -17,19 +18,21 @@ const (
 	maxStateBytes = 16 << 20
 )
 
-// Dir is an agent's state directory, as an absolute path.
+// Dir is the absolute path of an agent's state directory.
 type Dir string
 
 func (d Dir) path(file string) string { return filepath.Join(string(d), file) }
 
-// Lock creates the directory, and keeps other agents out until unlock is
-// called or the process ends.
+// Lock creates the directory, and keeps other agents out until unlock is called or the process ends.
 func (d Dir) Lock() (unlock func(), err error) {
 	if err := atomicfile.MkdirAll(string(d)); err != nil {
 		return nil, fmt.Errorf("cannot create the state directory: %w; choose another with --state-dir", err)
 	}
-	if unlock, err = dirlock.Lock(string(d)); errors.Is(err, dirlock.ErrHeld) {
-		return nil, fmt.Errorf("the state directory %s is in use by another muster agent; stop that one, or choose another with --state-dir", d)
+
+	unlock, err = dirlock.Lock(string(d))
+	if errors.Is(err, dirlock.ErrHeld) {
+		return nil, fmt.Errorf("the state directory %s is in use by another muster agent; "+
+			"stop that agent, or choose another directory with --state-dir", d)
 	}
 	return unlock, err
 }
@@ -39,15 +42,20 @@ func (d Dir) Running() bool { return dirlock.Held(string(d)) }
 
 // Load returns the saved state, or nil if there is none.
 func (d Dir) Load() (*State, error) {
-	content, err := textfile.ReadFile(d.path(stateFile), maxStateBytes)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := d.path(stateFile)
+	content, err := textfile.ReadFile(path, maxStateBytes)
+	_, isFileSystemError := errors.AsType[*fs.PathError](err)
+
+	switch {
+	case err == nil:
+		return Decode([]byte(content), path)
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	} else if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+	case isFileSystemError:
 		return nil, err
-	} else if err != nil {
-		return nil, Damaged(d.path(stateFile))
+	default: // The file is too large, or is not text.
+		return nil, Damaged(path)
 	}
-	return Decode([]byte(content), d.path(stateFile))
 }
 
 // Save returns once the state is on disk.
@@ -62,49 +70,57 @@ func (d Dir) Save(s *State) error {
 	return nil
 }
 
-// Note is something that a running agent leaves for `muster agent status`.
-type Note string
-
-// The notes: what the agent waits for, and the JSON of its link.
-const (
-	Waiting Note = ".waiting"
-	Link    Note = ".link"
-)
-
-// Leave leaves a note, or with "" takes it away. It is a courtesy, so failing to is no error.
-func (d Dir) Leave(note Note, content string) {
-	if content == "" {
-		_ = os.Remove(d.path(string(note)))
-	} else {
-		_ = os.WriteFile(d.path(string(note)), []byte(content), 0o600)
-	}
-}
-
-// Read returns a note, or "".
-func (d Dir) Read(note Note) string {
-	content, _ := textfile.ReadFile(d.path(string(note)), maxStateBytes)
-	return content
-}
-
-// Remove deletes the state, the output that it lists and the named files, and
-// then the directory, unless something else is in it.
-func (d Dir) Remove(s *State, more ...string) error {
+// Remove deletes the extra files, the output files that the state lists, and the state itself. It also deletes each
+// directory that becomes empty, including the state directory. It deletes nothing outside the state directory.
+func (d Dir) Remove(s *State, extraFiles ...string) error {
 	unlock, err := d.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
+
+	// The state is deleted last, so that an interrupted removal can be repeated.
+	files := slices.Clone(extraFiles)
 	for _, f := range s.Files {
-		more = append(more, f.Path)
+		files = append(files, f.Path)
 	}
-	for _, file := range append(more, string(Waiting), string(Link), stateFile) {
+	files = append(files, string(WaitingNote), string(LinkNote), stateFile)
+
+	for _, file := range files {
 		if !filepath.IsLocal(file) {
 			continue
 		}
 		if _, err := atomicfile.Remove(d.path(file)); err != nil {
 			return err
 		}
-		_ = os.Remove(filepath.Dir(d.path(file))) // it goes with its last file
+		_ = os.Remove(filepath.Dir(d.path(file))) // This fails as long as the directory has other files.
 	}
 	return nil
+}
+
+// Note is the name of a small file in which a running agent leaves information for `muster agent status`.
+type Note string
+
+const (
+	// WaitingNote says what the agent is waiting for.
+	WaitingNote Note = ".waiting"
+	// LinkNote holds the status of the agent's link, as JSON.
+	LinkNote Note = ".link"
+)
+
+// WriteNote writes a note, or removes it if the content is "". It ignores errors, because the agent works without
+// notes.
+func (d Dir) WriteNote(note Note, content string) {
+	path := d.path(string(note))
+	if content == "" {
+		_ = os.Remove(path)
+		return
+	}
+	_ = os.WriteFile(path, []byte(content), 0o600)
+}
+
+// ReadNote returns the content of a note, or "" if the note is missing or unreadable.
+func (d Dir) ReadNote(note Note) string {
+	content, _ := textfile.ReadFile(d.path(string(note)), maxStateBytes)
+	return content
 }

@@ -1,4 +1,14 @@
-// Package state is what an agent remembers, and the directory that it keeps it in.
+// Package state defines what an agent remembers between runs, and keeps it in a directory on a machine.
+//
+// A [State] is one JSON document that is saved whole or not at all, so its parts always belong together. It holds the
+// member key, the position in the member's history of syncs, and the server's last plan. With those, a restarted agent
+// needs no ticket, no evidence and no server. It holds neither the issued certificates with their keys nor the member's
+// secrets. Those are only in the output, and the state has their digests.
+//
+// A machine keeps the document in a [Dir], which also has a lock and a few notes for `muster agent status`. A cluster
+// keeps the same document in a Secret; see package spoke.
+//
+// The JSON tags and the file names are a stored format that other versions of muster read. Do not change them.
 package state
 
 import (
@@ -12,95 +22,98 @@ import (
 // Format is the version of [State] that this muster writes.
 const Format = 1
 
-// State is saved whole or not at all, so its parts always belong together.
+// State is everything that an agent saves.
 type State struct {
 	Format int `json:"format"`
 
-	// From the ticket. Its secret is never saved.
+	// Addresses, Pin and Grant come from the ticket. The ticket's secret is never saved.
 	Addresses []string `json:"addresses"`
 	Pin       api.Pin  `json:"pin"`
 	Grant     string   `json:"grant"`
-	// Servers are those that the last sync named, where there are several.
+	// Servers are those that the last sync listed. The list is empty if there is only one server.
 	Servers []api.Server `json:"servers,omitempty"`
-	// Reached is the address by which the last sync went.
+	// Reached is the address at which the server answered the last sync.
 	Reached string `json:"reached,omitempty"`
-	// Name is the one that the agent asked for, which the grant may override.
+	// Name is the name that the agent asked for. The grant may have given the member another name.
 	Name string `json:"name"`
 
-	// Key is the member key, in the form of whatever made it.
+	// Key is the handle of the member key: its PEM, or a reference to a key in a TPM.
 	Key   string    `json:"key"`
 	KeyID api.KeyID `json:"keyID"`
-	// NextKey is to be offered in its place, because the server has seen a copy of it.
+	// NextKey is the handle of a key to offer as a replacement, after the server has seen a copy of the member key.
 	NextKey string `json:"nextKey,omitempty"`
-	// Member is zero until the server has taken the key.
+	// Member is zero until the server has accepted the key.
 	Member api.Identity `json:"member,omitzero"`
 
-	// Counter and Nonce are those of the latest sync request. Pending is that
-	// request, until it is answered.
+	// Counter and Nonce are those of the latest sync request. Pending is that request, until the server answers it.
 	Counter uint64   `json:"counter,omitempty"`
 	Nonce   string   `json:"nonce,omitempty"`
 	Pending *Pending `json:"pending,omitempty"`
 	// Answered is the nonce of the latest request that succeeded.
 	Answered string `json:"answered,omitempty"`
 
-	// The server's latest word, from which the output can be made again.
+	// Plan, Trust and SyncedAt come from the last successful sync. The agent can render the output from them again.
 	Plan     api.Plan    `json:"plan,omitzero"`
 	Trust    []api.Trust `json:"trust,omitempty"`
 	SyncedAt time.Time   `json:"syncedAt,omitzero"`
-	// Skew is how far the server's clock was ahead of this machine's.
+	// Skew is how far the server's clock was ahead of this machine's clock.
 	Skew time.Duration `json:"skew,omitempty"`
-	Held []Held        `json:"held,omitempty"`
+	// Held describes the certificates that are in the output.
+	Held []Held `json:"held,omitempty"`
 
-	// Bundle names the files that a control-plane machine was given.
+	// Bundle lists the files of the control-plane bundle, on a machine with role controlplane.
 	Bundle []string `json:"bundle,omitempty"`
-	// BootstrapToken is a k3s node's latest.
+	// BootstrapToken is the latest token for a k3s node.
 	BootstrapToken string `json:"bootstrapToken,omitempty"`
 
-	// Files are those that the output last wrote. Unannounced names the ones
-	// that have changed since --on-change last succeeded.
-	Files       []File   `json:"files,omitempty"`
+	// Files are those that the output last wrote.
+	Files []File `json:"files,omitempty"`
+	// Unannounced lists the files that have changed since --on-change last succeeded.
 	Unannounced []string `json:"unannounced,omitempty"`
-	// RestartDue is set while the kubelet has yet to be restarted for a change.
+	// RestartDue is set while the kubelet still has to be restarted for a change.
 	RestartDue bool `json:"restartDue,omitempty"`
-	// Trusted and InUse are the keypairs of the bundles and of the held
-	// certificates, as they were when nothing was unannounced.
+	// Trusted lists the keypairs in the CA bundles, and InUse lists those that signed the held certificates. Both are
+	// updated only when no hook is due, so they describe what the machine's programs have loaded.
 	Trusted []string `json:"trusted,omitempty"`
 	InUse   []string `json:"inUse,omitempty"`
 }
 
-// Pending is a sync request, and the keys of its CSRs.
+// Pending is a sync request that has not been answered, with the keys of its CSRs.
 type Pending struct {
 	Request api.SyncRequest `json:"request"`
 	Orders  []Order         `json:"orders,omitempty"`
 }
 
-// Order is a certificate that was asked for.
+// Order is a certificate that the agent has asked for.
 type Order struct {
 	Profile api.Profile `json:"profile"`
-	// Key is PEM.
+	// Key is the PEM of the certificate's private key.
 	Key string `json:"key"`
 }
 
-// Held is a certificate that the output was given.
+// Held describes a certificate that is in the output.
 type Held struct {
-	// Profile is the one that it was ordered by.
+	// Profile is the profile as it was when the certificate was ordered.
 	Profile     api.Profile     `json:"profile"`
 	Certificate api.Certificate `json:"certificate"`
-	// Digest is of the certificate and key as written.
+	// Digest is the hash of the certificate and its key, as they were written.
 	Digest string `json:"digest"`
 }
 
-// File is a file of the output.
+// File describes a file of the output.
 type File struct {
-	// Path is relative to the state directory, or absolute.
+	// Path is either relative to the state directory or absolute.
 	Path   string `json:"path"`
 	Digest string `json:"digest"`
 }
 
-// Joined reports whether the server has taken the key, if only as one that waits.
+// Joined reports whether the server has accepted the member key. The member may still be waiting for approval.
 func (s *State) Joined() bool { return s.Member.Name != "" }
 
-// Holding returns the certificate held for a profile.
+// HooksDue reports whether files have changed that the machine's programs have not been told about yet.
+func (s *State) HooksDue() bool { return len(s.Unannounced) > 0 || s.RestartDue }
+
+// Holding returns the certificate that is held for a profile, if there is one.
 func (s *State) Holding(profile string) (Held, bool) {
 	for _, held := range s.Held {
 		if held.Profile.Name == profile {
@@ -110,29 +123,43 @@ func (s *State) Holding(profile string) (Held, bool) {
 	return Held{}, false
 }
 
-// Encode returns the state as it is stored.
+// Order returns the request's order for a profile, if there is one.
+func (p *Pending) Order(profile string) (Order, bool) {
+	for _, order := range p.Orders {
+		if order.Profile.Name == profile {
+			return order, true
+		}
+	}
+	return Order{}, false
+}
+
+// Encode sets the state's Format, and returns the state as it is stored.
 func (s *State) Encode() ([]byte, error) {
 	s.Format = Format
 	return json.MarshalIndent(s, "", " ")
 }
 
-// Decode reverses [State.Encode]. Errors call the source name.
-func Decode(data []byte, name string) (*State, error) {
+// Decode reverses [State.Encode]. The source says where the data came from, for use in errors.
+func Decode(data []byte, source string) (*State, error) {
+	// The version is read on its own, because the rest of a newer format may not fit this version's types.
 	var version struct {
 		Format int `json:"format"`
 	}
 	if json.Unmarshal(data, &version) == nil && version.Format > Format {
-		return nil, api.Errorf(api.CodeInvalid, "%s has format %d, and this muster reads format %d", name, version.Format, Format).
-			WithHint("run the newer muster that wrote it; nothing was changed")
+		return nil, api.Errorf(api.CodeInvalid,
+			"%s has format %d, and this muster reads format %d", source, version.Format, Format,
+		).WithHint("run the newer muster that wrote it; nothing was changed")
 	}
+
 	s := new(State)
 	if json.Unmarshal(data, s) != nil || s.Format < 1 || s.Key == "" || len(s.Addresses) == 0 {
-		return nil, Damaged(name)
+		return nil, Damaged(source)
 	}
 	return s, nil
 }
 
-// Damaged is the error for state that cannot be used.
-func Damaged(name string) error {
-	return fmt.Errorf("%s is damaged, and it held this machine's member key; move it away, and join again with a ticket", name)
+// Damaged returns the error for a saved state that cannot be used.
+func Damaged(source string) error {
+	return fmt.Errorf("%s is damaged, and it held this machine's member key; "+
+		"move it away, and join again with a ticket", source)
 }

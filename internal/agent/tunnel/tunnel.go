@@ -1,5 +1,13 @@
-// Package tunnel is the agent's end of the services on its link: the ports
-// that it forwards to the server, and those that it exposes to it.
+// Package tunnel is the agent's end of the TCP services that its links carry. Connections go in both directions:
+//
+//   - A forward (--forward) is a local listener. Each of its connections becomes a stream to a service of the server.
+//   - An exposed service (--expose) is a local address that the server may open streams to. The server sends only a
+//     name or a port, and the tunnel looks the address up in its own list. So the server cannot choose what is dialed.
+//   - If the grant has the service apiserver, the tunnel also adds the API server's own IP addresses to the loopback
+//     interface, and forwards them (apiserver.go, loopback.go).
+//
+// The tunnel does not open links. The agent does that, and puts them into the [link.Holder] that it shares with the
+// tunnel. So the listeners stay open while links come and go.
 package tunnel
 
 import (
@@ -7,37 +15,35 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/host"
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
-// Tunnel outlives the links that it is given, and so do its listeners.
+// Tunnel holds an agent's listeners and its list of exposed services. Each link calls Serve on a goroutine of its own.
+// The other methods must be called by one goroutine at a time.
 type Tunnel struct {
-	forwards, exposes []api.Service
-	links             *link.Holder
-	log               *slog.Logger
-	listeners         []net.Listener
+	forwards []api.Service
+	exposes  []api.Service
 
-	mu      sync.Mutex
-	kubelet bool
-	// apiServers has a listener for each address that was taken, and apiConns its connections.
-	apiServers map[netip.AddrPort]net.Listener
-	apiConns   map[*link.Stream]bool
+	forwarder  forwarder
+	listeners  []net.Listener
+	apiServers *apiServerProxy
+
+	// hasKubelet is set while the plan has the kubelet profile. The kubelet is then exposed without a flag.
+	hasKubelet atomic.Bool
 }
 
-// Open listens for each forward.
+// Open returns a tunnel that listens for each of the forwards.
 func Open(forwards, exposes []api.Service, links *link.Holder, log *slog.Logger) (*Tunnel, error) {
-	t := &Tunnel{
-		forwards: forwards, exposes: exposes, links: links, log: log,
-		apiServers: map[netip.AddrPort]net.Listener{}, apiConns: map[*link.Stream]bool{},
-	}
+	t := &Tunnel{forwards: forwards, exposes: exposes, forwarder: forwarder{links: links, log: log}}
+	t.apiServers = newAPIServerProxy(t.forwarder, loopback{})
+
 	for _, forward := range forwards {
 		if _, err := t.Forward(forward); err != nil {
 			t.Close()
@@ -47,76 +53,102 @@ func Open(forwards, exposes []api.Service, links *link.Holder, log *slog.Logger)
 	return t, nil
 }
 
-// Forward listens for one more, and returns where.
+// Forward opens a listener for one more service of the server, and returns the listener's address.
 func (t *Tunnel) Forward(service api.Service) (net.Addr, error) {
 	listener, err := host.Listen("--forward", service.Address)
 	if err != nil {
 		return nil, err
 	}
+
 	t.listeners = append(t.listeners, listener)
-	go t.forward(listener, service.Name, func(*link.Stream) {})
+	go t.forwarder.serve(listener, service.Name, func(*link.Stream) {})
 	return listener.Addr(), nil
 }
 
-func (t *Tunnel) forward(listener net.Listener, service string, opened func(*link.Stream)) {
-	link.Forward(listener, func() (link.Conn, error) {
-		stream, err := t.links.Dial(context.Background(), service)
-		if err != nil {
-			return nil, err
-		}
-		opened(stream)
-		return stream, nil
-	}, func(err error) { t.log.Warn("dropped a connection", "service", service, "reason", err) })
-}
-
-// Serve answers the streams that the server opens on a link, until that ends.
+// Serve connects the streams that the server opens on a link to the exposed services. It returns when the link closes.
 func (t *Tunnel) Serve(ctx context.Context, l *link.Link) {
 	l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) {
-		address, err := t.exposed(service)
+		address, err := t.exposedAddress(service)
 		if err != nil {
 			return nil, err
 		}
+
 		conn, err := link.DialTCP(ctx, net.Dialer{}, address)
-		return func(s *link.Stream) { link.Splice(s, conn) }, err
+		if err != nil {
+			return nil, err
+		}
+		return func(stream *link.Stream) { link.Splice(stream, conn) }, nil
 	})
 }
 
-// exposed finds a destination by its name, or by ":PORT" for the API server.
-func (t *Tunnel) exposed(service string) (string, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if service == ":"+strconv.Itoa(api.KubeletPort) {
+// exposedAddress returns the address of an exposed service. The service is either a name or ":PORT". The second form is
+// used for connections from the API server, which knows only the port that it wants on a node.
+func (t *Tunnel) exposedAddress(service string) (string, error) {
+	kubeletPort := strconv.Itoa(api.KubeletPort)
+	if service == ":"+kubeletPort {
 		service = api.ServiceKubelet
 	}
-	for _, e := range t.exposes {
-		if e.Name == service || strings.HasPrefix(service, ":") && strings.HasSuffix(e.Address, service) {
-			return e.Address, nil
+
+	isPort := strings.HasPrefix(service, ":")
+	for _, exposed := range t.exposes {
+		if exposed.Name == service || isPort && strings.HasSuffix(exposed.Address, service) {
+			return exposed.Address, nil
 		}
 	}
-	if service == api.ServiceKubelet && t.kubelet {
-		return net.JoinHostPort("127.0.0.1", strconv.Itoa(api.KubeletPort)), nil
+
+	if service == api.ServiceKubelet && t.hasKubelet.Load() {
+		return net.JoinHostPort("127.0.0.1", kubeletPort), nil
 	}
-	return "", api.Errorf(api.CodeForbidden, "the agent does not expose %.70q", service).WithHint("start it with --expose NAME=HOST:PORT")
+	return "", api.Errorf(api.CodeForbidden, "the agent does not expose %.70q", service).
+		WithHint("start the agent with --expose NAME=HOST:PORT")
 }
 
-// Follow makes the tunnel match a plan, and returns its warnings. The server
-// is the address by which the agent is known to reach muster.
-func (t *Tunnel) Follow(ctx context.Context, plan api.Plan, server string) (warnings []string, err error) {
+// Apply makes the tunnel match a plan. It returns a warning for each forward that the plan does not allow. The server
+// address is the one at which the agent reaches muster, and which the tunnel must therefore not redirect.
+func (t *Tunnel) Apply(ctx context.Context, plan api.Plan, serverAddress string) (warnings []string, err error) {
 	for _, forward := range t.forwards {
 		if !slices.Contains(plan.Services, forward.Name) {
-			warnings = append(warnings, fmt.Sprintf("--forward %s leads nowhere: that service is not in the grant's services", forward.Name))
+			const format = "--forward %s has no effect: that service is not in the grant's services"
+			warnings = append(warnings, fmt.Sprintf(format, forward.Name))
 		}
 	}
-	t.mu.Lock()
-	_, t.kubelet = plan.Profile(api.ProfileKubelet)
-	t.mu.Unlock()
-	return warnings, t.takeAPIServers(ctx, plan.APIServers, server)
+
+	_, hasKubelet := plan.Profile(api.ProfileKubelet)
+	t.hasKubelet.Store(hasKubelet)
+
+	return warnings, t.apiServers.listenOn(ctx, plan.APIServers, serverAddress)
 }
 
-// Close closes the listeners, and gives the API server's addresses back.
+// CloseAPIServerConns closes the connections to the API server's addresses. Their clients then connect again, and
+// present their renewed certificates in the new handshake.
+func (t *Tunnel) CloseAPIServerConns() { t.apiServers.closeConns() }
+
+// Close closes the listeners, and removes the API server's addresses from this machine.
 func (t *Tunnel) Close() {
 	for _, listener := range t.listeners {
 		_ = listener.Close()
 	}
-	t.dropAPIServers(nil)
+	t.apiServers.closeListenersExcept(nil)
+}
+
+// forwarder carries local connections to the server, over whichever link is up.
+type forwarder struct {
+	links *link.Holder
+	log   *slog.Logger
+}
+
+// serve connects each connection of the listener to a new stream for the service, until the listener is closed. It
+// calls onOpen with each stream.
+func (f forwarder) serve(listener net.Listener, service string, onOpen func(*link.Stream)) {
+	open := func() (link.Conn, error) {
+		stream, err := f.links.Dial(context.Background(), service)
+		if err != nil {
+			return nil, err
+		}
+		onOpen(stream)
+		return stream, nil
+	}
+	onFailure := func(err error) { f.log.Warn("dropped a connection", "service", service, "reason", err) }
+
+	link.Forward(listener, open, onFailure)
 }

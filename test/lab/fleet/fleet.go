@@ -1,4 +1,5 @@
-// Package fleet runs the agent's own loop without a process for it, for thousands at a time.
+// Package fleet configures agents that run inside a test's own process, so that a test can run thousands of them. They
+// run the real loop of package agent, and reach the server over the real protocol.
 package fleet
 
 import (
@@ -14,54 +15,67 @@ import (
 	"github.com/muster-k8s/muster/test/lab"
 )
 
-// Config returns that of an agent which keeps everything in memory, and calls synced at each write.
-func Config(ticket api.Ticket, name string, synced func()) agent.Config {
-	config, kept := plain(&ticket), &memory{synced: synced}
-	config.Home, config.Output, config.Hostname = kept, kept, name
+// Config returns the configuration of an agent that writes no files. It calls onWrite each time that it writes its
+// output, which it does after every sync.
+func Config(ticket api.Ticket, hostname string, onWrite func()) agent.Config {
+	config := baseConfig(&ticket)
+	config.Store = discardStore{}
+	config.Output = &memoryOutput{onWrite: onWrite}
+	config.Join.Hostname = hostname
 	return config
 }
 
-// Once returns the configuration of `muster agent --once`. The ticket may be nil, and the name "".
+// Once returns the configuration of `muster agent --once`. The ticket may be nil, and the name may be "".
 func Once(stateDir string, ticket *api.Ticket, name string) agent.Config {
-	config := plain(ticket)
-	config.Home, config.Output, config.Name = state.Dir(stateDir), output.Dir(stateDir), name
-	config.Once, config.Timeout = true, lab.Patience
+	config := baseConfig(ticket)
+	config.Store = state.Dir(stateDir)
+	config.Output = output.Dir(stateDir)
+	config.Join.Name = name
+	config.Once = true
+	config.Timeout = lab.Patience
 	return config
 }
 
-func plain(ticket *api.Ticket) agent.Config {
+func baseConfig(ticket *api.Ticket) agent.Config {
 	config := agent.Config{
-		Ticket: ticket, Keys: agent.SoftwareKeys{}, Links: new(link.Holder), Connect: agent.Connect,
-		Ready: func() {}, Waiting: func(string) {}, Addresses: func() []netip.Addr { return nil },
-		Now: time.Now, Log: slog.New(slog.DiscardHandler),
+		Keys:    agent.SoftwareKeys{},
+		Join:    agent.JoinConfig{Ticket: ticket},
+		Network: agent.NetworkConfig{Connect: agent.Connect, Links: new(link.Holder)},
+		Machine: agent.MachineConfig{Addresses: func() []netip.Addr { return nil }, Now: time.Now},
+		Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
+		Log:     slog.New(slog.DiscardHandler),
 	}
 	if ticket != nil {
-		config.Sources.Token = ticket.Token
+		config.Join.Sources.Token = ticket.Token
 	}
 	return config
 }
 
-type memory struct {
+// discardStore is an [agent.StateStore] for an agent that is never restarted.
+type discardStore struct{}
+
+func (discardStore) Load() (*state.State, error) { return nil, nil }
+
+func (discardStore) Save(*state.State) error { return nil }
+
+// memoryOutput is an [agent.Output] that only remembers the last content.
+type memoryOutput struct {
 	content output.Content
-	synced  func()
+	onWrite func()
 }
 
-func (*memory) Load() (*state.State, error) { return nil, nil }
+func (m *memoryOutput) Secrets() api.Secrets { return m.content.Secrets }
 
-func (*memory) Save(*state.State) error { return nil }
-
-func (m *memory) Secrets() api.Secrets { return m.content.Secrets }
-
-func (m *memory) Write(content output.Content, _ []state.File) (output.Written, error) {
+func (m *memoryOutput) Write(content output.Content, _ []state.File) (output.Written, error) {
 	m.content = content
-	m.synced()
+	m.onWrite()
 	return output.Written{}, nil
 }
 
-func (m *memory) Credential(profile string) string {
-	for _, c := range m.content.Credentials {
-		if c.Profile.Name == profile {
-			return c.PEM
+func (m *memoryOutput) Credential(profile string) string {
+	for _, credential := range m.content.Credentials {
+		if credential.Profile.Name == profile {
+			return credential.PEM
 		}
 	}
 	return ""

@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"crypto"
+	"net/http"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// Connect returns a [Server] that calls the given addresses over TLS. It trusts only the pin, and authenticates with
+// the key. It opens no connection until the first call.
+func Connect(addresses []string, pin api.Pin, key crypto.Signer) (Server, error) {
+	client, err := transport.NewClient(addresses, pin, key)
+	return httpClient{client}, err
+}
+
+// httpClient implements [Server] with the routes in package api.
+type httpClient struct{ *transport.Client }
+
+func (c httpClient) Join(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
+	return transport.Call[api.JoinResponse](ctx, c.Client, http.MethodPost, api.PathJoin, request)
+}
+
+func (c httpClient) Sync(ctx context.Context, request api.SyncRequest) (*api.SyncResponse, error) {
+	return transport.Call[api.SyncResponse](ctx, c.Client, http.MethodPost, api.PathSync, request)
+}
+
+func (c httpClient) Offer(ctx context.Context, request api.OfferRequest) error {
+	_, err := transport.Call[transport.Nothing](ctx, c.Client, http.MethodPost, api.PathOffer, request)
+	return err
+}
+
+func (c httpClient) Turn(ctx context.Context, request api.TurnRequest) error {
+	_, err := transport.Call[transport.Nothing](ctx, c.Client, http.MethodPost, api.PathTurn, request)
+	return err
+}
+
+func (c httpClient) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
+	path := api.PathBundle + "?" + proof.Query().Encode()
+	return transport.Call[api.Bundle](ctx, c.Client, http.MethodPost, path, transport.Nothing{})
+}
+
+func (c httpClient) Link(ctx context.Context, server api.Server, proof api.SyncProof) (*link.Link, error) {
+	client := c.Client
+	if server.ID != "" {
+		client = c.Only(server)
+		defer client.Close()
+	}
+
+	conn, err := client.Upgrade(ctx, api.PathLink+"?"+proof.Query().Encode(), api.LinkProtocol)
+	if err != nil {
+		return nil, err
+	}
+
+	// link.Open takes no context, so closing the connection is the way to interrupt it.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
+	return link.Open(conn)
+}

@@ -1,0 +1,79 @@
+package output
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/muster-k8s/muster/api"
+)
+
+// banner is the first line of each YAML file.
+const banner = "# Written by muster agent, which undoes changes to this file.\n"
+
+// configFiles returns kubelet.yaml, node.env and the kubeconfigs.
+func (m Machine) configFiles(content Content) ([]file, error) {
+	var files []file
+
+	env := "NODE_NAME=" + content.Member + "\n"
+	if content.hasProfile(api.ProfileKubelet) {
+		config, err := m.kubeletConfig(content)
+		if err != nil {
+			source := cmp.Or(m.Base, "the cluster's ConfigMap kube-system/kubelet-config")
+			return nil, fmt.Errorf("%s cannot be used: %w", source, err)
+		}
+		files = append(files, file{kubeletConfigPath, banner + config})
+		env += "KUBECONFIG=" + quoteEnv(m.abs(kubeconfigPath(api.ProfileKubelet))) + "\n"
+	}
+	files = append(files, file{nodeEnvPath, env})
+
+	for _, credential := range content.Credentials {
+		profile := credential.Profile
+		if profile.Keyset != api.KeysetKubernetes || !profile.Has(api.UsageClient) {
+			continue
+		}
+
+		config, err := m.kubeconfig(profile.Name, content.Node.APIServer)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file{kubeconfigPath(profile.Name), banner + config})
+	}
+	return files, nil
+}
+
+// kubeconfig returns a kubeconfig that refers to the credential by its path, so that clients reload it after a renewal.
+func (d Dir) kubeconfig(profile, apiServer string) (string, error) {
+	const name = "muster"
+	credential := d.abs(credentialPath(profile))
+	cluster := clientcmd.Cluster{Server: apiServer, CertificateAuthority: d.abs(trustPath(api.KeysetKubernetes))}
+	user := clientcmd.AuthInfo{ClientCertificate: credential, ClientKey: credential}
+	context := clientcmd.Context{Cluster: name, AuthInfo: profile}
+
+	config, err := yaml.Marshal(clientcmd.Config{
+		APIVersion:     "v1",
+		Kind:           "Config",
+		CurrentContext: name,
+		Clusters:       []clientcmd.NamedCluster{{Name: name, Cluster: cluster}},
+		AuthInfos:      []clientcmd.NamedAuthInfo{{Name: profile, AuthInfo: user}},
+		Contexts:       []clientcmd.NamedContext{{Name: name, Context: context}},
+	})
+	return string(config), err
+}
+
+var (
+	plainEnvValue = regexp.MustCompile(`^[A-Za-z0-9_./+-]*$`)
+	envEscaper    = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`")
+)
+
+// quoteEnv quotes a value so that a shell and systemd's EnvironmentFile both read it unchanged.
+func quoteEnv(value string) string {
+	if plainEnvValue.MatchString(value) {
+		return value
+	}
+	return `"` + envEscaper.Replace(value) + `"`
+}

@@ -1,0 +1,120 @@
+package output
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+)
+
+// Machine is a [Dir] together with the settings of the machine that it is on.
+type Machine struct {
+	Dir
+	// Base is the path of the node's own KubeletConfiguration, which then replaces the cluster's. It may be empty. A
+	// node that was set up before muster has its static pods, its runtime and its patches in that file.
+	Base string
+	// Root is put in front of the paths of files outside the directory, such as those of k3s. Empty means "/".
+	Root string
+}
+
+// Written is the result of a write.
+type Written struct {
+	// Files are those that the output now holds. The caller passes them to the next write.
+	Files []state.File
+	// Changed lists the paths that were added, updated, repaired or removed.
+	Changed []string
+	// NeedsRestart is set if a file that the kubelet reads only at startup has new content.
+	NeedsRestart bool
+	// Stale says why the configuration files could not be updated. The certificates are written anyway, so that they
+	// do not expire.
+	Stale error
+	// Missing says why the program that the grant names has no files yet, such as k3s without a token.
+	Missing error
+}
+
+// Write makes the machine's files match the content. The previous files are those that the last write returned.
+func (m Machine) Write(content Content, previous []state.File) (Written, error) {
+	rendered, err := m.render(content, previous)
+	if err != nil {
+		return Written{}, err
+	}
+
+	result := Written{Stale: rendered.stale, Missing: rendered.missing}
+	if err := m.updateFiles(rendered, previous, &result); err != nil {
+		return Written{}, err
+	}
+	if err := m.removeOldFiles(rendered, previous, &result); err != nil {
+		return Written{}, err
+	}
+	return result, nil
+}
+
+// updateFiles writes each rendered file that differs from the file on disk.
+func (d Dir) updateFiles(rendered rendering, previous []state.File, result *Written) error {
+	for _, f := range rendered.files {
+		replaced, err := atomicfile.Update(d.abs(f.path), []byte(f.content))
+		if err != nil {
+			return fmt.Errorf("cannot write %s: %w", f.path, err)
+		}
+
+		current := state.File{Path: f.path, Digest: Digest(f.content)}
+		result.Files = append(result.Files, current)
+
+		// A file that was written just before a crash is up to date on disk, but its change was never reported. The
+		// comparison with the previous files finds it.
+		if replaced || !slices.Contains(previous, current) {
+			result.Changed = append(result.Changed, f.path)
+		}
+		if changeNeedsRestart(f.path) && hadOtherContent(previous, current) {
+			result.NeedsRestart = true
+		}
+	}
+	return nil
+}
+
+// changeNeedsRestart reports whether the kubelet, or the program that runs it, must restart to see a change of a file.
+func changeNeedsRestart(path string) bool {
+	switch path {
+	case trustPath(api.KeysetKubernetes), kubeletConfigPath, kubeconfigPath(api.ProfileKubelet):
+		return true
+	default:
+		return filepath.IsAbs(path)
+	}
+}
+
+func hadOtherContent(previous []state.File, current state.File) bool {
+	return slices.ContainsFunc(previous, func(old state.File) bool {
+		return old.Path == current.Path && old.Digest != current.Digest
+	})
+}
+
+// removeOldFiles removes the files that are no longer needed. It goes through them in the reverse order of writing, so
+// that no remaining file refers to a removed file.
+func (d Dir) removeOldFiles(rendered rendering, previous []state.File, result *Written) error {
+	for _, old := range slices.Backward(d.withUnlistedSecrets(previous)) {
+		if rendered.contains(old.Path) {
+			continue
+		}
+
+		// An incomplete rendering does not show whether a file is still needed. Its list of secrets is always complete.
+		obsolete := slices.Contains(rendered.obsolete, old.Path)
+		if !rendered.complete && !isSecret(old.Path) && !obsolete {
+			result.Files = append(result.Files, old)
+			continue
+		}
+
+		// A file outside the directory belongs to another program, and stays.
+		if !filepath.IsLocal(old.Path) && !obsolete {
+			continue
+		}
+
+		if _, err := atomicfile.Remove(d.abs(old.Path)); err != nil {
+			return err
+		}
+		result.Changed = append(result.Changed, old.Path)
+	}
+	return nil
+}
