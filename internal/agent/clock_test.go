@@ -34,7 +34,7 @@ func (r *rig) mustBeValidAt(now time.Time) {
 }
 
 func TestAgentRenewsWithinSecondsOfWakingFromASuspend(t *testing.T) {
-	inRig(t, func(t *testing.T, r *rig) {
+	inRig(t, func(_ *testing.T, r *rig) {
 		move := r.wallClock()
 		r.startService()
 		for range 3 {
@@ -64,7 +64,7 @@ func TestJumpOfTheAgentsClockIsMeasuredAtOnceAndMovesNoRenewal(t *testing.T) {
 }
 
 func TestCertificatesFromAServerWhoseClockWasAheadAreReplacedOnceItIsRight(t *testing.T) {
-	inRig(t, func(t *testing.T, r *rig) {
+	inRig(t, func(_ *testing.T, r *rig) {
 		r.startService()
 		r.Advance(year)
 		elapse(api.SyncEvery)
@@ -76,7 +76,7 @@ func TestCertificatesFromAServerWhoseClockWasAheadAreReplacedOnceItIsRight(t *te
 }
 
 func TestServerWhoseClockIsBehindTakesNoGoodCertificateAway(t *testing.T) {
-	inRig(t, func(t *testing.T, r *rig) {
+	inRig(t, func(_ *testing.T, r *rig) {
 		r.startService()
 		r.Advance(-year)
 		elapse(20 * time.Minute)
