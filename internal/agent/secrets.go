@@ -9,7 +9,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
-	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/integration/vault/memberlogin"
 )
 
 // secretReceiver gets the member's secrets. They come either in the response to a sync, or from Vault if that response
@@ -75,5 +75,5 @@ func (r *secretReceiver) fetchFromVault(ctx context.Context) (api.Secrets, error
 	}
 
 	dialOverLink := func() (net.Conn, error) { return r.links.holder.Dial(ctx, api.ServiceVault) }
-	return vault.Fetch(ctx, *r.vaultLogin, jwt, dialOverLink)
+	return memberlogin.Fetch(ctx, *r.vaultLogin, jwt, dialOverLink)
 }

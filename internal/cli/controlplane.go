@@ -2,27 +2,31 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane/etcdrecord"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 )
 
-// recordTimeout is long enough for an etcd that boots with this machine.
+// recordTimeout is the default of --timeout. It is long enough for an etcd that starts together with this machine.
 const recordTimeout = 5 * time.Minute
 
 func newControlPlane() *cobra.Command {
-	return group("controlplane", "Share one set of CAs and keys among a cluster's control-plane servers", newControlPlaneSync(), newControlPlaneRotateToken())
+	const short = "Share one set of CAs and keys among a cluster's control-plane servers"
+	return group("controlplane", short, newControlPlaneSync(), newControlPlaneRotateToken())
 }
 
-// recordFlags are those that find the record and open it.
+// recordFlags are the flags that say where the record is, and how to decrypt it.
 type recordFlags struct {
-	datastore         datastore.Config
-	layout, tokenFile string
-	timeout           duration
+	datastore datastore.Config
+	layout    string
+	tokenFile string
+	timeout   duration
 }
 
 func (f *recordFlags) register(cmd *cobra.Command) {
@@ -34,38 +38,46 @@ func (f *recordFlags) register(cmd *cobra.Command) {
 	flags.Var(&f.timeout, "timeout", "how long to wait for the datastore and for other servers; 0 is for ever")
 }
 
-// use calls do with the record, while it is connected.
-func (f *recordFlags) use(p *printer, do func(controlplane.Record) error) error {
+// connect returns the record that the flags name, and a function that closes its connection to etcd.
+func (f *recordFlags) connect(p *printer) (record etcdrecord.Record, disconnect func(), err error) {
 	if f.layout == "" {
-		return usage("--layout is missing").WithHint("use kubeadm or k3s")
+		return record, nil, usage("--layout is missing").WithHint("use kubeadm or k3s")
 	}
 	layout, err := controlplane.LayoutNamed(f.layout)
 	if err != nil {
-		return err
+		return record, nil, err
 	}
 	client, err := f.datastore.Dial()
 	if err != nil {
-		return err
+		return record, nil, err
 	}
-	defer client.Close()
-	return do(controlplane.Record{KV: client, Layout: layout, Timeout: time.Duration(f.timeout), Note: p.note})
+
+	record = etcdrecord.Record{KV: client, Layout: layout, Timeout: time.Duration(f.timeout), Note: p.note}
+	return record, func() { _ = client.Close() }, nil
 }
 
-func readRecordToken(layout controlplane.Layout, flag, path string) (controlplane.Token, error) {
-	const hint = "give every server a file with the same token, such as one from `openssl rand -hex 32`"
+// readRecordToken reads the token file that a flag names.
+func readRecordToken(layout controlplane.Layout, flag, path string) (etcdrecord.Token, error) {
+	const hint = "give every server a file with the same token; `openssl rand -hex 32` generates a token"
 	if path == "" {
-		return controlplane.Token{}, usage("%s is missing", flag).WithHint(hint)
+		return etcdrecord.Token{}, usage("%s is missing", flag).WithHint(hint)
 	}
-	token, err := layout.ReadToken(path)
+	token, err := etcdrecord.ReadToken(layout, path)
 	if err != nil {
-		return token, usage("%s: %v", flag, err).WithHint(hint)
+		return etcdrecord.Token{}, usage("%s: %v", flag, err).WithHint(hint)
 	}
 	return token, nil
 }
 
+// recordSyncCommand is `muster controlplane sync`.
+type recordSyncCommand struct {
+	recordFlags
+	dir    string
+	prefer etcdrecord.Side
+}
+
 func newControlPlaneSync() *cobra.Command {
-	var f recordFlags
-	var prefer controlplane.Side
+	var c recordSyncCommand
 	cmd := &cobra.Command{
 		Use:   "sync --datastore URL[,URL] --token-file FILE --dir DIR --layout kubeadm|k3s",
 		Short: "Give this server the cluster's CAs and keys, from their encrypted record in etcd",
@@ -76,43 +88,61 @@ what its directory holds and generates the rest, and the others wait for it.
 If a cluster has its CAs already, run it first on a server that has them.`,
 		Args: cobra.NoArgs,
 	}
-	f.register(cmd)
-	dir := cmd.Flags().String("dir", "", "kubeadm's pki `directory`, or k3s's server directory, whose token file is the default --token-file")
-	cmd.Flags().Var(&prefer, "prefer", "which wins where a file differs: record or disk; the other is backed up (default: stop)")
+	c.register(cmd)
+	cmd.Flags().StringVar(&c.dir, "dir", "",
+		"kubeadm's pki `directory`, or k3s's server directory, whose token file is the default --token-file")
+	cmd.Flags().Var(&c.prefer, "prefer",
+		"which wins where a file differs: record or disk; the other is backed up (default: stop)")
+
 	p := newPrinter(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *dir == "" {
-			return usage("--dir is missing").WithHint("it is usually /etc/kubernetes/pki for kubeadm, and /var/lib/rancher/k3s/server for k3s")
-		}
-		return f.use(p, func(record controlplane.Record) error {
-			token, err := readRecordToken(record.Layout, "--token-file", cmp.Or(f.tokenFile, record.Layout.TokenFile(*dir)))
-			if err != nil {
-				return err
-			}
-			synced, err := record.Sync(cmd.Context(), token, *dir, prefer)
-			if err != nil {
-				return err
-			}
-			return show(p, synced, func(p *page) {
-				if synced.Created {
-					p.line("created the record")
-				}
-				if synced.Moved {
-					p.line("moved the record from an older key")
-				}
-				p.field("Uploaded", display.Some(synced.Uploaded))
-				p.field("Generated", display.Some(synced.Generated))
-				p.field("Written", display.Some(synced.Written))
-				p.field("Backups", display.Some(synced.Backups))
-				p.line("%s matches the record", *dir)
-			})
-		})
-	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context(), p) }
 	return cmd
 }
 
+func (c *recordSyncCommand) run(ctx context.Context, p *printer) error {
+	if c.dir == "" {
+		return usage("--dir is missing").
+			WithHint("it is usually /etc/kubernetes/pki for kubeadm, and /var/lib/rancher/k3s/server for k3s")
+	}
+	record, disconnect, err := c.connect(p)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+
+	tokenFile := cmp.Or(c.tokenFile, etcdrecord.DefaultTokenFile(record.Layout, c.dir))
+	token, err := readRecordToken(record.Layout, "--token-file", tokenFile)
+	if err != nil {
+		return err
+	}
+	synced, err := record.Sync(ctx, token, c.dir, c.prefer)
+	if err != nil {
+		return err
+	}
+
+	return show(p, synced, func(p *page) {
+		if synced.Created {
+			p.line("created the record")
+		}
+		if synced.Moved {
+			p.line("moved the record from an older key")
+		}
+		p.field("Uploaded", display.Some(synced.Uploaded))
+		p.field("Generated", display.Some(synced.Generated))
+		p.field("Written", display.Some(synced.Written))
+		p.field("Backups", display.Some(synced.Backups))
+		p.line("%s matches the record", c.dir)
+	})
+}
+
+// recordRotateCommand is `muster controlplane rotate-token`.
+type recordRotateCommand struct {
+	recordFlags
+	newTokenFile string
+}
+
 func newControlPlaneRotateToken() *cobra.Command {
-	var f recordFlags
+	var c recordRotateCommand
 	cmd := &cobra.Command{
 		Use:   "rotate-token --datastore URL[,URL] --token-file FILE --new-token-file FILE --layout kubeadm|k3s",
 		Short: "Encrypt the record under a new token",
@@ -120,32 +150,40 @@ func newControlPlaneRotateToken() *cobra.Command {
 opens it. If the command is interrupted, run it again. The CAs do not change.`,
 		Args: cobra.NoArgs,
 	}
-	f.register(cmd)
-	newTokenFile := cmd.Flags().String("new-token-file", "", "`file` with the new token")
+	c.register(cmd)
+	cmd.Flags().StringVar(&c.newTokenFile, "new-token-file", "", "`file` with the new token")
+
 	p := newPrinter(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return f.use(p, func(record controlplane.Record) error {
-			from, err := readRecordToken(record.Layout, "--token-file", f.tokenFile)
-			if err != nil {
-				return err
-			}
-			to, err := readRecordToken(record.Layout, "--new-token-file", *newTokenFile)
-			if err != nil {
-				return err
-			}
-			rotation, err := record.RotateToken(cmd.Context(), from, to)
-			if err != nil {
-				return err
-			}
-			defer p.note("give each server the new token before it next starts")
-			return show(p, rotation, func(p *page) {
-				if rotation.Changed {
-					p.line("the record is now under the new token")
-				} else {
-					p.line("the record was under the new token already")
-				}
-			})
-		})
-	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context(), p) }
 	return cmd
+}
+
+func (c *recordRotateCommand) run(ctx context.Context, p *printer) error {
+	record, disconnect, err := c.connect(p)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+
+	oldToken, err := readRecordToken(record.Layout, "--token-file", c.tokenFile)
+	if err != nil {
+		return err
+	}
+	newToken, err := readRecordToken(record.Layout, "--new-token-file", c.newTokenFile)
+	if err != nil {
+		return err
+	}
+	rotation, err := record.RotateToken(ctx, oldToken, newToken)
+	if err != nil {
+		return err
+	}
+
+	defer p.note("give each server the new token before it next starts")
+	return show(p, rotation, func(p *page) {
+		if rotation.Changed {
+			p.line("the record is now under the new token")
+		} else {
+			p.line("the record was under the new token already")
+		}
+	})
 }

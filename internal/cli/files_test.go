@@ -23,6 +23,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/oidc"
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane/etcdrecord"
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
@@ -100,7 +101,7 @@ func fileKinds(t testing.TB) map[string]fileKind {
 	const token, jwt = "the-token-of-this-cluster", "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtIn0.c2lnbmF0dXJl"
 	layoutToken := func(layout, sample, want string) fileKind {
 		return fileKind{sample: sample + "\n", want: want, empty: "is empty", read: func(path string) (string, error) {
-			got, err := must.Get(controlplane.LayoutNamed(layout)).ReadToken(path)
+			got, err := etcdrecord.ReadToken(must.Get(controlplane.LayoutNamed(layout)), path)
 			// The token's first field is the passphrase.
 			return strings.Fields(strings.Trim(fmt.Sprint(got), "{}") + " ")[0], err
 		}}

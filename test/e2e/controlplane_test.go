@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane/etcdrecord"
 	kubeconfigs "github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 	"github.com/muster-k8s/muster/test/lab"
@@ -129,7 +129,7 @@ func TestSyncSharesTheFilesThatKubeadmMade(t *testing.T) {
 	lab.Need(t, "etcd", "kubeadm")
 	t.Parallel()
 	etcd, c, dir := lab.StartEtcd(t), lab.NewCluster(t), t.TempDir()
-	var synced controlplane.Synced
+	var synced etcdrecord.Synced
 	must.Do(json.Unmarshal([]byte(recordSync(t, etcd, "kubeadm", c.PKI("")).With("-o", "json").Run(t)), &synced))
 	outcome := fmt.Sprint(synced.Created, len(synced.Uploaded), len(synced.Generated))
 	must.Equal(t, "created, uploaded, generated", outcome, "true 8 0")

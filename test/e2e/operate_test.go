@@ -179,7 +179,7 @@ func TestAdministratorsActsAreFollowedInTheLogAndTheList(t *testing.T) {
 	m.Admin("admin", "remove", "on-call").Run(t)
 	fails(t, m.Admin("get", "members", "--admin", file), 3, "not an administrator's")
 	must.Contain(t, m.Admin("audit", "log", "--action", "remove-admin", "--since", "1d").Run(t), "admin/on-call")
-	must.Contain(t, m.Admin("audit", "verify", "--head", head).Run(t), "are whole")
+	must.Contain(t, m.Admin("audit", "verify", "--head", head).Run(t), "are intact")
 	fails(t, m.Admin("audit", "verify", "--head", tempFile(t, "")), 2, "empty")
 	fails(t, m.Admin("get", "members", "--state", "gone"), 2, "is not one of")
 	must.Contain(t, m.Admin("version").Run(t), "muster ")

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane/etcdrecord"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -59,8 +60,8 @@ func TestEveryWriteCanFail(t *testing.T) {
 		"k3s":     {"tls/server-ca", "tls/client-ca"},
 	} {
 		run(layout+" first", firstControlPlane(layout), false)
-		run(layout+" prefer record", differingControlPlane(layout, cas, controlplane.SideRecord), false)
-		run(layout+" prefer disk", differingControlPlane(layout, cas, controlplane.SideDisk), false)
+		run(layout+" prefer record", differingControlPlane(layout, cas, etcdrecord.SideRecord), false)
+		run(layout+" prefer disk", differingControlPlane(layout, cas, etcdrecord.SideDisk), false)
 	}
 	steps.Wait()
 	for _, kind := range slices.Sorted(maps.Keys(m.counts)) {
@@ -228,7 +229,7 @@ func firstControlPlane(layout string) step {
 }
 
 // differingControlPlane gives a server the second of the CAs in place of the first.
-func differingControlPlane(layout string, cas [2]string, prefer controlplane.Side) step {
+func differingControlPlane(layout string, cas [2]string, prefer etcdrecord.Side) step {
 	return func(tr *trial) (act, check func()) {
 		command := recordSync(tr, kvproxy.Start(tr, tr.emptyEtcd(), tr.atEtcd), layout, tr.path("pki"))
 		tr.do(command)
@@ -239,7 +240,7 @@ func differingControlPlane(layout string, cas [2]string, prefer controlplane.Sid
 			loses[file] = lab.ReadFile(tr, tr.path("pki", cas[1]+suffix))
 			lab.WriteFile(tr, tr.path("pki", file), loses[file])
 		}
-		if prefer == controlplane.SideDisk {
+		if prefer == etcdrecord.SideDisk {
 			wins, loses = loses, wins
 		}
 		return func() { tr.do(command.With("--prefer", string(prefer))) }, func() {

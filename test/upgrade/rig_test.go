@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/internal/integration/controlplane/etcdrecord"
 	"github.com/muster-k8s/muster/internal/server"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 	"github.com/muster-k8s/muster/test/lab"
@@ -134,7 +135,8 @@ func (o *old) etcdWith(record string) *clientv3.Client {
 // syncControlPlane has the files written to pki.
 func (o *old) syncControlPlane(etcd clientv3.KV) error {
 	layout := must.Get(controlplane.LayoutNamed("kubeadm"))
-	record := controlplane.Record{KV: etcd, Layout: layout, Timeout: lab.Patience, Note: o.Logf}
-	_, err := record.Sync(o.Context(), must.Get(layout.ReadToken(o.path("controlplane/token"))), o.path("pki"), "")
+	record := etcdrecord.Record{KV: etcd, Layout: layout, Timeout: lab.Patience, Note: o.Logf}
+	token := must.Get(etcdrecord.ReadToken(layout, o.path("controlplane/token")))
+	_, err := record.Sync(o.Context(), token, o.path("pki"), "")
 	return err
 }

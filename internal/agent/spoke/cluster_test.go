@@ -364,7 +364,7 @@ func heartbeatRenewsTheLeaseByTheServersClock(t *testing.T, r *rig) {
 		api.HubAgentKey:      []byte("a1"),
 	}, testPin.String()))
 
-	leases := r.spoke.leases.Leases(r.namespace)
+	leases := r.spoke.client.Leases(r.namespace)
 	must.Get(leases.Create(t.Context(),
 		&coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: api.ClusterLease}}, meta.CreateOptions{}))
 

@@ -12,10 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/lib/periodic"
 )
@@ -131,7 +131,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 
 // newHubClient returns a client that makes a new connection for each call. So each renewal proves that the current
 // certificate passes a TLS handshake.
-func newHubClient(hubKubeconfig []byte) (*coordinationv1.CoordinationV1Client, error) {
+func newHubClient(hubKubeconfig []byte) (*kubeclient.Client, error) {
 	config, err := kubeconfig.Parse(hubKubeconfig)
 	if err != nil {
 		return nil, err
@@ -142,5 +142,5 @@ func newHubClient(hubKubeconfig []byte) (*coordinationv1.CoordinationV1Client, e
 	}
 
 	transport := &http.Transport{TLSClientConfig: tlsConfig, Proxy: config.Proxy, DisableKeepAlives: true}
-	return coordinationv1.NewForConfigAndClient(config, &http.Client{Timeout: callTimeout, Transport: transport})
+	return kubeclient.NewWithHTTPClient(config, &http.Client{Timeout: callTimeout, Transport: transport})
 }

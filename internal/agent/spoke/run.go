@@ -105,11 +105,11 @@ func (s *Spoke) runSessions(ctx context.Context, config Config) (agent.Result, e
 		return result, err
 	}
 
-	election := newElection(s, onWaiting)
-	if err := retry.do(ctx, func() error { return election.ensureLease(ctx) }); err != nil {
+	elector := newElector(s, onWaiting)
+	if err := retry.do(ctx, func() error { return elector.ensureLease(ctx) }); err != nil {
 		return result, err
 	}
-	err := election.run(ctx, work)
+	err := elector.run(ctx, work)
 	return result, err
 }
 

@@ -143,7 +143,7 @@ func (s *secret) refresh(ctx context.Context) error {
 func exists(secret *core.Secret) bool { return secret.ResourceVersion != "" }
 
 func (s *secret) get(ctx context.Context) (*core.Secret, error) {
-	found, err := s.spoke.core.Secrets(s.spoke.Namespace).Get(ctx, s.name, meta.GetOptions{})
+	found, err := s.spoke.client.Secrets(s.spoke.Namespace).Get(ctx, s.name, meta.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return &core.Secret{ObjectMeta: meta.ObjectMeta{Name: s.name}}, nil
 	}
@@ -160,7 +160,7 @@ func (s *secret) put(ctx context.Context, data secretData, pin string) error {
 	next.Data = data
 	meta.SetMetaDataAnnotation(&next.ObjectMeta, pinAnnotation, pin)
 
-	secrets := s.spoke.core.Secrets(s.spoke.Namespace)
+	secrets := s.spoke.client.Secrets(s.spoke.Namespace)
 	var written *core.Secret
 	var err error
 	if exists(next) {

@@ -3,7 +3,6 @@ package spoke
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -16,13 +15,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeversion "k8s.io/apimachinery/pkg/version"
-	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
-	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/version"
@@ -47,11 +44,9 @@ type Spoke struct {
 	// Namespace holds the agent's Secrets and its Lease.
 	Namespace string
 
-	host    string
-	core    corev1.CoreV1Interface
-	leases  coordinationv1.CoordinationV1Interface
-	reviews authorizationv1.AuthorizationV1Interface
-	log     *slog.Logger
+	host   string
+	client *kubeclient.Client
+	log    *slog.Logger
 
 	// uid identifies the cluster. It is the UID of the namespace kube-system, or "" if the agent may not read that.
 	uid string
@@ -74,17 +69,11 @@ func Open(path, namespace string, log *slog.Logger) (*Spoke, error) {
 	config.Timeout = callTimeout
 	config.QPS = -1 // This turns off the client's rate limit.
 	config.WarningHandler = rest.NoWarnings{}
-	client, err := rest.HTTPClientFor(config)
+	client, err := kubeclient.New(config)
 	if err != nil {
 		return nil, invalid("--kubeconfig: %v", err)
 	}
-
-	s := &Spoke{Namespace: namespace, host: config.Host, log: log}
-	var coreErr, leasesErr, reviewsErr error
-	s.core, coreErr = corev1.NewForConfigAndClient(config, client)
-	s.leases, leasesErr = coordinationv1.NewForConfigAndClient(config, client)
-	s.reviews, reviewsErr = authorizationv1.NewForConfigAndClient(config, client)
-	return s, errors.Join(coreErr, leasesErr, reviewsErr)
+	return &Spoke{Namespace: namespace, host: config.Host, client: client, log: log}, nil
 }
 
 // loadKubeconfig returns the client's configuration, and the given namespace or else the default one.
@@ -117,7 +106,7 @@ func (s *Spoke) inspect(ctx context.Context, needsLease bool) error {
 		return err
 	}
 
-	system, err := s.core.Namespaces().Get(ctx, meta.NamespaceSystem, meta.GetOptions{})
+	system, err := s.client.Namespaces().Get(ctx, meta.NamespaceSystem, meta.GetOptions{})
 	if err != nil && !apierrors.IsForbidden(err) {
 		return s.apiError("read namespace kube-system", err)
 	}
@@ -167,7 +156,7 @@ func (s *Spoke) isAllowed(ctx context.Context, access authorization.ResourceAttr
 	request := &authorization.SelfSubjectAccessReview{
 		Spec: authorization.SelfSubjectAccessReviewSpec{ResourceAttributes: &access},
 	}
-	review, err := s.reviews.SelfSubjectAccessReviews().Create(ctx, request, meta.CreateOptions{})
+	review, err := s.client.SelfSubjectAccessReviews().Create(ctx, request, meta.CreateOptions{})
 	if err != nil {
 		return false, s.apiError("check its permissions", err)
 	}
@@ -176,7 +165,7 @@ func (s *Spoke) isAllowed(ctx context.Context, access authorization.ResourceAttr
 
 // refreshVersion reads the cluster's Kubernetes version. If that fails, the last known version stays.
 func (s *Spoke) refreshVersion(ctx context.Context) {
-	body, err := s.core.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+	body, err := s.client.Raw().Get().AbsPath("/version").DoRaw(ctx)
 	if err != nil {
 		return
 	}
@@ -223,7 +212,7 @@ func (s *Spoke) createInNamespace(ctx context.Context, create func() error) erro
 	}
 
 	namespace := &core.Namespace{ObjectMeta: meta.ObjectMeta{Name: s.Namespace}}
-	_, err := s.core.Namespaces().Create(ctx, namespace, meta.CreateOptions{})
+	_, err := s.client.Namespaces().Create(ctx, namespace, meta.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return err
 	}

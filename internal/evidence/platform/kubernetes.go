@@ -13,10 +13,10 @@ import (
 	authentication "k8s.io/api/authentication/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 )
 
 const (
@@ -31,14 +31,12 @@ func (o Options) fetchFromKubernetes(ctx context.Context, _, boundAudience strin
 	if err != nil {
 		return "", err
 	}
-	authClient, authErr := authenticationv1.NewForConfig(config)
-	coreClient, coreErr := corev1.NewForConfig(config)
-	if err := errors.Join(authErr, coreErr); err != nil {
+	client, err := kubeclient.New(config)
+	if err != nil {
 		return "", err
 	}
 
-	review, err := authClient.SelfSubjectReviews().
-		Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
+	review, err := client.SelfSubjectReviews().Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
 	if err != nil {
 		return "", err
 	}
@@ -54,7 +52,7 @@ func (o Options) fetchFromKubernetes(ctx context.Context, _, boundAudience strin
 		ExpirationSeconds: new(int64(tokenSeconds)),
 		BoundObjectRef:    podOf(self),
 	}}
-	issued, err := coreClient.ServiceAccounts(namespace).CreateToken(ctx, name, request, meta.CreateOptions{})
+	issued, err := client.CreateToken(ctx, namespace, name, request)
 	if err != nil {
 		return "", fmt.Errorf(
 			"%w; the service account needs a Role that may create serviceaccounts/token for its own name", err)

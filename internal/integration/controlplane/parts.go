@@ -15,90 +15,116 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// What is generated has the sizes and lives that kubeadm and k3s choose.
+// Generated files have the same sizes and lifetimes as the files that kubeadm and k3s generate.
 const (
-	caLife            = 10 * 365 * 24 * time.Hour
+	caLifetime        = 10 * 365 * 24 * time.Hour
 	signingKeyBits    = 2048
 	presharedKeyBytes = 48
-
-	// backdate allows for a server whose clock is behind.
-	backdate = time.Hour
 )
 
-// A part is files that belong together.
+// caBackdate makes a new CA valid on a server whose clock is behind.
+const caBackdate = time.Hour
+
+// A part is a group of files that belong together, such as a certificate and its key.
 type part interface {
+	// paths returns the paths of the part's files.
 	paths() []string
-	// check refuses those of the files that b has, if they cannot work.
-	check(b Bundle) error
-	// complete adds to a checked bundle what it can of the missing ones.
-	complete(b Bundle, now time.Time) error
+	// check returns an error if the part's files in the bundle cannot work. It accepts a bundle that has none of them.
+	check(files Bundle) error
+	// generateMissing adds the part's missing files to a checked bundle, as far as they can be generated.
+	generateMissing(files Bundle, now time.Time) error
 }
 
-// authority is a CA: base.crt, which may go on with a chain, and base.key.
+// authority is a CA. Its files are base.crt and base.key. The first certificate in base.crt is the CA's, and a chain
+// may follow.
 type authority struct {
-	base, commonName string
+	base       string
+	commonName string
 	// keyOptional allows an external CA, whose key is on no server.
 	keyOptional bool
-	// dated ends the common name with the time of its making.
-	dated bool
+	// timeInName appends the time of creation to the common name, as k3s does.
+	timeInName bool
 }
 
-func (a authority) cert() string    { return a.base + ".crt" }
-func (a authority) key() string     { return a.base + ".key" }
-func (a authority) paths() []string { return []string{a.cert(), a.key()} }
+func (a authority) certPath() string { return a.base + ".crt" }
+func (a authority) keyPath() string  { return a.base + ".key" }
+func (a authority) paths() []string  { return []string{a.certPath(), a.keyPath()} }
 
-func (a authority) check(b Bundle) error {
-	if !b.has(a.cert()) {
-		return b.lacks(a.cert(), a.key())
+func (a authority) check(files Bundle) error {
+	if err := checkNeeds(files, a.keyPath(), a.certPath()); err != nil {
+		return err
 	}
-	certs, err := pki.ParseCerts(string(b[a.cert()]))
-	switch {
-	case err != nil:
-		return fmt.Errorf("%s: %w", a.cert(), err)
-	case !certs[0].IsCA:
-		return fmt.Errorf("%s is not a CA's certificate", a.cert())
-	case !b.has(a.key()) && a.keyOptional:
+	if !files.Has(a.certPath()) {
 		return nil
-	case !b.has(a.key()):
-		return b.lacks(a.key(), a.cert())
 	}
-	key, err := b.key(a.key())
-	if err == nil && !pki.SameKey(certs[0].PublicKey, key.Public()) {
-		return fmt.Errorf("%s is not the key of %s", a.key(), a.cert())
+
+	certs, err := pki.ParseCerts(string(files[a.certPath()]))
+	if err != nil {
+		return fmt.Errorf("%s: %w", a.certPath(), err)
 	}
-	return err
+	if !certs[0].IsCA {
+		return fmt.Errorf("%s is not a CA's certificate", a.certPath())
+	}
+
+	if a.keyOptional && !files.Has(a.keyPath()) {
+		return nil
+	}
+	if err := checkNeeds(files, a.certPath(), a.keyPath()); err != nil {
+		return err
+	}
+	key, err := parseKey(files, a.keyPath())
+	if err != nil {
+		return err
+	}
+	if !pki.SameKey(certs[0].PublicKey, key.Public()) {
+		return fmt.Errorf("%s is not the key of %s", a.keyPath(), a.certPath())
+	}
+	return nil
 }
 
-// complete sets no path length, unlike [pki.NewCA]: k3s changes a CA by having the old one sign the new.
-func (a authority) complete(b Bundle, now time.Time) error {
-	if b.has(a.cert()) {
+// generateMissing does not use [pki.NewCA], which limits the path length. When k3s rotates a CA, the old CA signs the
+// new CA, so the old CA must allow an intermediate.
+func (a authority) generateMissing(files Bundle, now time.Time) error {
+	if files.Has(a.certPath()) {
 		return nil
 	}
+
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: a.commonName},
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(caLife),
-		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
-		IsCA:     true, BasicConstraintsValid: true,
+		Subject:               pkix.Name{CommonName: a.commonName},
+		NotBefore:             now.Add(-caBackdate),
+		NotAfter:              now.Add(caLifetime),
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
 	}
-	if a.dated {
+	if a.timeInName {
 		template.Subject.CommonName += fmt.Sprint("@", now.Unix())
 	}
+
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
 	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		return err
 	}
-	der, err := x509.MarshalECPrivateKey(key)
-	b[a.cert()], b[a.key()] = encodePEM("CERTIFICATE", cert), encodePEM("EC PRIVATE KEY", der)
-	return err
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
+		return err
+	}
+
+	files[a.certPath()] = encodePEM("CERTIFICATE", certDER)
+	files[a.keyPath()] = encodePEM("EC PRIVATE KEY", keyDER)
+	return nil
 }
 
-// signingKey signs service-account tokens. Its public file, if the layout has
-// one, may hold earlier keys too.
-type signingKey struct{ private, public string }
+// signingKey is the key that signs service account tokens.
+type signingKey struct {
+	private string
+	// public is the path of the public keys, or "" if the layout has no such file. The file may list earlier keys too.
+	public string
+}
 
 func (s signingKey) paths() []string {
 	if s.public == "" {
@@ -107,15 +133,19 @@ func (s signingKey) paths() []string {
 	return []string{s.private, s.public}
 }
 
-func (s signingKey) check(b Bundle) error {
-	if !b.has(s.private) {
-		return b.lacks(s.private, s.public)
+func (s signingKey) check(files Bundle) error {
+	if !files.Has(s.private) {
+		return checkNeeds(files, s.public, s.private)
 	}
-	key, err := b.key(s.private)
-	if err != nil || !b.has(s.public) {
+	key, err := parseKey(files, s.private)
+	if err != nil {
 		return err
 	}
-	for block, rest := pem.Decode(b[s.public]); block != nil; block, rest = pem.Decode(rest) {
+
+	if !files.Has(s.public) {
+		return nil
+	}
+	for block, rest := pem.Decode(files[s.public]); block != nil; block, rest = pem.Decode(rest) {
 		if pki.SameKey(key.Public(), publicKeyIn(block)) {
 			return nil
 		}
@@ -123,28 +153,33 @@ func (s signingKey) check(b Bundle) error {
 	return fmt.Errorf("%s does not hold the public key of %s", s.public, s.private)
 }
 
-// complete makes an RSA key, since not all who verify these tokens know another kind.
-func (s signingKey) complete(b Bundle, _ time.Time) error {
-	if !b.has(s.private) {
+// generateMissing generates an RSA key, because some programs that verify service account tokens support only RSA.
+func (s signingKey) generateMissing(files Bundle, _ time.Time) error {
+	if !files.Has(s.private) {
 		key, err := rsa.GenerateKey(rand.Reader, signingKeyBits)
 		if err != nil {
 			return err
 		}
-		b[s.private] = encodePEM("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key))
+		files[s.private] = encodePEM("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key))
 	}
-	if s.public == "" || b.has(s.public) {
+
+	if s.public == "" || files.Has(s.public) {
 		return nil
 	}
-	key, err := b.key(s.private)
+	key, err := parseKey(files, s.private)
 	if err != nil {
 		return err
 	}
-	der, err := x509.MarshalPKIXPublicKey(key.Public())
-	b[s.public] = encodePEM("PUBLIC KEY", der)
-	return err
+	publicDER, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return err
+	}
+	files[s.public] = encodePEM("PUBLIC KEY", publicDER)
+	return nil
 }
 
-// publicKeyIn reads the forms that the API server does, and returns nil for any other.
+// publicKeyIn accepts the same forms as the API server: a public key, a certificate or a private key. It returns nil
+// for any other block.
 func publicKeyIn(block *pem.Block) crypto.PublicKey {
 	if key, err := x509.ParsePKIXPublicKey(block.Bytes); err == nil {
 		return key
@@ -158,28 +193,44 @@ func publicKeyIn(block *pem.Block) crypto.PublicKey {
 	return nil
 }
 
-// presharedKey is a line of random hex digits.
+// presharedKey is the path of a file that has one line of random hex digits.
 type presharedKey string
 
 func (p presharedKey) paths() []string  { return []string{string(p)} }
 func (presharedKey) check(Bundle) error { return nil }
 
-func (p presharedKey) complete(b Bundle, _ time.Time) error {
-	if !b.has(string(p)) {
+func (p presharedKey) generateMissing(files Bundle, _ time.Time) error {
+	if !files.Has(string(p)) {
 		key := make([]byte, presharedKeyBytes)
 		rand.Read(key)
-		b[string(p)] = fmt.Appendf(nil, "%x\n", key)
+		files[string(p)] = fmt.Appendf(nil, "%x\n", key)
 	}
 	return nil
 }
 
-// optional is a file that is shared if it exists, and never generated.
-type optional string
+// optionalFile is the path of a file that is shared if it exists, and is never generated.
+type optionalFile string
 
-func (o optional) paths() []string                { return []string{string(o)} }
-func (optional) check(Bundle) error               { return nil }
-func (optional) complete(Bundle, time.Time) error { return nil }
+func (o optionalFile) paths() []string                       { return []string{string(o)} }
+func (optionalFile) check(Bundle) error                      { return nil }
+func (optionalFile) generateMissing(Bundle, time.Time) error { return nil }
 
-func encodePEM(kind string, der []byte) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+// checkNeeds returns an error if the bundle has the file at path, but not the file that it needs.
+func checkNeeds(files Bundle, path, needed string) error {
+	if files.Has(path) && !files.Has(needed) {
+		return fmt.Errorf("%s is there without %s", path, needed)
+	}
+	return nil
+}
+
+func parseKey(files Bundle, path string) (crypto.Signer, error) {
+	key, err := pki.ParseKey(string(files[path]))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return key, nil
+}
+
+func encodePEM(blockType string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
 }

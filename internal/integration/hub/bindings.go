@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	coordination "k8s.io/api/coordination/v1"
-	core "k8s.io/api/core/v1"
 	rbac "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,123 +15,157 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/roster"
 )
 
-// Bind implements [roster.Hub].
-func (h *Hub) Bind(ctx context.Context, s roster.Spoke) error {
-	err := h.ensureNamespace(ctx, s)
-	for _, binding := range h.bindingsOf(s) {
-		if err == nil {
-			err = h.ensureBinding(ctx, &binding)
-		}
-	}
-	if err == nil {
-		_, err = h.leases.Leases(s.Name).Create(ctx, &coordination.Lease{ObjectMeta: h.named(api.ClusterLease)}, meta.CreateOptions{})
-	}
-	return unavailable("set up namespace "+s.Name+" on the hub", ignore(apierrors.IsAlreadyExists, err))
+// Bind creates a spoke's namespace, RoleBindings and Lease. It can be repeated. It implements [roster.Hub].
+func (h *Hub) Bind(ctx context.Context, spoke roster.Spoke) error {
+	err := ignore(apierrors.IsAlreadyExists, h.bind(ctx, spoke))
+	return explain("set up namespace "+spoke.Name+" on the hub", err)
 }
 
-// Unbind takes a spoke's rights away now, and says so if it cannot.
+func (h *Hub) bind(ctx context.Context, spoke roster.Spoke) error {
+	if err := h.ensureNamespace(ctx, spoke); err != nil {
+		return err
+	}
+	for _, binding := range h.bindingsFor(spoke) {
+		if err := h.ensureBinding(ctx, &binding); err != nil {
+			return err
+		}
+	}
+
+	// The server creates the Lease, so that the agent needs only the right to patch this one object.
+	lease := &coordination.Lease{ObjectMeta: h.ownMetadata(api.ClusterLease)}
+	_, err := h.client.Leases(spoke.Name).Create(ctx, lease, meta.CreateOptions{})
+	return err
+}
+
+// Unbind deletes a spoke's RoleBindings now. Unlike the background pass, it tells its caller if that fails.
 func (h *Hub) Unbind(ctx context.Context, name string) error {
-	listed, err := h.rbac.RoleBindings(name).List(ctx, h.own())
-	for i := 0; err == nil && i < len(listed.Items); i++ {
-		err = ignore(apierrors.IsNotFound, h.rbac.RoleBindings(name).Delete(ctx, listed.Items[i].Name, meta.DeleteOptions{}))
+	action := "remove the RoleBindings in namespace " + name
+	client := h.client.RoleBindings(name)
+
+	bindings, err := client.List(ctx, meta.ListOptions{LabelSelector: h.ownSelector()})
+	if err != nil {
+		return explain(action, err)
 	}
-	return unavailable("remove the RoleBindings in namespace "+name, err)
+	for _, binding := range bindings.Items {
+		if err := client.Delete(ctx, binding.Name, meta.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return explain(action, err)
+		}
+	}
+	return nil
 }
 
-func (h *Hub) ensureNamespace(ctx context.Context, s roster.Spoke) error {
-	fresh := &core.Namespace{ObjectMeta: h.named(s.Name)}
-	fresh.Labels[ownerLabel] = s.Claim.Owner
-	if _, err := h.core.Namespaces().Create(ctx, fresh, meta.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+// bindingsFor returns the RoleBindings that a spoke should have, or nil if it should have no rights.
+func (h *Hub) bindingsFor(spoke roster.Spoke) []rbac.RoleBinding {
+	if spoke.Binding == (records.Binding{}) {
+		return nil
+	}
+
+	// The main binding has the name of the default role, whichever role it refers to.
+	main := h.newBinding(spoke, api.DefaultClusterRole, spoke.Binding.Role)
+	if spoke.Binding.Role == api.DefaultClusterRole {
+		return []rbac.RoleBinding{main}
+	}
+	// A role that the user wrote may not allow the agent to renew its Lease.
+	return []rbac.RoleBinding{h.newBinding(spoke, api.LeaseRole, api.LeaseRole), main}
+}
+
+func (h *Hub) newBinding(spoke roster.Spoke, name, clusterRole string) rbac.RoleBinding {
+	binding := rbac.RoleBinding{
+		ObjectMeta: h.ownMetadata(name),
+		Subjects:   []rbac.Subject{{APIGroup: rbac.GroupName, Kind: rbac.UserKind, Name: spoke.Binding.User}},
+		RoleRef:    rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "ClusterRole", Name: clusterRole},
+	}
+	binding.Namespace = spoke.Name
+	return binding
+}
+
+func (h *Hub) ensureBinding(ctx context.Context, binding *rbac.RoleBinding) error {
+	if err := h.ensureRole(ctx, binding.RoleRef.Name); err != nil {
 		return err
 	}
-	found, err := h.Namespace(ctx, s.Name)
-	if err == nil && !found.IsAvailableTo(s.Claim) {
-		return api.Errorf(api.CodeNameTaken, "namespace %s on the hub was not made for member %[1]s", s.Name).
-			WithHint("delete it; or, to give it and all in it to this cluster, run `kubectl label --overwrite namespace %s %s=%s`", s.Name, ownerLabel, s.Claim.Owner)
+
+	// The API server creates a RoleBinding that is updated and does not exist.
+	client := h.client.RoleBindings(binding.Namespace)
+	if _, err := client.Update(ctx, binding, meta.UpdateOptions{}); !apierrors.IsInvalid(err) {
+		return err
 	}
+
+	// The existing binding refers to another role. A binding's role cannot change, so the binding is replaced.
+	if err := client.Delete(ctx, binding.Name, meta.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	_, err := client.Update(ctx, binding, meta.UpdateOptions{})
 	return err
 }
 
-func (h *Hub) bindingsOf(s roster.Spoke) (bindings []rbac.RoleBinding) {
-	bind := func(name, role string) {
-		binding := rbac.RoleBinding{
-			ObjectMeta: h.named(name),
-			Subjects:   []rbac.Subject{{APIGroup: rbac.GroupName, Kind: rbac.UserKind, Name: s.Binding.User}},
-			RoleRef:    rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "ClusterRole", Name: role},
-		}
-		binding.Namespace = s.Name
-		bindings = append(bindings, binding)
-	}
-	if s.Binding != (records.Binding{}) {
-		if s.Binding.Role != api.DefaultClusterRole {
-			bind(api.LeaseRole, api.LeaseRole)
-		}
-		bind(api.DefaultClusterRole, s.Binding.Role)
-	}
-	return bindings
-}
-
-func (h *Hub) ensureBinding(ctx context.Context, want *rbac.RoleBinding) error {
-	if err := h.ensureRole(ctx, want.RoleRef.Name); err != nil {
-		return err
-	}
-	bindings := h.rbac.RoleBindings(want.Namespace)
-	// This creates one that is not there.
-	_, err := bindings.Update(ctx, want, meta.UpdateOptions{})
-	if apierrors.IsInvalid(err) { // a binding's role cannot be changed
-		if err = ignore(apierrors.IsNotFound, bindings.Delete(ctx, want.Name, meta.DeleteOptions{})); err == nil {
-			_, err = bindings.Update(ctx, want, meta.UpdateOptions{})
-		}
-	}
-	return err
-}
-
-func sameBinding(a, b rbac.RoleBinding) bool {
-	return a.Name == b.Name && a.RoleRef == b.RoleRef && slices.Equal(a.Subjects, b.Subjects)
-}
-
-// reconcileBindings takes away each binding that is not a present member's,
-// before it does anything else, and then mends what is missing.
-func (h *Hub) reconcileBindings(ctx context.Context, r *roster.Roster) (failed error) {
-	// The roster is read last, so it knows whom each listed binding was made for.
-	listed, err := h.rbac.RoleBindings(meta.NamespaceAll).List(ctx, h.own())
+// reconcileBindings first deletes every binding that no current spoke should have, and then creates what is missing. A
+// failure for one spoke does not stop the work for the others.
+func (h *Hub) reconcileBindings(ctx context.Context, members Roster) error {
+	// The bindings are listed before the roster is read. In the other order, the binding of a spoke that has just
+	// joined would look like a leftover.
+	own := meta.ListOptions{LabelSelector: h.ownSelector()}
+	existing, err := h.client.RoleBindings(meta.NamespaceAll).List(ctx, own)
 	if err != nil {
 		return err
 	}
-	all, err := r.Spokes(ctx)
+	spokes, err := members.Spokes(ctx)
 	if err != nil {
 		return err
 	}
-	wanted, held := map[string][]rbac.RoleBinding{}, map[string]int{}
-	for _, s := range all {
-		wanted[s.Name] = h.bindingsOf(s)
+
+	wanted := map[string][]rbac.RoleBinding{}
+	for _, spoke := range spokes {
+		wanted[spoke.Name] = h.bindingsFor(spoke)
 	}
-	for _, binding := range listed.Items {
-		if slices.ContainsFunc(wanted[binding.Namespace], func(want rbac.RoleBinding) bool { return sameBinding(binding, want) }) {
-			held[binding.Namespace]++
-			continue
-		}
-		unchanged := meta.NewRVDeletionPrecondition(binding.ResourceVersion)
-		failed = cmp.Or(failed, ignore(apierrors.IsNotFound, h.rbac.RoleBindings(binding.Namespace).Delete(ctx, binding.Name, *unchanged)))
-	}
+	correct, firstErr := h.deleteUnwanted(ctx, existing.Items, wanted)
+
 	leases, err := h.listLeases(ctx)
 	if err != nil {
 		return err
 	}
-	for _, s := range all {
-		if _, hasLease := leases[s.Name]; wanted[s.Name] != nil && (held[s.Name] < len(wanted[s.Name]) || !hasLease) {
-			failed = cmp.Or(failed, h.Bind(ctx, s))
+	for _, spoke := range spokes {
+		_, hasLease := leases[spoke.Name]
+		isComplete := hasLease && correct[spoke.Name] >= len(wanted[spoke.Name])
+		if len(wanted[spoke.Name]) > 0 && !isComplete {
+			firstErr = cmp.Or(firstErr, h.Bind(ctx, spoke))
 		}
 	}
-	return failed
+	return firstErr
 }
 
-// listLeases returns the agents' by namespace.
+// deleteUnwanted deletes each existing binding that is not among the wanted bindings of its namespace. It returns the
+// number of correct bindings in each namespace, even if a deletion fails.
+func (h *Hub) deleteUnwanted(
+	ctx context.Context, existing []rbac.RoleBinding, wanted map[string][]rbac.RoleBinding,
+) (correct map[string]int, firstErr error) {
+	correct = map[string]int{}
+	for _, binding := range existing {
+		isSame := func(other rbac.RoleBinding) bool { return sameBinding(&binding, &other) }
+		if slices.ContainsFunc(wanted[binding.Namespace], isSame) {
+			correct[binding.Namespace]++
+			continue
+		}
+
+		// A join may have rewritten the binding since it was listed, and the binding must then stay.
+		ifUnchanged := meta.NewRVDeletionPrecondition(binding.ResourceVersion)
+		err := h.client.RoleBindings(binding.Namespace).Delete(ctx, binding.Name, *ifUnchanged)
+		firstErr = cmp.Or(firstErr, ignore(apierrors.IsNotFound, err))
+	}
+	return correct, firstErr
+}
+
+func sameBinding(a, b *rbac.RoleBinding) bool {
+	return a.Name == b.Name && a.RoleRef == b.RoleRef && slices.Equal(a.Subjects, b.Subjects)
+}
+
+// listLeases returns the agents' Leases, by namespace.
 func (h *Hub) listLeases(ctx context.Context) (map[string]coordination.LeaseSpec, error) {
-	listed, err := h.leases.Leases(meta.NamespaceAll).List(ctx, meta.ListOptions{FieldSelector: "metadata.name=" + api.ClusterLease})
+	ofAgents := meta.ListOptions{FieldSelector: "metadata.name=" + api.ClusterLease}
+	listed, err := h.client.Leases(meta.NamespaceAll).List(ctx, ofAgents)
 	if err != nil {
 		return nil, err
 	}
+
 	leases := map[string]coordination.LeaseSpec{}
 	for _, lease := range listed.Items {
 		leases[lease.Namespace] = lease.Spec

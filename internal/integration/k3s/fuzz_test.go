@@ -16,10 +16,11 @@ func FuzzToken(f *testing.F) {
 		f.Add(must.Get(Pin(token, ca)))
 	}
 	f.Fuzz(func(t *testing.T, token string) {
+		if token == "" {
+			return // The code that reads a token's file refuses an empty token.
+		}
 		password, err := Password(token)
-		if token == "" { // no reader of tokens passes that on
-			return
-		} else if err == nil && (password == "" || !strings.HasSuffix(token, password)) {
+		if err == nil && (password == "" || !strings.HasSuffix(token, password)) {
 			t.Fatalf("got %q", password)
 		}
 		pinned, pinnedErr := Password(must.Get(Pin(token, ca)))
@@ -30,7 +31,8 @@ func FuzzToken(f *testing.F) {
 }
 
 func FuzzPasswd(f *testing.F) {
-	f.Add(Passwd{{"old", "server", "server", "k3s:server"}, {"own", "node", "node", "k3s:agent"}}.WithServer(`a,"b`), "new")
+	seed := Passwd{{"old", "server", "server", "k3s:server"}, {"own", "node", "node", "k3s:agent"}}
+	f.Add(seed.WithServer(`a,"b`), "new")
 	f.Fuzz(func(t *testing.T, content []byte, password string) {
 		before := ParsePasswd(content)
 		if before.Server() == "" || strings.ContainsAny(password, "\r\n") { // a token is one line

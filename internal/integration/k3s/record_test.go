@@ -9,9 +9,11 @@ import (
 )
 
 func TestRecordVectorOpens(t *testing.T) {
-	const value = "0123456789abcdef:AAECAwQFBgcICQoL+EbhyzQ4zKhH9q9eAHeh9dfXd3B6ehNftL0lc9whxlb5vxP6Op9Yve4NVP6LF/Wh6fvIbNTG2qkzA6jZ+zrPVNk5D6Sx2e8ZH1d8qfwG308KRReicZUn"
+	const value = "0123456789abcdef:AAECAwQFBgcICQoL+EbhyzQ4zKhH9q9eAHeh9dfXd3B6ehNftL0lc9" +
+		"whxlb5vxP6Op9Yve4NVP6LF/Wh6fvIbNTG2qkzA6jZ+zrPVNk5D6Sx2e8ZH1d8qfwG308KRReicZUn"
+	const plaintext = `{"ServerCA":{"Timestamp":"2024-01-01T00:00:00Z","Content":"aGVsbG8="}}` + "\n"
 	must.Equal(t, "key", RecordKey("test-passphrase"), "/bootstrap/7574f01b9ebd")
-	must.Equal(t, "plaintext", string(must.Get(OpenRecord("test-passphrase", []byte(value)))), `{"ServerCA":{"Timestamp":"2024-01-01T00:00:00Z","Content":"aGVsbG8="}}`+"\n")
+	must.Equal(t, "plaintext", string(must.Get(OpenRecord("test-passphrase", []byte(value)))), plaintext)
 	for cut := range len(value) {
 		_, err := OpenRecord("test-passphrase", []byte(value[:cut]))
 		must.Fail(t, err, "")
@@ -26,7 +28,9 @@ func TestSealedRecordHasTheFormOfTheVector(t *testing.T) {
 
 func TestPasswordIsTheLastPartOfAServerToken(t *testing.T) {
 	pinned := "K10" + strings.Repeat("a", 64) + "::"
-	for token, want := range map[string]string{"word": "word", "a::b:c": "a::b:c", pinned + "server:a:b": "a:b", "K10::server:word": "word"} {
+	for token, want := range map[string]string{
+		"word": "word", "a::b:c": "a::b:c", pinned + "server:a:b": "a:b", "K10::server:word": "word",
+	} {
 		must.Equal(t, token, must.Get(Password(token)), want)
 	}
 	for token, says := range map[string]string{
@@ -40,7 +44,9 @@ func TestPasswordIsTheLastPartOfAServerToken(t *testing.T) {
 
 func TestAgentsKeepAPasswordOfTheirOwn(t *testing.T) {
 	const server = "old,server,server,k3s:server\n"
-	must.Equal(t, "shared", string(ParsePasswd([]byte(server+"old,node,node,k3s:agent\n")).WithServer("a,b")), "\"a,b\",node,node,k3s:agent\n\"a,b\",server,server,k3s:server\n")
-	must.Equal(t, "own", string(ParsePasswd([]byte(server+"own,node,node,k3s:agent\n")).WithServer("new")), "own,node,node,k3s:agent\nnew,server,server,k3s:server\n")
+	shared := ParsePasswd([]byte(server + "old,node,node,k3s:agent\n")).WithServer("a,b")
+	must.Equal(t, "shared", string(shared), "\"a,b\",node,node,k3s:agent\n\"a,b\",server,server,k3s:server\n")
+	own := ParsePasswd([]byte(server + "own,node,node,k3s:agent\n")).WithServer("new")
+	must.Equal(t, "own", string(own), "own,node,node,k3s:agent\nnew,server,server,k3s:server\n")
 	must.Equal(t, "damaged", ParsePasswd([]byte(server+"word\n")).Server(), "")
 }

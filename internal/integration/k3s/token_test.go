@@ -12,9 +12,12 @@ import (
 
 func TestTokenPinsTheFileOfOneCertificateAndTheRootOfSeveral(t *testing.T) {
 	factory := lab.NewFactory(t)
-	one, several := factory.Root+"\n", pki.EncodeCerts(must.Get(pki.ReadCerts(factory.Device(t, "leaf")))...)+lab.NewFactory(t).Root+factory.Root
+	leaf := pki.EncodeCerts(must.Get(pki.ReadCerts(factory.Device(t, "leaf")))...)
+	one := factory.Root + "\n"
+	several := leaf + lab.NewFactory(t).Root + factory.Root
 	const token = "abcdef.0123456789abcdef"
 	must.Equal(t, "one", must.Get(Pin(token, one)), fmt.Sprintf("K10%x::%s", sha256.Sum256([]byte(one)), token))
-	must.Equal(t, "several", must.Get(Pin("word", several)), fmt.Sprintf("K10%x::node:word", sha256.Sum256(must.Get(pki.ParseCerts(one))[0].Raw)))
+	root := must.Get(pki.ParseCerts(one))[0]
+	must.Equal(t, "several", must.Get(Pin("word", several)), fmt.Sprintf("K10%x::node:word", sha256.Sum256(root.Raw)))
 	must.Equal(t, "pinned already", must.Get(Pin("K10abc::server:word", one)), "K10abc::server:word")
 }

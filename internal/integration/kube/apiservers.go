@@ -12,90 +12,101 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 )
 
-const probeEvery = time.Minute
+const probeInterval = time.Minute
 
-// apiServers collects every name and address that an API server was seen to
-// have. Kubernetes has no object that lists them; the serving certificates do.
-type apiServers struct {
-	mu    sync.Mutex
-	hosts map[string]bool
-	list  names.Reserved
+// apiServerHosts collects every name and address that an API server is known to have. No member may get a certificate
+// for one of them, because the member could then impersonate the API server.
+//
+// Kubernetes has no object that lists those names, so they are read from the API servers' serving certificates.
+type apiServerHosts struct {
+	mu       sync.Mutex
+	known    map[string]bool
+	reserved names.Reserved
 }
 
-func (s *apiServers) add(hosts ...string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hosts == nil {
-		s.hosts = map[string]bool{}
+func (h *apiServerHosts) add(hosts ...string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+
+	if h.known == nil {
+		h.known = map[string]bool{}
 	}
 	for _, host := range hosts {
-		if !s.hosts[host] {
-			s.hosts[host] = true
-			s.list = append(s.list, names.Host(host, "a name or address of the API server"))
+		if !h.known[host] {
+			h.known[host] = true
+			h.reserved = append(h.reserved, names.Host(host, "a name or address of the API server"))
 		}
 	}
 }
 
-func (s *apiServers) addSANs(chain []*x509.Certificate) {
+// addFromCertificate adds the subject alternative names of the first certificate in a chain.
+func (h *apiServerHosts) addFromCertificate(chain []*x509.Certificate) {
 	if len(chain) == 0 {
 		return
 	}
-	s.add(chain[0].DNSNames...)
+	h.add(chain[0].DNSNames...)
 	for _, ip := range chain[0].IPAddresses {
-		s.add(ip.String())
+		h.add(ip.String())
 	}
 }
 
-func (s *apiServers) reserved() names.Reserved {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.list)
+func (h *apiServerHosts) list() names.Reserved {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.reserved)
 }
 
-// observer notes the certificate of whichever API server answers a call.
-type observer struct {
-	next    http.RoundTripper
-	servers *apiServers
+// hostRecorder is an HTTP transport that records the names in the certificate of each API server that answers.
+type hostRecorder struct {
+	next  http.RoundTripper
+	hosts *apiServerHosts
 }
 
-func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := o.next.RoundTrip(request)
+func (r hostRecorder) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := r.next.RoundTrip(request)
 	if err == nil && response.TLS != nil {
-		o.servers.addSANs(response.TLS.PeerCertificates)
+		r.hosts.addFromCertificate(response.TLS.PeerCertificates)
 	}
 	return response, err
 }
 
-// probeAPIServers reads the certificate of each API server, where there are
-// several: calls may never land on some of them.
-func (c *Cluster) probeAPIServers(ctx context.Context) {
-	config, err := rest.TLSConfigFor(c.config)
-	if err != nil || config == nil || c.view.wait(ctx) != nil {
+// probeAPIServers regularly reads the certificate of each API server, until ctx ends. This is needed only if there are
+// several API servers, because ordinary calls may then never reach some of them.
+func (v *View) probeAPIServers(ctx context.Context) {
+	tlsConfig, err := rest.TLSConfigFor(v.connection.config)
+	if err != nil || tlsConfig == nil {
 		return
 	}
-	config.ServerName = "kubernetes.default.svc"
-	for ok := true; ok; ok = pause(ctx, probeEvery) {
-		endpoints := c.view.apiServerEndpoints()
+	tlsConfig.ServerName = "kubernetes.default.svc" // Every API server's certificate has this name.
+
+	probeAll := func(ctx context.Context) error {
+		endpoints := v.currentEndpoints()
 		if len(endpoints) < 2 {
-			continue
+			return nil
 		}
 		for _, endpoint := range endpoints {
-			if err := c.probe(ctx, config, endpoint.String()); err != nil {
-				c.log.Debug("cannot read an API server's certificate", "address", endpoint, "error", err)
+			if err := v.connection.apiServerHosts.probe(ctx, tlsConfig, endpoint.String()); err != nil {
+				v.log.Debug("cannot read an API server's certificate", "address", endpoint, "error", err)
 			}
 		}
+		return nil
 	}
+	periodic.Job{Interval: probeInterval, Do: probeAll}.Run(ctx)
 }
 
-func (c *Cluster) probe(ctx context.Context, config *tls.Config, address string) error {
+// probe connects to one API server, and adds the names in its certificate.
+func (h *apiServerHosts) probe(ctx context.Context, config *tls.Config, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+
+	dialer := tls.Dialer{Config: config}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
-	c.servers.addSANs(conn.(*tls.Conn).ConnectionState().PeerCertificates)
+	h.addFromCertificate(conn.(*tls.Conn).ConnectionState().PeerCertificates)
 	return conn.Close()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"net"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,37 +12,43 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// The API server publishes the content of its --client-ca-file here.
+// The API server publishes the content of its --client-ca-file in this ConfigMap in kube-system, under this key.
 const (
 	authenticationConfigMap = "extension-apiserver-authentication"
 	clientCAKey             = "client-ca-file"
 )
 
-// ClientCAs returns the CAs that the API server accepts client certificates from.
-// It returns nil if the cluster does not publish them, or this connection may not read them.
-func (c *Cluster) ClientCAs(ctx context.Context) ([]*x509.Certificate, error) {
+// ClientCAs returns the CAs whose client certificates the API server accepts. It returns nil if the cluster does not
+// publish them, or if the connection may not read them.
+func (c *Connection) ClientCAs(ctx context.Context) ([]*x509.Certificate, error) {
+	const action = "read the cluster's client CAs"
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	published, err := c.core.ConfigMaps(meta.NamespaceSystem).Get(ctx, authenticationConfigMap, meta.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || err == nil && published.Data[clientCAKey] == "" {
+
+	published, err := c.client.ConfigMaps(meta.NamespaceSystem).Get(ctx, authenticationConfigMap, meta.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return nil, nil
 	}
-	var cas []*x509.Certificate
-	if err == nil {
-		cas, err = pki.ParseCerts(published.Data[clientCAKey])
-	}
 	if err != nil {
-		return nil, unavailable("read the cluster's client CAs", err)
+		return nil, unavailable(action, err)
+	}
+	if published.Data[clientCAKey] == "" {
+		return nil, nil
+	}
+
+	cas, err := pki.ParseCerts(published.Data[clientCAKey])
+	if err != nil {
+		return nil, unavailable(action, err)
 	}
 	return cas, nil
 }
 
-// ClientCANames returns the DER subjects of the CAs that an API server names when
-// it asks a TLS client for a certificate. It needs no credentials. The API server
-// must have a certificate from one of the given CAs.
+// ClientCANames returns the subjects, in DER, of the CAs that an API server lists when it asks a TLS client for a
+// certificate. It needs no credentials. The API server's own certificate must come from one of serverCAs.
 func ClientCANames(ctx context.Context, url string, serverCAs []*x509.Certificate) (subjects [][]byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
 	dialer := tls.Dialer{Config: &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		RootCAs:    pki.Pool(serverCAs),
@@ -52,10 +57,10 @@ func ClientCANames(ctx context.Context, url string, serverCAs []*x509.Certificat
 			return new(tls.Certificate), nil
 		},
 	}}
-	var conn net.Conn
-	if conn, err = dialer.DialContext(ctx, "tcp", kubeconfig.Address(url)); err != nil {
+	conn, err := dialer.DialContext(ctx, "tcp", kubeconfig.Address(url))
+	if err != nil {
 		return nil, err
 	}
-	_ = conn.Close() // the answer is in the handshake
+	_ = conn.Close() // Only the handshake was needed.
 	return subjects, nil
 }

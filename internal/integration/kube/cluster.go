@@ -1,144 +1,94 @@
-// Package kube is the server's side of the Kubernetes cluster that members
-// join: what the cluster already has, and its CSR API.
+// Package kube connects muster to the Kubernetes cluster that members join.
+//
+// [Load] reads a kubeconfig and returns a [Cluster], which is made of parts that each have one job:
+//
+//   - [Connection] has the API server's address and CAs, and the client that the other parts use.
+//   - [View] caches the Nodes, the API servers' addresses and the kubelet configuration. It answers from memory.
+//   - [Nodes] reads, changes and deletes Node objects. Each method calls the API server.
+//   - [Signer] has the cluster sign certificates, through the CertificateSigningRequest API.
+//   - [K3sSecrets] manages the Secrets that a k3s node needs in order to join.
+//   - [Trial] checks how the API server treats a certificate, before members are given such certificates.
+//   - [Access] installs and checks the RBAC rights of the muster server itself.
+//
+// In the other direction, the API server calls muster. [Webhook] answers its authorization requests, and [Setup] writes
+// the configuration files that make the API server send them. Neither needs a [Cluster].
+//
+// The package makes no decisions about members. The roster decides, and declares what it needs as an interface.
 package kube
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"net/url"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	certificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	discoveryv1 "k8s.io/client-go/kubernetes/typed/discovery/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/pki"
-	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
-// callTimeout bounds one call to the API server.
+// callTimeout limits one call to the API server.
 const callTimeout = 10 * time.Second
 
-// Cluster is a connection to a cluster.
+// Cluster combines the parts that work on one cluster. The parts are embedded, so that a Cluster satisfies interfaces
+// that need methods of several parts. Code that needs only one part should take that part.
 type Cluster struct {
-	config *rest.Config
-	log    *slog.Logger
-	cas    []*x509.Certificate
-	caFile string
-
-	core         corev1.CoreV1Interface
-	discovery    discoveryv1.DiscoveryV1Interface
-	certificates certificatesv1.CertificatesV1Interface
-
-	view     *view
-	servers  apiServers
-	requests requests
+	*Connection
+	*View
+	*Nodes
+	*Signer
+	*K3sSecrets
+	*Trial
+	*Access
 }
 
-// Load reads a kubeconfig. It contacts nobody until [Cluster.Start].
+// Load reads a kubeconfig. It does not contact the cluster.
 func Load(kubeconfig string, log *slog.Logger) (*Cluster, error) {
-	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
-	raw, err := rules.Load()
+	connection, err := loadConnection(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("it has no current context with a cluster")
-	} else if err != nil {
+	view, err := newView(connection, log)
+	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{config: config, log: log}
-	if err := c.loadCAs(); err != nil {
-		return nil, err
-	}
-	config.UserAgent = "muster/" + version.String()
-	config.ContentType = runtime.ContentTypeProtobuf
-	config.QPS = -1 // the API server's own flow control is the limit
-	config.WarningHandler = rest.NoWarnings{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observer{next, &c.servers} })
 
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	var errs [4]error
-	c.core, errs[0] = corev1.NewForConfigAndClient(config, client)
-	c.discovery, errs[1] = discoveryv1.NewForConfigAndClient(config, client)
-	c.certificates, errs[2] = certificatesv1.NewForConfigAndClient(config, client)
-	if errors.Join(errs[:]...) == nil {
-		c.view, errs[3] = newView(c)
-	}
-	if u, err := url.Parse(config.Host); err == nil {
-		c.servers.add(u.Hostname())
-	}
-	return c, errors.Join(errs[:]...)
+	return &Cluster{
+		Connection: connection,
+		View:       view,
+		Nodes:      &Nodes{client: connection.client},
+		Signer:     newSigner(connection.client, log),
+		K3sSecrets: &K3sSecrets{client: connection.client},
+		Trial:      &Trial{config: connection.config},
+		Access:     &Access{connection: connection},
+	}, nil
 }
 
-func (c *Cluster) loadCAs() (err error) {
-	switch tls := c.config.TLSClientConfig; {
-	case tls.Insecure || !rest.IsConfigTransportTLS(*c.config):
-		return errors.New("it does not verify the API server: give it an https server and a certificate-authority")
-	case len(tls.CAData) > 0:
-		c.caFile = string(tls.CAData)
-		c.cas, err = pki.ParseCerts(c.caFile)
-	case tls.CAFile != "":
-		if c.cas, err = pki.ReadCerts(tls.CAFile); err == nil {
-			c.caFile, err = pki.ReadVerbatim(tls.CAFile)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("its certificate-authority: %w", err)
-	}
-	return nil
-}
+// Start fills the [View], and keeps it current until ctx ends. The returned function waits until the background work
+// has stopped. Call Start before [Signer.Sign], and before any method of the View.
+//
+// serverID marks the CertificateSigningRequests of this server. If signs is false, the server must make no such
+// requests, and it then needs no rights for them.
+func (c *Cluster) Start(ctx context.Context, serverID string, signs bool) (wait func()) {
+	view, signer := c.View, c.Signer
+	signer.serverID = serverID
+	view.startInformers(ctx)
 
-// Config returns that of the connection.
-func (c *Cluster) Config() *rest.Config { return rest.CopyConfig(c.config) }
-
-// URL returns the API server's URL in the kubeconfig.
-func (c *Cluster) URL() string { return c.config.Host }
-
-// CAs returns the certificate authorities in the kubeconfig.
-func (c *Cluster) CAs() []*x509.Certificate { return c.cas }
-
-// CAFile returns their PEM, byte for byte.
-func (c *Cluster) CAFile() string { return c.caFile }
-
-// Start follows the cluster until ctx ends; wait returns once that has stopped.
-// The server's ID marks its signing requests. If signs is false it makes none,
-// and needs no right to them.
-func (c *Cluster) Start(ctx context.Context, server string, signs bool) (wait func()) {
 	var running sync.WaitGroup
-	c.requests.server, c.requests.slots = server, make(chan struct{}, maxOpenRequests)
-	c.view.start(ctx)
-	running.Go(func() { c.probeAPIServers(ctx) })
+	runOnceSynced := func(job func(context.Context)) {
+		running.Go(func() {
+			if view.waitForSync(ctx) == nil {
+				job(ctx)
+			}
+		})
+	}
+	runOnceSynced(view.probeAPIServers)
 	if signs {
-		running.Go(func() { c.sweepRequests(ctx) })
+		runOnceSynced(signer.deleteLeftoversPeriodically)
 	}
 	return running.Wait
 }
 
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func unavailable(what string, err error) error {
-	return api.Errorf(api.CodeUnavailable, "the muster server cannot %s: %v", what, err).
+// unavailable returns the error that a member or an administrator sees when a call to the API server has failed.
+func unavailable(action string, err error) error {
+	return api.Errorf(api.CodeUnavailable, "the muster server cannot %s: %v", action, err).
 		WithHint("check that the API server runs, and that the server's --kubeconfig has the rights that it needs")
 }

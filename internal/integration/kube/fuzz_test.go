@@ -17,7 +17,9 @@ import (
 func FuzzWebhook(f *testing.F) {
 	for _, user := range []string{"revoked", "other"} {
 		f.Add(must.Get(json.Marshal(authorization.SubjectAccessReview{Spec: authorization.SubjectAccessReviewSpec{
-			User: user, Groups: []string{api.GroupMembers}, Extra: map[string]authorization.ExtraValue{credentialKey: {fingerprintPrefix + "00"}},
+			User:               user,
+			Groups:             []string{api.GroupMembers},
+			Extra:              map[string]authorization.ExtraValue{credentialKey: {fingerprintPrefix + "00"}},
 			ResourceAttributes: &authorization.ResourceAttributes{Verb: "create", Resource: "pods"},
 		}})))
 	}
@@ -25,16 +27,18 @@ func FuzzWebhook(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		revoked := false
 		w := Webhook{Judge: func(_ context.Context, user, _ string) (string, bool, error) {
-			if revoked = user == "revoked"; revoked {
+			revoked = user == "revoked"
+			if revoked {
 				return "it is revoked", true, nil
 			}
 			return "", false, nil
 		}}
 		response := httptest.NewRecorder()
-		if w.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))); response.Code == http.StatusBadRequest {
+		w.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)))
+		if response.Code == http.StatusBadRequest {
 			return
 		}
-		var answer verdict
+		var answer reviewResponse
 		must.Do(json.Unmarshal(response.Body.Bytes(), &answer))
 		if answer.Status.Allowed || revoked && !answer.Status.Denied {
 			t.Fatalf("got %s", response.Body)

@@ -2,91 +2,131 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 )
 
-// DeleteNode deletes a Node, and reports whether there was one.
-func (c *Cluster) DeleteNode(ctx context.Context, name string) (bool, error) {
+// memberAnnotation holds the ID of the member for which muster created or configured an object.
+const memberAnnotation = "muster/member-id"
+
+// Nodes reads and changes Node objects. Unlike the [View], it always calls the API server.
+type Nodes struct {
+	client *kubeclient.Client
+}
+
+func (n *Nodes) get(ctx context.Context, name string) (*core.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := c.core.Nodes().Delete(ctx, name, meta.DeleteOptions{})
+	return n.client.Nodes().Get(ctx, name, meta.GetOptions{})
+}
+
+// LookUpNode returns the UID of a Node, or "" if there is no such Node.
+func (n *Nodes) LookUpNode(ctx context.Context, name string) (uid string, err error) {
+	node, err := n.get(ctx, name)
+	if apierrors.IsNotFound(err) {
+		return "", nil
+	}
+	if err != nil {
+		return "", unavailable("check that the name is free", err)
+	}
+	return string(node.UID), nil
+}
+
+// CheckReady returns the reason why a Node is not Ready, or nil if it is.
+func (n *Nodes) CheckReady(ctx context.Context, name string) error {
+	node, err := n.get(ctx, name)
+	if err != nil {
+		return err
+	}
+
+	for _, condition := range node.Status.Conditions {
+		if condition.Type != core.NodeReady {
+			continue
+		}
+		if condition.Status != core.ConditionTrue {
+			return fmt.Errorf("the Node's status says: %s", condition.Message)
+		}
+		return nil
+	}
+	return errors.New("the kubelet has not reported yet")
+}
+
+// Registered reports whether a kubelet has created the Node, or has reported the Node's status, since the given time.
+func (n *Nodes) Registered(ctx context.Context, name string, since time.Time) (bool, error) {
+	node, err := n.get(ctx, name)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, unavailable("read Node "+name, err)
+	}
+	return registeredSince(node, since), nil
+}
+
+func registeredSince(node *core.Node, since time.Time) bool {
+	since = since.Truncate(time.Second) // The cluster's timestamps have whole seconds.
+
+	// A Node that has muster's annotation may have been created by muster, so its creation proves nothing.
+	if node.Annotations[memberAnnotation] == "" && !node.CreationTimestamp.Time.Before(since) {
+		return true
+	}
+
+	// The node controller also writes conditions, for a Node that has no kubelet. Only a kubelet sets the version.
+	hasKubelet := node.Status.NodeInfo.KubeletVersion != ""
+	isRecent := func(c core.NodeCondition) bool { return !c.LastHeartbeatTime.Time.Before(since) }
+	return hasKubelet && slices.ContainsFunc(node.Status.Conditions, isRecent)
+}
+
+// DeleteNode deletes a Node, and reports whether the Node existed.
+func (n *Nodes) DeleteNode(ctx context.Context, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
+	err := n.client.Nodes().Delete(ctx, name, meta.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// Exposure returns the Secrets and service accounts of the pods on a node,
-// each as NAMESPACE/NAME: what whoever holds that node may have.
-func (c *Cluster) Exposure(ctx context.Context, node string) (secrets, serviceAccounts []string, err error) {
+// DeleteStaleNode deletes a Node, unless the Node belongs to the member with the given ID. It fails with [api.CodeBusy]
+// while the deleted Node still exists.
+func (n *Nodes) DeleteStaleNode(ctx context.Context, name, memberID string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	pods, err := c.core.Pods(meta.NamespaceAll).List(ctx, meta.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+
+	failure := func(err error) error {
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return unavailable("delete the stale Node "+name, err)
+	}
+
+	node, err := n.get(ctx, name)
 	if err != nil {
-		return nil, nil, err
+		return failure(err)
 	}
-	for _, pod := range pods.Items {
-		for _, name := range secretsOf(&pod.Spec) {
-			secrets = append(secrets, pod.Namespace+"/"+name)
-		}
-		if name := pod.Spec.ServiceAccountName; name != "" {
-			serviceAccounts = append(serviceAccounts, pod.Namespace+"/"+name)
-		}
+	if node.Annotations[memberAnnotation] == memberID {
+		return nil
 	}
-	slices.Sort(secrets)
-	slices.Sort(serviceAccounts)
-	return slices.Compact(secrets), slices.Compact(serviceAccounts), nil
-}
 
-func secretsOf(pod *core.PodSpec) (names []string) {
-	for _, ref := range pod.ImagePullSecrets {
-		names = append(names, ref.Name)
+	onlyThisNode := meta.DeleteOptions{Preconditions: &meta.Preconditions{UID: &node.UID}}
+	if err := n.client.Nodes().Delete(ctx, name, onlyThisNode); err != nil {
+		return failure(err)
 	}
-	containers := slices.Concat(pod.InitContainers, pod.Containers)
-	for _, ephemeral := range pod.EphemeralContainers {
-		containers = append(containers, core.Container(ephemeral.EphemeralContainerCommon))
-	}
-	for _, container := range containers {
-		for _, from := range container.EnvFrom {
-			if from.SecretRef != nil {
-				names = append(names, from.SecretRef.Name)
-			}
-		}
-		for _, variable := range container.Env {
-			if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-				names = append(names, from.SecretKeyRef.Name)
-			}
-		}
-	}
-	for _, volume := range pod.Volumes {
-		names = append(names, secretsOfVolume(&volume.VolumeSource)...)
-	}
-	return names
-}
 
-func secretsOfVolume(v *core.VolumeSource) (names []string) {
-	var ref *core.LocalObjectReference
-	switch {
-	case v.Secret != nil:
-		names = append(names, v.Secret.SecretName)
-	case v.Projected != nil:
-		for _, source := range v.Projected.Sources {
-			if source.Secret != nil {
-				names = append(names, source.Secret.Name)
-			}
-		}
-	case v.CSI != nil:
-		ref = v.CSI.NodePublishSecretRef
-	case v.ISCSI != nil:
-		ref = v.ISCSI.SecretRef
+	// A finalizer may delay the deletion. The caller must not mistake the old Node for the new member's Node.
+	if remaining, err := n.get(ctx, name); err == nil && remaining.UID == node.UID {
+		return api.Errorf(api.CodeBusy, "the stale Node %s is still being deleted", name)
 	}
-	if ref != nil {
-		names = append(names, ref.Name)
-	}
-	return names
+	return nil
 }

@@ -3,7 +3,6 @@ package kube
 import (
 	"crypto"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -17,15 +16,15 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// The files that an API server needs.
+// These are the names of the files in a [Setup].
 const (
 	AuthorizationFile = "authorization.yaml"
 	EgressFile        = "egress.yaml"
 	WebhookKubeconfig = "webhook.kubeconfig"
 )
 
-// The API server caches each answer for its TTL, which is therefore how long
-// a revocation can take to bite.
+// authorizationConfig puts muster's webhook before the usual authorizers, for the requests of nodes and members. The
+// API server caches each answer for the TTL given here, so a revocation can take that long to have an effect.
 const authorizationConfig = `# Written by muster kube setup, for kube-apiserver's --authorization-config.
 apiVersion: apiserver.config.k8s.io/v1beta1
 kind: AuthorizationConfiguration
@@ -52,63 +51,7 @@ authorizers:
   name: rbac
 `
 
-// Setup is a directory, by its absolute path, of the files that have an API
-// server ask muster's webhook.
-type Setup string
-
-// Path returns that of one of the files.
-func (s Setup) Path(file string) string { return filepath.Join(string(s), file) }
-
-// Key returns the key with which the API server asks, or nil if none is set up.
-func (s Setup) Key() crypto.Signer {
-	if user := s.user(); user != nil {
-		if key, err := pki.ParseKey(string(user.ClientKeyData)); err == nil {
-			return key
-		}
-	}
-	return nil
-}
-
-func (s Setup) user() *clientcmdapi.AuthInfo {
-	if config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig)); err == nil {
-		return config.AuthInfos[kubeconfig.Name]
-	}
-	return nil
-}
-
-// Write writes the files. With failClosed, members are refused while muster does not answer.
-func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed bool) (changed bool, err error) {
-	keyPEM, keyErr := pki.EncodeKey(key)
-	cert, err := s.certificate(key)
-	if err := errors.Join(keyErr, err); err != nil {
-		return false, err
-	}
-	encoded, err := kubeconfig.Config{
-		Server: "https://" + webhook.Address + WebhookPath, ServerName: webhook.ServerName, CAs: webhook.CABundle, Cert: pki.EncodeCerts(cert), Key: keyPEM,
-	}.Encode()
-	if err != nil {
-		return false, err
-	}
-	if changed, err = atomicfile.Update(s.Path(WebhookKubeconfig), encoded); err != nil {
-		return false, err
-	}
-	policy := "NoOpinion"
-	if failClosed {
-		policy = "Deny"
-	}
-	also, err := atomicfile.Update(s.Path(AuthorizationFile), fmt.Appendf(nil, authorizationConfig, policy, s.Path(WebhookKubeconfig)))
-	return changed || also, err
-}
-
-func (s Setup) certificate(key crypto.Signer) (*x509.Certificate, error) {
-	if user := s.user(); user != nil {
-		if certs, err := pki.ParseCerts(string(user.ClientCertificateData)); err == nil && pki.SameKey(certs[0].PublicKey, key.Public()) {
-			return certs[0], nil
-		}
-	}
-	return pki.Wrap(key.Public())
-}
-
+// egressConfig makes the API server reach nodes through a Unix socket of the muster server.
 const egressConfig = `# Written by muster kube setup, for kube-apiserver's --egress-selector-config-file.
 apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
@@ -121,37 +64,117 @@ egressSelections:
         udsName: %q
 `
 
-// WriteEgress writes the file with which the API server calls nodes through the socket.
+// Setup is the absolute path of a directory. That directory holds the files that make an API server call muster's
+// webhook, and reach nodes through muster's egress socket.
+type Setup string
+
+// Path returns the path of one of the files.
+func (s Setup) Path(file string) string { return filepath.Join(string(s), file) }
+
+// Key returns the key with which the API server authenticates to the webhook, or nil if the directory has none.
+func (s Setup) Key() crypto.Signer {
+	key, err := pki.ParseKey(string(s.savedCredentials().ClientKeyData))
+	if err != nil {
+		return nil
+	}
+	return key
+}
+
+// savedCredentials returns the credentials in the webhook's kubeconfig. They are empty if that file cannot be used.
+func (s Setup) savedCredentials() *clientcmdapi.AuthInfo {
+	config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig))
+	if err != nil || config.AuthInfos[kubeconfig.Name] == nil {
+		return new(clientcmdapi.AuthInfo)
+	}
+	return config.AuthInfos[kubeconfig.Name]
+}
+
+// Write writes the webhook's kubeconfig and the authorization configuration, and reports whether either has changed.
+// With failClosed, the API server refuses members while muster does not answer.
+func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed bool) (changed bool, err error) {
+	kubeconfigChanged, err := s.writeKubeconfig(webhook, key)
+	if err != nil {
+		return false, err
+	}
+
+	failurePolicy := "NoOpinion"
+	if failClosed {
+		failurePolicy = "Deny"
+	}
+	content := fmt.Appendf(nil, authorizationConfig, failurePolicy, s.Path(WebhookKubeconfig))
+	authorizationChanged, err := atomicfile.Update(s.Path(AuthorizationFile), content)
+	return kubeconfigChanged || authorizationChanged, err
+}
+
+func (s Setup) writeKubeconfig(webhook api.WebhookResponse, key crypto.Signer) (changed bool, err error) {
+	keyPEM, err := pki.EncodeKey(key)
+	if err != nil {
+		return false, err
+	}
+	cert, err := s.certificateFor(key)
+	if err != nil {
+		return false, err
+	}
+
+	content, err := kubeconfig.Config{
+		Server:     "https://" + webhook.Address + WebhookPath,
+		ServerName: webhook.ServerName,
+		CAs:        webhook.CABundle,
+		Cert:       pki.EncodeCerts(cert),
+		Key:        keyPEM,
+	}.Encode()
+	if err != nil {
+		return false, err
+	}
+	return atomicfile.Update(s.Path(WebhookKubeconfig), content)
+}
+
+// certificateFor reuses the saved certificate if it is for the same key, so that a repeated setup changes no file.
+func (s Setup) certificateFor(key crypto.Signer) (*x509.Certificate, error) {
+	saved, err := pki.ParseCerts(string(s.savedCredentials().ClientCertificateData))
+	if err == nil && pki.SameKey(saved[0].PublicKey, key.Public()) {
+		return saved[0], nil
+	}
+	return pki.Wrap(key.Public())
+}
+
+// WriteEgress writes the file that makes the API server reach nodes through the socket, and reports whether the file
+// has changed.
 func (s Setup) WriteEgress(socket string) (changed bool, err error) {
 	return atomicfile.Update(s.Path(EgressFile), fmt.Appendf(nil, egressConfig, socket))
 }
 
-// Flags returns the API server's, for a server with a webhook, an egress socket or both.
-func (s Setup) Flags(webhook bool, socket string) (flags []string) {
+// Flags returns the flags that the API server needs for the webhook, for an egress socket, or for both. The socket is
+// "" if there is none.
+func (s Setup) Flags(webhook bool, socket string) []string {
+	var flags []string
 	if webhook {
 		flags = append(flags, "--authorization-config="+s.Path(AuthorizationFile))
 	}
 	if socket != "" {
-		// The socket finds a node by its name.
-		flags = append(flags, "--egress-selector-config-file="+s.Path(EgressFile), "--kubelet-preferred-address-types=Hostname,InternalIP,ExternalIP")
+		flags = append(flags, "--egress-selector-config-file="+s.Path(EgressFile))
+		// muster finds a node's link by the node's name, so the API server must prefer the name to an IP address.
+		flags = append(flags, "--kubelet-preferred-address-types=Hostname,InternalIP,ExternalIP")
 	}
 	return flags
 }
 
-// ClusterConfiguration returns the flags and their mounts as what to add to
-// kubeadm's, so that an upgrade keeps them. Given --authorization-config,
-// kubeadm leaves out --authorization-mode.
+// ClusterConfiguration returns the YAML to add to kubeadm's ClusterConfiguration, so that an upgrade keeps the flags
+// and the volumes that they need. When kubeadm is given --authorization-config, it leaves out --authorization-mode.
 func (s Setup) ClusterConfiguration(flags []string, socket string) string {
-	const mount = "  - {name: %s, hostPath: %q, mountPath: %[2]q, readOnly: true, pathType: DirectoryOrCreate}\n"
-	config := "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\napiServer:\n  extraArgs:\n"
+	var config strings.Builder
+	config.WriteString("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\napiServer:\n  extraArgs:\n")
 	for _, flag := range flags {
 		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
-		config += fmt.Sprintf("  - {name: %s, value: %q}\n", name, value)
+		fmt.Fprintf(&config, "  - {name: %s, value: %q}\n", name, value)
 	}
-	config += "  extraVolumes:\n" + fmt.Sprintf(mount, "muster", string(s))
-	// Its directory, since the socket is made anew at each start.
-	if dir := filepath.Dir(socket); socket != "" && dir != string(s) {
-		config += fmt.Sprintf(mount, "muster-egress", dir)
+
+	const volume = "  - {name: %s, hostPath: %q, mountPath: %[2]q, readOnly: true, pathType: DirectoryOrCreate}\n"
+	config.WriteString("  extraVolumes:\n")
+	fmt.Fprintf(&config, volume, "muster", string(s))
+	// The socket's directory is mounted, and not the socket, because the server creates a new socket at each start.
+	if socketDir := filepath.Dir(socket); socket != "" && socketDir != string(s) {
+		fmt.Fprintf(&config, volume, "muster-egress", socketDir)
 	}
-	return config
+	return config.String()
 }

@@ -13,33 +13,40 @@ import (
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// Try connects to the API server as the holder of a client certificate who
-// trusts only the bundle, and fails unless each side accepts the other.
-func (c *Cluster) Try(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) error {
+// Trial calls the API server with a trial certificate, to find out how the API server would treat a member. It changes
+// nothing in the cluster.
+//
+// Each method takes the certificate's chain, its key, and the PEM bundle of the only CAs that the member would trust.
+type Trial struct {
+	config *rest.Config
+}
+
+// Try fails unless the API server accepts the certificate, and the API server's own certificate is from the bundle.
+func (t *Trial) Try(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	config, err := c.as(chain, key, bundle)
+	client, err := t.clientFor(chain, key, bundle)
 	if err != nil {
 		return err
 	}
-	client, err := authenticationv1.NewForConfig(config)
-	if err != nil {
-		return err
-	}
+
 	review, err := client.SelfSubjectReviews().Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return errors.New("nodes would no longer trust the API server's own certificate: have the CA that stays sign a new one")
+		return errors.New("nodes would no longer trust the API server's own certificate: " +
+			"give the API server a new certificate from the CA that stays")
 	}
-	if apierrors.IsUnauthorized(err) || err == nil && review.Status.UserInfo.Username != chain[0].Subject.CommonName {
-		return fmt.Errorf("the API server rejects a trial certificate from CA %q: add that CA to its --client-ca-file", chain[0].Issuer)
+
+	isOtherUser := err == nil && review.Status.UserInfo.Username != chain[0].Subject.CommonName
+	if apierrors.IsUnauthorized(err) || isOtherUser {
+		const message = "the API server rejects a trial certificate from CA %q: add that CA to its --client-ca-file"
+		return fmt.Errorf(message, chain[0].Issuer)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot show the API server a trial certificate: %w", err)
@@ -47,30 +54,39 @@ func (c *Cluster) Try(ctx context.Context, chain []*x509.Certificate, key crypto
 	return nil
 }
 
-func (c *Cluster) as(chain []*x509.Certificate, key crypto.Signer, bundle string) (*rest.Config, error) {
-	keyPEM, err := pki.EncodeKey(key)
-	config := rest.AnonymousClientConfig(c.config)
-	config.TLSClientConfig = rest.TLSClientConfig{
-		ServerName: c.config.ServerName, CAData: []byte(bundle), CertData: []byte(pki.EncodeCerts(chain...)), KeyData: []byte(keyPEM),
-	}
-	return config, err
-}
-
-// Restricts reports whether the API server keeps a node from making another's Node. It only rehearses that.
-func (c *Cluster) Restricts(ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string) (bool, error) {
+// Restricts reports whether the API server stops a node from creating the Node of another machine, as the admission
+// plugin NodeRestriction does. The certificate must be a node's. The attempt is a dry run.
+func (t *Trial) Restricts(
+	ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string,
+) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	config, err := c.as(chain, key, bundle)
-	var client *corev1.CoreV1Client
-	if err == nil {
-		client, err = corev1.NewForConfig(config)
-	}
+	client, err := t.clientFor(chain, key, bundle)
 	if err != nil {
 		return false, err
 	}
-	_, err = client.Nodes().Create(ctx, &core.Node{ObjectMeta: meta.ObjectMeta{Name: "muster-doctor-" + names.Random()}}, meta.CreateOptions{DryRun: []string{meta.DryRunAll}})
+
+	otherNode := &core.Node{ObjectMeta: meta.ObjectMeta{Name: "muster-doctor-" + names.Random()}}
+	_, err = client.Nodes().Create(ctx, otherNode, meta.CreateOptions{DryRun: []string{meta.DryRunAll}})
 	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "is not allowed to modify") {
 		return true, nil
 	}
 	return false, err
+}
+
+// clientFor returns a client that has the trial certificate, and none of the server's own credentials.
+func (t *Trial) clientFor(chain []*x509.Certificate, key crypto.Signer, bundle string) (*kubeclient.Client, error) {
+	keyPEM, err := pki.EncodeKey(key)
+	if err != nil {
+		return nil, err
+	}
+
+	config := rest.AnonymousClientConfig(t.config)
+	config.TLSClientConfig = rest.TLSClientConfig{
+		ServerName: t.config.ServerName,
+		CAData:     []byte(bundle),
+		CertData:   []byte(pki.EncodeCerts(chain...)),
+		KeyData:    []byte(keyPEM),
+	}
+	return kubeclient.New(config)
 }

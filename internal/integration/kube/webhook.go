@@ -17,81 +17,108 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// WebhookPath is where the API server asks.
+// WebhookPath is the URL path to which the API server sends its authorization requests.
 const WebhookPath = "/authorize"
 
-// Since Kubernetes 1.32, the API server names a client certificate this way.
+// Since Kubernetes 1.32, a request's extra attributes name the client's certificate under this key, as this prefix and
+// the certificate's fingerprint.
 const (
 	credentialKey     = "authentication.kubernetes.io/credential-id"
 	fingerprintPrefix = "X509SHA256="
 )
 
+// reasonPrefix starts the reason of each denial. The API server passes the reason on to its client.
 const reasonPrefix = "muster: "
 
-// DeniedByMuster reports whether the API server refused a call at the webhook's word.
+// DeniedByMuster reports whether the API server refused a call because muster's webhook denied it.
 func DeniedByMuster(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), reasonPrefix)
 }
 
-// Judge returns why a user with a certificate must be refused, or "", and
-// whether the user is a member's node.
+// Judge decides on a user who presents the certificate with the given fingerprint. The fingerprint is "" if the API
+// server named no certificate. A Judge returns the reason to refuse the user, or "" if there is none. It also reports
+// whether the user is the node of a member.
 type Judge func(ctx context.Context, user, fingerprint string) (refusal string, isMember bool, err error)
 
-// Webhook answers Kubernetes' SubjectAccessReviews. It only ever denies: what
-// a member may do is for the cluster's own authorizers to say.
+// Webhook answers the API server's SubjectAccessReviews. It either denies a request or has no opinion. It never allows
+// a request, so the cluster's own authorizers decide what a member may do.
 type Webhook struct {
+	// Judge decides whether a user's certificate is still valid.
 	Judge Judge
-	// asked is when the last review came.
-	asked atomic.Pointer[time.Time]
+
+	lastReview atomic.Pointer[time.Time]
 }
 
-// AskedAt returns when an API server last asked, or the zero time.
+// AskedAt returns when an API server last sent a review, or the zero time if none has.
 func (w *Webhook) AskedAt() time.Time {
-	if t := w.asked.Load(); t != nil {
-		return *t
+	if last := w.lastReview.Load(); last != nil {
+		return *last
 	}
 	return time.Time{}
 }
 
-// verdict is a SubjectAccessReview without its question.
-type verdict struct {
+// reviewResponse is a SubjectAccessReview without its spec, which the API server does not need back.
+type reviewResponse struct {
 	meta.TypeMeta `json:",inline"`
 	Status        authorization.SubjectAccessReviewStatus `json:"status"`
 }
 
+// ServeHTTP answers one review. The caller must already have authenticated the API server.
 func (w *Webhook) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	var review authorization.SubjectAccessReview
-	if json.NewDecoder(http.MaxBytesReader(response, request.Body, api.MaxRequestBytes)).Decode(&review) != nil {
+	body := http.MaxBytesReader(response, request.Body, api.MaxRequestBytes)
+	if err := json.NewDecoder(body).Decode(&review); err != nil {
 		http.Error(response, "this is not a SubjectAccessReview of up to 1 MiB", http.StatusBadRequest)
 		return
 	}
-	w.asked.Store(new(time.Now().UTC()))
+	w.lastReview.Store(new(time.Now().UTC()))
+
 	refusal, err := w.decide(request.Context(), review.Spec)
 	if err != nil {
 		http.Error(response, "muster is starting", http.StatusServiceUnavailable)
 		return
 	}
-	answer := verdict{TypeMeta: meta.TypeMeta{APIVersion: authorization.SchemeGroupVersion.String(), Kind: "SubjectAccessReview"}}
+
+	answer := reviewResponse{
+		TypeMeta: meta.TypeMeta{APIVersion: authorization.SchemeGroupVersion.String(), Kind: "SubjectAccessReview"},
+	}
 	if refusal != "" {
 		answer.Status = authorization.SubjectAccessReviewStatus{Denied: true, Reason: reasonPrefix + refusal}
 	}
 	response.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(response).Encode(answer) // the API server's failure policy covers a lost answer
+	_ = json.NewEncoder(response).Encode(answer) // If the answer is lost, the API server applies its failure policy.
 }
 
+// decide returns the reason to deny a request, or "" for no opinion.
 func (w *Webhook) decide(ctx context.Context, spec authorization.SubjectAccessReviewSpec) (refusal string, err error) {
-	fingerprint := ""
-	if ids := spec.Extra[credentialKey]; len(ids) == 1 && strings.HasPrefix(ids[0], fingerprintPrefix) {
-		fingerprint = ids[0][len(fingerprintPrefix):]
+	refusal, isMember, err := w.Judge(ctx, spec.User, fingerprintIn(spec))
+	if err != nil || refusal != "" {
+		return refusal, err
 	}
-	refusal, isMember, err := w.Judge(ctx, spec.User, fingerprint)
-	if refusal == "" && (isMember || slices.Contains(spec.Groups, api.GroupMembers)) && createsCSR(spec.ResourceAttributes) {
-		// kubeadm's RBAC would have it approved at once, for a year.
-		refusal = "a member gets its certificates from muster, not from the cluster"
+
+	// With kubeadm's RBAC, the cluster would approve a node's request at once, and issue a certificate for a year.
+	isFromMember := isMember || slices.Contains(spec.Groups, api.GroupMembers)
+	if isFromMember && createsCSR(spec.ResourceAttributes) {
+		return "a member gets its certificates from muster, not from the cluster", nil
 	}
-	return refusal, err
+	return "", nil
 }
 
-func createsCSR(r *authorization.ResourceAttributes) bool {
-	return r != nil && r.Group == certificates.GroupName && r.Resource == "certificatesigningrequests" && r.Verb == "create"
+// fingerprintIn returns the fingerprint of the client's certificate, or "" unless the review names exactly one.
+func fingerprintIn(spec authorization.SubjectAccessReviewSpec) string {
+	credentials := spec.Extra[credentialKey]
+	if len(credentials) != 1 {
+		return ""
+	}
+	if fingerprint, isCertificate := strings.CutPrefix(credentials[0], fingerprintPrefix); isCertificate {
+		return fingerprint
+	}
+	return ""
+}
+
+func createsCSR(action *authorization.ResourceAttributes) bool {
+	if action == nil {
+		return false
+	}
+	return action.Verb == "create" && action.Group == certificates.GroupName && action.Resource == csrResource
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// failEach has each call of an act fail in turn, with each status, and then none.
+// failEach runs act once for each of its calls to Vault and each status, and makes that call fail. The last run has no
+// failure.
 func failEach(t *testing.T, front *lab.Front, prepare func(), act func() error, check func()) {
 	t.Helper()
 	for _, status := range []int{http.StatusTooManyRequests, http.StatusInternalServerError} {
@@ -35,15 +36,16 @@ func failEach(t *testing.T, front *lab.Front, prepare func(), act func() error, 
 }
 
 func anyCallMayFail(t *testing.T, r *rig) {
-	front, ctx := r.real.StartFront(t), t.Context()
-	r.vault = must.Get(vault.Load(vault.Config{URL: front.URL, TokenFile: r.real.TokenFile(t, "-policy=secrets", "-policy=logins")}))
+	front, ctx := r.server.StartFront(t), t.Context()
+	tokenFile := r.server.TokenFile(t, "-policy=secrets", "-policy=logins")
+	r.vault = must.Get(vault.Load(vault.Config{URL: front.URL, TokenFile: tokenFile}))
 	r.vault.Own(r.Pin)
 	r.Secrets.Remote, r.reconciler.Vault = r.vault, r.vault
 	r.grant()
 	claims, gone, n := issuer.Claims{"sub": "a"}, api.VaultLogin{}, 0
 	a := r.join("a", claims)
 
-	// A pass takes nothing from a member that stays, and the next finishes with one that went.
+	// A failed pass takes nothing from a current member, and the next pass finishes removing a revoked member.
 	failEach(t, front, func() {
 		n++
 		gone = r.join(fmt.Sprint("gone", n), issuer.Claims{"sub": fmt.Sprint(n)})
@@ -53,11 +55,12 @@ func anyCallMayFail(t *testing.T, r *rig) {
 		r.reconcile()
 		must.Contain(t, r.fetch(gone, issuer.Claims{"sub": fmt.Sprint(n)}), "could not be found")
 	})
-	left := r.policies() + r.real.Root("kv", "list", "secret/"+r.vault.Prefix()+"/members").Run(t)
+	left := r.policies() + r.server.Root("kv", "list", "secret/"+r.vault.Prefix()+"/members").Run(t)
 	must.Equal(t, "policies", strings.Count(left, r.vault.Prefix()), 1)
-	must.Equal(t, "paths", len(strings.Fields(left[strings.Index(left, "----"):])), 2)
+	_, paths, _ := strings.Cut(left, "----") // The listing has a line of hyphens under its heading.
+	must.Equal(t, "paths", len(strings.Fields(paths)), 1)
 
-	// A read that fails is not taken for an empty path, in which a value would be generated anew.
+	// A failed read must not look like an empty path, because a new value would then be generated.
 	r.SetGrant("t", lab.Token, "secrets: {generate: [disk]}")
 	m := r.Joined("t", "b")
 	disk := string(must.Get(m.Sync()).Secrets.Values["disk"])
@@ -66,14 +69,16 @@ func anyCallMayFail(t *testing.T, r *rig) {
 	}
 	failEach(t, front, func() {}, func() error {
 		response := must.Get(m.Renew())
-		if must.Equal(t, "certificates", len(response.Certificates), 2); response.Secrets.Delayed == "" {
+		must.Equal(t, "certificates", len(response.Certificates), 2)
+		if response.Secrets.Delayed == "" {
 			return nil
 		}
 		must.Equal(t, "values beside a delay", len(response.Secrets.Values), 0)
 		return api.Errorf(api.CodeUnavailable, "%s", response.Secrets.Delayed)
 	}, unchanged)
 	failEach(t, front, func() { n++ }, func() error {
-		_, err := r.PutSecret(ctx, rostertest.Admin, api.SecretRequest{Member: "b", Key: "k", Value: []byte(fmt.Sprint(n))})
+		request := api.SecretRequest{Member: "b", Key: "k", Value: []byte(fmt.Sprint(n))}
+		_, err := r.PutSecret(ctx, rostertest.Admin, request)
 		return err
 	}, unchanged)
 }

@@ -7,93 +7,79 @@ import (
 	"maps"
 	"net/http"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/secret"
-	"github.com/muster-k8s/muster/internal/lib/names"
+	"github.com/muster-k8s/muster/internal/integration/vault/vaultclient"
 )
 
-// version is one version of a path of KV version 2.
-type version struct {
-	Data     map[string]json.RawMessage `json:"data"`
-	Metadata struct {
-		Version int `json:"version"`
-	} `json:"metadata"`
-}
-
-// binary is how a value that is not UTF-8 stands in Vault, which holds JSON.
-type binary struct {
-	Base64 []byte `json:"base64"`
-}
-
-// secrets passes over what someone wrote to Vault that no secret may be.
-func (v version) secrets() api.Secrets {
-	all := api.Secrets{}
-	for key, raw := range v.Data {
-		value, text, wrapped := []byte(raw), "", binary{}
-		if json.Unmarshal(raw, &text) == nil {
-			value = []byte(text)
-		} else if json.Unmarshal(raw, &wrapped) == nil && wrapped.Base64 != nil {
-			value = wrapped.Base64
-		}
-		if names.CheckSecretKey(key) == nil && len(value) <= api.MaxSecretBytes {
-			all[key] = value
-		}
-	}
-	return all
-}
-
-func encodeValue(value []byte) json.RawMessage {
-	raw, _ := json.Marshal(string(value))
-	if !utf8.Valid(value) {
-		raw, _ = json.Marshal(binary{value})
-	}
-	return raw
-}
-
-// Read implements [secret.Remote].
-func (v *Vault) Read(ctx context.Context, o secret.Owner) (api.Secrets, error) {
-	current, err := read[version](ctx, v.client, v.dataPath(o))
+// Read returns an owner's secrets, or nil if nothing was ever stored for the owner. It implements [secret.Remote].
+func (v *Vault) Read(ctx context.Context, owner secret.Owner) (api.Secrets, error) {
+	current, err := vaultclient.Read[vaultclient.KVEntry](ctx, v.client, v.dataPath(owner))
 	if err != nil || current.Metadata.Version == 0 {
 		return nil, err
 	}
-	return current.secrets(), nil
+	return current.Secrets(), nil
 }
 
-// Update implements [secret.Remote], by compare-and-set.
-func (v *Vault) Update(ctx context.Context, o secret.Owner, edit func(api.Secrets) error) error {
+// Update calls edit on an owner's secrets and stores the result. If another writer changes the secrets meanwhile,
+// Update starts again, so edit may be called several times. It implements [secret.Remote].
+func (v *Vault) Update(ctx context.Context, owner secret.Owner, edit func(api.Secrets) error) error {
 	if err := v.Check(ctx); err != nil {
 		return err
 	}
+
+	path := v.dataPath(owner)
 	for {
-		current, err := read[version](ctx, v.client, v.dataPath(o))
+		current, err := vaultclient.Read[vaultclient.KVEntry](ctx, v.client, path)
 		if err != nil {
 			return err
 		}
-		before := current.secrets()
+
+		before := current.Secrets()
 		after := maps.Clone(before)
-		if err := edit(after); err != nil || maps.EqualFunc(before, after, bytes.Equal) {
+		if err := edit(after); err != nil {
 			return err
 		}
-		var next struct {
-			Data    map[string]json.RawMessage `json:"data"`
-			Options struct {
-				CAS int `json:"cas"`
-			} `json:"options"`
+		if maps.EqualFunc(before, after, bytes.Equal) {
+			return nil
 		}
-		next.Data, next.Options.CAS = map[string]json.RawMessage{}, current.Metadata.Version
-		for key, raw := range current.Data {
-			if _, known := before[key]; !known {
-				next.Data[key] = raw
-			}
-		}
-		for key, value := range after {
-			next.Data[key] = encodeValue(value)
-		}
-		// Vault has no code for a lost race.
-		if _, err = write(ctx, v.client, v.dataPath(o), next); !hasStatus(err, http.StatusBadRequest) || !strings.Contains(err.Error(), "check-and-set") {
+
+		err = vaultclient.Write(ctx, v.client, path, newKVWrite(current, before, after))
+		if !isWriteConflict(err) {
 			return err
 		}
 	}
+}
+
+// kvWrite is a request to store a new version of a path.
+type kvWrite struct {
+	Data    map[string]json.RawMessage `json:"data"`
+	Options struct {
+		// CAS makes Vault refuse the write unless the path is still at this version.
+		CAS int `json:"cas"`
+	} `json:"options"`
+}
+
+// newKVWrite returns the write that changes the secrets of the current entry from before to after. It keeps the values
+// in the entry that are not valid secrets, which someone else wrote to Vault.
+func newKVWrite(current vaultclient.KVEntry, before, after api.Secrets) kvWrite {
+	write := kvWrite{Data: map[string]json.RawMessage{}}
+	write.Options.CAS = current.Metadata.Version
+
+	for key, raw := range current.Data {
+		if _, isSecret := before[key]; !isSecret {
+			write.Data[key] = raw
+		}
+	}
+	for key, value := range after {
+		write.Data[key] = vaultclient.EncodeValue(value)
+	}
+	return write
+}
+
+// isWriteConflict reports whether Vault refused a write because the path had changed. Vault has no error code for this
+// case, so the message decides.
+func isWriteConflict(err error) bool {
+	return vaultclient.HasStatus(err, http.StatusBadRequest) && strings.Contains(err.Error(), "check-and-set")
 }

@@ -5,45 +5,42 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/integration/vault/vaultclient"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
-// rereadBatch is how many logins that seem in order one pass compares in full.
-const rereadBatch = 100
+// recheckBatchSize is how many logins one pass reads back from Vault although they seem to be up to date.
+const recheckBatchSize = 100
 
-// Reconciler makes Vault hold what the roster says, under the prefix.
+var errLoginsForbidden = errors.New(
+	"a grant has vaultLogin, and the server's token may not read sys/auth: give it the policy in vault-logins.hcl")
+
+// Reconciler makes the secrets and logins under the server's prefix match the roster.
 type Reconciler struct {
 	*Vault
+	// Holdings returns what Vault should have, according to the roster.
 	Holdings func(context.Context) (secret.Holdings, error)
-	Log      *slog.Logger
+	// Log receives a warning about secrets that have no known owner.
+	Log *slog.Logger
 
-	// unknown is how many paths had no owner in the last pass.
-	unknown int
-	// ensured has each login as it was last compared, by name, and cursor is where rereading goes on.
-	ensured map[string]secret.Login
-	cursor  int
+	// unknownOwners is how many paths had no known owner in the last pass. The warning is repeated only if the number
+	// changes.
+	unknownOwners int
+	// verified has each login, by name, as it was when it was last found to be correct in Vault.
+	verified map[string]secret.Login
+	// recheckFrom is the index of the first login in the batch that the last pass read back.
+	recheckFrom int
 }
 
-// inventory is what Vault has under the prefix.
-type inventory struct {
-	owners   []secret.Owner
-	policies map[string]bool
-	// roles has those of each auth mount.
-	roles map[string]map[string]bool
-	// loginsHidden is set if the token may not look at logins, which only vaultLogin needs.
-	loginsHidden bool
-}
-
-// Reconcile makes one pass. One runs at a time.
+// Reconcile makes one pass. It must not be called concurrently.
 func (r *Reconciler) Reconcile(ctx context.Context) error {
-	// Vault is listed first, so that whatever it has was made for an owner that the roster then knows, or knew.
-	have, err := r.take(ctx)
+	// Vault is listed before the roster is read. Every listed object was therefore made for an owner that the roster
+	// knows or has removed. In the other order, the login of a member that has just joined would look like a leftover.
+	have, err := r.listInventory(ctx)
 	if err != nil {
 		return err
 	}
@@ -51,122 +48,126 @@ func (r *Reconciler) Reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if have.loginsHidden && len(want.Issuers) > 0 {
-		return cmp.Or(r.pruneSecrets(ctx, have, want), errors.New("a grant has vaultLogin, and the server's token may not read sys/auth: give it the policy in vault-logins.hcl"))
+
+	if have.loginsForbidden && len(want.Issuers) > 0 {
+		return cmp.Or(r.pruneSecrets(ctx, have, want), errLoginsForbidden)
 	}
-	// What takes rights away comes first, and does not wait for what gives them.
-	return errors.Join(r.pruneLogins(ctx, have, want), r.pruneSecrets(ctx, have, want), r.ensureLogins(ctx, have, want))
+
+	// The steps that take rights away come first, so that they never wait for the step that gives rights. Each step
+	// runs even if an earlier step has failed.
+	pruneLoginsErr := r.pruneLogins(ctx, have, want)
+	pruneSecretsErr := r.pruneSecrets(ctx, have, want)
+	ensureErr := r.ensureLogins(ctx, have, want)
+	return errors.Join(pruneLoginsErr, pruneSecretsErr, ensureErr)
 }
 
-func (r *Reconciler) take(ctx context.Context) (have inventory, err error) {
-	for _, kind := range []secret.Kind{secret.Member, secret.Grant} {
-		ids, err := r.list(ctx, r.metadataPath(kind))
-		if err != nil {
-			return have, err
-		}
-		for _, id := range ids {
-			have.owners = append(have.owners, secret.Owner{Kind: kind, ID: id})
-		}
+// pruneSecrets deletes the secrets of the owners that the roster has removed. It only warns about the secrets of an
+// owner that the roster does not know at all, because the store may have been restored from an older backup.
+func (r *Reconciler) pruneSecrets(ctx context.Context, have inventory, want secret.Holdings) (firstErr error) {
+	current := map[string]bool{}
+	for _, owner := range want.Owners {
+		current[owner.ID] = true
 	}
-	mounts, err := r.authMounts(ctx)
-	if have.loginsHidden = hasStatus(err, http.StatusForbidden); have.loginsHidden {
-		return have, nil
-	} else if err != nil {
-		return have, err
-	}
-	have.roles = map[string]map[string]bool{}
-	for _, mount := range mounts {
-		if have.roles[mount], err = r.listSet(ctx, "auth/"+mount+"/role"); err != nil {
-			return have, err
-		}
-	}
-	have.policies, err = r.listSet(ctx, policiesPath)
-	return have, err
-}
 
-func (r *Reconciler) listSet(ctx context.Context, path string) (map[string]bool, error) {
-	names, err := r.list(ctx, path)
-	set := map[string]bool{}
-	for _, name := range names {
-		set[name] = true
-	}
-	return set, err
-}
-
-func (r *Reconciler) pruneSecrets(ctx context.Context, have inventory, want secret.Holdings) (err error) {
-	var unknown []string
-	kept := map[string]bool{}
-	for _, o := range want.Owners {
-		kept[o.ID] = true
-	}
-	for _, o := range have.owners {
-		if kept[o.ID] {
+	var unknownPaths []string
+	for _, owner := range have.owners {
+		if current[owner.ID] {
 			continue
-		} else if want.Dropped[o.ID] {
-			err = cmp.Or(err, r.remove(ctx, r.metadataPath(o.Kind)+o.ID)) // with every version
-		} else {
-			unknown = append(unknown, r.Path(o))
 		}
+		if !want.Dropped[owner.ID] {
+			unknownPaths = append(unknownPaths, r.Path(owner))
+			continue
+		}
+		// Deleting the metadata deletes every version of the secrets.
+		firstErr = cmp.Or(firstErr, r.client.Delete(ctx, r.metadataPath(owner.Kind)+owner.ID))
 	}
-	if len(unknown) > 0 && len(unknown) != r.unknown {
-		r.Log.Warn("Vault has secrets of members or grants that the store never knew, as after a restore; they are left alone", "paths", display.Some(unknown))
+
+	if len(unknownPaths) > 0 && len(unknownPaths) != r.unknownOwners {
+		const warning = "Vault has secrets of members or grants that the store never knew, as after a restore; " +
+			"they are left alone"
+		r.Log.Warn(warning, "paths", display.Some(unknownPaths))
 	}
-	r.unknown = len(unknown)
-	return err
+	r.unknownOwners = len(unknownPaths)
+	return firstErr
 }
 
-func (r *Reconciler) pruneLogins(ctx context.Context, have inventory, want secret.Holdings) (err error) {
-	mountOf, needed := map[string]string{}, map[string]bool{}
-	for _, l := range want.Logins {
-		mountOf[r.loginName(l.Member)] = r.authMount(l.JoinedWith)
+// pruneLogins deletes the server's policies and roles that belong to no current login. It also deletes each auth mount
+// that no grant needs and that has no role left.
+func (r *Reconciler) pruneLogins(ctx context.Context, have inventory, want secret.Holdings) (firstErr error) {
+	wantedLogins := map[string]bool{}
+	for _, login := range want.Logins {
+		wantedLogins[r.loginName(login.Member)] = true
 	}
-	for issuer := range want.Issuers {
-		needed[r.authMount(issuer)] = true
+	wantedMounts := map[string]bool{}
+	for issuerURL := range want.Issuers {
+		wantedMounts[r.authMount(issuerURL)] = true
 	}
-	isStray := func(name string) bool { return strings.HasPrefix(name, r.prefix+"-") && mountOf[name] == "" }
+	isLeftover := func(name string) bool { return r.ownsName(name) && !wantedLogins[name] }
+
 	for name := range have.policies {
-		if isStray(name) {
-			err = cmp.Or(err, r.remove(ctx, policiesPath+name))
+		if isLeftover(name) {
+			firstErr = cmp.Or(firstErr, r.client.Delete(ctx, policiesPath+name))
 		}
 	}
+
 	for mount, roles := range have.roles {
-		inUse := needed[mount]
+		remainingRoles := len(roles)
 		for name := range roles {
-			if !isStray(name) {
-				inUse = true
-			} else if failed := r.remove(ctx, "auth/"+mount+"/role/"+name); failed != nil {
-				inUse, err = true, cmp.Or(err, failed)
+			if !isLeftover(name) {
+				continue
 			}
+			if err := r.client.Delete(ctx, rolePath(mount, name)); err != nil {
+				firstErr = cmp.Or(firstErr, err)
+				continue
+			}
+			remainingRoles--
 		}
-		if !inUse {
-			err = cmp.Or(err, r.remove(ctx, "sys/auth/"+mount))
+
+		if remainingRoles == 0 && !wantedMounts[mount] {
+			firstErr = cmp.Or(firstErr, r.client.Delete(ctx, authMountsPath+"/"+mount))
 		}
 	}
-	return err
+	return firstErr
 }
 
-// ensureLogins mends those that are missing or new, and a batch of the others in turn.
-func (r *Reconciler) ensureLogins(ctx context.Context, have inventory, want secret.Holdings) (err error) {
+// ensureLogins writes the auth mounts, and the logins that are missing in Vault or have changed in the roster.
+//
+// Someone may also edit a login in Vault, which the inventory does not show. Reading every login in every pass would
+// be too slow for a large fleet, so each pass reads back one batch, and the next pass reads the next batch.
+func (r *Reconciler) ensureLogins(ctx context.Context, have inventory, want secret.Holdings) (firstErr error) {
 	for _, issuer := range want.Issuers {
-		err = cmp.Or(err, r.ensureMount(ctx, issuer))
+		firstErr = cmp.Or(firstErr, r.ensureAuthMount(ctx, issuer))
 	}
-	logins, ensured := slices.DeleteFunc(want.Logins, func(l secret.Login) bool { return l.Fault != nil }), map[string]secret.Login{}
-	if r.cursor += rereadBatch; r.cursor >= len(logins) {
-		r.cursor = 0
+
+	// A login whose details are incomplete stays as it is.
+	logins := slices.DeleteFunc(want.Logins, func(login secret.Login) bool { return login.Fault != nil })
+	r.recheckFrom += recheckBatchSize
+	if r.recheckFrom >= len(logins) {
+		r.recheckFrom = 0
 	}
-	for i, l := range logins {
-		name := r.loginName(l.Member)
-		inOrder := have.policies[name] && have.roles[r.authMount(l.Issuer.URL)][name] && reflect.DeepEqual(r.ensured[name], l)
-		if !inOrder || r.cursor <= i && i < r.cursor+rereadBatch {
-			if failed := r.ensureLogin(ctx, l); hasStatus(failed, 0) {
-				return failed // Vault has gone away
-			} else if failed != nil {
-				err = cmp.Or(err, failed)
+
+	verified := map[string]secret.Login{}
+	for i, login := range logins {
+		inBatch := r.recheckFrom <= i && i < r.recheckFrom+recheckBatchSize
+		if inBatch || !r.seemsUpToDate(have, login) {
+			err := r.ensureLogin(ctx, login)
+			if vaultclient.HasStatus(err, vaultclient.StatusNoAnswer) {
+				return err // Vault is unreachable, so the remaining logins would fail too.
+			}
+			if err != nil {
+				firstErr = cmp.Or(firstErr, err)
 				continue
 			}
 		}
-		ensured[name] = l
+		verified[r.loginName(login.Member)] = login
 	}
-	r.ensured = ensured
-	return err
+	r.verified = verified
+	return firstErr
+}
+
+// seemsUpToDate reports whether a login's policy and role exist, and the login has not changed since it was verified.
+func (r *Reconciler) seemsUpToDate(have inventory, login secret.Login) bool {
+	name := r.loginName(login.Member)
+	exists := have.policies[name] && have.roles[r.authMount(login.Issuer.URL)][name]
+	return exists && reflect.DeepEqual(r.verified[name], login)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/admission/secret"
 	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/integration/vault/memberlogin"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
@@ -24,33 +25,38 @@ import (
 type rig struct {
 	*rostertest.Fixture
 	t          *testing.T
-	real       *lab.Vault
+	server     *lab.Vault
 	vault      *vault.Vault
 	reconciler *vault.Reconciler
 	issuer     *issuer.Issuer
 	log        strings.Builder
 }
 
-func newRig(t *testing.T, real *lab.Vault, policies ...string) *rig {
-	r := &rig{Fixture: rostertest.New(t), t: t, real: real, issuer: issuer.Start()}
+func newRig(t *testing.T, server *lab.Vault, policies ...string) *rig {
+	r := &rig{Fixture: rostertest.New(t), t: t, server: server, issuer: issuer.Start()}
 	t.Cleanup(r.issuer.Close)
-	r.vault = must.Get(vault.Load(vault.Config{URL: real.URL, CAFile: real.CAFile, TokenFile: real.TokenFile(t, policies...)}))
+	config := vault.Config{URL: server.URL, CAFile: server.CAFile, TokenFile: server.TokenFile(t, policies...)}
+	r.vault = must.Get(vault.Load(config))
 	r.vault.Own(r.Pin)
-	r.Secrets.Remote, r.reconciler = r.vault, &vault.Reconciler{Vault: r.vault, Holdings: r.Holdings, Log: slog.New(slog.NewTextHandler(&r.log, nil))}
+	r.Secrets.Remote = r.vault
+	log := slog.New(slog.NewTextHandler(&r.log, nil))
+	r.reconciler = &vault.Reconciler{Vault: r.vault, Holdings: r.Holdings, Log: log}
 	return r
 }
 
 func (r *rig) reconcile() { must.Do(r.reconciler.Reconcile(r.t.Context())) }
 
 func (r *rig) grant(oidc ...string) {
-	r.SetGrant("g", append(append([]string{lab.OIDC(r.issuer)}, oidc...), "when: 'true'", "secrets: {vaultLogin: true}")...)
+	evidence := append([]string{lab.OIDC(r.issuer)}, oidc...)
+	r.SetGrant("g", append(evidence, "when: 'true'", "secrets: {vaultLogin: true}")...)
 }
 
 func (r *rig) put(member, value string) {
-	must.Get(r.PutSecret(r.t.Context(), rostertest.Admin, api.SecretRequest{Member: member, Key: "k", Value: []byte(value)}))
+	request := api.SecretRequest{Member: member, Key: "k", Value: []byte(value)}
+	must.Get(r.PutSecret(r.t.Context(), rostertest.Admin, request))
 }
 
-// join returns the new member's login, and has Vault hold its name as its secret.
+// join admits a member, stores the member's name as its secret, and returns its login.
 func (r *rig) join(name string, claims issuer.Claims) api.VaultLogin {
 	must.Get(r.Machine(name).Join("g", rostertest.JWT(r.issuer.JWT(claims))))
 	r.put(name, name)
@@ -60,32 +66,33 @@ func (r *rig) join(name string, claims issuer.Claims) api.VaultLogin {
 func (r *rig) login(name string) secret.Login { return *must.Get(r.LoginOf(r.t.Context(), name)) }
 
 func (r *rig) fetch(login api.VaultLogin, claims issuer.Claims) string {
-	all, err := vault.Fetch(r.t.Context(), login, r.issuer.JWT(claims), func() (net.Conn, error) { return net.Dial("tcp", r.vault.Address()) })
+	dial := func() (net.Conn, error) { return net.Dial("tcp", r.vault.Address()) }
+	all, err := memberlogin.Fetch(r.t.Context(), login, r.issuer.JWT(claims), dial)
 	if err != nil {
 		return err.Error()
 	}
 	return fmt.Sprintf("%s", all)
 }
 
-func (r *rig) policies() string { return r.real.Root("policy", "list").Run(r.t) }
+func (r *rig) policies() string { return r.server.Root("policy", "list").Run(r.t) }
 
 func TestWithARealVault(t *testing.T) {
 	lab.Need(t, "vault")
-	real := lab.StartVault(t)
+	server := lab.StartVault(t)
 	for name, test := range map[string]func(*testing.T, *rig){
 		"LoginIsBoundToTheSubjectAndReadsOnlyItsPaths":    loginIsBound,
-		"DriftIsMendedAndWhatIsNotMustersIsLeft":          driftIsMended,
+		"DriftIsRepairedAndWhatIsNotMustersIsLeft":        driftIsRepaired,
 		"WorkingLoginOutlastsIncompleteDetails":           loginOutlastsIncompleteDetails,
 		"NothingIsDeletedAfterAFailedListing":             nothingIsDeletedAfterAFailedListing,
 		"AnyCallMayGet429Or500AndNoValueOrLoginIsLost":    anyCallMayFail,
 		"ValuesAreBytesAndNoneIsLostInARaceOrAMove":       valuesAreBytes,
 		"GrantsOfOneIssuerMustAgreeOnItsKeys":             grantsMustAgree,
-		"PathThatIsGoneDelaysSecretsAndWipesNone":         pathThatIsGone,
-		"OnlySecretsOfThoseWhoWentAreDeleted":             onlyDroppedAreDeleted,
-		"WhatNoSecretMayBeIsPassedOverAndKept":            badValuesArePassedOver,
+		"DeletedPathDelaysSecretsAndWipesNone":            deletedPathDelaysSecrets,
+		"OnlySecretsOfRemovedOwnersAreDeleted":            onlyDroppedAreDeleted,
+		"InvalidValuesAreSkippedAndKept":                  badValuesAreSkipped,
 		"MountOfVersionOneIsRefusedBeforeAValueIsWritten": mountOfVersionOneIsRefused,
 	} {
-		t.Run(name, func(t *testing.T) { test(t, newRig(t, real, "-policy=secrets", "-policy=logins")) })
+		t.Run(name, func(t *testing.T) { test(t, newRig(t, server, "-policy=secrets", "-policy=logins")) })
 	}
 }
 
@@ -101,22 +108,25 @@ func loginIsBound(t *testing.T, r *rig) {
 	must.Contain(t, r.fetch(b, machine("b")), "permission denied")
 }
 
-func driftIsMended(t *testing.T, r *rig) {
+func driftIsRepaired(t *testing.T, r *rig) {
 	r.grant(fmt.Sprintf("    jwks: %q", r.issuer.JWKS()))
 	claims := issuer.Claims{"sub": "a"}
 	a := r.join("a", claims)
 	role := "auth/" + a.AuthMount + "/role/"
-	r.real.Root("policy", "write", "muster-by-hand", "-").Input(`path "x" { capabilities = ["read"] }`).Run(t)
-	r.real.Root("write", role+"by-hand", "role_type=jwt", "user_claim=sub", "bound_subject=x").Run(t)
-	r.real.Root("auth", "enable", "-path=muster-000000000000-other", "jwt").Run(t)
+	r.server.Root("policy", "write", "muster-by-hand", "-").Input(`path "x" { capabilities = ["read"] }`).Run(t)
+	r.server.Root("write", role+"by-hand", "role_type=jwt", "user_claim=sub", "bound_subject=x").Run(t)
+	r.server.Root("auth", "enable", "-path=muster-000000000000-other", "jwt").Run(t)
 	r.reconcile()
 	for _, drift := range [][]string{
 		{"delete", role + a.Role},
 		{"write", role + a.Role, "role_type=jwt", "token_policies=logins"},
 		{"policy", "delete", a.Role},
-		{"write", "auth/" + a.AuthMount + "/config", "bound_issuer=" + r.issuer.URL, "oidc_discovery_url=" + r.issuer.URL, "oidc_discovery_ca_pem=" + r.issuer.CABundle},
+		{
+			"write", "auth/" + a.AuthMount + "/config", "bound_issuer=" + r.issuer.URL,
+			"oidc_discovery_url=" + r.issuer.URL, "oidc_discovery_ca_pem=" + r.issuer.CABundle,
+		},
 	} {
-		r.real.Root(drift...).Run(t)
+		r.server.Root(drift...).Run(t)
 		must.Equal(t, "usable after "+drift[0], r.vault.Inspect(t.Context(), r.login("a")).Usable, false)
 		r.reconcile()
 		must.Equal(t, "status", r.vault.Inspect(t.Context(), r.login("a")), api.LoginStatus{Usable: true})
@@ -127,11 +137,12 @@ func driftIsMended(t *testing.T, r *rig) {
 	must.Do(r.DeleteGrant(t.Context(), rostertest.Admin, "g"))
 	r.reconcile()
 	must.Contain(t, r.policies(), "muster-by-hand")
-	must.Contain(t, r.real.Root("auth", "list").Run(t), "muster-000000000000-other")
-	must.Equal(t, "roles", r.real.Root("list", "-format=yaml", role).Run(t), "- by-hand")
-	r.real.Root("delete", role+"by-hand").Run(t)
+	must.Contain(t, r.server.Root("auth", "list").Run(t), "muster-000000000000-other")
+	must.Equal(t, "roles", r.server.Root("list", "-format=yaml", role).Run(t), "- by-hand")
+	r.server.Root("delete", role+"by-hand").Run(t)
 	r.reconcile()
-	must.Equal(t, "something of muster's is left", strings.Contains(r.policies()+r.real.Root("auth", "list").Run(t), r.vault.Prefix()), false)
+	remaining := r.policies() + r.server.Root("auth", "list").Run(t)
+	must.Equal(t, "something of muster's is left", strings.Contains(remaining, r.vault.Prefix()), false)
 }
 
 func loginOutlastsIncompleteDetails(t *testing.T, r *rig) {
@@ -145,7 +156,8 @@ func loginOutlastsIncompleteDetails(t *testing.T, r *rig) {
 	must.Contain(t, fmt.Sprint(status), "true", "claims.serial")
 	must.Contain(t, r.fetch(a, issuer.Claims{"sub": "neighbour"}), "Vault failed")
 
-	r.SetGrant("g", "evidence: {oidc: {issuer: 'https://127.0.0.1:1', audience: muster}}", "when: 'true'", "secrets: {vaultLogin: true}")
+	const unreachableIssuer = "evidence: {oidc: {issuer: 'https://127.0.0.1:1', audience: muster}}"
+	r.SetGrant("g", unreachableIssuer, "when: 'true'", "secrets: {vaultLogin: true}")
 	must.Fail(t, r.reconciler.Reconcile(t.Context()), api.CodeUnavailable, "discovery")
 	must.Equal(t, "secrets", r.fetch(*must.Get(r.vault.Prepare(t.Context(), r.login("a"))), claims), "map[k:a]")
 }
@@ -154,17 +166,19 @@ func nothingIsDeletedAfterAFailedListing(t *testing.T, r *rig) {
 	r.grant()
 	claims := issuer.Claims{"sub": "a"}
 	a := r.join("a", claims)
-	blind := &vault.Reconciler{Vault: r.vault, Holdings: func(context.Context) (secret.Holdings, error) {
-		return secret.Holdings{}, errors.New("the store is away")
+	withoutStore := &vault.Reconciler{Vault: r.vault, Holdings: func(context.Context) (secret.Holdings, error) {
+		return secret.Holdings{}, errors.New("the store is unreachable")
 	}}
-	must.Fail(t, blind.Reconcile(t.Context()), "")
+	must.Fail(t, withoutStore.Reconcile(t.Context()), "")
 
-	// This one may delete the mount, and cannot see that a role uses it.
-	r.real.Root("policy", "write", "no-roles", "-").Input(`path "auth/` + a.AuthMount + `/role*" { capabilities = ["deny"] }`).Run(t)
-	halfBlind := newRig(t, r.real, "-policy=secrets", "-policy=logins", "-policy=no-roles").vault
-	halfBlind.Own(r.Pin)
+	// This server's token may delete the mount, but may not list the roles that use it.
+	denyRoles := `path "auth/` + a.AuthMount + `/role*" { capabilities = ["deny"] }`
+	r.server.Root("policy", "write", "no-roles", "-").Input(denyRoles).Run(t)
+	restricted := newRig(t, r.server, "-policy=secrets", "-policy=logins", "-policy=no-roles").vault
+	restricted.Own(r.Pin)
 	r.SetGrant("g", lab.OIDC(r.issuer), "when: 'true'")
-	must.Fail(t, (&vault.Reconciler{Vault: halfBlind, Holdings: r.Holdings}).Reconcile(t.Context()), api.CodeUnavailable, "permission denied")
+	reconciler := &vault.Reconciler{Vault: restricted, Holdings: r.Holdings}
+	must.Fail(t, reconciler.Reconcile(t.Context()), api.CodeUnavailable, "permission denied")
 	must.Equal(t, "secrets", r.fetch(a, claims), "map[k:a]")
 }
 
@@ -176,7 +190,8 @@ func valuesAreBytes(t *testing.T, r *rig) {
 
 	r.Secrets.Remote = r.vault
 	var racing sync.WaitGroup
-	for i, value := range []string{"", "text\r\n", `{"base64": "eA=="}`, "null", strings.Repeat("\x80", api.MaxSecretBytes)} {
+	values := []string{"", "text\r\n", `{"base64": "eA=="}`, "null", strings.Repeat("\x80", api.MaxSecretBytes)}
+	for i, value := range values {
 		request := api.SecretRequest{Member: "a", Key: fmt.Sprint("k", i), Value: []byte(value)}
 		want[request.Key] = request.Value
 		racing.Go(func() { must.Get(r.PutSecret(t.Context(), rostertest.Admin, request)) })
@@ -190,24 +205,28 @@ func valuesAreBytes(t *testing.T, r *rig) {
 }
 
 func mountOfVersionOneIsRefused(t *testing.T, r *rig) {
-	r.real.Root("secrets", "enable", "-path=old", "-version=1", "kv").Run(t)
-	old := must.Get(vault.Load(vault.Config{URL: r.real.URL, CAFile: r.real.CAFile, TokenFile: r.real.TokenFile(t), Mount: "old"}))
-	must.Fail(t, old.Update(t.Context(), secret.Owner{}, func(api.Secrets) error { return errors.New("edited") }), api.CodeUnavailable, "KV version 2")
+	r.server.Root("secrets", "enable", "-path=old", "-version=1", "kv").Run(t)
+	config := vault.Config{URL: r.server.URL, CAFile: r.server.CAFile, TokenFile: r.server.TokenFile(t), Mount: "old"}
+	old := must.Get(vault.Load(config))
+	err := old.Update(t.Context(), secret.Owner{}, func(api.Secrets) error { return errors.New("edited") })
+	must.Fail(t, err, api.CodeUnavailable, "KV version 2")
 }
 
 func grantsMustAgree(t *testing.T, r *rig) {
 	r.grant()
 	document := func(name string) api.Grant {
-		return rostertest.Document(name, lab.OIDC(r.issuer), fmt.Sprintf("    jwks: %q", r.issuer.JWKS()), "when: 'true'", "secrets: {vaultLogin: true}")
+		jwks := fmt.Sprintf("    jwks: %q", r.issuer.JWKS())
+		return rostertest.Document(name, lab.OIDC(r.issuer), jwks, "when: 'true'", "secrets: {vaultLogin: true}")
 	}
 	_, err := r.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{document("a")}})
 	must.Fail(t, err, api.CodeInvalid, "1 problem")
-	must.Get(r.Apply(t.Context(), rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{document("a"), document("g")}}))
+	both := api.ApplyRequest{Grants: []api.Grant{document("a"), document("g")}}
+	must.Get(r.Apply(t.Context(), rostertest.Admin, both))
 
 	// A mount stays for its grant, though no member has a role there.
 	r.reconcile()
 	mount := func() string {
-		return regexp.MustCompile(r.vault.Prefix() + `.*`).FindString(r.real.Root("auth", "list").Run(t))
+		return regexp.MustCompile(r.vault.Prefix() + `.*`).FindString(r.server.Root("auth", "list").Run(t))
 	}
 	before := mount()
 	r.reconcile()
@@ -218,11 +237,11 @@ func (r *rig) pathOf(member string) string {
 	return r.vault.Path(secret.Owner{Kind: secret.Member, ID: r.Get(member).ID})
 }
 
-func pathThatIsGone(t *testing.T, r *rig) {
+func deletedPathDelaysSecrets(t *testing.T, r *rig) {
 	r.SetGrant("g", lab.Token, "secrets: {generate: [disk]}")
 	m := r.Joined("g", "a")
 	must.Equal(t, "generated", len(must.Get(m.Sync()).Secrets.Values), 1)
-	r.real.Root("kv", "metadata", "delete", r.pathOf("a")).Run(t)
+	r.server.Root("kv", "metadata", "delete", r.pathOf("a")).Run(t)
 	must.Contain(t, must.Get(m.Sync()).Secrets.Delayed, "--vault-mount")
 	r.put("a", "anew")
 	must.Equal(t, "afterwards", len(must.Get(m.Sync()).Secrets.Values), 2)
@@ -233,19 +252,20 @@ func onlyDroppedAreDeleted(t *testing.T, r *rig) {
 	r.Joined("g", "a")
 	r.put("a", "v")
 	revoked, unknown := r.pathOf("a"), r.vault.Path(secret.Owner{Kind: secret.Member, ID: "joined-after-the-backup"})
-	r.real.Root("kv", "put", unknown, "k=v").Run(t)
+	r.server.Root("kv", "put", unknown, "k=v").Run(t)
 	must.Get(r.Revoke(t.Context(), rostertest.Admin, api.RemovalRequest{Name: "a"}))
 	r.reconcile()
-	must.Contain(t, r.real.Root("kv", "metadata", "get", revoked).Try().Stderr, "No value found")
-	must.Equal(t, "the unknown one", r.real.Root("kv", "get", "-field=k", unknown).Run(t), "v")
+	must.Contain(t, r.server.Root("kv", "metadata", "get", revoked).Try().Stderr, "No value found")
+	must.Equal(t, "the unknown one", r.server.Root("kv", "get", "-field=k", unknown).Run(t), "v")
 	must.Contain(t, r.log.String(), unknown)
 }
 
-func badValuesArePassedOver(t *testing.T, r *rig) {
+func badValuesAreSkipped(t *testing.T, r *rig) {
 	r.SetGrant("g", lab.Token)
 	m := r.Joined("g", "a")
-	r.real.Root("kv", "put", r.pathOf("a"), "../x=v", "large=-").Input(strings.Repeat("v", api.MaxSecretBytes+1)).Run(t)
+	tooLarge := strings.Repeat("v", api.MaxSecretBytes+1)
+	r.server.Root("kv", "put", r.pathOf("a"), "../x=v", "large=-").Input(tooLarge).Run(t)
 	r.put("a", "v")
 	must.Equal(t, "delivered", fmt.Sprint(must.Get(m.Sync()).Secrets.Values.Keys()), "[k]")
-	must.Equal(t, "kept", r.real.Root("kv", "get", "-field=../x", r.pathOf("a")).Run(t), "v")
+	must.Equal(t, "kept", r.server.Root("kv", "get", "-field=../x", r.pathOf("a")).Run(t), "v")
 }

@@ -1,0 +1,104 @@
+package kube
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/muster-k8s/muster/internal/lib/kubeclient"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/lib/version"
+)
+
+// Connection holds what a kubeconfig says about a cluster, and a client for that cluster.
+type Connection struct {
+	config *rest.Config
+	client *kubeclient.Client
+	cas    []*x509.Certificate
+	caPEM  string
+	// apiServerHosts learns from every response that the client receives.
+	apiServerHosts *apiServerHosts
+}
+
+func loadConnection(kubeconfig string) (*Connection, error) {
+	config, err := readKubeconfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	if config.Insecure || !rest.IsConfigTransportTLS(*config) {
+		return nil, errors.New("it does not verify the API server: give it an https server and a certificate-authority")
+	}
+	cas, caPEM, err := readCAs(config.TLSClientConfig)
+	if err != nil {
+		return nil, fmt.Errorf("its certificate-authority: %w", err)
+	}
+
+	hosts := new(apiServerHosts)
+	if serverURL, err := url.Parse(config.Host); err == nil {
+		hosts.add(serverURL.Hostname())
+	}
+
+	config.UserAgent = "muster/" + version.String()
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.QPS = -1 // The client does not limit its rate, because the API server has its own flow control.
+	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return hostRecorder{next: next, hosts: hosts} })
+	client, err := kubeclient.New(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Connection{config: config, client: client, cas: cas, caPEM: caPEM, apiServerHosts: hosts}, nil
+}
+
+// readKubeconfig reads only the given file. It does not fall back to $KUBECONFIG or to a pod's service account.
+func readKubeconfig(path string) (*rest.Config, error) {
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
+	file, err := rules.Load()
+	if err != nil {
+		return nil, err
+	}
+
+	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("it has no current context with a cluster")
+	}
+	return config, err
+}
+
+// readCAs returns the CAs that a kubeconfig contains or names, and their PEM. It returns none if the kubeconfig relies
+// on the system's CAs.
+func readCAs(config rest.TLSClientConfig) (cas []*x509.Certificate, caPEM string, err error) {
+	if len(config.CAData) > 0 {
+		caPEM = string(config.CAData)
+		cas, err = pki.ParseCerts(caPEM)
+		return cas, caPEM, err
+	}
+	if config.CAFile == "" {
+		return nil, "", nil
+	}
+
+	cas, err = pki.ReadCerts(config.CAFile)
+	if err != nil {
+		return nil, "", err
+	}
+	caPEM, err = pki.ReadVerbatim(config.CAFile)
+	return cas, caPEM, err
+}
+
+// Config returns a copy of the client's configuration.
+func (c *Connection) Config() *rest.Config { return rest.CopyConfig(c.config) }
+
+// URL returns the API server's URL from the kubeconfig.
+func (c *Connection) URL() string { return c.config.Host }
+
+// CAs returns the certificate authorities from the kubeconfig.
+func (c *Connection) CAs() []*x509.Certificate { return c.cas }
+
+// CAFile returns the PEM of those certificate authorities, with every byte as the kubeconfig has it.
+func (c *Connection) CAFile() string { return c.caPEM }
