@@ -17,7 +17,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/gcpace"
+	"github.com/muster-k8s/muster/internal/lib/gctuning"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
@@ -48,7 +48,7 @@ type floorRequest struct {
 // It alternates between the two, because their ratio is what matters and a shared machine's speed drifts.
 func (r *run) musterAndFloor(t testing.TB) {
 	const rounds = 8
-	g, address := aim(t, lab.StartMuster(t)), "127.0.0.1:"+lab.FreePort(t)
+	g, address := newTarget(t, lab.StartMuster(t)), "127.0.0.1:"+lab.FreePort(t)
 	file, config := serving(t)
 	floor := startRole(t, "floor", address, file, g.id.JWKS())
 	ours, bare := joinRate{system: "muster"}, joinRate{system: "floor: a bare Go TLS server"}
@@ -74,7 +74,7 @@ func floorJoins(t testing.TB, id *issuer.Issuer, address string, config *tls.Con
 // serveFloor does only the cryptography of a join: it verifies a JWT and two
 // CSRs, signs two certificates, and stores nothing.
 func serveFloor(args []string) {
-	gcpace.Start() // as muster does
+	gctuning.Start() // as muster does
 	var keys jose.JSONWebKeySet
 	must.Do(json.Unmarshal([]byte(args[2]), &keys))
 	ca := must.Get(pki.NewCA("floor", time.Now()))
@@ -101,7 +101,7 @@ func serveFloor(args []string) {
 
 	listener := listenTLS(args[0], args[1])
 	fmt.Println("ready")
-	must.Do((&http.Server{Handler: http.HandlerFunc(join), ReadHeaderTimeout: lab.Patience}).Serve(listener))
+	must.Do((&http.Server{Handler: http.HandlerFunc(join), ReadHeaderTimeout: lab.Timeout}).Serve(listener))
 }
 
 func listenTLS(address, file string) net.Listener {

@@ -102,7 +102,7 @@ func (r *run) freshNode(t testing.TB) {
 			kubelet := start.Start(t)
 			ready := regexp.MustCompile(node.Name + ` +KubeletReady`)
 			for !ready.MatchString(watch.Log()) {
-				if kubelet.Ended() || time.Since(began) > lab.Patience {
+				if kubelet.Ended() || time.Since(began) > lab.Timeout {
 					t.Fatalf("%s is not Ready", node.Name)
 				}
 				time.Sleep(5 * time.Millisecond)

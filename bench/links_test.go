@@ -21,7 +21,7 @@ import (
 // linkedAgents measures a server that holds a link to each of many agents. The agents run the real loop, with its real
 // timers.
 func (r *run) linkedAgents(t testing.TB) {
-	g := aim(t, lab.StartMuster(t))
+	g := newTarget(t, lab.StartMuster(t))
 	dir := t.TempDir()
 	ticket := must.Get(api.ParseTicket(g.Admin("ticket", "g").Run(t)))
 

@@ -113,7 +113,7 @@ func dial(address string, config *tls.Config) *session {
 	s.conn, s.err = tls.Dial("tcp", address, config)
 	if s.err == nil {
 		s.reader = bufio.NewReader(s.conn)
-		s.err = s.conn.SetDeadline(time.Now().Add(lab.Patience))
+		s.err = s.conn.SetDeadline(time.Now().Add(lab.Timeout))
 	}
 	return s
 }

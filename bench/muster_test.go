@@ -42,8 +42,8 @@ func startIssuer(t testing.TB) *issuer.Issuer {
 	return id
 }
 
-// aim applies the grant to a running server.
-func aim(t testing.TB, m *lab.Muster) *target {
+// newTarget applies the grant to a running server.
+func newTarget(t testing.TB, m *lab.Muster) *target {
 	g := &target{Muster: m, id: startIssuer(t), pin: m.Status(t).Pin}
 	m.Apply(t, "g", lab.OIDC(g.id), `when: claims.pool == "workers"`,
 		"memberName: claims.sub", "secrets: {generate: [key]}")
@@ -81,7 +81,7 @@ func (g *target) burst(t testing.TB, n int) joinRate {
 // It alternates between the two.
 func (r *run) compareWithOrdinary(t testing.TB, how string, g *target) {
 	const rounds = 4
-	ordinary := aim(t, lab.StartMuster(t))
+	ordinary := newTarget(t, lab.StartMuster(t))
 	var ours, usual joinRate
 	for range rounds {
 		usual.add(ordinary.burst(t, r.joins/rounds))
@@ -92,7 +92,7 @@ func (r *run) compareWithOrdinary(t testing.TB, how string, g *target) {
 }
 
 func (r *run) withStored(t testing.TB) {
-	g := aim(t, lab.StartMuster(t))
+	g := newTarget(t, lab.StartMuster(t))
 	for g.joined < r.stored {
 		g.burst(t, min(r.stored-g.joined, 10_000))
 	}
@@ -127,15 +127,16 @@ func (r *run) slowDisk(t testing.TB) {
 		"-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=10ms")
 	m.Process = strace.With(m.Command().Args...).Start(t)
 	m.AwaitLog(t, "msg=serving")
-	r.compareWithOrdinary(t, "on a disk whose sync takes 10 ms", aim(t, m))
+	r.compareWithOrdinary(t, "on a disk whose sync takes 10 ms", newTarget(t, m))
 }
 
 func (r *run) onEtcd(t testing.TB) {
-	r.compareWithOrdinary(t, "on etcd", aim(t, lab.StartMusters(t, 1, lab.StartEtcd(t))[0]))
+	r.compareWithOrdinary(t, "on etcd", newTarget(t, lab.StartMusters(t, 1, lab.StartEtcd(t))[0]))
 }
 
 func (r *run) webhook(t testing.TB) {
-	g, setup := aim(t, lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t))), kube.Setup(t.TempDir())
+	g := newTarget(t, lab.StartMuster(t, "--webhook-listen", "127.0.0.1:"+lab.FreePort(t)))
+	setup := kube.Setup(t.TempDir())
 	g.Admin("kube", "setup", "--out", string(setup)).Run(t)
 	g.burst(t, 1)
 	probe := startRole(t, "probe", setup.Path(kube.WebhookKubeconfig), g.Members(t)[0].Certificates[0].Fingerprint)

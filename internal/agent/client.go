@@ -46,7 +46,7 @@ func (c httpClient) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundl
 func (c httpClient) Link(ctx context.Context, server api.Server, proof api.SyncProof) (*link.Link, error) {
 	client := c.Client
 	if server.ID != "" {
-		client = c.Only(server)
+		client = c.ForServer(server)
 		defer client.Close()
 	}
 

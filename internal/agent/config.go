@@ -56,7 +56,7 @@ type NetworkConfig struct {
 	// Connect returns a client that trusts the pin and authenticates with the key. Outside tests, it is [Connect].
 	Connect func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 	// Links holds each of the agent's links for as long as the link is up.
-	Links *link.Holder
+	Links *link.Set
 	// Tunnel is nil for an agent that carries no services.
 	Tunnel Tunnel
 }

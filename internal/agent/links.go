@@ -25,7 +25,7 @@ const (
 // linkSet keeps one link open to each server. Each server has a worker, which is a goroutine that opens the link again
 // whenever it closes.
 type linkSet struct {
-	holder   *link.Holder
+	holder   *link.Set
 	tunnel   Tunnel
 	onStatus func(*api.Link)
 	log      *slog.Logger
@@ -105,7 +105,7 @@ func (s *linkSet) startWorker(ctx context.Context, server api.Server) *linkWorke
 	ctx, cancel := context.WithCancel(ctx)
 	worker := &linkWorker{server: server, client: s.conn.server, cancel: cancel}
 	worker.running.Go(func() {
-		backoff.Keep(ctx, func() time.Duration { return s.runLink(ctx, worker) })
+		backoff.Reconnect(ctx, func() time.Duration { return s.runLink(ctx, worker) })
 	})
 	return worker
 }
@@ -185,7 +185,7 @@ func (s *linkSet) syncMayHelp(err error) bool {
 func (s *linkSet) serve(ctx context.Context, l *link.Link) {
 	stop := context.AfterFunc(ctx, l.Close)
 	defer stop()
-	release := s.holder.Hold(l)
+	release := s.holder.Add(l)
 	defer release()
 
 	var serving sync.WaitGroup
@@ -196,7 +196,7 @@ func (s *linkSet) serve(ctx context.Context, l *link.Link) {
 		serving.Go(func() { s.reportStatusUntilClosed(l) })
 	}
 
-	for l.AwaitNudge() == nil {
+	for l.AwaitSyncRequest() == nil {
 		s.requestSync()
 	}
 	l.Close()

@@ -76,7 +76,7 @@ func newRig(t *testing.T, f *rostertest.Fixture) *rig {
 			Hostname: "Node-1",
 			Sources:  evidence.Sources{Token: r.token},
 		},
-		Network: agent.NetworkConfig{Connect: connect, Links: new(link.Holder)},
+		Network: agent.NetworkConfig{Connect: connect, Links: new(link.Set)},
 		Machine: agent.MachineConfig{Addresses: func() []netip.Addr { return nil }, Now: time.Now},
 		Events:  agent.Events{Ready: func() { r.locked(func() { r.ready++ }) }, Waiting: func(string) {}},
 		Log:     slog.New(slog.NewTextHandler(r, nil)),

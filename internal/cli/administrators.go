@@ -70,7 +70,7 @@ func (f *adminAddFlags) run(in invocation, a *admin) error {
 	toFile := f.out != ""
 	if toFile {
 		if _, err := os.Stat(f.out); !errors.Is(err, fs.ErrNotExist) {
-			return usage("--out %s exists already, or cannot be written", f.out).WithHint("name a new file")
+			return usageError("--out %s exists already, or cannot be written", f.out).WithHint("name a new file")
 		}
 	}
 

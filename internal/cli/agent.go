@@ -140,7 +140,7 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (agent.Config,
 	config.Join.Hostname, _ = os.Hostname() // Without a host name, the server reports that the name is not valid.
 
 	controlPlaneDir := cmp.Or(f.controlPlaneDir, filepath.Join(string(dir), "controlplane"))
-	config.Machine.ControlPlaneDir, err = absolute("--controlplane-dir", controlPlaneDir)
+	config.Machine.ControlPlaneDir, err = absolutePath("--controlplane-dir", controlPlaneDir)
 	if err != nil {
 		return agent.Config{}, err
 	}
@@ -188,7 +188,7 @@ func (f *agentFlags) hooks(dir state.Dir) (agent.Hooks, error) {
 
 	onChange, err := command.Parse(f.onChange)
 	if err != nil {
-		return agent.Hooks{}, usage("--on-change: %v", err)
+		return agent.Hooks{}, usageError("--on-change: %v", err)
 	}
 	hooks.OnChange = func(ctx context.Context, changed []string) error {
 		env := []string{"MUSTER_STATE_DIR=" + string(dir), "MUSTER_CHANGED=" + strings.Join(changed, " ")}

@@ -45,8 +45,8 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 		"the kubelet's own kubeconfig `file`, for a kubelet grant (default: "+install.KubeletKubeconfig+")")
 }
 
-// serves reports whether the flags include those that a kind of evidence needs.
-func (f *evidenceFlags) serves(kind api.EvidenceKind) bool {
+// canProvide reports whether the flags include those that a kind of evidence needs.
+func (f *evidenceFlags) canProvide(kind api.EvidenceKind) bool {
 	switch kind {
 	case api.EvidenceOIDC:
 		return f.jwtFlagCount() > 0
@@ -94,14 +94,14 @@ func (f *evidenceFlags) sources(root install.Root, ticket *api.Ticket) (evidence
 	if f.jwtCommand != "" {
 		sources.JWTCommand, err = command.Parse(f.jwtCommand)
 		if err != nil {
-			return evidence.Sources{}, usage("--jwt-command: %v", err)
+			return evidence.Sources{}, usageError("--jwt-command: %v", err)
 		}
 	}
 	if f.jwtSource != "" {
 		options := platform.Options{URL: f.jwtSourceURL, Kubeconfig: f.kubeconfig, Root: string(root)}
 		sources.JWTPlatform, err = platform.New(f.jwtSource, options)
 		if err != nil {
-			return evidence.Sources{}, usage("--jwt-source: %v", err)
+			return evidence.Sources{}, usageError("--jwt-source: %v", err)
 		}
 	}
 	return sources, nil
@@ -110,15 +110,15 @@ func (f *evidenceFlags) sources(root install.Root, ticket *api.Ticket) (evidence
 // check finds flags that contradict each other, and a JWT that was passed in place of a file name.
 func (f *evidenceFlags) check() error {
 	if (f.X509Cert == "") != (f.X509Key == "") {
-		return usage("--x509-cert and --x509-key go together").WithHint("both may name the same file")
+		return usageError("--x509-cert and --x509-key go together").WithHint("both may name the same file")
 	}
 	if f.jwtFlagCount() > 1 {
-		return usage("give only one of --jwt-file, --jwt-command and --jwt-source")
+		return usageError("give only one of --jwt-file, --jwt-command and --jwt-source")
 	}
 
 	looksLikeJWT := strings.HasPrefix(f.JWTFile, "eyJ") && strings.Count(f.JWTFile, ".") == 2
 	if looksLikeJWT {
-		return usage("--jwt-file was given a JWT, not the name of a file").
+		return usageError("--jwt-file was given a JWT, not the name of a file").
 			WithHint("save the JWT in a file that only root can read")
 	}
 	return nil

@@ -53,7 +53,8 @@ for the agent instead.`,
 	f.register(cmd.Flags())
 	cmd.Flags().StringVar(&installer.runtimeEndpoint, "runtime-endpoint", "",
 		"the container runtime's `socket` (default: containerd's, CRI-O's or cri-dockerd's)")
-	cmd.Flags().StringSliceVar(&installer.skipChecks, "skip-check", nil, "a `check` to skip: "+joined(install.Checks))
+	cmd.Flags().StringSliceVar(&installer.skipChecks, "skip-check", nil,
+		"a `check` to skip: "+commaList(install.SkippableChecks))
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return installer.run(cmd) }
 	return cmd
@@ -89,7 +90,7 @@ func (i *agentInstaller) run(cmd *cobra.Command) error {
 		return nodeErr // The ticket said k3s, but the grant has changed since the ticket was made.
 	}
 
-	changes, err := root.Agent(ctx, install.Agent{
+	changes, err := root.InstallAgent(ctx, install.Agent{
 		Output:   output,
 		Node:     node,
 		StateDir: string(i.dir),
@@ -102,11 +103,11 @@ func (i *agentInstaller) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if err := showChanges(i.printer, root, changes); err != nil {
+	if err := showChangedFiles(i.printer, root, changes); err != nil {
 		return err
 	}
 
-	if !root.Live() || output == api.OutputK3s {
+	if !root.RunsSystemd() || output == api.OutputK3s {
 		return nil
 	}
 	return i.awaitNodeReady(ctx, saved.Member.Name)
@@ -119,7 +120,7 @@ func (i *agentInstaller) prepare(cmd *cobra.Command) error {
 	if _, _, err := i.flags.load(cmd); err != nil {
 		return err
 	}
-	if own := i.flags.root.OwnKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
+	if own := i.flags.root.ExistingKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
 		_ = cmd.Flags().Set("kubelet-config", own) // A string flag accepts any value.
 	}
 
@@ -130,8 +131,8 @@ func (i *agentInstaller) prepare(cmd *cobra.Command) error {
 	}
 
 	for _, check := range i.skipChecks {
-		if !slices.Contains(install.Checks, check) {
-			return usage("--skip-check: %q is not one of %s", check, joined(install.Checks))
+		if !slices.Contains(install.SkippableChecks, check) {
+			return usageError("--skip-check: %q is not one of %s", check, commaList(install.SkippableChecks))
 		}
 	}
 	return nil
@@ -178,14 +179,15 @@ func (i *agentInstaller) checkPlan(saved *state.State) error {
 	plan, grant := saved.Plan, saved.Member.Grant
 
 	if plan.Role == api.RoleControlPlane {
-		return usage("grant %s has role controlplane, and such a machine is set up by kubeadm or k3s", grant).
+		return usageError("grant %s has role controlplane, and such a machine is set up by kubeadm or k3s", grant).
 			WithHint("run `muster agent --once --controlplane-dir DIR`, and then kubeadm or k3s")
 	}
 	if _, hasKubelet := plan.Profile(api.ProfileKubelet); !hasKubelet && plan.Node.Output != api.OutputK3s {
-		return usage("grant %s gives no kubelet certificate, so this machine cannot be a node", grant)
+		return usageError("grant %s gives no kubelet certificate, so this machine cannot be a node", grant)
 	}
-	if i.flags.root.Live() && plan.Node.APIServer == "" {
-		return usage("the muster server knows no API server to send the kubelet to, so the kubelet was left as it is").
+	if i.flags.root.RunsSystemd() && plan.Node.APIServer == "" {
+		return usageError("the muster server knows no API server to send the kubelet to, " +
+			"so the kubelet was left as it is").
 			WithHint("give the server --kubeconfig or --kube-server")
 	}
 	return nil

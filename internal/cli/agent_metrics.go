@@ -15,7 +15,7 @@ import (
 
 // agentMonitor follows an agent's events, and answers /metrics and /readyz from them.
 type agentMonitor struct {
-	links *link.Holder
+	links *link.Set
 
 	mu      sync.Mutex
 	state   state.State

@@ -46,7 +46,7 @@ func newAgentStatus() *cobra.Command {
 
 	// The command accepts all of the agent's flags, so that it can read the agent's --config file.
 	f.register(cmd.Flags())
-	hideFlagsBut(cmd, "state-dir", "config", "output")
+	hideFlagsExcept(cmd, "state-dir", "config", "output")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, _, err := f.load(cmd)
@@ -125,12 +125,12 @@ func (s agentStatus) describe(p *page) {
 	}
 	p.field("Fingerprint", s.Fingerprint)
 	p.field("Grant", s.Grant)
-	p.field("Server", joined(s.Addresses))
+	p.field("Server", commaList(s.Addresses))
 	p.field("Pin", s.Pin.String())
 	p.field("Agent running", yesNo(s.Running))
 	p.field("Link", describeLink(s.Link))
 	p.field("Waiting", s.Waiting)
-	p.field("Last sync", moment(s.SyncedAt))
+	p.field("Last sync", timestamp(s.SyncedAt))
 	if s.SkewSeconds != 0 {
 		p.field("Clock skew", (time.Duration(s.SkewSeconds) * time.Second).String())
 	}
@@ -143,6 +143,6 @@ func (s agentStatus) describe(p *page) {
 		p.row("PROFILE", "KEYPAIR", "RENEWS", "EXPIRES")
 	}
 	for _, cert := range s.Certificates {
-		p.row(cert.Profile, cert.Keypair, relative(cert.RenewAt), relative(cert.NotAfter))
+		p.row(cert.Profile, cert.Keypair, relativeTime(cert.RenewAt), relativeTime(cert.NotAfter))
 	}
 }

@@ -14,7 +14,7 @@ service and state. Run muster release first. Pods keep running.`,
 	p := newPrinter(cmd)
 	f.register(cmd.Flags())
 	force := cmd.Flags().Bool("force", false, "go on even if the node was not released")
-	hideFlagsBut(cmd, "state-dir", "root", "config", "output", "force")
+	hideFlagsExcept(cmd, "state-dir", "root", "config", "output", "force")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, log, err := f.load(cmd)
@@ -22,11 +22,11 @@ service and state. Run muster release first. Pods keep running.`,
 			return err
 		}
 
-		changes, err := f.root.Uninstall(cmd.Context(), dir, *force, log)
+		changes, err := f.root.UninstallAgent(cmd.Context(), dir, *force, log)
 		if err != nil {
 			return err
 		}
-		return showChanges(p, f.root, changes)
+		return showChangedFiles(p, f.root, changes)
 	}
 	return cmd
 }

@@ -36,13 +36,13 @@ func newApply(a *admin) *cobra.Command {
 
 func (f *applyFlags) run(in invocation) error {
 	if len(f.paths) == 0 {
-		return usage("apply needs -f FILE, -f DIR or -f -")
+		return usageError("apply needs -f FILE, -f DIR or -f -")
 	}
 
 	request := api.ApplyRequest{DryRun: f.dryRun, Prune: f.prune}
 	documents, err := readDocuments(f.paths, in.cmd.InOrStdin(), &request)
 	if err != nil {
-		return usage("nothing was applied:\n%v", err)
+		return usageError("nothing was applied:\n%v", err)
 	}
 
 	response, err := in.client.Apply(in.ctx, request)
@@ -74,7 +74,7 @@ func showChange(p *printer, change api.Change) error {
 func describeChange(p *page, change api.Change, dryRun bool) {
 	summary := fmt.Sprintf("%s/%s %s", strings.ToLower(change.Kind), change.Name, change.Action)
 	if len(change.Fields) > 0 {
-		summary += ": " + joined(change.Fields)
+		summary += ": " + commaList(change.Fields)
 	}
 	if change.Ticket != "" {
 		summary += "; its ticket is " + change.Ticket

@@ -41,7 +41,7 @@ func readDocuments(paths []string, stdin io.Reader, request *api.ApplyRequest) (
 		return nil, errors.Join(errs...)
 	}
 	if len(index) == 0 {
-		return nil, fmt.Errorf("there is no document in %s", joined(paths))
+		return nil, fmt.Errorf("there is no document in %s", commaList(paths))
 	}
 	return index, nil
 }

@@ -43,7 +43,7 @@ func decisionCommand(a *admin, cmd *cobra.Command, pastTense string, decide deci
 
 	return a.command(cmd, func(in invocation) error {
 		if cmd.Flags().Changed("fingerprint") && (*fingerprint == "" || len(in.args) > 1) {
-			return usage("--fingerprint needs a value, and works with only one member at a time")
+			return usageError("--fingerprint needs a value, and works with only one member at a time")
 		}
 		return in.forEachMember(in.args, pastTense, func(name string) (*api.Outcome, error) {
 			return decide(in.client, in.ctx, api.DecisionRequest{Name: name, Fingerprint: *fingerprint})

@@ -135,7 +135,7 @@ func verifyAudit(in invocation, headValues []string) error {
 	for _, value := range headValues {
 		heads, err := readHeads(value)
 		if err != nil {
-			return usage("--head: %v", err)
+			return usageError("--head: %v", err)
 		}
 		savedHeads = append(savedHeads, heads...)
 	}

@@ -35,7 +35,7 @@ replaced only by a backup that is whole.`,
 	out := cmd.Flags().String("out", "", "`file` to write, or - for standard output")
 	return a.command(cmd, func(run invocation) error {
 		if *out == "" {
-			return usage("--out is missing").WithHint("name the file to write")
+			return usageError("--out is missing").WithHint("name the file to write")
 		}
 		if *out == "-" {
 			_, err := downloadBackup(run, cmd.OutOrStdout())
@@ -48,11 +48,11 @@ replaced only by a backup that is whole.`,
 // saveBackup replaces the file only once the whole backup has arrived.
 func saveBackup(run invocation, path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return usage("--out %s is not a regular file", path).WithHint("name a file, or - for standard output")
+		return usageError("--out %s is not a regular file", path).WithHint("name a file, or - for standard output")
 	}
 
 	var header backup.Header
-	err := atomicfile.Fill(path, func(file io.Writer) (err error) {
+	err := atomicfile.WriteFunc(path, func(file io.Writer) (err error) {
 		header, err = downloadBackup(run, file)
 		return err
 	})

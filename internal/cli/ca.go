@@ -46,7 +46,7 @@ func (f *caFiles) request(keyset string) (api.KeysetRequest, error) {
 	if f.cert != "" {
 		certs, err := pki.ReadCerts(f.cert)
 		if err != nil {
-			return request, usage("--cert: %v", err)
+			return request, usageError("--cert: %v", err)
 		}
 		request.Cert = pki.EncodeCerts(certs...)
 	}
@@ -56,7 +56,7 @@ func (f *caFiles) request(keyset string) (api.KeysetRequest, error) {
 
 	key, err := pki.ReadKey(f.key)
 	if err != nil {
-		return request, usage("--key: %v", err)
+		return request, usageError("--key: %v", err)
 	}
 	request.Key, err = pki.EncodeKey(key)
 	return request, err
@@ -113,7 +113,7 @@ func newCARotateStep(a *admin, step api.RotateStep, short string) *cobra.Command
 	flags.BoolVar(&f.force, "force", false, "skip every check, even if the step then breaks members")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
 	if step != api.RotateStage {
-		hideFlagsBut(cmd, "ignore-offline", "force", "dry-run")
+		hideFlagsExcept(cmd, "ignore-offline", "force", "dry-run")
 	}
 	return a.command(cmd, func(in invocation) error { return f.run(in, step) })
 }

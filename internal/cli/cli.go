@@ -25,7 +25,7 @@ func Main() int {
 	}
 
 	if !started {
-		err = usage("%v", err).WithHint("see `%s --help`", cmd.CommandPath())
+		err = usageError("%v", err).WithHint("see `%s --help`", cmd.CommandPath())
 	}
 	printError(os.Stderr, err)
 	return exitStatus(err)
@@ -96,7 +96,7 @@ func requireSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		problem = fmt.Sprintf("`%s` has no subcommand %q", cmd.CommandPath(), args[0])
 	}
-	return usage("%s", problem).WithHint("use one of: %s", strings.Join(choices, ", "))
+	return usageError("%s", problem).WithHint("use one of: %s", strings.Join(choices, ", "))
 }
 
 // untilSignal returns a context that ends at the first SIGINT or SIGTERM, so that a command can shut down cleanly.

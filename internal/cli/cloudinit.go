@@ -53,10 +53,10 @@ func releaseURL() string {
 func (f *cloudInitFlags) run(in invocation) error {
 	agentArgs := in.args[1:]
 	if len(agentArgs) > 0 && in.cmd.ArgsLenAtDash() != 1 {
-		return usage("cloud-init takes one grant").WithHint("put -- before the agent's flags")
+		return usageError("cloud-init takes one grant").WithHint("put -- before the agent's flags")
 	}
 	if !isHTTPURL(f.url) {
-		return usage("--url must be an https or http URL")
+		return usageError("--url must be an https or http URL")
 	}
 	checksum, err := f.binaryChecksum()
 	if err != nil {
@@ -100,7 +100,7 @@ func (f *cloudInitFlags) binaryChecksum() (string, error) {
 
 	// A key's ID has the same form as a checksum: it is a SHA-256 hash in hex.
 	if !api.KeyID(checksum).Valid() {
-		return "", usage("--sha256 must be 64 hex digits")
+		return "", usageError("--sha256 must be 64 hex digits")
 	}
 	return checksum, nil
 }
@@ -109,17 +109,17 @@ func (f *cloudInitFlags) binaryChecksum() (string, error) {
 func parseAgentArgs(args []string) (*agentFlags, error) {
 	for _, arg := range args {
 		if arg != display.Printable(arg) {
-			return nil, usage("the agent's flags must have no control characters")
+			return nil, usageError("the agent's flags must have no control characters")
 		}
 	}
 
 	agent := new(agentFlags)
 	flags := newAgentInstall(agent).Flags()
 	if err := flags.Parse(args); err != nil {
-		return nil, usage("the agent's flags: %v", err)
+		return nil, usageError("the agent's flags: %v", err)
 	}
 	if flags.NArg() > 0 || flags.Changed("ticket") || flags.Changed("ticket-file") {
-		return nil, usage("only flags of `muster agent install` may follow --, and no ticket")
+		return nil, usageError("only flags of `muster agent install` may follow --, and no ticket")
 	}
 
 	if _, err := agent.evidence.sources("", nil); err != nil {
@@ -139,7 +139,7 @@ func (f *cloudInitFlags) warnOfRisks(p *printer, ticket *api.TicketResponse) {
 	if record := ticket.Record; record != nil {
 		const warning = "warning: ticket %s holds a secret, and anything that can read the user data can use it. " +
 			"It has %s, and expires %s. For a machine template, use a grant with another kind of evidence."
-		p.note(warning, record.Name, display.Count(record.Uses, "use"), relative(record.ExpiresAt))
+		p.note(warning, record.Name, display.Count(record.Uses, "use"), relativeTime(record.ExpiresAt))
 	}
 }
 
@@ -148,7 +148,7 @@ func (f *cloudInitFlags) warnOfRisks(p *printer, ticket *api.TicketResponse) {
 func withEvidenceSource(p *printer, args []string, parsed *agentFlags, kind api.EvidenceKind) []string {
 	// A configuration file is on the new machine and cannot be read here, so it is trusted to name the source.
 	hasConfig := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--config") })
-	if hasConfig || parsed.evidence.serves(kind) {
+	if hasConfig || parsed.evidence.canProvide(kind) {
 		return args
 	}
 

@@ -75,7 +75,7 @@ func (f *clusterAgentFlags) run(cmd *cobra.Command, p *printer) error {
 	// A cluster's name becomes the name of a namespace on the hub, so it must be a single label.
 	if f.name != "" {
 		if err := names.CheckLabel(config.Join.Name); err != nil {
-			return usage("--name: %v", err)
+			return usageError("--name: %v", err)
 		}
 	}
 

@@ -41,7 +41,7 @@ func (f *recordFlags) register(cmd *cobra.Command) {
 // connect returns the record that the flags name, and a function that closes its connection to etcd.
 func (f *recordFlags) connect(p *printer) (record etcdrecord.Record, disconnect func(), err error) {
 	if f.layout == "" {
-		return record, nil, usage("--layout is missing").WithHint("use kubeadm or k3s")
+		return record, nil, usageError("--layout is missing").WithHint("use kubeadm or k3s")
 	}
 	layout, err := controlplane.LayoutNamed(f.layout)
 	if err != nil {
@@ -60,11 +60,11 @@ func (f *recordFlags) connect(p *printer) (record etcdrecord.Record, disconnect 
 func readRecordToken(layout controlplane.Layout, flag, path string) (etcdrecord.Token, error) {
 	const hint = "give every server a file with the same token; `openssl rand -hex 32` generates a token"
 	if path == "" {
-		return etcdrecord.Token{}, usage("%s is missing", flag).WithHint(hint)
+		return etcdrecord.Token{}, usageError("%s is missing", flag).WithHint(hint)
 	}
 	token, err := etcdrecord.ReadToken(layout, path)
 	if err != nil {
-		return etcdrecord.Token{}, usage("%s: %v", flag, err).WithHint(hint)
+		return etcdrecord.Token{}, usageError("%s: %v", flag, err).WithHint(hint)
 	}
 	return token, nil
 }
@@ -101,7 +101,7 @@ If a cluster has its CAs already, run it first on a server that has them.`,
 
 func (c *recordSyncCommand) run(ctx context.Context, p *printer) error {
 	if c.dir == "" {
-		return usage("--dir is missing").
+		return usageError("--dir is missing").
 			WithHint("it is usually /etc/kubernetes/pki for kubeadm, and /var/lib/rancher/k3s/server for k3s")
 	}
 	record, disconnect, err := c.connect(p)
@@ -127,10 +127,10 @@ func (c *recordSyncCommand) run(ctx context.Context, p *printer) error {
 		if synced.Moved {
 			p.line("moved the record from an older key")
 		}
-		p.field("Uploaded", display.Some(synced.Uploaded))
-		p.field("Generated", display.Some(synced.Generated))
-		p.field("Written", display.Some(synced.Written))
-		p.field("Backups", display.Some(synced.Backups))
+		p.field("Uploaded", display.ShortList(synced.Uploaded))
+		p.field("Generated", display.ShortList(synced.Generated))
+		p.field("Written", display.ShortList(synced.Written))
+		p.field("Backups", display.ShortList(synced.Backups))
 		p.line("%s matches the record", c.dir)
 	})
 }

@@ -59,11 +59,11 @@ func describeMember(p *page, m api.Member) {
 	p.field("Key", string(m.Key))
 	p.field("Fingerprint", m.Fingerprint)
 	p.field("Link", describeLink(m.Link))
-	p.field("Addresses", joined(m.Addresses))
-	p.field("Released", moment(m.ReleasedAt))
+	p.field("Addresses", commaList(m.Addresses))
+	p.field("Released", timestamp(m.ReleasedAt))
 	p.field("Agent", m.Version)
-	p.field("Joined", moment(m.JoinedAt))
-	p.field("Last sync", moment(m.SyncedAt))
+	p.field("Joined", timestamp(m.JoinedAt))
+	p.field("Last sync", timestamp(m.SyncedAt))
 	describeVault(p, m.Vault)
 	p.field("Invited", describeInvitee(m))
 
@@ -149,7 +149,7 @@ func describeMemberCertificates(p *page, certs []api.Certificate) {
 	p.blank()
 	p.row("PROFILE", "FINGERPRINT", "KEYPAIR", "EXPIRES")
 	for _, cert := range certs {
-		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relative(cert.NotAfter))
+		p.row(cert.Profile, cert.Fingerprint, cert.Keypair, relativeTime(cert.NotAfter))
 	}
 }
 
@@ -159,8 +159,8 @@ func describeTicket(p *page, t api.TicketRecord) {
 	p.field("Grant", t.Grant)
 	p.field("For member", t.Member)
 	p.field("Used", fmt.Sprintf("%d of %d", t.Used, t.Uses))
-	p.field("Created", moment(t.CreatedAt))
-	p.field("Expires", moment(t.ExpiresAt))
+	p.field("Created", timestamp(t.CreatedAt))
+	p.field("Expires", timestamp(t.ExpiresAt))
 }
 
 func describeKeyset(p *page, k api.Keyset) {
@@ -170,7 +170,7 @@ func describeKeyset(p *page, k api.Keyset) {
 	p.blank()
 	p.row("KEYPAIR", "STATE", "SUBJECT", "EXPIRES")
 	for _, keypair := range k.Keypairs {
-		p.row(keypair.ID, string(keypair.State), keypair.Subject, relative(keypair.NotAfter))
+		p.row(keypair.ID, string(keypair.State), keypair.Subject, relativeTime(keypair.NotAfter))
 	}
 }
 
@@ -178,8 +178,8 @@ func describeWebhookKey(p *page, k api.WebhookKey) {
 	p.field("Name", k.Name)
 	p.field("Key", string(k.Key))
 	p.field("Host", k.Host)
-	p.field("Allowed", moment(k.AllowedAt))
+	p.field("Allowed", timestamp(k.AllowedAt))
 	p.field("Allowed by", k.AllowedBy)
-	p.field("Last used", moment(k.LastUsedAt))
+	p.field("Last used", timestamp(k.LastUsedAt))
 	p.field("Last used from", k.LastUsedFrom)
 }

@@ -83,7 +83,7 @@ func (f *doctorFlags) run(p *printer, a *admin) error {
 	}
 
 	if len(checks) == 0 {
-		return usage("there is neither an admin.yaml at %s, nor an agent's state in %s", a.path(), stateDir).
+		return usageError("there is neither an admin.yaml at %s, nor an agent's state in %s", a.path(), stateDir).
 			WithHint("name one with --admin or --state-dir, or give a --ticket-file")
 	}
 	return showChecks(p, checks)
@@ -142,7 +142,7 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 	defer c.Close()
 
 	if dir := filepath.Dir(a.path()); server.IsDataDir(dir) {
-		doctor.Modes(results, dir)
+		doctor.CheckFileModes(results, dir)
 	}
 
 	credentials, _ := client.ReadCredentials(a.path()) // a.open has just read the same file.
@@ -150,7 +150,7 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 	for _, other := range credentials.Others {
 		otherServers = append(otherServers, other.Addresses...)
 	}
-	if !doctor.Reach(ctx, results, credentials.Addresses, credentials.Pin, otherServers...) {
+	if !doctor.CheckAddresses(ctx, results, credentials.Addresses, credentials.Pin, otherServers...) {
 		return results.Checks
 	}
 
@@ -159,7 +159,7 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 		recordFailedAdminCall(results, err)
 		return results.Checks
 	}
-	doctor.Clock(results, status.Time, time.Now())
+	doctor.CheckClock(results, status.Time, time.Now())
 
 	serverChecks, err := c.Doctor(ctx)
 	if api.CodeOf(err) == api.CodeForbidden {

@@ -51,12 +51,12 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 	// agentConfig has just read the state without an error.
 	if saved, _ := dir.Load(); saved != nil {
 		e.saved = saved
-		doctor.Modes(found, string(dir))
+		doctor.CheckFileModes(found, string(dir))
 		e.checkCertificates()
 	}
 
 	e.chooseServer()
-	if !doctor.Reach(ctx, found, e.addresses, e.pin) {
+	if !doctor.CheckAddresses(ctx, found, e.addresses, e.pin) {
 		return found.Checks
 	}
 	if e.saved.Joined() {
@@ -92,7 +92,7 @@ func (e *nodeExamination) checkCertificates() {
 
 	for _, held := range e.saved.Held {
 		cert := held.Certificate
-		expiry := relative(cert.NotAfter)
+		expiry := relativeTime(cert.NotAfter)
 
 		switch {
 		case !credentialFileIsIntact(e.dir, held):
@@ -151,12 +151,12 @@ func (e *nodeExamination) checkEvidence(ctx context.Context) {
 		e.found.Fail("evidence", err, "see the server's log")
 		return
 	}
-	doctor.Clock(e.found, question.Now, time.Now())
+	doctor.CheckClock(e.found, question.Now, time.Now())
 
 	// A member no longer needs evidence, so it is checked only if the flags still provide it. A token or a kubelet's
 	// original certificate is expected to be used up.
 	isUsedUp := kind == api.EvidenceToken || kind == api.EvidenceKubelet
-	if e.saved.Joined() && (isUsedUp || !e.evidence.serves(kind)) {
+	if e.saved.Joined() && (isUsedUp || !e.evidence.canProvide(kind)) {
 		return
 	}
 

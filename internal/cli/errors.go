@@ -19,8 +19,8 @@ const (
 	exitTimeout = 4 // a wait reached its deadline
 )
 
-// usage returns an error about the user's input, which makes the command exit with exitUsage.
-func usage(format string, args ...any) *api.Error {
+// usageError returns an error about the user's input, which makes the command exit with exitUsage.
+func usageError(format string, args ...any) *api.Error {
 	return api.Errorf(api.CodeInvalid, format, args...)
 }
 

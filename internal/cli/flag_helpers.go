@@ -41,18 +41,18 @@ func isZeroDuration(s string) bool {
 	return (err == nil && parsed == 0) || s == "0d"
 }
 
-// absolute returns the path that a flag gives as an absolute path. It refuses control characters, because the path may
-// be written into a systemd unit or an environment file, where a line break would start a new setting.
-func absolute(flag, path string) (string, error) {
+// absolutePath returns the path that a flag gives as an absolute path. It refuses control characters, because the path
+// may be written into a systemd unit or an environment file, where a line break would start a new setting.
+func absolutePath(flag, path string) (string, error) {
 	abs, err := filepath.Abs(path)
 	if path == "" || abs != display.Printable(abs) {
-		return "", usage("%s must be a path without control characters", flag)
+		return "", usageError("%s must be a path without control characters", flag)
 	}
 	return abs, err
 }
 
-// hideFlagsBut hides all of a command's flags from its help, except the named ones. Hidden flags are still accepted.
-func hideFlagsBut(cmd *cobra.Command, shown ...string) {
+// hideFlagsExcept hides all of a command's flags from its help, except the named ones. Hidden flags are still accepted.
+func hideFlagsExcept(cmd *cobra.Command, shown ...string) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = !slices.Contains(shown, flag.Name)
 	})

@@ -31,7 +31,7 @@ func newForward(a *admin) *cobra.Command {
 func forwardToMember(ctx context.Context, in invocation, listenAddress string) error {
 	member, service, _ := strings.Cut(objectName(in.args[0]), "/")
 	if member == "" || names.CheckLabel(service) != nil {
-		return usage("%q is not MEMBER/NAME", in.args[0]).
+		return usageError("%q is not MEMBER/NAME", in.args[0]).
 			WithHint("NAME is either kubelet, or a name in the agent's --expose")
 	}
 	open := func() (link.Conn, error) { return in.client.Dial(ctx, member, service) }
@@ -77,12 +77,12 @@ func parseServices(flag string, values []string) ([]api.Service, error) {
 		}
 		if addressErr != nil || names.CheckLabel(name) != nil {
 			const format = "%s: %.70q is not NAME=HOST:PORT, with a name of lower-case letters, digits and hyphens"
-			return nil, usage(format, flag, value)
+			return nil, usageError(format, flag, value)
 		}
 
 		isRepeated := slices.ContainsFunc(services, func(service api.Service) bool { return service.Name == name })
 		if isRepeated && !listens {
-			return nil, usage("%s names %s twice", flag, name)
+			return nil, usageError("%s names %s twice", flag, name)
 		}
 		services = append(services, api.Service{Name: name, Address: address})
 	}

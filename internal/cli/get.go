@@ -27,11 +27,11 @@ func newGet(a *admin) *cobra.Command {
 // addMemberFilters adds the flags --grant and --state, and returns a function that lists the members that match them.
 func addMemberFilters(cmd *cobra.Command) listFunc[api.Member] {
 	grant := cmd.Flags().String("grant", "", "list only the members of this `grant`")
-	state := cmd.Flags().String("state", "", "list only the members in this `state`: "+joined(api.States()))
+	state := cmd.Flags().String("state", "", "list only the members in this `state`: "+commaList(api.States()))
 
 	return func(c *client.Client, ctx context.Context) ([]api.Member, error) {
 		if *state != "" && !slices.Contains(api.States(), api.State(*state)) {
-			return nil, usage("--state %.70q is not one of %s", *state, joined(api.States()))
+			return nil, usageError("--state %.70q is not one of %s", *state, commaList(api.States()))
 		}
 		return c.MembersWhere(ctx, api.MemberFilter{Grant: *grant, State: api.State(*state)})
 	}
@@ -97,7 +97,7 @@ func grantRow(g api.Grant) []string {
 		g.Metadata.Name,
 		string(g.Spec.Role),
 		string(g.Spec.Evidence.Kind()),
-		joined(profiles),
+		commaList(profiles),
 		g.Spec.TTL.String(),
 	}
 }
@@ -115,8 +115,8 @@ func memberRow(m api.Member) []string {
 		m.Fingerprint,
 		strings.Join(waiting, ","),
 		describeLink(m.Link),
-		relative(m.SyncedAt),
-		relative(firstExpiry(m)),
+		relativeTime(m.SyncedAt),
+		relativeTime(firstExpiry(m)),
 		age(m.JoinedAt),
 	}
 }
@@ -153,7 +153,7 @@ func firstExpiry(m api.Member) time.Time {
 
 func ticketRow(t api.TicketRecord) []string {
 	used := fmt.Sprintf("%d/%d", t.Used, t.Uses)
-	return []string{t.Name, string(t.State), t.Grant, used, relative(t.ExpiresAt), age(t.CreatedAt)}
+	return []string{t.Name, string(t.State), t.Grant, used, relativeTime(t.ExpiresAt), age(t.CreatedAt)}
 }
 
 func keysetRow(k api.Keyset) []string {
@@ -163,9 +163,9 @@ func keysetRow(k api.Keyset) []string {
 			signing = keypair
 		}
 	}
-	return []string{k.Name, string(k.Signer), strconv.Itoa(len(k.Keypairs)), signing.ID, relative(signing.NotAfter)}
+	return []string{k.Name, string(k.Signer), strconv.Itoa(len(k.Keypairs)), signing.ID, relativeTime(signing.NotAfter)}
 }
 
 func webhookKeyRow(k api.WebhookKey) []string {
-	return []string{k.Name, k.Host, relative(k.LastUsedAt), k.LastUsedFrom, age(k.AllowedAt)}
+	return []string{k.Name, k.Host, relativeTime(k.LastUsedAt), k.LastUsedFrom, age(k.AllowedAt)}
 }

@@ -28,8 +28,8 @@ func age(t time.Time) string {
 	}
 }
 
-// relative returns t relative to now, as in "in 6d23h" or "5m ago". It returns "" for the zero time.
-func relative(t time.Time) string {
+// relativeTime returns t relative to now, as in "in 6d23h" or "5m ago". It returns "" for the zero time.
+func relativeTime(t time.Time) string {
 	switch {
 	case t.IsZero():
 		return ""
@@ -40,16 +40,16 @@ func relative(t time.Time) string {
 	}
 }
 
-// moment returns t as a timestamp followed by the [relative] time. It returns "" for the zero time.
-func moment(t time.Time) string {
+// timestamp returns t as a timestamp followed by the [relativeTime] time. It returns "" for the zero time.
+func timestamp(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.UTC().Format(time.RFC3339) + " (" + relative(t) + ")"
+	return t.UTC().Format(time.RFC3339) + " (" + relativeTime(t) + ")"
 }
 
-// joined returns the items separated by commas.
-func joined[T any](items []T) string {
+// commaList returns the items separated by commas.
+func commaList[T any](items []T) string {
 	words := make([]string, len(items))
 	for i, item := range items {
 		words[i] = fmt.Sprint(item)

@@ -42,7 +42,7 @@ func newInspect() *cobra.Command {
 
 func (t inspectedTicket) describe(p *page) {
 	p.field("Grant", t.Grant)
-	p.field("Addresses", joined(t.Addresses))
+	p.field("Addresses", commaList(t.Addresses))
 	p.field("Pin", t.Pin.String())
 	p.field("For member", t.Name)
 	p.field("ID", t.ID)
@@ -58,7 +58,7 @@ func readTicketArgument(cmd *cobra.Command, arg string) (api.Ticket, error) {
 	if arg == "-" {
 		content, err := textfile.Read(cmd.InOrStdin(), "standard input", 2*api.MaxTicketLength)
 		if err != nil {
-			return api.Ticket{}, usage("cannot read the ticket: %v", err)
+			return api.Ticket{}, usageError("cannot read the ticket: %v", err)
 		}
 		return api.ParseTicket(textfile.Word(content))
 	}

@@ -53,9 +53,9 @@ type changedFiles struct {
 	Files   []string `json:"files"`
 }
 
-// showChanges prints the files that were written or removed under root.
-func showChanges(p *printer, root install.Root, changes install.Changes) error {
-	if !root.Live() {
+// showChangedFiles prints the files that were written or removed under root.
+func showChangedFiles(p *printer, root install.Root, changes install.Changes) error {
+	if !root.RunsSystemd() {
 		p.note("No systemd runs under %s, so no service was started or stopped.", root.Path("/"))
 	}
 

@@ -29,7 +29,7 @@ no approval.`,
 
 	return a.command(cmd, func(in invocation) error {
 		if request.Grant == "" {
-			return usage("invite needs --grant").WithHint("list the grants with `muster get grants`")
+			return usageError("invite needs --grant").WithHint("list the grants with `muster get grants`")
 		}
 		request.Name = objectName(in.args[0])
 		request.TTL = api.Duration(ttl)

@@ -39,10 +39,10 @@ func (a *admin) open() (*client.Client, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		const hint = "`muster server` writes admin.yaml into its data directory: " +
 			"name that file with --admin or MUSTER_ADMIN"
-		return nil, usage("there are no admin credentials at %s", path).WithHint(hint)
+		return nil, usageError("there are no admin credentials at %s", path).WithHint(hint)
 	}
 	if err != nil {
-		return nil, usage("cannot use the admin credentials: %v", err)
+		return nil, usageError("cannot use the admin credentials: %v", err)
 	}
 	return c, nil
 }
@@ -62,7 +62,7 @@ func (a *admin) command(cmd *cobra.Command, run func(invocation) error) *cobra.C
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, arg := range args {
 			if objectName(arg) == "" {
-				return usage("a name is empty").WithHint("is a shell variable unset?")
+				return usageError("a name is empty").WithHint("is a shell variable unset?")
 			}
 		}
 

@@ -60,11 +60,11 @@ func newKubeSetup(a *admin) *cobra.Command {
 func (f *kubeSetupFlags) run(in invocation) error {
 	dir, err := filepath.Abs(f.out)
 	if f.out == "" || err != nil {
-		return usage("kube setup needs --out DIR").WithHint("for example, use --out /etc/kubernetes/muster")
+		return usageError("kube setup needs --out DIR").WithHint("for example, use --out /etc/kubernetes/muster")
 	}
 	if f.address != "" {
 		if err := names.CheckAddress(f.address); err != nil {
-			return usage("--address: %v", err)
+			return usageError("--address: %v", err)
 		}
 	}
 
@@ -94,7 +94,7 @@ func (f *kubeSetupFlags) run(in invocation) error {
 	result.Flags = setup.Flags(hasWebhook, status.EgressSocket)
 	result.ClusterConfiguration = setup.ClusterConfiguration(result.Flags, status.EgressSocket)
 
-	in.note("Wrote %s.", joined(result.Files))
+	in.note("Wrote %s.", commaList(result.Files))
 	in.note("Each API server (Kubernetes 1.32 or later) needs %s.", strings.Join(result.Flags, " "))
 	in.note("With kubeadm, add this to your ClusterConfiguration, so that an upgrade keeps it:")
 	return show(in.printer, result, func(p *page) { p.lines(result.ClusterConfiguration) })

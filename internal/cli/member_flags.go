@@ -60,12 +60,12 @@ func (f *memberFlags) baseConfig(log *slog.Logger) (agent.Config, error) {
 	name := names.Normalize(f.name)
 	if f.name != "" {
 		if err := names.CheckDNS(name); err != nil {
-			return agent.Config{}, usage("--name: %v", err)
+			return agent.Config{}, usageError("--name: %v", err)
 		}
 	}
 	for _, address := range f.servers {
 		if err := names.CheckAddress(address); err != nil {
-			return agent.Config{}, usage("--server: %v", err)
+			return agent.Config{}, usageError("--server: %v", err)
 		}
 	}
 
@@ -81,7 +81,7 @@ func (f *memberFlags) baseConfig(log *slog.Logger) (agent.Config, error) {
 
 	return agent.Config{
 		Join:    agent.JoinConfig{Name: name},
-		Network: agent.NetworkConfig{Servers: f.servers, Connect: agent.Connect, Links: new(link.Holder)},
+		Network: agent.NetworkConfig{Servers: f.servers, Connect: agent.Connect, Links: new(link.Set)},
 		Machine: agent.MachineConfig{Addresses: host.Addresses, Now: time.Now},
 		Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
 		Once:    f.once,
@@ -112,7 +112,7 @@ func (f *memberFlags) completeConfig(config *agent.Config, saved *state.State) e
 func (f *memberFlags) findTicket(saved *state.State, log *slog.Logger) (*api.Ticket, error) {
 	switch {
 	case f.ticket != "" && f.ticketFile != "":
-		return nil, usage("give --ticket or --ticket-file, not both")
+		return nil, usageError("give --ticket or --ticket-file, not both")
 	case f.ticket != "":
 		ticket, err := api.ParseTicket(f.ticket)
 		return &ticket, err
@@ -133,12 +133,13 @@ func (f *memberFlags) findTicket(saved *state.State, log *slog.Logger) (*api.Tic
 
 func readTicket(path string) (api.Ticket, error) {
 	if strings.HasPrefix(path, "muster1_") {
-		return api.Ticket{}, usage("--ticket-file was given a ticket, not the name of a file").WithHint("use --ticket")
+		return api.Ticket{}, usageError("--ticket-file was given a ticket, not the name of a file").
+			WithHint("use --ticket")
 	}
 
 	content, err := textfile.ReadFile(path, 2*api.MaxTicketLength)
 	if err != nil {
-		return api.Ticket{}, usage("cannot read the ticket: %v", err)
+		return api.Ticket{}, usageError("cannot read the ticket: %v", err)
 	}
 	return api.ParseTicket(textfile.Word(content))
 }

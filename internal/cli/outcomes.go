@@ -22,7 +22,8 @@ func (in invocation) forEachMember(names []string, pastTense string, act memberA
 	for i, name := range names {
 		outcome, err := act(objectName(name))
 		if err != nil && api.CodeOf(err) == "" {
-			errs = append(errs, err, fmt.Errorf("these members may not have been %s: %s", pastTense, joined(names[i:])))
+			remaining := commaList(names[i:])
+			errs = append(errs, err, fmt.Errorf("these members may not have been %s: %s", pastTense, remaining))
 			break
 		}
 		if err != nil {
@@ -63,7 +64,7 @@ func describeOutcome(p *page, outcome api.Outcome, pastTense string) {
 	case !outcome.Changed:
 		p.line("member/%s unchanged", outcome.Name)
 	case outcome.Fingerprints != nil:
-		p.line("member/%s: key %s %s", outcome.Name, joined(outcome.Fingerprints), pastTense)
+		p.line("member/%s: key %s %s", outcome.Name, commaList(outcome.Fingerprints), pastTense)
 	default:
 		p.line("member/%s %s", outcome.Name, pastTense)
 	}

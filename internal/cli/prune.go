@@ -40,15 +40,16 @@ Revoked members, locked members and invitations are never pruned.`,
 
 func (f *pruneFlags) run(in invocation) error {
 	if f.grant == "" || f.keepFile == "" {
-		return usage("prune needs --grant and --keep")
+		return usageError("prune needs --grant and --keep")
 	}
 
 	keep, err := readKeepList(in.cmd, f.keepFile)
 	if err != nil {
-		return usage("--keep: %v", err)
+		return usageError("--keep: %v", err)
 	}
 	if len(keep) == 0 && !f.allowEmpty {
-		return usage("the list is empty, so nothing was forgotten: the command that made the list may have failed").
+		return usageError("the list is empty, so nothing was forgotten: " +
+			"the command that made the list may have failed").
 			WithHint("if no machine exists, add --allow-empty")
 	}
 

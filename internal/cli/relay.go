@@ -44,14 +44,14 @@ func (f *relayFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if len(f.allowedServers) == 0 || f.maxConnections < 2 {
-		return usage("a relay needs --allow-server, and --max-connections must be 2 or more").
+		return usageError("a relay needs --allow-server, and --max-connections must be 2 or more").
 			WithHint("`muster status` shows a server's pin")
 	}
 
 	pins := make([]api.Pin, len(f.allowedServers))
 	for i, text := range f.allowedServers {
 		if err := pins[i].UnmarshalText([]byte(text)); err != nil {
-			return usage("--allow-server: %v", err)
+			return usageError("--allow-server: %v", err)
 		}
 	}
 

@@ -39,7 +39,7 @@ func membersToRelease(in invocation, grant string) ([]string, error) {
 	hasNames := len(in.args) > 0
 	hasGrant := grant != ""
 	if hasNames == hasGrant {
-		return nil, usage("release needs names or --grant, and not both")
+		return nil, usageError("release needs names or --grant, and not both")
 	}
 	if hasNames {
 		return in.args, nil

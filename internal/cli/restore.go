@@ -27,7 +27,7 @@ has data is refused.`,
 			return err
 		}
 		if *from == "" {
-			return usage("--from is missing").WithHint("name a file that `muster backup` wrote")
+			return usageError("--from is missing").WithHint("name a file that `muster backup` wrote")
 		}
 
 		restored, err := server.Restore(cmd.Context(), f.Config, *from)

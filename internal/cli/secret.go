@@ -35,12 +35,12 @@ func secretCommand(a *admin, use, short string, run func(invocation, api.SecretR
 	return a.command(cmd, func(in invocation) error {
 		request := api.SecretRequest{Member: objectName(*member), Grant: objectName(*grant)}
 		if (request.Member == "") == (request.Grant == "") {
-			return usage("give either --member or --grant")
+			return usageError("give either --member or --grant")
 		}
 
 		if len(in.args) > 0 {
 			if err := names.CheckSecretKey(in.args[0]); err != nil {
-				return usage("%v", err).
+				return usageError("%v", err).
 					WithHint("a value comes from --file or standard input, never from the command line")
 			}
 			request.Key = in.args[0]
@@ -81,7 +81,7 @@ func readSecretValue(file string, stdin io.Reader) ([]byte, error) {
 	if file != "-" {
 		opened, err := os.Open(file)
 		if err != nil {
-			return nil, usage("--file: %v", err)
+			return nil, usageError("--file: %v", err)
 		}
 		defer opened.Close()
 		source = opened
@@ -89,7 +89,7 @@ func readSecretValue(file string, stdin io.Reader) ([]byte, error) {
 
 	value, err := io.ReadAll(io.LimitReader(source, api.MaxSecretBytes+1))
 	if err != nil {
-		return nil, usage("cannot read the value: %v", err)
+		return nil, usageError("cannot read the value: %v", err)
 	}
 	if len(value) > api.MaxSecretBytes {
 		limit := display.Size(api.MaxSecretBytes)

@@ -14,7 +14,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/integration/kube"
-	"github.com/muster-k8s/muster/internal/lib/gcpace"
+	"github.com/muster-k8s/muster/internal/lib/gctuning"
 	"github.com/muster-k8s/muster/internal/server"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
@@ -92,7 +92,7 @@ func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
 // server's --config file works for them too, but their help shows only the flags that matter.
 func (f *serverFlags) registerForStore(cmd *cobra.Command) {
 	f.register(cmd)
-	hideFlagsBut(cmd, "config", "data-dir", "token-file",
+	hideFlagsExcept(cmd, "config", "data-dir", "token-file",
 		"datastore", "datastore-ca", "datastore-cert", "datastore-key")
 	cmd.Flags().Lookup("token-file").Usage = "`file` with the server token (default: token, in the data directory)"
 }
@@ -106,7 +106,7 @@ func (f *serverFlags) load(cmd *cobra.Command) (err error) {
 		return err
 	}
 	if f.EgressSocket != "" {
-		if f.EgressSocket, err = absolute("--egress-socket", f.EgressSocket); err != nil {
+		if f.EgressSocket, err = absolutePath("--egress-socket", f.EgressSocket); err != nil {
 			return err
 		}
 	}
@@ -146,7 +146,7 @@ Who signs the certificates of nodes depends on the flags:
 				return err
 			}
 
-			gcpace.Start()
+			gctuning.Start()
 			notifySystemd(f.Log, daemon.SdNotifyReady)
 			return errors.Join(s.Serve(ctx), s.Close())
 		},
@@ -201,7 +201,8 @@ server that has its store in its data directory must be stopped first.`,
 			return err
 		}
 		if *newTokenFile == "" {
-			return usage("--new-token-file is missing").WithHint("make a token with `head -c 32 /dev/urandom | base64`")
+			return usageError("--new-token-file is missing").
+				WithHint("make a token with `head -c 32 /dev/urandom | base64`")
 		}
 		changed, err := server.RotateToken(cmd.Context(), f.Config, *newTokenFile)
 		if err != nil {
@@ -259,11 +260,11 @@ used once, to give the server a ServiceAccount with only the rights that it need
 		}
 
 		unitFlags := serviceFlags(cmd, "data-dir", "kubeconfig", "k3s", "hub", "hub-role")
-		changes, err := f.root.Server(cmd.Context(), f.Config, rights, unitFlags)
+		changes, err := f.root.InstallServer(cmd.Context(), f.Config, rights, unitFlags)
 		if err != nil {
 			return err
 		}
-		return showChanges(p, f.root, changes)
+		return showChangedFiles(p, f.root, changes)
 	}
 	return cmd
 }

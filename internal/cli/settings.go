@@ -55,7 +55,7 @@ func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 	}
 	if d.config != "" {
 		if err := loadConfig(flags, d.config); err != nil {
-			return nil, usage("--config: %v", err)
+			return nil, usageError("--config: %v", err)
 		}
 	}
 
@@ -78,7 +78,7 @@ func parseRoot(path string) (install.Root, error) {
 		return "", nil
 	}
 
-	abs, err := absolute("--root", path)
+	abs, err := absolutePath("--root", path)
 	if err != nil || abs == "/" {
 		return "", err
 	}
@@ -92,7 +92,7 @@ func (d *daemonFlags) dir(cmd *cobra.Command, flagName, program string) (string,
 	if d.root != "" && !flag.Changed {
 		return d.root.Path("/var/lib/muster/" + program), nil
 	}
-	return absolute("--"+flagName, flag.Value.String())
+	return absolutePath("--"+flagName, flag.Value.String())
 }
 
 // defaultDir returns the directory in which a program ("server" or "agent") keeps its files by default. It is under
@@ -155,7 +155,7 @@ func loadEnvironment(flags *pflag.FlagSet) error {
 			return
 		}
 		if err := flags.Set(flag.Name, value); err != nil {
-			errs = append(errs, usage("%s: %v", variable, err))
+			errs = append(errs, usageError("%s: %v", variable, err))
 		}
 	})
 	return errors.Join(errs...)

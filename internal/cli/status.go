@@ -75,10 +75,10 @@ func (a *admin) fetchStatus(ctx context.Context) (*api.Status, error) {
 
 func describeStatus(p *page, status *api.Status) {
 	p.field("Version", status.Version)
-	p.field("Addresses", joined(status.Addresses))
+	p.field("Addresses", commaList(status.Addresses))
 	p.field("Pin", status.Pin.String())
 	p.field("Signer", describeSigner(status.Signer))
-	p.field("Datastore", joined(status.Datastore))
+	p.field("Datastore", commaList(status.Datastore))
 	for _, server := range status.Servers {
 		p.field("Server", describeServer(server, status.ID))
 	}
@@ -87,7 +87,7 @@ func describeStatus(p *page, status *api.Status) {
 	p.field("Vault prefix", status.VaultPrefix)
 	p.field("Webhook", status.Webhook)
 	if status.Webhook != "" {
-		p.field("Last asked", cmp.Or(relative(status.AskedAt), "never"))
+		p.field("Last asked", cmp.Or(relativeTime(status.AskedAt), "never"))
 	}
 	for _, warning := range status.Warnings {
 		p.field("Warning", warning)
@@ -96,8 +96,8 @@ func describeStatus(p *page, status *api.Status) {
 
 // describeServer returns one line about a server. answeringID is the ID of the server that sent the status.
 func describeServer(server api.ServerStatus, answeringID string) string {
-	addresses := joined(server.Addresses)
-	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, relative(server.SeenAt))
+	addresses := commaList(server.Addresses)
+	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, relativeTime(server.SeenAt))
 	if server.Leader {
 		line += ", the leader"
 	}

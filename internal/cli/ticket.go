@@ -55,7 +55,8 @@ func (f *mintFlags) mint(in invocation) (*api.TicketResponse, error) {
 	// The server reads zero as "use the default", but a user who types zero probably means "no limit".
 	flags := in.cmd.Flags()
 	if (flags.Changed("uses") && f.uses < 1) || (flags.Changed("ttl") && f.ttl == 0) {
-		return nil, usage("--uses and --ttl must be more than zero: a ticket that holds a secret always has limits")
+		return nil, usageError("--uses and --ttl must be more than zero: " +
+			"a ticket that holds a secret always has limits")
 	}
 
 	return in.client.MintTicket(in.ctx, api.TicketRequest{
@@ -76,7 +77,8 @@ func showTicket(p *printer, response *api.TicketResponse) error {
 	ticketFlag := "--ticket-file FILE"
 	if record := response.Record; record != nil {
 		uses := display.Count(record.Uses, "use")
-		p.note("Ticket %s holds a secret. It has %s, and expires %s.", record.Name, uses, relative(record.ExpiresAt))
+		p.note("Ticket %s holds a secret. It has %s, and expires %s.",
+			record.Name, uses, relativeTime(record.ExpiresAt))
 		p.note("Save it in a file on the node, and run there:")
 	} else {
 		p.note("This ticket holds no secret, and does not expire. On the node, run:")

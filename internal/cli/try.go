@@ -51,12 +51,12 @@ and nothing is changed.`,
 
 func (f *tryFlags) run(p *printer, a *admin, grantName string) error {
 	if f.claimsFile == "" {
-		return usage("try needs --claims FILE").
+		return usageError("try needs --claims FILE").
 			WithHint("the file can be the output of `muster get member NAME -o json`")
 	}
 	claims, err := readClaims(p.cmd, f.claimsFile)
 	if err != nil {
-		return usage("--claims: %v", err)
+		return usageError("--claims: %v", err)
 	}
 
 	document, err := f.findGrant(p.cmd, a, grantName)
@@ -68,7 +68,7 @@ func (f *tryFlags) run(p *printer, a *admin, grantName string) error {
 		p.note("warning: %s: %s", warning.Field, warning.Message)
 	}
 	if compiled == nil {
-		return usage("the grant is not valid: %s: %s", report.Problems[0].Field, report.Problems[0].Message)
+		return usageError("the grant is not valid: %s: %s", report.Problems[0].Field, report.Problems[0].Message)
 	}
 
 	trial := compiled.Try(claims)
@@ -94,14 +94,14 @@ func (f *tryFlags) findGrant(cmd *cobra.Command, a *admin, name string) (*api.Gr
 
 	var documents api.ApplyRequest
 	if _, err := readDocuments(f.grantPaths, cmd.InOrStdin(), &documents); err != nil {
-		return nil, usage("%v", err)
+		return nil, usageError("%v", err)
 	}
 	for _, document := range documents.Grants {
 		if document.Metadata.Name == name {
 			return &document, nil
 		}
 	}
-	return nil, usage("there is no grant %.70q in %s", name, joined(f.grantPaths))
+	return nil, usageError("there is no grant %.70q in %s", name, commaList(f.grantPaths))
 }
 
 // readClaims reads claims from a file that holds a JSON or YAML object, a JWT, or the output of `muster get member`.
@@ -187,6 +187,6 @@ func describeTrial(p *page, trial grant.Trial) {
 		for _, reading := range clause.Readings {
 			readings = append(readings, reading.Claim+" is "+reading.Value)
 		}
-		p.row(clause.Expression, cmp.Or(clause.Error, yesNo(clause.Holds)), joined(readings))
+		p.row(clause.Expression, cmp.Or(clause.Error, yesNo(clause.Holds)), commaList(readings))
 	}
 }

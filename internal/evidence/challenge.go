@@ -37,7 +37,7 @@ func OpenMemo[T any](env Env, kind api.EvidenceKind, key api.KeyID, sealed []byt
 	var memo Memo[T]
 	plain, err := env.DataKey.Open(memoLabel(kind, key), sealed)
 	if err != nil || json.Unmarshal(plain, &memo) != nil {
-		return memo, Impostor("the %s proof is replayed or forged: its challenge was not issued to this key", kind)
+		return memo, ForgedAudited("the %s proof is replayed or forged: its challenge was not issued to this key", kind)
 	}
 
 	now := env.Now()

@@ -45,8 +45,8 @@
 //   - A proof admits only one member key. Bind the proof to [Question.KeyID], and also to [Question.Pin] if possible.
 //     If the proof cannot be bound, set [Machine.Bearer], so that the first key to use the proof owns it.
 //   - The verifier keeps no state between the requests of a join. Use [SealMemo] to remember a challenge.
-//   - An unauthenticated client does not learn why its proof failed. Return [Forged] or [Impostor] until the proof is
-//     known to be genuine, and [Refuse] after that.
+//   - An unauthenticated client does not learn why its proof failed. Return [Forged] or [ForgedAudited] until the
+//     proof is known to be genuine, and [Refuse] after that.
 //   - If the grant's settings select the machines, such as by a list of CAs, the verifier implements [Rechecker].
-//   - If the claims always have the same names, the verifier implements [Typed].
+//   - If the claims always have the same names, the verifier implements [FixedClaims].
 package evidence

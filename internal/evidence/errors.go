@@ -26,9 +26,9 @@ func Forged(format string, args ...any) error {
 	return &ForgedError{Reason: fmt.Sprintf(format, args...)}
 }
 
-// Impostor returns a [*ForgedError] that is audited. Use it when the caller claimed to be a specific device or
+// ForgedAudited returns a [*ForgedError] that is audited. Use it when the caller claimed to be a specific device or
 // instance.
-func Impostor(format string, args ...any) error {
+func ForgedAudited(format string, args ...any) error {
 	return &ForgedError{Reason: fmt.Sprintf(format, args...), Audited: true}
 }
 

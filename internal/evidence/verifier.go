@@ -25,9 +25,9 @@ type Verifier interface {
 	Verify(ctx context.Context, attempt Attempt) (Verdict, error)
 }
 
-// Typed is a [Verifier] whose claims always have the same names. It lets `muster apply` warn about a rule that reads an
-// unknown claim.
-type Typed interface {
+// FixedClaims is a [Verifier] whose claims always have the same names. It lets `muster apply` warn about a rule that
+// reads an unknown claim.
+type FixedClaims interface {
 	// BlankClaims returns every claim, each with an empty value.
 	BlankClaims() rule.Claims
 }

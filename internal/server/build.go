@@ -103,7 +103,7 @@ func (b *builder) buildAdmission(ctx context.Context) (err error) {
 	b.secrets = &secret.Keeper{Ledger: b.dir.Ledger, DataKey: b.dir.DataKey}
 	b.syncWithin = b.linkRegistry.SyncWithin
 	if b.vault != nil {
-		b.vault.Own(b.identity.Pin)
+		b.vault.SetPrefixFromPin(b.identity.Pin)
 		b.secrets.Remote = b.vault
 		// A secret can change in Vault without the server noticing, so agents must keep syncing often.
 		b.syncWithin = func() time.Duration { return 0 }

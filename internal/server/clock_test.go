@@ -65,7 +65,7 @@ func TestAgentsAreToldWhenTheServersClockIsSetBack(t *testing.T) {
 	config, setAhead := withClock(newConfig(t))
 	r := start(t, config)
 	l := must.Get(r.joined(t, "g", r.token(t)).link())
-	defer time.AfterFunc(lab.Patience, l.Close).Stop()
+	defer time.AfterFunc(lab.Timeout, l.Close).Stop()
 	setAhead(-wrongBy)
-	must.Do(l.AwaitNudge())
+	must.Do(l.AwaitSyncRequest())
 }

@@ -39,7 +39,7 @@ func (r running) dialTLS(t *testing.T, change func(*tls.Config)) *tls.Conn {
 	change(config)
 	conn := must.Get(tls.Dial("tcp", r.address, config))
 	t.Cleanup(func() { _ = conn.Close() })
-	must.Do(conn.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(conn.SetDeadline(time.Now().Add(lab.Timeout)))
 	return conn
 }
 
@@ -84,7 +84,7 @@ func TestCallerThatNeverFinishesItsHandshakeOrHeaderIsDropped(t *testing.T) {
 	r := start(t, newConfig(t))
 	silent, slow := must.Get(net.Dial("tcp", r.address)), r.dialTLS(t, func(*tls.Config) {})
 	defer silent.Close()
-	must.Do(silent.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(silent.SetDeadline(time.Now().Add(lab.Timeout)))
 	exchange(t, slow, "GET /v1/link HTTP/1.1\r\n")
 	exchange(t, silent, "")
 }
@@ -140,7 +140,7 @@ func (s *slowGrant) Get(ctx context.Context, key string) (store.Entry, error) {
 
 func TestOverloadTellsNewcomersWhenToRetryAndServesRenewalsAndAdministrators(t *testing.T) {
 	config := limitedConfig(t, func(l *httpapi.Limits) {
-		l.Lanes[httpapi.LaneNew] = throttle.Lane{Ceiling: 4, Share: 2}
+		l.Lanes[httpapi.LaneNew] = throttle.Lane{MaxRunning: 4, MaxPerParty: 2}
 	})
 	slow := &slowGrant{release: make(chan struct{})}
 	config.WrapStore = func(s store.Store) store.Store { slow.Store = s; return slow }
@@ -250,7 +250,7 @@ func TestMemberThatSendsWhatItsServiceDoesNotReadLosesItsLink(t *testing.T) {
 	r := start(t, config)
 	l := must.Get(r.joined(t, "g", r.grant(t, "g", "services: [deaf]")).link())
 	s := must.Get(l.Dial("deaf"))
-	must.Do(s.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(s.SetDeadline(time.Now().Add(lab.Timeout)))
 	if _, err := s.Write(make([]byte, 64<<20)); err == nil || errors.Is(err, yamux.ErrTimeout) {
 		t.Fatalf("the link stayed up: %v", err)
 	}

@@ -84,6 +84,6 @@ func (m *machine) link() (*link.Link, error) {
 	}
 	l := must.Get(link.Open(conn))
 	m.t.Cleanup(l.Close)
-	defer time.AfterFunc(lab.Patience, l.Close).Stop()
-	return l, l.AwaitNudge()
+	defer time.AfterFunc(lab.Timeout, l.Close).Stop()
+	return l, l.AwaitSyncRequest()
 }

@@ -103,7 +103,7 @@ func (b *builder) newKubernetesPart(hook webhookPart) kubernetesPart {
 		ServerID:     b.dir.ID,
 		ClusterSigns: b.identity.Signer == api.SignerCluster,
 		SyncWithin:   b.syncWithin,
-		NudgeAll:     b.linkRegistry.NudgeAll,
+		NotifyAll:    b.linkRegistry.NotifyAll,
 		CheckWebhook: hook.CheckAsked,
 		Log:          b.config.Log,
 	}
@@ -153,7 +153,7 @@ func (b *builder) newVaultPart() part.Part {
 		Logins:     b.admission.Secrets,
 		Secrets:    b.secrets,
 		Reconciler: b.reconciler,
-		NudgeAll:   b.linkRegistry.NudgeAll,
+		NotifyAll:  b.linkRegistry.NotifyAll,
 		Log:        b.config.Log,
 	}
 }

@@ -192,7 +192,7 @@ func TestRelayCannotSpendTheFailuresOfADirectAddress(t *testing.T) {
 
 func TestAnswerThatIsNotReadHoldsNoTurn(t *testing.T) {
 	r := start(t, limitedConfig(t, func(l *httpapi.Limits) {
-		l.Lanes[httpapi.LaneNew] = throttle.Lane{Ceiling: 1, Share: 1}
+		l.Lanes[httpapi.LaneNew] = throttle.Lane{MaxRunning: 1, MaxPerParty: 1}
 	}))
 	token := r.grant(t, "g")
 	large := httpapi.NewRoute("GET", "/", httpapi.AnyKey, func(context.Context, *httpapi.Call) ([]byte, error) {

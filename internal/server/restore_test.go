@@ -125,7 +125,7 @@ func TestAtEachInstantTheOldOrTheNewTokenOpensTheStore(t *testing.T) {
 
 		_, err = RotateToken(t.Context(), failing(config, 0, fault), next)
 		must.Fail(t, err, "", storetest.ErrInjected.Error())
-		opening := map[storetest.Fault]Config{storetest.Lost: config, storetest.KeptButReported: withNext}[fault]
+		opening := map[storetest.Fault]Config{storetest.Lost: config, storetest.AppliedButFailed: withNext}[fault]
 		must.Equal(t, "pin", must.Get(Init(t.Context(), opening)), pin)
 		must.Equal(t, "changed", must.Get(RotateToken(t.Context(), config, next)), fault == storetest.Lost)
 		must.Equal(t, "pin with the new token", must.Get(Init(t.Context(), withNext)), pin)

@@ -103,7 +103,7 @@ func openOnce(ctx context.Context, config Config) (*Server, error) {
 func (s *Server) announceStart(ctx context.Context) error {
 	// Only a standalone server knows that nothing was served while it was stopped.
 	s.heartbeat.Record(ctx, !s.dir.Shared())
-	if err := s.group.Enter(ctx); err != nil {
+	if err := s.group.Register(ctx); err != nil {
 		return err
 	}
 	return s.adminFile.Write()
@@ -139,7 +139,7 @@ func (s *Server) Serve(ctx context.Context) error {
 
 func (s *Server) startBackground(ctx context.Context, running *sync.WaitGroup) {
 	jump := clock.Watch(s.config.Now)
-	running.Go(func() { jobs.WatchClock(ctx, s.config.Log, jump, s.linkRegistry.NudgeAll) })
+	running.Go(func() { jobs.WatchClock(ctx, s.config.Log, jump, s.linkRegistry.NotifyAll) })
 	running.Go(func() { s.links.Follow(ctx, s.reconciler.Changed) })
 	s.parts.Start(ctx, running)
 	running.Go(func() { s.group.Run(ctx, s.serversChanged, s.lead) })
@@ -155,7 +155,7 @@ func (s *Server) lead(ctx context.Context) {
 
 // serversChanged tells agents and administrators which servers exist now.
 func (s *Server) serversChanged() {
-	s.linkRegistry.NudgeAll()
+	s.linkRegistry.NotifyAll()
 	if err := s.adminFile.Write(); err != nil {
 		s.config.Log.Warn("cannot add the other servers' addresses", "error", err)
 	}

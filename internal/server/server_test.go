@@ -268,7 +268,7 @@ func TestLinkIsForKnownKeysAndEndsWithTheirStanding(t *testing.T) {
 			return nil, err
 		}
 		l := must.Get(link.Open(conn))
-		return l, l.AwaitNudge()
+		return l, l.AwaitSyncRequest()
 	}
 	_, err := open()
 	must.Fail(t, err, api.CodeUnknownMember)

@@ -52,12 +52,12 @@ func (s *storage) newGroup(askedAt func() time.Time) ha.Group {
 	}
 
 	self := replicas.Config{
-		Ledger:  s.dir.Ledger,
-		Server:  api.Server{ID: s.dir.ID, Addresses: s.addresses.Advertised},
-		Own:     s.addresses.Own,
-		Trust:   s.cluster.Digest(),
-		AskedAt: askedAt,
-		Log:     s.dir.Log,
+		Ledger:          s.dir.Ledger,
+		Server:          api.Server{ID: s.dir.ID, Addresses: s.addresses.Advertised},
+		ListenAddresses: s.addresses.Own,
+		TrustDigest:     s.cluster.Digest(),
+		LastWebhookCall: askedAt,
+		Log:             s.dir.Log,
 	}
 	return ha.NewReplicated(self, s.dir.Datastore.URLs, s.dir.Now)
 }

@@ -24,8 +24,8 @@ import (
 // startWithFewTurns returns a server with 2 turns. A request that finds none free is refused at once.
 func startWithFewTurns(t *testing.T, places int) running {
 	return start(t, limitedConfig(t, func(l *httpapi.Limits) {
-		l.Lanes[httpapi.LaneRenewal] = throttle.Lane{Ceiling: 2, Share: 2}
-		l.Lanes[httpapi.LaneNew] = throttle.Lane{Ceiling: 2, Share: 8}
+		l.Lanes[httpapi.LaneRenewal] = throttle.Lane{MaxRunning: 2, MaxPerParty: 2}
+		l.Lanes[httpapi.LaneNew] = throttle.Lane{MaxRunning: 2, MaxPerParty: 8}
 		l.VerifyingPlaces = places
 	}))
 }
@@ -34,7 +34,7 @@ func startWithFewTurns(t *testing.T, places int) running {
 func silentListener(t *testing.T) *net.TCPListener {
 	listener := must.Get(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	t.Cleanup(func() { _ = listener.Close() })
-	must.Do(listener.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(listener.SetDeadline(time.Now().Add(lab.Timeout)))
 	return listener
 }
 

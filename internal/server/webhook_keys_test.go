@@ -37,7 +37,7 @@ func (r running) allowedAPIServer(t *testing.T, host string, http2 bool) apiServ
 	config := must.Get(transport.ClientConfig(r.pin, m.key))
 	client := &http.Client{
 		Transport: &http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: http2},
-		Timeout:   lab.Patience,
+		Timeout:   lab.Timeout,
 	}
 	t.Cleanup(client.CloseIdleConnections)
 	return apiServer{key: m.id, url: "https://" + allowed.Address + kube.WebhookPath, client: client}

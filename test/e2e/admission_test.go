@@ -18,7 +18,7 @@ import (
 // These tests check some admission rules against a real cluster. Package roster checks all of them against a stand-in.
 
 func clusterCA(c *lab.Cluster) pki.Keypair {
-	return must.Get(pki.Assemble(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
+	return must.Get(pki.KeypairFrom(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
 }
 
 // nodeKubeconfig writes a kubeconfig with a node certificate that muster did not issue, and returns its path.

@@ -78,7 +78,7 @@ func (s withService) awaitReach() {
 func (s withService) open() (awaitClosed func()) {
 	conn := must.Get(net.Dial("tcp", s.address))
 	s.t.Cleanup(func() { _ = conn.Close() })
-	must.Do(conn.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(conn.SetDeadline(time.Now().Add(lab.Timeout)))
 	// This is more than any buffer holds, so the stream is open once it is written.
 	must.Get(io.WriteString(conn, strings.Repeat("0123456789", 1<<20)))
 	return func() {

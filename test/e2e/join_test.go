@@ -47,7 +47,7 @@ func TestSystemdHearsWhatTheAgentWaitsForAndThenThatItIsReady(t *testing.T) {
 	dir, jwt, socket := t.TempDir(), filepath.Join(t.TempDir(), "jwt"), filepath.Join(os.TempDir(), "notify")
 	systemd := must.Get(net.ListenPacket("unixgram", socket))
 	defer systemd.Close()
-	must.Do(systemd.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(systemd.SetDeadline(time.Now().Add(lab.Timeout)))
 	hear := func() string {
 		message := make([]byte, 4096)
 		n, _, err := systemd.ReadFrom(message)

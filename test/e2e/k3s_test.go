@@ -67,7 +67,7 @@ func TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes(t *testing.T) {
 
 	// k3s gives the node a certificate that muster does not know about.
 	key := must.Get(pki.NewKey())
-	ca := must.Get(pki.Assemble(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
+	ca := must.Get(pki.KeypairFrom(must.Get(pki.ReadCerts(c.CACert)), must.Get(pki.ReadKey(c.CAKey)), time.Now()))
 	profile := api.Profile{
 		CommonName: "system:node:a", Groups: []string{api.NodeGroup},
 		Usages: []api.Usage{api.UsageClient}, TTL: api.Duration(time.Hour),

@@ -17,7 +17,7 @@ import (
 func connected(m api.Member) bool { return m.Connected }
 
 // A running agent's next periodic sync is minutes away. So if the agent reacts to a step of this test
-// within [lab.Patience], the server must have told it over the link.
+// within [lab.Timeout], the server must have told it over the link.
 func TestStayingAgentFollowsTheServerOverItsLink(t *testing.T) {
 	t.Parallel()
 	m, dir := lab.StartMuster(t), t.TempDir()

@@ -170,7 +170,7 @@ func echo(t *testing.T) string {
 func exchange(address, message string) string {
 	conn := must.Get(net.Dial("tcp", address))
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+	_ = conn.SetDeadline(time.Now().Add(lab.Timeout))
 	_, _ = io.WriteString(conn, message) // a connection that was dropped gives no answer
 	_ = conn.(*net.TCPConn).CloseWrite()
 	answer, _ := io.ReadAll(conn)
@@ -208,7 +208,7 @@ func TestServicesAreReachedOnlyAsTheGrantAndTheAgentAllow(t *testing.T) {
 	// Taking the service out of the grant ends a connection that is open.
 	open := must.Get(net.Dial("tcp", db))
 	defer open.Close()
-	must.Do(open.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(open.SetDeadline(time.Now().Add(lab.Timeout)))
 	must.Get(io.WriteString(open, large)) // more than any buffer, so the stream is open by now
 	m.Apply(t, "g", lab.Token)
 	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {

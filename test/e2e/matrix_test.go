@@ -49,8 +49,8 @@ func (f fault) kind() string {
 	if f.Path == inEtcd || f.Op == disk.SyncData {
 		what = "store"
 	}
-	if f.Op == disk.SyncDir || f.Op == disk.SyncData && f.nth%2 == 0 || f.Op == disk.Op(storetest.KeptButReported) {
-		how = storetest.KeptButReported
+	if f.Op == disk.SyncDir || f.Op == disk.SyncData && f.nth%2 == 0 || f.Op == disk.Op(storetest.AppliedButFailed) {
+		how = storetest.AppliedButFailed
 	}
 	if f.verdict == disk.Kill {
 		return "kills within a " + what + " write"
@@ -157,7 +157,7 @@ func (in *injector) atEtcd(w kvproxy.Write) error {
 		return kvproxy.Open(w)
 	}
 	lost := in.next(disk.Call{Op: disk.Op(storetest.Lost), Path: inEtcd})
-	kept := in.next(disk.Call{Op: disk.Op(storetest.KeptButReported), Path: inEtcd})
+	kept := in.next(disk.Call{Op: disk.Op(storetest.AppliedButFailed), Path: inEtcd})
 	if in.injectsAt(lost) {
 		return kvproxy.ErrLost
 	} else if !w.Apply() {

@@ -196,7 +196,7 @@ func TestRemovingAnAdministratorEndsTheirOpenConnections(t *testing.T) {
 
 	open := must.Get(net.Dial("tcp", local))
 	defer open.Close()
-	must.Do(open.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(open.SetDeadline(time.Now().Add(lab.Timeout)))
 	// This is more than any buffer holds, so the stream is open once it is written.
 	must.Get(io.WriteString(open, strings.Repeat("0123456789", 1<<20)))
 	m.Admin("admin", "remove", "leaver").Run(t)

@@ -45,7 +45,7 @@ func (h holder) get() (fingerprint string, err error) {
 		config.RootCAs.AddCert(ca)
 	}
 	transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}
-	c := http.Client{Transport: transport, Timeout: lab.Patience}
+	c := http.Client{Transport: transport, Timeout: lab.Timeout}
 	response, err := c.Get(h.cluster.URL + "/api/v1/services")
 	if err != nil {
 		return "", err
@@ -224,7 +224,7 @@ func BenchmarkRevocation(b *testing.B) {
 		start := time.Now()
 		must.Get(admin.Revoke(b.Context(), api.RemovalRequest{Name: name}))
 		for _, err := h.get(); err == nil; _, err = h.get() {
-			if time.Since(start) > lab.Patience {
+			if time.Since(start) > lab.Timeout {
 				b.Fatal("the node is not refused")
 			}
 		}

@@ -330,7 +330,7 @@ func BenchmarkRevocationAcrossServers(b *testing.B) {
 		must.Get(admins[0].Revoke(b.Context(), api.RemovalRequest{Name: name}))
 		for _, admin := range admins[1:] {
 			for must.Get(admin.Member(b.Context(), name)).Link != nil {
-				if time.Since(start) > lab.Patience {
+				if time.Since(start) > lab.Timeout {
 					b.Fatal("the link stays")
 				}
 			}

@@ -168,7 +168,7 @@ func informerRunsOn(p pair) {
 	ticket := p.muster.TicketFile(p, "brief")
 	p.agent("informer", "--name", "informer", "--ticket-file", ticket).Start(p).AwaitLog(p, "msg=ready")
 
-	ctx, cancel := context.WithTimeout(p.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(p.Context(), lab.Timeout)
 	defer cancel()
 	config, cluster, err := hubconfig.Follow(ctx, p.spokeConfig(), "informer")
 	must.Do(err)

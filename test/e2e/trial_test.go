@@ -129,7 +129,7 @@ func (tr *trial) member() *api.Member { return must.Get(tr.admin.Member(tr.Conte
 // attempt runs a command under the fault, and returns its exit status and its output.
 func (tr *trial) attempt(command lab.Command) (status int, said string) {
 	p := tr.disk.Start(command)
-	for deadline := time.Now().Add(lab.Patience); !p.Ended(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(lab.Timeout); !p.Ended(); time.Sleep(5 * time.Millisecond) {
 		tr.revive()
 		if time.Now().After(deadline) {
 			tr.Fatalf("%s does not end", command.Args)

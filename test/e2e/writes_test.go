@@ -122,7 +122,7 @@ func revoking(tr *trial) (act, check func()) {
 	held := must.Get(link.Open(must.Get(member.Upgrade(tr.Context(), api.PathLink, api.LinkProtocol))))
 	tr.Cleanup(held.Close)
 	go func() {
-		for held.AwaitNudge() == nil {
+		for held.AwaitSyncRequest() == nil {
 			continue
 		}
 	}()
@@ -133,7 +133,7 @@ func revoking(tr *trial) (act, check func()) {
 			tr.checkRevoked()
 			select {
 			case <-held.Done():
-			case <-time.After(lab.Patience):
+			case <-time.After(lab.Timeout):
 				tr.Error("the member still has its link")
 			}
 		}

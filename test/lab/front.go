@@ -75,7 +75,7 @@ func (f *Front) serve(t T, listener net.Listener, upstream *rest.Config) {
 		}
 	}
 
-	server := &http.Server{ReadHeaderTimeout: Patience, ErrorLog: quiet, Handler: http.HandlerFunc(handle)}
+	server := &http.Server{ReadHeaderTimeout: Timeout, ErrorLog: quiet, Handler: http.HandlerFunc(handle)}
 	go func() { _ = server.Serve(listener) }() // Serve returns when the test ends.
 	t.Cleanup(func() { check(t, server.Close()) })
 }

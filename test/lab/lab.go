@@ -27,9 +27,9 @@ import (
 	"github.com/muster-k8s/muster/test/lab/skip"
 )
 
-// Patience bounds every wait. It is far longer than anything should take, so
+// Timeout bounds every wait. It is far longer than anything should take, so
 // that a slow machine fails no test.
-const Patience = 2 * time.Minute
+const Timeout = 2 * time.Minute
 
 // T is the part of [testing.TB] that the lab uses. The demo implements it too.
 type T interface {
@@ -98,10 +98,10 @@ func FullOnly(t testing.TB) {
 	}
 }
 
-// Await calls check until it returns nil, and gives up after [Patience].
+// Await calls check until it returns nil, and gives up after [Timeout].
 func Await(t T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		err := check()
 		if err == nil {

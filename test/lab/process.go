@@ -65,7 +65,7 @@ type Result struct {
 
 // Try runs the command until it exits, and does not fail the test if the command fails.
 func (c Command) Try() Result {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := c.build(ctx)
@@ -197,8 +197,8 @@ func (p *Process) Wait(t T) int {
 	t.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(Patience):
-		t.Fatalf("%s did not exit within %s", p.command.Args[0], Patience)
+	case <-time.After(Timeout):
+		t.Fatalf("%s did not exit within %s", p.command.Args[0], Timeout)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

@@ -25,7 +25,7 @@ func (c *Cluster) get(path string) (string, error) {
 	}
 	client := http.Client{
 		Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true},
-		Timeout:   Patience,
+		Timeout:   Timeout,
 	}
 
 	response, err := client.Get(c.URL + path)

@@ -63,7 +63,7 @@ func takeCluster() *sharedCluster {
 	select {
 	case s := <-idleClusters:
 		return s
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		// The tests that hold the clusters may have parallel subtests, which cannot start while waiting tests take
 		// up all of -parallel. An extra cluster ends that deadlock.
 		return new(sharedCluster)
@@ -155,7 +155,7 @@ func (s *sharedCluster) withEtcd(c *Cluster, use func(context.Context, *clientv3
 	etcd, err := datastore.Config{URLs: []string{c.etcd.URLs()}}.Dial()
 	check(s, err)
 	defer etcd.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	use(ctx, etcd)
 }

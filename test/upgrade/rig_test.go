@@ -135,7 +135,7 @@ func (o *old) etcdWith(record string) *clientv3.Client {
 // syncControlPlane has the files written to pki.
 func (o *old) syncControlPlane(etcd clientv3.KV) error {
 	layout := must.Get(controlplane.LayoutNamed("kubeadm"))
-	record := etcdrecord.Record{KV: etcd, Layout: layout, Timeout: lab.Patience, Note: o.Logf}
+	record := etcdrecord.Record{KV: etcd, Layout: layout, Timeout: lab.Timeout, Note: o.Logf}
 	token := must.Get(etcdrecord.ReadToken(layout, o.path("controlplane/token")))
 	_, err := record.Sync(o.Context(), token, o.path("pki"), "")
 	return err

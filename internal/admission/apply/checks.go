@@ -131,7 +131,7 @@ func (a *Applier) checkServer(tx *ledger.Tx, g *grantDocument) {
 
 // checkProfiles reports the certificates of the grant that this server cannot issue.
 func (a *Applier) checkProfiles(tx *ledger.Tx, g *grant.Grant, report *grant.Report) {
-	reserved := append(names.Always(), a.config.Environment.Reserved()...)
+	reserved := append(names.AlwaysReserved(), a.config.Environment.Reserved()...)
 	warnedAboutTTL := false
 	for i, profile := range g.Profiles("name", "agent") {
 		field := grant.ProfileField(i)

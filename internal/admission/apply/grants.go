@@ -91,7 +91,7 @@ func (a *Applier) deleteGrant(tx *ledger.Tx, actor, name string) error {
 	}
 	if members := membersThatNeed(tx, name); len(members) > 0 {
 		return api.Errorf(api.CodeInUse, "grant %s has %s, whose renewals need it: %s",
-			name, display.Count(len(members), "member"), display.Some(members)).
+			name, display.Count(len(members), "member"), display.ShortList(members)).
 			WithHint("to stop new joins, set its maxMembers to 0; to shut its members out, "+
 				"run `muster prune --grant %s --keep /dev/null --allow-empty`, "+
 				"and `muster deny` any that are invited or wait to replace another", name)

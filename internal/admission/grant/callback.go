@@ -79,7 +79,7 @@ func (g *Grant) CallbackAddress(m *evidence.Machine) (string, error) {
 // MayCallBack returns a refusal if the server must not dial an address for a callback. The address comes from a claim,
 // and a claim must not direct the server to itself or to a cloud's metadata service.
 func (g *Grant) MayCallBack(ip netip.Addr) error {
-	ip = names.Plain(ip)
+	ip = names.CanonicalIP(ip)
 	// A loopback address needs a loopback network in the grant. A wider network, such as 0.0.0.0/0, is not enough.
 	isLoopbackNetworkOfIP := func(network netip.Prefix) bool {
 		return network.Masked().Addr().IsLoopback() && network.Contains(ip)

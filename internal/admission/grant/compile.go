@@ -183,7 +183,7 @@ func compileRule[T bool | string](g *Grant, r *Report, field, expression string)
 
 // warnOfUnknownClaims adds a warning for each claim that a rule reads and that the grant's evidence never has.
 func (g *Grant) warnOfUnknownClaims(r *Report, field string, read []string) {
-	typed, ok := g.Verifier.(evidence.Typed)
+	typed, ok := g.Verifier.(evidence.FixedClaims)
 	if !ok {
 		return
 	}

@@ -130,9 +130,9 @@ func (g *Grant) NameFor(m *evidence.Machine, chosen string) (name string, attest
 	return name, attested, nil
 }
 
-// CheckChosen checks a name that an agent chose for itself. The name must be a single label, or lie under one of the
-// grant's domains. The name becomes a SAN, so a free choice would let a machine pose as any host.
-func (g *Grant) CheckChosen(name string) error {
+// CheckChosenName checks a name that an agent chose for itself. The name must be a single label, or lie under one of
+// the grant's domains. The name becomes a SAN, so a free choice would let a machine pose as any host.
+func (g *Grant) CheckChosenName(name string) error {
 	isUnder := func(domain string) bool { return names.Under(name, domain) }
 	if !strings.Contains(name, ".") || slices.ContainsFunc(g.Spec.Domains, isUnder) {
 		return nil

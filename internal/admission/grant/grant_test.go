@@ -91,10 +91,10 @@ func TestNameComesFromTheNodeThenTheRuleThenTheAgent(t *testing.T) {
 func TestChosenNameIsOneLabelOrUnderADomain(t *testing.T) {
 	g := mustCompile(t, "domains: [nodes.example]")
 	for _, name := range []string{"w1", "w1.nodes.example", "w1.rack.nodes.example"} {
-		must.Do(g.CheckChosen(name))
+		must.Do(g.CheckChosenName(name))
 	}
 	for _, name := range []string{"nodes.example", "w1.badnodes.example", "w1.nodes.example.org"} {
-		must.Fail(t, g.CheckChosen(name), api.CodeNameInvalid, "domains")
+		must.Fail(t, g.CheckChosenName(name), api.CodeNameInvalid, "domains")
 	}
 }
 

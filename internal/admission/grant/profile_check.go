@@ -103,7 +103,7 @@ func checkDNSNames(r *Report, field string, spec api.ProfileSpec) {
 		entryField := fmt.Sprintf("%s.dnsNames[%d]", field, i)
 		sample := strings.ReplaceAll(template, namePlaceholder, "name")
 		r.check(entryField, names.CheckDNS(sample))
-		if reason, isReserved := names.Always().Name(sample); isReserved {
+		if reason, isReserved := names.AlwaysReserved().Name(sample); isReserved {
 			r.Fail(entryField, "%s is reserved: it is %s", template, reason)
 		}
 	}

@@ -144,7 +144,7 @@ func (a *admission) checkNameRule() error {
 	case !a.grant.AttestsName() && a.named.Admitted && a.named.SubjectKey() == a.SubjectKey():
 		return nil // A known machine keeps its name.
 	case !a.grant.AttestsName():
-		return a.grant.CheckChosen(a.Name)
+		return a.grant.CheckChosenName(a.Name)
 	case a.justVerified:
 		return nil
 	}

@@ -112,7 +112,7 @@ func (c *clusterFacts) reserved(ctx context.Context) (names.Reserved, error) {
 
 // reservedLocally returns the reserved names and addresses that are known without asking the cluster.
 func (c *clusterFacts) reservedLocally() names.Reserved {
-	return append(names.Always(), c.ownNames()...)
+	return append(names.AlwaysReserved(), c.ownNames()...)
 }
 
 // cachedNodeUID returns the UID of the Node that has the member's name. It may be called inside a transaction.

@@ -166,7 +166,7 @@ func (c *cluster) acceptsToken(token string) bool {
 	return secret != "" && c.tokens[id].secret == secret
 }
 
-func (c *cluster) ForgetPassword(context.Context, string) error {
+func (c *cluster) DeleteNodePassword(context.Context, string) error {
 	rostertest.MustBeOutsideTransaction()
 	return nil
 }

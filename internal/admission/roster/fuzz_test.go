@@ -38,7 +38,7 @@ func mustBeRefusal(t *testing.T, err error) {
 
 func mustBeWithinGrant(t *testing.T, name string, plan api.Plan) {
 	must.Do(names.CheckDNS(name))
-	_, reserved := names.Always().Name(name)
+	_, reserved := names.AlwaysReserved().Name(name)
 	inDomain := !strings.Contains(name, ".") || names.Under(name, "example")
 	must.Equal(t, name+" may be chosen", !reserved && inDomain, true)
 

@@ -108,7 +108,7 @@ func (j *joining) identify(ctx context.Context) (*api.JoinResponse, error) {
 		return err
 	}
 
-	if err := withFacts(ctx, func() error { return config.Ledger.HopeNew(ctx, identify) }); err != nil {
+	if err := withFacts(ctx, func() error { return config.Ledger.UpdateOptimisticNew(ctx, identify) }); err != nil {
 		return nil, err
 	}
 	return response, nil

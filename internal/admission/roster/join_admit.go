@@ -39,7 +39,7 @@ func (j *joining) admit(ctx context.Context) (*api.JoinResponse, error) {
 		return err
 	}
 
-	err := withFacts(ctx, func() error { return j.roster.config.Ledger.HopeNew(ctx, decide) })
+	err := withFacts(ctx, func() error { return j.roster.config.Ledger.UpdateOptimisticNew(ctx, decide) })
 	if refusal, ok := errors.AsType[*api.Error](err); ok && j.mayRetry(refusal.Code) {
 		refusal.Code = api.CodeBusy
 	}
@@ -75,7 +75,7 @@ func (j *joining) sharedCounter() string {
 
 // chooseName takes the machine's name from its invitation, its evidence or its request.
 func (j *joining) chooseName(ctx context.Context) error {
-	err := j.roster.config.Ledger.HopeNew(ctx, func(tx *ledger.Tx) error {
+	err := j.roster.config.Ledger.UpdateOptimisticNew(ctx, func(tx *ledger.Tx) error {
 		j.name = invitedName(tx, j.grant.Name, j.machine)
 		return nil
 	})

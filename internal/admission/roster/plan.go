@@ -176,7 +176,7 @@ func addressIn(rawURL string) (netip.AddrPort, bool) {
 func (pl *planner) planAddresses(p *plan, m *records.Member, reported []netip.Addr, reserved names.Reserved) {
 	candidates := slices.Clone(m.Attested)
 	for _, ip := range reported {
-		if plain := names.Plain(ip); p.grant.InNetworks(plain) {
+		if plain := names.CanonicalIP(ip); p.grant.InNetworks(plain) {
 			candidates = append(candidates, plain)
 		}
 	}

@@ -74,7 +74,7 @@ func (l *refusalLog) allow(code api.Code) bool {
 // recordedRefusal wraps a refusal whose transaction must still commit, for example because it has locked the member.
 type recordedRefusal struct{ error }
 
-// updateFunc is [ledger.Ledger.Update] or [ledger.Ledger.Hope].
+// updateFunc is [ledger.Ledger.Update] or [ledger.Ledger.UpdateOptimistic].
 type updateFunc func(context.Context, func(*ledger.Tx) error) error
 
 // updateKeepingRefusals runs a transaction. If decide returns a [recordedRefusal], the writes are committed and the

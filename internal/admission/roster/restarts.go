@@ -26,7 +26,7 @@ func (r *Roster) Turn(ctx context.Context, key api.KeyID, request api.TurnReques
 
 		if !request.Done {
 			if len(permits) >= r.config.MaxRestarts {
-				others := display.Some(slices.Sorted(maps.Keys(permits)))
+				others := display.ShortList(slices.Sorted(maps.Keys(permits)))
 				return api.Errorf(api.CodeRateLimited,
 					"the kubelet must restart, and waits for its turn after %s", others)
 			}

@@ -93,7 +93,7 @@ func (s *syncing) caller() authz.Caller { return authz.Caller{Key: s.key, Sync: 
 // response. A sync that needs no outside work takes one transaction. Each transaction checks everything again, so a
 // member that is revoked while its certificates are being signed does not get them.
 func (s *syncing) commit(ctx context.Context) error {
-	transact := func() error { return updateKeepingRefusals(ctx, s.roster.config.Ledger.Hope, s.decide) }
+	transact := func() error { return updateKeepingRefusals(ctx, s.roster.config.Ledger.UpdateOptimistic, s.decide) }
 	for range maxSyncRounds {
 		err := withFacts(ctx, transact)
 		if err != nil && !errors.Is(err, ledger.ErrAbandoned) {

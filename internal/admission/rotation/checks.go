@@ -55,15 +55,15 @@ func (s *step) reportMembers(blocking, offline, inactive []string) {
 			problem = "the new bundle is not confirmed by"
 		}
 		count := display.Count(len(blocking), "member")
-		s.blockers = append(s.blockers, fmt.Sprintf("%s %s: %s", problem, count, display.Some(blocking)))
+		s.blockers = append(s.blockers, fmt.Sprintf("%s %s: %s", problem, count, display.ShortList(blocking)))
 	}
 	if len(inactive) > 0 {
 		s.warnings = append(s.warnings,
-			"members that are locked or pending get the new bundle only once approved: "+display.Some(inactive))
+			"members that are locked or pending get the new bundle only once approved: "+display.ShortList(inactive))
 	}
 	if len(offline) > 0 {
 		s.warnings = append(s.warnings,
-			"skipping members that are offline, which recover when they are back: "+display.Some(offline))
+			"skipping members that are offline, which recover when they are back: "+display.ShortList(offline))
 	}
 }
 

@@ -155,5 +155,5 @@ func parseKeypair(request api.KeysetRequest, now time.Time) (pki.Keypair, error)
 			return pki.Keypair{}, err
 		}
 	}
-	return pki.Assemble(certs, key, now)
+	return pki.KeypairFrom(certs, key, now)
 }

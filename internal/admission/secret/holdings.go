@@ -27,7 +27,7 @@ type Login struct {
 	Audiences []string
 	// Claims are the claims that identify a JWT as the member's.
 	Claims []rule.Binding
-	// Fault is set if the other fields are incomplete, and says why. A login that already exists in the remote is then
+	// Err is set if the other fields are incomplete, and says why. A login that already exists in the remote is then
 	// left unchanged.
-	Fault error
+	Err error
 }

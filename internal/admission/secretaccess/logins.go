@@ -50,7 +50,7 @@ func (s *Service) LoginOf(ctx context.Context, name string) (*secret.Login, erro
 		m := records.MemberNamed(tx, name)
 		login, err = s.loginOf(tx, m, loginIssuers(tx))
 		if login != nil {
-			login.Fault = cmp.Or(s.mayLogIn(tx, m), login.Fault)
+			login.Err = cmp.Or(s.mayLogIn(tx, m), login.Err)
 		}
 		return err
 	})
@@ -95,13 +95,13 @@ func (s *Service) loginOf(tx *ledger.Tx, m *records.Member, issuers map[string]s
 
 	switch {
 	case m.Evidence != api.EvidenceOIDC || m.Issuer != oidc.Issuer:
-		login.Fault = fmt.Errorf("the member did not join with a JWT of %s, which is now the issuer of grant %s",
+		login.Err = fmt.Errorf("the member did not join with a JWT of %s, which is now the issuer of grant %s",
 			oidc.Issuer, g.Name)
 	case issuers[oidc.Issuer] != login.Issuer:
-		login.Fault = fmt.Errorf("another grant with vaultLogin has another caBundle or jwks for %s, "+
+		login.Err = fmt.Errorf("another grant with vaultLogin has another caBundle or jwks for %s, "+
 			"and Vault has only one mount for each issuer", oidc.Issuer)
 	default:
-		login.Claims, login.Fault = g.SubjectClaims(m.Subject, m.Claims)
+		login.Claims, login.Err = g.SubjectClaims(m.Subject, m.Claims)
 	}
 	return login, nil
 }

@@ -95,11 +95,11 @@ func (r *rig) config() Config {
 				Ticket:  &api.Ticket{Addresses: []string{"127.0.0.1:7443"}, Pin: testPin, Grant: "g"},
 				Sources: evidence.Sources{Token: r.token},
 			},
-			Network: agent.NetworkConfig{Connect: connect, Links: new(link.Holder)},
+			Network: agent.NetworkConfig{Connect: connect, Links: new(link.Set)},
 			Machine: agent.MachineConfig{Addresses: func() []netip.Addr { return nil }, Now: time.Now},
 			Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
 			Once:    true,
-			Timeout: lab.Patience,
+			Timeout: lab.Timeout,
 			Log:     discardLog,
 		},
 		Complete: func(*agent.Config, *state.State) error { return nil },
@@ -310,7 +310,7 @@ func await(t *testing.T, what string, event <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-event:
-	case <-time.After(lab.Patience):
+	case <-time.After(lab.Timeout):
 		t.Fatalf("gave up waiting for %s", what)
 	}
 }

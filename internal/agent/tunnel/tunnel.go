@@ -6,7 +6,7 @@
 //   - If the grant has the service apiserver, the tunnel also adds the API server's own IP addresses to the loopback
 //     interface, and forwards them (apiserver.go, loopback.go).
 //
-// The tunnel does not open links. The agent does that, and puts them into the [link.Holder] that it shares with the
+// The tunnel does not open links. The agent does that, and puts them into the [link.Set] that it shares with the
 // tunnel. So the listeners stay open while links come and go.
 package tunnel
 
@@ -40,7 +40,7 @@ type Tunnel struct {
 }
 
 // Open returns a tunnel that listens for each of the forwards.
-func Open(forwards, exposes []api.Service, links *link.Holder, log *slog.Logger) (*Tunnel, error) {
+func Open(forwards, exposes []api.Service, links *link.Set, log *slog.Logger) (*Tunnel, error) {
 	t := &Tunnel{forwards: forwards, exposes: exposes, forwarder: forwarder{links: links, log: log}}
 	t.apiServers = newAPIServerProxy(t.forwarder, loopback{})
 
@@ -133,7 +133,7 @@ func (t *Tunnel) Close() {
 
 // forwarder carries local connections to the server, over whichever link is up.
 type forwarder struct {
-	links *link.Holder
+	links *link.Set
 	log   *slog.Logger
 }
 

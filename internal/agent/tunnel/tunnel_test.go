@@ -31,8 +31,8 @@ func openTunnel(t *testing.T, forwards, exposes []api.Service) (*Tunnel, *link.L
 		return func(stream *link.Stream) { greetAndEcho(stream, service) }, nil
 	})
 
-	links := new(link.Holder)
-	t.Cleanup(links.Hold(agentEnd))
+	links := new(link.Set)
+	t.Cleanup(links.Add(agentEnd))
 	tunnel := must.Get(Open(forwards, exposes, links, slog.New(slog.DiscardHandler)))
 	t.Cleanup(tunnel.Close)
 	go tunnel.Serve(t.Context(), agentEnd)
@@ -60,7 +60,7 @@ func startService(t *testing.T, name string) string {
 func dial(t *testing.T, address string) net.Conn {
 	conn := must.Get(net.Dial("tcp", address))
 	t.Cleanup(func() { _ = conn.Close() })
-	must.Do(conn.SetDeadline(time.Now().Add(lab.Patience)))
+	must.Do(conn.SetDeadline(time.Now().Add(lab.Timeout)))
 	return conn
 }
 
@@ -102,7 +102,7 @@ func TestOpenThatFailsLeavesNoListener(t *testing.T) {
 	first := reservedAddress(t)
 	forwards := []api.Service{{Name: "a", Address: first}, {Name: "b", Address: startService(t, "other")}}
 
-	_, err := Open(forwards, nil, new(link.Holder), slog.New(slog.DiscardHandler))
+	_, err := Open(forwards, nil, new(link.Set), slog.New(slog.DiscardHandler))
 	must.Fail(t, err, "", "--forward")
 	must.Equal(t, "the first port is free", isFree(first), true)
 }

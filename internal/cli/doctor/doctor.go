@@ -25,12 +25,14 @@ import (
 // maxClockSkew is the largest difference between clocks that the verifier of a JWT allows.
 const maxClockSkew = time.Minute
 
-// Reach tries a TLS handshake with each of a server's addresses, and reports whether at least one succeeded. In that
-// case, the addresses that failed are recorded as warnings, and not as failures.
+// CheckAddresses tries a TLS handshake with each of a server's addresses, and reports whether at least one succeeded.
+// In that case, the addresses that failed are recorded as warnings, and not as failures.
 //
 // others are the addresses of other servers that share the store. They are checked in the same way, but reaching one of
 // them does not count as reaching the server.
-func Reach(ctx context.Context, results *findings.List, addresses []string, pin api.Pin, others ...string) bool {
+func CheckAddresses(
+	ctx context.Context, results *findings.List, addresses []string, pin api.Pin, others ...string,
+) bool {
 	all := slices.Concat(addresses, others)
 	errs := make([]error, len(all))
 	var handshakes sync.WaitGroup
@@ -104,8 +106,8 @@ func downgradeFailures(checks []api.Check) {
 	}
 }
 
-// Clock checks that this machine's clock agrees with the server's clock.
-func Clock(results *findings.List, serverTime, localTime time.Time) {
+// CheckClock checks that this machine's clock agrees with the server's clock.
+func CheckClock(results *findings.List, serverTime, localTime time.Time) {
 	skew := localTime.Sub(serverTime).Round(time.Second)
 	if skew.Abs() > maxClockSkew {
 		err := fmt.Errorf("this machine's clock differs from the server's by %s", skew)
@@ -115,8 +117,8 @@ func Clock(results *findings.List, serverTime, localTime time.Time) {
 	results.Pass("clock", "it differs from the server's by %s", skew)
 }
 
-// Modes checks that other users can neither read the files under dir, nor change anything there.
-func Modes(results *findings.List, dir string) {
+// CheckFileModes checks that other users can neither read the files under dir, nor change anything there.
+func CheckFileModes(results *findings.List, dir string) {
 	var exposed []string
 	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
@@ -132,7 +134,7 @@ func Modes(results *findings.List, dir string) {
 	case err != nil:
 		results.Fail("file modes", err, "run muster doctor as the user that owns "+dir)
 	case len(exposed) > 0:
-		problem := fmt.Errorf("other users can read or change %s", display.Some(exposed))
+		problem := fmt.Errorf("other users can read or change %s", display.ShortList(exposed))
 		results.Fail("file modes", problem, "run `chmod -R go-rwx "+display.ShellQuote(dir)+"`")
 	default:
 		results.Pass("file modes", "only the owner can read or change the files in %s", dir)

@@ -18,7 +18,7 @@ func TestClockThatIsOffEitherWayFails(t *testing.T) {
 	}
 	for skew, want := range verdicts {
 		var f findings.List
-		Clock(&f, time.Now(), time.Now().Add(skew))
+		CheckClock(&f, time.Now(), time.Now().Add(skew))
 		must.Equal(t, skew.String(), f.Checks[0].Verdict, want)
 	}
 }

@@ -40,9 +40,9 @@ ExecStart=%s $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS %s --hostname-override=${
 `
 )
 
-// OwnKubeletConfig returns the path of the kubelet configuration that the machine already has, for example from
+// ExistingKubeletConfig returns the path of the kubelet configuration that the machine already has, for example from
 // `kubeadm join`. It returns "" if there is none.
-func (r Root) OwnKubeletConfig() string {
+func (r Root) ExistingKubeletConfig() string {
 	if r.exists(kubeletConfig) {
 		return r.Path(kubeletConfig)
 	}
@@ -65,8 +65,8 @@ type Agent struct {
 	Flags []string
 }
 
-// Agent installs the agent as a service and starts it. It then makes the kubelet, or k3s, use the agent's files.
-func (r Root) Agent(ctx context.Context, a Agent) (Changes, error) {
+// InstallAgent installs the agent as a service and starts it. It then makes the kubelet, or k3s, use the agent's files.
+func (r Root) InstallAgent(ctx context.Context, a Agent) (Changes, error) {
 	var changes Changes
 	if err := r.writeAgentService(&changes, a); err != nil {
 		return changes, err
@@ -136,7 +136,7 @@ func (r Root) startWithKubelet(ctx context.Context, changes *Changes, a Agent, a
 	// next run would find an unchanged drop-in, and would leave the kubelet running with its old files.
 	marker := filepath.Join(a.StateDir, restartMarker)
 	needsRestart := a.NewFiles || !hasContent(r.Path(kubeletDropIn), dropIn)
-	if needsRestart && r.Live() {
+	if needsRestart && r.RunsSystemd() {
 		if err := atomicfile.Write(marker, nil); err != nil {
 			return err
 		}
@@ -165,7 +165,7 @@ func (r Root) startWithKubelet(ctx context.Context, changes *Changes, a Agent, a
 
 func (r Root) kubeletDropInText(a Agent) string {
 	node := a.Node
-	if r.OwnKubeletConfig() != "" {
+	if r.ExistingKubeletConfig() != "" {
 		// This kubelet is already set up for a runtime, which may differ from the runtime that CheckNode found first.
 		node.Runtime = ""
 	}

@@ -23,7 +23,7 @@ func (m machine) agent() Agent {
 
 // installAgent runs with a fake clock, which skips the wait after a restart of the kubelet.
 func (m machine) installAgent(agent Agent) (changes Changes, err error) {
-	synctest.Test(m.t, func(t *testing.T) { changes, err = m.Agent(t.Context(), agent) })
+	synctest.Test(m.t, func(t *testing.T) { changes, err = m.InstallAgent(t.Context(), agent) })
 	return changes, err
 }
 

@@ -27,8 +27,8 @@ const (
 	forwardingCheck = "forwarding"
 )
 
-// Checks lists the names of the checks that [Root.CheckNode] can skip.
-var Checks = []string{runtimeCheck, swapCheck, forwardingCheck}
+// SkippableChecks lists the names of the checks that [Root.CheckNode] can skip.
+var SkippableChecks = []string{runtimeCheck, swapCheck, forwardingCheck}
 
 // Node describes the Kubernetes software on a machine. A field is empty if that software was not found.
 type Node struct {
@@ -59,7 +59,7 @@ func (r Root) CheckNode(ctx context.Context, socket string, skip []string) (Node
 		swapCheck:       r.checkSwap(),
 		forwardingCheck: r.checkForwarding(),
 	}
-	for _, name := range Checks {
+	for _, name := range SkippableChecks {
 		if err := results[name]; err != nil && !slices.Contains(skip, name) {
 			errs = append(errs, fmt.Errorf("%s: %w (or pass --skip-check %[1]s)", name, err))
 		}
@@ -90,7 +90,7 @@ func (r Root) checkRuntime(ctx context.Context, socket string) error {
 	if socket == "" {
 		return fmt.Errorf("no container runtime has a socket at %s: %s", r.Path(containerdSocket), fix)
 	}
-	if !r.isHost() && !r.Live() {
+	if !r.isHost() && !r.RunsSystemd() {
 		return nil // The root is only a directory of files, so no runtime can be running in it.
 	}
 

@@ -38,7 +38,7 @@ func TestSkippedChecksDoNotFail(t *testing.T) {
 	_, err := m.CheckNode(t.Context(), "", []string{"runtime", "forwarding"})
 	must.Fail(t, err, "", "swapoff -a")
 
-	_, err = m.CheckNode(t.Context(), "", Checks)
+	_, err = m.CheckNode(t.Context(), "", SkippableChecks)
 	must.Equal(t, "error with every check skipped", err, nil)
 }
 

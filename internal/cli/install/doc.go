@@ -5,10 +5,11 @@
 //
 // The main operations are:
 //
-//   - [Root.Server] creates the server's data directory and its unit.
+//   - [Root.InstallServer] creates the server's data directory and its unit.
 //   - [Root.CheckNode] reports what would stop a kubelet from working, before the machine joins.
-//   - [Root.Agent] writes the agent's unit, and a drop-in that starts the kubelet with the agent's files.
-//   - [Root.Uninstall] gives the kubelet the files that `kubeadm join` would have written, and then removes the agent.
+//   - [Root.InstallAgent] writes the agent's unit, and a drop-in that starts the kubelet with the agent's files.
+//   - [Root.UninstallAgent] gives the kubelet the files that `kubeadm join` would have written, and then removes the
+//     agent.
 //
 // Each operation can be repeated. It writes only the files that differ, returns them as [Changes], and restarts only
 // the services that they affect.

@@ -19,11 +19,13 @@ ProtectSystem=strict
 ReadWritePaths=%s
 `
 
-// Server installs the server as a service, and starts it.
+// InstallServer installs the server as a service, and starts it.
 //
 // config.Kubeconfig, if set, is an administrator's kubeconfig. It is used only now, to give the server a ServiceAccount
-// with the given rights. flags are the service's flags, except --data-dir and --kubeconfig, which Server adds.
-func (r Root) Server(ctx context.Context, config server.Config, rights kube.Rights, flags []string) (Changes, error) {
+// with the given rights. flags are the service's flags, except --data-dir and --kubeconfig, which InstallServer adds.
+func (r Root) InstallServer(
+	ctx context.Context, config server.Config, rights kube.Rights, flags []string,
+) (Changes, error) {
 	if err := r.CheckSystemd(); err != nil {
 		return nil, err
 	}
@@ -82,7 +84,7 @@ func createServiceAccount(ctx context.Context, config server.Config, rights kube
 
 	// A server that does not have the cluster's CA asks the cluster to sign certificates.
 	rights.Sign = config.KubeCACert == ""
-	return cluster.Enrol(ctx, rights)
+	return cluster.CreateServerAccount(ctx, rights)
 }
 
 // serverSettings returns the [Service] lines of the server's unit. They make the file system read-only, except for the

@@ -15,7 +15,7 @@ func (m machine) serverConfig() server.Config {
 }
 
 func (m machine) installServer(config server.Config, flags ...string) (Changes, error) {
-	return m.Server(m.t.Context(), config, kube.Rights{}, flags)
+	return m.InstallServer(m.t.Context(), config, kube.Rights{}, flags)
 }
 
 func TestServerIsInstalledAsAServiceThatCanWriteOnlyItsOwnDirectories(t *testing.T) {

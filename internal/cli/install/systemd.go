@@ -25,9 +25,9 @@ const (
 	minUptime = 3 * time.Second
 )
 
-// Live reports whether a systemd runs under the root, so that services can be started. The machine's own systemd is
-// never used for a root that is only a directory of files.
-func (r Root) Live() bool {
+// RunsSystemd reports whether a systemd runs under the root, so that services can be started. The machine's own systemd
+// is never used for a root that is only a directory of files.
+func (r Root) RunsSystemd() bool {
 	return r.exists("/run/systemd/system") && r.findProgram("systemctl") != ""
 }
 
@@ -40,7 +40,7 @@ func (r Root) CheckSystemd() error {
 	if os.Geteuid() != 0 {
 		return errors.New("this command must run as root: run it with sudo")
 	}
-	if !r.Live() {
+	if !r.RunsSystemd() {
 		return errors.New("systemd is not running: start muster under this machine's own init system, " +
 			"or write the files elsewhere with --root")
 	}
@@ -49,7 +49,7 @@ func (r Root) CheckSystemd() error {
 
 // systemctl runs systemctl. If the root is not live, it does nothing and succeeds.
 func (r Root) systemctl(ctx context.Context, args ...string) error {
-	if !r.Live() {
+	if !r.RunsSystemd() {
 		return nil
 	}
 
@@ -86,7 +86,7 @@ func (r Root) startUnit(ctx context.Context, unit string, filesChanged bool) err
 // RestartNode restarts the kubelet, or k3s, and returns an error unless the service is still running a few seconds
 // later. A service that is both disabled and stopped is left alone. It will read the new files when it is started.
 func (r Root) RestartNode(ctx context.Context, output api.Output) error {
-	if !r.Live() {
+	if !r.RunsSystemd() {
 		return errors.New("systemd is not running")
 	}
 

@@ -15,12 +15,12 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// Uninstall gives the kubelet credentials that it can renew through the cluster, and only then removes the agent's
+// UninstallAgent gives the kubelet credentials that it can renew through the cluster, and only then removes the agent's
 // service and state.
 //
-// Unless force is set, Uninstall changes nothing if the result could be a broken node: if the agent's state is missing
-// or damaged, or if the cluster refuses to give a running node a certificate.
-func (r Root) Uninstall(ctx context.Context, dir state.Dir, force bool, log *slog.Logger) (Changes, error) {
+// Unless force is set, UninstallAgent changes nothing if the result could be a broken node: if the agent's state is
+// missing or damaged, or if the cluster refuses to give a running node a certificate.
+func (r Root) UninstallAgent(ctx context.Context, dir state.Dir, force bool, log *slog.Logger) (Changes, error) {
 	if err := r.CheckSystemd(); err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (r Root) chooseCredential(
 		return "", api.Errorf(api.CodeBlocked, problem, node, err).
 			WithHint("run `muster release %s` first; or pass --force", node)
 
-	case r.Live() && !force:
+	case r.RunsSystemd() && !force:
 		const problem = "the cluster gave node %s no certificate, so nothing was changed: %w; " +
 			"fix that and run the command again, or pass --force"
 		return "", fmt.Errorf(problem, node, err)
@@ -110,7 +110,7 @@ func requestFromCluster(ctx context.Context, dir state.Dir, node string, log *sl
 		return "", err
 	}
 
-	chain, err := cluster.RequestOwn(ctx, &x509.CertificateRequest{Raw: der, PublicKey: key.Public()})
+	chain, err := cluster.RequestAsKubelet(ctx, &x509.CertificateRequest{Raw: der, PublicKey: key.Public()})
 	if err != nil {
 		return "", err
 	}

@@ -39,7 +39,7 @@ func (m machine) join(memberState api.State) *state.State {
 }
 
 func (m machine) uninstall(force bool) (Changes, error) {
-	return m.Uninstall(m.t.Context(), state.Dir(m.Path("/state")), force, quietLog)
+	return m.UninstallAgent(m.t.Context(), state.Dir(m.Path("/state")), force, quietLog)
 }
 
 func (m machine) expectAgentRemoved() {
@@ -134,7 +134,7 @@ func TestUninstallRefusesAStateDirectoryThatTheServiceDoesNotUse(t *testing.T) {
 	m.join(api.StateActive)
 	before := m.snapshot()
 
-	_, err := m.Uninstall(t.Context(), state.Dir(m.Path("/elsewhere")), false, quietLog)
+	_, err := m.UninstallAgent(t.Context(), state.Dir(m.Path("/elsewhere")), false, quietLog)
 
 	must.Fail(t, err, api.CodeInvalid, "no state", "nothing was changed")
 	must.Equal(t, "files", m.snapshot(), before)

@@ -72,7 +72,7 @@ func NewVerifier(spec api.EvidenceSpec, env evidence.Env) (evidence.Verifier, er
 	return &verifier{env: env, spec: *spec.AWS}, nil
 }
 
-// BlankClaims implements [evidence.Typed].
+// BlankClaims implements [evidence.FixedClaims].
 func (*verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
 // Verify implements [evidence.Verifier].
@@ -134,11 +134,12 @@ func (v *verifier) rebuildRequest(
 	signedHeaders, signature := strings.Split(match[1], ";"), match[2]
 
 	if !slices.Contains(signedHeaders, strings.ToLower(bindingHeader)) {
-		return nil, nil, evidence.Impostor(
+		return nil, nil, evidence.ForgedAudited(
 			"the STS request was signed for another purpose: its signature does not cover %s", bindingHeader)
 	}
 	if now := v.env.Now(); now.Sub(signedAt).Abs() > maxSignatureAge {
-		return nil, nil, evidence.Impostor("the STS request is stale: it was signed at %s, and the server's time is %s",
+		return nil, nil, evidence.ForgedAudited(
+			"the STS request is stale: it was signed at %s, and the server's time is %s",
 			signedAt.Format(time.RFC3339), now.UTC().Format(time.RFC3339))
 	}
 
@@ -164,7 +165,7 @@ func identifyCaller(request *http.Request) (callerIdentity, error) {
 
 	failure, isFromSTS := errors.AsType[*serviceError](err)
 	if isFromSTS && (failure.STSCode == "SignatureDoesNotMatch" || failure.STSCode == "InvalidClientTokenId") {
-		return callerIdentity{}, evidence.Impostor(
+		return callerIdentity{}, evidence.ForgedAudited(
 			"STS refused the request, which is forged, or was signed for another server or key: %v", failure)
 	}
 	return callerIdentity{}, unavailable("ask STS", err)
@@ -191,7 +192,7 @@ func (v *verifier) checkInstance(ctx context.Context, c *client, caller callerId
 			WithHint("if this continues, check the grant's region and assumeRole, " +
 				"and that the server may call ec2:DescribeInstances")
 	case owner != caller.Account:
-		return nil, evidence.Impostor("%.200q poses as an instance of account %.20q", caller.ARN, owner)
+		return nil, evidence.ForgedAudited("%.200q poses as an instance of account %.20q", caller.ARN, owner)
 	case found.State != "running" && found.State != "pending":
 		return nil, evidence.Refuse("instance %s is %.20s", id, found.State)
 	}

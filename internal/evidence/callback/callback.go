@@ -30,7 +30,7 @@ const (
 
 // Listen answers callbacks on every address of this machine, until stop is called.
 func Listen(port int, key crypto.Signer) (stop func(), err error) {
-	cert, err := pki.Wrap(key.Public())
+	cert, err := pki.KeyOnlyCert(key.Public())
 	if err != nil {
 		return nil, err
 	}

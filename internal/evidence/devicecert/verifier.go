@@ -57,7 +57,7 @@ func NewVerifier(spec api.EvidenceSpec, env evidence.Env) (evidence.Verifier, er
 	return &verifier{env: env, roots: roots, subject: subject}, nil
 }
 
-// BlankClaims implements [evidence.Typed].
+// BlankClaims implements [evidence.FixedClaims].
 func (*verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
 // Verify implements [evidence.Verifier].
@@ -80,7 +80,7 @@ func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence
 	}
 	cert, root, err := p.Verify(statement(attempt.Key, v.env.Pin, p.Challenge), v.roots, v.env.Now())
 	if err != nil {
-		return evidence.Verdict{}, evidence.Impostor("%v", err)
+		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
 
 	machine, err := v.checkCertificate(cert, root)

@@ -156,7 +156,7 @@ var conformance = map[string]func(*testing.T, trial){
 		must.Equal(t, "it has a subject and claims", m.Subject != "" && len(claims) > 0, true)
 
 		spec := must.Get(c.Grant(t.Context(), "g")).Spec.Evidence
-		if typed, ok := must.Get(kinds.NewVerifier(spec, evidence.Env{})).(evidence.Typed); ok {
+		if typed, ok := must.Get(kinds.NewVerifier(spec, evidence.Env{})).(evidence.FixedClaims); ok {
 			must.Equal(t, "claims", fmt.Sprint(claims), fmt.Sprint(typed.BlankClaims().Names()))
 		}
 	},

@@ -101,7 +101,7 @@ func (v verifier) Verify(ctx context.Context, attempt evidence.Attempt) (evidenc
 	return evidence.Verdict{Machine: machine}, err
 }
 
-// BlankClaims implements [evidence.Typed].
+// BlankClaims implements [evidence.FixedClaims].
 func (verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
 // authenticate returns the certificate in the proof, if a client CA of the cluster issued the certificate and the
@@ -132,7 +132,7 @@ func (v verifier) authenticate(ctx context.Context, attempt evidence.Attempt) (*
 	}
 	cert, _, err := signed.Verify(statement(attempt.Key), clientCAs, v.env.Now())
 	if err != nil {
-		return nil, evidence.Impostor("the cluster does not accept client certificates from this CA: %v", err)
+		return nil, evidence.ForgedAudited("the cluster does not accept client certificates from this CA: %v", err)
 	}
 	return cert, nil
 }

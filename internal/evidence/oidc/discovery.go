@@ -145,7 +145,7 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 // refuseLinkLocal stops an issuer from directing the server to a cloud's metadata service.
 func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 	target, err := netip.ParseAddrPort(address)
-	if err == nil && names.Plain(target.Addr()).IsLinkLocalUnicast() {
+	if err == nil && names.CanonicalIP(target.Addr()).IsLinkLocalUnicast() {
 		return errors.New("muster does not dial a link-local address")
 	}
 	return err

@@ -95,5 +95,5 @@ func (v verifier) Verify(ctx context.Context, attempt evidence.Attempt) (evidenc
 	return evidence.Verdict{Machine: machine}, nil
 }
 
-// BlankClaims implements [evidence.Typed].
+// BlankClaims implements [evidence.FixedClaims].
 func (verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }

@@ -95,7 +95,7 @@ func parseHashes(entries []string) (map[api.KeyID]bool, error) {
 	return hashes, nil
 }
 
-// BlankClaims implements [evidence.Typed].
+// BlankClaims implements [evidence.FixedClaims].
 func (*verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
 
 // Verify implements [evidence.Verifier].
@@ -123,17 +123,17 @@ func (v *verifier) challenge(key api.KeyID, p proof) (evidence.Verdict, error) {
 	}
 	keyName, err := checkMemberKey(p.Key, key)
 	if err != nil {
-		return evidence.Verdict{}, evidence.Impostor("%v", err)
+		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
 	index, ek, err := v.chooseEK(p.EKs)
 	if err != nil {
-		return evidence.Verdict{}, evidence.Impostor("%v", err)
+		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
 
 	secret := []byte(rand.Text())
 	credential, seed, err := makeCredential(ek, keyName, secret)
 	if err != nil {
-		return evidence.Verdict{}, evidence.Impostor("cannot encrypt to endorsement key %s: %v", ek.Hash, err)
+		return evidence.Verdict{}, evidence.ForgedAudited("cannot encrypt to endorsement key %s: %v", ek.Hash, err)
 	}
 	memo, err := evidence.SealMemo(v.env, api.EvidenceTPM, key, activation{EK: p.EKs[index], Secret: secret})
 	if err != nil {
@@ -152,10 +152,10 @@ func (v *verifier) checkActivation(key api.KeyID, p proof) (*evidence.Machine, e
 	// Check the EK again, because the memo may come from a challenge under another grant.
 	ek, fields, err := v.checkEK(memo.Content.EK)
 	if err != nil {
-		return nil, evidence.Impostor("%v", err)
+		return nil, evidence.ForgedAudited("%v", err)
 	}
 	if subtle.ConstantTimeCompare(p.Secret, memo.Content.Secret) != 1 {
-		return nil, evidence.Impostor(
+		return nil, evidence.ForgedAudited(
 			"the activation failed: the member key is not in the TPM with endorsement key %s", ek.Hash)
 	}
 

@@ -71,7 +71,7 @@ func (l Layout) Install(dir string, bundle Bundle) (written []string, err error)
 		return nil, err
 	}
 	if differing := onDisk.DifferentIn(bundle); len(differing) > 0 {
-		return nil, invalid("%s differs from the control plane's in %s", dir, display.Some(differing.Paths())).
+		return nil, invalid("%s differs from the control plane's in %s", dir, display.ShortList(differing.Paths())).
 			WithHint("if this machine was in another cluster, move those files away; nothing was changed")
 	}
 	if err := l.Check(onDisk, bundle); err != nil {

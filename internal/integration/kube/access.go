@@ -30,9 +30,9 @@ type Access struct {
 	connection *Connection
 }
 
-// Lacking returns the rights that a server needs and that the connection does not have. Each has the form
+// MissingRights returns the rights that a server needs and that the connection does not have. Each has the form
 // "VERB RESOURCE", and the list is sorted.
-func (a *Access) Lacking(ctx context.Context, rights Rights) ([]string, error) {
+func (a *Access) MissingRights(ctx context.Context, rights Rights) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 
@@ -81,9 +81,10 @@ func (a *Access) isAllowed(ctx context.Context, namespace string, rule rbac.Poli
 	return review.Status.Allowed, nil
 }
 
-// Enrol creates a ServiceAccount that has a server's rights, and returns a kubeconfig for that account. The connection
-// must have an administrator's credentials. The token in the kubeconfig comes from a Secret, so it does not expire.
-func (a *Access) Enrol(ctx context.Context, rights Rights) ([]byte, error) {
+// CreateServerAccount creates a ServiceAccount that has a server's rights, and returns a kubeconfig for that account.
+// The connection must have an administrator's credentials. The token in the kubeconfig comes from a Secret, so it does
+// not expire.
+func (a *Access) CreateServerAccount(ctx context.Context, rights Rights) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
 	defer cancel()
 

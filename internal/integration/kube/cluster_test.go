@@ -31,7 +31,8 @@ type rig struct {
 	*lab.Cluster
 	// admin has an administrator's credentials.
 	admin *Cluster
-	// server has only the rights that Enrol installs, so each test also shows that those rights are enough.
+	// server has only the rights that CreateServerAccount installs, so each test also shows that those rights are
+	// enough.
 	server *Cluster
 }
 
@@ -42,7 +43,7 @@ func load(t *testing.T, content []byte) (*Cluster, error) {
 
 func awaitRights(t *testing.T, cluster *Cluster, rights Rights) {
 	lab.Await(t, "the server's rights", func() error {
-		lacking, err := cluster.Lacking(t.Context(), rights)
+		lacking, err := cluster.MissingRights(t.Context(), rights)
 		if len(lacking) > 0 {
 			return fmt.Errorf("it lacks %s", lacking)
 		}
@@ -56,7 +57,7 @@ func TestWithARealAPIServer(t *testing.T) {
 	r.admin = must.Get(Load(r.Kubeconfig, slog.New(slog.DiscardHandler)))
 
 	rights := Rights{Sign: true, K3s: true}
-	r.server = must.Get(load(t, must.Get(r.admin.Enrol(t.Context(), rights))))
+	r.server = must.Get(load(t, must.Get(r.admin.CreateServerAccount(t.Context(), rights))))
 	awaitRights(t, r.server, rights)
 	t.Cleanup(r.server.Start(t.Context(), testServerID, false))
 	must.Do(r.server.waitForSync(t.Context()))
@@ -85,7 +86,7 @@ func (r *rig) createNode(t *testing.T, node *core.Node) string {
 }
 
 func (r *rig) missingRightsAreNamed(t *testing.T) {
-	lacking := must.Get(r.server.Lacking(t.Context(), Rights{Sign: true, Hub: true}))
+	lacking := must.Get(r.server.MissingRights(t.Context(), Rights{Sign: true, Hub: true}))
 	must.Equal(t, "it lacks a hub's right", slices.Contains(lacking, "bind clusterroles"), true)
 	must.Equal(t, "it lacks a right that it has", slices.Contains(lacking, "approve signers"), false)
 }
@@ -118,7 +119,7 @@ func (r *rig) clientCAsAreRead(t *testing.T) {
 
 // awaitEvent skips the events of other tests' Nodes.
 func awaitEvent(t *testing.T, events <-chan string, node string) {
-	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Timeout)
 	defer cancel()
 	for {
 		select {
@@ -275,7 +276,7 @@ func (r *rig) onlyOwnLeftoversAreDeleted(t *testing.T) {
 func (r *rig) trialNamesTheSide(t *testing.T) {
 	chain, key := r.signKubelet(t, "trial")
 	must.Do(r.server.Try(t.Context(), chain, key, r.server.CAFile()))
-	restricted := must.Get(r.server.Restricts(t.Context(), chain, key, r.server.CAFile()))
+	restricted := must.Get(r.server.RestrictsNodes(t.Context(), chain, key, r.server.CAFile()))
 	must.Equal(t, "nodes are restricted", restricted, true)
 
 	otherCA := must.Get(pki.NewCA("other", time.Now()))
@@ -300,7 +301,7 @@ func (r *rig) selfRenewalIsNoticed(t *testing.T) {
 	}.Encode())))
 	csr, _ := newCSR(kubeletProfile(name))
 	lab.Await(t, "the node's own certificate", func() error {
-		_, err := node.RequestOwn(t.Context(), csr)
+		_, err := node.RequestAsKubelet(t.Context(), csr)
 		return err
 	})
 	must.Equal(t, "it has not renewed", must.Get(r.server.SelfRenewals(t.Context()))[name].IsZero(), false)

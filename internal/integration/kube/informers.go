@@ -111,7 +111,7 @@ func ipAddressesOf(node *core.Node) ([]string, error) {
 	var addresses []string
 	for _, address := range node.Status.Addresses {
 		if ip, err := netip.ParseAddr(address.Address); err == nil {
-			addresses = append(addresses, names.Plain(ip).String())
+			addresses = append(addresses, names.CanonicalIP(ip).String())
 		}
 	}
 	return addresses, nil

@@ -77,8 +77,9 @@ func (k *K3sSecrets) DeleteBootstrapToken(ctx context.Context, memberID, id stri
 	return k.deleteSecret(ctx, bootstrapTokenPrefix+id)
 }
 
-// ForgetPassword deletes the password that k3s has stored for a node, so that another machine can use the node's name.
-func (k *K3sSecrets) ForgetPassword(ctx context.Context, node string) error {
+// DeleteNodePassword deletes the password that k3s has stored for a node, so that another machine can use the node's
+// name.
+func (k *K3sSecrets) DeleteNodePassword(ctx context.Context, node string) error {
 	return k.deleteSecret(ctx, k3s.PasswordSecret(node))
 }
 

@@ -16,9 +16,9 @@ import (
 // A node that leaves muster goes back to getting its certificate from the cluster. This file has the node's request for
 // that certificate, and the server's way of seeing that the node has made it.
 
-// RequestOwn asks for a kubelet's client certificate in the way that a kubelet does. The connection must have the
+// RequestAsKubelet asks for a kubelet's client certificate in the way that a kubelet does. The connection must have the
 // node's own credentials. The cluster decides whether to approve the request, and how long the certificate lasts.
-func (s *Signer) RequestOwn(ctx context.Context, csr *x509.CertificateRequest) ([]*x509.Certificate, error) {
+func (s *Signer) RequestAsKubelet(ctx context.Context, csr *x509.CertificateRequest) ([]*x509.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 

@@ -135,7 +135,7 @@ func (s Setup) certificateFor(key crypto.Signer) (*x509.Certificate, error) {
 	if err == nil && pki.SameKey(saved[0].PublicKey, key.Public()) {
 		return saved[0], nil
 	}
-	return pki.Wrap(key.Public())
+	return pki.KeyOnlyCert(key.Public())
 }
 
 // WriteEgress writes the file that makes the API server reach nodes through the socket, and reports whether the file

@@ -54,9 +54,9 @@ func (t *Trial) Try(ctx context.Context, chain []*x509.Certificate, key crypto.S
 	return nil
 }
 
-// Restricts reports whether the API server stops a node from creating the Node of another machine, as the admission
-// plugin NodeRestriction does. The certificate must be a node's. The attempt is a dry run.
-func (t *Trial) Restricts(
+// RestrictsNodes reports whether the API server stops a node from creating the Node of another machine, as the
+// admission plugin NodeRestriction does. The certificate must be a node's. The attempt is a dry run.
+func (t *Trial) RestrictsNodes(
 	ctx context.Context, chain []*x509.Certificate, key crypto.Signer, bundle string,
 ) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

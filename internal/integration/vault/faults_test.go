@@ -39,7 +39,7 @@ func anyCallMayFail(t *testing.T, r *rig) {
 	front, ctx := r.server.StartFront(t), t.Context()
 	tokenFile := r.server.TokenFile(t, "-policy=secrets", "-policy=logins")
 	r.vault = must.Get(vault.Load(vault.Config{URL: front.URL, TokenFile: tokenFile}))
-	r.vault.Own(r.Pin)
+	r.vault.SetPrefixFromPin(r.Pin)
 	r.Secrets.Remote, r.reconciler.Vault = r.vault, r.vault
 	r.grant()
 	claims, gone, n := issuer.Claims{"sub": "a"}, api.VaultLogin{}, 0

@@ -12,10 +12,10 @@ import (
 
 // Prepare makes sure that a member can log in to Vault, and returns what the agent needs for the login.
 //
-// If the login's details are incomplete (see [secret.Login.Fault]), Prepare changes nothing in Vault. It then returns
+// If the login's details are incomplete (see [secret.Login.Err]), Prepare changes nothing in Vault. It then returns
 // what the agent needs for the earlier login, which Vault may still have.
 func (v *Vault) Prepare(ctx context.Context, login secret.Login) (*api.VaultLogin, error) {
-	if login.Fault == nil {
+	if login.Err == nil {
 		// The mount's earlier configuration may still work, and the reconciler reports this failure.
 		_ = v.ensureAuthMount(ctx, login.Issuer)
 		if err := v.ensureLogin(ctx, login); err != nil {
@@ -48,13 +48,13 @@ func (v *Vault) Inspect(ctx context.Context, login secret.Login) api.LoginStatus
 	switch {
 	case err != nil:
 		problem = err.Error()
-	case login.Fault != nil && (storedRole.Type == "" || !policyMatches):
-		problem = login.Fault.Error()
+	case login.Err != nil && (storedRole.Type == "" || !policyMatches):
+		problem = login.Err.Error()
 	case configErr != nil || storedConfig.Issuer == "":
 		problem = "Vault has not accepted the issuer: Vault must be able to reach the issuer, " +
 			"unless the grant has jwks; see the server's log"
-	case login.Fault != nil:
-		return api.LoginStatus{Usable: true, Reason: "the login is kept as it was, because " + login.Fault.Error()}
+	case login.Err != nil:
+		return api.LoginStatus{Usable: true, Reason: "the login is kept as it was, because " + login.Err.Error()}
 	case wantedErr != nil || !reflect.DeepEqual(storedConfig, wantedConfig):
 		problem = "Vault has other keys for the issuer than the grant: either Vault refused the grant's keys, " +
 			"or someone changed them and the server is about to restore them; see the server's log"

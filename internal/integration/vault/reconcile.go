@@ -85,7 +85,7 @@ func (r *Reconciler) pruneSecrets(ctx context.Context, have inventory, want secr
 	if len(unknownPaths) > 0 && len(unknownPaths) != r.unknownOwners {
 		const warning = "Vault has secrets of members or grants that the store never knew, as after a restore; " +
 			"they are left alone"
-		r.Log.Warn(warning, "paths", display.Some(unknownPaths))
+		r.Log.Warn(warning, "paths", display.ShortList(unknownPaths))
 	}
 	r.unknownOwners = len(unknownPaths)
 	return firstErr
@@ -140,7 +140,7 @@ func (r *Reconciler) ensureLogins(ctx context.Context, have inventory, want secr
 	}
 
 	// A login whose details are incomplete stays as it is.
-	logins := slices.DeleteFunc(want.Logins, func(login secret.Login) bool { return login.Fault != nil })
+	logins := slices.DeleteFunc(want.Logins, func(login secret.Login) bool { return login.Err != nil })
 	r.recheckFrom += recheckBatchSize
 	if r.recheckFrom >= len(logins) {
 		r.recheckFrom = 0

@@ -34,8 +34,8 @@ type tokenInfo struct {
 // Token returns the token that the server last read from its token file.
 func (v *Vault) Token() string { return v.client.Token() }
 
-// KeepToken renews the server's token, and reloads the token from its file, until ctx ends.
-func (v *Vault) KeepToken(ctx context.Context, log *slog.Logger) {
+// MaintainToken renews the server's token, and reloads the token from its file, until ctx ends.
+func (v *Vault) MaintainToken(ctx context.Context, log *slog.Logger) {
 	// A token that expires soon, or a failed check, needs the next check before the job's interval has passed. The
 	// timer then wakes the job early.
 	wake := make(chan struct{}, 1)

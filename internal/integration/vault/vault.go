@@ -98,8 +98,9 @@ func (c Config) check() error {
 	return nil
 }
 
-// Own derives the prefix of the server's names in Vault from its pin. Call Own before any method that uses Vault.
-func (v *Vault) Own(pin api.Pin) { v.prefix = fmt.Sprintf("muster-%x", pin[:6]) }
+// SetPrefixFromPin derives the prefix of the server's names in Vault from its pin. Call SetPrefixFromPin before any
+// method that uses Vault.
+func (v *Vault) SetPrefixFromPin(pin api.Pin) { v.prefix = fmt.Sprintf("muster-%x", pin[:6]) }
 
 // Prefix returns the start of every name that the server creates in Vault.
 func (v *Vault) Prefix() string { return v.prefix }

@@ -37,7 +37,7 @@ func newRig(t *testing.T, server *lab.Vault, policies ...string) *rig {
 	t.Cleanup(r.issuer.Close)
 	config := vault.Config{URL: server.URL, CAFile: server.CAFile, TokenFile: server.TokenFile(t, policies...)}
 	r.vault = must.Get(vault.Load(config))
-	r.vault.Own(r.Pin)
+	r.vault.SetPrefixFromPin(r.Pin)
 	r.Secrets.Remote = r.vault
 	log := slog.New(slog.NewTextHandler(&r.log, nil))
 	r.reconciler = &vault.Reconciler{Vault: r.vault, Holdings: r.Holdings, Log: log}
@@ -175,7 +175,7 @@ func nothingIsDeletedAfterAFailedListing(t *testing.T, r *rig) {
 	denyRoles := `path "auth/` + a.AuthMount + `/role*" { capabilities = ["deny"] }`
 	r.server.Root("policy", "write", "no-roles", "-").Input(denyRoles).Run(t)
 	restricted := newRig(t, r.server, "-policy=secrets", "-policy=logins", "-policy=no-roles").vault
-	restricted.Own(r.Pin)
+	restricted.SetPrefixFromPin(r.Pin)
 	r.SetGrant("g", lab.OIDC(r.issuer), "when: 'true'")
 	reconciler := &vault.Reconciler{Vault: restricted, Holdings: r.Holdings}
 	must.Fail(t, reconciler.Reconcile(t.Context()), api.CodeUnavailable, "permission denied")

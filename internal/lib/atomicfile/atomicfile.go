@@ -23,14 +23,14 @@ const (
 
 // Write creates or replaces the file at path, with mode 0600. It also creates any missing directories.
 func Write(path string, data []byte) error {
-	return Fill(path, func(w io.Writer) error {
+	return WriteFunc(path, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
 }
 
-// Fill is like [Write], but calls fill to write the content. If fill fails, the old file stays as it is.
-func Fill(path string, fill func(io.Writer) error) error {
+// WriteFunc is like [Write], but calls fill to write the content. If fill fails, the old file stays as it is.
+func WriteFunc(path string, fill func(io.Writer) error) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err

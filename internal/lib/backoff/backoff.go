@@ -1,8 +1,8 @@
 // Package backoff spaces out retries, with exponential back-off and jitter. The jitter keeps a fleet of agents from
 // reconnecting all at once to a server that has just restarted.
 //
-// [Backoff] computes the delays for a caller that has its own loop. [Keep] is a complete loop for a connection that
-// must be reopened whenever it breaks.
+// [Backoff] computes the delays for a caller that has its own loop. [Reconnect] is a complete loop for a connection
+// that must be reopened whenever it breaks.
 package backoff
 
 import (
@@ -39,9 +39,9 @@ func Jitter(d time.Duration) time.Duration {
 	return d/2 + rand.N(d/2) //nolint:gosec // this only spreads load, and protects no secret
 }
 
-// Keep calls connect repeatedly, with back-off, until ctx ends. Each call should open a connection, block until the
-// connection breaks, and return how long the connection was up.
-func Keep(ctx context.Context, connect func() time.Duration) {
+// Reconnect calls connect repeatedly, with back-off, until ctx ends. Each call should open a connection, block until
+// the connection breaks, and return how long the connection was up.
+func Reconnect(ctx context.Context, connect func() time.Duration) {
 	var retry Backoff
 	for ctx.Err() == nil {
 		if uptime := connect(); uptime >= healthyAfter {

@@ -1,7 +1,7 @@
 // Package display formats values for messages and logs.
 //
-// [Size], [Count] and [Some] make every message write sizes, counts and lists in the same way. [Printable], [Redact]
-// and [ShellQuote] make text safe to show when it comes from a user or from another machine.
+// [Size], [Count] and [ShortList] make every message write sizes, counts and lists in the same way. [Printable],
+// [Redact] and [ShellQuote] make text safe to show when it comes from a user or from another machine.
 package display
 
 import (
@@ -44,8 +44,8 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some joins the first 50 names with commas, and says how many more there are.
-func Some(names []string) string {
+// ShortList joins the first 50 names with commas, and says how many more there are.
+func ShortList(names []string) string {
 	const shown = 50
 	if len(names) <= shown {
 		return strings.Join(names, ", ")

@@ -44,7 +44,7 @@ func TestAddressNeedsAHostAndAPort(t *testing.T) {
 }
 
 func TestReservedNamesAndAddressesAreRecognized(t *testing.T) {
-	r := append(Always(),
+	r := append(AlwaysReserved(),
 		ClusterDomain("Corp.Internal."),
 		Host("*.api.example", "x"),
 		Host("Muster.example.", "x"),

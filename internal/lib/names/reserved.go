@@ -25,8 +25,8 @@ type Reservation struct {
 	OfMachine bool
 }
 
-// Always returns the names and addresses that are reserved in every cluster.
-func Always() Reserved {
+// AlwaysReserved returns the names and addresses that are reserved in every cluster.
+func AlwaysReserved() Reserved {
 	const (
 		api       = "a name of the API server"
 		loopback  = "a name for the loopback address"
@@ -54,7 +54,7 @@ func ClusterDomain(domain string) Reservation {
 // Host reserves one name or IP address.
 func Host(host, why string) Reservation {
 	if ip, err := netip.ParseAddr(host); err == nil {
-		ip = Plain(ip)
+		ip = CanonicalIP(ip)
 		return Reservation{Network: netip.PrefixFrom(ip, ip.BitLen()), Why: why, OfMachine: true}
 	}
 	return Reservation{Name: canonical(host), Why: why, OfMachine: true}
@@ -62,9 +62,9 @@ func Host(host, why string) Reservation {
 
 func canonical(name string) string { return strings.TrimSuffix(Normalize(name), ".") }
 
-// Plain returns an address in the form that a certificate holds. It removes an IPv6 zone, and converts an IPv4-mapped
-// IPv6 address to IPv4.
-func Plain(ip netip.Addr) netip.Addr { return ip.WithZone("").Unmap() }
+// CanonicalIP returns an address in the form that a certificate holds. It removes an IPv6 zone, and converts an
+// IPv4-mapped IPv6 address to IPv4.
+func CanonicalIP(ip netip.Addr) netip.Addr { return ip.WithZone("").Unmap() }
 
 // Except returns a copy of the list without the name and the addresses of one control-plane machine. own reports
 // whether an address belongs to that machine.
@@ -90,7 +90,7 @@ func (r Reserved) Name(name string) (why string, reserved bool) {
 
 // IP reports whether an IP address is reserved, and why.
 func (r Reserved) IP(ip netip.Addr) (why string, reserved bool) {
-	ip = Plain(ip)
+	ip = CanonicalIP(ip)
 	for _, e := range r {
 		if e.Network.Contains(ip) {
 			return e.Why, true

@@ -54,7 +54,7 @@ func checkPEM(t *testing.T, s string) {
 		return
 	}
 	must.Equal(t, "same key", SameKey(must.Get(ParseKey(must.Get(EncodeKey(key)))).Public(), key.Public()), true)
-	if ca, err := Assemble(certs, key, time.Now()); err == nil {
+	if ca, err := KeypairFrom(certs, key, time.Now()); err == nil {
 		must.Equal(t, "it is the key's CA", ca.Cert().IsCA && SameKey(ca.Cert().PublicKey, key.Public()), true)
 	}
 }

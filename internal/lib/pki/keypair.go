@@ -48,9 +48,9 @@ func NewCA(commonName string, now time.Time) (Keypair, error) {
 	return Keypair{Chain: []*x509.Certificate{cert}, Key: key}, err
 }
 
-// Assemble builds a keypair from an existing CA's key and from certificates in any order. It finds the certificate that
-// belongs to the key, and that certificate's issuers. If key is nil, the first certificate is the CA's.
-func Assemble(certs []*x509.Certificate, key crypto.Signer, now time.Time) (Keypair, error) {
+// KeypairFrom builds a keypair from an existing CA's key and from certificates in any order. It finds the certificate
+// that belongs to the key, and that certificate's issuers. If key is nil, the first certificate is the CA's.
+func KeypairFrom(certs []*x509.Certificate, key crypto.Signer, now time.Time) (Keypair, error) {
 	i := slices.IndexFunc(certs, func(c *x509.Certificate) bool {
 		return key == nil || SameKey(c.PublicKey, key.Public())
 	})
@@ -154,9 +154,10 @@ func checkNotExpired(ca *x509.Certificate, now time.Time) error {
 
 func selfIssued(cert *x509.Certificate) bool { return bytes.Equal(cert.RawSubject, cert.RawIssuer) }
 
-// Wrap returns a certificate that contains only a public key. TLS requires a certificate even from a peer that is
-// identified by its key alone. Nobody checks the signature, so a temporary key signs, and a key in a TPM is not needed.
-func Wrap(key crypto.PublicKey) (*x509.Certificate, error) {
+// KeyOnlyCert returns a certificate that contains only a public key. TLS requires a certificate even from a peer that
+// is identified by its key alone. Nobody checks the signature, so a temporary key signs, and a key in a TPM is not
+// needed.
+func KeyOnlyCert(key crypto.PublicKey) (*x509.Certificate, error) {
 	signer, err := NewKey()
 	if err != nil {
 		return nil, err

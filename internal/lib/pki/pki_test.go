@@ -114,13 +114,13 @@ func TestIntermediateCAIsFoundAndSentAlong(t *testing.T) {
 	root := must.Get(create(template("root"), template("root"), rootKey.Public(), rootKey))
 	mid := must.Get(create(template("mid"), root, midKey.Public(), rootKey))
 
-	ca := must.Get(Assemble([]*x509.Certificate{root, mid}, midKey, now))
+	ca := must.Get(KeypairFrom([]*x509.Certificate{root, mid}, midKey, now))
 	must.Equal(t, "chain", EncodeCerts(ca.Chain...), EncodeCerts(mid, root))
 	must.Equal(t, "intermediates", EncodeCerts(ca.Intermediates()...), EncodeCerts(mid))
 
-	_, err := Assemble([]*x509.Certificate{root}, midKey, now)
+	_, err := KeypairFrom([]*x509.Certificate{root}, midKey, now)
 	must.Fail(t, err, "", "does not belong")
-	_, err = Assemble([]*x509.Certificate{must.Get(ca.Sign(serving, rootKey.Public(), now))}, rootKey, now)
+	_, err = KeypairFrom([]*x509.Certificate{must.Get(ca.Sign(serving, rootKey.Public(), now))}, rootKey, now)
 	must.Fail(t, err, "", "not a CA's")
 }
 

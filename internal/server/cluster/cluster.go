@@ -121,7 +121,7 @@ func (s *Setup) importCA(now time.Time) error {
 	if err != nil {
 		return invalid("--kube-ca-key: %v", err)
 	}
-	ca, err := pki.Assemble(certs, key, now)
+	ca, err := pki.KeypairFrom(certs, key, now)
 	if err != nil {
 		return invalid("--kube-ca-cert and --kube-ca-key: %v", err).
 			WithHint("kubeadm keeps them in /etc/kubernetes/pki, as ca.crt and ca.key")
@@ -139,7 +139,7 @@ func (s *Setup) useCSRAPI(now time.Time) error {
 	s.Source.Signer = api.SignerCluster
 	certs := s.Kube.CAs()
 	for i := range certs {
-		if ca, err := pki.Assemble(certs[i:], nil, now); err == nil {
+		if ca, err := pki.KeypairFrom(certs[i:], nil, now); err == nil {
 			s.Source.CAs = append(s.Source.CAs, ca)
 		}
 	}

@@ -181,7 +181,7 @@ func (d *Dir) openStore(auditChain string) error {
 
 	d.Ledger = ledger.Open(d.Store, auditChain, d.Now)
 	if d.Shared() {
-		d.Ledger.Guess()
+		d.Ledger.EnableReadCache()
 	}
 	d.onClose(d.Ledger.Close)
 	return nil

@@ -171,7 +171,7 @@ func (p *Proxy) dialDirectly(ctx context.Context, hostname, port string) (link.C
 // machine or at a cloud's metadata service.
 func refuseLocal(_, address string, _ syscall.RawConn) error {
 	target, err := netip.ParseAddrPort(address)
-	if err == nil && !names.Plain(target.Addr()).IsGlobalUnicast() {
+	if err == nil && !names.CanonicalIP(target.Addr()).IsGlobalUnicast() {
 		return errors.New("muster dials no loopback or link-local address for the API server")
 	}
 	return err

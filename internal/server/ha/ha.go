@@ -13,8 +13,8 @@ import (
 
 // Group is the servers that use one store, as one of them sees it.
 type Group interface {
-	// Enter announces this server to the others. It must be called before Run.
-	Enter(ctx context.Context) error
+	// Register announces this server to the others. It must be called before Run.
+	Register(ctx context.Context) error
 	// Run keeps the list of servers current, and calls changed when the list may have changed. It calls lead each time
 	// this server becomes the leader, with a context that ends when the leadership does. Run returns once ctx has
 	// ended and lead has returned.
@@ -39,8 +39,8 @@ type Group interface {
 // Standalone is the [Group] of a server that has its store to itself.
 type Standalone struct{}
 
-// Enter has nobody to tell.
-func (Standalone) Enter(context.Context) error { return nil }
+// Register has nobody to tell.
+func (Standalone) Register(context.Context) error { return nil }
 
 // Run makes this server the leader at once.
 func (Standalone) Run(ctx context.Context, _ func(), lead func(context.Context)) { lead(ctx) }

@@ -21,19 +21,19 @@ const anchorName = "anchor"
 // Replicated is the [Group] of a server whose store is in etcd.
 type Replicated struct {
 	self  replicas.Config
-	peers *replicas.Peers
+	peers *replicas.Group
 	// datastoreURLs are shown in the status.
 	datastoreURLs []string
 	now           func() time.Time
 }
 
-// NewReplicated returns the group of the described server. It writes nothing until [Replicated.Enter].
+// NewReplicated returns the group of the described server. It writes nothing until [Replicated.Register].
 func NewReplicated(self replicas.Config, datastoreURLs []string, now func() time.Time) *Replicated {
 	return &Replicated{self: self, peers: replicas.New(self), datastoreURLs: datastoreURLs, now: now}
 }
 
-// Enter ties the ledger to the store as it is now, and announces this server.
-func (r *Replicated) Enter(ctx context.Context) error {
+// Register ties the ledger to the store as it is now, and announces this server.
+func (r *Replicated) Register(ctx context.Context) error {
 	err := r.self.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		if anchors.Get(tx, anchorName) == nil {
 			anchors.Put(tx, anchorName, &r.self.ID)
@@ -46,7 +46,7 @@ func (r *Replicated) Enter(ctx context.Context) error {
 	if err := anchors.Anchor(ctx, r.self.Ledger, anchorName); err != nil {
 		return err
 	}
-	return r.peers.Enter(ctx)
+	return r.peers.Register(ctx)
 }
 
 // Run implements [Group].
@@ -84,7 +84,7 @@ func (r *Replicated) OthersRun(ctx context.Context) bool {
 }
 
 func (r *Replicated) isSilent(other api.ServerStatus) bool {
-	return r.now().Sub(other.SeenAt) > replicas.AwayAfter
+	return r.now().Sub(other.SeenAt) > replicas.UnreachableAfter
 }
 
 // AddStatus implements [Group].
@@ -104,7 +104,7 @@ func (r *Replicated) warningAbout(other api.ServerStatus) string {
 	if r.isSilent(other) {
 		return fmt.Sprintf("server %s has been silent since %s", other.ID, other.SeenAt.Format(time.RFC3339))
 	}
-	if other.Trust != r.self.Trust {
+	if other.Trust != r.self.TrustDigest {
 		return fmt.Sprintf("the --kube flags of server %s name other CAs or another signer than this server's flags, "+
 			"and nodes follow the server that started last", other.ID)
 	}

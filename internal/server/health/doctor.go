@@ -78,7 +78,7 @@ func (m *Monitor) examineRenewals(found *findings.List) {
 	census, complete := m.Admission.Access.Census()
 	switch {
 	case len(census.Overdue) > 0:
-		err := fmt.Errorf("these members have not renewed a certificate in time: %s", display.Some(census.Overdue))
+		err := fmt.Errorf("these members have not renewed a certificate in time: %s", display.ShortList(census.Overdue))
 		found.Fail("renewals", err, "run `muster doctor` on them; or, for machines that are gone, `muster forget`")
 	case !complete:
 		found.Warn("renewals", "the server is still reading its members", "run this again in a minute")

@@ -27,7 +27,7 @@ type Call struct {
 	conn     *throttle.Conn
 	response http.ResponseWriter
 	// turn is the call's place among the requests that are being served. It is nil for a call that skips the queue.
-	turn *throttle.Turn
+	turn *throttle.Request
 	// answered is set once the handler has written its own answer.
 	answered bool
 	// upgraded is set once the handler has taken over the connection.
@@ -65,7 +65,7 @@ func (c *Call) readBody() (err error) {
 }
 
 func (c *Call) writeJSON(status int, body []byte) {
-	release := c.conn.Hold(len(body))
+	release := c.conn.ChargeResponse(len(body))
 	defer release()
 
 	c.response.Header().Set("Content-Type", "application/json")

@@ -54,7 +54,7 @@ func NewFrontend(config Config) *Frontend {
 // Listener adds TLS and the limit on connections to a listener. Each listener has a limit of its own, because a relay
 // could claim any source address.
 func (f *Frontend) Listener(listener net.Listener) net.Listener {
-	limited := throttle.NewDoor(listener, f.config.Limits.ConnectionBytes, func(source string) {
+	limited := throttle.NewListener(listener, f.config.Limits.ConnectionBytes, func(source string) {
 		f.config.Counters.CrowdedOut.Inc()
 		f.crowdedWarning.Do(func() {
 			f.config.Log.Warn("closing the oldest of too many connections that are not being served", "from", source)
@@ -92,11 +92,11 @@ func (f *Frontend) serve(route Route, c *Call) {
 	// A connection counts towards the limit on connections again while it receives its answer. An administrator's
 	// connection counts only afterwards, so that a flood of connections cannot cut the answer short.
 	if !c.upgraded && !c.byAdmin() {
-		c.conn.Return()
+		c.conn.EndExemption()
 	}
 	code := f.answer(c, body, err)
 	if !c.upgraded && c.byAdmin() {
-		c.conn.Return()
+		c.conn.EndExemption()
 	}
 
 	f.config.Counters.countRequest(route.Pattern, code, began)
@@ -151,7 +151,7 @@ func (f *Frontend) admitAnyKey(c *Call) error {
 	if err := f.limiter.waitForTurn(c); err != nil {
 		return err
 	}
-	c.conn.Pass()
+	c.conn.Exempt()
 	return nil
 }
 
@@ -160,7 +160,7 @@ func (f *Frontend) admitAdmin(c *Call, needed api.AdminRole) (err error) {
 	if c.Actor, err = f.config.Authorize(c.Context(), c.Key, needed); err != nil {
 		return err
 	}
-	c.conn.Pass()
+	c.conn.Exempt()
 	return c.readBody()
 }
 

@@ -58,9 +58,9 @@ func DefaultLimits() Limits {
 		RelayBytes:      512 << 20,
 
 		Lanes: [...]throttle.Lane{
-			LaneRenewal:       {Ceiling: 512, Share: 8, Waiting: 4096},
-			LaneNew:           {Ceiling: 256, Share: 128, Waiting: 2048},
-			LaneFailingSource: {Ceiling: 192, Share: 96, Waiting: 2048},
+			LaneRenewal:       {MaxRunning: 512, MaxPerParty: 8, MaxWaiting: 4096},
+			LaneNew:           {MaxRunning: 256, MaxPerParty: 128, MaxWaiting: 2048},
+			LaneFailingSource: {MaxRunning: 192, MaxPerParty: 96, MaxWaiting: 2048},
 		},
 		MaxWait:         5 * time.Second,
 		VerifyingPlaces: 1024,
@@ -99,7 +99,7 @@ func newLimiter(limits Limits, renews func(api.KeyID) bool, log *slog.Logger) *l
 
 // checkFailures refuses a key that keeps failing, before any work is done for it.
 func (l *limiter) checkFailures(c *Call) error {
-	if !l.keyFailures.Spent(string(c.Key)) {
+	if !l.keyFailures.Exhausted(string(c.Key)) {
 		return nil
 	}
 
@@ -120,7 +120,7 @@ func (l *limiter) waitForTurn(c *Call) (err error) {
 	lane := LaneNew
 	if renews {
 		lane = LaneRenewal
-	} else if l.sourceFailures.Spent(c.source()) {
+	} else if l.sourceFailures.Exhausted(c.source()) {
 		lane = LaneFailingSource
 	}
 
@@ -132,7 +132,7 @@ func (l *limiter) waitForTurn(c *Call) (err error) {
 		party = "grant/" + join.Grant
 	}
 
-	if c.turn, err = l.queue.Take(c.Context(), lane, party); err != nil {
+	if c.turn, err = l.queue.Admit(c.Context(), lane, party); err != nil {
 		return l.overloaded(c)
 	}
 	return nil

@@ -12,7 +12,7 @@ const bodyBytesPerPlace = 32 << 10
 // joinTurn is the turn of one join. It travels through the roster in the context.
 type joinTurn struct {
 	// turn is nil if the join has no turn to pause.
-	turn   *throttle.Turn
+	turn   *throttle.Request
 	places int
 }
 

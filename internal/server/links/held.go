@@ -30,22 +30,23 @@ type heldLink struct {
 	// dialled is set once the server has tried to open a stream to the member.
 	dialled atomic.Bool
 
-	// recheckDue is set from a nudge until the next recheck begins.
+	// recheckDue is set from a notification until the next recheck begins.
 	recheckDue atomic.Bool
-	// nudgeDue is set while a nudge has yet to be sent.
-	nudgeDue atomic.Bool
-	// sending is held while a nudge is sent, and senderWaiting is set while another goroutine waits to send the next.
+	// notificationDue is set while a notification has yet to be sent.
+	notificationDue atomic.Bool
+	// sending is held while a notification is sent, and senderWaiting is set while another goroutine waits to send the
+	// next.
 	sending       sync.Mutex
 	senderWaiting atomic.Bool
 }
 
-// nudge rechecks the link and then tells the agent to sync. It does not block.
+// notify rechecks the link and then tells the agent to sync. It does not block.
 //
-// A server may have 100,000 links, so a link has no goroutine of its own for nudges. Instead, each nudge starts a
-// goroutine, and the flags merge the nudges that arrive meanwhile. An agent that does not read blocks at most two
-// goroutines, one that sends and one that waits. It cannot delay the recheck, which comes first.
-func (h *heldLink) nudge() {
-	h.nudgeDue.Store(true)
+// A server may have 100,000 links, so a link has no goroutine of its own for notifications. Instead, each notification
+// starts a goroutine, and the flags merge the notifications that arrive meanwhile. An agent that does not read blocks
+// at most two goroutines, one that sends and one that waits. It cannot delay the recheck, which comes first.
+func (h *heldLink) notify() {
+	h.notificationDue.Store(true)
 	if h.recheckDue.Swap(true) {
 		return
 	}
@@ -54,21 +55,21 @@ func (h *heldLink) nudge() {
 		h.recheckDue.Store(false)
 		h.recheck()
 		if !h.senderWaiting.Swap(true) {
-			h.sendDueNudge()
+			h.sendDueNotification()
 		}
 	}()
 }
 
-func (h *heldLink) sendDueNudge() {
+func (h *heldLink) sendDueNotification() {
 	h.sending.Lock()
 	defer h.sending.Unlock()
 	h.senderWaiting.Store(false)
 
 	session := h.session.Load()
-	if session == nil || !h.nudgeDue.Swap(false) {
+	if session == nil || !h.notificationDue.Swap(false) {
 		return
 	}
-	if err := session.Nudge(); err != nil {
+	if err := session.RequestSync(); err != nil {
 		session.Close()
 	}
 }

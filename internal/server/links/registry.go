@@ -20,7 +20,7 @@ const (
 	// reconnectAfterDrop is how long an agent takes to link again after it restarts or loses its link.
 	reconnectAfterDrop = 5 * time.Second
 
-	// An agent that has a link is nudged when something changes, so it can sync rarely. Its interval is
+	// An agent that has a link is notified when something changes, so it can sync rarely. Its interval is
 	// syncIntervalPerLink times the number of links, which keeps the cost of an idle fleet the same at any size.
 	syncIntervalPerLink = 200 * time.Millisecond
 	maxSyncInterval     = time.Hour
@@ -155,12 +155,13 @@ func (r *Registry) expireEnded(held *heldLink) {
 	// A machine that wants to replace the member may have been waiting for the member to be absent.
 	for _, other := range r.byName[held.name] {
 		if other.caller.Key != other.standing.Key {
-			other.nudge()
+			other.notify()
 		}
 	}
 }
 
-// update nudges the links that a member's new standing concerns, and ends the links of keys that have lost their place.
+// update notifies the links that a member's new standing concerns, and ends the links of keys that have lost their
+// place.
 func (r *Registry) update(standing *authz.Standing) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -171,20 +172,20 @@ func (r *Registry) update(standing *authz.Standing) {
 		newState, hasPlace := standing.Of(key)
 		switch {
 		case !hasPlace:
-			held.nudge() // so that the agent learns why
+			held.notify() // so that the agent learns why
 			held.end()
 		case newState != oldState:
-			held.nudge()
+			held.notify()
 		case standing.Run != held.standing.Run:
-			held.nudge() // another process has synced; if it runs on a copy of the machine, only a sync reveals that
+			held.notify() // another process has synced; if it runs on a copy of the machine, only a sync reveals that
 		case key == standing.Key && !standing.Accepts(held.caller.Proof):
-			held.nudge() // another machine has synced, so this link belongs to a copy
+			held.notify() // another machine has synced, so this link belongs to a copy
 		}
 		held.standing = standing
 	}
 }
 
-// updateLapses nudges each link whose member has lost its services, or must show evidence to keep them.
+// updateLapses notifies each link whose member has lost its services, or must show evidence to keep them.
 func (r *Registry) updateLapses(lapseOf func(member string) authz.Lapse) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -193,45 +194,45 @@ func (r *Registry) updateLapses(lapseOf func(member string) authz.Lapse) {
 		lapse := lapseOf(name)
 		for _, held := range all {
 			if lapse > held.lapse {
-				held.nudge()
+				held.notify()
 			}
 			held.lapse = lapse
 		}
 	}
 }
 
-// NudgeAll tells every linked agent to sync.
-func (r *Registry) NudgeAll() {
-	r.nudgeMatching(func(*authz.Standing) bool { return true })
+// NotifyAll tells every linked agent to sync.
+func (r *Registry) NotifyAll() {
+	r.notifyMatching(func(*authz.Standing) bool { return true })
 }
 
-func (r *Registry) nudgeGrant(name string) {
-	r.nudgeMatching(func(standing *authz.Standing) bool { return standing.Grant == name })
+func (r *Registry) notifyGrant(name string) {
+	r.notifyMatching(func(standing *authz.Standing) bool { return standing.Grant == name })
 }
 
-func (r *Registry) nudgeMatching(matches func(*authz.Standing) bool) {
+func (r *Registry) notifyMatching(matches func(*authz.Standing) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
 	for _, all := range r.byName {
 		for _, held := range all {
 			if matches(held.standing) {
-				held.nudge()
+				held.notify()
 			}
 		}
 	}
 }
 
-// nudgeOwner nudges the members that receive an owner's secrets.
-func (r *Registry) nudgeOwner(owner secret.Owner) {
+// notifyOwner notifies the members that receive an owner's secrets.
+func (r *Registry) notifyOwner(owner secret.Owner) {
 	if owner.Kind == secret.Grant {
-		r.nudgeGrant(owner.Name)
+		r.notifyGrant(owner.Name)
 		return
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, held := range r.byName[owner.Name] {
-		held.nudge()
+		held.notify()
 	}
 }

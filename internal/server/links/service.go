@@ -1,11 +1,11 @@
 // Package links is the server's end of the links that running agents keep open.
 //
-// A link carries two things. A nudge tells the agent to sync, because something that concerns it has changed. A stream
-// is a TCP connection, from a member to a service or from the server to a port that the agent exposes.
+// A link carries two things. A notification tells the agent to sync, because something that concerns it has changed. A
+// stream is a TCP connection, from a member to a service or from the server to a port that the agent exposes.
 //
 // The [Registry] lists the open links. The [Service] accepts links, decides on their streams, and watches the store to
-// nudge and close them. The code that changes the store therefore knows nothing about links, and a change that was made
-// through another server has the same effect as a local change.
+// notify and close them. The code that changes the store therefore knows nothing about links, and a change that was
+// made through another server has the same effect as a local change.
 package links
 
 import (
@@ -71,7 +71,7 @@ type Service struct {
 func NewService(config Config) *Service {
 	s := &Service{config: config, registry: config.Registry, access: config.Access}
 	s.backlog.Limit = config.MaxUnreadBytes
-	s.backlog.Cut = func(member string) {
+	s.backlog.OnLinkClosed = func(member string) {
 		config.Log.Warn("closing the link that holds the most data which no service has read", "member", member)
 	}
 	if config.SharedStore {
@@ -127,15 +127,15 @@ func (s *Service) serve(ctx context.Context, held *heldLink, conn net.Conn) erro
 	defer session.Close()
 	held.session.Store(session)
 
-	// The first nudge makes up for any that the agent missed while it had no link.
-	held.nudgeDue.Store(true)
-	held.sendDueNudge()
+	// The first notification makes up for any that the agent missed while it had no link.
+	held.notificationDue.Store(true)
+	held.sendDueNotification()
 
-	// When the server ends the link, a last nudge lets the agent find out why.
+	// When the server ends the link, a last notification lets the agent find out why.
 	cancelDismissal := context.AfterFunc(ctx, func() {
 		time.AfterFunc(closeTimeout, session.Close)
-		held.sendDueNudge()
-		session.Dismiss()
+		held.sendDueNotification()
+		session.RequestClose()
 	})
 	defer cancelDismissal()
 
@@ -163,8 +163,8 @@ func (s *Service) DescribeLink(member *api.Member) {
 	}
 }
 
-// Follow watches the store until ctx ends, and nudges or closes the links that each change concerns. It also keeps the
-// in-memory copy behind [Config.Access] current. It calls changed when a member's standing or a grant has changed.
+// Follow watches the store until ctx ends, and notifies or closes the links that each change concerns. It also keeps
+// the in-memory copy behind [Config.Access] current. It calls changed when a member's standing or a grant has changed.
 func (s *Service) Follow(ctx context.Context, changed func()) {
 	reconnecting := time.AfterFunc(reconnectAfterRestart, s.registry.stopExpecting)
 	defer reconnecting.Stop()
@@ -176,14 +176,14 @@ func (s *Service) Follow(ctx context.Context, changed func()) {
 		}
 	}
 	grantChanged := func(name string) {
-		s.registry.nudgeGrant(name)
+		s.registry.notifyGrant(name)
 		changed()
 	}
 
 	var following sync.WaitGroup
 	following.Go(func() { s.access.Follow(ctx, memberChanged, grantChanged) })
-	following.Go(func() { keyset.Follow(ctx, s.config.Ledger, func(string) { s.registry.NudgeAll() }) })
-	following.Go(func() { s.config.Secrets.Follow(ctx, s.registry.nudgeOwner) })
+	following.Go(func() { keyset.Follow(ctx, s.config.Ledger, func(string) { s.registry.NotifyAll() }) })
+	following.Go(func() { s.config.Secrets.Follow(ctx, s.registry.notifyOwner) })
 	following.Go(func() { jobs.Every(ctx, s.config.Log, lapseCheckEvery, "check the links", s.checkLapses) })
 	following.Wait()
 }

@@ -35,9 +35,9 @@ type Kubernetes struct {
 	ServerID string
 	// ClusterSigns is set if the cluster's CSR API signs the certificates of nodes.
 	ClusterSigns bool
-	// SyncWithin returns how long a linked agent may go without a sync, and NudgeAll tells all of them to sync.
+	// SyncWithin returns how long a linked agent may go without a sync, and NotifyAll tells all of them to sync.
 	SyncWithin func() time.Duration
-	NudgeAll   func()
+	NotifyAll  func()
 	// CheckWebhook records whether the API server asked the webhook about a request that began at probedAt.
 	CheckWebhook func(found *findings.List, probedAt time.Time)
 	Log          *slog.Logger
@@ -50,14 +50,14 @@ func (k *Kubernetes) Start(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { k.announceChanges(ctx) })
 }
 
-// announceChanges nudges the agents when the API servers or the kubelet configuration change. Agents that sync at the
-// usual interval need no nudge, because they learn of the change soon enough.
+// announceChanges notifies the agents when the API servers or the kubelet configuration change. Agents that sync at the
+// usual interval need no notification, because they learn of the change soon enough.
 func (k *Kubernetes) announceChanges(ctx context.Context) {
 	var previous string
 	jobs.Every(ctx, k.Log, api.SyncEvery, "follow the cluster", func(context.Context) error {
 		current := fmt.Sprint(k.Setup.Kube.APIServers(), k.Setup.Kube.KubeletConfig())
 		if previous != "" && current != previous && k.SyncWithin() > api.SyncEvery {
-			k.NudgeAll()
+			k.NotifyAll()
 		}
 		previous = current
 		return nil

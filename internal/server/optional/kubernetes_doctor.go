@@ -21,7 +21,7 @@ func (k *Kubernetes) Examine(ctx context.Context, exam *part.Exam) {
 		K3s:  exam.AnyGrant(func(spec api.GrantSpec) bool { return spec.Output == api.OutputK3s }),
 		Hub:  exam.AnyGrant(func(spec api.GrantSpec) bool { return spec.Role == api.RoleCluster }),
 	}
-	lacking, err := k.Setup.Kube.Lacking(ctx, needed)
+	lacking, err := k.Setup.Kube.MissingRights(ctx, needed)
 	if err != nil {
 		exam.Cluster.Fail("API server", err, "check that the API server runs, and check the server's --kubeconfig")
 		return
@@ -50,7 +50,7 @@ func (k *Kubernetes) examineAsNode(ctx context.Context, found *findings.List, ac
 	found.Pass("CA", "the API server and a node trust each other")
 
 	probedAt := time.Now()
-	restricted, err := k.Setup.Kube.Restricts(ctx, trial.Chain, trial.Key, trial.Bundle)
+	restricted, err := k.Setup.Kube.RestrictsNodes(ctx, trial.Chain, trial.Key, trial.Bundle)
 	switch {
 	case err != nil:
 		found.Fail("NodeRestriction", err, "check that the API server has the authorizer Node")

@@ -41,10 +41,10 @@ func (r *Relay) Endpoints(ctx context.Context) []part.Endpoint {
 	warning := rate.Sometimes{Interval: relayWarnEvery}
 	backlog := &link.Backlog{
 		Limit: r.MaxBytes,
-		Cut: func(string) {
+		OnLinkClosed: func(string) {
 			r.Log.Warn("closing the link to a relay that keeps too many streams waiting", "relay", r.Address)
 		},
-		Shed: func(string) {
+		OnStreamClosed: func(string) {
 			r.Counters.CrowdedOut.Inc()
 			warning.Do(func() {
 				r.Log.Warn("closing relayed connections that have sent too much unread data", "relay", r.Address)

@@ -32,9 +32,9 @@ type Vault struct {
 	Logins     *secretaccess.Service
 	Secrets    *secret.Keeper
 	Reconciler *jobs.Reconciler
-	// NudgeAll tells all linked agents to sync.
-	NudgeAll func()
-	Log      *slog.Logger
+	// NotifyAll tells all linked agents to sync.
+	NotifyAll func()
+	Log       *slog.Logger
 }
 
 // Start keeps the server's Vault token valid. After each outage of Vault, it has the agents fetch their delayed
@@ -44,9 +44,9 @@ func (v *Vault) Start(ctx context.Context, running *sync.WaitGroup) {
 		Interval:   vaultCheckEvery,
 		Do:         v.Vault.Check,
 		Timeout:    httpapi.RequestTimeout,
-		OnRecovery: v.NudgeAll,
+		OnRecovery: v.NotifyAll,
 	}
-	running.Go(func() { v.Vault.KeepToken(ctx, v.Log) })
+	running.Go(func() { v.Vault.MaintainToken(ctx, v.Log) })
 	running.Go(func() { watch.Run(ctx) })
 }
 

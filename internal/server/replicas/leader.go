@@ -42,8 +42,8 @@ type lease struct {
 //
 // The context of work ends before another server becomes the leader, unless this process is paused for several seconds.
 // So it must be safe, although it may be wasteful, for two servers to run work at the same time.
-func (p *Peers) Lead(ctx context.Context, work func(context.Context)) {
-	e := &election{Peers: p}
+func (p *Group) Lead(ctx context.Context, work func(context.Context)) {
+	e := &election{Group: p}
 	defer e.release(ctx)
 
 	leadIfElected := func(ctx context.Context) error {
@@ -59,7 +59,7 @@ func (p *Peers) Lead(ctx context.Context, work func(context.Context)) {
 
 // election is the state of one call of Lead.
 type election struct {
-	*Peers
+	*Group
 	// seen is the revision that the lease had at the latest read. seenAt is when this server first read that revision.
 	seen   store.Revision
 	seenAt time.Time

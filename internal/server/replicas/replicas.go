@@ -2,9 +2,9 @@
 // and write records in the store.
 //
 // Each server regularly writes a heartbeat: a record with its addresses, its version and the time. Each server also
-// watches the records of all servers, so that it can tell agents which servers exist ([Peers.Servers]).
+// watches the records of all servers, so that it can tell agents which servers exist ([Group.Servers]).
 //
-// The servers also elect a leader to run the background jobs ([Peers.Lead]). The election works like a Kubernetes
+// The servers also elect a leader to run the background jobs ([Group.Lead]). The election works like a Kubernetes
 // Lease, and does not need synchronized clocks.
 package replicas
 
@@ -33,8 +33,8 @@ const records ledger.Table[record] = Prefix + "servers/"
 
 const (
 	heartbeatInterval = 10 * time.Second
-	// AwayAfter is the time without a heartbeat after which a server is considered unreachable.
-	AwayAfter = 3 * heartbeatInterval
+	// UnreachableAfter is the time without a heartbeat after which a server is considered unreachable.
+	UnreachableAfter = 3 * heartbeatInterval
 	// removeAfter is the time without a heartbeat after which a server's record is removed. Agents then stop trying to
 	// link to that server.
 	removeAfter = 15 * time.Minute
@@ -58,17 +58,17 @@ type Config struct {
 	Ledger *ledger.Ledger
 	// Server holds this server's ID and its advertised addresses.
 	api.Server
-	// Own lists the addresses at which this server listens, including those that it does not advertise.
-	Own []string
-	// Trust is a digest of the flags that affect the cluster's keyset. All servers should have the same digest.
-	Trust string
-	// AskedAt returns when an API server last called this server's webhook.
-	AskedAt func() time.Time
-	Log     *slog.Logger
+	// ListenAddresses lists the addresses at which this server listens, including those that it does not advertise.
+	ListenAddresses []string
+	// TrustDigest is a digest of the flags that affect the cluster's keyset. All servers should have the same digest.
+	TrustDigest string
+	// LastWebhookCall returns when an API server last called this server's webhook.
+	LastWebhookCall func() time.Time
+	Log             *slog.Logger
 }
 
-// Peers is one server's view of all the servers, including itself. It is safe for concurrent use.
-type Peers struct {
+// Group is one server's view of all the servers, including itself. It is safe for concurrent use.
+type Group struct {
 	Config
 	// runID is random. It distinguishes this process from other processes with the same server ID.
 	runID string
@@ -78,13 +78,13 @@ type Peers struct {
 	known map[string]record
 }
 
-// New returns a view that is empty until [Peers.Enter] is called.
-func New(config Config) *Peers {
-	return &Peers{Config: config, runID: rand.Text(), known: map[string]record{}}
+// New returns a view that is empty until [Group.Register] is called.
+func New(config Config) *Group {
+	return &Group{Config: config, runID: rand.Text(), known: map[string]record{}}
 }
 
-// Enter writes this server's first heartbeat, and reads the records of the other servers.
-func (p *Peers) Enter(ctx context.Context) error {
+// Register writes this server's first heartbeat, and reads the records of the other servers.
+func (p *Group) Register(ctx context.Context) error {
 	if err := p.writeHeartbeat(ctx, true); err != nil {
 		return err
 	}
@@ -98,8 +98,8 @@ func (p *Peers) Enter(ctx context.Context) error {
 }
 
 // Run writes heartbeats and keeps the view up to date, until ctx ends. It calls onChange whenever the result of
-// [Peers.Servers] may have changed.
-func (p *Peers) Run(ctx context.Context, onChange func()) {
+// [Group.Servers] may have changed.
+func (p *Group) Run(ctx context.Context, onChange func()) {
 	follower := ledger.Follower[record]{Changed: func(id string, r *record) {
 		if p.updateView(id, r) {
 			onChange()
@@ -129,7 +129,7 @@ func (p *Peers) Run(ctx context.Context, onChange func()) {
 // A server that is starting always takes over the record, which usually belongs to its own previous process. Later, a
 // recent record from another process means that two running servers have the same ID. This server then leaves the
 // record alone. If the two kept overwriting each other's addresses, every agent would have to sync after each write.
-func (p *Peers) writeHeartbeat(ctx context.Context, starting bool) error {
+func (p *Group) writeHeartbeat(ctx context.Context, starting bool) error {
 	return p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		r := p.newRecord(tx.Now())
 
@@ -137,7 +137,7 @@ func (p *Peers) writeHeartbeat(ctx context.Context, starting bool) error {
 		if old != nil && !starting {
 			if old.RunID == p.runID {
 				r.StartedAt = old.StartedAt
-			} else if tx.Now().Sub(old.SeenAt) < AwayAfter {
+			} else if tx.Now().Sub(old.SeenAt) < UnreachableAfter {
 				return errDuplicateID
 			}
 		}
@@ -147,20 +147,20 @@ func (p *Peers) writeHeartbeat(ctx context.Context, starting bool) error {
 	})
 }
 
-func (p *Peers) newRecord(now time.Time) *record {
+func (p *Group) newRecord(now time.Time) *record {
 	status := api.ServerStatus{
 		Server:  p.Server,
 		Version: version.String(),
 		SeenAt:  now,
-		AskedAt: p.AskedAt(),
-		Trust:   p.Trust,
+		AskedAt: p.LastWebhookCall(),
+		Trust:   p.TrustDigest,
 	}
-	return &record{ServerStatus: status, Own: p.Own, RunID: p.runID, StartedAt: now}
+	return &record{ServerStatus: status, Own: p.ListenAddresses, RunID: p.runID, StartedAt: now}
 }
 
 // updateView stores a record in the view, or removes the server if r is nil. It reports whether a server was added,
 // was removed, or has changed its advertised addresses.
-func (p *Peers) updateView(id string, r *record) (changed bool) {
+func (p *Group) updateView(id string, r *record) (changed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
@@ -174,7 +174,7 @@ func (p *Peers) updateView(id string, r *record) (changed bool) {
 }
 
 // newestFirst returns the records in the view, beginning with the server that started last.
-func (p *Peers) newestFirst() []record {
+func (p *Group) newestFirst() []record {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
@@ -187,7 +187,7 @@ func (p *Peers) newestFirst() []record {
 //
 // There can be more records than [api.MaxServers], for example if every restart uses a new data directory. In that
 // case, Servers returns the servers that started last.
-func (p *Peers) Servers() []api.Server {
+func (p *Group) Servers() []api.Server {
 	all := p.newestFirst()
 
 	var servers []api.Server
@@ -199,7 +199,7 @@ func (p *Peers) Servers() []api.Server {
 }
 
 // AllAddresses returns every HOST:PORT that any server advertises or listens at.
-func (p *Peers) AllAddresses() []string {
+func (p *Group) AllAddresses() []string {
 	var addresses []string
 	for _, r := range p.newestFirst() {
 		addresses = slices.Concat(addresses, r.Addresses, r.Own)
@@ -208,7 +208,7 @@ func (p *Peers) AllAddresses() []string {
 }
 
 // LastAsked returns when an API server last called the webhook of any server.
-func (p *Peers) LastAsked() time.Time {
+func (p *Group) LastAsked() time.Time {
 	var last time.Time
 	for _, r := range p.newestFirst() {
 		if r.AskedAt.After(last) {
@@ -219,7 +219,7 @@ func (p *Peers) LastAsked() time.Time {
 }
 
 // Status returns the status of each server. It reads the store, and not the view.
-func (p *Peers) Status(ctx context.Context) ([]api.ServerStatus, error) {
+func (p *Group) Status(ctx context.Context) ([]api.ServerStatus, error) {
 	var all []api.ServerStatus
 	err := p.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		leader := leases.Get(tx, leaseName)
@@ -234,7 +234,7 @@ func (p *Peers) Status(ctx context.Context) ([]api.ServerStatus, error) {
 
 // Sweep removes the records of the servers that have not written a heartbeat for a long time. If such a server comes
 // back, its next heartbeat adds it again.
-func (p *Peers) Sweep(ctx context.Context) error {
+func (p *Group) Sweep(ctx context.Context) error {
 	var errs []error
 	for _, known := range p.newestFirst() {
 		err := p.Ledger.Update(ctx, func(tx *ledger.Tx) error {

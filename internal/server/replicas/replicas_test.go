@@ -22,7 +22,7 @@ import (
 // server is one of several servers that share a store. A test can make its commits fail, and move its clock.
 type server struct {
 	store.Store
-	peers                *Peers
+	peers                *Group
 	cutOff, leading      atomic.Bool
 	changes, clockOffset atomic.Int64
 	stop                 func()
@@ -45,12 +45,12 @@ func withServers(t *testing.T, test func(t *testing.T, start func(id, address st
 			s := &server{Store: shared}
 			l := ledger.Open(s, id, func() time.Time { return time.Now().Add(time.Duration(s.clockOffset.Load())) })
 			s.peers = New(Config{
-				Ledger:  l,
-				Server:  api.Server{ID: id, Addresses: []string{address}},
-				AskedAt: time.Now,
-				Log:     slog.New(slog.DiscardHandler),
+				Ledger:          l,
+				Server:          api.Server{ID: id, Addresses: []string{address}},
+				LastWebhookCall: time.Now,
+				Log:             slog.New(slog.DiscardHandler),
 			})
-			must.Do(s.peers.Enter(t.Context()))
+			must.Do(s.peers.Register(t.Context()))
 			ctx, cancel := context.WithCancel(t.Context())
 			var running sync.WaitGroup
 			running.Go(func() { s.peers.Run(ctx, func() { s.changes.Add(1) }) })

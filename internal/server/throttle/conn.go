@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 )
 
-// Conn is a connection that a [Door] has accepted. It is charged against the listener's limit, except between
-// calls of [Conn.Pass] and [Conn.Return].
+// Conn is a connection that a [Listener] has accepted. It is charged against the listener's limit, except between
+// calls of [Conn.Exempt] and [Conn.EndExemption].
 type Conn struct {
 	net.Conn
-	listener *Door
+	listener *Listener
 	source   string
 	// exempt lets Read skip the listener's lock. This matters for links, which are always exempt and read a lot.
 	exempt atomic.Bool
@@ -35,22 +35,22 @@ func (c *Conn) bytes() int { return ConnBytes + c.receivedBytes + c.responseByte
 // Source returns the IPv4 address or the IPv6 network to which the connection is charged.
 func (c *Conn) Source() string { return c.source }
 
-// Pass stops charging the connection, so that the listener does not close it while it is being served.
-func (c *Conn) Pass() {
+// Exempt stops charging the connection, so that the listener does not close it while it is being served.
+func (c *Conn) Exempt() {
 	c.exempt.Store(true)
 	c.listener.update(func() { c.listener.untrack(c) })
 }
 
-// Return charges the connection again after [Conn.Pass], as the newest connection of its source. It does
+// EndExemption charges the connection again after [Conn.Exempt], as the newest connection of its source. It does
 // nothing if the connection is already charged or is closed.
-func (c *Conn) Return() {
+func (c *Conn) EndExemption() {
 	c.exempt.Store(false)
 	c.listener.update(func() { c.listener.track(c) })
 }
 
-// Hold adds the size of a response to the connection's charge, until release is called. A client that does
+// ChargeResponse adds the size of a response to the connection's charge, until release is called. A client that does
 // not read its response keeps the response in the server's memory.
-func (c *Conn) Hold(bytes int) (release func()) {
+func (c *Conn) ChargeResponse(bytes int) (release func()) {
 	c.setResponseBytes(bytes)
 	return func() { c.setResponseBytes(0) }
 }

@@ -4,7 +4,7 @@
 // Anyone who can reach the server's port can complete a handshake, so these limits apply before a client is known to
 // be a member. Each stage of a request has its own limit:
 //
-//   - [Door] bounds the memory of the connections that are not being served, such as those in a handshake.
+//   - [Listener] bounds the memory of the connections that are not being served, such as those in a handshake.
 //   - [CheckShape] refuses JSON that would be expensive to decode.
 //   - [Queue] bounds how many requests run at once, and decides which request runs next.
 //   - [Failures] counts each client's failures, so that the server can slow down a client that keeps failing.

@@ -50,8 +50,8 @@ func (f *Failures) makeRoom() {
 	}
 }
 
-// Spent reports whether the caller has no allowance left.
-func (f *Failures) Spent(caller string) bool {
+// Exhausted reports whether the caller has no allowance left.
+func (f *Failures) Exhausted(caller string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 

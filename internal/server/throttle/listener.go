@@ -17,7 +17,7 @@ const (
 	siteBits = 48
 )
 
-// Door is a [net.Listener] that bounds the memory of the connections that are not being served. These are
+// Listener is a [net.Listener] that bounds the memory of the connections that are not being served. These are
 // the connections that are in a handshake, sending a request, waiting in the [Queue], receiving a response, or idle.
 //
 // Each such connection is charged [ConnBytes], plus the bytes that it has sent, plus the size of the response that it
@@ -25,8 +25,8 @@ const (
 // that is charged the most. An attacker's connections therefore displace each other first. The listener never refuses
 // a new connection, because anyone could then lock out all clients by filling the limit with silent connections.
 //
-// While a request is being served, its connection is exempt. See [Conn.Pass].
-type Door struct {
+// While a request is being served, its connection is exempt. See [Conn.Exempt].
+type Listener struct {
 	net.Listener
 	limit   int
 	onEvict func(source string)
@@ -62,21 +62,21 @@ func (s *source) evictsBefore(other *source) bool {
 	return s.oldest().sequence < other.oldest().sequence
 }
 
-// NewDoor wraps listener with a limit in bytes. It calls onEvict, in a new goroutine, for each connection
+// NewListener wraps listener with a limit in bytes. It calls onEvict, in a new goroutine, for each connection
 // that it closes to stay within the limit.
-func NewDoor(listener net.Listener, limit int, onEvict func(source string)) *Door {
-	return &Door{Listener: listener, limit: limit, onEvict: onEvict, sources: map[string]*source{}}
+func NewListener(listener net.Listener, limit int, onEvict func(source string)) *Listener {
+	return &Listener{Listener: listener, limit: limit, onEvict: onEvict, sources: map[string]*source{}}
 }
 
 // Accept implements [net.Listener]. The connection that it returns is a [*Conn].
-func (l *Door) Accept() (net.Conn, error) {
+func (l *Listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
 
 	c := &Conn{Conn: conn, listener: l, source: sourceOf(conn.RemoteAddr().String()), cancel: func() {}}
-	c.Return()
+	c.EndExemption()
 	return c, nil
 }
 
@@ -96,7 +96,7 @@ func sourceOf(remote string) string {
 }
 
 // update runs change under the lock, and then closes connections until the others fit within the limit.
-func (l *Door) update(change func()) {
+func (l *Listener) update(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
@@ -107,7 +107,7 @@ func (l *Door) update(change func()) {
 }
 
 // evictOne closes the oldest connection of the source that is charged the most. The caller holds l.mu.
-func (l *Door) evictOne() {
+func (l *Listener) evictOne() {
 	var largest *source
 	for _, s := range l.sources {
 		if largest == nil || s.evictsBefore(largest) {
@@ -125,7 +125,7 @@ func (l *Door) evictOne() {
 }
 
 // track starts to charge c, as the newest connection of its source. The caller holds l.mu.
-func (l *Door) track(c *Conn) {
+func (l *Listener) track(c *Conn) {
 	if c.element != nil || c.closed {
 		return
 	}
@@ -140,7 +140,7 @@ func (l *Door) track(c *Conn) {
 }
 
 // untrack stops charging c. The caller holds l.mu.
-func (l *Door) untrack(c *Conn) {
+func (l *Listener) untrack(c *Conn) {
 	if c.element == nil {
 		return
 	}
@@ -158,14 +158,14 @@ func (l *Door) untrack(c *Conn) {
 }
 
 // markClosed stops charging c permanently, and cancels its requests. The caller holds l.mu.
-func (l *Door) markClosed(c *Conn) {
+func (l *Listener) markClosed(c *Conn) {
 	c.closed = true
 	c.cancel()
 	l.untrack(c)
 }
 
 // charge adds bytes, which may be negative, to the total and to the source of c. The caller holds l.mu.
-func (l *Door) charge(c *Conn, bytes int) {
+func (l *Listener) charge(c *Conn, bytes int) {
 	l.bytes += bytes
 	l.sources[c.source].bytes += bytes
 }

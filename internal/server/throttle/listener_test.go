@@ -24,14 +24,14 @@ func (c endlessConn) RemoteAddr() net.Addr     { return &net.UnixAddr{Name: c.fr
 // fixture is a limited listener, and the context of each connection that it has accepted.
 type fixture struct {
 	net.Listener
-	limited  *Door
+	limited  *Listener
 	next     endlessConn
 	contexts []context.Context
 }
 
 func newFixture(conns int) *fixture {
 	f := new(fixture)
-	f.limited = NewDoor(f, conns*ConnBytes, func(string) {})
+	f.limited = NewListener(f, conns*ConnBytes, func(string) {})
 	return f
 }
 
@@ -92,11 +92,11 @@ func TestWhatAConnectionSendsCountsUntilItIsServed(t *testing.T) {
 	f.connect("192.0.2.1:1")
 	served := f.connect("192.0.2.2:1")
 	waiting := f.connect("192.0.2.3:1")
-	served.Pass()
+	served.Exempt()
 	must.Get(io.CopyN(io.Discard, served, 100*ConnBytes))
 	must.Get(io.CopyN(io.Discard, waiting, 6*ConnBytes))
 	f.wantClosed(t)
-	served.Return()
+	served.EndExemption()
 	f.wantClosed(t, 2)
 }
 
@@ -105,21 +105,21 @@ func TestConnectionThatIsUsedAgainAndAgainKeepsItsPlaceAndLeavesNothing(t *testi
 	c := f.connect("192.0.2.1:1")
 	for range 100 {
 		must.Get(io.CopyN(io.Discard, c, ConnBytes))
-		c.Pass()
-		c.Return()
+		c.Exempt()
+		c.EndExemption()
 	}
 	f.wantClosed(t)
 	must.Do(c.Close())
-	c.Return()
+	c.EndExemption()
 	must.Equal(t, "bytes and sources", [2]int{f.limited.bytes, len(f.limited.sources)}, [2]int{})
 }
 
 func TestAnswerCountsUntilItIsSent(t *testing.T) {
 	f := newFixture(8)
 	f.connect("192.0.2.1:1")
-	release := f.connect("192.0.2.2:1").Hold(5 * ConnBytes)
+	release := f.connect("192.0.2.2:1").ChargeResponse(5 * ConnBytes)
 	release()
-	f.connect("192.0.2.3:1").Hold(5 * ConnBytes)
+	f.connect("192.0.2.3:1").ChargeResponse(5 * ConnBytes)
 	f.wantClosed(t)
 	f.connect("192.0.2.4:1")
 	f.wantClosed(t, 2)

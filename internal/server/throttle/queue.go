@@ -14,14 +14,14 @@ var ErrOverloaded = errors.New("overloaded")
 
 // Lane holds the limits for one priority class of requests.
 type Lane struct {
-	// Ceiling is the number of running requests, counted over all lanes, at which no request of this lane may start.
+	// MaxRunning is the number of running requests, counted over all lanes, at which no request of this lane may start.
 	// Giving a lane a lower number than another lane reserves the difference for the other lane.
-	Ceiling int
-	// Share is how many requests of one party may be running or paused, so that a slow or greedy party cannot delay
-	// the other parties.
-	Share int
-	// Waiting is how many requests of this lane may wait to start.
-	Waiting int
+	MaxRunning int
+	// MaxPerParty is how many requests of one party may be running or paused, so that a slow or greedy party cannot
+	// delay the other parties.
+	MaxPerParty int
+	// MaxWaiting is how many requests of this lane may wait to start.
+	MaxWaiting int
 }
 
 // Queue limits how many requests run at once, and decides which request runs next. Its purpose is similar to that of
@@ -56,8 +56,8 @@ type Queue struct {
 	paused   pausePool
 }
 
-// Turn represents one request in a [Queue], from [Queue.Take] until [Turn.End].
-type Turn struct {
+// Request represents one request in a [Queue], from [Queue.Admit] until [Request.End].
+type Request struct {
 	queue *Queue
 	lane  int
 	party string
@@ -87,13 +87,13 @@ func NewQueue(maxWait time.Duration, places int, lanes ...Lane) *Queue {
 	}
 }
 
-// Take waits until a request may run in the lane with the given index. The caller must call [Turn.End] when the
+// Admit waits until a request may run in the lane with the given index. The caller must call [Request.End] when the
 // request is done.
 //
 // The only error is [ErrOverloaded]. It is returned if too many requests are waiting, if the wait takes too long, or if
 // ctx ends first.
-func (q *Queue) Take(ctx context.Context, lane int, party string) (*Turn, error) {
-	t := &Turn{queue: q, lane: lane, party: party}
+func (q *Queue) Admit(ctx context.Context, lane int, party string) (*Request, error) {
+	t := &Request{queue: q, lane: lane, party: party}
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -116,7 +116,7 @@ func (q *Queue) Take(ctx context.Context, lane int, party string) (*Turn, error)
 //
 // If Pause returns nil, the request is running again. Otherwise the request must end, and the error is either the error
 // of wait or [ErrOverloaded].
-func (t *Turn) Pause(ctx context.Context, groupName string, places int, wait func(context.Context) error) error {
+func (t *Request) Pause(ctx context.Context, groupName string, places int, wait func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
@@ -149,7 +149,7 @@ func (t *Turn) Pause(ctx context.Context, groupName string, places int, wait fun
 }
 
 // End frees everything that the request holds in the queue. It must be called exactly once.
-func (t *Turn) End() {
+func (t *Request) End() {
 	q := t.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -183,17 +183,19 @@ func (q *Queue) Paused() int {
 
 // The caller of each method below holds q.mu.
 
-func (q *Queue) laneHasRoom(lane int) bool { return q.running < q.lanes[lane].Ceiling }
+func (q *Queue) laneHasRoom(lane int) bool { return q.running < q.lanes[lane].MaxRunning }
 
-func (q *Queue) partyHasRoom(t *Turn) bool { return q.byParty[t.party] < q.lanes[t.lane].Share }
+func (q *Queue) partyHasRoom(t *Request) bool {
+	return q.byParty[t.party] < q.lanes[t.lane].MaxPerParty
+}
 
-func (q *Queue) start(t *Turn) {
+func (q *Queue) start(t *Request) {
 	q.byParty[t.party]++
 	q.running++
 	t.running = true
 }
 
-func (q *Queue) resume(t *Turn) {
+func (q *Queue) resume(t *Request) {
 	q.paused.remove(t)
 	q.running++
 	t.running = true
@@ -203,9 +205,9 @@ func (q *Queue) resume(t *Turn) {
 //
 // A party that is at its limit must not fill the list and so keep other parties from waiting. If the list is full, the
 // newest request of such a party is therefore refused to make room for t.
-func (q *Queue) makeRoomToWait(t *Turn) bool {
+func (q *Queue) makeRoomToWait(t *Request) bool {
 	waiting := &q.waiting[t.lane]
-	if waiting.Len() < q.lanes[t.lane].Waiting {
+	if waiting.Len() < q.lanes[t.lane].MaxWaiting {
 		return true
 	}
 	if !q.partyHasRoom(t) {
@@ -213,7 +215,7 @@ func (q *Queue) makeRoomToWait(t *Turn) bool {
 	}
 
 	for element := waiting.Back(); element != nil; element = element.Prev() {
-		other := element.Value.(*Turn)
+		other := element.Value.(*Request)
 		if !q.partyHasRoom(other) {
 			waiting.Remove(element)
 			close(other.decided)
@@ -224,7 +226,7 @@ func (q *Queue) makeRoomToWait(t *Turn) bool {
 }
 
 // await appends t to a list, waits, and reports whether t was allowed to run. It unlocks q.mu while it waits.
-func (q *Queue) await(ctx context.Context, t *Turn, requests *list.List) bool {
+func (q *Queue) await(ctx context.Context, t *Request, requests *list.List) bool {
 	decided := make(chan struct{})
 	t.decided = decided
 	element := requests.PushBack(t)
@@ -243,7 +245,7 @@ func (q *Queue) await(ctx context.Context, t *Turn, requests *list.List) bool {
 }
 
 // release stops counting t as running, if it is running. It then lets every request run that now has room.
-func (q *Queue) release(t *Turn) {
+func (q *Queue) release(t *Request) {
 	if t.running {
 		t.running = false
 		q.running--
@@ -259,7 +261,7 @@ func (q *Queue) release(t *Turn) {
 func (q *Queue) resumeReady(lane int) {
 	resuming := &q.resuming[lane]
 	for resuming.Len() > 0 && q.laneHasRoom(lane) {
-		t := resuming.Remove(resuming.Front()).(*Turn)
+		t := resuming.Remove(resuming.Front()).(*Request)
 		q.resume(t)
 		close(t.decided)
 	}
@@ -271,7 +273,7 @@ func (q *Queue) startWaiting(lane int) {
 	element := waiting.Front()
 	for element != nil && q.laneHasRoom(lane) {
 		next := element.Next()
-		t := element.Value.(*Turn)
+		t := element.Value.(*Request)
 		if q.partyHasRoom(t) {
 			waiting.Remove(element)
 			q.start(t)
@@ -292,17 +294,17 @@ type pausePool struct {
 	// size is the number of places.
 	size int
 	// requests holds the paused requests, oldest first.
-	requests []*Turn
+	requests []*Request
 	// byGroup counts the places of each group, and used is the sum over all groups.
 	byGroup map[group]int
 	used    int
 }
 
 // add gives t its places. If too few places are free, it first cancels other paused requests.
-func (p *pausePool) add(t *Turn, g group, places int) {
+func (p *pausePool) add(t *Request, g group, places int) {
 	for len(p.requests) > 0 && p.used+places > p.size {
 		// Among equal elements, MaxFunc returns the first, which is the oldest request.
-		victim := slices.MaxFunc(p.requests, func(a, b *Turn) int { return p.byGroup[a.group] - p.byGroup[b.group] })
+		victim := slices.MaxFunc(p.requests, func(a, b *Request) int { return p.byGroup[a.group] - p.byGroup[b.group] })
 		victim.cancel(ErrOverloaded)
 		p.remove(victim)
 	}
@@ -315,12 +317,12 @@ func (p *pausePool) add(t *Turn, g group, places int) {
 }
 
 // remove frees the places of t, if it has any.
-func (p *pausePool) remove(t *Turn) {
+func (p *pausePool) remove(t *Request) {
 	if t.places == 0 {
 		return
 	}
 
-	p.requests = slices.DeleteFunc(p.requests, func(other *Turn) bool { return other == t })
+	p.requests = slices.DeleteFunc(p.requests, func(other *Request) bool { return other == t })
 	p.used -= t.places
 	p.byGroup[t.group] -= t.places
 	if p.byGroup[t.group] == 0 {

@@ -14,14 +14,16 @@ import (
 
 func TestFirstLaneThatHasRoomRunsNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueue(time.Minute, 1, Lane{Ceiling: 3, Share: 1, Waiting: 9}, Lane{Ceiling: 2, Share: 9, Waiting: 9})
+		q := NewQueue(time.Minute, 1,
+			Lane{MaxRunning: 3, MaxPerParty: 1, MaxWaiting: 9},
+			Lane{MaxRunning: 2, MaxPerParty: 9, MaxWaiting: 9})
 		begun := make(chan string, 9)
 		ends := map[string]chan struct{}{}
 		ask := func(lane int, party, name string) {
 			end := make(chan struct{})
 			ends[name] = end
 			go func() {
-				defer must.Get(q.Take(t.Context(), lane, party)).End()
+				defer must.Get(q.Admit(t.Context(), lane, party)).End()
 				begun <- name
 				<-end
 			}()
@@ -62,11 +64,11 @@ func TestFirstLaneThatHasRoomRunsNext(t *testing.T) {
 
 func TestRequestThatCannotRunIsRefusedInTimeOrAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueue(5*time.Second, 1, Lane{Ceiling: 1, Share: 1, Waiting: 1})
-		turn := must.Get(q.Take(t.Context(), 0, "a"))
+		q := NewQueue(5*time.Second, 1, Lane{MaxRunning: 1, MaxPerParty: 1, MaxWaiting: 1})
+		turn := must.Get(q.Admit(t.Context(), 0, "a"))
 		refusedAfter := func(ctx context.Context, want time.Duration) {
 			began := time.Now()
-			if _, err := q.Take(ctx, 0, "b"); !errors.Is(err, ErrOverloaded) || time.Since(began) != want {
+			if _, err := q.Admit(ctx, 0, "b"); !errors.Is(err, ErrOverloaded) || time.Since(began) != want {
 				t.Errorf("got %v after %s, want a refusal after %s", err, time.Since(began), want)
 			}
 		}
@@ -79,7 +81,7 @@ func TestRequestThatCannotRunIsRefusedInTimeOrAtOnce(t *testing.T) {
 		refusedAfter(ctx, time.Second)
 		must.Equal(t, "waiting", q.Waiting(), 0)
 		turn.End()
-		must.Get(q.Take(t.Context(), 0, "b"))
+		must.Get(q.Admit(t.Context(), 0, "b"))
 	})
 }
 
@@ -92,7 +94,7 @@ type pausedRequest struct {
 // pauseRequest starts a request that is its own party. The request ends with the test, or when its pause fails.
 func pauseRequest(t *testing.T, q *Queue, lane int, group string) pausedRequest {
 	r := pausedRequest{answer: make(chan struct{}), result: make(chan error, 1)}
-	turn := must.Get(q.Take(t.Context(), lane, fmt.Sprintf("%p", r.answer)))
+	turn := must.Get(q.Admit(t.Context(), lane, fmt.Sprintf("%p", r.answer)))
 	go func() {
 		defer turn.End()
 		err := turn.Pause(t.Context(), group, 1, func(ctx context.Context) error {
@@ -116,7 +118,7 @@ func (r pausedRequest) returned() bool { return len(r.result) > 0 }
 
 func TestOldestPausedRequestOfTheLargestGroupGivesWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lane := Lane{Ceiling: 1, Share: 1}
+		lane := Lane{MaxRunning: 1, MaxPerParty: 1}
 		q := NewQueue(time.Minute, 4, lane, lane)
 		healthy := pauseRequest(t, q, 1, "healthy")
 		renewal := pauseRequest(t, q, 0, "hangs")
@@ -138,11 +140,11 @@ func TestOldestPausedRequestOfTheLargestGroupGivesWay(t *testing.T) {
 
 func TestPausedRequestResumesWithinTheCeilingAndBeforeNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueue(time.Minute, 4, Lane{Ceiling: 1, Share: 1, Waiting: 1})
+		q := NewQueue(time.Minute, 4, Lane{MaxRunning: 1, MaxPerParty: 1, MaxWaiting: 1})
 		first := pauseRequest(t, q, 0, "g")
 		second := pauseRequest(t, q, 0, "g")
-		busy := must.Get(q.Take(t.Context(), 0, "busy"))
-		go func() { _, _ = q.Take(t.Context(), 0, "new") }()
+		busy := must.Get(q.Admit(t.Context(), 0, "busy"))
+		go func() { _, _ = q.Admit(t.Context(), 0, "new") }()
 		synctest.Wait()
 		close(first.answer)
 		synctest.Wait()
@@ -159,13 +161,13 @@ func TestPausedRequestResumesWithinTheCeilingAndBeforeNewOnes(t *testing.T) {
 
 func TestPartyAtItsShareKeepsNoOtherFromWaiting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueue(time.Minute, 1, Lane{Ceiling: 2, Share: 1, Waiting: 1})
-		must.Get(q.Take(t.Context(), 0, "hangs"))
-		busy := must.Get(q.Take(t.Context(), 0, "busy"))
+		q := NewQueue(time.Minute, 1, Lane{MaxRunning: 2, MaxPerParty: 1, MaxWaiting: 1})
+		must.Get(q.Admit(t.Context(), 0, "hangs"))
+		busy := must.Get(q.Admit(t.Context(), 0, "busy"))
 		take := func(party string) chan error {
 			result := make(chan error, 1)
 			go func() {
-				_, err := q.Take(t.Context(), 0, party)
+				_, err := q.Admit(t.Context(), 0, party)
 				result <- err
 			}()
 			synctest.Wait()

@@ -40,7 +40,7 @@ func (s *rewindable) snapshot() (restore func()) {
 func (s *rewindable) server(name string) *Ledger {
 	l := Open(s, name, time.Now)
 	s.t.Cleanup(l.Close)
-	l.Guess()
+	l.EnableReadCache()
 	must.Do(errors.Join(l.Update(s.t.Context(), increment(name)), numbers.Anchor(s.t.Context(), l, "anchor")))
 	return l
 }
@@ -64,7 +64,7 @@ func TestStoreThatWentBackDecidesNothingHoweverFarOthersHaveTakenIt(t *testing.T
 		for what, err := range map[string]error{
 			"an audited write":   l.Update(ctx, increment("a")),
 			"another write":      l.Update(ctx, unaudited),
-			"an optimistic read": l.Hope(ctx, func(*Tx) error { return nil }),
+			"an optimistic read": l.UpdateOptimistic(ctx, func(*Tx) error { return nil }),
 			"a refusal":          l.View(ctx, func(*Tx) error { return context.Canceled }),
 		} {
 			if !errors.Is(err, ErrStore) || !errors.Is(err, ErrReplaced) {
@@ -99,7 +99,7 @@ func TestFailedWriteIsNotTakenForARestore(t *testing.T) {
 		l := s.server("a")
 		s.FailAfter(0, fault)
 		must.Fail(t, l.Update(ctx, unaudited), "", storetest.ErrInjected.Error())
-		must.Do(errors.Join(l.CheckAnchor(ctx), l.Hope(ctx, func(*Tx) error { return nil })))
+		must.Do(errors.Join(l.CheckAnchor(ctx), l.UpdateOptimistic(ctx, func(*Tx) error { return nil })))
 		must.Do(l.Update(ctx, increment("a")))
 		must.Equal(t, "entries", len(must.Get(l.AuditLog(ctx))), 2)
 	}

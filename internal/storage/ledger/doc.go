@@ -29,5 +29,5 @@
 //   - [Table.Follow] keeps a copy of a table up to date, for code that reacts to changes.
 //   - [Cache] keeps values that are expensive to build from a record.
 //   - [Table.Anchor] makes the ledger fail if the store is wiped or restored while the server runs.
-//   - [Ledger.Hope] saves round trips to a remote store.
+//   - [Ledger.UpdateOptimistic] saves round trips to a remote store.
 package ledger

@@ -30,22 +30,22 @@ const (
 	readCacheOrAssumeAbsent
 )
 
-// Guess enables the cache that [Ledger.Hope] reads from. The cache is useful only with a remote store. Call
-// this method before the ledger is first used.
-func (l *Ledger) Guess() { l.committer.cache = new(readCache) }
+// EnableReadCache enables the cache that [Ledger.UpdateOptimistic] reads from. The cache is useful only with a remote
+// store. Call this method before the ledger is first used.
+func (l *Ledger) EnableReadCache() { l.committer.cache = new(readCache) }
 
-// Hope is like [Ledger.Update], but its first call of decide may read records that are out of date.
+// UpdateOptimistic is like [Ledger.Update], but its first call of decide may read records that are out of date.
 // The result of that call counts only if all of its reads prove to be current. So decide must have no effect outside
 // the transaction.
 //
-// Unless [Ledger.Guess] was called, this method is the same as Update.
-func (l *Ledger) Hope(ctx context.Context, decide func(*Tx) error) error {
+// Unless [Ledger.EnableReadCache] was called, this method is the same as Update.
+func (l *Ledger) UpdateOptimistic(ctx context.Context, decide func(*Tx) error) error {
 	return l.updateOptimistic(ctx, readCacheThenStore, decide)
 }
 
-// HopeNew is like [Ledger.Hope], for a transaction that mostly looks up records that do
+// UpdateOptimisticNew is like [Ledger.UpdateOptimistic], for a transaction that mostly looks up records that do
 // not exist, such as the join of a new machine. Its first call of decide reads an uncached record as absent.
-func (l *Ledger) HopeNew(ctx context.Context, decide func(*Tx) error) error {
+func (l *Ledger) UpdateOptimisticNew(ctx context.Context, decide func(*Tx) error) error {
 	return l.updateOptimistic(ctx, readCacheOrAssumeAbsent, decide)
 }
 

@@ -26,17 +26,17 @@ func TestCachedReadsSaveRoundTripsAndStaleOnesDecideNothing(t *testing.T) {
 	remote := &counted{Store: s}
 	l := Open(remote, "b", time.Now)
 	defer l.Close()
-	l.Guess()
-	must.Do(l.HopeNew(t.Context(), increment("n")))
-	must.Do(l.Hope(t.Context(), increment("n")))
+	l.EnableReadCache()
+	must.Do(l.UpdateOptimisticNew(t.Context(), increment("n")))
+	must.Do(l.UpdateOptimistic(t.Context(), increment("n")))
 	must.Equal(t, "reads", remote.gets.Load(), 0)
 
 	must.Do(other.Update(t.Context(), increment("n")))
-	must.Do(l.Hope(t.Context(), increment("n")))
+	must.Do(l.UpdateOptimistic(t.Context(), increment("n")))
 	must.Equal(t, "the number after a write on a stale read", value(t, other, "n"), 4)
 
 	must.Do(other.Update(t.Context(), increment("new")))
-	must.Do(l.HopeNew(t.Context(), func(tx *Tx) error {
+	must.Do(l.UpdateOptimisticNew(t.Context(), func(tx *Tx) error {
 		if numbers.Get(tx, "new") == nil {
 			return errors.New("a refusal on a stale read")
 		}
@@ -45,14 +45,14 @@ func TestCachedReadsSaveRoundTripsAndStaleOnesDecideNothing(t *testing.T) {
 
 	seen := 0
 	must.Do(other.Update(t.Context(), increment("n")))
-	must.Do(l.Hope(t.Context(), func(tx *Tx) error {
+	must.Do(l.UpdateOptimistic(t.Context(), func(tx *Tx) error {
 		seen = *numbers.Get(tx, "n")
 		return nil
 	}))
 	must.Equal(t, "the number that a read alone ends on", seen, 5)
 
 	writeAndRefuse := func(tx *Tx) error { return errors.Join(increment("n")(tx), errors.New("refused")) }
-	must.Fail(t, l.Hope(t.Context(), writeAndRefuse), "", "refused")
+	must.Fail(t, l.UpdateOptimistic(t.Context(), writeAndRefuse), "", "refused")
 	must.Equal(t, "the number after a refusal", value(t, other, "n"), 5)
 }
 
@@ -60,10 +60,10 @@ func TestAbandonedTransactionWritesNothingAndIsNotRepeated(t *testing.T) {
 	other, s := open(t)
 	l := Open(s, "b", time.Now)
 	defer l.Close()
-	l.Guess()
+	l.EnableReadCache()
 
 	type updateFunc func(context.Context, func(*Tx) error) error
-	for name, update := range map[string]updateFunc{"plain": l.Update, "cached": l.Hope} {
+	for name, update := range map[string]updateFunc{"plain": l.Update, "cached": l.UpdateOptimistic} {
 		attempts := 0
 		err := update(t.Context(), func(tx *Tx) error {
 			attempts++

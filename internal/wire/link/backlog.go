@@ -14,10 +14,11 @@ import (
 type Backlog struct {
 	// Limit is in bytes.
 	Limit int64
-	// Cut is called with the name of each link that the backlog closes.
-	Cut func(name string)
-	// Shed is called with the link's name for each stream that the backlog closes. Only [Backlog.Register] needs it.
-	Shed func(name string)
+	// OnLinkClosed is called with the name of each link that the backlog closes.
+	OnLinkClosed func(name string)
+	// OnStreamClosed is called with the link's name for each stream that the backlog closes. Only [Backlog.Register]
+	// needs it.
+	OnStreamClosed func(name string)
 
 	// held is the sum of the usage of all the links.
 	held atomic.Int64
@@ -77,7 +78,7 @@ func (b *Backlog) enforceLimit() {
 
 		// Closing a TLS connection needs a write, which blocks if the peer does not read.
 		go func() {
-			b.Cut(m.name)
+			b.OnLinkClosed(m.name)
 			_ = m.ReadWriteCloser.Close()
 		}()
 	}

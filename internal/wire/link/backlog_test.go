@@ -29,7 +29,7 @@ func metered(t *testing.T, b *Backlog, name string) (*Link, func() (near, far *S
 func TestLinkThatHoldsTheMostUnreadDataIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cut := make(chan string, 2)
-		b := &Backlog{Limit: 1 << 20, Cut: func(name string) { cut <- name }}
+		b := &Backlog{Limit: 1 << 20, OnLinkClosed: func(name string) { cut <- name }}
 		hostile, openHostile := metered(t, b, "hostile")
 		_, openHonest := metered(t, b, "honest")
 

@@ -11,7 +11,7 @@
 // Either end can then open a [Stream] to a named service with [Link.Dial]. The other end decides on each stream in the
 // [Handler] that it gives to [Link.Accept]. This package never interprets the name of a service.
 //
-// A [Holder] is an agent's set of links. It opens a stream over any link that works.
+// A [Set] is an agent's set of links. It opens a stream over any link that works.
 //
 // # Forwarding
 //

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// linkWait is how long [Holder.Dial] waits for a link when there is none.
+	// linkWait is how long [Set.Dial] waits for a link when there is none.
 	linkWait = 5 * time.Second
-	// headStart is how long [Holder.Dial] waits for an answer on one link before it also tries the next link.
+	// headStart is how long [Set.Dial] waits for an answer on one link before it also tries the next link.
 	headStart = 500 * time.Millisecond
 )
 
-// Holder is the set of links that an agent currently has, one to each server. It opens streams over any link that
+// Set is the set of links that an agent currently has, one to each server. It opens streams over any link that
 // works. The zero value is an empty set.
-type Holder struct {
+type Set struct {
 	mu sync.Mutex
 	// links is ordered by age, oldest first. Dial uses the slice without the lock, so its elements are never changed.
 	links []*Link
@@ -28,8 +28,8 @@ type Holder struct {
 	added chan struct{}
 }
 
-// Hold adds a link to the set until release is called.
-func (h *Holder) Hold(l *Link) (release func()) {
+// Add adds a link to the set until release is called.
+func (h *Set) Add(l *Link) (release func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 
@@ -41,14 +41,14 @@ func (h *Holder) Hold(l *Link) (release func()) {
 	return func() { h.remove(l) }
 }
 
-func (h *Holder) remove(l *Link) {
+func (h *Set) remove(l *Link) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.links = slices.DeleteFunc(slices.Clone(h.links), func(other *Link) bool { return other == l })
 }
 
 // Status returns the status of the oldest link that is still open, or nil if there is none.
-func (h *Holder) Status() *api.Link {
+func (h *Set) Status() *api.Link {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 
@@ -62,7 +62,7 @@ func (h *Holder) Status() *api.Link {
 
 // Dial is like [Link.Dial]. It tries the oldest link first. It goes on to the next link if a server cannot reach the
 // service or is slow to answer. If there is no link, Dial waits a few seconds for a link to be added.
-func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
+func (h *Set) Dial(ctx context.Context, service string) (*Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, linkWait)
 	defer cancel()
 
@@ -81,7 +81,7 @@ func (h *Holder) Dial(ctx context.Context, service string) (*Stream, error) {
 }
 
 // current returns the links, and a channel that is closed when another link is added.
-func (h *Holder) current() (links []*Link, added <-chan struct{}) {
+func (h *Set) current() (links []*Link, added <-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 

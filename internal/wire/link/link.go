@@ -106,8 +106,8 @@ func milliseconds(d time.Duration) float64 {
 	return math.Ceil(float64(d)/float64(time.Microsecond)) / 1000
 }
 
-// Nudge asks the agent to sync. The agent receives the request from [Link.AwaitNudge].
-func (l *Link) Nudge() error { return l.sendControl(messageSync) }
+// RequestSync asks the agent to sync. The agent receives the request from [Link.AwaitSyncRequest].
+func (l *Link) RequestSync() error { return l.sendControl(messageSync) }
 
 func (l *Link) sendControl(message byte) error {
 	if err := l.control.SetWriteDeadline(time.Now().Add(maxSilence)); err != nil {
@@ -117,14 +117,15 @@ func (l *Link) sendControl(message byte) error {
 	return err
 }
 
-// Dismiss asks the agent to close the link. Unlike [Link.Close], it lets the agent read all earlier messages first.
-func (l *Link) Dismiss() {
+// RequestClose asks the agent to close the link. Unlike [Link.Close], it lets the agent read all earlier messages
+// first.
+func (l *Link) RequestClose() {
 	_ = l.control.CloseWrite() // This fails only if the link has already ended.
 }
 
-// AwaitNudge waits until the server asks the agent to sync. It returns an error when the link has ended, or when the
-// server has asked the agent to close the link. It skips unknown messages, which a newer server may send.
-func (l *Link) AwaitNudge() error {
+// AwaitSyncRequest waits until the server asks the agent to sync. It returns an error when the link has ended, or when
+// the server has asked the agent to close the link. It skips unknown messages, which a newer server may send.
+func (l *Link) AwaitSyncRequest() error {
 	message := make([]byte, 1)
 	for {
 		if _, err := io.ReadFull(l.control, message); err != nil {

@@ -121,9 +121,9 @@ func TestStreamGoesOverAnotherLinkIfTheFirstServerHangs(t *testing.T) {
 		defer hung.Close()
 		defer (<-served).Close()
 		healthy, _, _ := pair(t, 1)
-		var h Holder
-		h.Hold(hung)
-		h.Hold(healthy)
+		var h Set
+		h.Add(hung)
+		h.Add(healthy)
 		began := time.Now()
 		must.Get(h.Dial(t.Context(), "s"))
 		must.Equal(t, "the wait, on the simulated clock", time.Since(began), headStart)

@@ -118,7 +118,7 @@ func (m *meter) countFrame() bool {
 func (m *meter) shed() {
 	for s := m.nextToShed(); s != nil; s = m.nextToShed() {
 		s.close() // This removes the stream from the list, and does not wait for the relay.
-		m.backlog.Shed(m.name)
+		m.backlog.OnStreamClosed(m.name)
 	}
 }
 

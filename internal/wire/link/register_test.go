@@ -44,7 +44,11 @@ func register(t *testing.T, limit int64) *registration {
 	one, other := net.Pipe()
 	conn := &stallableConn{Conn: one, closed: make(chan struct{})}
 	r := &registration{accepted: make(chan *Stream, 1), conn: conn}
-	r.backlog = &Backlog{Limit: limit, Cut: func(string) { r.cut.Add(1) }, Shed: func(string) { r.shed.Add(1) }}
+	r.backlog = &Backlog{
+		Limit:          limit,
+		OnLinkClosed:   func(string) { r.cut.Add(1) },
+		OnStreamClosed: func(string) { r.shed.Add(1) },
+	}
 	r.relay = must.Get(Serve(r.conn, false))
 	r.server = must.Get(r.backlog.Register("relay", other))
 	t.Cleanup(r.relay.Close)

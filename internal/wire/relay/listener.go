@@ -48,7 +48,7 @@ func Listen(
 		InsecureSkipVerify: true, //nolint:gosec // a relay sees only ciphertext, so its identity does not matter
 	}
 	log = log.With("relay", address)
-	go backoff.Keep(ctx, func() time.Duration { return l.registerAndServe(ctx, config, log) })
+	go backoff.Reconnect(ctx, func() time.Duration { return l.registerAndServe(ctx, config, log) })
 	return l
 }
 

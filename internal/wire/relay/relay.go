@@ -92,7 +92,7 @@ func (r *Relay) registrationConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	// Nobody trusts a relay, so any certificate is good enough.
-	cert, err := pki.Wrap(key.Public())
+	cert, err := pki.KeyOnlyCert(key.Public())
 	if err != nil {
 		return nil, err
 	}

@@ -62,9 +62,9 @@ func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
 // connections.
 func (c *Client) Clone() *Client { return newClient(c.given, c.pin, c.tls) }
 
-// Only returns a client that accepts only one particular server. The new client tries that server's own addresses
+// ForServer returns a client that accepts only one particular server. The new client tries that server's own addresses
 // first. It then tries the original addresses of c, which may lead to the server through a relay or NAT.
-func (c *Client) Only(server api.Server) *Client {
+func (c *Client) ForServer(server api.Server) *Client {
 	only := newClient(server.Addresses, c.pin, restrictToServer(c.tls, c.pin, server.ID))
 	only.learned = c.given
 	return only

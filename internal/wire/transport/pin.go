@@ -19,16 +19,16 @@ func CheckPin(pin api.Pin, chain []*x509.Certificate) error {
 	if actual == pin && leaf.CheckSignatureFrom(root) == nil && isServer {
 		return nil
 	}
-	return &PinError{Want: pin, Saw: actual, Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
+	return &PinError{Want: pin, Got: actual, Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
 }
 
 // PinError means that the peer is not a server with the expected pin.
 type PinError struct {
 	// Want is the expected pin.
 	Want api.Pin
-	// Saw is the pin of the root that the peer presented. It can equal Want, because anyone can copy the root's
+	// Got is the pin of the root that the peer presented. It can equal Want, because anyone can copy the root's
 	// certificate.
-	Saw api.Pin
+	Got api.Pin
 	// Subject is the subject of the peer's own certificate.
 	Subject string
 	// Issuer is the issuer of the peer's own certificate.
@@ -37,12 +37,12 @@ type PinError struct {
 
 // Error implements error. The message is meant to follow the address that was dialled.
 func (e *PinError) Error() string {
-	if e.Saw == e.Want {
+	if e.Got == e.Want {
 		return fmt.Sprintf("its certificate (subject %.100q) is not signed by the root with the pin %s: "+
 			"something is posing as the server", e.Subject, e.Want)
 	}
 	return fmt.Sprintf("its pin is %s (subject %.100q, issuer %.100q), and %s was expected: "+
-		"it is another server, or something intercepts TLS", e.Saw, e.Subject, e.Issuer, e.Want)
+		"it is another server, or something intercepts TLS", e.Got, e.Subject, e.Issuer, e.Want)
 }
 
 // ServerName returns the TLS server name (SNI) that a client sends. The name contains the pin, so that a relay can tell

@@ -60,7 +60,7 @@ func serverProfile(id string, addresses []string) api.Profile {
 	for _, address := range addresses {
 		host, _, _ := net.SplitHostPort(address)
 		if ip, err := netip.ParseAddr(host); err == nil {
-			profile.IPs = append(profile.IPs, names.Plain(ip))
+			profile.IPs = append(profile.IPs, names.CanonicalIP(ip))
 			continue
 		}
 
@@ -104,7 +104,7 @@ func PeerKey(state *tls.ConnectionState) (api.KeyID, error) {
 
 // ClientConfig returns the TLS settings of a client that authenticates with key, and trusts only servers with the pin.
 func ClientConfig(pin api.Pin, key crypto.Signer) (*tls.Config, error) {
-	cert, err := pki.Wrap(key.Public())
+	cert, err := pki.KeyOnlyCert(key.Public())
 	if err != nil {
 		return nil, err
 	}

@@ -94,7 +94,7 @@ func TestClientForOneServerSkipsTheOthers(t *testing.T) {
 	other, asked := serve(t, must.Get(ServerConfig(root, "other", nil)))
 	wanted, _ := serve(t, must.Get(ServerConfig(root, "wanted", nil)))
 	anyServer := must.Get(NewClient([]string{wanted}, pin, must.Get(pki.NewKey())))
-	c := anyServer.Only(api.Server{ID: "wanted", Addresses: []string{other}})
+	c := anyServer.ForServer(api.Server{ID: "wanted", Addresses: []string{other}})
 	defer c.Close()
 	must.Get(Call[api.KeyID](t.Context(), c, http.MethodGet, "/", Nothing{}))
 	must.Equal(t, "requests to the other", asked.Load(), 0)

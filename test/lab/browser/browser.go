@@ -50,7 +50,7 @@ func Start(t testing.TB) *Browser {
 	}
 	t.Cleanup(func() {
 		// Close the browser properly, because a killed browser leaves a directory behind.
-		ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+		ctx, cancel := context.WithTimeout(ctx, lab.Timeout)
 		defer cancel()
 		if err := chromedp.Cancel(ctx); err != nil {
 			t.Logf("chromium did not exit cleanly: %v", err)
@@ -71,7 +71,7 @@ func (b *Browser) Open(t testing.TB, address string) *Page {
 	ctx, closeTab := chromedp.NewContext(b.ctx)
 	t.Cleanup(closeTab)
 	// This timeout is longer than that of a wait, because a wait's failure says what it was waiting for.
-	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 5*lab.Timeout)
 	t.Cleanup(cancel)
 	t.Cleanup(func() {
 		if t.Failed() {

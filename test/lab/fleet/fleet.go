@@ -32,7 +32,7 @@ func Once(stateDir string, ticket *api.Ticket, name string) agent.Config {
 	config.Output = output.Dir(stateDir)
 	config.Join.Name = name
 	config.Once = true
-	config.Timeout = lab.Patience
+	config.Timeout = lab.Timeout
 	return config
 }
 
@@ -40,7 +40,7 @@ func baseConfig(ticket *api.Ticket) agent.Config {
 	config := agent.Config{
 		Keys:    agent.SoftwareKeys{},
 		Join:    agent.JoinConfig{Ticket: ticket},
-		Network: agent.NetworkConfig{Connect: agent.Connect, Links: new(link.Holder)},
+		Network: agent.NetworkConfig{Connect: agent.Connect, Links: new(link.Set)},
 		Machine: agent.MachineConfig{Addresses: func() []netip.Addr { return nil }, Now: time.Now},
 		Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
 		Log:     slog.New(slog.DiscardHandler),

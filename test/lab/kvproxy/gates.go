@@ -48,7 +48,7 @@ func (h *Hold) Await(t testing.TB) {
 	t.Helper()
 	select {
 	case <-h.arrived:
-	case <-time.After(lab.Patience):
+	case <-time.After(lab.Timeout):
 		t.Fatal("no matching write reached the proxy")
 	}
 }

@@ -59,7 +59,7 @@ func (s *syncRun) planTransfers(onDisk, stored controlplane.Bundle) (transfers, 
 	case len(conflicting) > 0:
 		const hint = "say which side is right, with --prefer record or --prefer disk; " +
 			"the other side is then backed up under %s. Nothing was changed"
-		return transfers{}, invalid("%s differs from the record in %s", s.dir, display.Some(conflicting.Paths())).
+		return transfers{}, invalid("%s differs from the record in %s", s.dir, display.ShortList(conflicting.Paths())).
 			WithHint(hint, filepath.Join(s.dir, backupsDir))
 	default:
 		plan.upload = onlyOnDisk

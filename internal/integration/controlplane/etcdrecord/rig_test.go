@@ -79,7 +79,7 @@ func (r *rig) at(url string) Record {
 		defer r.mu.Unlock()
 		fmt.Fprintf(&r.notes, format+"\n", args...)
 	}
-	return Record{KV: r.dial(url), Layout: r.layout, Timeout: lab.Patience, Poll: 10 * time.Millisecond, Note: note}
+	return Record{KV: r.dial(url), Layout: r.layout, Timeout: lab.Timeout, Poll: 10 * time.Millisecond, Note: note}
 }
 
 func (r *rig) gated(gate kvproxy.Gate) Record { return r.at(kvproxy.Start(r, r.etcd, gate)) }
@@ -163,7 +163,7 @@ func (r *rig) eachFault(try func(faulty Record), after func()) {
 			if count.Add(1) != nth {
 				return kvproxy.Open(w)
 			}
-			if fault == storetest.KeptButReported {
+			if fault == storetest.AppliedButFailed {
 				w.Apply()
 			}
 			after()

@@ -59,7 +59,7 @@ func (r Record) checkOldRecordIsGone(found []decryptedRecord, oldToken, newToken
 			continue
 		}
 		_, differing := found[0].contents.merge(r.contentsForNewToken(kept, oldToken, newToken))
-		return invalid("each token opens a record of its own, and they differ in %s", display.Some(differing)).
+		return invalid("each token opens a record of its own, and they differ in %s", display.ShortList(differing)).
 			WithHint("on a server with the right files, run `muster controlplane sync --prefer disk` " +
 				"with each token, then run this command again; both records were kept")
 	}

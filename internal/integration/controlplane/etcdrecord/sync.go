@@ -213,7 +213,7 @@ func (s *syncRun) reconcile(ctx context.Context, entries listing, found []decryp
 	}
 	if len(plan.unshared) > 0 {
 		const warning = "warning: only %s has %s, and --prefer record uploads nothing"
-		s.record.Note(warning, s.dir, display.Some(plan.unshared.Paths()))
+		s.record.Note(warning, s.dir, display.ShortList(plan.unshared.Paths()))
 	}
 	s.record.warnOfOtherRecords(entries)
 	return nil

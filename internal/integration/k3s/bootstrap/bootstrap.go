@@ -60,7 +60,7 @@ type Cluster interface {
 	CreateBootstrapToken(ctx context.Context, member, id, secret string, expires time.Time) error
 	BootstrapToken(ctx context.Context, member, id string) (secret string, expires time.Time, err error)
 	DeleteBootstrapToken(ctx context.Context, member, id string) error
-	ForgetPassword(ctx context.Context, node string) error
+	DeleteNodePassword(ctx context.Context, node string) error
 	Registered(ctx context.Context, node string, since time.Time) (bool, error)
 }
 
@@ -138,7 +138,7 @@ func (t Tokens) removePredecessor(ctx context.Context, member *authz.Standing, o
 		return old, err
 	}
 	if isNewMember {
-		if err := t.Cluster.ForgetPassword(ctx, member.Name); err != nil {
+		if err := t.Cluster.DeleteNodePassword(ctx, member.Name); err != nil {
 			return old, err
 		}
 	}

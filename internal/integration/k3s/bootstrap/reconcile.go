@@ -77,7 +77,7 @@ func (t Tokens) cleanUp(ctx context.Context, name string, c cleanup) error {
 		return err
 	}
 	if c.memberIsGone {
-		return t.Cluster.ForgetPassword(ctx, name)
+		return t.Cluster.DeleteNodePassword(ctx, name)
 	}
 	return nil
 }

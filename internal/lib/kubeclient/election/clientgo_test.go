@@ -22,7 +22,7 @@ func TestLeadPassesToAndFromAReplicaThatUsesClientGo(t *testing.T) {
 	cluster := lab.NewCluster(t)
 	cluster.StartAPIServer(t)
 	config := must.Get(clientcmd.BuildConfigFromFlags("", cluster.Kubeconfig))
-	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Timeout)
 	defer cancel()
 
 	leadersSeenByOld := make(chan string, 10)

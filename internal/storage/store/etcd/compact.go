@@ -12,14 +12,14 @@ import (
 // compaction.
 const controlPlanePrefix = "/muster-controlplane/"
 
-// ErrNotAlone means that muster does not compact this etcd, because other programs may use it too.
-var ErrNotAlone = errors.New("the etcd also holds the keys of other programs, " +
+// ErrShared means that muster does not compact this etcd, because other programs may use it too.
+var ErrShared = errors.New("the etcd also holds the keys of other programs, " +
 	"so an API server or etcd's --auto-compaction-retention must compact it")
 
 // Compact drops the history from before the previous call. By default, etcd keeps its history until it is full.
 //
 // Compaction affects every key of an etcd. If the etcd holds keys that are not muster's, Compact therefore does nothing
-// and returns [ErrNotAlone]. A Kubernetes API server compacts its etcd by itself.
+// and returns [ErrShared]. A Kubernetes API server compacts its etcd by itself.
 func (s *Store) Compact(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -41,7 +41,7 @@ func (s *Store) Compact(ctx context.Context) error {
 	return err
 }
 
-// revisionIfUnshared returns etcd's current revision, or [ErrNotAlone] unless all of etcd's keys are muster's.
+// revisionIfUnshared returns etcd's current revision, or [ErrShared] unless all of etcd's keys are muster's.
 func (s *Store) revisionIfUnshared(ctx context.Context) (int64, error) {
 	firstKey := func(start string, end clientv3.OpOption) clientv3.Op {
 		return clientv3.OpGet(start, end, clientv3.WithKeysOnly(), clientv3.WithLimit(1))
@@ -55,7 +55,7 @@ func (s *Store) revisionIfUnshared(ctx context.Context) (int64, error) {
 	).Commit()
 	if errors.Is(err, rpctypes.ErrPermissionDenied) {
 		// The operator who confined muster to its prefix is responsible for the rest of the etcd.
-		return 0, ErrNotAlone
+		return 0, ErrShared
 	}
 	if err != nil {
 		return 0, err
@@ -63,7 +63,7 @@ func (s *Store) revisionIfUnshared(ctx context.Context) (int64, error) {
 
 	for _, found := range response.Responses {
 		if len(found.GetResponseRange().GetKvs()) > 0 {
-			return 0, ErrNotAlone
+			return 0, ErrShared
 		}
 	}
 	return response.Header.Revision, nil

@@ -109,7 +109,7 @@ func TestHistoryIsCompactedOnlyInAnEtcdOfMustersOwn(t *testing.T) {
 	s := open(t, start(t, 1).URLs())
 	must.Get(s.client.Put(t.Context(), controlPlanePrefix+"kubeadm", "v"))
 	compact := func() {
-		if err := s.Compact(t.Context()); !errors.Is(err, ErrNotAlone) {
+		if err := s.Compact(t.Context()); !errors.Is(err, ErrShared) {
 			must.Do(err)
 		}
 	}

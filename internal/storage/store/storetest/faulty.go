@@ -14,12 +14,12 @@ type Fault string
 const (
 	// Lost is a commit that returns an error and writes nothing.
 	Lost Fault = "lost"
-	// KeptButReported is a commit that writes everything and still returns an error.
-	KeptButReported Fault = "kept but reported lost"
+	// AppliedButFailed is a commit that writes everything and still returns an error.
+	AppliedButFailed Fault = "kept but reported lost"
 )
 
 // Faults lists every [Fault].
-var Faults = []Fault{Lost, KeptButReported}
+var Faults = []Fault{Lost, AppliedButFailed}
 
 // ErrInjected is the error of a commit that a test made fail.
 var ErrInjected = errors.New("injected fault")

@@ -1,4 +1,5 @@
-// Package gcpace tunes Go's garbage collector for a server, whose heap is tiny with a few members and large with many.
+// Package gctuning tunes Go's garbage collector for a server, whose heap is tiny with a few members and large with
+// many.
 //
 // By default, Go starts a collection when the heap has doubled. That suits neither case. With a tiny heap, the
 // collector runs every few joins and wastes CPU. With a large heap, it lets hundreds of megabytes of garbage pile up.
@@ -7,7 +8,7 @@
 // is known in advance.
 //
 // The package also returns unused memory to the operating system soon after a burst of work has ended.
-package gcpace
+package gctuning
 
 import (
 	"context"
