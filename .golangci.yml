@@ -8,11 +8,14 @@ linters:
   enable:
     - errcheck
     - errorlint
+    - gocritic
     - gosec
     - govet
     - ineffassign
+    - lll
     - misspell
     - nolintlint
+    - revive
     - staticcheck
     - unconvert
     - unused
@@ -31,6 +34,9 @@ linters:
         - G304
         - G702
         - G703
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -84,6 +84,11 @@ func TestNoPackageImportsAHigherLayer(t *testing.T) {
 }
 
 func TestAdmissionHasNoNetwork(t *testing.T) {
-	graph := importGraph("internal/admission/roster")
+	graph := importGraph("internal/admission")
 	forbid(t, graph, "net/http", "k8s.io", "go.etcd.io/etcd", "./internal/wire")
+}
+
+func TestAgentImportsNothingOfTheServer(t *testing.T) {
+	graph := importGraph("internal/agent/...")
+	forbid(t, graph, "./internal/admission", "./internal/storage", "go.etcd.io")
 }
