@@ -53,7 +53,7 @@ func (s *Standing) staleError() error {
 
 // ReattestError returns the refusal for a member that needs fresh evidence to get the resource.
 func (s *Standing) ReattestError(resource Resource) error {
-	what := map[Resource]string{
+	what := map[Resource]string{ //nolint:gosec // These are parts of a message, not credentials.
 		Certificates:   "each renewal",
 		Secrets:        "a new or changed secret",
 		BootstrapToken: "a new bootstrap token",
