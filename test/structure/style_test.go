@@ -34,7 +34,7 @@ func forEachFile(t *testing.T, visit func(positions *token.FileSet, path string,
 			return err
 		}
 
-		file, err := parser.ParseFile(positions, path, nil, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(positions, path, nil, parser.ParseComments|parser.SkipObjectResolution)
 		if err != nil {
 			return err
 		}
