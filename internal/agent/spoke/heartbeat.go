@@ -71,6 +71,8 @@ func (h *heartbeat) run(ctx context.Context) {
 		return
 	}
 
+	// The errors of one outage can all differ, for example in a port number. Only the first one is logged.
+	failing := false
 	periodic.Job{
 		Interval: heartbeatInterval,
 		Wake:     h.wake,
@@ -80,7 +82,13 @@ func (h *heartbeat) run(ctx context.Context) {
 			h.healthy.Store(err == nil)
 			return err
 		},
-		OnFailure: h.logFailure,
+		OnFailure: func(err error) {
+			if !failing {
+				h.logFailure(err)
+			}
+			failing = true
+		},
+		OnRecovery: func() { failing = false },
 	}.Run(ctx)
 }
 

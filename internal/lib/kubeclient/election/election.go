@@ -9,8 +9,9 @@
 // on its own clock, so the clocks need not agree. Every write is conditional on the Lease's resource version, so only
 // one of several competing replicas succeeds.
 //
-// A leader that cannot renew the Lease stops its work before the Lease expires. But a process that was paused may go on
-// working for a moment after another replica has taken over. Work that must never overlap needs a guard of its own.
+// A leader that cannot renew the Lease stops its work before the Lease expires. But if its process is paused, or the
+// response to its last renewal is slow, it may go on working for a moment after another replica has taken over. Work
+// that must never overlap needs a guard of its own.
 package election
 
 import (
@@ -61,6 +62,8 @@ type Candidate struct {
 	// first seen.
 	observedVersion string
 	observedAt      time.Time
+	// written is the Lease as this candidate last wrote it. It is nil if the last attempt to hold the Lease failed.
+	written *coordination.Lease
 }
 
 // Lead waits until the candidate is elected, calls work, and then releases the Lease. It must not be called
@@ -70,8 +73,7 @@ type Candidate struct {
 // case. Lead goes on renewing the Lease until work has returned, even after ctx has ended, so that no other replica
 // starts while this replica is shutting down.
 func (c *Candidate) Lead(ctx context.Context, work func(context.Context) error) (lost bool, err error) {
-	electedAt, err := c.awaitElection(ctx)
-	if err != nil {
+	if err := c.awaitElection(ctx); err != nil {
 		return false, err
 	}
 	defer c.release(context.WithoutCancel(ctx))
@@ -81,7 +83,7 @@ func (c *Candidate) Lead(ctx context.Context, work func(context.Context) error) 
 	renewalsStopped := make(chan struct{})
 	go func() {
 		defer close(renewalsStopped)
-		c.renew(term, electedAt, endTerm)
+		c.renew(term, endTerm)
 	}()
 
 	workCtx, stopWork := context.WithCancel(ctx)
@@ -95,14 +97,13 @@ func (c *Candidate) Lead(ctx context.Context, work func(context.Context) error) 
 	return lost, err
 }
 
-// awaitElection polls the Lease until the candidate holds it. It returns when the successful attempt started.
-func (c *Candidate) awaitElection(ctx context.Context) (time.Time, error) {
+// awaitElection polls the Lease until the candidate holds it.
+func (c *Candidate) awaitElection(ctx context.Context) error {
 	reportedLeader := ""
 	for {
-		started := time.Now()
 		holder := c.tryToHold(ctx)
 		if holder == c.Identity {
-			return started, nil
+			return nil
 		}
 		if holder != "" && holder != reportedLeader {
 			reportedLeader = holder
@@ -113,51 +114,68 @@ func (c *Candidate) awaitElection(ctx context.Context) (time.Time, error) {
 		select {
 		case <-time.After(retryPeriod + rand.N(retryPeriod)): //nolint:gosec // The delay need not be unpredictable.
 		case <-ctx.Done():
-			return time.Time{}, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }
 
-// renew renews the Lease until the term ends. It calls endTerm when renewDeadline has passed since the start of the
-// last successful attempt. The other replicas count from a later instant, when they see the result of that attempt.
-func (c *Candidate) renew(term context.Context, electedAt time.Time, endTerm func()) {
-	deadline := time.AfterFunc(renewDeadline-time.Since(electedAt), endTerm)
+// renew renews the Lease until the term ends. It calls endTerm when renewDeadline has passed without a renewal.
+func (c *Candidate) renew(term context.Context, endTerm func()) {
+	deadline := time.AfterFunc(renewDeadline, endTerm)
 	defer deadline.Stop()
 
 	periodic.Job{
 		FirstDelay: retryPeriod,
 		Interval:   retryPeriod,
 		Do: func(ctx context.Context) error {
-			started := time.Now()
-			if c.tryToHold(ctx) == c.Identity {
-				deadline.Reset(renewDeadline - time.Since(started))
+			if c.tryToRenew(ctx) || c.tryToHold(ctx) == c.Identity {
+				deadline.Reset(renewDeadline)
 			}
 			return nil
 		},
 	}.Run(term)
 }
 
+// tryToRenew renews the Lease without reading it first, so that a slow API server delays a renewal only once. The write
+// fails if anyone else has changed the Lease.
+func (c *Candidate) tryToRenew(ctx context.Context) bool {
+	if c.written == nil {
+		return false
+	}
+
+	c.claim(c.written)
+	lease, err := c.Leases.Update(ctx, c.written, meta.UpdateOptions{})
+	if err != nil {
+		return false
+	}
+	c.written = lease
+	return true
+}
+
 // tryToHold takes or renews the Lease, unless another replica holds it. It returns the identity of the holder, or "" if
 // a call to the API server failed.
 func (c *Candidate) tryToHold(ctx context.Context) (holder string) {
+	c.written = nil
+
 	lease, err := c.Leases.Get(ctx, c.LeaseName, meta.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		lease = &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: c.LeaseName}}
 		c.claim(lease)
-		_, err = c.Leases.Create(ctx, lease, meta.CreateOptions{})
+		lease, err = c.Leases.Create(ctx, lease, meta.CreateOptions{})
 	case err != nil:
 		return ""
 	case c.isHeldByOther(lease):
 		return holderOf(lease)
 	default:
 		c.claim(lease)
-		_, err = c.Leases.Update(ctx, lease, meta.UpdateOptions{})
+		lease, err = c.Leases.Update(ctx, lease, meta.UpdateOptions{})
 	}
 
 	if err != nil {
 		return ""
 	}
+	c.written = lease
 	return c.Identity
 }
 

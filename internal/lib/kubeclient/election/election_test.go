@@ -24,6 +24,8 @@ type leaseStore struct {
 	mu      sync.Mutex
 	lease   *coordination.Lease
 	version int
+	// latency is how long each call takes.
+	latency time.Duration
 }
 
 // connection is one replica's way to the store. While it is broken, every call fails.
@@ -38,6 +40,7 @@ var (
 )
 
 func (c *connection) Get(_ context.Context, name string, _ meta.GetOptions) (*coordination.Lease, error) {
+	time.Sleep(c.store.latency)
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	if c.broken.Load() {
@@ -58,6 +61,7 @@ func (c *connection) Create(
 func (c *connection) Update(
 	_ context.Context, lease *coordination.Lease, _ meta.UpdateOptions,
 ) (*coordination.Lease, error) {
+	time.Sleep(c.store.latency)
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	if c.broken.Load() {
@@ -139,6 +143,17 @@ func TestLeaderKeepsTheLeadThroughAShortOutage(t *testing.T) {
 		leader.broken.Store(false)
 		checkWorkingAfter(t, time.Minute, leader, standby, onlyFirst)
 		must.Equal(t, "reports of the same leader", standby.reports.Load(), 1)
+	})
+}
+
+func TestLeaderKeepsTheLeadWithASlowAPIServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &leaseStore{latency: 9 * time.Second}
+		leader := startReplica(t, store, "first", 0)
+		time.Sleep(time.Minute)
+
+		standby := startReplica(t, store, "second", 0)
+		checkWorkingAfter(t, 5*time.Minute, leader, standby, onlyFirst)
 	})
 }
 
