@@ -4,8 +4,10 @@
 // records the certificate in a second transaction, which checks the member and the plan again. A certificate that is
 // not recorded never leaves the server. An issuer may therefore be slow, and may use the network.
 //
-// [Local] signs with a CA key that the server holds, and [Cluster] asks the Kubernetes CSR API. To add a kind of
-// signer, such as a hardware security module, implement [Issuer] and add one line to [New].
+// [Local] signs with a CA key that the server holds, and [Cluster] asks the Kubernetes CSR API. To sign in
+// another way, such as with a hardware security module, implement [Issuer] and add one line to [New]. The roster does
+// not change. A keyset of the new kind also needs an [api.Signer] constant, and packages keyset and rotation must be
+// able to create it.
 package issuer
 
 import (
@@ -30,7 +32,8 @@ type Request struct {
 
 // Issuer signs certificates. It must be safe for concurrent use.
 type Issuer interface {
-	// Issue returns the new certificate, followed by any intermediates. It must return when ctx ends.
+	// Issue returns the new certificate, followed by any intermediates. If it waits for another system, it must
+	// return when ctx ends.
 	Issue(ctx context.Context, request Request) ([]*x509.Certificate, error)
 }
 
@@ -63,10 +66,14 @@ type Local struct {
 
 // Issue implements [Issuer].
 func (l Local) Issue(_ context.Context, request Request) ([]*x509.Certificate, error) {
+	keypair := request.Keyset.Signing()
+	if keypair.Key == nil {
+		return nil, fmt.Errorf("the server does not have the private key of keypair %s", keypair.ID())
+	}
+
 	release := l.AcquireCPU()
 	defer release()
 
-	keypair := request.Keyset.Signing()
 	cert, err := keypair.Sign(request.Profile, request.CSR.PublicKey, l.Now())
 	if err != nil {
 		return nil, err

@@ -216,7 +216,8 @@ func (a *admission) checkReplace(tx *ledger.Tx, grants *catalog.Catalog) error {
 		code = api.CodeSubjectTaken
 	}
 	return api.Errorf(code,
-		"this machine's place is taken by member %s, which has another key, and the grant's replace is never", m.Name).
+		"this machine's name or subject is taken by member %s, which has another key, "+
+			"and the grant's replace is never", m.Name).
 		WithHint("if this is the same machine, reinstalled, run `%s`", inviteCommand(m.Name, a.Candidate, "--replace"))
 }
 

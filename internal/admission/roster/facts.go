@@ -58,7 +58,7 @@ func (f *fact[T]) fetch(ctx context.Context) {
 	f.fetched = true
 }
 
-// lookup has the facts about the cluster that one request needs. It is not shared, so its facts are always recent.
+// lookup has the facts about the cluster that one request needs. No fact is kept for a later request.
 type lookup struct {
 	cluster  *clusterFacts
 	reserved fact[names.Reserved]
@@ -103,8 +103,10 @@ func (l *lookup) reservedNames() (names.Reserved, error) {
 	return l.reserved.get()
 }
 
-// refreshReserved fetches the reserved names again, after work that may have taken a long time.
-func (l *lookup) refreshReserved(ctx context.Context) {
+// refresh must be called after work that may have taken a long time. It fetches the reserved names again, which every
+// plan needs, and forgets the other facts.
+func (l *lookup) refresh(ctx context.Context) {
+	l.byName = nil
 	if l.reserved.fetched && l.cluster.api != nil {
 		l.reserved.fetch(ctx)
 	}

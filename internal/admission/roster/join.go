@@ -41,8 +41,8 @@ func checkJoinRequest(request api.JoinRequest) error {
 	if request.Agent != "" && names.CheckLabel(request.Agent) != nil {
 		return api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
 	}
-	if len(request.Run) > maxLabelLength {
-		return api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxLabelLength)
+	if len(request.Run) > maxReportedLength {
+		return api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxReportedLength)
 	}
 	return nil
 }

@@ -82,9 +82,9 @@ func (r *Roster) NodeRegistered(ctx context.Context, name string) error {
 func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
 	lookUpNode := func(ctx context.Context) (string, error) { return r.config.Cluster.LookUpNode(ctx, name) }
 
-	// The answer is valid only for the revision of the record that was read before the question was asked. If the
-	// record changes, another machine may have joined and registered a Node of this name.
-	var nodeUID fact[string]
+	// The answer that the Node is gone is valid only for the revision of the record that was read before the question
+	// was asked. If the record changes, a machine may have registered a Node of this name.
+	nodeUID := fact[string]{call: lookUpNode}
 	var askedAt store.Revision
 	decide := func(tx *ledger.Tx) error {
 		m := records.MemberNamed(tx, name)
@@ -96,12 +96,12 @@ func (r *Roster) NodeDeleted(ctx context.Context, name string) error {
 			return err
 		}
 
+		if nodeUID.value != "" || nodeUID.err != nil {
+			return nodeUID.err
+		}
 		if revision := records.Members.Revision(tx, name); revision != askedAt {
 			askedAt = revision
-			nodeUID = fact[string]{call: lookUpNode}
-		}
-		if uid, err := nodeUID.get(); uid != "" || err != nil {
-			return err
+			return missingFact{fetch: nodeUID.fetch}
 		}
 
 		vacated := m.VacatedForInvitee(tx.Now())

@@ -288,3 +288,21 @@ func TestNodeIsLookedUpAgainIfItsMemberChangesMeanwhile(t *testing.T) {
 	must.Do(f.NodeDeleted(t.Context(), "a"))
 	must.Equal(t, "the member's state", f.Get("a").State, api.StateActive)
 }
+
+func TestNodeThatStillExistsIsLookedUpOnlyOnce(t *testing.T) {
+	f := rostertest.New(t)
+	c := withCluster(f)
+	f.SetGrant("g", lab.Token, "forgetWithNode: true")
+	m := f.Joined("g", "a")
+	must.Get(m.Renew())
+
+	lookups := 0
+	c.lookedUp = func() {
+		lookups++
+		if lookups == 1 {
+			must.Get(m.Sync())
+		}
+	}
+	must.Do(f.NodeDeleted(t.Context(), "a"))
+	must.Equal(t, "lookups", lookups, 1)
+}

@@ -44,7 +44,7 @@ func (j *joining) checkSameMachine(m *records.Member) error {
 		return nil
 	}
 	return api.Errorf(api.CodeEvidenceRefused,
-		"the evidence is that of subject %q, and member %s is subject %q", j.machine.Subject, m.Name, m.Subject).
+		"the evidence identifies subject %q, and member %s is subject %q", j.machine.Subject, m.Name, m.Subject).
 		WithHint("a member renews only with its own machine's evidence")
 }
 
@@ -62,7 +62,7 @@ func (j *joining) recordEvidence(tx *ledger.Tx, m *records.Member) error {
 	}
 
 	// An agent may be restarted before it has received all that its join entitles it to. It may then have no other
-	// evidence than that of the join, such as a ticket with one use.
+	// evidence than what it joined with, such as a ticket with one use.
 	isNewProcess := run != "" && run != use.Run
 	if j.isEvidenceOfJoin(tx, m, earlierUse) && isNewProcess && isJoinUnfinished(m, tx.Now()) {
 		m.EvidenceUse.Run = run
@@ -84,7 +84,7 @@ func (j *joining) recordEvidence(tx *ledger.Tx, m *records.Member) error {
 	return registry.save(tx, m, m.AuditName(), audit.Reattest, "")
 }
 
-// isEvidenceOfJoin reports whether the member's key has shown this evidence before.
+// isEvidenceOfJoin reports whether this is the member's own ticket, or bearer evidence that its key has already shown.
 func (j *joining) isEvidenceOfJoin(tx *ledger.Tx, m *records.Member, earlierUse *records.Bearer) bool {
 	if ticket := records.Tickets.Get(tx, j.machine.Ticket); ticket != nil {
 		return j.machine.Subject == m.Subject && !ticket.IsCancelled(tx)

@@ -19,8 +19,9 @@ type Removal struct {
 	Role     api.Role
 }
 
-// Revoke bars a member's name, key and subject. It changes only the member's record. The parts of the server that watch
-// the store then close the member's link, refuse its certificates and remove its logins.
+// Revoke bars a member's name, key and subject. It also deletes the member's secrets, and removes the keys that wait on
+// it. The parts of the server that watch the store then close the member's link, refuse its certificates and remove its
+// logins.
 func (r *Roster) Revoke(ctx context.Context, actor string, request api.RemovalRequest) (removal Removal, err error) {
 	revoke := func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
 		removal.Role = m.Role

@@ -1,10 +1,11 @@
 // Package roster decides who is a member, and records each decision. A join is decided here.
 //
-// Three functions hold the security rules, and every path goes through them:
+// Every path goes through the same three functions:
 //
 //   - admitter.check (admission.go) decides whether a key may become, or become again, a member. admitter.activate
 //     is the only code that makes a key active, and it always calls that check.
-//   - authorizer.authorize (authorize.go) applies [authz.Standing.MayGet] to every later request of a member.
+//   - authorizer.authorize (authorize.go) applies [authz.Standing.MayGet] to a member's later requests, and
+//     locks or suspends the member if a request shows a reason. Checks that change nothing call MayGet directly.
 //   - registry.save (registry.go) stores every change of who has a name, together with the indexes, the limits and
 //     the audit entry.
 //

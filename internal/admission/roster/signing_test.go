@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission"
 	"github.com/muster-k8s/muster/internal/admission/issuer"
+	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/storage/audit"
@@ -28,10 +30,8 @@ type slowIssuer struct {
 
 func (s *slowIssuer) Issue(ctx context.Context, request issuer.Request) ([]*x509.Certificate, error) {
 	s.signatures.Add(1)
-	if err := s.during(ctx); err != nil {
-		return nil, err
-	}
-	return s.Issuer.Issue(ctx, request)
+	chain, err := s.Issuer.Issue(ctx, request)
+	return chain, errors.Join(err, s.during(ctx))
 }
 
 func withSlowIssuer(f *rostertest.Fixture, during func(context.Context) error) *slowIssuer {
@@ -87,6 +87,45 @@ func TestPlanThatChangesDuringTheSignatureIsSignedAgain(t *testing.T) {
 		cert := must.Get(pki.ParseCerts(issued.Chain))[0]
 		must.Equal(t, "the lifetime in hours", int(cert.NotAfter.Sub(cert.NotBefore).Hours()), 1)
 	}
+}
+
+func TestCertificateThatExpiresDuringTheSignatureIsSignedAgain(t *testing.T) {
+	f := withTokenGrant(t, "certificates: [kubelet]", "ttl: 1h")
+	m := f.Joined("g", "a")
+	withSlowIssuer(f, once(func() { f.Advance(2 * time.Hour) }))
+
+	issued := must.Get(m.Renew()).Certificates[0]
+	must.Equal(t, "the certificate is valid", issued.NotAfter.After(f.Now()), true)
+}
+
+func TestSyncGivesUpIfThePlanKeepsChanging(t *testing.T) {
+	f := withTokenGrant(t, "certificates: [kubelet]")
+	m := f.Joined("g", "a")
+	hours := 0
+	withSlowIssuer(f, func(context.Context) error {
+		hours++
+		f.SetGrant("g", lab.Token, "certificates: [kubelet]", fmt.Sprintf("ttl: %dh", hours))
+		return nil
+	})
+
+	must.Fail(t, errOf(m.Renew()), api.CodeUnavailable, "kept changing")
+}
+
+func TestTakeoverSeesANodeThatIsReplacedDuringTheSignature(t *testing.T) {
+	f := newFleet(t, "replace: auto", "certificates: [kubelet]")
+	c := withCluster(f.Fixture)
+	old := f.join("machine", "a")
+	certify(old)
+	c.register("a")
+	must.Get(old.Sync())
+
+	f.SetPresence(old.Key, roster.Present)
+	successor := f.join("machine", "a")
+	f.SetPresence(old.Key, roster.Absent)
+	withSlowIssuer(f.Fixture, once(func() { c.register("a") }))
+
+	_, err := successor.Send(successor.Next(old.Plan.Profiles...))
+	must.Fail(t, err, api.CodePending, "a Node that is already in the cluster")
 }
 
 func TestSignaturesOfAllSyncsOverlap(t *testing.T) {

@@ -16,14 +16,14 @@ import (
 const (
 	minNonceLength = 16
 	maxNonceLength = 64
-	// maxLabelLength limits the versions and the process ID that an agent reports.
-	maxLabelLength = 64
+	// maxReportedLength limits the versions and the process ID that an agent reports.
+	maxReportedLength = 64
 	// maxCounter is the largest integer that every JSON parser reads exactly. Adding to it cannot overflow.
 	maxCounter = 1 << 53
 
-	// maxSyncRounds limits the transactions of one sync. It allows one before the Node or the namespace is prepared,
-	// one before the signatures, one to record them, and two more for a plan that changes meanwhile.
-	maxSyncRounds = 5
+	// maxSyncSteps limits the outside work of one sync. It allows one step to prepare the Node or the namespace, one to
+	// sign, and two more to sign again if the plan changes meanwhile.
+	maxSyncSteps = 4
 )
 
 // Sync returns the member's plan, the CAs to trust, its secrets, and a certificate for each CSR. It returns only after
@@ -34,6 +34,7 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, request api.SyncReques
 	}
 
 	s := &syncing{roster: r, key: key, request: request, facts: newLookup(r.cluster)}
+	s.parsedOrders.call = s.parseOrders
 	err := s.commit(ctx)
 	if err == nil {
 		err = s.addSecrets(ctx)
@@ -52,11 +53,11 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, request api.SyncReques
 func checkSyncRequest(request api.SyncRequest) error {
 	validCounter := request.Counter >= 1 && request.Counter <= maxCounter
 	validNonce := len(request.Nonce) >= minNonceLength && len(request.Nonce) <= maxNonceLength
-	validLabels := max(len(request.Version), len(request.KubernetesVersion), len(request.Run)) <= maxLabelLength
-	if !validCounter || !validNonce || !validLabels {
+	longest := max(len(request.Version), len(request.KubernetesVersion), len(request.Run))
+	if !validCounter || !validNonce || longest > maxReportedLength {
 		return api.Errorf(api.CodeInvalid,
 			"a sync needs a counter from 1 up, a nonce of %d to %d characters, and a version of at most %d characters",
-			minNonceLength, maxNonceLength, maxLabelLength)
+			minNonceLength, maxNonceLength, maxReportedLength)
 	}
 	return checkAddresses(request.Addresses)
 }
@@ -70,7 +71,8 @@ type syncing struct {
 
 	// These fields keep the results of the work that is done between transactions.
 
-	orders []*order
+	parsedOrders fact[[]*order]
+	orders       []*order
 	// node is the member's Node once it has been prepared, and createdNode is whether it was the member's first.
 	node        *records.Node
 	createdNode bool
@@ -90,11 +92,11 @@ type syncing struct {
 func (s *syncing) caller() authz.Caller { return authz.Caller{Key: s.key, Sync: &s.request} }
 
 // commit alternates between a transaction and the outside work that the transaction asks for, until there is a
-// response. A sync that needs no outside work takes one transaction. Each transaction checks everything again, so a
+// response. Each transaction checks everything again, so a
 // member that is revoked while its certificates are being signed does not get them.
 func (s *syncing) commit(ctx context.Context) error {
 	transact := func() error { return updateKeepingRefusals(ctx, s.roster.config.Ledger.UpdateOptimistic, s.decide) }
-	for range maxSyncRounds {
+	for steps := 0; ; steps++ {
 		err := withFacts(ctx, transact)
 		if err != nil && !errors.Is(err, ledger.ErrAbandoned) {
 			return err
@@ -102,13 +104,15 @@ func (s *syncing) commit(ctx context.Context) error {
 		if s.nextStep == nil {
 			return nil
 		}
+		if steps == maxSyncSteps {
+			return api.Errorf(api.CodeUnavailable, "the member's plan kept changing during the sync")
+		}
 
 		if err := s.nextStep(ctx); err != nil {
 			return err
 		}
-		s.facts.refreshReserved(ctx)
+		s.facts.refresh(ctx)
 	}
-	return api.Errorf(api.CodeUnavailable, "the member's plan kept changing during the sync")
 }
 
 // decide is the transaction of a sync. It sets either the response or the next step.
@@ -119,7 +123,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
-	if err := s.parseOrders(); err != nil {
+	if err := s.loadOrders(); err != nil {
 		return err
 	}
 	p, err := s.roster.planner.plan(tx, m, s.request.Addresses, s.facts)
@@ -142,7 +146,7 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 
 	useEvidence(m, s.request, p, conditions)
 	s.recordRequest(m, p, tx.Now())
-	if unsigned := s.unsignedOrders(); len(unsigned) > 0 {
+	if unsigned := s.unsignedOrders(tx.Now()); len(unsigned) > 0 {
 		return s.requestSignatures(tx, m, unsigned, isRetry)
 	}
 	return s.finish(tx, m, p, conditions)

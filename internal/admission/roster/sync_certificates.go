@@ -42,26 +42,32 @@ type order struct {
 }
 
 // isSigned reports whether the order has a certificate that the present plan can use. If the plan has changed since the
-// certificate was signed, for example because another keypair signs now, the certificate is signed again.
-func (o *order) isSigned() bool {
+// certificate was signed, for example because another keypair signs now, the certificate is signed again. So is a
+// certificate that has expired meanwhile.
+func (o *order) isSigned(now time.Time) bool {
 	if o.chain == nil {
 		return false
 	}
 	if o.signedProfile.ClusterSigns && o.request.Profile.ClusterSigns {
 		return true // recordCertificates checks the cluster's certificate against the present plan.
 	}
-	return reflect.DeepEqual(o.signedProfile, o.request.Profile)
+	return reflect.DeepEqual(o.signedProfile, o.request.Profile) && !now.After(o.chain[0].NotAfter)
 }
 
-// parseOrders verifies the signatures of the CSRs, once for the whole sync. Verifying a CSR costs far more than sending
-// one, so this is done only after the caller has been authorized.
-func (s *syncing) parseOrders() error {
-	csrs := s.request.CSRs
-	if len(csrs) == 0 || s.orders != nil {
-		return nil
+// loadOrders sets s.orders from the CSRs. Verifying a CSR costs far more than sending one, so a transaction calls this
+// only after it has authorized the caller. The verification itself runs outside the transaction, once for each sync.
+func (s *syncing) loadOrders() (err error) {
+	if len(s.request.CSRs) > 0 {
+		s.orders, err = s.parsedOrders.get()
 	}
+	return err
+}
+
+func (s *syncing) parseOrders(context.Context) ([]*order, error) {
+	csrs := s.request.CSRs
 	if len(csrs) > grant.MaxProfiles {
-		return api.Errorf(api.CodeInvalid, "the sync has %d CSRs, and the limit is %d", len(csrs), grant.MaxProfiles)
+		return nil, api.Errorf(api.CodeInvalid,
+			"the sync has %d CSRs, and the limit is %d", len(csrs), grant.MaxProfiles)
 	}
 
 	release := s.roster.config.AcquireCPU()
@@ -71,18 +77,17 @@ func (s *syncing) parseOrders() error {
 	for _, csr := range csrs {
 		o, err := parseOrder(csr)
 		if err != nil {
-			return err
+			return nil, err
 		}
 
 		overlaps := func(other *order) bool { return other.profileName == o.profileName || other.key == o.key }
 		if o.key == s.key || slices.ContainsFunc(orders, overlaps) {
-			return api.Errorf(api.CodeInvalid,
+			return nil, api.Errorf(api.CodeInvalid,
 				"the CSR for profile %.70q is refused: each profile takes one CSR, with a key of its own", csr.Profile)
 		}
 		orders = append(orders, o)
 	}
-	s.orders = orders
-	return nil
+	return orders, nil
 }
 
 func parseOrder(csr api.CSR) (*order, error) {
@@ -132,8 +137,7 @@ func (o *order) matchPlan(p *plan) error {
 
 	k := p.keysets[profile.Keyset]
 	requested := cmp.Or(o.keypair, profile.Keypair)
-	keypair, exists := k.ByID(requested)
-	if !exists || (keypair.Key == nil && !profile.ClusterSigns) {
+	if _, exists := k.ByID(requested); !exists {
 		return api.Errorf(api.CodePlanMismatch,
 			"keyset %s has no keypair %.40q to sign with: it is unknown or retired", k.Name, requested).WithHint(hint)
 	}
@@ -166,8 +170,8 @@ func (o *order) checkRate(m *records.Member, now time.Time) error {
 	return nil
 }
 
-func (s *syncing) unsignedOrders() []*order {
-	return slices.DeleteFunc(slices.Clone(s.orders), (*order).isSigned)
+func (s *syncing) unsignedOrders(now time.Time) []*order {
+	return slices.DeleteFunc(slices.Clone(s.orders), func(o *order) bool { return o.isSigned(now) })
 }
 
 // requestSignatures ends a transaction that has found orders to sign, and makes the signing the next step.

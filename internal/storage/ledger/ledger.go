@@ -42,7 +42,8 @@ func (l *Ledger) Close() { l.committer.stop() }
 // are still unchanged. decide might have read one record before another transaction's commit and one record after it,
 // and no request should be refused because of a state that never existed.
 //
-// If decide succeeds without a write or an audit entry, there is no commit, and its reads are not checked again.
+// If decide returns [ErrAbandoned], or succeeds without a write or an audit entry, there is no commit, and its reads
+// are not checked again.
 func (l *Ledger) Update(ctx context.Context, decide func(*Tx) error) error {
 	for {
 		tx := l.begin(ctx)

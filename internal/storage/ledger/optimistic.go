@@ -38,6 +38,9 @@ func (l *Ledger) EnableReadCache() { l.committer.cache = new(readCache) }
 // The result of that call counts only if all of its reads prove to be current. So decide must have no effect outside
 // the transaction.
 //
+// If decide returns [ErrAbandoned], nothing checks its reads. The caller must not rely on them until a later
+// transaction has confirmed them.
+//
 // Unless [Ledger.EnableReadCache] was called, this method is the same as Update.
 func (l *Ledger) UpdateOptimistic(ctx context.Context, decide func(*Tx) error) error {
 	return l.updateOptimistic(ctx, readCacheThenStore, decide)

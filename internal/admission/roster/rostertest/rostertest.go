@@ -124,7 +124,10 @@ func waitOutside(ctx context.Context, _ string, wait func(context.Context) error
 	return wait(ctx)
 }
 
-func unlimitedCPU() (release func()) { return func() {} }
+func unlimitedCPU() (release func()) {
+	MustBeOutsideTransaction()
+	return func() {}
+}
 
 // MustBeOutsideTransaction panics if its goroutine is running a transaction. Stand-ins for other systems call it, so
 // that every test also checks that no transaction waits for such a system.
