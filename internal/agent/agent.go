@@ -172,7 +172,8 @@ func (a *agent) loop(ctx context.Context) error {
 			a.signalReady()
 		}
 
-		// Even with Once, a member that waits for approval holds a link, so that it hears of the approval at once.
+		// Even with Once, a member that waits for approval holds a link, so that it is notified of the approval at
+		// once.
 		if a.state.Joined() && (!once || api.CodeOf(err) == api.CodePending) {
 			a.links.maintain(ctx)
 		}

@@ -93,7 +93,7 @@ func (s *scheduler) wait(ctx context.Context, pause time.Duration) error {
 	}
 }
 
-// mustSyncEarly reports whether something has changed on the machine during a long pause. The digest is that of the
+// mustSyncEarly reports whether something has changed on the machine during a long pause. The digest describes the
 // secrets at the start of the pause. As a side effect, it rewrites the files that can be rendered from the state.
 func (s *scheduler) mustSyncEarly(secretsDigest string) bool {
 	// Without a link, the server cannot tell the agent about changes, so the agent has to ask.

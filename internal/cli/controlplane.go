@@ -35,7 +35,7 @@ func (f *recordFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.layout, "layout", "", "`name` of the distribution: kubeadm or k3s")
 	flags.StringVar(&f.tokenFile, "token-file", "", "`file` with the token that the record is encrypted under")
 	f.timeout = duration(recordTimeout)
-	flags.Var(&f.timeout, "timeout", "how long to wait for the datastore and for other servers; 0 is for ever")
+	flags.Var(&f.timeout, "timeout", "how long to wait for the datastore and for other servers; 0 is no limit")
 }
 
 // connect returns the record that the flags name, and a function that closes its connection to etcd.

@@ -50,9 +50,10 @@ func (f *memberFlags) register(flags *pflag.FlagSet) {
 		"`HOST:PORT` to use in place of the ticket's addresses; may be repeated")
 	flags.StringSliceVar(&f.forward, "forward", nil,
 		"`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
-	flags.StringSliceVar(&f.expose, "expose", nil, "`NAME=HOST:PORT`: let the server reach that; may be repeated")
+	flags.StringSliceVar(&f.expose, "expose", nil,
+		"`NAME=HOST:PORT`: let the server reach this address; may be repeated")
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
-	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: for ever)")
+	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: no limit)")
 }
 
 // baseConfig checks the flags, and returns the part of the configuration that does not depend on the saved state.

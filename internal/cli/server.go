@@ -44,8 +44,9 @@ func (f *serverFlags) registerStoreFlags(flags *pflag.FlagSet) {
 	datastoreFlags(flags, &f.Datastore,
 		"an etcd to keep the store in, which several servers can share (default: a file in the data directory)")
 	f.auditAge = duration(400 * 24 * time.Hour)
-	flags.Var(&f.auditAge, "audit-max-age", "how long the audit log keeps an entry; 0 is for ever")
-	flags.Uint32Var(&f.auditMiB, "audit-max-mib", 256, "`size` in MiB past which its oldest entries go; 0 is no limit")
+	flags.Var(&f.auditAge, "audit-max-age", "how long the audit log keeps an entry; 0 is no limit")
+	flags.Uint32Var(&f.auditMiB, "audit-max-mib", 256,
+		"`size` in MiB above which the oldest audit entries are deleted; 0 is no limit")
 }
 
 func (f *serverFlags) registerNetworkFlags(flags *pflag.FlagSet) {
@@ -66,7 +67,7 @@ func (f *serverFlags) registerNetworkFlags(flags *pflag.FlagSet) {
 func (f *serverFlags) registerClusterFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.ControlPlaneDir, "controlplane-dir", "",
 		"`directory` with the keys for members of role controlplane: kubeadm's pki, or k3s's server "+
-			"(default: that of --kube-ca-key)")
+			"(default: the directory of --kube-ca-key)")
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` of the cluster that nodes join")
 	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "`file` with the cluster's CA certificate")
 	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "`file` with the cluster's CA key")
@@ -82,10 +83,11 @@ func (f *serverFlags) registerClusterFlags(flags *pflag.FlagSet) {
 func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Vault.URL, "vault-addr", "",
 		"`URL` of the Vault or OpenBao to keep secrets in (default: they are sealed in the store)")
-	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "`file` with the server's token for that")
-	flags.StringVar(&f.Vault.CAFile, "vault-ca", "", "`file` with the CA of its certificate (default: the system's)")
-	flags.StringVar(&f.Vault.Namespace, "vault-namespace", "", "`name` of the namespace in it, if any")
-	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "`name` of its mount of KV version 2 (default: secret)")
+	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "`file` with the server's Vault token")
+	flags.StringVar(&f.Vault.CAFile, "vault-ca", "",
+		"`file` with the CA of Vault's certificate (default: the system's)")
+	flags.StringVar(&f.Vault.Namespace, "vault-namespace", "", "`name` of the Vault namespace, if any")
+	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "`name` of Vault's KV version 2 mount (default: secret)")
 }
 
 // registerForStore is for the commands that open a server's store. They accept all of the server's flags, so that the

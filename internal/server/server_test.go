@@ -146,7 +146,7 @@ func TestForgerLearnsOnlyAReferenceToTheLog(t *testing.T) {
 	must.Equal(t, "code", wrongID.Code, api.CodeNotGenuine)
 	must.Equal(t, "what the two are told", wrongSecret.Message+wrongSecret.Hint, wrongID.Message+wrongID.Hint)
 	log := lab.ReadFile(t, logFile)
-	must.Contain(t, log, wrongSecret.Reference+` reason="the secret is not that of ticket `+id)
+	must.Contain(t, log, wrongSecret.Reference+` reason="the secret does not match ticket `+id)
 	must.Contain(t, log, wrongID.Reference+` reason="there is no ticket`)
 	if strings.Contains(log+lab.ReadFile(t, r.dir.File(datadir.StoreFile)), secret) {
 		t.Error("the secret is in the log or the store")

@@ -99,7 +99,7 @@ func (s *Standing) SameApartFromSyncs(other *Standing) bool {
 	return sameMember && sameState && s.Key == other.Key && sameCandidates
 }
 
-// Lapse says whether the passing of time has taken away a member's services, or soon will.
+// Lapse says whether a member has lost its services because of maxOffline or reattest, or soon will.
 type Lapse int
 
 const (

@@ -145,7 +145,7 @@ func TestInvalidFieldIsNamed(t *testing.T) {
 		{"domains: ['*.example']", "spec.domains[0]", "not a valid name"},
 		{"services: [a, a.b]", "spec.services[1]", "not a valid name"},
 		{"networks: ['::ffff:10.0.0.0/104']", "spec.networks[0]", "must be a network"},
-		{"secrets: {generate: [../key]}", "spec.secrets.generate[0]", "not a valid key"},
+		{"secrets: {generate: [../key]}", "spec.secrets.generate[0]", "key is not valid"},
 		{"secrets: {vaultLogin: true}", "spec.secrets.vaultLogin", "oidc"},
 
 		{"node: {labels: {a_b/c: claims.ticket}}", "spec.node.labels.a_b/c", "not a valid key"},

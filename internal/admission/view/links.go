@@ -89,8 +89,8 @@ func (a *Access) CanLapse() bool {
 	return false
 }
 
-// LapseOf says whether time has taken away a member's services. No change in the store announces this, so the caller
-// has to ask periodically.
+// LapseOf says whether a member has lost its services because of maxOffline or reattest. No change in the store
+// announces this, so the caller has to ask periodically.
 func (a *Access) LapseOf(name string) authz.Lapse {
 	standing, conditions, _ := a.read(name)
 	return standing.Lapse(conditions)

@@ -3,8 +3,8 @@
 //
 // [Access] says what may pass over a link, and counts the members. [Certificates] says which client certificates the
 // API server must refuse. Both apply the rules of package authz to a copy that follows the store. Links and the webhook
-// therefore keep working while the store is unreachable. The copy may lag behind the store, so a refusal is checked
-// against the store before it is final.
+// therefore keep working while the store is unreachable. The copy may lag behind the store, so a refusal that a recent
+// change could make wrong is checked against the store first.
 package view
 
 import (
@@ -57,7 +57,7 @@ type member struct {
 	renewal  renewalDeadline
 }
 
-// New returns an empty copy. Its methods ask the store until [Access.Follow] has loaded it.
+// New returns an empty copy. Until [Access.Follow] has loaded it, the methods that authorize ask the store.
 func New(config Config) *Access {
 	return &Access{
 		config:   config,

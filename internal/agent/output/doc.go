@@ -29,6 +29,10 @@
 //  4. Accept the constant where internal/admission/grant checks spec.output.
 //  5. Set Node.Output where internal/admission/roster builds the plan. That is how the agent learns the kind.
 //
+// Then search for api.OutputK3s. Those places exist because k3s issues its own certificates and needs a bootstrap
+// token. A similar program needs the same treatment, above all in authz.NodeGuardOf, which decides how revocation is
+// enforced.
+//
 // If `muster agent install` and --restart-kubelet should manage the program's systemd unit, also name the unit in
 // internal/cli/install.
 //

@@ -94,7 +94,7 @@ func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node))
 	return out.String(), err
 }
 
-// parseKubeletConfig returns the top-level mapping of the source, or that of the default if the source is blank.
+// parseKubeletConfig returns the top-level mapping of the source, or the default mapping if the source is blank.
 func parseKubeletConfig(source string) (*yaml.Node, error) {
 	if strings.TrimSpace(source) == "" {
 		source = defaultKubeletConfig

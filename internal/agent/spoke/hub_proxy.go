@@ -21,7 +21,7 @@ type hubProxy struct {
 
 // address returns the proxy's HOST:PORT, or "" if this agent cannot be a proxy.
 //
-// The address is that of --forward apiserver, if that flag was given. Otherwise the proxy listens on the agent's own IP
+// The address comes from --forward apiserver, if that flag was given. Otherwise the proxy listens on the agent's own IP
 // address. It prefers the port in the last published kubeconfig, so that a restart does not change the kubeconfig.
 func (p *hubProxy) address(lastKubeconfig []byte) (string, error) {
 	if p.chosen != "" {

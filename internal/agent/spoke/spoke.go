@@ -34,7 +34,7 @@ const (
 	electionLease = "muster-agent"
 )
 
-// callTimeout limits each call to an API server, whether that of the spoke or that of the hub.
+// callTimeout limits each call to the spoke's or the hub's API server.
 const callTimeout = 10 * time.Second
 
 const rbacHint = "give the agent the RBAC in deploy/cluster-agent.yaml"
@@ -48,14 +48,14 @@ type Spoke struct {
 	client *kubeclient.Client
 	log    *slog.Logger
 
-	// uid identifies the cluster. It is the UID of the namespace kube-system, or "" if the agent may not read that.
+	// uid identifies the cluster. It is the UID of the namespace kube-system, or "" if the agent may not read it.
 	uid string
 	// version is the cluster's Kubernetes version. The session refreshes it while the agent reads it.
 	version atomic.Pointer[string]
 }
 
 // Open returns a client for the cluster in a kubeconfig. Without a path, it uses $KUBECONFIG or the pod's service
-// account. Without a namespace, it uses that of the kubeconfig or of the pod. It does not contact the cluster.
+// account. Without a namespace, it uses the kubeconfig's or the pod's. It does not contact the cluster.
 func Open(path, namespace string, log *slog.Logger) (*Spoke, error) {
 	config, namespace, err := loadKubeconfig(path, namespace)
 	if err != nil {

@@ -161,5 +161,5 @@ func Decode(data []byte, source string) (*State, error) {
 // Damaged returns the error for a saved state that cannot be used.
 func Damaged(source string) error {
 	return fmt.Errorf("%s is damaged, and it held this machine's member key; "+
-		"move it away, and join again with a ticket", source)
+		"move it to another directory, and join again with a ticket", source)
 }

@@ -84,7 +84,7 @@ func (v verifier) Verify(ctx context.Context, attempt evidence.Attempt) (evidenc
 	case storedHash == nil:
 		return evidence.Verdict{}, evidence.Forged("there is no ticket %s", id)
 	case subtle.ConstantTimeCompare(storedHash, hashOf(secret)) != 1:
-		return evidence.Verdict{}, evidence.Forged("the secret is not that of ticket %s", id)
+		return evidence.Verdict{}, evidence.Forged("the secret does not match ticket %s", id)
 	}
 
 	machine := &evidence.Machine{

@@ -58,7 +58,7 @@ type verifier struct {
 func NewVerifier(settings api.EvidenceSpec, env evidence.Env) (evidence.Verifier, error) {
 	spec := settings.TPM
 	if spec.EKCAs == "" && len(spec.EKHashes) == 0 {
-		return nil, errors.New("it needs ekCAs, or ekHashes from `muster tpm identify`")
+		return nil, errors.New("tpm evidence needs ekCAs, or ekHashes from `muster tpm identify`")
 	}
 
 	var cas []*x509.Certificate

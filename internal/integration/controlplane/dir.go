@@ -72,7 +72,7 @@ func (l Layout) Install(dir string, bundle Bundle) (written []string, err error)
 	}
 	if differing := onDisk.DifferentIn(bundle); len(differing) > 0 {
 		return nil, invalid("%s differs from the control plane's in %s", dir, display.ShortList(differing.Paths())).
-			WithHint("if this machine was in another cluster, move those files away; nothing was changed")
+			WithHint("if this machine was in another cluster, move those files elsewhere; nothing was changed")
 	}
 	if err := l.Check(onDisk, bundle); err != nil {
 		return nil, UnusableDirError(dir, err)
@@ -88,7 +88,7 @@ func (l Layout) Install(dir string, bundle Bundle) (written []string, err error)
 // UnusableDirError returns the error that tells the user why the files in dir cannot be shared, and what to do.
 func UnusableDirError(dir string, reason error) error {
 	return invalid("the files in %s cannot be shared: %v", dir, reason).
-		WithHint("put the right file there, or move the wrong file away; nothing was changed")
+		WithHint("put the right file there, or move the wrong file elsewhere; nothing was changed")
 }
 
 // Write writes each file of the bundle under dir, and replaces existing files. The caller must hold [LockDir].

@@ -74,9 +74,9 @@ func (d *Dir) unseal(ctx context.Context, token string) (dataKey *seal.Key, err 
 func (d *Dir) initialize(tx *ledger.Tx, token string) (*seal.Key, error) {
 	if d.Shared() && (d.has(StoreFile) || d.has(datastoreFile)) {
 		return nil, invalid("the server in %s has run before, and %s has none of its records: "+
-			"it would start anew, with another pin", d.Path, d.StoreName()).
+			"it would start with an empty store and another pin", d.Path, d.StoreName()).
 			WithHint("check --datastore; copy the records there with `muster backup` and " +
-				"`muster restore --datastore`; or, to start anew, use another --data-dir")
+				"`muster restore --datastore`; or, to start with an empty store, use another --data-dir")
 	}
 
 	dataKey := seal.NewKey()

@@ -114,7 +114,7 @@ func (l *limiter) checkFailures(c *Call) error {
 func (l *limiter) waitForTurn(c *Call) (err error) {
 	renews := l.renews(c.Key)
 	if renews && c.URL.Path == api.PathLink {
-		return nil // opening a link is little work, and it is how the member hears of changes
+		return nil // opening a link is little work, and it is how the member is notified of changes
 	}
 
 	lane := LaneNew

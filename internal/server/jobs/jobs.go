@@ -15,7 +15,7 @@ import (
 )
 
 // Every runs a task until ctx ends, with a pause after each run. The first run comes after a tenth of the pause, so
-// that frequent restarts cannot postpone it for ever. In the log, the word "cannot" comes before what.
+// that frequent restarts cannot postpone it indefinitely. A failure is logged as "cannot " + what.
 func Every(ctx context.Context, log *slog.Logger, pause time.Duration, what string, task func(context.Context) error) {
 	periodic.Job{
 		FirstDelay: pause / 10,

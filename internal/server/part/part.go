@@ -4,8 +4,16 @@
 // The server builds one [List] from its flags. The rest of the server calls the list, and never asks whether a part is
 // configured. Where the absence of a part needs a warning or a refusal, the list has a placeholder that gives it.
 //
-// To add a part, write a type that embeds [Base] and overrides the methods that it needs. Then add it to the list in
-// internal/server/parts.go.
+// The small parts are in package optional. The webhook, the egress socket and the metrics are in packages webhook,
+// egress and health.
+//
+// # Adding a part
+//
+//  1. Write a type that embeds [Base] and overrides the methods that it needs.
+//  2. Add its settings to server.Config, and its flags to internal/cli/server.go. If it has a port of its own, open the
+//     port in internal/server/listeners.go.
+//  3. Add it to listParts in internal/server/parts.go, or to listListenerParts if it needs the finished API.
+//  4. If the admission layer must call the part, pass it in through buildAdmission in internal/server/build.go.
 package part
 
 import (

@@ -1,7 +1,7 @@
 // Package webhook is the optional part that enforces revocation in the cluster.
 //
 // Kubernetes cannot revoke a certificate. So the API server is configured to ask muster's authorization webhook about
-// each request, and the webhook denies the certificates of revoked members. The verdict comes from the roster, and
+// each request, and the webhook denies the certificates of revoked members. The verdict comes from package view, and
 // package kube speaks the protocol. This package decides who may ask, and reports whether any API server does.
 //
 // Only the keys that `muster kube setup` has registered may ask. [Keys] stores them. The [Webhook] keeps a copy in
