@@ -106,7 +106,7 @@ func TestBadSecretsAreRefused(t *testing.T) {
 	for _, key := range []string{
 		"", "../x", "a/b", ".", "..", ".hidden", "-f", "a b", "a\n", `a"`, "a*", strings.Repeat("k", 129),
 	} {
-		must.Fail(t, putSecret(t, f, "", "g", key, "v"), api.CodeInvalid, "not a valid key")
+		must.Fail(t, putSecret(t, f, "", "g", key, "v"), api.CodeInvalid, "key is not valid")
 	}
 	must.Fail(t, putSecret(t, f, "", "g", "k", string(bytes.Repeat([]byte{0}, api.MaxSecretBytes+1))), api.CodeTooLarge)
 	must.Fail(t, putSecret(t, f, "a", "g", "k", "v"), api.CodeInvalid)
