@@ -76,7 +76,7 @@ func TestSecretsReachAConnectedAgentAndNoLogOrDataFile(t *testing.T) {
 	m.Admin("secret", "delete", "--grant", "g", "k").Run(t)
 	awaitSecret(t, dir, "k", "")
 	must.Equal(t, "list", strings.Fields(m.Admin("secret", "list", "--member", "a").Run(t))[2], "disk.key")
-	fails(t, m.Admin("secret", "put", "--member", "a", "../x").Input(own), 2, "not a valid key")
+	fails(t, m.Admin("secret", "put", "--member", "a", "../x").Input(own), 2, "key is not valid")
 	tooLarge := strings.Repeat("v", api.MaxSecretBytes+1)
 	fails(t, m.Admin("secret", "put", "--member", "a", "k").Input(tooLarge), 2, "256 KiB")
 
