@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
@@ -19,22 +17,16 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/agent/tunnel"
-	"github.com/muster-k8s/muster/internal/lib/command"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
-
-// hookTimeout limits one run of --on-change.
-const hookTimeout = 2 * time.Minute
 
 // agentFlags are the flags of a machine's agent. Other commands register them too, so that they can read the agent's
 // --config file.
 type agentFlags struct {
 	memberFlags
+	outputFlags
 	stateDir        string
-	kubeletConfig   string
 	controlPlaneDir string
-	onChange        string
-	restartKubelet  bool
 }
 
 func newAgent() *cobra.Command {
@@ -58,18 +50,14 @@ unless its grant has reattest.`,
 
 func (f *agentFlags) register(flags *pflag.FlagSet) {
 	f.memberFlags.register(flags)
+	f.outputFlags.register(flags)
 	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"),
 		"`directory` for the agent's state and the files that it writes")
 	flags.StringVar(&f.name, "name", "",
 		"`name` to ask for, unless the grant takes it from the evidence (default: the host name)")
-	flags.StringVar(&f.kubeletConfig, "kubelet-config", "",
-		"the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
 	flags.StringVar(&f.controlPlaneDir, "controlplane-dir", "",
 		"`directory` for the keys of role controlplane: kubeadm's pki, or k3s's server "+
 			"(default: controlplane, in the state directory)")
-	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false,
-		"restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
-	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 }
 
 // load fills in the flags from the environment and from --config, and returns the state directory and the logger.
@@ -135,7 +123,6 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (agent.Config,
 		return agent.Config{}, err
 	}
 	config.Store = dir
-	config.Output = output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Root: string(f.root)}
 	config.Events = machineAgentEvents(dir, log)
 	config.Join.Hostname, _ = os.Hostname() // Without a host name, the server reports that the name is not valid.
 
@@ -144,8 +131,7 @@ func (f *agentFlags) agentConfig(dir state.Dir, log *slog.Logger) (agent.Config,
 	if err != nil {
 		return agent.Config{}, err
 	}
-	config.Hooks, err = f.hooks(dir)
-	if err != nil {
+	if err := f.configureOutput(&config, dir, f.root); err != nil {
 		return agent.Config{}, err
 	}
 
@@ -174,26 +160,4 @@ func machineAgentEvents(dir state.Dir, log *slog.Logger) agent.Events {
 			dir.WriteNote(state.LinkNote, string(note))
 		},
 	}
-}
-
-// hooks returns the hooks for --restart-kubelet and --on-change.
-func (f *agentFlags) hooks(dir state.Dir) (agent.Hooks, error) {
-	var hooks agent.Hooks
-	if f.restartKubelet {
-		hooks.Restart = f.root.RestartNode
-	}
-	if f.onChange == "" {
-		return hooks, nil
-	}
-
-	onChange, err := command.Parse(f.onChange)
-	if err != nil {
-		return agent.Hooks{}, usageError("--on-change: %v", err)
-	}
-	hooks.OnChange = func(ctx context.Context, changed []string) error {
-		env := []string{"MUSTER_STATE_DIR=" + string(dir), "MUSTER_CHANGED=" + strings.Join(changed, " ")}
-		_, err := onChange.Run(ctx, hookTimeout, env...)
-		return err
-	}
-	return hooks, nil
 }
