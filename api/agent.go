@@ -227,6 +227,8 @@ type Plan struct {
 	// APIServers are the addresses at which the agent must listen in place of the API server. The agent forwards those
 	// connections over its link.
 	APIServers []netip.AddrPort `json:"apiServers,omitempty"`
+	// DirectFallback is the grant's [GrantSpec.DirectFallback].
+	DirectFallback bool `json:"directFallback,omitempty"`
 	// MaxOffline is the grant's [GrantSpec.MaxOffline]. A running agent syncs well within that time.
 	MaxOffline Duration `json:"maxOffline,omitzero"`
 	// Warnings say what the plan leaves out, and why.

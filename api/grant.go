@@ -82,6 +82,9 @@ type GrantSpec struct {
 
 	// Services are the names of the services that a member may reach over its link.
 	Services []string `json:"services,omitempty"`
+	// DirectFallback lets a member with service apiserver connect to the API server directly while it has no link.
+	// Revoking the member does not close such a connection.
+	DirectFallback bool `json:"directFallback,omitempty"`
 
 	Secrets SecretsSpec `json:"secrets,omitzero"`
 	// Output is the program that the agent writes files for. The default is kubelet.

@@ -221,6 +221,11 @@ func (g *Grant) checkLists(r *Report) {
 	for i, service := range checkLength(r, "spec.services", g.Spec.Services, maxList) {
 		r.check(fmt.Sprintf("spec.services[%d]", i), names.CheckLabel(service))
 	}
+	carriesAPIServer := slices.Contains(g.Spec.Services, api.ServiceAPIServer) && g.Spec.Role != api.RoleCluster
+	if g.Spec.DirectFallback && !carriesAPIServer {
+		r.Fail("spec.directFallback", "it is only for machines that reach the API server over their link: "+
+			"add `services: [apiserver]`, or leave out directFallback")
+	}
 	for i, network := range checkLength(r, "spec.networks", g.Spec.Networks, maxList) {
 		field := fmt.Sprintf("spec.networks[%d]", i)
 		if !network.IsValid() || network.Addr().Is4In6() {

@@ -115,6 +115,7 @@ func (pl *planner) planNode(p *plan, m *records.Member) error {
 
 	if slices.Contains(p.Services, api.ServiceAPIServer) && m.Role != api.RoleCluster {
 		pl.planAPIServersOverLink(p)
+		p.DirectFallback = p.grant.Spec.DirectFallback
 	}
 	if p.Node.APIServer == "" {
 		p.warn("the kubeconfigs name no API server, " +
