@@ -5,21 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"time"
 )
-
-const runtimeDialTimeout = 5 * time.Second
-
-// containerdSocket is the runtime that a kubelet uses unless it is told otherwise.
-const containerdSocket = "/run/containerd/containerd.sock"
-
-// runtimeSockets are the default sockets of the container runtimes, in order of preference.
-var runtimeSockets = []string{containerdSocket, "/run/crio/crio.sock", "/run/cri-dockerd.sock"}
 
 const (
 	runtimeCheck    = "runtime"
@@ -55,7 +45,7 @@ func (r Root) CheckNode(ctx context.Context, socket string, skip []string) (Node
 	}
 
 	results := map[string]error{
-		runtimeCheck:    r.checkRuntime(ctx, node.Runtime),
+		runtimeCheck:    checkRuntime(ctx, r, node.Runtime),
 		swapCheck:       r.checkSwap(),
 		forwardingCheck: r.checkForwarding(),
 	}
@@ -83,23 +73,6 @@ func (r Root) findNode(socket string) Node {
 		node.Runtime = cmp.Or(node.Runtime, r.Path(runtimeSockets[i]))
 	}
 	return node
-}
-
-func (r Root) checkRuntime(ctx context.Context, socket string) error {
-	const fix = "install one, and run `systemctl enable --now containerd`; or name its socket with --runtime-endpoint"
-	if socket == "" {
-		return fmt.Errorf("no container runtime has a socket at %s: %s", r.Path(containerdSocket), fix)
-	}
-	if !r.isHost() && !r.RunsSystemd() {
-		return nil // The root is only a directory of files, so no runtime can be running in it.
-	}
-
-	dialer := net.Dialer{Timeout: runtimeDialTimeout}
-	conn, err := dialer.DialContext(ctx, "unix", socket)
-	if err != nil {
-		return fmt.Errorf("no container runtime answers at %s: %s", socket, fix)
-	}
-	return conn.Close()
 }
 
 // checkSwap passes if the root has no /proc.

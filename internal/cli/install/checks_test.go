@@ -1,7 +1,6 @@
 package install
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -69,9 +68,4 @@ func TestRuntimeMustAnswerOnARunningMachine(t *testing.T) {
 
 	_, err := m.CheckNode(t.Context(), socket, nil)
 	must.Fail(t, err, "", "no container runtime answers at "+socket)
-
-	listener := must.Get(net.Listen("unix", socket))
-	defer listener.Close()
-	_, err = m.CheckNode(t.Context(), socket, nil)
-	must.Equal(t, "error once the runtime listens", err, nil)
 }
