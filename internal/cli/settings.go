@@ -12,7 +12,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -24,16 +23,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/muster-k8s/muster/internal/cli/install"
-	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 // daemonFlags holds the flags that the long-running commands share.
 type daemonFlags struct {
-	config   string
-	logLevel slog.Level
-	rootDir  string
+	config    string
+	logLevel  slog.Level
+	logFormat logFormat
+	rootDir   string
 
 	// root is rootDir as an absolute path. It is set by load.
 	root install.Root
@@ -43,6 +42,7 @@ func (d *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&d.config, "config", "",
 		"YAML or JSON `file` with a value for any flag; MUSTER_<FLAG> overrides it")
 	flags.TextVar(&d.logLevel, "log-level", slog.LevelInfo, "lowest `level` to log: debug, info, warn or error")
+	flags.TextVar(&d.logFormat, "log-format", logText, "`format` of the log: text or json")
 	flags.StringVar(&d.rootDir, "root", "", "`directory` to use in place of / in every default path")
 }
 
@@ -68,8 +68,7 @@ func (d *daemonFlags) load(cmd *cobra.Command) (*slog.Logger, error) {
 	}
 	d.root = root
 
-	handler := slog.NewTextHandler(redactingWriter{cmd.ErrOrStderr()}, &slog.HandlerOptions{Level: d.logLevel})
-	return slog.New(handler), nil
+	return newLogger(cmd.ErrOrStderr(), d.logFormat, d.logLevel), nil
 }
 
 // parseRoot checks the value of --root. Both "" and "/" mean the machine's own root directory.
@@ -108,15 +107,6 @@ func defaultDir(program string) string {
 		stateHome = filepath.Join(home, ".local", "state")
 	}
 	return filepath.Join(stateHome, "muster", program)
-}
-
-// redactingWriter removes secrets from a log. It relies on slog writing a whole line at a time, so that a secret is
-// never split between two writes.
-type redactingWriter struct{ w io.Writer }
-
-func (r redactingWriter) Write(line []byte) (int, error) {
-	_, err := io.WriteString(r.w, display.Redact(string(line)))
-	return len(line), err
 }
 
 // alternativeFlags lists the groups of flags that give the same thing in different ways. Once a source has set one flag
