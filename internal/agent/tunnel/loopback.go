@@ -62,7 +62,7 @@ func checkSafeToRedirect(ctx context.Context, ip netip.Addr, serverAddress strin
 	switch {
 	case !ip.IsGlobalUnicast():
 		problem = "not the address of another machine"
-	case slices.Contains(host.Addresses(), ip):
+	case slices.Contains(host.AllAddresses(), ip):
 		problem = "this machine's own address"
 	case isGateway(ip):
 		problem = "this machine's gateway"

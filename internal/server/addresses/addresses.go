@@ -22,30 +22,37 @@ type Set struct {
 	Advertised []string
 	// Local reaches the server from its own machine.
 	Local string
-	// Own are all addresses at which the server listens.
+	// Own are all addresses at which the server listens, including those on pod networks.
 	Own []string
 }
 
 // New returns the addresses of a server that listens at a TCP address. If advertise is empty, the server advertises
-// its own addresses.
+// those of its own addresses that other machines might reach.
 func New(listen net.Addr, advertise, relays []string) Set {
-	set := Set{Local: Local(listen)}
-
-	bound := listen.(*net.TCPAddr).AddrPort()
-	if bound.Addr().Unmap().IsUnspecified() {
-		for _, ip := range host.Addresses() {
-			set.Own = append(set.Own, netip.AddrPortFrom(ip.Unmap(), bound.Port()).String())
-		}
-	}
-	if len(set.Own) == 0 {
-		set.Own = []string{set.Local}
-	}
-
 	if len(advertise) == 0 {
-		advertise = set.Own[:min(len(set.Own), maxPerTicket-len(relays))]
+		reachable := listeningAt(listen, host.Addresses())
+		advertise = reachable[:min(len(reachable), maxPerTicket-len(relays))]
 	}
-	set.Advertised = slices.Concat(advertise, relays)
-	return set
+	return Set{
+		Advertised: slices.Concat(advertise, relays),
+		Local:      Local(listen),
+		Own:        listeningAt(listen, host.AllAddresses()),
+	}
+}
+
+// listeningAt returns the addresses of a TCP listener on a machine with the given IP addresses. The result is never
+// empty.
+func listeningAt(listen net.Addr, ips []netip.Addr) []string {
+	bound := listen.(*net.TCPAddr).AddrPort()
+	if !bound.Addr().Unmap().IsUnspecified() || len(ips) == 0 {
+		return []string{Local(listen)}
+	}
+
+	var list []string
+	for _, ip := range ips {
+		list = append(list, netip.AddrPortFrom(ip, bound.Port()).String())
+	}
+	return list
 }
 
 // Local returns the address at which a TCP listener is reached from its own machine.
