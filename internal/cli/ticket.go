@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ holds no secret, and does not expire.`,
 		if err != nil {
 			return err
 		}
-		return showTicket(in.printer, response)
+		return showTicketOfGrant(in, objectName(in.args[0]), response)
 	})
 }
 
@@ -67,9 +68,45 @@ func (f *mintFlags) mint(in invocation) (*api.TicketResponse, error) {
 	})
 }
 
-// showTicket prints the ticket to standard output, and how to use it to standard error. Standard error often goes to a
-// log, so the advice never includes a ticket that holds a secret.
+// showTicketOfGrant prints a new ticket, with the command that suits its grant.
+func showTicketOfGrant(in invocation, grantName string, response *api.TicketResponse) error {
+	// The server cannot show the ticket again, so the ticket is printed even if the grant cannot be read.
+	grant, err := in.client.Grant(in.ctx, grantName)
+	if err != nil {
+		return showTicket(in.printer, response)
+	}
+	return showTicketAndCommand(in.printer, response, joinCommandFor(grant.Spec))
+}
+
+// showTicket prints a new ticket whose grant is not known. It assumes that the grant is for nodes.
 func showTicket(p *printer, response *api.TicketResponse) error {
+	return showTicketAndCommand(p, response, nodeJoinCommand)
+}
+
+// nodeJoinCommand makes a machine a node.
+const nodeJoinCommand = "muster agent install"
+
+// joinCommandFor returns the command with which a member of the grant joins, without the flags for its ticket and its
+// evidence.
+func joinCommandFor(spec api.GrantSpec) string {
+	isKubelet := func(profile api.ProfileSpec) bool { return profile.Name == api.ProfileKubelet }
+	hasKubelet := len(spec.Certificates) == 0 || slices.ContainsFunc(spec.Certificates, isKubelet)
+
+	switch {
+	case spec.Role == api.RoleCluster:
+		return "muster cluster agent"
+	case spec.Role == api.RoleControlPlane:
+		return "muster agent --once --controlplane-dir DIR"
+	case hasKubelet || spec.Output == api.OutputK3s:
+		return nodeJoinCommand
+	default:
+		return "muster agent" // The machine gets certificates, but it does not become a node.
+	}
+}
+
+// showTicketAndCommand prints the ticket to standard output, and how to use it to standard error. Standard error often
+// goes to a log, so the advice never includes a ticket that holds a secret.
+func showTicketAndCommand(p *printer, response *api.TicketResponse, command string) error {
 	if err := show(p, response, func(p *page) { p.line("%s", response.Ticket) }); err != nil {
 		return err
 	}
@@ -79,17 +116,12 @@ func showTicket(p *printer, response *api.TicketResponse) error {
 		uses := display.Count(record.Uses, "use")
 		p.note("Ticket %s holds a secret. It has %s, and expires %s.",
 			record.Name, uses, relativeTime(record.ExpiresAt))
-		p.note("Save it in a file on the node, and run there:")
+		p.note("Save it in a file on the machine that joins, and run there:")
 	} else {
-		p.note("This ticket holds no secret, and does not expire. On the node, run:")
+		p.note("This ticket holds no secret, and does not expire. On the machine that joins, run:")
 		ticketFlag = "--ticket " + response.Ticket
 	}
 
-	command := "muster agent"
-	if response.Evidence == api.EvidenceKubelet {
-		// An adopted kubelet can no longer renew its own certificate, so it must be switched to the agent's files.
-		command = "muster agent install"
-	}
 	p.note("  %s", strings.TrimSpace(command+" "+ticketFlag+" "+kinds.AgentFlags(response.Evidence)))
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
@@ -69,6 +70,22 @@ func TestSystemdHearsWhatTheAgentWaitsForAndThenThatItIsReady(t *testing.T) {
 	must.Equal(t, "subject", certificate(dir, "kubelet").Subject.CommonName, "system:node:a")
 	must.Contain(t, lab.ReadFile(t, kubeconfig(dir)), "kubelet.pem")
 	must.Equal(t, "exit status at SIGTERM", agent.Stop(t, syscall.SIGTERM), 0)
+}
+
+func TestHintUnderATicketNamesTheCommandForTheGrant(t *testing.T) {
+	t.Parallel()
+	m := lab.StartMuster(t)
+	for setting, command := range map[string]string{
+		"role: node":                 "muster agent install",
+		"output: k3s":                "muster agent install",
+		"role: cluster":              "muster cluster agent",
+		"role: controlplane":         "muster agent --once --controlplane-dir DIR",
+		"certificates: [kube-proxy]": "muster agent",
+	} {
+		grant := "g" + names.Random()
+		m.Apply(t, grant, lab.Token, setting)
+		must.Contain(t, m.Admin("ticket", grant).Try().Stderr, "  "+command+" --ticket-file FILE\n")
+	}
 }
 
 // BenchmarkAgentOnce times the whole process, from its start to its exit.
