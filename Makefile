@@ -3,7 +3,7 @@ export PATH := $(LAB_TOOLS)/bin:$(PATH)
 
 # The race detector needs cgo, and so a C compiler.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /bench)
+UNIT = $(shell go list ./... | grep -v -e /test/e2e -e /test/booted -e /bench)
 
 # test/gotest runs `go test`, and then names the tests that had to be skipped.
 GOTEST = go run ./test/gotest
@@ -11,7 +11,7 @@ GOTEST = go run ./test/gotest
 PARALLEL ?= 6
 
 .PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks tools
-.PHONY: dist schema soak fuzz
+.PHONY: dist schema soak fuzz booted guest
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
@@ -40,6 +40,7 @@ test:
 test-full:
 	$(MAKE) unit
 	$(MAKE) e2e
+	$(MAKE) booted
 	$(MAKE) bench-short
 
 # `make lint` runs go vet. Many packages mostly wait, and the race detector pauses for a second when each one exits,
@@ -52,6 +53,10 @@ unit: tools
 e2e: tools
 	go build ./test/demo ./tools/dist ./client/hubconfig/example
 	$(GOTEST) -vet=off -count=1 -parallel $(PARALLEL) -timeout 50m $(TESTFLAGS) ./test/e2e
+
+booted: guest
+	go build -o /dev/null ./tools/dist
+	$(GOTEST) -vet=off -count=1 -timeout 90m $(TESTFLAGS) ./test/booted
 
 lint: tools
 	go build ./...
@@ -82,3 +87,6 @@ fuzz: tools
 
 tools:
 	@scripts/tools.sh
+
+guest: tools
+	@scripts/guest.sh

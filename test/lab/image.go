@@ -15,13 +15,13 @@ const Image = "lab.invalid/busybox:1"
 
 type tarEntry struct{ name, content, linkTo string }
 
-// imageArchive returns the image in the form that `docker save` writes.
-func imageArchive(t T) string {
+// ImageArchive returns [Image] in the form that `docker save` writes.
+func ImageArchive(t T) string {
 	t.Helper()
 	busybox, err := exec.LookPath("busybox")
 	check(t, err)
 	files := []tarEntry{{name: "bin/"}, {name: "bin/busybox", content: ReadFile(t, busybox)}}
-	for _, applet := range strings.Fields("sh sleep cat echo nc httpd wget mkdir") {
+	for _, applet := range strings.Fields("sh sleep cat echo nc httpd wget mkdir nslookup") {
 		files = append(files, tarEntry{name: "bin/" + applet, linkTo: "busybox"})
 	}
 

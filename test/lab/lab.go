@@ -101,7 +101,13 @@ func FullOnly(t testing.TB) {
 // Await calls check until it returns nil, and gives up after [Timeout].
 func Await(t T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Timeout)
+	AwaitWithin(t, Timeout, what, check)
+}
+
+// AwaitWithin is like [Await], with another time limit.
+func AwaitWithin(t T, limit time.Duration, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		err := check()
 		if err == nil {

@@ -137,7 +137,7 @@ func (n *Node) StartRuntime(t T) {
 	config := WriteFile(t, filepath.Join(n.Dir, "containerd.toml"),
 		fmt.Sprintf(containerdConfig, filepath.Join(n.Dir, "containerd"), Image, cniPlugins, filepath.Dir(cni)))
 	n.Cmd("containerd", "--config", config).Start(t).AwaitLog(t, "successfully booted")
-	n.Cmd("ctr", "-n", "k8s.io", "images", "import", "-").Input(imageArchive(t)).Run(t)
+	n.Cmd("ctr", "-n", "k8s.io", "images", "import", "-").Input(ImageArchive(t)).Run(t)
 }
 
 // Kubelet returns the kubelet's command. The kubelet uses only the files that the agent wrote.

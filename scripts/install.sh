@@ -1,0 +1,51 @@
+# Functions that install programs, for the other scripts to source. They report what this machine does not allow them
+# to install, and do not fail. The tests that need those programs are then skipped.
+
+tools=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools}
+PATH=$PATH:/usr/sbin:/sbin
+
+# install_conda PREFIX PACKAGE... installs packages from conda-forge. It needs micromamba, mamba or conda.
+install_conda() {
+	local prefix=$1
+	shift
+	[[ $(cat "$prefix/.packages" 2>/dev/null) == "$*" ]] && return
+	local conda
+	if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+		echo "tools: $* not installed, because that needs micromamba, mamba or conda" >&2
+		return
+	fi
+	local verb=create
+	[[ -d $prefix/conda-meta ]] && verb=install
+	echo "tools: installing $* into $prefix" >&2
+	if "$conda" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2; then
+		echo "$*" >"$prefix/.packages"
+	else
+		echo "tools: $* not installed: $conda failed" >&2
+	fi
+}
+
+have() {
+	local path
+	path=$(command -v "$1") || return
+	# The lab's image has no libraries, so a dynamic busybox would not run in it.
+	[[ $1 != busybox ]] || ! ldd "$path" >/dev/null 2>&1
+}
+
+# install_debian PROGRAM:PACKAGE... installs each package whose program is missing. It needs root and apt-get.
+install_debian() {
+	local missing=() entry
+	for entry in "$@"; do
+		have "${entry%%:*}" || missing+=("${entry##*:}")
+	done
+	((${#missing[@]})) || return 0
+	if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+		echo "tools: ${missing[*]} not installed, because that needs root and apt-get" >&2
+		return
+	fi
+	echo "tools: installing ${missing[*]}" >&2
+	export DEBIAN_FRONTEND=noninteractive
+	if ! { apt-get -qq update &&
+		apt-get -qq install --yes --no-install-recommends "${missing[@]}"; } >/dev/null; then
+		echo "tools: ${missing[*]} not installed: apt-get failed" >&2
+	fi
+}
