@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/kube"
+	"github.com/muster-k8s/muster/internal/integration/kubeadm"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
@@ -25,6 +26,9 @@ type kubeSetupFlags struct {
 	failClosed bool
 	address    string
 	newKey     bool
+
+	apply bool
+	kubeApplyFlags
 }
 
 // kubeSetupResult is the result of `muster kube setup`.
@@ -41,31 +45,59 @@ type kubeSetupResult struct {
 
 func newKubeSetup(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "setup --out DIR",
-		Short: "Write the files that let the API server enforce revocation and reach nodes behind NAT",
-		Args:  cobra.NoArgs,
+		Use:   "setup --apply | --out DIR",
+		Short: "Let the API server enforce revocation and reach nodes behind NAT",
+		Long: `Let the API server enforce revocation and reach nodes behind NAT.
+
+With --apply, on a kubeadm control-plane machine, it shows a plan, writes muster's
+files, edits the API server's manifest, waits for the API server to restart, and
+updates ConfigMap kubeadm-config. If the API server does not return, it rolls back.
+Run it on each control-plane machine. It keeps the settings of earlier runs.
+
+Without --apply, it only writes the files to --out, and prints the flags that the
+API server needs. Run it in this way before "kubeadm join --control-plane".`,
+		Args: cobra.NoArgs,
 	}
 
 	var f kubeSetupFlags
 	flags := cmd.Flags()
-	flags.StringVar(&f.out, "out", "", "`directory` to write to; the API server must see it at the same path")
+	flags.StringVar(&f.out, "out", "", "`directory` to write to; the API server must see it at the same path "+
+		"(default with --apply: "+kubeadm.DefaultDir+")")
 	flags.BoolVar(&f.failClosed, "fail-closed", false, "refuse all nodes while muster does not answer")
 	flags.StringVar(&f.address, "address", "",
 		"`HOST:PORT` at which the API server reaches the webhook (default: its address on the muster server's machine)")
 	flags.BoolVar(&f.newKey, "new-key", false,
 		"replace the API server's webhook key; the old key works until it is deleted")
+	flags.BoolVar(&f.apply, "apply", false, "also configure and restart this machine's kubeadm API server")
+	f.register(flags)
 	return a.command(cmd, f.run)
 }
 
 func (f *kubeSetupFlags) run(in invocation) error {
-	dir, err := filepath.Abs(f.out)
-	if f.out == "" || err != nil {
-		return usageError("kube setup needs --out DIR").WithHint("for example, use --out /etc/kubernetes/muster")
-	}
 	if f.address != "" {
 		if err := names.CheckAddress(f.address); err != nil {
 			return usageError("--address: %v", err)
 		}
+	}
+	if f.apply {
+		return f.runApply(in)
+	}
+
+	for _, name := range flagsThatNeedApply {
+		if in.cmd.Flags().Changed(name) {
+			return usageError("--%s works only with --apply", name)
+		}
+	}
+	return f.writeFiles(in)
+}
+
+// writeFiles writes the API server's files, and prints the settings that the user must give the API server.
+func (f *kubeSetupFlags) writeFiles(in invocation) error {
+	dir, err := filepath.Abs(f.out)
+	if f.out == "" || err != nil {
+		return usageError("kube setup needs --out DIR or --apply").
+			WithHint("on a kubeadm control-plane machine, use --apply. To only write the files, use --out %s",
+				kubeadm.DefaultDir)
 	}
 
 	status, err := in.client.Status(in.ctx)

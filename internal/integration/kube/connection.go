@@ -56,6 +56,15 @@ func loadConnection(kubeconfig string) (*Connection, error) {
 	return &Connection{config: config, client: client, cas: cas, caPEM: caPEM, apiServerHosts: hosts}, nil
 }
 
+// ReadConfig returns the client configuration in a kubeconfig, which must verify the API server.
+func ReadConfig(kubeconfig string) (*rest.Config, error) {
+	connection, err := loadConnection(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return connection.Config(), nil
+}
+
 // readKubeconfig reads only the given file. It does not fall back to $KUBECONFIG or to a pod's service account.
 func readKubeconfig(path string) (*rest.Config, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}

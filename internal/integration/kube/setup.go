@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	authorization "k8s.io/api/authorization/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -80,6 +81,24 @@ func (s Setup) Key() crypto.Signer {
 	return key
 }
 
+// KeyIn returns the key in the content of a [WebhookKubeconfig], or nil if it has none.
+func KeyIn(content []byte) crypto.Signer {
+	config, err := clientcmd.Load(content)
+	if err != nil || config.AuthInfos[kubeconfig.Name] == nil {
+		return nil
+	}
+	key, err := pki.ParseKey(string(config.AuthInfos[kubeconfig.Name].ClientKeyData))
+	if err != nil {
+		return nil
+	}
+	return key
+}
+
+// ReviewDeniedByMuster reports whether the API server's answer to a SubjectAccessReview came from muster's webhook.
+func ReviewDeniedByMuster(status authorization.SubjectAccessReviewStatus) bool {
+	return status.Denied && strings.Contains(status.Reason, reasonPrefix)
+}
+
 // savedCredentials returns the credentials in the webhook's kubeconfig. They are empty if that file cannot be used.
 func (s Setup) savedCredentials() *clientcmdapi.AuthInfo {
 	config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig))
@@ -89,44 +108,58 @@ func (s Setup) savedCredentials() *clientcmdapi.AuthInfo {
 	return config.AuthInfos[kubeconfig.Name]
 }
 
+// WebhookAddress returns the HOST:PORT in the webhook's kubeconfig, or "" if the directory has none.
+func (s Setup) WebhookAddress() string {
+	config, err := clientcmd.LoadFromFile(s.Path(WebhookKubeconfig))
+	if err != nil || config.Clusters[kubeconfig.Name] == nil {
+		return ""
+	}
+	return kubeconfig.Address(config.Clusters[kubeconfig.Name].Server)
+}
+
 // Write writes the webhook's kubeconfig and the authorization configuration, and reports whether either has changed.
-// With failClosed, the API server refuses members while muster does not answer.
 func (s Setup) Write(webhook api.WebhookResponse, key crypto.Signer, failClosed bool) (changed bool, err error) {
-	kubeconfigChanged, err := s.writeKubeconfig(webhook, key)
+	content, err := s.Kubeconfig(webhook, key)
+	if err != nil {
+		return false, err
+	}
+	kubeconfigChanged, err := atomicfile.Update(s.Path(WebhookKubeconfig), content)
 	if err != nil {
 		return false, err
 	}
 
+	authorizationChanged, err := atomicfile.Update(s.Path(AuthorizationFile), s.Authorization(failClosed))
+	return kubeconfigChanged || authorizationChanged, err
+}
+
+// Authorization returns the content of [AuthorizationFile]. With failClosed, the API server refuses members while
+// muster does not answer.
+func (s Setup) Authorization(failClosed bool) []byte {
 	failurePolicy := "NoOpinion"
 	if failClosed {
 		failurePolicy = "Deny"
 	}
-	content := fmt.Appendf(nil, authorizationConfig, failurePolicy, s.Path(WebhookKubeconfig))
-	authorizationChanged, err := atomicfile.Update(s.Path(AuthorizationFile), content)
-	return kubeconfigChanged || authorizationChanged, err
+	return fmt.Appendf(nil, authorizationConfig, failurePolicy, s.Path(WebhookKubeconfig))
 }
 
-func (s Setup) writeKubeconfig(webhook api.WebhookResponse, key crypto.Signer) (changed bool, err error) {
+// Kubeconfig returns the content of [WebhookKubeconfig], which includes the private key.
+func (s Setup) Kubeconfig(webhook api.WebhookResponse, key crypto.Signer) ([]byte, error) {
 	keyPEM, err := pki.EncodeKey(key)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	cert, err := s.certificateFor(key)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 
-	content, err := kubeconfig.Config{
+	return kubeconfig.Config{
 		Server:     "https://" + webhook.Address + WebhookPath,
 		ServerName: webhook.ServerName,
 		CAs:        webhook.CABundle,
 		Cert:       pki.EncodeCerts(cert),
 		Key:        keyPEM,
 	}.Encode()
-	if err != nil {
-		return false, err
-	}
-	return atomicfile.Update(s.Path(WebhookKubeconfig), content)
 }
 
 // certificateFor reuses the saved certificate if it is for the same key, so that a repeated setup changes no file.
@@ -141,8 +174,11 @@ func (s Setup) certificateFor(key crypto.Signer) (*x509.Certificate, error) {
 // WriteEgress writes the file that makes the API server reach nodes through the socket, and reports whether the file
 // has changed.
 func (s Setup) WriteEgress(socket string) (changed bool, err error) {
-	return atomicfile.Update(s.Path(EgressFile), fmt.Appendf(nil, egressConfig, socket))
+	return atomicfile.Update(s.Path(EgressFile), Egress(socket))
 }
+
+// Egress returns the content of [EgressFile].
+func Egress(socket string) []byte { return fmt.Appendf(nil, egressConfig, socket) }
 
 // Flags returns the flags that the API server needs for the webhook, for an egress socket, or for both. The socket is
 // "" if there is none.
@@ -171,10 +207,30 @@ func (s Setup) ClusterConfiguration(flags []string, socket string) string {
 
 	const volume = "  - {name: %s, hostPath: %q, mountPath: %[2]q, readOnly: true, pathType: DirectoryOrCreate}\n"
 	config.WriteString("  extraVolumes:\n")
-	fmt.Fprintf(&config, volume, "muster", string(s))
-	// The socket's directory is mounted, and not the socket, because the server creates a new socket at each start.
-	if socketDir := filepath.Dir(socket); socket != "" && socketDir != string(s) {
-		fmt.Fprintf(&config, volume, "muster-egress", socketDir)
+	for _, v := range s.Volumes(socket) {
+		fmt.Fprintf(&config, volume, v.Name, v.Dir)
 	}
 	return config.String()
+}
+
+// These are the names of the volumes in the API server's pod.
+const (
+	FilesVolume  = "muster"
+	EgressVolume = "muster-egress"
+)
+
+// Volume is a directory of the machine that the API server's pod mounts read-only, at the same path.
+type Volume struct {
+	Name string
+	Dir  string
+}
+
+// Volumes returns the directories that the API server needs. The socket is "" if there is none.
+func (s Setup) Volumes(socket string) []Volume {
+	volumes := []Volume{{Name: FilesVolume, Dir: string(s)}}
+	// The socket's directory is mounted, and not the socket, because the server creates a new socket at each start.
+	if socketDir := filepath.Dir(socket); socket != "" && socketDir != string(s) {
+		volumes = append(volumes, Volume{Name: EgressVolume, Dir: socketDir})
+	}
+	return volumes
 }
