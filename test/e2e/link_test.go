@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -256,12 +257,13 @@ func TestAgentTakesNoAddressThatItNeedsOrMayNotHave(t *testing.T) {
 	t.Parallel()
 	node := lab.StartBehindNAT(t, "a", nil)
 	for apiServer, says := range map[string]string{
-		lab.MusterIP:    "own way to the muster server",
-		"192.168.0.1":   "gateway",
-		lab.PrivateIP:   "machine's own",
-		lab.APIServerIP: "CAP_NET_ADMIN",
+		"":                        "own way to the muster server",
+		lab.PrivateIP + ":6443":   "machine's own",
+		lab.APIServerIP + ":6443": "CAP_NET_ADMIN",
 	} {
-		m := lab.StartMuster(t, "--kube-server", "https://"+apiServer+":6443")
+		m := lab.NewMuster(t)
+		m.Flags = []string{"--kube-server", "https://" + cmp.Or(apiServer, m.Address)}
+		m.Restart(t)
 		m.Apply(t, "g", lab.Token, "services: [apiserver]")
 		agent := lab.Agent(t.TempDir(), "--ticket-file", m.TicketFile(t, "g"))
 		fails(t, node.Cmd("setpriv", "--bounding-set=-net_admin").With(agent.Args...), 2, says)

@@ -53,6 +53,14 @@ func (n *Node) Allow(t T, c *Cluster) {
 	n.router.Cmd("nft", "insert", "rule", "ip", "nat", "through", "tcp", "dport", c.port, "accept").Run(t)
 }
 
+// RouteIPv6 gives a node from [StartNode] an IPv6 address, and a default route to the control plane's machine.
+func (n *Node) RouteIPv6(t T) {
+	t.Helper()
+	network := fmt.Sprintf("fd00:18:%d::", n.number)
+	ipBatch(t, nil, "addr add %s1/64 dev %s nodad", network, n.port)
+	ipBatch(t, n, "addr add %s2/64 dev eth0 nodad\nroute add default via %[1]s1", network)
+}
+
 // Partition has the node's router drop every packet, until heal is called.
 func (n *Node) Partition(t T) (heal func()) {
 	t.Helper()

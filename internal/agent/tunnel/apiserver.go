@@ -2,7 +2,6 @@ package tunnel
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,67 +14,93 @@ import (
 // apiServerProxy carries this machine's connections to the API server over a link.
 //
 // kube-proxy and pods dial the addresses that the API server advertises, whatever a kubeconfig says. So a forward on
-// another address would not be enough. The proxy makes the advertised addresses local to this machine, and listens on
-// them.
+// another address would not be enough. The proxy redirects the advertised addresses to listeners of its own.
 type apiServerProxy struct {
-	forwarder forwarder
-	localIPs  localIPs
-	listeners map[netip.AddrPort]net.Listener
+	forwarder  forwarder
+	redirector redirector
+	redirects  map[netip.AddrPort]redirect
+	fallback   *directFallback
 
 	// mu guards streams, to which the listeners' goroutines add.
 	mu      sync.Mutex
 	streams []*link.Stream
 }
 
-// localIPs adds IP addresses to this machine, and removes them again. Outside tests, it is [loopback].
-type localIPs interface {
-	// add refuses an address that the machine needs for something else, such as for reaching the server address.
-	add(ctx context.Context, ip netip.Addr, serverAddress string) error
-	remove(ip netip.Addr)
+// redirector takes over TCP addresses of other machines. Outside tests, it is a [kernelRedirector].
+type redirector interface {
+	// open refuses an address that the machine needs for something else, such as for reaching the server address.
+	open(ctx context.Context, address netip.AddrPort, serverAddress string) (redirect, error)
+	// removeLeftovers ends the redirects of agents that were killed.
+	removeLeftovers()
 }
 
-func newAPIServerProxy(forwarder forwarder, localIPs localIPs) *apiServerProxy {
-	return &apiServerProxy{forwarder: forwarder, localIPs: localIPs, listeners: map[netip.AddrPort]net.Listener{}}
+// redirect accepts the connections of this machine and its pods to one address, until it is closed.
+type redirect interface {
+	net.Listener
+	// dialDirect connects to the machine that really has the address. Call release after closing the connection.
+	dialDirect(context.Context) (conn *net.TCPConn, release func(), err error)
 }
 
-// listenOn makes the proxy listen on exactly these addresses.
-func (p *apiServerProxy) listenOn(ctx context.Context, addresses []netip.AddrPort, serverAddress string) error {
-	p.closeListenersExcept(addresses)
+func newAPIServerProxy(forwarder forwarder) *apiServerProxy {
+	return &apiServerProxy{
+		forwarder:  forwarder,
+		redirector: kernelRedirector{log: forwarder.log},
+		redirects:  map[netip.AddrPort]redirect{},
+		fallback:   newDirectFallback(forwarder.links, forwarder.log),
+	}
+}
 
-	for _, address := range addresses {
-		if p.listeners[address] != nil {
+// apply makes the proxy redirect exactly the plan's addresses.
+func (p *apiServerProxy) apply(ctx context.Context, plan api.Plan, serverAddress string) error {
+	p.fallback.allow(plan.DirectFallback)
+	p.closeRedirectsExcept(plan.APIServers)
+
+	// This comes last, so that an address that a killed agent had redirected has no direct path in between.
+	defer p.redirector.removeLeftovers()
+
+	for _, address := range plan.APIServers {
+		if p.redirects[address] != nil {
 			continue
 		}
-		if err := p.localIPs.add(ctx, address.Addr(), serverAddress); err != nil {
+		r, err := p.redirector.open(ctx, address, serverAddress)
+		if err != nil {
 			return err
 		}
+		p.redirects[address] = r
 
-		listener, err := net.Listen("tcp", address.String())
-		if err != nil {
-			// Without a listener, a local address would only keep the traffic from reaching the API server.
-			p.localIPs.remove(address.Addr())
-			return fmt.Errorf("cannot listen on the API server's address: %w; "+
-				"stop the program that uses that port on this machine", err)
-		}
-		p.listeners[address] = listener
-		go p.forwarder.serve(listener, api.ServiceAPIServer+"/"+address.String(), p.track)
+		service := api.ServiceAPIServer + "/" + address.String()
+		go p.forwarder.serve(r, service, func() (link.Conn, error) { return p.connect(r, service) })
 	}
 	return nil
 }
 
-// closeListenersExcept closes the other listeners, and removes the IP addresses that are no longer needed.
-func (p *apiServerProxy) closeListenersExcept(keep []netip.AddrPort) {
-	for address, listener := range p.listeners {
-		if slices.Contains(keep, address) {
-			continue
-		}
-		_ = listener.Close()
-		delete(p.listeners, address)
+// connect opens the way to the API server for one connection that r has accepted.
+func (p *apiServerProxy) connect(r redirect, service string) (link.Conn, error) {
+	if p.fallback.isActive() {
+		return p.fallback.dial(r)
+	}
 
-		ip := address.Addr()
-		stillNeeded := slices.ContainsFunc(keep, func(kept netip.AddrPort) bool { return kept.Addr() == ip })
-		if !stillNeeded {
-			p.localIPs.remove(ip)
+	// Dial waits a few seconds if there is no link. That is enough time for an agent whose link was closed by a
+	// revocation to learn of it and exit. So the fallback starts only after such a wait.
+	links := p.forwarder.links
+	hadLink := links.Status() != nil
+	stream, err := links.Dial(context.Background(), service)
+	if err == nil {
+		p.track(stream)
+		return stream, nil
+	}
+
+	if !hadLink && p.fallback.activate() {
+		return p.fallback.dial(r)
+	}
+	return nil, err
+}
+
+func (p *apiServerProxy) closeRedirectsExcept(keep []netip.AddrPort) {
+	for address, r := range p.redirects {
+		if !slices.Contains(keep, address) {
+			_ = r.Close()
+			delete(p.redirects, address)
 		}
 	}
 }
@@ -98,4 +123,12 @@ func (p *apiServerProxy) closeConns() {
 	for _, stream := range streams {
 		_ = stream.Close()
 	}
+	p.fallback.deactivate()
+}
+
+// close ends all redirects and all direct connections.
+func (p *apiServerProxy) close() {
+	p.fallback.allow(false)
+	p.closeRedirectsExcept(nil)
+	p.redirector.removeLeftovers()
 }

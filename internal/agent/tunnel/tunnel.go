@@ -3,8 +3,9 @@
 //   - A forward (--forward) is a local listener. Each of its connections becomes a stream to a service of the server.
 //   - An exposed service (--expose) is a local address that the server may open streams to. The server sends only a
 //     name or a port, and the tunnel looks the address up in its own list. So the server cannot choose what is dialed.
-//   - If the grant has the service apiserver, the tunnel also adds the API server's own IP addresses to the loopback
-//     interface, and forwards them (apiserver.go, loopback.go).
+//   - If the grant has the service apiserver, the tunnel also redirects the API server's addresses to itself with
+//     policy routing, and forwards those connections (apiserver.go, redirect.go, routing.go). If the grant allows it,
+//     they go directly to the API server while there is no link (fallback.go).
 //
 // The tunnel does not open links. The agent does that, and puts them into the [link.Set] that it shares with the
 // tunnel. So the listeners stay open while links come and go.
@@ -42,7 +43,7 @@ type Tunnel struct {
 // Open returns a tunnel that listens for each of the forwards.
 func Open(forwards, exposes []api.Service, links *link.Set, log *slog.Logger) (*Tunnel, error) {
 	t := &Tunnel{forwards: forwards, exposes: exposes, forwarder: forwarder{links: links, log: log}}
-	t.apiServers = newAPIServerProxy(t.forwarder, loopback{})
+	t.apiServers = newAPIServerProxy(t.forwarder)
 
 	for _, forward := range forwards {
 		if _, err := t.Forward(forward); err != nil {
@@ -61,12 +62,15 @@ func (t *Tunnel) Forward(service api.Service) (net.Addr, error) {
 	}
 
 	t.listeners = append(t.listeners, listener)
-	go t.forwarder.serve(listener, service.Name, func(*link.Stream) {})
+	open := func() (link.Conn, error) { return t.forwarder.links.Dial(context.Background(), service.Name) }
+	go t.forwarder.serve(listener, service.Name, open)
 	return listener.Addr(), nil
 }
 
 // Serve connects the streams that the server opens on a link to the exposed services. It returns when the link closes.
 func (t *Tunnel) Serve(ctx context.Context, l *link.Link) {
+	t.apiServers.fallback.deactivate()
+
 	l.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) {
 		address, err := t.exposedAddress(service)
 		if err != nil {
@@ -116,19 +120,19 @@ func (t *Tunnel) Apply(ctx context.Context, plan api.Plan, serverAddress string)
 	_, hasKubelet := plan.Profile(api.ProfileKubelet)
 	t.hasKubelet.Store(hasKubelet)
 
-	return warnings, t.apiServers.listenOn(ctx, plan.APIServers, serverAddress)
+	return warnings, t.apiServers.apply(ctx, plan, serverAddress)
 }
 
 // CloseAPIServerConns closes the connections to the API server's addresses. Their clients then connect again, and
 // present their renewed certificates in the new handshake.
 func (t *Tunnel) CloseAPIServerConns() { t.apiServers.closeConns() }
 
-// Close closes the listeners, and removes the API server's addresses from this machine.
+// Close closes the listeners, and stops redirecting the API server's addresses.
 func (t *Tunnel) Close() {
 	for _, listener := range t.listeners {
 		_ = listener.Close()
 	}
-	t.apiServers.closeListenersExcept(nil)
+	t.apiServers.close()
 }
 
 // forwarder carries local connections to the server, over whichever link is up.
@@ -137,18 +141,8 @@ type forwarder struct {
 	log   *slog.Logger
 }
 
-// serve connects each connection of the listener to a new stream for the service, until the listener is closed. It
-// calls onOpen with each stream.
-func (f forwarder) serve(listener net.Listener, service string, onOpen func(*link.Stream)) {
-	open := func() (link.Conn, error) {
-		stream, err := f.links.Dial(context.Background(), service)
-		if err != nil {
-			return nil, err
-		}
-		onOpen(stream)
-		return stream, nil
-	}
+// serve connects each connection of the listener to what open returns, until the listener is closed.
+func (f forwarder) serve(listener net.Listener, service string, open func() (link.Conn, error)) {
 	onFailure := func(err error) { f.log.Warn("dropped a connection", "service", service, "reason", err) }
-
 	link.Forward(listener, open, onFailure)
 }

@@ -16,17 +16,22 @@ import (
 
 const anyPort = "127.0.0.1:0"
 
-// openTunnel returns a tunnel and the server's end of its link. The server answers each stream with the name of the
-// requested service and a space, and then echoes what it receives.
-func openTunnel(t *testing.T, forwards, exposes []api.Service) (*Tunnel, *link.Link) {
+// linkPair returns both ends of a new link.
+func linkPair(t *testing.T) (agentEnd, serverEnd *link.Link) {
 	agentConn, serverConn := net.Pipe()
 	served := make(chan *link.Link)
 	go func() { served <- must.Get(link.Serve(serverConn, false)) }()
-	agentEnd := must.Get(link.Open(agentConn))
-	serverEnd := <-served
+	agentEnd = must.Get(link.Open(agentConn))
+	serverEnd = <-served
 	t.Cleanup(agentEnd.Close)
 	t.Cleanup(serverEnd.Close)
+	return agentEnd, serverEnd
+}
 
+// openTunnel returns a tunnel and the server's end of its link. The server answers each stream with the name of the
+// requested service and a space, and then echoes what it receives.
+func openTunnel(t *testing.T, forwards, exposes []api.Service) (*Tunnel, *link.Link) {
+	agentEnd, serverEnd := linkPair(t)
 	go serverEnd.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) {
 		return func(stream *link.Stream) { greetAndEcho(stream, service) }, nil
 	})
