@@ -1,5 +1,5 @@
 # Flags of `muster agent`, for the package's muster-agent.service.
-# The unit that `muster agent install` writes does not read this file.
+# `muster agent install` copies them if that service is enabled. The unit that it writes does not read this file.
 ticket-file: /etc/muster/ticket
+restart-kubelet: true
 # tpm: /dev/tpmrm0
-# restart-kubelet: true

@@ -5,3 +5,5 @@ set -e
 systemctl daemon-reload || true
 # What runs moves to the new binary. An agent may wait for approval, and an upgrade must not.
 systemctl try-restart --no-block muster-server.service muster-agent.service || true
+# Only `muster relay install` writes this unit.
+[ ! -f /etc/systemd/system/muster-relay.service ] || systemctl try-restart --no-block muster-relay.service || true

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ import (
 type agentFlags struct {
 	memberFlags
 	outputFlags
+	unitFlags
 	stateDir        string
 	controlPlaneDir string
 }
@@ -44,13 +46,14 @@ unless its grant has reattest.`,
 	p := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd, p) }
 	f.register(cmd.Flags())
-	cmd.AddCommand(newAgentStatus(), newAgentInstall(new(agentFlags)), newAgentUninstall())
+	cmd.AddCommand(newAgentStatus(), newAgentInstall(new(agentFlags)), newAgentUninstall(), newAgentReset())
 	return cmd
 }
 
 func (f *agentFlags) register(flags *pflag.FlagSet) {
 	f.memberFlags.register(flags)
 	f.outputFlags.register(flags)
+	f.unitFlags.register(flags)
 	flags.StringVar(&f.stateDir, "state-dir", defaultDir("agent"),
 		"`directory` for the agent's state and the files that it writes")
 	flags.StringVar(&f.name, "name", "",
@@ -76,6 +79,7 @@ func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error
 	if err != nil {
 		return "", agent.Config{}, err
 	}
+	f.applySetupDefaults(cmd, dir)
 	config, err := f.agentConfig(dir, log)
 	return dir, config, err
 }
@@ -87,9 +91,26 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 	}
 
 	run := func(ctx context.Context, config agent.Config) (agent.Result, error) {
+		if f.restartKubelet && !f.once {
+			removeObsoleteKubeletFlags(f.root, config.Log)
+		}
+		if !f.setupKubelet || f.once {
+			return f.runAgent(ctx, dir, config)
+		}
+
+		var setup sync.WaitGroup
+		defer setup.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		config.Events = withKubeletSetup(ctx, &setup, f.root, dir, config)
 		return f.runAgent(ctx, dir, config)
 	}
-	return f.runAndReport(cmd, p, config, string(dir), run)
+
+	err = f.runAndReport(cmd, p, config, string(dir), run)
+	if err != nil && f.retryRefusals {
+		return markRetryable(err)
+	}
+	return err
 }
 
 // runAgent locks the state directory, opens the tunnel unless the agent runs only once, and runs the agent.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -14,8 +15,11 @@ import (
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/evidence/tpm"
 	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
 const (
@@ -27,6 +31,7 @@ const (
 // agentInstaller is the command `muster agent install`.
 type agentInstaller struct {
 	flags           *agentFlags
+	kept            keptSettings
 	runtimeEndpoint string
 	skipChecks      []string
 	printer         *printer
@@ -44,13 +49,17 @@ func newAgentInstall(f *agentFlags) *cobra.Command {
 
 This checks the machine, joins, makes the agent a systemd service with these
 flags, has the kubelet run on the agent's files, and waits for the Node to be
-Ready. It can be repeated. Under a grant with output: k3s, it has k3s-agent wait
-for the agent instead.`,
+Ready. Under a grant with output: k3s, it has k3s-agent wait for the agent instead.
+
+` + keepsSettingsHelp,
 		Args: cobra.NoArgs,
 	}
 
-	installer := &agentInstaller{flags: f, printer: newPrinter(cmd)}
+	installer := &agentInstaller{flags: f, kept: keptSettings{service: install.AgentService}, printer: newPrinter(cmd)}
 	f.register(cmd.Flags())
+	installer.kept.register(cmd.Flags())
+	cmd.Flags().Lookup("setup-kubelet").Hidden = true
+	cmd.Flags().Lookup("retry-refusals").Hidden = true
 	cmd.Flags().StringVar(&installer.runtimeEndpoint, "runtime-endpoint", "",
 		"the container runtime's `socket` (default: containerd's, CRI-O's or cri-dockerd's)")
 	cmd.Flags().StringSliceVar(&installer.skipChecks, "skip-check", nil,
@@ -61,81 +70,130 @@ for the agent instead.`,
 }
 
 func (i *agentInstaller) run(cmd *cobra.Command) error {
-	if err := i.prepare(cmd); err != nil {
+	if err := i.loadFlags(cmd); err != nil {
 		return err
 	}
-	ctx := cmd.Context()
 	root := i.flags.root
 
-	// k3s brings its own kubelet and container runtime, so it needs only systemd.
-	node, nodeErr := root.CheckNode(ctx, i.runtimeEndpoint, i.skipChecks)
-	checkErr := nodeErr
-	if i.expectedOutput() == api.OutputK3s {
-		checkErr = root.CheckSystemd()
-	}
-	if checkErr != nil {
-		return checkErr
-	}
+	var settings flagValues
+	var notReady error
+	changes, err := inTransaction(cmd, root, func(ctx context.Context, t *install.Transaction) (err error) {
+		if settings, err = i.prepare(cmd); err != nil {
+			return err
+		}
+		saved, err := i.install(ctx, t, settings, accessFor(cmd.Flags(), settings.without("state-dir")))
+		if err != nil || !root.RunsSystemd() || saved.Plan.Node.Output == api.OutputK3s {
+			return err
+		}
 
-	// Joining first shows a refusal to the user before there is a service to clean up.
-	saved, filesChanged, err := i.join(ctx)
-	if err != nil {
+		err = i.awaitNodeReady(ctx, saved.Member.Name)
+		if _, ok := errors.AsType[notReadyError](err); ok {
+			notReady, err = err, nil
+		}
 		return err
-	}
-	if err := i.checkPlan(saved); err != nil {
-		return err
-	}
-	output := saved.Plan.Node.Output
-	if output != api.OutputK3s && nodeErr != nil {
-		return nodeErr // The ticket said k3s, but the grant has changed since the ticket was made.
-	}
-
-	changes, err := root.InstallAgent(ctx, install.Agent{
-		Output:   output,
-		Node:     node,
-		StateDir: string(i.dir),
-		Ticket:   i.config.Join.Ticket,
-		NewFiles: filesChanged,
-		Flags: serviceFlags(cmd,
-			"ticket", "ticket-file", "state-dir", "once", "timeout", "restart-kubelet", "runtime-endpoint",
-			"skip-check"),
 	})
 	if err != nil {
 		return err
 	}
-	if err := showChangedFiles(i.printer, root, changes); err != nil {
-		return err
-	}
 
-	if !root.RunsSystemd() || output == api.OutputK3s {
-		return nil
-	}
-	return i.awaitNodeReady(ctx, saved.Member.Name)
+	err = showInstallResult(i.printer, root, changes, i.kept.earlier.changesTo(settings))
+	return cmp.Or(notReady, err)
 }
 
-// prepare loads and checks the flags. If the node already has its own kubelet configuration, that file becomes the
-// default of --kubelet-config.
-func (i *agentInstaller) prepare(cmd *cobra.Command) error {
-	// The flags are loaded twice, because the search for the kubelet's configuration depends on --root.
-	if _, _, err := i.flags.load(cmd); err != nil {
+// loadFlags fills in the flags from all sources, including the earlier installation.
+func (i *agentInstaller) loadFlags(cmd *cobra.Command) error {
+	if err := i.kept.load(cmd, &i.flags.daemonFlags); err != nil {
 		return err
 	}
-	if own := i.flags.root.ExistingKubeletConfig(); own != "" && !cmd.Flags().Changed("kubelet-config") {
-		_ = cmd.Flags().Set("kubelet-config", own) // A string flag accepts any value.
+	if i.kept.isUnset("ticket") || i.kept.isUnset("ticket-file") {
+		i.kept.unset = append(i.kept.unset, "ticket", "ticket-file")
 	}
 
+	// A node that kubeadm has joined keeps its own configuration, until an administrator deletes that file or unsets the
+	// flag.
+	own, hasOwn := i.flags.root.KubeletConfig()
+	if !hasOwn && i.kept.earlier.value("kubelet-config") == own {
+		i.kept.unset = append(i.kept.unset, "kubelet-config")
+	}
+	if err := i.kept.apply(cmd); err != nil {
+		return err
+	}
+	usesOwn := hasOwn && !i.kept.isUnset("kubelet-config") && !i.flags.root.AgentWasInstalled()
+	if usesOwn && !cmd.Flags().Changed("kubelet-config") {
+		return cmd.Flags().Set("kubelet-config", own)
+	}
+	return nil
+}
+
+// prepare checks the flags, and returns the settings to keep.
+func (i *agentInstaller) prepare(cmd *cobra.Command) (flagValues, error) {
 	var err error
 	i.dir, i.config, err = i.flags.prepare(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
 
 	for _, check := range i.skipChecks {
 		if !slices.Contains(install.SkippableChecks, check) {
-			return usageError("--skip-check: %q is not one of %s", check, commaList(install.SkippableChecks))
+			return nil, usageError("--skip-check: %q is not one of %s", check, commaList(install.SkippableChecks))
 		}
 	}
-	return nil
+	if path := i.flags.kubeletConfig; path != "" {
+		if _, err := textfile.ReadFile(path, manifest.MaxBytes); err != nil {
+			return nil, usageError("--kubelet-config: %v", err)
+		}
+	}
+
+	settings := currentSettings(cmd).without("ticket", "ticket-file")
+	settings["state-dir"] = []string{string(i.dir)}
+	return settings, nil
+}
+
+// install checks the machine, joins, and starts the services. It returns the state of the member.
+func (i *agentInstaller) install(
+	ctx context.Context, t *install.Transaction, settings flagValues, access install.Access,
+) (*state.State, error) {
+	root := i.flags.root
+	flags := settings.without("state-dir").split("runtime-endpoint", "skip-check")
+
+	// k3s brings its own kubelet and container runtime, so it needs only systemd.
+	node, nodeErr := root.CheckNode(ctx, install.NodeOptions{
+		RuntimeEndpoint: i.runtimeEndpoint,
+		ForgetRuntime:   i.kept.isUnset("runtime-endpoint"),
+		Skip:            i.skipChecks,
+	})
+	checkErr := nodeErr
+	if i.expectedOutput() == api.OutputK3s {
+		checkErr = root.CheckSystemd()
+	}
+	if err := cmp.Or(checkErr, root.CheckPorts(ctx, install.AgentService, flags.Service)); err != nil {
+		return nil, err
+	}
+
+	// Joining first shows a refusal to the user before there is a service to clean up.
+	saved, filesChanged, err := i.join(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	if err := i.checkPlan(saved); err != nil {
+		return nil, err
+	}
+	output := saved.Plan.Node.Output
+	if output != api.OutputK3s && nodeErr != nil {
+		return nil, nodeErr // The ticket said k3s, but the grant has changed since the ticket was made.
+	}
+
+	access.TPM = cmp.Or(settings.value("tpm"), string(tpm.DeviceOf(saved.Key)))
+	return saved, t.InstallAgent(ctx, install.Agent{
+		Output:     output,
+		Node:       node,
+		StateDir:   string(i.dir),
+		Ticket:     i.config.Join.Ticket,
+		DropTicket: i.kept.isUnset("ticket"),
+		NewFiles:   filesChanged,
+		Flags:      flags,
+		Access:     access,
+	})
 }
 
 // expectedOutput predicts the grant's output before the join, from the last plan or else from the ticket.
@@ -150,13 +208,22 @@ func (i *agentInstaller) expectedOutput() api.Output {
 }
 
 // join runs the agent once, unless an agent is already running. It returns the state of a member that has synced.
-func (i *agentInstaller) join(ctx context.Context) (saved *state.State, filesChanged bool, err error) {
+func (i *agentInstaller) join(
+	ctx context.Context, t *install.Transaction,
+) (saved *state.State, filesChanged bool, err error) {
 	if !i.dir.Running() {
+		if err := t.BeforeJoin(string(i.dir)); err != nil {
+			return nil, false, err
+		}
+		before, _ := i.dir.Load() // The flags could not have been prepared with a damaged state.
+
 		config := i.config
 		config.Once = true
 		config.Hooks.Restart = nil // The installation restarts the kubelet itself.
-
 		result, err := i.flags.runAgent(ctx, i.dir, config)
+		if before == nil || !before.Joined() {
+			i.keepOrDropKey(t, before == nil && isPermanent(err))
+		}
 		if err != nil {
 			return nil, false, err
 		}
@@ -172,6 +239,25 @@ func (i *agentInstaller) join(ctx context.Context) (saved *state.State, filesCha
 		return nil, false, fmt.Errorf(format, i.dir)
 	}
 	return saved, filesChanged, nil
+}
+
+// keepOrDropKey decides what a rollback does with the member key of a first join. The key must stay if the server may
+// know it, because the ticket may have no use left.
+func (i *agentInstaller) keepOrDropKey(t *install.Transaction, newKeyWasRefused bool) {
+	saved, _ := i.dir.Load()
+	switch {
+	case saved == nil:
+	case saved.Joined():
+		t.Keep(fmt.Sprintf("The machine has joined as member %s, and its member key is kept in %s. "+
+			"Run the command again to continue as that member.", saved.Member.Name, i.dir))
+		if i.flags.root.KubeletHasOwnCredentials() {
+			t.Keep("While the machine is a member, the cluster may refuse to renew the kubelet's own certificate. " +
+				"To stay without muster, run `muster release " + saved.Member.Name + "`.")
+		}
+	case newKeyWasRefused && i.dir.Remove(saved) == nil:
+	default:
+		t.Keep(fmt.Sprintf("The member key is kept in %s, because the server may have accepted it.", i.dir))
+	}
 }
 
 // checkPlan refuses a member whose plan cannot make this machine a node.
@@ -193,6 +279,12 @@ func (i *agentInstaller) checkPlan(saved *state.State) error {
 	return nil
 }
 
+// notReadyError means that the kubelet works, but its Node is not Ready. The installation is complete, and is not rolled
+// back. The usual cause is a missing pod network, which cannot be installed on a machine that is not a node.
+type notReadyError struct{ error }
+
+func (e notReadyError) Unwrap() error { return e.error }
+
 // awaitNodeReady polls the Node with the kubelet's own credentials, and prints each new reason for the wait.
 func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error {
 	cluster, err := kube.Load(filepath.Join(string(i.dir), "kubelet.kubeconfig"), i.config.Log)
@@ -209,18 +301,32 @@ func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error 
 			i.printer.note("Node %s is Ready.", name)
 			return nil
 		}
-
-		if time.Now().After(deadline) {
-			const hint = "the services are installed, and keep running; " +
-				"see `journalctl -u kubelet`, and check that the cluster has a pod network"
-			notReady := api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %v", name, err).WithHint(hint)
-			return &backoff.TimeoutError{After: timeout, Waiting: notReady}
+		if ctx.Err() != nil {
+			break
 		}
 
 		if err.Error() != lastReason {
 			lastReason = err.Error()
 			i.printer.note("Waiting for Node %s to be Ready: %s", name, lastReason)
 		}
+		if time.Now().After(deadline) {
+			break
+		}
 		time.Sleep(nodeReadyPollInterval)
 	}
+
+	notReady := api.Errorf(api.CodeUnavailable, "Node %s is not Ready: %s", name, lastReason)
+	failure := error(&backoff.TimeoutError{After: timeout, Waiting: notReady})
+	if ctx.Err() != nil {
+		failure = fmt.Errorf("stopped by a signal: %w", notReady)
+	}
+
+	ctx = context.WithoutCancel(ctx)
+	if !i.flags.root.KubeletIsRunning(ctx) || !cluster.KubeletReports(ctx, name) {
+		notReady.Hint = "the kubelet does not report to the API server; see `journalctl -u kubelet`"
+		return failure
+	}
+	notReady.Hint = "the services are installed, and keep running; " +
+		"see `journalctl -u kubelet`, and check that the cluster has a pod network"
+	return notReadyError{failure}
 }

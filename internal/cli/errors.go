@@ -24,7 +24,15 @@ func usageError(format string, args ...any) *api.Error {
 	return api.Errorf(api.CodeInvalid, format, args...)
 }
 
+// retryableError makes the command exit with exitFailed, whatever the code of the error that it wraps.
+type retryableError struct{ error }
+
+func (e retryableError) Unwrap() error { return e.error }
+
 func exitStatus(err error) int {
+	if _, ok := errors.AsType[retryableError](err); ok {
+		return exitFailed
+	}
 	if _, ok := errors.AsType[*backoff.TimeoutError](err); ok {
 		return exitTimeout
 	}

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/host"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
 	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
@@ -13,6 +16,7 @@ type relayFlags struct {
 	listen         string
 	allowedServers []string
 	maxConnections int
+	metricsListen  string
 }
 
 func newRelay() *cobra.Command {
@@ -27,15 +31,35 @@ run "muster status".`,
 		Args: cobra.NoArgs,
 		RunE: f.run,
 	}
+	f.register(cmd.Flags())
+	cmd.AddCommand(newRelayInstall(), newRelayUninstall())
+	return cmd
+}
 
-	flags := cmd.Flags()
-	f.register(flags)
+func (f *relayFlags) register(flags *pflag.FlagSet) {
+	f.daemonFlags.register(flags)
 	flags.StringVar(&f.listen, "listen", ":7443", "`HOST:PORT` to listen on")
 	flags.StringSliceVar(&f.allowedServers, "allow-server", nil,
 		"the `pin` of a server that may register; may be repeated")
 	flags.IntVar(&f.maxConnections, "max-connections", relay.DefaultMaxConnections,
 		"how many connections may be open at a time")
-	return cmd
+	flags.StringVar(&f.metricsListen, "metrics-listen", "", metricsUsage)
+}
+
+// allowedPins checks the flags, and returns the pins of --allow-server.
+func (f *relayFlags) allowedPins() ([]api.Pin, error) {
+	if len(f.allowedServers) == 0 || f.maxConnections < 2 {
+		return nil, usageError("a relay needs --allow-server, and --max-connections must be 2 or more").
+			WithHint("`muster status` shows a server's pin")
+	}
+
+	pins := make([]api.Pin, len(f.allowedServers))
+	for i, text := range f.allowedServers {
+		if err := pins[i].UnmarshalText([]byte(text)); err != nil {
+			return nil, usageError("--allow-server: %v", err)
+		}
+	}
+	return pins, nil
 }
 
 func (f *relayFlags) run(cmd *cobra.Command, _ []string) error {
@@ -43,16 +67,9 @@ func (f *relayFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if len(f.allowedServers) == 0 || f.maxConnections < 2 {
-		return usageError("a relay needs --allow-server, and --max-connections must be 2 or more").
-			WithHint("`muster status` shows a server's pin")
-	}
-
-	pins := make([]api.Pin, len(f.allowedServers))
-	for i, text := range f.allowedServers {
-		if err := pins[i].UnmarshalText([]byte(text)); err != nil {
-			return usageError("--allow-server: %v", err)
-		}
+	pins, err := f.allowedPins()
+	if err != nil {
+		return err
 	}
 
 	listener, err := host.Listen("--listen", f.listen)
@@ -63,7 +80,16 @@ func (f *relayFlags) run(cmd *cobra.Command, _ []string) error {
 	ctx, stop := untilSignal(cmd)
 	defer stop()
 
-	log.Info("relaying", "listen", listener.Addr())
 	r := relay.Relay{Allow: pins, MaxConnections: f.maxConnections, Log: log}
+	if f.metricsListen != "" {
+		metricsListener, err := host.Listen("--metrics-listen", f.metricsListen)
+		if err != nil {
+			return err
+		}
+		go metrics.Serve(ctx, metricsListener, r.Metrics())
+	}
+
+	log.Info("relaying", "listen", listener.Addr())
+	notifySystemd(log, daemon.SdNotifyReady)
 	return r.Serve(ctx, listener)
 }

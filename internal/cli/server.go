@@ -151,7 +151,7 @@ Who signs the certificates of nodes depends on the flags:
 		},
 	}
 	f.register(cmd)
-	cmd.AddCommand(newServerInit(), newServerInstall(), newServerRotateToken())
+	cmd.AddCommand(newServerInit(), newServerInstall(), newServerUninstall(), newServerRotateToken())
 	return cmd
 }
 

@@ -1,59 +1,255 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/integration/kube"
 )
 
+// adminKubeconfigSetting records the kubeconfig with which the server's rights were last set. It is not a flag. It is
+// empty for a server that was told to have no cluster, and missing from the units of earlier versions.
+const adminKubeconfigSetting = "admin-kubeconfig"
+
+// rightsFlags are the flags that only say which rights the server's account gets.
+var rightsFlags = []string{"hub", "hub-role", "k3s"}
+
+// serverInstaller is the command `muster server install`.
+type serverInstaller struct {
+	flags   serverFlags
+	kept    keptSettings
+	rights  kube.Rights
+	printer *printer
+}
+
 func newServerInstall() *cobra.Command {
-	var f serverFlags
 	cmd := &cobra.Command{
 		Use:   "install",
 		Short: "Set the server up as a systemd service",
-		Long: `Set the server up as a systemd service, with these flags. It can be repeated.
+		Long: `Set the server up as a systemd service, with these flags.
+
+` + keepsSettingsHelp + `
 
 --kubeconfig is an administrator's, by default ` + install.AdminKubeconfig + `. It is
-used once, to give the server a ServiceAccount with only the rights that it needs.`,
+used only to give the server a ServiceAccount with the rights that it needs.`,
 		Args: cobra.NoArgs,
 	}
-	f.register(cmd)
-	var rights kube.Rights
-	cmd.Flags().BoolVar(&rights.Hub, "hub", false,
+
+	i := &serverInstaller{kept: keptSettings{service: install.ServerService}, printer: newPrinter(cmd)}
+	i.register(cmd)
+	i.kept.register(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return i.run(cmd) }
+	return cmd
+}
+
+func (i *serverInstaller) register(cmd *cobra.Command) {
+	i.flags.register(cmd)
+	cmd.Flags().BoolVar(&i.rights.Hub, "hub", false,
 		"the cluster is a hub: let the server give other clusters a namespace and rights in it")
-	cmd.Flags().StringSliceVar(&rights.HubRoles, "hub-role", nil,
+	cmd.Flags().StringSliceVar(&i.rights.HubRoles, "hub-role", nil,
 		"a `ClusterRole` that grants may give them, besides "+api.DefaultClusterRole+
 			"; implies --hub, and may be repeated")
-	cmd.Flags().BoolVar(&rights.K3s, "k3s", false,
+	cmd.Flags().BoolVar(&i.rights.K3s, "k3s", false,
 		"the cluster is k3s: let the server mint bootstrap tokens, and use "+install.K3sKubeconfig)
-	p := newPrinter(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := f.load(cmd); err != nil {
-			return err
-		}
-		rights.Hub = rights.Hub || len(rights.HubRoles) > 0
+}
 
-		defaultKubeconfig := f.root.Path(install.AdminKubeconfig)
-		if rights.K3s {
-			defaultKubeconfig = f.root.Path(install.K3sKubeconfig)
-		}
-		if _, err := os.Stat(defaultKubeconfig); err == nil && !cmd.Flags().Changed("kubeconfig") {
-			f.Kubeconfig = defaultKubeconfig
-		}
-		if f.Kubeconfig == "" {
-			p.note("warning: without --kubeconfig, the server will not see the cluster")
-		}
+func (i *serverInstaller) run(cmd *cobra.Command) error {
+	f := &i.flags
+	if err := i.kept.load(cmd, &f.daemonFlags); err != nil {
+		return err
+	}
+	if err := i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting); err != nil {
+		return err
+	}
+	if err := f.load(cmd); err != nil {
+		return err
+	}
 
-		unitFlags := serviceFlags(cmd, "data-dir", "kubeconfig", "k3s", "hub", "hub-role")
-		changes, err := f.root.InstallServer(cmd.Context(), f.Config, rights, unitFlags)
+	var settings flagValues
+	changes, err := inTransaction(cmd, f.root, func(ctx context.Context, t *install.Transaction) error {
+		server, newSettings, err := i.plan(ctx, cmd)
 		if err != nil {
 			return err
 		}
-		return showChangedFiles(p, f.root, changes)
+		settings = newSettings
+		return t.InstallServer(ctx, server)
+	})
+	if err != nil {
+		return err
 	}
-	return cmd
+	return showInstallResult(i.printer, f.root, changes, i.kept.earlier.changesTo(settings))
+}
+
+// plan returns the server to install, and all of its settings.
+func (i *serverInstaller) plan(ctx context.Context, cmd *cobra.Command) (install.Server, flagValues, error) {
+	server := install.Server{Config: i.flags.Config}
+	access, err := i.chooseClusterAccess(cmd)
+	if err != nil {
+		return server, nil, err
+	}
+	if err := i.recoverRights(ctx, cmd, access.admin); err != nil {
+		return server, nil, err
+	}
+
+	settings := currentSettings(cmd).without("kubeconfig")
+	settings["data-dir"] = []string{server.Config.DataDir}
+	server.Config.Kubeconfig = cmp.Or(access.adminPath, access.servicePath)
+	switch {
+	case access.admin != nil:
+		settings[adminKubeconfigSetting] = []string{access.adminPath}
+	case access.servicePath != "":
+		settings[adminKubeconfigSetting] = i.kept.earlier[adminKubeconfigSetting]
+		if err := i.checkRightsAreUnchanged(settings); err != nil {
+			return server, nil, err
+		}
+	case access.isRefused:
+		settings[adminKubeconfigSetting] = []string{""}
+	}
+
+	if access.servicePath == "" {
+		i.printer.note("warning: without --kubeconfig, the server will not see the cluster")
+	} else {
+		settings["kubeconfig"] = []string{access.servicePath}
+	}
+
+	server.Admin = access.admin
+	server.Rights = i.rights
+	server.Rights.Hub = i.rights.Hub || len(i.rights.HubRoles) > 0
+	server.Rights.Sign = server.Config.KubeCACert == "" // Without the CA, the server asks the cluster to sign.
+	server.Access = accessFor(cmd.Flags(), settings.without("data-dir"), "controlplane-dir")
+	server.Flags = settings.without("data-dir").split(append(rightsFlags, adminKubeconfigSetting)...)
+	server.Flags.Service = slices.Insert(server.Flags.Service, 0, "--data-dir="+server.Config.DataDir)
+	return server, settings, nil
+}
+
+// clusterAccess says how a server and its installation reach the cluster.
+type clusterAccess struct {
+	// admin is the connection of the administrator's kubeconfig at adminPath, or nil if there is none.
+	admin     *kube.Cluster
+	adminPath string
+	// servicePath is the kubeconfig that the service uses, or "".
+	servicePath string
+	// isRefused is set if the user has asked for a server without a cluster.
+	isRefused bool
+}
+
+func (i *serverInstaller) chooseClusterAccess(cmd *cobra.Command) (clusterAccess, error) {
+	earlier := i.kept.earlier
+	existing := earlier.value("kubeconfig")
+	isGiven := cmd.Flags().Changed("kubeconfig")
+	given := currentSettings(cmd).value("kubeconfig")
+	wasRefused := earlier.has(adminKubeconfigSetting) && earlier.value(adminKubeconfigSetting) == ""
+
+	switch {
+	case isGiven && given != "" && given == existing && given == install.ServerKubeconfig(i.flags.DataDir):
+		return clusterAccess{servicePath: existing}, nil
+	case given != "":
+		return i.accessAsAdmin(given)
+	case isGiven || i.kept.isUnset("kubeconfig") || wasRefused:
+		return clusterAccess{isRefused: true}, nil
+	}
+
+	defaultPath := i.flags.root.Path(install.AdminKubeconfig)
+	if i.rights.K3s {
+		defaultPath = i.flags.root.Path(install.K3sKubeconfig)
+	}
+	var candidates []string
+	// Another user may have created a file at the earlier path, and a kubeconfig can name a command to run.
+	if path := earlier.value(adminKubeconfigSetting); path != defaultPath && isOwnFile(path) {
+		candidates = append(candidates, path)
+	}
+	if _, err := os.Stat(defaultPath); err == nil {
+		candidates = append(candidates, defaultPath)
+	}
+
+	for _, path := range candidates {
+		access, err := i.accessAsAdmin(path)
+		if existing == "" {
+			return access, err
+		}
+		if err == nil {
+			err = i.checkReusable(cmd.Context(), existing, access.admin)
+		}
+		if err == nil {
+			return access, nil
+		}
+		i.printer.note("warning: %s was not used to update the server's rights: %v", path, err)
+	}
+	return clusterAccess{servicePath: existing}, nil
+}
+
+func (i *serverInstaller) accessAsAdmin(path string) (clusterAccess, error) {
+	admin, err := kube.Load(path, i.flags.Log)
+	if err != nil {
+		return clusterAccess{}, usageError("--kubeconfig: %s: %v", path, err)
+	}
+	return clusterAccess{admin: admin, adminPath: path, servicePath: install.ServerKubeconfig(i.flags.DataDir)}, nil
+}
+
+// checkReusable checks a kubeconfig that this run did not name. It may have expired, or may have been switched to
+// another cluster. A server's kubeconfig that is missing or damaged matches any cluster, so that a new run repairs it.
+func (i *serverInstaller) checkReusable(ctx context.Context, serverKubeconfig string, admin *kube.Cluster) error {
+	if cluster, err := kube.Load(serverKubeconfig, i.flags.Log); err == nil && cluster.URL() != admin.URL() {
+		return fmt.Errorf("it is for %s, and the server uses %s; to move the server, pass it as --kubeconfig",
+			admin.URL(), cluster.URL())
+	}
+	_, err := admin.InstalledRights(ctx)
+	return err
+}
+
+// isOwnFile reports whether a file exists, and belongs to this process's user.
+func isOwnFile(path string) bool {
+	var info unix.Stat_t
+	return unix.Stat(path, &info) == nil && int(info.Uid) == os.Geteuid()
+}
+
+// recoverRights is for a unit of an earlier version, which has no record of rightsFlags. It reads them from the rights
+// that the server's account has in the cluster, and treats them as earlier settings.
+func (i *serverInstaller) recoverRights(ctx context.Context, cmd *cobra.Command, admin *kube.Cluster) error {
+	earlier := i.kept.earlier
+	if admin == nil || !earlier.has("kubeconfig") || earlier.has(adminKubeconfigSetting) {
+		return nil
+	}
+	rights, err := admin.InstalledRights(ctx)
+	if rights == nil {
+		return err
+	}
+
+	if rights.Hub {
+		earlier["hub"] = []string{"true"}
+		earlier["hub-role"] = rights.HubRoles
+	}
+	if rights.K3s {
+		earlier["k3s"] = []string{"true"}
+	}
+	return i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting)
+}
+
+// checkRightsAreUnchanged refuses settings that need other rights, when there is no administrator to grant them.
+func (i *serverInstaller) checkRightsAreUnchanged(settings flagValues) error {
+	earlier := i.kept.earlier
+	var changed []string
+	for _, name := range rightsFlags {
+		if !slices.Equal(earlier[name], settings[name]) || i.kept.isUnset(name) {
+			changed = append(changed, "--"+name)
+		}
+	}
+	if earlier.value("kube-ca-cert") != "" && settings.value("kube-ca-cert") == "" {
+		changed = append(changed, "--kube-ca-cert")
+	}
+
+	if len(changed) == 0 {
+		return nil
+	}
+	return usageError("the change of %s needs other rights in the cluster", strings.Join(changed, ", ")).
+		WithHint("pass an administrator's kubeconfig as --kubeconfig")
 }

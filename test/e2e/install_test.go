@@ -99,7 +99,9 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 	fails(t, uninstall.With("--state-dir", t.TempDir()), 2, "no state")
 	fails(t, uninstall, 3, "muster release gpu-1")
 	m.Admin("release", "--grant", "g").Run(t)
-	uninstall.Await(t, "changed")
+	must.Contain(t, uninstall.Run(t), "changed") // The API server still has the denial of the last attempt in its cache.
+	must.Contain(t, c.Kubectl("get", "node", "gpu-1", "-o", "jsonpath={.metadata.annotations}").Run(t),
+		`"kubeadm.alpha.kubernetes.io/cri-socket":"unix:///run/containerd/containerd.sock"`)
 	awaitNames(t, m, "[]")
 	left := lab.Cmd("sh", "-c", `ls -d "$0" 2>/dev/null; find "$1" -name '*muster*'`, node.StateDir(), units).Run(t)
 	must.Equal(t, "what is left of muster", left, "")
@@ -113,7 +115,7 @@ func bootstrap(t *testing.T, c *lab.Cluster, node *lab.Node, root string) {
 	settings := strings.Replace(lab.KubeletConfig, "/etc/kubernetes/pki/ca.crt", c.CACert, 1)
 	config := lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), settings+"maxPods: 77\n")
 	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/kubeadm-flags.env"),
-		`KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm"`)
+		`KUBELET_KUBEADM_ARGS="--node-labels=from=kubeadm --pod-infra-container-image=pause"`)
 	unit := "[Service]\nExecStart=kubelet --bootstrap-kubeconfig=%s --kubeconfig=%s/etc/kubernetes/kubelet.conf " +
 		"--cert-dir=%[2]s/var/lib/kubelet/pki --config=%s\n"
 	lab.WriteFile(t, filepath.Join(root, "etc/systemd/system/kubelet.service.d/10-kubeadm.conf"),
@@ -145,6 +147,7 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	c.Kubectl("logs", "app").Await(t, "up") // This needs the serving certificate from muster.
 	commandLine := node.Cmd("sh", "-c", `cat /proc/$(cat "$0"/run/kubelet.service.pid)/cmdline`, root).Run(t)
 	must.Contain(t, commandLine, "--node-labels=from=kubeadm", node.StateDir())
+	must.Equal(t, "has a flag that 1.35 rejects", strings.Contains(commandLine, "--pod-infra-container-image"), false)
 	m.Apply(t, "g", append(grant, "ttl: 1h")...)
 	m.AwaitMember(t, "old", "renewed", func(old api.Member) bool { return len(old.Certificates) == 5 })
 
@@ -153,7 +156,7 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	c.StartController(t)
 	m.Admin("release", "old").Run(t)
 	must.Equal(t, "members until the node has left", len(m.Members(t)), 1)
-	agentCommand(node, root, "uninstall").Await(t, "changed")
+	agentCommand(node, root, "uninstall").Run(t)
 	awaitNames(t, m, "[]")
 	m.Stop(t, syscall.SIGTERM)
 

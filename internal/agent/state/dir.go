@@ -98,6 +98,17 @@ func (d Dir) Remove(s *State, extraFiles ...string) error {
 	return nil
 }
 
+// FindOutput returns the files in the directory that have the names of an agent's output, whether or not the state
+// lists them. The paths are relative to the directory.
+func (d Dir) FindOutput() []string {
+	var found []string
+	for _, pattern := range []string{"pki/*", "secrets/*", "k3s/*", "*.kubeconfig", "kubelet*.yaml", "node.env"} {
+		matches, _ := fs.Glob(os.DirFS(string(d)), pattern) // The patterns are valid.
+		found = append(found, matches...)
+	}
+	return found
+}
+
 // Note is the name of a small file in which a running agent leaves information for `muster agent status`.
 type Note string
 

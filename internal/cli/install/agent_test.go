@@ -2,6 +2,7 @@ package install
 
 import (
 	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -15,7 +16,7 @@ var testTicket = api.Ticket{Addresses: []string{"muster.example:7443"}, Pin: api
 func (m machine) agent() Agent {
 	return Agent{
 		Output:   api.OutputKubelet,
-		Node:     Node{Kubelet: "/usr/bin/kubelet", Runtime: "/run/containerd/containerd.sock"},
+		Node:     Node{Kubelet: "/usr/bin/kubelet", Runtime: m.Path("/run/containerd/containerd.sock")},
 		StateDir: m.Path("/state"),
 		Ticket:   &testTicket,
 	}
@@ -23,18 +24,20 @@ func (m machine) agent() Agent {
 
 // installAgent runs with a fake clock, which skips the wait after a restart of the kubelet.
 func (m machine) installAgent(agent Agent) (changes Changes, err error) {
-	synctest.Test(m.t, func(t *testing.T) { changes, err = m.InstallAgent(t.Context(), agent) })
+	synctest.Test(m.t, func(t *testing.T) {
+		changes, err = m.transact(func(tx *Transaction) error { return tx.InstallAgent(t.Context(), agent) })
+	})
 	return changes, err
 }
 
 func TestAgentIsInstalledAsAServiceThatTheKubeletWaitsFor(t *testing.T) {
 	m := newMachine(t)
 	agent := m.agent()
-	agent.Flags = []string{"--name=a"}
+	agent.Flags.Service = []string{"--name=a"}
 
 	changes := must.Get(m.installAgent(agent))
 
-	m.expectChanges(changes, "/state/ticket", agentUnitPath, kubeletDropInPath)
+	m.expectChanges(changes, "/state/ticket", agentUnitPath, agentLinkPath, kubeletDropInPath)
 	must.Contain(t, m.read(agentUnitPath),
 		"\nType=notify\n",
 		"\nExecStart=MUSTER agent --state-dir=ROOT/state --restart-kubelet --root=ROOT "+
@@ -82,7 +85,7 @@ func TestUsersTextIsQuotedInTheAgentsUnits(t *testing.T) {
 	m := newMachine(t)
 	agent := m.agent()
 	agent.StateDir = m.Path("/100% mine")
-	agent.Flags = []string{`--on-change=echo "$HOME"`}
+	agent.Flags.Service = []string{`--on-change=echo "$HOME"`}
 
 	must.Get(m.installAgent(agent))
 
@@ -97,7 +100,7 @@ func TestKubeletGetsARuntimeFlagOnlyIfNothingElseNamesTheRuntime(t *testing.T) {
 			"kubelet --container-runtime-endpoint=unix:///run/crio/crio.sock $KUBELET"},
 		{"the agent's configuration names it", "/state/kubelet.yaml", "containerRuntimeEndpoint: unix:///run/a.sock",
 			"kubelet $KUBELET"},
-		{"the node was set up before", "/var/lib/kubelet/config.yaml", "maxPods: 5",
+		{"kubeadm's flags name it", kubeadmFlagsPath, `KUBELET_KUBEADM_ARGS="--container-runtime-endpoint=unix:///a"`,
 			"kubelet $KUBELET"},
 	}
 	for _, test := range tests {
@@ -121,28 +124,58 @@ func TestInstallRestartsOnlyTheServicesWhoseFilesChanged(t *testing.T) {
 	agent := m.agent()
 
 	must.Get(m.installAgent(agent))
-	m.expectCalls("daemon-reload", restartAgent, "enable kubelet",
-		"is-enabled --quiet kubelet", "restart kubelet", "is-active kubelet")
+	m.expectCalls(restartAgent, "enable kubelet", "restart kubelet")
 
 	m.expectChanges(must.Get(m.installAgent(agent)))
-	m.expectCalls("daemon-reload", startAgent, "enable kubelet", "start kubelet")
+	m.expectCalls(startAgent, "enable kubelet", "start kubelet")
 
-	agent.Flags = []string{"--log-level=debug"}
+	agent.Flags.Service = []string{"--log-level=debug"}
 	m.expectChanges(must.Get(m.installAgent(agent)), agentUnitPath)
-	m.expectCalls("daemon-reload", restartAgent, "enable kubelet", "start kubelet")
+	m.expectCalls(restartAgent, "enable kubelet", "start kubelet")
+
+	must.Do(os.Remove(m.Path(agentLinkPath)))
+	m.expectChanges(must.Get(m.installAgent(agent)), agentLinkPath)
+	m.expectCalls(startAgent, "enable kubelet", "start kubelet")
 
 	agent.NewFiles = true
 	m.expectChanges(must.Get(m.installAgent(agent)))
-	m.expectCalls("daemon-reload", startAgent, "enable kubelet",
-		"is-enabled --quiet kubelet", "restart kubelet", "is-active kubelet")
+	m.expectCalls(startAgent, "enable kubelet", "restart kubelet")
 }
 
-func TestNextInstallRestartsAKubeletThatDidNotStayUp(t *testing.T) {
+const flagsFromKubeadm = `KUBELET_KUBEADM_ARGS="--node-ip=10.0.0.1 --pod-infra-container-image=pause:3.10"` + "\n"
+
+func TestAdoptedKubeletThatDoesNotStayUpRunsOnItsOldFilesAgain(t *testing.T) {
 	m := newMachine(t)
 	m.startSystemd()
-	m.failCalls("is-active kubelet")
+	m.write(kubeadmFlagsPath, flagsFromKubeadm)
+	m.write("/run/crash-loop", "")
+	before := m.snapshot()
+
 	_, err := m.installAgent(m.agent())
-	must.Fail(t, err, "", "does not stay up", "journalctl -u kubelet")
+
+	must.Fail(t, err, "", "does not stay up", "journalctl -u kubelet", "rolled back")
+	must.Equal(t, "files", m.snapshot(), before)
+	m.expectCalls("restart muster-agent.service", "enable kubelet", "restart kubelet",
+		"stop muster-agent.service", "restart kubelet")
+}
+
+func TestKubeletThatWasOffIsOffAgainAfterAFailedInstall(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	m.failCalls("is-active --quiet kubelet", "is-enabled --quiet kubelet", "is-active kubelet")
+
+	_, err := m.installAgent(m.agent())
+
+	must.Fail(t, err, "", "does not stay up")
+	m.expectCalls("restart muster-agent.service", "enable kubelet", "restart kubelet",
+		"stop kubelet", "stop muster-agent.service", "disable kubelet")
+}
+
+func TestInterruptedInstallStillRestartsTheKubelet(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	m.failCalls("enable kubelet")
+	must.Fail(t, m.Begin().InstallAgent(t.Context(), m.agent()), "", "enable kubelet") // There is no rollback.
 
 	m.failCalls()
 	m.forgetCalls()
@@ -151,16 +184,60 @@ func TestNextInstallRestartsAKubeletThatDidNotStayUp(t *testing.T) {
 	must.Contain(t, m.read("/run/calls"), "restart kubelet")
 }
 
+func TestFlagThatANewerKubeletRejectsIsRemoved(t *testing.T) {
+	for _, flags := range []string{
+		flagsFromKubeadm,
+		`KUBELET_KUBEADM_ARGS="--pod-infra-container-image pause:3.10 --node-ip=10.0.0.1"` + "\r\n",
+	} {
+		m := newMachine(t)
+		m.write(kubeadmFlagsPath, flags)
+		m.expectChanges(must.Get(m.RemoveObsoleteKubeletFlags())) // This kubelet is not muster's yet.
+
+		must.Get(m.installAgent(m.agent()))
+
+		must.Equal(t, "flags", strings.TrimSpace(m.read(kubeadmFlagsPath)), `KUBELET_KUBEADM_ARGS="--node-ip=10.0.0.1"`)
+	}
+}
+
+func TestPackagedAgentSetsTheKubeletUpOnlyOnce(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	setUp := func() (changes Changes, err error) {
+		synctest.Test(t, func(t *testing.T) { changes, err = m.SetUpKubelet(t.Context(), m.Path("/state")) })
+		return changes, err
+	}
+	_, err := setUp()
+	must.Equal(t, "error without a kubelet", err, ErrNoKubelet)
+
+	m.writeProgram("/usr/bin/kubelet", "")
+	m.expectChanges(must.Get(setUp()), kubeletDropInPath)
+	m.expectCalls("enable kubelet", "restart kubelet")
+
+	m.write(kubeletDropInPath, "from another version")
+	m.expectChanges(must.Get(setUp()))
+	m.expectCalls()
+}
+
+func TestKubeletThatAnAdministratorPointedAtTheAgentIsRecognized(t *testing.T) {
+	m := newMachine(t)
+	const own = "/etc/systemd/system/kubelet.service.d/15-own.conf"
+	m.write(own, "ExecStart=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf")
+	must.Equal(t, "kubeadm's files", m.KubeletIsSetUpByHand("/state"), false)
+
+	m.write(own, "ExecStart=kubelet --kubeconfig=/state/kubelet.kubeconfig")
+	must.Equal(t, "the agent's files", m.KubeletIsSetUpByHand("/state"), true)
+}
+
 func TestK3sIsRestartedOnlyByTheFirstInstall(t *testing.T) {
 	m := newMachine(t)
 	m.startSystemd()
 	agent := Agent{Output: api.OutputK3s, StateDir: m.Path("/state")}
 
-	m.expectChanges(must.Get(m.installAgent(agent)), agentUnitPath, k3sDropInPath)
+	m.expectChanges(must.Get(m.installAgent(agent)), agentUnitPath, agentLinkPath, k3sDropInPath)
 	must.Contain(t, m.read(k3sDropInPath), "\nAfter=muster-agent.service\n")
-	m.expectCalls("daemon-reload", "restart muster-agent.service",
-		"is-enabled --quiet k3s-agent", "restart --no-block k3s-agent")
+	must.Contain(t, m.read(agentUnitPath), `ReadWritePaths="-ROOT/etc/rancher"`)
+	m.expectCalls("restart muster-agent.service", "restart --no-block k3s-agent")
 
 	m.expectChanges(must.Get(m.installAgent(agent)))
-	m.expectCalls("daemon-reload", "start muster-agent.service")
+	m.expectCalls("start muster-agent.service")
 }

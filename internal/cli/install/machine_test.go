@@ -1,10 +1,12 @@
 package install
 
 import (
+	"context"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -14,6 +16,8 @@ import (
 // Paths that the tests look at. They are written out here, so that a changed path in the package fails a test.
 const (
 	agentUnitPath     = "/etc/systemd/system/muster-agent.service"
+	agentLinkPath     = "/etc/systemd/system/multi-user.target.wants/muster-agent.service"
+	serverLinkPath    = "/etc/systemd/system/multi-user.target.wants/muster-server.service"
 	serverUnitPath    = "/etc/systemd/system/muster-server.service"
 	kubeletDropInPath = "/etc/systemd/system/kubelet.service.d/20-muster.conf"
 	k3sDropInPath     = "/etc/systemd/system/k3s-agent.service.d/20-muster.conf"
@@ -41,6 +45,7 @@ func newMachine(t *testing.T) machine {
 const fakeSystemctl = `#!/bin/sh
 root=${0%/usr/bin/systemctl}
 echo "$*" >> "$root/run/calls"
+[ "$1" = show ] && [ -e "$root/run/crash-loop" ] && echo "InvocationID=$$"
 while read -r call; do
 	[ "$call" = "$*" ] && exit 1
 done < "$root/run/failing-calls"
@@ -60,12 +65,22 @@ func (m machine) failCalls(calls ...string) {
 	m.write("/run/failing-calls", strings.Join(calls, "\n")+"\n")
 }
 
-// expectCalls checks the calls of systemctl since the previous check.
+// expectCalls checks the calls of systemctl since the previous check. It ignores the calls that only ask.
 func (m machine) expectCalls(want ...string) {
 	m.t.Helper()
-	got := strings.TrimSpace(m.read("/run/calls"))
+	queries := regexp.MustCompile(`(?m)^(is-active|is-enabled|show|reset-failed|daemon-reload).*\n`)
+	got := strings.TrimSpace(queries.ReplaceAllString(m.read("/run/calls"), ""))
 	must.Equal(m.t, "calls of systemctl", got, strings.Join(want, "\n"))
 	m.forgetCalls()
+}
+
+// transact runs an installation as the commands do.
+func (m machine) transact(install func(*Transaction) error) (Changes, error) {
+	t := m.Begin()
+	if err := install(t); err != nil {
+		return nil, t.Rollback(context.Background(), err)
+	}
+	return t.Changes(), nil
 }
 
 func (m machine) forgetCalls() { m.write("/run/calls", "") }
@@ -107,10 +122,10 @@ func (m machine) expectChanges(changes Changes, want ...string) {
 func (m machine) snapshot() string {
 	var all strings.Builder
 	must.Do(filepath.WalkDir(string(m.Root), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
+		if err != nil || path == m.Path("/run/calls") {
 			return err
 		}
-		all.WriteString(path + "\n")
+		all.WriteString(path + " " + must.Get(entry.Info()).Mode().String() + "\n")
 		if entry.Type().IsRegular() {
 			all.WriteString(m.read(strings.TrimPrefix(path, string(m.Root))))
 		}

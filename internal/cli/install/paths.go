@@ -13,7 +13,13 @@ const (
 	clusterCAKey      = "/etc/kubernetes/pki/ca.key"
 	apiServerManifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 
-	kubeletConfig     = "/var/lib/kubelet/config.yaml"
+	bootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
+	etcdManifest        = "/etc/kubernetes/manifests/etcd.yaml"
+
+	kubeletDir    = "/var/lib/kubelet"
+	kubeletConfig = "/var/lib/kubelet/config.yaml"
+	// instanceConfig is where kubeadm 1.34 and later keep the node's runtime endpoint.
+	instanceConfig    = "/var/lib/kubelet/instance-config.yaml"
 	kubeletCredential = "/var/lib/kubelet/pki/kubelet-client-current.pem" //nolint:gosec // This is a path.
 
 	// kubeadmFlagsFile sets KUBELET_KUBEADM_ARGS. The other two set KUBELET_EXTRA_ARGS, depending on the distribution.
@@ -25,19 +31,38 @@ const (
 	kubeadmDropIn = "/kubelet.service.d/10-kubeadm.conf"
 )
 
+const (
+	k3sDir = "/etc/rancher"
+	// k3sServerDir exists only on a k3s server.
+	k3sServerDir = "/var/lib/rancher/k3s/server"
+)
+
+// k3sFiles are the files that the agent writes for k3s, outside its state directory.
+var k3sFiles = []string{
+	k3sDir + "/k3s/config.yaml.d/50-muster.yaml",
+	k3sDir + "/k3s/muster-token",
+	k3sDir + "/node/password",
+}
+
+// The files of the .deb and the .rpm.
+const (
+	packageProgram   = "/usr/bin/muster"
+	packageUnitDir   = "/usr/lib/systemd/system"
+	packageConfigDir = "/etc/muster"
+	packageTicket    = packageConfigDir + "/ticket"
+)
+
 // The units and drop-ins that this package writes.
 const (
 	unitDir = "/etc/systemd/system"
 
-	serverUnit = "muster-server.service"
-	agentUnit  = "muster-agent.service"
-
+	kubeletDropInDir = unitDir + "/kubelet.service.d"
 	// kubeletDropIn sorts after kubeadmDropIn, so that its command line replaces kubeadm's.
-	kubeletDropIn = unitDir + "/kubelet.service.d/20-muster.conf"
+	kubeletDropIn = kubeletDropInDir + "/20-muster.conf"
 	k3sDropIn     = unitDir + "/k3s-agent.service.d/20-muster.conf"
 	// fallbackDropIn starts the kubelet after an uninstall, on a machine without the kubeadm package. It sorts before
 	// kubeadmDropIn, which takes over if that package is installed later.
-	fallbackDropIn = unitDir + "/kubelet.service.d/05-cluster.conf"
+	fallbackDropIn = kubeletDropInDir + "/05-cluster.conf"
 )
 
 // The files that this package adds to the agent's state directory. The server's data directory gets only proxyFile.
@@ -48,8 +73,9 @@ const (
 	restartMarker = ".restart-kubelet"
 )
 
-// unitFile returns the path of a unit that this package writes.
-func unitFile(unit string) string { return unitDir + "/" + unit }
-
-// enableLink returns the path of the symbolic link that starts a unit at boot.
-func enableLink(unit string) string { return unitDir + "/multi-user.target.wants/" + unit }
+// The agent's output files that this package reads, in the state directory.
+const (
+	agentKubeletConfig = "kubelet.yaml"
+	agentKubeconfig    = "kubelet.kubeconfig"
+	agentNodeEnv       = "node.env"
+)

@@ -1,10 +1,8 @@
 package install
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 )
 
 // Root is the absolute path of a directory that is used in place of "/". The empty Root is the machine itself.
@@ -29,20 +27,10 @@ func (r Root) findProgram(name string) string {
 	return ""
 }
 
-func fileExists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 // locate is like Path, for a path that was read from a file under the root, and that may already include the root.
 func (r Root) locate(path string) string {
 	if r.isHost() || isWithin(path, string(r)) {
 		return path
 	}
 	return r.Path(path)
-}
-
-// isWithin reports whether path is dir, or is below dir. Both must be clean.
-func isWithin(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }

@@ -3,8 +3,9 @@ package install
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/hub"
@@ -12,93 +13,104 @@ import (
 	"github.com/muster-k8s/muster/internal/server"
 )
 
-const serverSettingsTemplate = `Restart=always
-RestartSec=2
-NoNewPrivileges=yes
-ProtectSystem=strict
-ReadWritePaths=%s
-`
+// Server describes a server to install.
+type Server struct {
+	// Config is the server's configuration. If Admin is set, its Kubeconfig is the administrator's.
+	Config server.Config
+	// Admin, if set, is an administrator's connection to the cluster. It is used only now, to give the server a
+	// ServiceAccount with the given Rights. The account's kubeconfig is written to [ServerKubeconfig].
+	Admin  *kube.Cluster
+	Rights kube.Rights
+
+	Flags  Flags
+	Access Access
+}
+
+// ServerKubeconfig returns the path of the kubeconfig that [Transaction.InstallServer] writes.
+func ServerKubeconfig(dataDir string) string { return filepath.Join(dataDir, "kubeconfig") }
 
 // InstallServer installs the server as a service, and starts it.
-//
-// config.Kubeconfig, if set, is an administrator's kubeconfig. It is used only now, to give the server a ServiceAccount
-// with the given rights. flags are the service's flags, except --data-dir and --kubeconfig, which InstallServer adds.
-func (r Root) InstallServer(
-	ctx context.Context, config server.Config, rights kube.Rights, flags []string,
-) (Changes, error) {
-	if err := r.CheckSystemd(); err != nil {
-		return nil, err
+func (t *Transaction) InstallServer(ctx context.Context, s Server) error {
+	config := s.Config
+	if err := t.root.CheckSystemd(); err != nil {
+		return err
 	}
 	if err := server.Check(config); err != nil {
-		return nil, err
+		return err
+	}
+	if err := t.root.CheckPorts(ctx, ServerService, s.Flags.Service); err != nil {
+		return err
 	}
 
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	args := append([]string{self, "server", "--data-dir=" + config.DataDir}, flags...)
-
-	var changes Changes
-	if config.Kubeconfig != "" {
-		kubeconfig, err := createServiceAccount(ctx, config, rights)
+	t.rememberNewDir(config.DataDir)
+	if s.Admin != nil {
+		kubeconfig, err := t.createServiceAccount(ctx, s.Admin, s.Rights)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		config.Kubeconfig = filepath.Join(config.DataDir, "kubeconfig")
-		if err := changes.writePrivate(config.Kubeconfig, string(kubeconfig)); err != nil {
-			return changes, err
+		config.Kubeconfig = ServerKubeconfig(config.DataDir)
+		if err := t.writePrivate(config.Kubeconfig, string(kubeconfig)); err != nil {
+			return err
 		}
-		args = append(args, "--kubeconfig="+config.Kubeconfig)
 	}
 
 	// "Busy" means that a server is running on the data directory, so the directory is already initialized.
 	if _, err := server.Init(ctx, config); err != nil && api.CodeOf(err) != api.CodeBusy {
-		return changes, err
+		return err
 	}
 
-	proxySetting, err := saveProxy(&changes, config.DataDir)
-	if err != nil {
-		return changes, err
+	access := s.Access
+	access.home = config.DataDir
+	if config.EgressSocket != "" {
+		access.Write = append(slices.Clone(access.Write), filepath.Dir(config.EgressSocket))
 	}
-	unit := unitText("server", args, serverSettings(config, proxySetting))
-	if err := r.enableUnit(&changes, serverUnit, unit); err != nil {
-		return changes, err
-	}
-
-	return changes, r.startUnit(ctx, serverUnit, len(changes) > 0)
+	return t.installService(ctx, ServerService, s.Flags, access)
 }
 
-// createServiceAccount uses the administrator's kubeconfig to set up the server's own account in the cluster. It
-// returns a kubeconfig for that account.
-func createServiceAccount(ctx context.Context, config server.Config, rights kube.Rights) ([]byte, error) {
-	cluster, err := kube.Load(config.Kubeconfig, config.Log)
+// createServiceAccount sets up the server's own account in the cluster, and returns a kubeconfig for that account.
+func (t *Transaction) createServiceAccount(
+	ctx context.Context, admin *kube.Cluster, rights kube.Rights,
+) ([]byte, error) {
+	earlier, err := admin.InstalledRights(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if earlier == nil {
+		t.Keep("In the cluster, ServiceAccount kube-system/muster-server and its roles may have been created. " +
+			"The next installation uses them.")
+	} else {
+		// After a rollback, the earlier server runs again, and may need a right that this one does not.
+		t.undo = append(t.undo, func(ctx context.Context) error { return admin.SetServerRights(ctx, *earlier) })
+	}
+
 	if rights.Hub {
-		if err := hub.Install(ctx, cluster.Config()); err != nil {
+		if err := hub.Install(ctx, admin.Config()); err != nil {
 			return nil, fmt.Errorf("cannot set up the hub: %w", err)
 		}
 	}
-
-	// A server that does not have the cluster's CA asks the cluster to sign certificates.
-	rights.Sign = config.KubeCACert == ""
-	return cluster.CreateServerAccount(ctx, rights)
+	return admin.CreateServerAccount(ctx, rights)
 }
 
-// serverSettings returns the [Service] lines of the server's unit. They make the file system read-only, except for the
-// data directory and the directory of the egress socket.
-func serverSettings(config server.Config, proxySetting string) string {
-	settings := fmt.Sprintf(serverSettingsTemplate, quotePath(config.DataDir)) + proxySetting
-	if config.EgressSocket == "" {
-		return settings
+// APIServerWarnings says how an API server may depend on a server with these arguments, and what to do about it.
+func (r Root) APIServerWarnings(serverArgs []string) []string {
+	manifest, _ := readText(r.Path(apiServerManifest)) // Without a manifest, the API server runs elsewhere.
+	subject := func(apiServerFlag string) string {
+		if strings.Contains(manifest, apiServerFlag) {
+			return "this machine's API server has " + apiServerFlag + ". If it uses"
+		}
+		return "if an API server uses"
 	}
 
-	// The directory is often under /run, which is empty after a boot. "+" runs mkdir outside the read-only sandbox, and
-	// "-" tells systemd that the directory may not exist yet.
-	dir := filepath.Dir(config.EgressSocket)
-	settings += "ExecStartPre=+mkdir -p " + quoteArgs(dir) + "\n"
-	settings += "ReadWritePaths=" + quotePath("-"+dir) + "\n"
-	return settings
+	var warnings []string
+	if flagValue(serverArgs, "webhook-listen") != "" {
+		warnings = append(warnings, subject("--authorization-config")+" the server's webhook, "+
+			"it no longer enforces revocation, and it refuses every node if it was set up to fail closed. "+
+			"Remove the webhook from its --authorization-config")
+	}
+	if flagValue(serverArgs, "egress-socket") != "" {
+		warnings = append(warnings, subject("--egress-selector-config-file")+" the server's egress socket, "+
+			"`kubectl logs`, `kubectl exec`, admission webhooks and aggregated APIs now fail. "+
+			"Remove its --egress-selector-config-file")
+	}
+	return warnings
 }

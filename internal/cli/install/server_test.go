@@ -1,10 +1,10 @@
 package install
 
 import (
+	"net"
 	"testing"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/server"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -15,7 +15,8 @@ func (m machine) serverConfig() server.Config {
 }
 
 func (m machine) installServer(config server.Config, flags ...string) (Changes, error) {
-	return m.InstallServer(m.t.Context(), config, kube.Rights{}, flags)
+	s := Server{Config: config, Flags: Flags{Service: append([]string{"--data-dir=" + config.DataDir}, flags...)}}
+	return m.transact(func(t *Transaction) error { return t.InstallServer(m.t.Context(), s) })
 }
 
 func TestServerIsInstalledAsAServiceThatCanWriteOnlyItsOwnDirectories(t *testing.T) {
@@ -26,7 +27,7 @@ func TestServerIsInstalledAsAServiceThatCanWriteOnlyItsOwnDirectories(t *testing
 
 	changes := must.Get(m.installServer(config, "--listen=127.0.0.1:0"))
 
-	m.expectChanges(changes, serverUnitPath)
+	m.expectChanges(changes, serverUnitPath, serverLinkPath)
 	must.Contain(t, m.read(serverUnitPath),
 		`ExecStart=MUSTER server "--data-dir=ROOT/100%% data" --listen=127.0.0.1:0`+"\n",
 		"\nProtectSystem=strict\n",
@@ -44,10 +45,10 @@ func TestReinstallRestartsTheServerOnlyAfterAChange(t *testing.T) {
 	m.forgetCalls()
 
 	m.expectChanges(must.Get(m.installServer(m.serverConfig())))
-	m.expectCalls("daemon-reload", "start muster-server.service")
+	m.expectCalls("start muster-server.service")
 
 	m.expectChanges(must.Get(m.installServer(m.serverConfig(), "--log-level=debug")), serverUnitPath)
-	m.expectCalls("daemon-reload", "restart muster-server.service")
+	m.expectCalls("restart muster-server.service")
 }
 
 func TestServerWithABadFlagIsNotInstalled(t *testing.T) {
@@ -72,5 +73,49 @@ func TestNewProxyRestartsTheServer(t *testing.T) {
 	t.Setenv("HTTPS_PROXY", "http://new.example:3128")
 	m.expectChanges(must.Get(m.installServer(m.serverConfig())), "/data/proxy.env")
 
-	m.expectCalls("daemon-reload", "restart muster-server.service")
+	m.expectCalls("restart muster-server.service")
+}
+
+func TestServerThatDoesNotStartLeavesNothingBehind(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	m.failCalls("restart muster-server.service")
+	before := m.snapshot()
+
+	_, err := m.installServer(m.serverConfig())
+
+	must.Fail(t, err, "", "journalctl -u muster-server.service", "rolled back")
+	must.Equal(t, "files", m.snapshot(), before)
+	m.expectCalls("restart muster-server.service", "stop muster-server.service")
+}
+
+func TestFailedReinstallRestoresTheUnitAndReportsAFailedRollback(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	must.Get(m.installServer(m.serverConfig()))
+	m.failCalls("restart muster-server.service")
+	m.forgetCalls()
+	unit := m.read(serverUnitPath)
+
+	_, err := m.installServer(m.serverConfig(), "--log-level=debug")
+
+	must.Fail(t, err, "", "these steps of the rollback failed")
+	must.Equal(t, "unit", m.read(serverUnitPath), unit)
+	m.expectMode(serverUnitPath, 0o644)
+	must.Equal(t, "the store exists", m.has("/data/muster.db"), true)
+	m.expectCalls("restart muster-server.service", "restart muster-server.service")
+}
+
+func TestPortInUseIsFoundBeforeAnyChangeUnlessTheServerHoldsIt(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	flag := "--metrics-listen=" + listener.Addr().String()
+
+	_, err := m.installServer(m.serverConfig(), flag)
+	must.Fail(t, err, "", "already in use", "nothing was changed")
+
+	m.write(serverUnitPath, "ExecStart=muster server "+flag)
+	must.Get(m.installServer(m.serverConfig(), flag))
 }

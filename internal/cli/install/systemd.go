@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +20,12 @@ const (
 
 const (
 	systemctlTimeout = 2 * time.Minute
-	// minUptime is how long a restarted kubelet must keep running to count as started.
-	minUptime = 3 * time.Second
+
+	// A restarted kubelet must keep running for this long to count as started. A slow machine needs several seconds to
+	// find a mistake in the kubelet's configuration. The short time is for a systemctl that does not report restarts.
+	minUptime          = 10 * time.Second
+	shortMinUptime     = 3 * time.Second
+	uptimePollInterval = time.Second
 )
 
 // RunsSystemd reports whether a systemd runs under the root, so that services can be started. The machine's own systemd
@@ -68,23 +71,16 @@ func (r Root) isActive(ctx context.Context, unit string) bool {
 	return r.systemctl(ctx, "is-active", "--quiet", unit) == nil
 }
 
-// startUnit reloads the unit files, and starts a unit. If its files have changed, a running unit is restarted.
-func (r Root) startUnit(ctx context.Context, unit string, filesChanged bool) error {
-	verb := "start"
-	if filesChanged {
-		verb = "restart"
-	}
-
-	reloadErr := r.systemctl(ctx, "daemon-reload")
-	startErr := r.systemctl(ctx, verb, unit)
-	if err := cmp.Or(reloadErr, startErr); err != nil {
-		return fmt.Errorf("%w; see `journalctl -u %s`", err, unit)
-	}
-	return nil
+// invocation returns the ID that systemd gives to each start of a unit, or "" if systemctl does not report one.
+func (r Root) invocation(ctx context.Context, unit string) string {
+	show := command.Command{r.findProgram("systemctl"), "show", "--property=InvocationID", unit}
+	output, _ := show.Run(ctx, systemctlTimeout)
+	return lastValue(string(output), "InvocationID")
 }
 
-// RestartNode restarts the kubelet, or k3s, and returns an error unless the service is still running a few seconds
-// later. A service that is both disabled and stopped is left alone. It will read the new files when it is started.
+// RestartNode restarts the kubelet, or k3s, and returns an error unless the service then runs for several seconds
+// without a crash. A service that is both disabled and stopped is left alone. It will read the new files when it is
+// started.
 func (r Root) RestartNode(ctx context.Context, output api.Output) error {
 	if !r.RunsSystemd() {
 		return errors.New("systemd is not running")
@@ -101,9 +97,64 @@ func (r Root) RestartNode(ctx context.Context, output api.Output) error {
 	if err := r.systemctl(ctx, "restart", unit); err != nil {
 		return err
 	}
-	select {
-	case <-time.After(minUptime):
-	case <-ctx.Done():
+	return r.checkStaysUp(ctx, unit)
+}
+
+// checkStaysUp watches a service that has just been started. Under Restart=always, a service in a crash loop is active
+// for much of the time, so the check also makes sure that systemd has not started the service again.
+func (r Root) checkStaysUp(ctx context.Context, unit string) error {
+	first := r.invocation(ctx, unit)
+	uptime := minUptime
+	if first == "" {
+		uptime = shortMinUptime
 	}
-	return r.systemctl(ctx, "is-active", unit)
+
+	for range uptime / uptimePollInterval {
+		select {
+		case <-time.After(uptimePollInterval):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+
+		if err := r.systemctl(ctx, "is-active", unit); err != nil {
+			return fmt.Errorf("%s stopped soon after its start: %w", unit, err)
+		}
+		if first != "" && r.invocation(ctx, unit) != first {
+			return fmt.Errorf("%s exited soon after its start, and systemd keeps restarting it", unit)
+		}
+	}
+	return nil
+}
+
+// start reloads the unit files, and starts a service. With restart, a service that is running is restarted.
+func (t *Transaction) start(ctx context.Context, unit string, wasActive, restart bool) error {
+	verb := "start"
+	if restart {
+		verb = "restart"
+	}
+	if restart || !wasActive {
+		t.rememberService(unit, wasActive)
+	}
+
+	if err := t.root.systemctl(ctx, "daemon-reload"); err != nil {
+		return err
+	}
+	if err := t.root.systemctl(ctx, verb, unit); err != nil {
+		return fmt.Errorf("%w; see `journalctl -u %s`", err, unit)
+	}
+	return nil
+}
+
+// stop stops a service.
+func (t *Transaction) stop(ctx context.Context, unit string) error {
+	t.rememberService(unit, t.root.isActive(ctx, unit))
+	return t.root.systemctl(ctx, "stop", unit)
+}
+
+// enable makes a service of another package start at boot.
+func (t *Transaction) enable(ctx context.Context, unit string) error {
+	if !t.root.isEnabled(ctx, unit) {
+		t.undo = append(t.undo, func(ctx context.Context) error { return t.root.systemctl(ctx, "disable", unit) })
+	}
+	return t.root.systemctl(ctx, "enable", unit)
 }

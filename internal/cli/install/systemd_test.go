@@ -3,6 +3,7 @@ package install
 import (
 	"os"
 	"testing"
+	"testing/synctest"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/must"
@@ -27,7 +28,7 @@ func TestKubeletThatWasTurnedOffIsNotRestarted(t *testing.T) {
 
 	must.Do(m.RestartNode(t.Context(), api.OutputKubelet))
 
-	m.expectCalls("is-enabled --quiet kubelet", "is-active --quiet kubelet")
+	m.expectCalls()
 }
 
 func TestServiceThatFailsToStartIsReportedWithItsJournal(t *testing.T) {
@@ -38,5 +39,16 @@ func TestServiceThatFailsToStartIsReportedWithItsJournal(t *testing.T) {
 	_, err := m.installAgent(m.agent())
 
 	must.Fail(t, err, "", "journalctl -u muster-agent.service")
-	m.expectCalls("daemon-reload", "restart muster-agent.service")
+	m.expectCalls("restart muster-agent.service", "stop muster-agent.service")
+}
+
+func TestKubeletInACrashLoopDoesNotCountAsRestarted(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	synctest.Test(t, func(t *testing.T) {
+		must.Do(m.RestartNode(t.Context(), api.OutputKubelet))
+
+		m.write("/run/crash-loop", "") // The service is active whenever it is asked, but each time as a new process.
+		must.Fail(t, m.RestartNode(t.Context(), api.OutputKubelet), "", "keeps restarting")
+	})
 }

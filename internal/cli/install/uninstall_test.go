@@ -1,7 +1,9 @@
 package install
 
 import (
+	"context"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,8 +40,16 @@ func (m machine) join(memberState api.State) *state.State {
 	return saved
 }
 
+// uninstallOptions are for a server that answers the question about revocation with isRevoked.
+func (m machine) uninstallOptions(isRevoked bool) Uninstall {
+	ask := func(context.Context, *state.State) (bool, error) { return isRevoked, nil }
+	return Uninstall{Dir: state.Dir(m.Path("/state")), IsRevoked: ask, Log: quietLog}
+}
+
 func (m machine) uninstall(force bool) (Changes, error) {
-	return m.UninstallAgent(m.t.Context(), state.Dir(m.Path("/state")), force, quietLog)
+	options := m.uninstallOptions(false)
+	options.Force = force
+	return m.UninstallAgent(m.t.Context(), options)
 }
 
 func (m machine) expectAgentRemoved() {
@@ -84,10 +94,12 @@ func TestUninstallUsesKubeadmsDropInIfThereIsOne(t *testing.T) {
 func TestUninstallKeepsWhatKubeadmWroteOnAControlPlaneMachine(t *testing.T) {
 	m := newMachine(t)
 	m.join(api.StateActive)
-	kept := []string{"/etc/kubernetes/pki/ca.key", clusterCAPath, "/var/lib/kubelet/config.yaml", kubeadmFlagsPath}
+	kept := []string{"/etc/kubernetes/pki/ca.key", clusterCAPath, "/var/lib/kubelet/config.yaml"}
 	for _, path := range kept {
 		m.write(path, "from kubeadm")
 	}
+	const flags = "# From kubeadm.\nKUBELET_KUBEADM_ARGS=--hostname-override=node-1"
+	m.write(kubeadmFlagsPath, flags)
 	m.write("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", "")
 	m.write(kubeconfigPath, `
 current-context: local
@@ -100,17 +112,75 @@ clusters: [{name: local, cluster: {server: "https://own.example:6443"}}]
 	for _, path := range kept {
 		must.Equal(t, path, m.read(path), "from kubeadm")
 	}
+	must.Equal(t, "flags", m.read(kubeadmFlagsPath), flags)
 	must.Contain(t, m.read(kubeconfigPath), "https://own.example:6443", "ROOT"+currentCertPath)
 }
 
-func TestUninstallGivesARevokedNodeNoCredential(t *testing.T) {
-	m := newMachine(t)
-	m.join(api.StateRevoked)
+func TestRevokedNodeIsUninstalledOnlyByForceAndGetsNoCredential(t *testing.T) {
+	for name, known := range map[string]api.State{"heard": api.StateRevoked, "not heard": api.StateActive} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			m.join(known)
+			options := m.uninstallOptions(known != api.StateRevoked)
+			before := m.snapshot()
 
-	must.Get(m.uninstall(false))
+			_, err := m.UninstallAgent(t.Context(), options)
+			must.Fail(t, err, api.CodeRevoked, "node-1 is revoked", "nothing was changed")
+			must.Equal(t, "files", m.snapshot(), before)
 
-	m.expectAgentRemoved()
-	must.Equal(t, "the kubelet has a credential", m.has(currentCertPath), false)
+			options.Force = true
+			must.Get(m.UninstallAgent(t.Context(), options))
+			m.expectAgentRemoved()
+			must.Equal(t, "the kubelet has a credential", m.has(currentCertPath), false)
+		})
+	}
+}
+
+func TestUninstallKeepsTheSettingsThatTheKubeletRanWith(t *testing.T) {
+	for name, own := range map[string]string{"joined by muster": "", "adopted": "maxPods: 110\n"} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			saved := m.join(api.StateActive)
+			saved.Plan.Node.KubeletConfig = "serverTLSBootstrap: true"
+			must.Do(state.Dir(m.Path("/state")).Save(saved))
+			if own != "" {
+				m.write("/var/lib/kubelet/config.yaml", own+"serverTLSBootstrap: true")
+			}
+			m.write("/state/kubelet.yaml", `
+authentication: {x509: {clientCAFile: /state/pki/ca.crt}}
+tlsCertFile: /state/pki/kubelet-server.pem
+tlsPrivateKeyFile: /state/pki/kubelet-server.pem
+rotateCertificates: false
+serverTLSBootstrap: false
+resolvConf: /run/systemd/resolve/resolv.conf
+maxPods: 60
+`)
+
+			must.Get(m.uninstall(false))
+
+			config := m.read("/var/lib/kubelet/config.yaml")
+			must.Contain(t, config, "maxPods: 60", "resolvConf: /run/systemd/resolve/resolv.conf",
+				"rotateCertificates: true", "serverTLSBootstrap: true", "clientCAFile: ROOT"+clusterCAPath)
+			must.Equal(t, "refers to the agent's files", strings.Contains(config, "/state"), false)
+		})
+	}
+}
+
+func TestUninstallWritesTheRuntimeWhereEachKubeadmLooks(t *testing.T) {
+	const endpoint = "unix:///run/crio/crio.sock"
+	for kubeletVersion, wantFlag := range map[string]bool{"v1.33.4": true, "v1.34.3": false} {
+		m := newMachine(t)
+		m.join(api.StateActive)
+		m.writeProgram("/usr/bin/kubelet", "#!/bin/sh\necho Kubernetes "+kubeletVersion)
+		m.write("/state/kubelet.yaml", "maxPods: 60")
+		m.write(kubeletDropInPath, "ExecStart=kubelet --container-runtime-endpoint="+endpoint)
+
+		must.Get(m.uninstall(false))
+
+		must.Contain(t, m.read("/var/lib/kubelet/instance-config.yaml"), `containerRuntimeEndpoint: "`+endpoint)
+		must.Contain(t, m.read("/var/lib/kubelet/config.yaml"), "containerRuntimeEndpoint: "+endpoint)
+		must.Equal(t, kubeletVersion+" has the flag", strings.Contains(m.read(kubeadmFlagsPath), endpoint), wantFlag)
+	}
 }
 
 func TestRunningNodeWithoutACertificateFromTheClusterIsUninstalledOnlyByForce(t *testing.T) {
@@ -125,7 +195,7 @@ func TestRunningNodeWithoutACertificateFromTheClusterIsUninstalledOnlyByForce(t 
 
 	must.Get(m.uninstall(true))
 	m.expectAgentRemoved()
-	m.expectCalls("stop muster-agent.service", "daemon-reload", "restart kubelet")
+	m.expectCalls("stop muster-agent.service", "restart kubelet")
 	must.Equal(t, "credential", m.read(currentCertPath), agentCredential)
 }
 
@@ -134,7 +204,9 @@ func TestUninstallRefusesAStateDirectoryThatTheServiceDoesNotUse(t *testing.T) {
 	m.join(api.StateActive)
 	before := m.snapshot()
 
-	_, err := m.UninstallAgent(t.Context(), state.Dir(m.Path("/elsewhere")), false, quietLog)
+	options := m.uninstallOptions(false)
+	options.Dir = state.Dir(m.Path("/elsewhere"))
+	_, err := m.UninstallAgent(t.Context(), options)
 
 	must.Fail(t, err, api.CodeInvalid, "no state", "nothing was changed")
 	must.Equal(t, "files", m.snapshot(), before)

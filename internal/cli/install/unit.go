@@ -2,69 +2,102 @@ package install
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-
-	"golang.org/x/net/http/httpproxy"
 )
 
-const unitTemplate = `# Written by muster %[1]s install.
+// This file and sandbox.go are the only source of muster's units. The package's units in deploy/package are generated
+// from them, by `go test ./internal/cli/install -update`. Any edit to the text, even to a comment, makes the next
+// `install` restart the service.
+
+// installKey is the key under which a unit records the flags that only `install` takes. Systemd ignores keys that start
+// with "X-".
+const installKey = "X-Muster-Install"
+
+// restartSettings has the lines that say when each service is restarted.
+var restartSettings = map[Service]string{
+	ServerService: "Restart=always\nRestartSec=2\n",
+	RelayService:  "Restart=always\nRestartSec=2\n",
+	AgentService: `TimeoutStartSec=infinity
+Restart=always
+RestartSec=10
+# With this variable, the agent exits with status 3 only if its membership has ended, for example by a revocation.
+Environment=MUSTER_RETRY_REFUSALS=true
+RestartPreventExitStatus=3
+`,
+}
+
+// unit describes the unit of one of muster's services.
+type unit struct {
+	service Service
+	// comment is the first line of the file.
+	comment string
+	// command is the program and its arguments.
+	command []string
+	access  Access
+	// unitLines and serviceLines are more lines for the sections [Unit] and [Service].
+	unitLines, serviceLines []string
+}
+
+const unitTemplate = `# %s
 [Unit]
-Description=muster %[1]s
+Description=muster %s
 Wants=network-online.target
 After=network-online.target
 StartLimitIntervalSec=0
-
+%s
 [Service]
 Type=notify
-ExecStart=%[2]s
-%[3]s
+ExecStart=%s
+%s%s
+%s
 [Install]
 WantedBy=multi-user.target
 `
 
-// unitText returns the unit of a program, which is "agent" or "server". The settings are more lines for [Service].
-func unitText(program string, args []string, settings string) string {
-	return fmt.Sprintf(unitTemplate, program, quoteArgs(args...), settings)
+func (u unit) text() string {
+	return fmt.Sprintf(unitTemplate,
+		u.comment,
+		u.service,
+		joinLines(u.unitLines),
+		quoteArgs(u.command...),
+		restartSettings[u.service],
+		joinLines(u.serviceLines),
+		joinLines(sandbox(u.service, u.access)),
+	)
 }
 
-// enableUnit writes a unit, and makes it start at boot. It creates the link that `systemctl enable` would create, so
-// that it also works where no systemd runs.
-func (r Root) enableUnit(changes *Changes, unit, content string) error {
-	if err := changes.writePublic(r.Path(unitFile(unit)), content); err != nil {
-		return err
+// packageUnit returns the unit that the .deb and the .rpm have for the server or the agent.
+func packageUnit(service Service) unit {
+	u := unit{
+		service:      service,
+		comment:      "Generated from internal/cli/install. To change it on a machine, use `systemctl edit`.",
+		command:      []string{packageProgram, string(service), "--config=" + service.packageConfig()},
+		serviceLines: []string{"StateDirectory=muster/" + string(service), "StateDirectoryMode=0700"},
 	}
 
-	link := r.Path(enableLink(unit))
-	if _, err := os.Lstat(link); err == nil {
-		return nil
+	if service == ServerService {
+		u.serviceLines = append(u.serviceLines,
+			"# For the egress socket. The API server's pod mounts the directory, so it must outlast a restart.",
+			"RuntimeDirectory=muster", "RuntimeDirectoryMode=0700", "RuntimeDirectoryPreserve=yes")
+		return u
 	}
-	if err := os.MkdirAll(filepath.Dir(link), publicDirMode); err != nil {
-		return err
-	}
-	return os.Symlink("../"+unit, link)
+
+	u.command = append(u.command, "--setup-kubelet")
+	u.unitLines = []string{"Before=kubelet.service k3s-agent.service"}
+	u.serviceLines = append(u.serviceLines,
+		"# For --setup-kubelet, and for a grant with output: k3s.",
+		"ExecStartPre=+mkdir -p -m 0755 "+quoteArgs(kubeletDropInDir, k3sDir),
+		"ReadWritePaths=-"+kubeletDropInDir+" -"+kubeletDir+" -"+k3sDir)
+	return u
 }
 
-// saveProxy saves this process's proxy settings in a private file in dir, because they may include a password. It
-// returns the unit setting that loads the file, or "" if there is no file.
-//
-// If this process has no proxy, a file from an earlier installation stays in use.
-func saveProxy(changes *Changes, dir string) (setting string, err error) {
-	path := filepath.Join(dir, proxyFile)
-	if proxy := httpproxy.FromEnvironment(); proxy.HTTPSProxy != "" {
-		content := fmt.Sprintf("HTTPS_PROXY=%q\nNO_PROXY=%q\n", proxy.HTTPSProxy, proxy.NoProxy)
-		if err := changes.writePrivate(path, content); err != nil {
-			return "", err
-		}
+func joinLines(lines []string) string {
+	if len(lines) == 0 {
+		return ""
 	}
-
-	if !fileExists(path) {
-		return "", nil
-	}
-	return "EnvironmentFile=" + escapePath(path) + "\n", nil
+	return strings.Join(lines, "\n") + "\n"
 }
 
 var (

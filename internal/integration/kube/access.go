@@ -88,10 +88,8 @@ func (a *Access) CreateServerAccount(ctx context.Context, rights Rights) ([]byte
 	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
 	defer cancel()
 
-	for namespace, rules := range rights.rulesByNamespace() {
-		if err := a.grant(ctx, namespace, rules); err != nil {
-			return nil, fmt.Errorf("cannot set up the server's RBAC: %w; --kubeconfig must be an administrator's", err)
-		}
+	if err := a.SetServerRights(ctx, rights); err != nil {
+		return nil, err
 	}
 	token, err := a.accountToken(ctx)
 	if err != nil {
@@ -104,6 +102,46 @@ func (a *Access) CreateServerAccount(ctx context.Context, rights Rights) ([]byte
 		CAs:        a.connection.CAFile(),
 		Token:      token,
 	}.Encode()
+}
+
+// SetServerRights replaces the rights of the server's account. The connection must be an administrator's.
+func (a *Access) SetServerRights(ctx context.Context, rights Rights) error {
+	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
+	defer cancel()
+
+	for namespace, rules := range rights.rulesByNamespace() {
+		if err := a.grant(ctx, namespace, rules); err != nil {
+			return fmt.Errorf("cannot set up the server's RBAC: %w; --kubeconfig must be an administrator's", err)
+		}
+	}
+	return nil
+}
+
+// InstalledRights returns the rights that the server's account has, or nil if the account was never set up. The
+// connection must be an administrator's.
+func (a *Access) InstalledRights(ctx context.Context) (*Rights, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	const failure = "cannot read the server's RBAC: %w; --kubeconfig must be an administrator's"
+
+	client := a.connection.client
+	clusterRole, err := client.ClusterRoles().Get(ctx, accountName, meta.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf(failure, err)
+	}
+
+	rules := clusterRole.Rules
+	role, err := client.Roles(meta.NamespaceSystem).Get(ctx, accountName, meta.GetOptions{})
+	switch {
+	case err == nil:
+		rules = append(rules, role.Rules...)
+	case !apierrors.IsNotFound(err):
+		return nil, fmt.Errorf(failure, err)
+	}
+	return new(rightsIn(rules)), nil
 }
 
 // grant gives the account the rules in one namespace, or in the whole cluster, in place of the rules that it had there.

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"slices"
+
 	certificates "k8s.io/api/certificates/v1"
 	coordination "k8s.io/api/coordination/v1"
 	core "k8s.io/api/core/v1"
@@ -53,6 +55,25 @@ func (r Rights) rulesByNamespace() map[string][]rbac.PolicyRule {
 		meta.NamespaceSystem:  inKubeSystem,
 		meta.NamespaceDefault: {allow(discovery.GroupName, "endpointslices", "list", "watch")},
 	}
+}
+
+// rightsIn reverses [Rights.rulesByNamespace]. It recognizes each right by a resource that only that right covers.
+func rightsIn(rules []rbac.PolicyRule) Rights {
+	var rights Rights
+	for _, rule := range rules {
+		switch {
+		case slices.Contains(rule.Resources, "signers"):
+			rights.Sign = true
+		case slices.Contains(rule.Resources, "secrets"):
+			rights.K3s = true
+		case slices.Contains(rule.Resources, "clusterroles"):
+			rights.Hub = true
+			rights.HubRoles = slices.DeleteFunc(slices.Clone(rule.ResourceNames), func(role string) bool {
+				return role == api.DefaultClusterRole || role == api.LeaseRole
+			})
+		}
+	}
+	return rights
 }
 
 func signingRules() []rbac.PolicyRule {

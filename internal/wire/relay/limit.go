@@ -39,3 +39,10 @@ func (l *connLimit) release(source string) {
 		delete(l.bySource, source)
 	}
 }
+
+// inUse returns the number of connections that are counted.
+func (l *connLimit) inUse() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.used
+}

@@ -59,3 +59,10 @@ func (r *registry) newest(name string) *link.Link {
 	}
 	return links[len(links)-1]
 }
+
+// count returns the number of links with this name.
+func (r *registry) count(name string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.links[name])
+}

@@ -56,6 +56,7 @@ type Relay struct {
 	relayed connLimit
 
 	warnings rate.Sometimes
+	counts   counts
 }
 
 // Serve relays connections until ctx ends. It then closes the listener and all connections.
@@ -121,6 +122,7 @@ func (r *Relay) allowedPin(state tls.ConnectionState) (api.Pin, error) {
 
 	claimed := api.PinOf(chain[len(chain)-1].RawSubjectPublicKeyInfo)
 	err := fmt.Errorf("the server has not proved that it has a pin listed in --allow-server; it claims %s", claimed)
+	r.counts.refusedServers.Add(1)
 	r.Log.Warn("refused a server", "reason", err)
 	return api.Pin{}, err
 }
@@ -133,6 +135,7 @@ func (r *Relay) route(raw net.Conn) error {
 
 	source, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
 	if !r.pending.acquire(source) {
+		r.counts.overLimit.Add(1)
 		return r.warn("too many connections have not started TLS", source)
 	}
 	hello, conn, err := peekHello(raw)
@@ -152,10 +155,12 @@ func (r *Relay) forward(conn *replayConn, serverName, source string) error {
 	server := r.servers.newest(serverName)
 	if server == nil {
 		_, _ = conn.Write(unknownServerAlert)
+		r.counts.noServer.Add(1)
 		return r.warn("the server that a client wants is not registered", source)
 	}
 
 	if !r.relayed.acquire(source) {
+		r.counts.overLimit.Add(1)
 		return r.warn("the relay is at --max-connections, or one address has used its share of that limit", source)
 	}
 	defer r.relayed.release(source)
@@ -166,6 +171,7 @@ func (r *Relay) forward(conn *replayConn, serverName, source string) error {
 		return err
 	}
 	_ = conn.SetDeadline(time.Time{}) // From now on, the server enforces its own deadlines.
+	r.counts.forwarded.Add(1)
 	link.Splice(conn, stream)
 	return nil
 }

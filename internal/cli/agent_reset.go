@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/lib/display"
+)
+
+// resetResult is the result of `muster agent reset`.
+type resetResult struct {
+	installResult
+	Member      string   `json:"member,omitempty"`
+	RemovedPods int      `json:"removedPods"`
+	Warnings    []string `json:"warnings,omitempty"`
+}
+
+func newAgentReset() *cobra.Command {
+	var f agentFlags
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Decommission this node: remove its pods, its credentials and the agent",
+		Long: `Decommission this node. Drain it first.
+
+This stops the kubelet, removes every pod, empties /var/lib/kubelet, and removes
+the agent's service, keys and secrets. It unmounts volumes, and deletes nothing
+in them. It needs no server, works on a revoked node, and can be repeated.
+
+To remove the agent and keep the node, use muster agent uninstall.`,
+		Args: cobra.NoArgs,
+	}
+	p := newPrinter(cmd)
+	f.register(cmd.Flags())
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation on a terminal")
+	force := cmd.Flags().Bool("force", false,
+		"do not ask, and continue on a control-plane machine, or if pods cannot be removed")
+	hideFlagsExcept(cmd, "state-dir", "root", "config", "output", "yes", "force")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, _, err := f.loadInstalled(cmd)
+		if err != nil {
+			return err
+		}
+		plan, err := f.root.PlanReset(cmd.Context(), dir, *force)
+		if err != nil {
+			return err
+		}
+		if !plan.IsEmpty && !*yes && !*force && !confirmReset(cmd, plan) {
+			return errors.New("the reset was not confirmed, so nothing was changed")
+		}
+
+		done, err := plan.Run(cmd.Context())
+		p.warn(done.Warnings)
+		if err != nil {
+			return err
+		}
+		return showReset(p, f.root, plan, done)
+	}
+	return cmd
+}
+
+// confirmReset asks the user, if standard input is a terminal. Otherwise it returns true.
+func confirmReset(cmd *cobra.Command, plan *install.Reset) bool {
+	input, isFile := cmd.InOrStdin().(*os.File)
+	if !isFile || !term.IsTerminal(int(input.Fd())) { //nolint:gosec // A file descriptor is a small number.
+		return true
+	}
+
+	effect := "This removes the agent, with its keys and secrets."
+	switch {
+	case plan.Kubelet:
+		effect += " It also stops the kubelet, and removes every pod with its local data."
+	case plan.K3s:
+		effect += " It also stops k3s."
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s\nReset this machine? [y/N] ", effect)
+
+	const maxAnswerBytes = 100
+	answer, _ := bufio.NewReader(io.LimitReader(input, maxAnswerBytes)).ReadString('\n') // No answer means no.
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
+
+func showReset(p *printer, root install.Root, plan *install.Reset, done install.ResetResult) error {
+	noteIfNoSystemd(p, root)
+	result := resetResult{newInstallResult(done.Changes, nil), plan.Member, done.Pods, done.Warnings}
+	err := show(p, result, func(page *page) {
+		if done.Pods > 0 {
+			page.line("removed %s", display.Count(done.Pods, "pod"))
+		}
+		result.describe(page)
+	})
+	if plan.IsEmpty {
+		return err
+	}
+
+	name := cmp.Or(plan.Member, "NAME")
+	p.note("The server was not told. As an administrator, run `muster revoke %s` to refuse the member's key and "+
+		"certificates, and `muster forget %[1]s` if a machine should be able to join under that name again.", name)
+	if plan.Kubelet || plan.K3s {
+		p.note("If the Node still exists, run `kubectl delete node %s`.", name)
+		p.note("The pod network's files in /etc/cni/net.d were kept. A reboot removes its interfaces and firewall rules.")
+	}
+	return err
+}

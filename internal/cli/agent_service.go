@@ -1,0 +1,131 @@
+package cli
+
+// This file holds what `muster agent` does only for muster's own systemd units.
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/cli/install"
+)
+
+// kubeletSearchInterval is how often an agent with --setup-kubelet looks for a kubelet that is not installed yet.
+const kubeletSearchInterval = 10 * time.Second
+
+// unitFlags are the flags that muster's units give to the agent.
+type unitFlags struct {
+	setupKubelet  bool
+	retryRefusals bool
+}
+
+func (f *unitFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.setupKubelet, "setup-kubelet", false,
+		"after the join, make systemd run the kubelet on the agent's files; implies --restart-kubelet")
+	flags.BoolVar(&f.retryRefusals, "retry-refusals", false,
+		"exit with status 1, not 3, after a refusal that an administrator can fix, so that systemd tries again")
+}
+
+// applySetupDefaults gives an agent with --setup-kubelet the flags that `muster agent install` would give it.
+func (f *agentFlags) applySetupDefaults(cmd *cobra.Command, dir state.Dir) {
+	if !f.setupKubelet || f.root.KubeletIsSetUpByHand(string(dir)) {
+		return
+	}
+	if !cmd.Flags().Changed("restart-kubelet") {
+		f.restartKubelet = true
+	}
+	if own, exists := f.root.KubeletConfig(); exists && !cmd.Flags().Changed("kubelet-config") {
+		f.kubeletConfig = own
+	}
+}
+
+// withKubeletSetup returns events that also do the work of --setup-kubelet, until ctx ends.
+func withKubeletSetup(
+	ctx context.Context, running *sync.WaitGroup, root install.Root, dir state.Dir, config agent.Config,
+) agent.Events {
+	events := config.Events
+	events.Ready = func() {
+		// The kubelet's start waits for this agent to be ready, so that signal comes first.
+		config.Events.Ready()
+		running.Go(func() { setUpKubelet(ctx, root, dir, config.Log) })
+	}
+
+	// A wait for approval, or for a server, has no limit, and must not keep the machine from finishing its boot. No
+	// kubelet can use this agent's files before there are certificates, so nothing is started too early.
+	events.Waiting = func(reason string) {
+		config.Events.Waiting(reason)
+		if saved, _ := dir.Load(); reason != "" && (saved == nil || len(saved.Held) == 0) {
+			notifySystemd(config.Log, daemon.SdNotifyReady)
+		}
+	}
+	return events
+}
+
+func setUpKubelet(ctx context.Context, root install.Root, dir state.Dir, log *slog.Logger) {
+	saved, err := dir.Load()
+	if err != nil || saved == nil {
+		return // The agent itself reports a state that cannot be read.
+	}
+	_, hasCertificate := saved.Holding(api.ProfileKubelet)
+	if !hasCertificate || root.KubeletIsSetUpByHand(string(dir)) {
+		return
+	}
+	if saved.Plan.Node.APIServer == "" {
+		log.Error("the kubelet is not set up, because the muster server knows no API server; " +
+			"give the server --kubeconfig or --kube-server, and restart this agent")
+		return
+	}
+
+	changes, err := root.SetUpKubelet(ctx, string(dir))
+	if errors.Is(err, install.ErrNoKubelet) {
+		log.Warn("waiting for the kubelet", "reason", err)
+	}
+	for errors.Is(err, install.ErrNoKubelet) {
+		select {
+		case <-time.After(kubeletSearchInterval):
+		case <-ctx.Done():
+			return
+		}
+		changes, err = root.SetUpKubelet(ctx, string(dir))
+	}
+
+	switch {
+	case err != nil && ctx.Err() == nil:
+		log.Error("cannot set up the kubelet; fix the problem, and restart this agent", "error", err)
+	case err == nil && len(changes) > 0:
+		log.Info("set up the kubelet", "files", changes)
+	}
+}
+
+// removeObsoleteKubeletFlags is for a node that an earlier version of muster adopted. Newer installations have already
+// removed the flags.
+func removeObsoleteKubeletFlags(root install.Root, log *slog.Logger) {
+	changes, err := root.RemoveObsoleteKubeletFlags()
+	switch {
+	case err != nil:
+		log.Warn("cannot remove the flags that a newer kubelet rejects; run `muster agent install`", "error", err)
+	case len(changes) > 0:
+		log.Info("removed the flags that a newer kubelet rejects", "files", changes)
+	}
+}
+
+// markRetryable changes the exit status of a refusal that may end without any change on this machine, such as a full
+// grant. The units do not restart an agent that exits with exitRefused.
+func markRetryable(err error) error {
+	code := api.CodeOf(err)
+	membershipHasEnded := slices.Contains(revocationCodes, code) || code == api.CodeReleased
+	if exitStatus(err) != exitRefused || membershipHasEnded {
+		return err
+	}
+	return retryableError{err}
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/internal/cli/install"
+)
+
+func newServerUninstall() *cobra.Command {
+	var f serverFlags
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Stop the server, and remove its systemd service",
+		Long: `Stop the server, and remove its systemd service. It can be repeated.
+
+The data directory is kept, and so is the server's account in the cluster. The
+command prints the settings that the service had.`,
+		Args: cobra.NoArgs,
+	}
+	p := newPrinter(cmd)
+	f.register(cmd)
+	hideFlagsExcept(cmd, "root", "output")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.load(cmd); err != nil {
+			return err
+		}
+		earlier, err := uninstallService(cmd, p, f.root, install.ServerService)
+		if err != nil || earlier == nil {
+			return err
+		}
+
+		p.warn(f.root.APIServerWarnings(earlier.args()))
+		p.note("The data directory %s was kept. It has the server's keys and members, "+
+			"and `muster server install` uses it again.", cmp.Or(earlier.value("data-dir"), f.DataDir))
+		p.note("Members cannot renew their certificates unless another server runs.")
+		if earlier.has("kubeconfig") {
+			p.note("The server's account in the cluster was kept. To remove it, delete the ServiceAccount, " +
+				"the roles and the bindings named muster-server.")
+		}
+		return nil
+	}
+	return cmd
+}

@@ -1,0 +1,65 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// counts has the totals since the relay started.
+type counts struct {
+	forwarded, noServer, overLimit, refusedServers atomic.Uint64
+}
+
+// Metrics returns the relay's health and metrics. It may be called before [Relay.Serve].
+func (r *Relay) Metrics() metrics.Source {
+	const connections = "Clients' connections, by what the relay did with them."
+	return metrics.Source{
+		Ready:  r.checkReady,
+		Gauges: r.reportGauges,
+		Counters: []prometheus.Collector{
+			counter("connections_total", connections, &r.counts.forwarded, "forwarded"),
+			counter("connections_total", connections, &r.counts.noServer, "no_server"),
+			counter("connections_total", connections, &r.counts.overLimit, "over_limit"),
+			counter("refused_servers_total", "Registrations without an allowed pin.", &r.counts.refusedServers, ""),
+		},
+	}
+}
+
+func counter(name, help string, total *atomic.Uint64, result string) prometheus.Collector {
+	options := prometheus.CounterOpts{Name: "muster_relay_" + name, Help: help}
+	if result != "" {
+		options.ConstLabels = prometheus.Labels{"result": result}
+	}
+	return prometheus.NewCounterFunc(options, func() float64 { return float64(total.Load()) })
+}
+
+// checkReady passes while a client could reach at least one server.
+func (r *Relay) checkReady(context.Context) error {
+	for _, pin := range r.Allow {
+		if r.servers.count(transport.ServerName(pin)) > 0 {
+			return nil
+		}
+	}
+	return errors.New("no server is registered: start a server with --relay")
+}
+
+func (r *Relay) reportGauges(_ context.Context, report metrics.Report) {
+	seen := map[string]bool{}
+	for _, pin := range r.Allow {
+		if name := transport.ServerName(pin); !seen[name] {
+			seen[name] = true
+			report("relay_servers", "The registered servers with this pin.",
+				float64(r.servers.count(name)), "pin", pin.String())
+		}
+	}
+
+	report("relay_open_connections", "The connections that are being forwarded.", float64(r.relayed.inUse()))
+	report("relay_pending_connections", "The connections that have not started TLS.", float64(r.pending.inUse()))
+	report("relay_max_connections", "The value of --max-connections.", float64(r.MaxConnections))
+}
