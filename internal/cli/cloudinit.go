@@ -2,7 +2,6 @@ package cli
 
 import (
 	"net/url"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -13,10 +12,10 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/names"
-	"github.com/muster-k8s/muster/internal/lib/version"
 )
 
 type cloudInitFlags struct {
+	admin    *admin
 	ticket   mintFlags
 	url      string
 	checksum string
@@ -29,23 +28,24 @@ type cloudInitResult struct {
 
 func newCloudInit(a *admin) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "cloud-init GRANT [-- AGENT-FLAG...]",
-		Short:   "Print user data that makes a new machine download muster and join",
-		Example: "  muster cloud-init workers --url https://files.example.com/muster -- --jwt-source gcp",
+		Use:   "cloud-init GRANT [-- AGENT-FLAG...]",
+		Short: "Print user data that makes a new machine download muster and join",
+		Long: `Print user data that makes a new machine download muster and join.
+
+The machine downloads the binary from the muster server, or from --url, and checks
+it against a checksum in the user data. After you upgrade the server, make the user
+data again, or keep the earlier binary in the server's --binary-dir.`,
+		Example: "  muster cloud-init workers -- --jwt-source gcp",
 		Args:    cobra.MinimumNArgs(1),
 	}
 
-	var f cloudInitFlags
-	cmd.Flags().StringVar(&f.url, "url", releaseURL(), "`URL` from which machines download the binary")
-	cmd.Flags().StringVar(&f.checksum, "sha256", "", "`checksum` of the binary at --url (default: this binary's)")
+	f := cloudInitFlags{admin: a}
+	cmd.Flags().StringVar(&f.url, "url", "",
+		"`URL` from which machines download the binary (default: they download it from the server)")
+	cmd.Flags().StringVar(&f.checksum, "sha256", "",
+		"`checksum` of the binary (default: that of the server's binary, or with --url that of this one)")
 	f.ticket.register(cmd)
 	return a.command(cmd, f.run)
-}
-
-// releaseURL returns the address at which this version of muster is published for this architecture.
-func releaseURL() string {
-	const releases = "https://github.com/muster-k8s/muster/releases/download/"
-	return releases + url.PathEscape(version.String()) + "/muster-linux-" + runtime.GOARCH
 }
 
 // run checks as much as it can before it creates a ticket. A mistake in user data would otherwise show only when a
@@ -55,14 +55,11 @@ func (f *cloudInitFlags) run(in invocation) error {
 	if len(agentArgs) > 0 && in.cmd.ArgsLenAtDash() != 1 {
 		return usageError("cloud-init takes one grant").WithHint("put -- before the agent's flags")
 	}
-	if !isHTTPURL(f.url) {
-		return usageError("--url must be an https or http URL")
-	}
-	checksum, err := f.binaryChecksum()
+	agent, err := parseAgentArgs(agentArgs)
 	if err != nil {
 		return err
 	}
-	agent, err := parseAgentArgs(agentArgs)
+	machine, err := f.chooseDownload(in)
 	if err != nil {
 		return err
 	}
@@ -71,14 +68,10 @@ func (f *cloudInitFlags) run(in invocation) error {
 	if err != nil {
 		return err
 	}
-	f.warnOfRisks(in.printer, ticket)
+	warnOfSecretInUserData(in.printer, ticket)
 
-	machine := cloudinit.Machine{
-		Ticket:   ticket.Ticket,
-		URL:      f.url,
-		Checksum: checksum,
-		Flags:    withEvidenceSource(in.printer, agentArgs, agent, ticket.Evidence),
-	}
+	machine.Ticket = ticket.Ticket
+	machine.Flags = withEvidenceSource(in.printer, agentArgs, agent, ticket.Evidence)
 	userData, err := machine.UserData()
 	if err != nil {
 		return err
@@ -91,18 +84,43 @@ func isHTTPURL(s string) bool {
 	return err == nil && parsed.Host != "" && (parsed.Scheme == "https" || parsed.Scheme == "http")
 }
 
-// binaryChecksum returns the value of --sha256 in lower case, or else the checksum of the running binary.
-func (f *cloudInitFlags) binaryChecksum() (string, error) {
+// chooseDownload returns a machine with only the fields that say which binary it downloads, and from where.
+func (f *cloudInitFlags) chooseDownload(in invocation) (machine cloudinit.Machine, err error) {
+	// A key's ID has the same form as a checksum: it is a SHA-256 hash in hex.
 	checksum := strings.TrimPrefix(names.Normalize(f.checksum), "sha256:")
-	if checksum == "" {
-		return cloudinit.OwnChecksum()
+	if checksum != "" && !api.KeyID(checksum).Valid() {
+		return machine, usageError("--sha256 must be 64 hex digits")
 	}
 
-	// A key's ID has the same form as a checksum: it is a SHA-256 hash in hex.
-	if !api.KeyID(checksum).Valid() {
-		return "", usageError("--sha256 must be 64 hex digits")
+	if in.cmd.Flags().Changed("url") {
+		if !isHTTPURL(f.url) {
+			return machine, usageError("--url must be an https or http URL")
+		}
+		if checksum == "" {
+			checksum, err = cloudinit.OwnChecksum()
+		}
+		return cloudinit.Machine{URL: f.url, Checksum: checksum}, err
 	}
-	return checksum, nil
+
+	offered, err := f.admin.listBinaries(in.ctx)
+	if err != nil {
+		return machine, err
+	}
+	if machine.Binaries, err = chooseBinaries(offered, checksum); err != nil {
+		return machine, err
+	}
+	noteBinaries(in.printer, machine.Binaries)
+	return machine, nil
+}
+
+func noteBinaries(p *printer, binaries []api.Binary) {
+	var architectures []string
+	for _, binary := range binaries {
+		architectures = append(architectures, binary.Arch)
+	}
+	p.note("Machines will download muster %s for %s from the server.",
+		binaries[0].Version, strings.Join(architectures, " or "))
+	p.note("After you upgrade the server, make the user data again, or keep this version in its --binary-dir.")
 }
 
 // parseAgentArgs checks the arguments after "--" by parsing them as `muster agent install` will on the new machine.
@@ -128,14 +146,7 @@ func parseAgentArgs(args []string) (*agentFlags, error) {
 	return agent, nil
 }
 
-// warnOfRisks warns if machines may not find the binary, and if the user data holds a secret.
-func (f *cloudInitFlags) warnOfRisks(p *printer, ticket *api.TicketResponse) {
-	if !p.cmd.Flags().Changed("url") {
-		const warning = "warning: machines will fetch %s. If this exact binary is not published there, " +
-			"put it where the machines can reach it, and pass --url."
-		p.note(warning, f.url)
-	}
-
+func warnOfSecretInUserData(p *printer, ticket *api.TicketResponse) {
 	if record := ticket.Record; record != nil {
 		const warning = "warning: ticket %s holds a secret, and anything that can read the user data can use it. " +
 			"It has %s, and expires %s. For a machine template, use a grant with another kind of evidence."

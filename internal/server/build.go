@@ -235,7 +235,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		Lifetime:        b.lifetime,
 		Log:             b.config.Log,
 	}
-	b.routes = httpapi.Table(agents.Routes(), administrators.Routes())
+	b.routes = httpapi.Table(agents.Routes(), administrators.Routes(), b.binaries.Routes())
 
 	b.frontend = httpapi.NewFrontend(httpapi.Config{
 		TLS:       b.tls,

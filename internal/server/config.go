@@ -8,6 +8,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/server/addresses"
+	"github.com/muster-k8s/muster/internal/server/binaries"
 	"github.com/muster-k8s/muster/internal/server/cluster"
 	"github.com/muster-k8s/muster/internal/server/datadir"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
@@ -36,6 +37,8 @@ type Config struct {
 	MetricsListen string
 	// EgressSocket is an absolute path. If it is empty, there is no egress socket.
 	EgressSocket string
+	// BinaryDir, if set, holds builds of muster that machines may download, besides the server's own.
+	BinaryDir string
 
 	// These fields are described in [cluster.Flags].
 	Kubeconfig      string
@@ -87,6 +90,7 @@ type inputs struct {
 	// vault is nil without --vault-addr.
 	vault     *vault.Vault
 	addresses addresses.Set
+	binaries  *binaries.Catalog
 }
 
 // loadInputs changes nothing, and takes no port.
@@ -110,6 +114,10 @@ func loadInputs(config Config) (in inputs, err error) {
 	}
 	if config.MaxRestarts < 0 {
 		return in, api.Errorf(api.CodeInvalid, "--max-restarts must be 1 or more")
+	}
+
+	if in.binaries, err = binaries.NewCatalog(config.BinaryDir); err != nil {
+		return in, err
 	}
 
 	in.addresses, err = resolveAddresses(config)

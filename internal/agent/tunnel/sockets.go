@@ -42,7 +42,7 @@ func bindAnyPort(socket int, ip netip.Addr) (uint16, error) {
 	case *unix.SockaddrInet6:
 		port = bound.Port
 	}
-	return uint16(port), err //nolint:gosec // a port has 16 bits
+	return uint16(port), err
 }
 
 func withSocket(conn syscall.RawConn, use func(socket int) error) error {

@@ -1,8 +1,9 @@
 // Package cloudinit writes the cloud-init user data that makes a new machine download muster and join.
 //
-// The user data writes the ticket to a private file, and runs one fixed shell script. The script downloads the binary,
-// verifies its checksum, and runs `muster agent install`. The URL, the checksum and the agent's flags are passed to the
-// script as arguments, so the shell never interprets text that came from the user.
+// The user data writes the ticket to a private file, and runs a fixed shell script. The script downloads the binary,
+// verifies its checksum, and runs `muster agent install`. There is one script for a download from the muster server,
+// and one for a URL. Addresses, checksums and the agent's flags are passed to the script as arguments, so the shell
+// never interprets text that came from the user.
 package cloudinit
 
 import (
@@ -10,21 +11,27 @@ import (
 	"encoding/hex"
 	"io"
 	"os"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-k8s/muster/api"
 )
 
 const ticketFile = "/etc/muster/ticket"
 
-// installScript takes the URL, the checksum, and then the flags for `muster agent install`. It must run under `sh -e`,
+// urlScript takes the URL, the checksum, and then the flags for `muster agent install`. It must run under `sh -e`,
 // so that a wrong checksum ends it.
-const installScript = `url=$1 sum=$2
+const urlScript = `url=$1 sum=$2
 shift 2
 cd /usr/local/bin
 curl --fail --silent --show-error --location --globoff ` +
 	`--retry 30 --retry-connrefused --connect-timeout 10 --max-time 600 --output .muster --url "$url"
 echo "$sum  .muster" | sha256sum -c -
-chmod 755 .muster
+` + installSteps
+
+// installSteps end both scripts, after the file .muster has been verified.
+const installSteps = `chmod 755 .muster
 mv .muster muster
 exec ./muster agent install "$@"
 `
@@ -33,7 +40,10 @@ exec ./muster agent install "$@"
 type Machine struct {
 	// Ticket is the encoded ticket.
 	Ticket string
-	// URL is the address from which the machine downloads the muster binary.
+	// Binaries, if set, are the builds that the machine may download from the ticket's addresses. The machine takes
+	// the one for its architecture.
+	Binaries []api.Binary
+	// URL is the address from which the machine downloads the muster binary, unless Binaries is set.
 	URL string
 	// Checksum is the SHA-256 hash of that binary, in hex.
 	Checksum string
@@ -55,9 +65,14 @@ type cloudFile struct {
 
 // UserData returns the machine's user data, in the cloud-config format.
 func (m Machine) UserData() (string, error) {
+	command, err := m.installCommand()
+	if err != nil {
+		return "", err
+	}
+
 	body, err := yaml.Marshal(cloudConfig{
 		Files:    []cloudFile{{Path: ticketFile, Permissions: "0600", Content: m.Ticket + "\n"}},
-		Commands: [][]*yaml.Node{m.installCommand()},
+		Commands: [][]*yaml.Node{command},
 	})
 	if err != nil {
 		return "", err
@@ -65,22 +80,29 @@ func (m Machine) UserData() (string, error) {
 	return "#cloud-config\n" + string(body), nil
 }
 
-// installCommand returns the words of the command that runs installScript. Every word is explicitly a string, because
+// installCommand returns the words of the command that runs the script. Every word is explicitly a string, because
 // cloud-init reads YAML 1.1, in which an unquoted word such as = or on has another type.
-func (m Machine) installCommand() []*yaml.Node {
-	const scriptName = "install-muster" // The shell puts this name in its error messages.
-	words := []string{"sh", "-ec", installScript, scriptName, m.URL, m.Checksum, "--ticket-file=" + ticketFile}
-	words = append(words, m.Flags...)
+func (m Machine) installCommand() (command []*yaml.Node, err error) {
+	script, args := urlScript, []string{m.URL, m.Checksum}
+	if len(m.Binaries) > 0 {
+		script = serverScript
+		if args, err = serverScriptArgs(m.Ticket, m.Binaries); err != nil {
+			return nil, err
+		}
+	}
 
-	var command []*yaml.Node
+	const scriptName = "install-muster" // The shell puts this name in its error messages.
+	shell := []string{"sh", "-ec", script, scriptName}
+	words := slices.Concat(shell, args, []string{"--ticket-file=" + ticketFile}, m.Flags)
+
 	for _, word := range words {
 		style := yaml.DoubleQuotedStyle
-		if word == installScript {
+		if word == script {
 			style = yaml.LiteralStyle
 		}
 		command = append(command, &yaml.Node{Kind: yaml.ScalarNode, Value: word, Style: style})
 	}
-	return command
+	return command, nil
 }
 
 // OwnChecksum returns the SHA-256 hash of the running binary, in hex.

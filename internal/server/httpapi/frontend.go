@@ -34,9 +34,10 @@ type Config struct {
 
 // Frontend authenticates, throttles, logs and counts the requests to the API. All listeners share one Frontend.
 type Frontend struct {
-	config  Config
-	limiter *limiter
-	logRate *logRate
+	config    Config
+	limiter   *limiter
+	downloads *downloadLimiter
+	logRate   *logRate
 	// crowdedWarning paces the warning about too many connections.
 	crowdedWarning rate.Sometimes
 }
@@ -46,6 +47,7 @@ func NewFrontend(config Config) *Frontend {
 	return &Frontend{
 		config:         config,
 		limiter:        newLimiter(config.Limits, config.Renews, config.Log),
+		downloads:      newDownloadLimiter(config.Limits),
 		logRate:        newLogRate(),
 		crowdedWarning: rate.Sometimes{Interval: warnEvery},
 	}
@@ -127,6 +129,9 @@ func (f *Frontend) run(route Route, c *Call) (body []byte, err error) {
 func (f *Frontend) admit(route Route, c *Call) (err error) {
 	if c.ContentLength > api.MaxRequestBytes {
 		return transport.TooLarge()
+	}
+	if route.Role == AnyDownloader {
+		return f.downloads.admit(c)
 	}
 	if c.Key, err = transport.PeerKey(c.TLS); err != nil {
 		return err

@@ -48,6 +48,8 @@ type Limits struct {
 	FailureInterval             time.Duration
 	// FailureDelay is how long a refusal is delayed when its address has failed too often.
 	FailureDelay time.Duration
+
+	Downloads DownloadLimits
 }
 
 // DefaultLimits returns the limits that docs/limits.md states.
@@ -69,6 +71,13 @@ func DefaultLimits() Limits {
 		SourceFailures:  1000,
 		FailureInterval: time.Second,
 		FailureDelay:    time.Second,
+
+		Downloads: DownloadLimits{
+			Lane:           throttle.Lane{MaxRunning: 32, MaxPerParty: 8, MaxWaiting: 256},
+			BytesPerSecond: 64 << 20,
+			Timeout:        15 * time.Minute,
+			StallTimeout:   RequestTimeout,
+		},
 	}
 }
 

@@ -5,7 +5,8 @@
 //
 // The [Frontend] takes every request through the same steps. It reads the caller's key from the TLS handshake. It then
 // checks an administrator's role, or makes any other caller wait in a queue within the [Limits]. Finally it calls the
-// route's handler, and turns an error into an answer that reveals only what the caller may know.
+// route's handler, and turns an error into an answer that reveals only what the caller may know. Only a route
+// for downloads needs no key, and it has limits of its own (downloads.go).
 package httpapi
 
 import (
@@ -25,7 +26,7 @@ const AnyKey api.AdminRole = ""
 type Route struct {
 	// Pattern is in the syntax of [http.ServeMux].
 	Pattern string
-	// Role is the least role that an administrator needs, or [AnyKey].
+	// Role is the least role that an administrator needs, or [AnyKey] or [AnyDownloader].
 	Role   api.AdminRole
 	Handle HandlerFunc
 }
