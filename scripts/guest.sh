@@ -68,7 +68,7 @@ build_image() {
 	ln -s ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
 	sed -i 's/^root:[^:]*:/root::/' "$root/etc/shadow"
 	mkdir -p "$root/etc/kubernetes/manifests"
-	chroot "$root" systemctl --quiet enable systemd-networkd systemd-resolved kubelet
+	chroot "$root" systemctl --quiet enable systemd-networkd systemd-resolved
 	chroot "$root" systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service getty.target
 
 	cp "$root"/boot/vmlinuz-* "$work/image/kernel"

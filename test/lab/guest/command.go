@@ -17,7 +17,7 @@ const (
 	// connectTimeout bounds one attempt to reach a guest that may be booting or shutting down.
 	connectTimeout = 20 * time.Second
 	// pollInterval is the pause between two checks. Each check takes processor time from the guest.
-	pollInterval = time.Second
+	pollInterval = 2 * time.Second
 )
 
 // Try runs a shell script as root, and does not fail the test if the script fails. The script stops at its first

@@ -38,6 +38,9 @@ const Timeout = 8 * time.Minute
 
 const tapDevice = "guest0"
 
+// Without tsc=reliable, the kernel reads the time from an emulated device, which makes Go programs very slow.
+const kernelArgs = "console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable net.ifnames=0"
+
 // running is locked while a guest runs. An emulated guest keeps two processors busy, so only one runs at a time.
 var running sync.Mutex
 
@@ -66,6 +69,7 @@ func Boot(t lab.T, name string) *Guest {
 	t.Helper()
 	running.Lock()
 	t.Cleanup(running.Unlock)
+	defer logDuration(t, "the boot", time.Now())
 	createTapDevice(t)
 
 	image := imageDir(t)
@@ -75,7 +79,7 @@ func Boot(t lab.T, name string) *Guest {
 	g.qemu = lab.Cmd("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
 		"-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "2048",
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
-		"-append", "console=ttyS0 quiet mitigations=off no_timer_check net.ifnames=0 systemd.hostname="+name,
+		"-append", kernelArgs+" systemd.hostname="+name,
 		"-drive", disk,
 		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapDevice, "-device", "virtio-net-pci,netdev=lab",
 		"-device", "virtio-rng-pci",
@@ -90,12 +94,15 @@ func Boot(t lab.T, name string) *Guest {
 	g.awaitBoot(t, "")
 	g.WriteFile(t, "/run/image.tar", lab.ImageArchive(t))
 	g.Run(t, "ctr -n k8s.io images import /run/image.tar")
+	// The kubelet is enabled only now. Without a configuration it would restart in a loop, and slow the guest down.
+	g.Run(t, "systemctl enable --no-reload kubelet")
 	return g
 }
 
 // Reboot restarts the guest, and waits until it has booted. It fails the test if a unit blocks the boot.
 func (g *Guest) Reboot(t lab.T) {
 	t.Helper()
+	defer logDuration(t, "the reboot", time.Now())
 	previous := g.Run(t, "cat "+bootIDFile)
 	// The delay lets the command finish before the SSH server stops.
 	g.Run(t, "systemd-run --on-active=1s --timer-property=AccuracySec=1ms systemctl reboot")
@@ -126,9 +133,17 @@ func (g *Guest) awaitBoot(t lab.T, previousBootID string) {
 
 func (g *Guest) logJournal(t lab.T) {
 	const script = `systemctl --failed --no-legend
-		for unit in 'muster-*' kubelet; do journalctl --quiet --lines 40 --unit "$unit" | cut -c 1-400; done`
+		for unit in muster-server muster-relay muster-agent kubelet; do
+			journalctl --quiet --lines 40 --unit $unit | cut -c 1-400
+		done`
 	result := g.exec(script, "", time.Minute)
 	t.Logf("the guest's failed units, and the end of its journal:\n%s%s", result.Stdout, result.Stderr)
+}
+
+// logDuration reports how long a slow step took, for `go test -v`.
+func logDuration(t lab.T, what string, began time.Time) {
+	t.Helper()
+	t.Logf("%s took %s", what, time.Since(began).Round(time.Second))
 }
 
 func createTapDevice(t lab.T) {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/test/lab"
 )
@@ -18,12 +19,13 @@ func Package(t lab.T) string {
 	packageMutex.Lock()
 	defer packageMutex.Unlock()
 
-	dir := filepath.Join(os.TempDir(), "dist") // The sandbox removes this directory.
+	dir := distDir()
 	pattern := filepath.Join(dir, "*.deb")
 	if found, _ := filepath.Glob(pattern); found != nil {
 		return found[0]
 	}
 
+	defer logDuration(t, "building the package", time.Now())
 	root, binary := repositoryRoot(t), filepath.Join(dir, "muster")
 	build := lab.Cmd("go", "-C", root, "build", "-ldflags", "-s -w", "-o", binary, "./cmd/muster")
 	build.Env = []string{"CGO_ENABLED=0"}
@@ -37,9 +39,20 @@ func Package(t lab.T) string {
 	return found[0]
 }
 
+// Binary returns the path of the program that is in [Package].
+func Binary(t lab.T) string {
+	t.Helper()
+	Package(t)
+	return filepath.Join(distDir(), "muster")
+}
+
+// distDir is in the sandbox, which removes it after the last test.
+func distDir() string { return filepath.Join(os.TempDir(), "dist") }
+
 // Install copies a .deb to the guest, and installs it with dpkg. It keeps configuration files that a test has changed.
 func (g *Guest) Install(t lab.T, deb string) {
 	t.Helper()
+	defer logDuration(t, "installing the package", time.Now())
 	g.WriteFile(t, "/run/package.deb", lab.ReadFile(t, deb))
 	g.Run(t, "dpkg --force-confold --install /run/package.deb && rm /run/package.deb")
 }
