@@ -73,6 +73,10 @@ type Status struct {
 	Vault string `json:"vault,omitempty"`
 	// VaultPrefix is the start of every name that the server creates in Vault.
 	VaultPrefix string `json:"vaultPrefix,omitempty"`
+	// Rollout says how far changes to the kubelets' configuration have got.
+	Rollout *Rollout `json:"rollout,omitempty"`
+	// Unhealthy counts the members whose agents report a problem.
+	Unhealthy int `json:"unhealthy,omitempty"`
 	// ID tells this server apart from others that share its store.
 	ID string `json:"id"`
 	// Datastore has the URLs of etcd. It is empty if the server uses its embedded store.
@@ -187,6 +191,8 @@ type InviteRequest struct {
 	Replace bool `json:"replace,omitempty"`
 	// TTL is the same as [TicketRequest.TTL].
 	TTL Duration `json:"ttl,omitzero"`
+	// Node is the same as [InvitationSpec.Node].
+	Node *NodeSpec `json:"node,omitempty"`
 	// Addresses are the same as [TicketRequest.Addresses].
 	Addresses []string `json:"addresses,omitempty"`
 }

@@ -65,6 +65,17 @@ type OfferRequest struct {
 type TurnRequest struct {
 	// Done ends the member's turn instead of asking for one.
 	Done bool `json:"done,omitempty"`
+
+	// From and To are set if the member changes the kubelet's configuration. They are equal if only the machine's own
+	// settings have changed. Otherwise the turn is part of a rollout, which may be paused or stopped.
+	From KubeletRevision `json:"from,omitzero"`
+	To   KubeletRevision `json:"to,omitzero"`
+	// CanTest is [KubeletState.CanTest]. With Done, it says whether the result is evidence about the new settings.
+	CanTest bool `json:"canTest,omitempty"`
+	// Retry is set if the member has rolled the same configuration back before.
+	Retry bool `json:"retry,omitempty"`
+	// Failure, with Done, says why the member has rolled the new configuration back.
+	Failure string `json:"failure,omitempty"`
 }
 
 // Bundle holds the CAs and private keys that the servers of a Kubernetes control plane share.
@@ -138,6 +149,10 @@ type SyncRequest struct {
 	// SendsProof is set by an agent that sends a [SyncProof] when it opens a link or asks for the bundle. The server
 	// then gives neither services nor the bundle to a caller without a proof.
 	SendsProof bool `json:"sendsProof,omitempty"`
+	// ReportsHealth is set by an agent that uses [PathHealth]. Without it, the server discards the last report.
+	ReportsHealth bool `json:"reportsHealth,omitempty"`
+	// Registration is sent until the member's first sync has succeeded.
+	Registration Registration `json:"registration,omitzero"`
 	// Complete is set once the agent has written everything that its plan includes out of these: the secrets, the
 	// bootstrap token and the control-plane bundle.
 	Complete bool `json:"complete,omitempty"`
@@ -188,6 +203,8 @@ type SyncResponse struct {
 	SyncWithin Duration `json:"syncWithin,omitzero"`
 	// Servers lists all the servers that share a store in etcd. A running agent holds a link to each of them.
 	Servers []Server `json:"servers,omitempty"`
+	// Health is the report that the server has on record. It is nil if the server is too old for reports and rollouts.
+	Health *Health `json:"health,omitempty"`
 	// Time is the time on the server's clock.
 	Time time.Time `json:"time"`
 }
@@ -252,6 +269,11 @@ type Node struct {
 	APIServer string `json:"apiServer,omitempty"`
 	// KubeletConfig is the cluster's KubeletConfiguration as YAML, if the cluster publishes one.
 	KubeletConfig string `json:"kubeletConfig,omitempty"`
+	// KubeletPatch is the grant's [GrantSpec.Kubelet].
+	KubeletPatch json.RawMessage `json:"kubeletPatch,omitempty"`
+	// NextKubelet holds a change to KubeletConfig or KubeletPatch that no node has tested yet. Only an agent that can
+	// roll the change back may use it, and only in its turn.
+	NextKubelet *KubeletSettings `json:"nextKubelet,omitempty"`
 	// Output is the program that the agent writes files for. It is empty for [OutputKubelet].
 	Output Output `json:"output,omitempty"`
 	// ServerCA is set for [OutputK3s]. It is the exact content of k3s's server CA file, because a k3s token holds a

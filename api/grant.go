@@ -93,6 +93,8 @@ type GrantSpec struct {
 	Cluster ClusterSpec `json:"cluster,omitzero"`
 
 	Node NodeSpec `json:"node,omitzero"`
+	// Kubelet is a merge patch (RFC 7386) for the KubeletConfiguration of each member.
+	Kubelet json.RawMessage `json:"kubelet,omitempty"`
 	// ForgetWithNode makes the server forget a member when the member's Node is deleted.
 	ForgetWithNode bool `json:"forgetWithNode,omitempty"`
 }
@@ -125,6 +127,8 @@ type InvitationSpec struct {
 	Replace bool `json:"replace,omitempty"`
 	// TTL is how long the invitation's ticket is valid. It applies only to token grants.
 	TTL Duration `json:"ttl,omitzero"`
+	// Node is added to the grant's node settings for this machine, and overrides them.
+	Node *NodeSpec `json:"node,omitempty"`
 }
 
 // Approval says whether an administrator must approve each new member.

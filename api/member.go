@@ -32,6 +32,8 @@ func States() []State {
 type MemberFilter struct {
 	Grant string
 	State State
+	// Unhealthy selects the members that have [Member.Problems].
+	Unhealthy bool
 }
 
 // Member is a machine that has joined or has been invited.
@@ -75,6 +77,10 @@ type Member struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Version is the version of the agent's program at its latest sync.
 	Version string `json:"version,omitempty"`
+	// Problems are those that the member's agent last reported. The list is empty for a healthy member.
+	Problems []HealthProblem `json:"problems,omitempty"`
+	// Node holds the node settings that the member has from its invitation.
+	Node *NodeSpec `json:"node,omitempty"`
 	// Certificates has the latest certificate of each profile, and every earlier certificate that has not expired. The
 	// newest comes first.
 	Certificates []Certificate `json:"certificates"`
@@ -128,6 +134,8 @@ type Invitation struct {
 	Replace bool `json:"replace,omitempty"`
 	// Declared is set if an apply created the invitation. Only such invitations are pruned by a later apply.
 	Declared bool `json:"declared,omitempty"`
+	// Node is the invitation's [InvitationSpec.Node].
+	Node *NodeSpec `json:"node,omitempty"`
 }
 
 // ProfileAdopted is the [Certificate.Profile] of a certificate that a node already had before it joined.

@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 )
 
@@ -27,11 +28,33 @@ func (s NodeSettings) Empty() bool {
 	return len(s.Labels) == 0 && len(s.Taints) == 0 && s.ProviderID == ""
 }
 
+// Registration is what a machine's own settings tell its kubelet to put on a new Node. A kubelet does that only if it
+// creates the Node itself, so the server does the same when it creates the Node first.
+type Registration struct {
+	// Labels come from --node-labels.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Taints is nil if the machine leaves registerWithTaints to the cluster's KubeletConfiguration.
+	Taints     []Taint `json:"taints,omitzero"`
+	ProviderID string  `json:"providerID,omitempty"`
+	// ExternalCloudProvider is set for --cloud-provider=external. A cloud controller then initializes the Node.
+	ExternalCloudProvider bool `json:"externalCloudProvider,omitempty"`
+}
+
 // Taint is a taint of a Node. It may also be written as a string, in kubectl's form "KEY=VALUE:EFFECT".
 type Taint struct {
 	Key    string `json:"key"`
 	Value  string `json:"value,omitempty"`
 	Effect string `json:"effect"`
+}
+
+// MergeTaints returns the taints of both lists. A taint in overrides replaces one that has the same key and effect.
+func MergeTaints(base, overrides []Taint) []Taint {
+	merged := slices.Clone(base)
+	for _, taint := range overrides {
+		merged = slices.DeleteFunc(merged, func(t Taint) bool { return t.Key == taint.Key && t.Effect == taint.Effect })
+		merged = append(merged, taint)
+	}
+	return merged
 }
 
 // UnmarshalText reads the form "KEY=VALUE:EFFECT". It does not check the parts.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding"
+	"encoding/json"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -65,6 +66,9 @@ func (s source) document(t reflect.Type, kind string) *schema {
 func (s source) schemaOf(t reflect.Type) *schema {
 	if pattern, ok := patterns[t]; ok {
 		return &schema{Type: []string{"string"}, Pattern: pattern}
+	}
+	if t == reflect.TypeFor[json.RawMessage]() {
+		return &schema{Type: []string{"object", "null"}} // The section is in another program's format.
 	}
 	switch t.Kind() {
 	case reflect.Pointer:

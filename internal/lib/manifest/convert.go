@@ -51,6 +51,10 @@ func (c *converter) resolve(node *yaml.Node, path string) *yaml.Node {
 // merged is the value that a "<<" key has already given to the same field, or nil. A null keeps the merged value, a
 // mapping for a struct adds to the merged value, and everything else replaces it.
 func (c *converter) convert(node *yaml.Node, path string, t reflect.Type, merged any) any {
+	if isUntyped(t) {
+		return c.convertUntyped(node, path)
+	}
+
 	node = c.resolve(node, path)
 	if node == nil {
 		return nil
