@@ -151,7 +151,7 @@ type SyncRequest struct {
 	SendsProof bool `json:"sendsProof,omitempty"`
 	// ReportsHealth is set by an agent that uses [PathHealth]. Without it, the server discards the last report.
 	ReportsHealth bool `json:"reportsHealth,omitempty"`
-	// Registration is sent until the member's first sync has succeeded.
+	// Registration is sent while the member holds no certificate.
 	Registration Registration `json:"registration,omitzero"`
 	// Complete is set once the agent has written everything that its plan includes out of these: the secrets, the
 	// bootstrap token and the control-plane bundle.

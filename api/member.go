@@ -79,8 +79,8 @@ type Member struct {
 	Version string `json:"version,omitempty"`
 	// Problems are those that the member's agent last reported. The list is empty for a healthy member.
 	Problems []HealthProblem `json:"problems,omitempty"`
-	// Node holds the node settings that the member has from its invitation.
-	Node *NodeSpec `json:"node,omitempty"`
+	// InvitedNode holds the node settings that the member has from its invitation.
+	InvitedNode *NodeSpec `json:"invitedNode,omitempty"`
 	// Certificates has the latest certificate of each profile, and every earlier certificate that has not expired. The
 	// newest comes first.
 	Certificates []Certificate `json:"certificates"`

@@ -2,7 +2,9 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -26,6 +28,20 @@ type NodeSettings struct {
 // Empty reports whether nothing is set.
 func (s NodeSettings) Empty() bool {
 	return len(s.Labels) == 0 && len(s.Taints) == 0 && s.ProviderID == ""
+}
+
+// With returns the settings together with the overrides, which take precedence.
+func (s NodeSettings) With(overrides NodeSettings) NodeSettings {
+	merged := NodeSettings{
+		Labels:     maps.Clone(s.Labels),
+		Taints:     MergeTaints(s.Taints, overrides.Taints),
+		ProviderID: cmp.Or(overrides.ProviderID, s.ProviderID),
+	}
+	if merged.Labels == nil {
+		merged.Labels = maps.Clone(overrides.Labels)
+	}
+	maps.Copy(merged.Labels, overrides.Labels)
+	return merged
 }
 
 // Registration is what a machine's own settings tell its kubelet to put on a new Node. A kubelet does that only if it

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/url"
+	"slices"
 
 	"github.com/muster-k8s/muster/api"
 )
@@ -16,7 +17,14 @@ func (c *Client) Members(ctx context.Context) ([]api.Member, error) {
 // MembersWhere returns the members that match the filter.
 func (c *Client) MembersWhere(ctx context.Context, filter api.MemberFilter) ([]api.Member, error) {
 	query := url.Values{"grant": {filter.Grant}, "state": {string(filter.State)}}
-	return list[api.Member](ctx, c, api.PathMembers, query)
+	if !filter.Unhealthy {
+		return list[api.Member](ctx, c, api.PathMembers, query)
+	}
+
+	// An older server ignores this filter, and would list its healthy members too.
+	query.Set("unhealthy", "true")
+	members, err := list[api.Member](ctx, c, api.PathMembers, query)
+	return slices.DeleteFunc(members, func(m api.Member) bool { return len(m.Problems) == 0 }), err
 }
 
 // Member returns the member with the given name.

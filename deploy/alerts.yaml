@@ -36,6 +36,26 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: No API server asks muster about revocation.
+      - alert: MusterRolloutStopped
+        expr: max(muster_rollout_stopped) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A change to the kubelet's configuration failed on a node, so the other nodes do not get it.
+          description: Run `muster rollout status`, which names the node and the reason.
+      - alert: MusterRolloutStalled
+        expr: max(muster_rollout_nodes{state="waiting"}) > 0 and on () max(changes(muster_rollout_nodes[1h])) == 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: Nodes are waiting for a change to the kubelet's configuration, and none has taken it for an hour.
+          description: Run `muster rollout status`. The rollout may be paused.
+      - alert: MusterMembersUnhealthy
+        expr: max(muster_members_unhealthy) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: Agents report problems on their machines.
+          description: Run `muster get members --unhealthy`, which gives the reasons.
       - alert: MusterCAExpiring
         expr: min by (keyset) (muster_ca_expiry_timestamp_seconds) - time() < 90 * 86400
         labels: {severity: ticket}

@@ -7,7 +7,7 @@
 //   - records defines the stored members, tickets and grants.
 //   - authz decides what an existing member may be given now.
 //   - catalog, tickets and secretaccess give access to compiled grants, to tickets and to secrets.
-//   - issuer signs certificates.
+//   - issuer signs certificates, and rollout decides when a node gets new settings for its kubelet.
 //   - roster decides each join and each sync, and makes every change to a member.
 //   - apply and rotation change grants, invitations and keysets for administrators.
 //   - view answers from memory, for links and for the webhook.
@@ -23,6 +23,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/admission/secret"
@@ -60,12 +61,13 @@ type Config struct {
 
 // Services are the parts of the layer that the server calls. All of them are safe for concurrent use.
 type Services struct {
-	Roster  *roster.Roster
-	Grants  *catalog.Catalog
-	Tickets *tickets.Manager
-	Secrets *secretaccess.Service
-	Applier *apply.Applier
-	Rotator *rotation.Rotator
+	Roster   *roster.Roster
+	Grants   *catalog.Catalog
+	Tickets  *tickets.Manager
+	Secrets  *secretaccess.Service
+	Applier  *apply.Applier
+	Rotator  *rotation.Rotator
+	Rollouts *rollout.Coordinator
 	// Access is empty until its Follow method is called.
 	Access *view.Access
 }
@@ -75,11 +77,18 @@ func New(config Config) *Services {
 	s := &Services{Tickets: tickets.NewManager(config.Ledger)}
 	s.Grants = catalog.New(config.Ledger, config.NewVerifier, evidenceEnv(config, s.Tickets))
 	s.Secrets = secretaccess.New(config.Ledger, config.Secrets, s.Grants, config.Heartbeat)
+	s.Rollouts = rollout.New(rollout.Config{
+		Ledger:        config.Ledger,
+		ClusterConfig: clusterConfigOf(config.Cluster),
+		VisitNodes:    func(visit func(rollout.Node) bool) bool { return s.Access.VisitNodes(visit) },
+		MaxRestarts:   config.MaxRestarts,
+	})
 	s.Roster = roster.New(roster.Config{
 		Ledger:      config.Ledger,
 		Grants:      s.Grants,
 		Keysets:     config.Keysets,
 		Secrets:     s.Secrets,
+		Rollouts:    s.Rollouts,
 		Issuer:      config.Issuer,
 		Now:         config.Now,
 		Environment: config.Environment,
@@ -109,6 +118,14 @@ func New(config Config) *Services {
 		Now:        config.Now,
 	})
 	return s
+}
+
+// clusterConfigOf returns the function for [rollout.Config.ClusterConfig].
+func clusterConfigOf(cluster roster.Cluster) func() (string, bool) {
+	if cluster == nil {
+		return nil
+	}
+	return cluster.KubeletConfig
 }
 
 // evidenceEnv returns what verifiers may know about the server.

@@ -80,6 +80,7 @@ type agent struct {
 	secrets   *secretReceiver
 	bundle    *bundleInstaller
 	syncer    *syncer
+	health    *healthReporter
 	hooks     *hookRunner
 	scheduler *scheduler
 }
@@ -113,6 +114,10 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		files:  a.files,
 		joiner: a.joiner,
 	}
+	a.health = &healthReporter{config: config, state: a.state, conn: conn, files: a.files}
+	if config.Machine.Kubelet != nil {
+		a.health.checks = time.Tick(kubeletCheckInterval)
+	}
 	a.syncer = &syncer{
 		config:   config,
 		state:    a.state,
@@ -125,8 +130,20 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		joiner:   a.joiner,
 		secrets:  a.secrets,
 		bundle:   a.bundle,
+		health:   a.health,
 	}
-	a.hooks = &hookRunner{hooks: config.Hooks, log: config.Log, state: a.state, conn: conn}
+
+	kubelet := &kubeletManager{
+		restart: config.Hooks.Restart,
+		local:   config.Machine.Kubelet,
+		log:     config.Log,
+		state:   a.state,
+		conn:    conn,
+		clock:   clock,
+		files:   a.files,
+		health:  a.health,
+	}
+	a.hooks = &hookRunner{onChange: config.Hooks.OnChange, state: a.state, kubelet: kubelet, health: a.health}
 	a.scheduler = &scheduler{
 		state:    a.state,
 		clock:    clock,
@@ -135,6 +152,7 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		renewals: a.renewals,
 		bundle:   a.bundle,
 		syncer:   a.syncer,
+		health:   a.health,
 	}
 	return a
 }
@@ -162,7 +180,7 @@ func (a *agent) loop(ctx context.Context) error {
 			return err
 		default:
 			pause = a.scheduler.pauseAfterFailure(err)
-			a.progress.waitFor(err, slog.LevelWarn, slog.Duration("retry", pause.Round(100*time.Millisecond)))
+			a.progress.waitFor(err, levelOfWait(err), slog.Duration("retry", pause.Round(100*time.Millisecond)))
 		}
 
 		// The kubelet that waits for this agent may be the one that runs the API server, and renewal may need the API
@@ -187,6 +205,7 @@ func (a *agent) loop(ctx context.Context) error {
 // pass does everything that is due: it joins if necessary, syncs, and runs the hooks.
 func (a *agent) pass(ctx context.Context) error {
 	defer a.conn.closeIdle()
+	defer a.health.send(ctx)
 
 	if err := a.syncer.converge(ctx); err != nil {
 		return err
@@ -206,10 +225,11 @@ func (a *agent) pass(ctx context.Context) error {
 	if !a.config.Once {
 		a.links.maintain(ctx)
 	}
-	if err := a.hooks.runDue(ctx); err != nil {
-		return err
-	}
-	if err := a.syncer.confirm(ctx); err != nil {
+	a.health.send(ctx)
+
+	// A rollout may be paused for days, so a hook that is still due must not hold back the confirmation.
+	hookErr := a.hooks.runDue(ctx)
+	if err := cmp.Or(a.syncer.confirm(ctx), hookErr); err != nil {
 		return err
 	}
 
@@ -218,6 +238,16 @@ func (a *agent) pass(ctx context.Context) error {
 		return nil
 	}
 	return &followUpError{what: "the secrets are delayed", err: a.secrets.delayed}
+}
+
+// levelOfWait returns the level at which to log why a pass has not succeeded. Waiting for an approval or for a turn is
+// part of normal operation.
+func levelOfWait(err error) slog.Level {
+	followUp, isFollowUp := errors.AsType[*followUpError](err)
+	if (isFollowUp && followUp.routine) || api.CodeOf(err) == api.CodePending {
+		return slog.LevelInfo
+	}
+	return slog.LevelWarn
 }
 
 // isFatal reports whether the agent should exit after a failed pass, because trying again would not help.
@@ -259,6 +289,11 @@ func (a *agent) resume(ctx context.Context) {
 
 	if a.renewals.hasUsableCredentials() && a.files.missing == nil && !a.bundle.isMissing() {
 		a.signalReady()
+
+		// The restart must come after the signal, because systemd may hold the kubelet back until then.
+		if err := a.hooks.kubelet.finishInterruptedTrial(ctx); err != nil {
+			a.config.Log.Warn("cannot finish the rollback of the kubelet's configuration yet", "error", err)
+		}
 	}
 }
 

@@ -38,6 +38,11 @@ func (c httpClient) Turn(ctx context.Context, request api.TurnRequest) error {
 	return err
 }
 
+func (c httpClient) ReportHealth(ctx context.Context, health api.Health) error {
+	_, err := transport.Call[transport.Nothing](ctx, c.Client, http.MethodPost, api.PathHealth, health)
+	return err
+}
+
 func (c httpClient) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
 	path := api.PathBundle + "?" + proof.Query().Encode()
 	return transport.Call[api.Bundle](ctx, c.Client, http.MethodPost, path, transport.Nothing{})

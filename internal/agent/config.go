@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/kubelet"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -71,6 +72,22 @@ type MachineConfig struct {
 	KubernetesVersion func() string
 	// ControlPlaneDir is where a member with role controlplane puts the control-plane bundle.
 	ControlPlaneDir string
+	// Kubelet is nil for a cluster.
+	Kubelet Kubelet
+}
+
+// Kubelet looks at the machine's kubelet. [kubelet.Local] implements it.
+type Kubelet interface {
+	// Status runs all checks, to compare the kubelet before and after a change.
+	Status(context.Context) kubelet.Status
+	// Problem returns the reason why the kubelet is unhealthy, or nil.
+	Problem(context.Context) error
+	// LastError returns the message with which the kubelet last exited since the given time, or "".
+	LastError(ctx context.Context, since time.Time) string
+	// ReloadsServingCertificate reports whether the kubelet serves a renewed certificate without a restart.
+	ReloadsServingCertificate(context.Context) bool
+	// Registration returns what the machine's own settings tell the kubelet to put on a new Node.
+	Registration() api.Registration
 }
 
 // Hooks make the member's programs use the files that have changed. Each hook is optional. A hook that fails is called
@@ -79,7 +96,8 @@ type Hooks struct {
 	// OnChange is called with the paths of the files that have changed.
 	OnChange func(ctx context.Context, changed []string) error
 	// Restart restarts the kubelet after a change to a file that the kubelet reads only at startup. The agent first
-	// asks the server for permission, so that only a few nodes restart at the same time.
+	// asks the server for permission, so that only a few nodes restart at the same time. With this hook, the
+	// agent takes part in rollouts: it changes kubelet.yaml only in its turn, and rolls back a change that fails.
 	Restart func(context.Context, api.Output) error
 }
 
@@ -137,6 +155,8 @@ type Server interface {
 	Offer(context.Context, api.OfferRequest) error
 	// Turn asks for permission to restart the kubelet, or reports that the restart is done.
 	Turn(context.Context, api.TurnRequest) error
+	// ReportHealth says what is wrong on the machine, and how far the machine is in a rollout.
+	ReportHealth(context.Context, api.Health) error
 	// Bundle returns the files that control-plane machines share.
 	Bundle(context.Context, api.SyncProof) (*api.Bundle, error)
 	// Link opens a link to one of several servers, or to the only server if given the zero value. The context limits

@@ -13,8 +13,10 @@
 //  3. Open the tunnel's listeners, read secrets from Vault, and fetch the control-plane bundle, if the plan asks for
 //     them (agent.go, secrets.go, controlplane.go).
 //  4. Signal that the agent is ready, and keep a link open to each server (progress.go, links.go).
-//  5. Run the hooks for the files that have changed (hooks.go), and confirm the changes to the server.
-//  6. Sleep until something is due (renewal.go, schedule.go).
+//  5. Run the hooks for the files that have changed (hooks.go), restart the kubelet in this node's turn
+//     (kubelet_restart.go, kubelet_trial.go), and confirm the changes to the server.
+//  6. Sleep until something is due (renewal.go, schedule.go). Meanwhile, check the kubelet and report problems to the
+//     server (health.go).
 //
 // Each step belongs to a small type that owns the state of that step, and newAgent connects those types. Only the links
 // have goroutines of their own. Everything else runs on the goroutine that called [Run], and so needs no lock.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
@@ -18,6 +19,10 @@ type fileWriter struct {
 	changed []string
 	// missing is the last [output.Written.Missing]: why the node's program cannot use the output yet.
 	missing error
+	// stale is the last [output.Written.Stale], and writeErr is why the last write failed.
+	stale, writeErr error
+	// kubelet describes kubelet.yaml after the last write that got as far as that file.
+	kubelet output.KubeletFile
 }
 
 // write makes the output match a state. It records in that state which files exist and which hooks are due, and leaves
@@ -27,6 +32,21 @@ type fileWriter struct {
 // reads the others back from the output. newCredentials holds PEM by the name of the profile. If secrets is nil, the
 // output keeps the secrets that it has.
 func (w *fileWriter) write(s *state.State, newCredentials map[string]string, secrets api.Secrets) error {
+	return w.writeContent(s, w.content(s, newCredentials, secrets))
+}
+
+// writeKubeletConfig puts a configuration on trial into kubelet.yaml. Any later write restores the state's good one.
+func (w *fileWriter) writeKubeletConfig(s *state.State, config string) error {
+	content := w.content(s, nil, nil)
+	content.KubeletConfig = config
+	content.OnTrial = true
+	if !content.Complete() {
+		return errors.New("a certificate's file has disappeared")
+	}
+	return w.writeContent(s, content)
+}
+
+func (w *fileWriter) content(s *state.State, newCredentials map[string]string, secrets api.Secrets) output.Content {
 	if secrets == nil {
 		secrets = w.output.Secrets()
 	}
@@ -47,20 +67,62 @@ func (w *fileWriter) write(s *state.State, newCredentials map[string]string, sec
 		content.Credentials = append(content.Credentials, output.Credential{Profile: profile, PEM: credential})
 	}
 
+	// Only an agent that can roll a change back may use settings that no node has tested.
+	content.HoldKubeletConfig = w.hooks.Restart != nil
+	content.KubeletConfig = s.Kubelet.Config
+	if next := s.Plan.Node.NextKubelet; next != nil && content.HoldKubeletConfig && s.Kubelet.Config != "" {
+		content.Node.KubeletConfig = next.Config
+		content.Node.KubeletPatch = next.Patch
+	}
+	return content
+}
+
+func (w *fileWriter) writeContent(s *state.State, content output.Content) error {
 	written, err := w.output.Write(content, s.Files)
+	w.writeErr = err
 	if err != nil {
 		return err
 	}
 	w.missing = written.Missing
+	if content.Complete() {
+		w.stale = written.Stale
+		w.kubelet = written.Kubelet
+		w.recordKubeletConfig(s)
+	}
 	if written.Stale != nil {
 		w.progress.warnOnce("keeping the last configuration: " + written.Stale.Error())
 	}
 
 	s.Files = written.Files
 	s.RestartDue = w.hooks.Restart != nil && (s.RestartDue || written.NeedsRestart)
+	s.Kubelet.ServingCertDue = w.hooks.Restart != nil && (s.Kubelet.ServingCertDue || written.NewServingCert)
 	w.recordChanges(s, written.Changed)
 	recordKeypairsInUse(s)
 	return nil
+}
+
+// recordKubeletConfig updates what the state says about kubelet.yaml, unless a trial is deciding that.
+func (w *fileWriter) recordKubeletConfig(s *state.State) {
+	if w.hooks.Restart == nil {
+		s.Kubelet = state.Kubelet{}
+		return
+	}
+	if s.Kubelet.Trial != nil {
+		return
+	}
+
+	s.Kubelet.Config = w.kubelet.Current
+	if w.kubelet.Current == w.kubelet.Wanted {
+		s.Kubelet.Revision = w.kubelet.Revision
+	}
+	if rejected := s.Kubelet.Rejected; rejected != nil && rejected.Digest != output.Digest(w.kubelet.Wanted) {
+		s.Kubelet.Rejected = nil
+	}
+}
+
+// kubeletConfigIsDue reports whether a new configuration for the kubelet is being held back.
+func (w *fileWriter) kubeletConfigIsDue() bool {
+	return w.kubelet.Wanted != "" && w.kubelet.Wanted != w.kubelet.Current
 }
 
 // repair rewrites the files that have been changed or deleted, as far as that is possible without the server.

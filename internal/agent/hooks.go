@@ -1,11 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
+	"time"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
@@ -17,9 +17,16 @@ import (
 type followUpError struct {
 	what string
 	err  error
+	// routine is set if nothing is wrong, and the agent only waits for its turn.
+	routine bool
+	// retryAfter, if set, says that asking again is pointless for this long, unless the server asks for a sync.
+	retryAfter time.Duration
 }
 
 func (e *followUpError) Error() string {
+	if e.routine {
+		return e.what + ": " + e.err.Error()
+	}
 	return "the files are in place, but " + e.what + ": " + e.err.Error()
 }
 
@@ -30,52 +37,36 @@ func isFollowUpError(err error) bool {
 
 // hookRunner runs the [Hooks]. The state records which hooks are due, so a restart of the agent loses none.
 type hookRunner struct {
-	hooks Hooks
-	log   *slog.Logger
-	state *savedState
-	conn  *connection
+	onChange func(ctx context.Context, changed []string) error
+	state    *savedState
+	kubelet  *kubeletManager
+	health   *healthReporter
 }
 
-// runDue runs each hook that has not succeeded since the files last changed.
+// runDue runs each hook that has not succeeded since the files last changed. A failing --on-change does not hold back
+// the kubelet's restart, without which the kubelet's serving certificate could expire.
 func (r *hookRunner) runDue(ctx context.Context) error {
-	if r.hooks.OnChange != nil && len(r.state.Unannounced) > 0 {
-		if err := r.runOnChange(ctx); err != nil {
-			return err
-		}
+	onChangeErr := r.runOnChange(ctx)
+	kubeletErr := r.kubelet.runDue(ctx)
+	if onChangeErr == nil && ctx.Err() == nil {
+		onChangeErr = r.runOnChange(ctx) // The kubelet's configuration may have changed meanwhile.
 	}
-	if r.hooks.Restart != nil && r.state.RestartDue {
-		return r.restartKubelet(ctx)
-	}
-	return nil
+	return cmp.Or(onChangeErr, kubeletErr)
 }
 
 func (r *hookRunner) runOnChange(ctx context.Context) error {
-	if err := r.hooks.OnChange(ctx, r.state.Unannounced); err != nil {
+	if r.onChange == nil || len(r.state.Unannounced) == 0 {
+		return nil
+	}
+
+	err := r.onChange(ctx, r.state.Unannounced)
+	r.health.onChangeErr = err
+	if err != nil {
 		return &followUpError{what: "--on-change failed", err: err}
 	}
 
 	next := r.state.draft()
 	next.Unannounced = nil
-	recordKeypairsInUse(next)
-	return r.state.commit(next)
-}
-
-// restartKubelet asks the server for permission first, so that a change does not restart all nodes at the same time.
-func (r *hookRunner) restartKubelet(ctx context.Context) error {
-	const failure = "the kubelet is not restarted"
-	if err := r.conn.server.Turn(ctx, api.TurnRequest{}); err != nil {
-		return &followUpError{what: failure, err: err}
-	}
-	if err := r.hooks.Restart(ctx, r.state.Plan.Node.Output); err != nil {
-		return &followUpError{what: failure, err: err}
-	}
-	r.log.Info("restarted the kubelet")
-
-	// If this call fails, the permission expires by itself.
-	_ = r.conn.server.Turn(ctx, api.TurnRequest{Done: true})
-
-	next := r.state.draft()
-	next.RestartDue = false
 	recordKeypairsInUse(next)
 	return r.state.commit(next)
 }

@@ -43,9 +43,9 @@ func (p *progress) signalReady(member string) {
 
 // waitFor reports what the agent is waiting for.
 func (p *progress) waitFor(reason error, level slog.Level, extra ...slog.Attr) {
-	// An approval may take days, so that wait is reported only once.
+	// An approval or a turn may take days, so such a wait is reported only once.
 	repeated := p.waitingFor != nil && p.waitingFor.Error() == reason.Error()
-	if repeated && api.CodeOf(reason) == api.CodePending {
+	if repeated && level < slog.LevelWarn {
 		return
 	}
 	p.waitingFor = reason

@@ -50,7 +50,9 @@ type rig struct {
 	step func(what string) error
 	// tamper may change an answer to a sync.
 	tamper func(*api.SyncResponse)
-	ready  int
+	// oldServer drops the parts of a request for a turn that a server without rollouts does not know.
+	oldServer bool
+	ready     int
 }
 
 // inRig runs a test on a fake clock, with a token grant named g that has the given lines in its spec.
@@ -264,5 +266,12 @@ func (directServer) Link(context.Context, api.Server, api.SyncProof) (*link.Link
 func (directServer) Learn([]api.Server) {}
 
 func (w directServer) Turn(ctx context.Context, request api.TurnRequest) error {
+	if w.r.oldServer {
+		request = api.TurnRequest{Done: request.Done}
+	}
 	return w.r.runStep("turn", func() error { return w.r.Turn(ctx, w.key, request) })
+}
+
+func (w directServer) ReportHealth(ctx context.Context, health api.Health) error {
+	return w.r.runStep("health", func() error { return w.r.ReportHealth(ctx, w.key, viaJSON(health)) })
 }

@@ -15,6 +15,8 @@ type savedState struct {
 
 	store   StateStore
 	onSaved func(state.State)
+	// saveErr is why the last save failed.
+	saveErr error
 
 	// runID identifies this run of the agent to the server. It is never saved, so a copy of the disk does not have it.
 	runID string
@@ -32,8 +34,9 @@ func (s *savedState) draft() *state.State { return new(*s.State) }
 // commit saves the draft, and only then makes it the current state. So the agent never sends a request or uses a key
 // that it has failed to save.
 func (s *savedState) commit(draft *state.State) error {
-	if err := s.store.Save(draft); err != nil {
-		return err
+	s.saveErr = s.store.Save(draft)
+	if s.saveErr != nil {
+		return s.saveErr
 	}
 
 	*s.State = *draft

@@ -30,6 +30,7 @@ type scheduler struct {
 	renewals *renewalPolicy
 	bundle   *bundleInstaller
 	syncer   *syncer
+	health   *healthReporter
 
 	// retry grows with each failed pass, and is reset by a successful pass.
 	retry backoff.Backoff
@@ -51,7 +52,11 @@ func (s *scheduler) pauseAfterFailure(err error) time.Duration {
 	pause := s.retry.Next()
 
 	// A failing hook must not delay a renewal.
-	if isFollowUpError(err) {
+	if followUp, ok := errors.AsType[*followUpError](err); ok {
+		if followUp.retryAfter > 0 && s.links.anyUp() {
+			s.retry = backoff.Backoff{}
+			pause = backoff.Jitter(followUp.retryAfter)
+		}
 		pause = min(pause, s.untilNextSync())
 	}
 
@@ -106,7 +111,8 @@ func (s *scheduler) mustSyncEarly(secretsDigest string) bool {
 	if err := s.files.repair(s.state.State); err != nil {
 		return true
 	}
-	return s.state.HooksDue() || s.bundle.isMissing() || s.files.secretsDigest() != secretsDigest
+	hasNewConfig := s.files.kubeletConfigIsDue() && s.state.Kubelet.Rejected == nil
+	return hasNewConfig || s.state.HooksDue() || s.bundle.isMissing() || s.files.secretsDigest() != secretsDigest
 }
 
 // sleep waits for the duration. It is interrupted when ctx ends, when a link asks for a sync, and when the machine's
@@ -124,6 +130,8 @@ func (s *scheduler) sleep(ctx context.Context, duration time.Duration) (interrup
 			if clockJump() != 0 {
 				return true
 			}
+		case <-s.health.checks:
+			s.health.poll(ctx)
 		case <-s.links.syncRequests:
 			return true
 		case <-ctx.Done():

@@ -39,6 +39,7 @@ type syncer struct {
 	joiner   *joiner
 	secrets  *secretReceiver
 	bundle   *bundleInstaller
+	health   *healthReporter
 
 	// addresses are the machine's IP addresses, as they were at the start of the last call of converge.
 	addresses []netip.Addr
@@ -143,16 +144,18 @@ func (s *syncer) sync(ctx context.Context, profiles []api.Profile, addresses []n
 		s.progress.waitFor(reason, slog.LevelInfo)
 	}
 
-	// These two fields describe the running process, so they are not part of the saved request.
+	// These fields describe the running process, so they are not part of the saved request.
 	request := s.state.Pending.Request
 	request.Run = s.state.runID
 	request.SendsProof = true
+	request.ReportsHealth = true
 
 	response, err := s.conn.server.Sync(ctx, request)
 	if err != nil {
 		saveErr := s.handleFailure(err)
 		return cmp.Or(saveErr, err)
 	}
+	s.health.synced(response.Health)
 	return s.handleResponse(response)
 }
 
@@ -173,6 +176,9 @@ func (s *syncer) saveNewRequest(profiles []api.Profile, addresses []netip.Addr) 
 	}}
 	if s.config.Machine.KubernetesVersion != nil {
 		pending.Request.KubernetesVersion = s.config.Machine.KubernetesVersion()
+	}
+	if local := s.config.Machine.Kubelet; local != nil && len(s.state.Held) == 0 {
+		pending.Request.Registration = local.Registration()
 	}
 	for _, profile := range profiles {
 		if err := addOrder(pending, profile); err != nil {

@@ -1,17 +1,26 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/internal/agent"
+	"github.com/muster-k8s/muster/internal/agent/kubelet"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/lib/command"
+	"github.com/muster-k8s/muster/internal/lib/kubeletconfig"
 )
 
 // hookTimeout limits one run of --on-change.
@@ -20,6 +29,7 @@ const hookTimeout = 2 * time.Minute
 // outputFlags say how a machine's agent builds the kubelet's configuration, and what it does when its files change.
 type outputFlags struct {
 	kubeletConfig  string
+	kubeletPatch   string
 	onChange       string
 	restartKubelet bool
 }
@@ -27,16 +37,87 @@ type outputFlags struct {
 func (f *outputFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeletConfig, "kubelet-config", "",
 		"the node's own KubeletConfiguration `file`, to build on in place of the cluster's")
+	flags.StringVar(&f.kubeletPatch, "kubelet-patch", "",
+		"`file` with a merge patch for the KubeletConfiguration, which is applied after the grant's")
 	flags.BoolVar(&f.restartKubelet, "restart-kubelet", false,
-		"restart the kubelet through systemd, in turn with other nodes, when its bundle or configuration changes")
+		"restart the kubelet through systemd when its files change, in turn with other nodes, "+
+			"and roll back a configuration that breaks it")
 	flags.StringVar(&f.onChange, "on-change", "", "`command` to run when files change; $MUSTER_CHANGED lists them")
 }
 
-// configureOutput sets the output and the hooks of the agent's configuration.
+// configureOutput sets the output, the kubelet and the hooks of the agent's configuration.
 func (f *outputFlags) configureOutput(config *agent.Config, dir state.Dir, root install.Root) (err error) {
-	config.Output = output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Root: string(root)}
+	// The service on a working node must start and renew even with a bad patch. It reports the patch to the server.
+	if _, err := os.Stat(output.Dir(dir).KubeletConfigFile()); err != nil || config.Once {
+		if err := f.checkKubeletPatch(); err != nil {
+			return err
+		}
+	}
+
+	config.Output = output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Patch: f.kubeletPatch, Root: string(root)}
+	config.Machine.Kubelet = f.localKubelet(dir, root, f.restartKubelet)
 	config.Hooks, err = f.hooks(dir, root)
 	return err
+}
+
+func (f *outputFlags) checkKubeletPatch() error {
+	if f.kubeletPatch == "" {
+		return nil
+	}
+	if _, err := kubeletconfig.ReadPatch(f.kubeletPatch); err != nil {
+		return usageError("--kubelet-patch: %v", err)
+	}
+	return nil
+}
+
+// localKubelet returns the machine's kubelet. isService says whether systemd is expected to run it.
+func (f *outputFlags) localKubelet(dir state.Dir, root install.Root, isService bool) *kubelet.Local {
+	local := &kubelet.Local{
+		ConfigFile: output.Dir(dir).KubeletConfigFile(),
+		Base:       f.kubeletConfig,
+		Patch:      f.kubeletPatch,
+		Root:       string(root),
+		CheckNode:  (&ownNode{dir: dir}).checkReady,
+	}
+	if isService {
+		local.Service = install.KubeletService{Root: root}
+	}
+	return local
+}
+
+// ownNode reads the member's Node with the kubelet's credentials.
+type ownNode struct {
+	dir state.Dir
+	// cluster is made again after each sync, which may have changed the credentials or the API server's address.
+	cluster  *kube.Cluster
+	syncedAt time.Time
+}
+
+// checkReady returns an error unless the Node is Ready.
+func (n *ownNode) checkReady(ctx context.Context) error {
+	saved, err := n.dir.Load()
+	if err != nil || saved == nil {
+		return cmp.Or(err, errors.New("the machine has not joined"))
+	}
+	if n.cluster == nil || !saved.SyncedAt.Equal(n.syncedAt) {
+		if n.cluster, err = connectAsNode(n.dir, saved); err != nil {
+			return err
+		}
+		n.syncedAt = saved.SyncedAt
+	}
+
+	if err := n.cluster.CheckReady(ctx, saved.Member.Name); err != nil {
+		return fmt.Errorf("the Node is not Ready: %w", err)
+	}
+	return nil
+}
+
+// connectAsNode returns a client that has the kubelet's credentials.
+func connectAsNode(dir state.Dir, saved *state.State) (*kube.Cluster, error) {
+	if saved.Plan.Node.APIServer == "" {
+		return nil, errors.New("the muster server has named no API server")
+	}
+	return kube.Load(filepath.Join(string(dir), "kubelet.kubeconfig"), slog.New(slog.DiscardHandler))
 }
 
 // hooks returns the hooks for --restart-kubelet and --on-change.

@@ -56,7 +56,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newTicket(a), newInvite(a), newInspect(), newCloudInit(a))
 	// Members.
 	root.AddCommand(newApprove(a), newDeny(a), newRevoke(a), newForget(a), newPrune(a), newRelease(a))
-	root.AddCommand(newSecret(a), newForward(a))
+	root.AddCommand(newSecret(a), newForward(a), newRollout(a))
 	// Setting up and operating muster.
 	root.AddCommand(newKube(a), newCA(a), newControlPlane(), newTPM(), newAdministrators(a))
 	root.AddCommand(newStatus(a), newDoctor(a), newAudit(a), newUI(a), newBackup(a), newRestore(), newVersion())

@@ -15,6 +15,8 @@ type listFunc[T any] = func(*client.Client, context.Context) ([]T, error)
 type collection[T any] struct {
 	// name is the name of the kind, in the singular.
 	name string
+	// adjective, with a space after it, says which objects a filter has selected. It is usually empty.
+	adjective string
 
 	list listFunc[T]
 	get  func(*client.Client, context.Context, string) (*T, error)

@@ -3,6 +3,8 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -49,6 +51,9 @@ func describeMember(p *page, m api.Member) {
 	p.field("ID", m.ID)
 	p.field("State", string(m.State))
 	p.field("Reason", m.Reason)
+	for _, problem := range m.Problems {
+		p.field("Problem", problem.Reason)
+	}
 	p.field("Grant", m.Grant)
 	p.field("Role", string(m.Role))
 	p.field("Agent name", m.Agent)
@@ -66,6 +71,7 @@ func describeMember(p *page, m api.Member) {
 	p.field("Last sync", timestamp(m.SyncedAt))
 	describeVault(p, m.Vault)
 	p.field("Invited", describeInvitee(m))
+	describeInvitedNode(p, m)
 
 	describeClaims(p, "CLAIM", m.Claims)
 	describeCandidates(p, m.Candidates)
@@ -99,6 +105,24 @@ func describeInvitee(m api.Member) string {
 		return "the holder of ticket " + invitation.Ticket + " of grant " + invitation.Grant
 	default:
 		return "subject " + invitation.Subject + " of grant " + invitation.Grant
+	}
+}
+
+// describeInvitedNode writes the labels and taints that a member has from its invitation, or will get from it.
+func describeInvitedNode(p *page, m api.Member) {
+	node := m.InvitedNode
+	if node == nil && m.Invitation != nil {
+		node = m.Invitation.Node
+	}
+	if node == nil {
+		return
+	}
+
+	for _, key := range slices.Sorted(maps.Keys(node.Labels)) {
+		p.field("Own label", key+"="+node.Labels[key])
+	}
+	for _, taint := range node.Taints {
+		p.field("Own taint", taint.Key+"="+taint.Value+":"+taint.Effect)
 	}
 }
 

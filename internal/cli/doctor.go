@@ -21,8 +21,8 @@ import (
 // flagsHiddenFromDoctor are the agent's flags that doctor's help leaves out. Doctor still accepts them, so that it can
 // read the agent's --config file.
 var flagsHiddenFromDoctor = []string{
-	"name", "forward", "expose", "once", "timeout", "kubelet-config", "restart-kubelet", "on-change",
-	"controlplane-dir", "metrics-listen", "log-level",
+	"name", "forward", "expose", "once", "timeout", "kubelet-config", "kubelet-patch", "restart-kubelet",
+	"on-change", "controlplane-dir", "metrics-listen", "log-level",
 }
 
 type doctorFlags struct {

@@ -38,7 +38,8 @@ type nodeExamination struct {
 	grant     string
 }
 
-// examineNode checks the agent's files, its way to the server, its membership and its evidence. It changes nothing.
+// examineNode checks the agent's files, the kubelet, the way to the server, the membership and the evidence. It changes
+// nothing.
 func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.Logger) []api.Check {
 	found := &findings.List{Group: "node"}
 	config, err := f.agentConfig(dir, log)
@@ -53,6 +54,7 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 		e.saved = saved
 		doctor.CheckFileModes(found, string(dir))
 		e.checkCertificates()
+		f.examineKubelet(ctx, found, dir, saved)
 	}
 
 	e.chooseServer()

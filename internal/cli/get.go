@@ -24,22 +24,30 @@ func newGet(a *admin) *cobra.Command {
 	)
 }
 
-// addMemberFilters adds the flags --grant and --state, and returns a function that lists the members that match them.
-func addMemberFilters(cmd *cobra.Command) listFunc[api.Member] {
+// addMemberFilters adds the flags that select members, and makes the collection list only those members.
+func addMemberFilters(cmd *cobra.Command, c *collection[api.Member]) {
 	grant := cmd.Flags().String("grant", "", "list only the members of this `grant`")
 	state := cmd.Flags().String("state", "", "list only the members in this `state`: "+commaList(api.States()))
+	unhealthy := cmd.Flags().Bool("unhealthy", false,
+		"list only the members whose agents report a problem, with the reason")
 
-	return func(c *client.Client, ctx context.Context) ([]api.Member, error) {
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if *unhealthy {
+			c.columns = []string{"NAME", "STATE", "GRANT", "SYNCED", "REASON"}
+			c.row = unhealthyMemberRow
+			c.adjective = "unhealthy "
+		}
+	}
+	c.list = func(admin *client.Client, ctx context.Context) ([]api.Member, error) {
 		if *state != "" && !slices.Contains(api.States(), api.State(*state)) {
 			return nil, usageError("--state %.70q is not one of %s", *state, commaList(api.States()))
 		}
-		return c.MembersWhere(ctx, api.MemberFilter{Grant: *grant, State: api.State(*state)})
+		return admin.MembersWhere(ctx, api.MemberFilter{Grant: *grant, State: api.State(*state), Unhealthy: *unhealthy})
 	}
 }
 
-// getCommand returns the subcommand of get for this kind. If addFilters is not nil, it adds the kind's filter flags,
-// and the function that it returns replaces c.list.
-func (c collection[T]) getCommand(a *admin, addFilters func(*cobra.Command) listFunc[T]) *cobra.Command {
+// getCommand returns the subcommand of get for this kind. If addFilters is not nil, it adds the kind's filter flags.
+func (c collection[T]) getCommand(a *admin, addFilters func(*cobra.Command, *collection[T])) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     c.name + "s [NAME]",
 		Aliases: []string{c.name},
@@ -49,7 +57,7 @@ func (c collection[T]) getCommand(a *admin, addFilters func(*cobra.Command) list
 	watch := cmd.Flags().BoolP("watch", "w", false,
 		"keep running, and print each change; with -o, each change is a separate document")
 	if addFilters != nil {
-		c.list = addFilters(cmd)
+		addFilters(cmd, &c)
 	}
 
 	return a.command(cmd, func(in invocation) error {
@@ -80,7 +88,7 @@ func (c collection[T]) showAll(in invocation) error {
 
 	return show(in.printer, api.List[T]{Items: items}, func(p *page) {
 		if len(items) == 0 {
-			in.note("There are no %ss.", c.name)
+			in.note("There are no %s%ss.", c.adjective, c.name)
 			return
 		}
 		c.writeTable(p, items...)
@@ -119,6 +127,14 @@ func memberRow(m api.Member) []string {
 		relativeTime(firstExpiry(m)),
 		age(m.JoinedAt),
 	}
+}
+
+func unhealthyMemberRow(m api.Member) []string {
+	var reasons []string
+	for _, problem := range m.Problems {
+		reasons = append(reasons, problem.Reason)
+	}
+	return []string{m.Name, string(m.State), m.Grant, relativeTime(m.SyncedAt), strings.Join(reasons, "; ")}
 }
 
 // describeLink returns a link's route and round-trip time, or "none" for nil.

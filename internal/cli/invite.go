@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"strconv"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
@@ -25,6 +28,8 @@ no approval.`,
 	flags.StringVar(&request.Subject, "subject", "", "the machine's `subject`, unless the grant takes a token")
 	flags.BoolVar(&request.Replace, "replace", false, "reserve the name even if a member or a Node already has it")
 	flags.Var(&ttl, "ttl", "how long the ticket is valid, for a token grant (default 24h)")
+	labels := flags.StringSlice("label", nil, "`KEY=VALUE` label for the machine's Node; may be repeated")
+	taints := flags.StringSlice("taint", nil, "`KEY=VALUE:EFFECT` taint for the machine's Node; may be repeated")
 	addTicketAddressFlag(cmd, &request.Addresses)
 
 	return a.command(cmd, func(in invocation) error {
@@ -34,10 +39,38 @@ no approval.`,
 		request.Name = objectName(in.args[0])
 		request.TTL = api.Duration(ttl)
 
+		node, err := nodeSpecFromFlags(*labels, *taints)
+		if err != nil {
+			return err
+		}
+		request.Node = node
+
 		response, err := in.client.Invite(in.ctx, request)
 		if err != nil {
 			return err
 		}
 		return showTicket(in.printer, response)
 	})
+}
+
+// nodeSpecFromFlags returns the node settings for --label and --taint, or nil if there are none. The server checks them.
+func nodeSpecFromFlags(labels, taints []string) (*api.NodeSpec, error) {
+	if len(labels)+len(taints) == 0 {
+		return nil, nil
+	}
+
+	node := &api.NodeSpec{Labels: map[string]string{}, Taints: make([]api.Taint, len(taints))}
+	for _, label := range labels {
+		key, value, hasValue := strings.Cut(label, "=")
+		if !hasValue {
+			return nil, usageError("--label: %.70q is not KEY=VALUE", label)
+		}
+		node.Labels[key] = strconv.Quote(value) // A label's value is a CEL expression.
+	}
+	for i, taint := range taints {
+		if err := node.Taints[i].UnmarshalText([]byte(taint)); err != nil {
+			return nil, usageError("--taint: %v", err)
+		}
+	}
+	return node, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // statusRetryDelay is the pause between the attempts of `muster status --timeout`.
@@ -88,6 +89,12 @@ func describeStatus(p *page, status *api.Status) {
 	p.field("Webhook", status.Webhook)
 	if status.Webhook != "" {
 		p.field("Last asked", cmp.Or(relativeTime(status.AskedAt), "never"))
+	}
+	if status.Rollout != nil {
+		p.field("Rollout", string(status.Rollout.State))
+	}
+	if status.Unhealthy > 0 {
+		p.field("Unhealthy", display.Count(status.Unhealthy, "member")+"; see `muster get members --unhealthy`")
 	}
 	for _, warning := range status.Warnings {
 		p.field("Warning", warning)

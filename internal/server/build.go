@@ -184,6 +184,7 @@ func (b *builder) buildLinks() {
 		Registry:       b.linkRegistry,
 		Roster:         b.admission.Roster,
 		Access:         b.admission.Access,
+		Rollouts:       b.admission.Rollouts,
 		Ledger:         b.dir.Ledger,
 		Secrets:        b.secrets,
 		SharedStore:    b.dir.Shared(),

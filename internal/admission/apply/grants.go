@@ -18,7 +18,8 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
 	item := api.Change{Kind: api.KindGrant, Name: g.Name}
 	record := records.Grants.Get(tx, g.Name)
 	if record == nil {
-		record = &records.Grant{ID: records.NewID()}
+		// A new grant has no members that its patch could break, so the patch needs no rollout.
+		record = &records.Grant{ID: records.NewID(), ReleasedKubelet: g.Spec.Kubelet}
 		item.Action = api.ActionCreated
 		_, item.Diff = diff(api.GrantSpec{}, g.Spec)
 	} else {

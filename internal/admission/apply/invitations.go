@@ -78,6 +78,10 @@ func (r *run) tryInvitations(tx *ledger.Tx) (problems []api.Problem, firstErr er
 			firstErr = cmp.Or(firstErr, err)
 			continue
 		}
+		if len(refusal.Problems) > 0 {
+			problems = append(problems, refusal.Problems...)
+			continue
+		}
 		message := refusal.Message
 		if refusal.Hint != "" {
 			message += ": " + refusal.Hint
@@ -97,8 +101,9 @@ func (r *run) putInvitation(tx *ledger.Tx, document *invitationDocument) (api.Ch
 	}
 
 	m := records.MemberNamed(tx, name)
-	if fulfils(m, spec) || isOpen(tx, m.Invitation, spec) {
-		return item, nil
+	spec.Node = records.NodeSpecOf(spec.Node).Public()
+	if joined := fulfils(m, spec); joined || isOpen(tx, m.Invitation, spec) {
+		return r.putNodeSettings(tx, m, joined, spec.Node)
 	}
 	if document.nameErr != nil {
 		return item, document.nameErr
@@ -107,6 +112,7 @@ func (r *run) putInvitation(tx *ledger.Tx, document *invitationDocument) (api.Ch
 	if old := m.Invitation; old != nil {
 		item.Action = api.ActionChanged
 		oldSpec := api.InvitationSpec{Grant: old.Grant, Subject: old.Subject, Replace: old.Replace, TTL: spec.TTL}
+		oldSpec.Node = old.Node.Public()
 		item.Fields, item.Diff = diff(oldSpec, spec)
 	} else {
 		item.Action = api.ActionCreated
@@ -120,6 +126,7 @@ func (r *run) putInvitation(tx *ledger.Tx, document *invitationDocument) (api.Ch
 		Subject: spec.Subject,
 		Replace: spec.Replace,
 		TTL:     spec.TTL,
+		Node:    spec.Node,
 	}
 	invitation := roster.Invitation{InviteRequest: request, IsNode: document.isNode, Declared: true}
 	minted, err := config.Roster.InviteIn(tx, r.actor, invitation)
@@ -128,6 +135,27 @@ func (r *run) putInvitation(tx *ledger.Tx, document *invitationDocument) (api.Ch
 		item.Ticket = config.TicketFor(ticket)
 	}
 	return item, err
+}
+
+// putNodeSettings changes only the node settings of an invitation that is open, or whose machine has joined. An open
+// invitation keeps its ticket.
+func (r *run) putNodeSettings(tx *ledger.Tx, m *records.Member, joined bool, node *api.NodeSpec) (api.Change, error) {
+	item := api.Change{Kind: api.KindInvitation, Name: m.Name, Action: api.ActionUnchanged}
+	if m.State == api.StateRevoked {
+		return item, nil
+	}
+
+	old := m.InvitedNodeSpec()
+	if !joined {
+		old = m.Invitation.Node.Public()
+	}
+	item.Fields, item.Diff = diff(api.InvitationSpec{Node: old}, api.InvitationSpec{Node: node})
+	if len(item.Fields) == 0 {
+		return item, nil
+	}
+
+	item.Action = api.ActionChanged
+	return item, r.applier.config.Roster.SetInvitedNodeIn(tx, r.actor, m.Name, joined, node)
 }
 
 // fulfils reports whether the member is the machine that the invitation is for. A revoked member always counts, so that

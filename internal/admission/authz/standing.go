@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"reflect"
 	"slices"
 	"time"
 
@@ -32,6 +33,8 @@ type Standing struct {
 	offered   []api.KeyID
 	reason    string
 	suspended bool
+	// invitedNode is here so that a change to it makes the agent sync.
+	invitedNode *records.InvitedNode
 
 	// The remaining fields change with each sync.
 
@@ -45,23 +48,24 @@ type Standing struct {
 // StandingOf returns the standing of a member.
 func StandingOf(m *records.Member) *Standing {
 	s := &Standing{
-		Name:       m.Name,
-		ID:         m.ID,
-		Grant:      m.Grant,
-		Role:       m.Role,
-		State:      m.State,
-		Admitted:   m.Admitted,
-		Key:        m.Key,
-		Unlocks:    m.Unlocks,
-		Run:        m.Run,
-		Restored:   m.Grace.AwaitsSync(),
-		reason:     m.Reason,
-		suspended:  m.IsSuspended(),
-		history:    m.History,
-		sendsProof: m.SendsProof,
-		maxSyncGap: m.MaxSyncGap(),
-		absence:    m.Absence(),
-		evidence:   evidenceStateOf(m),
+		Name:        m.Name,
+		ID:          m.ID,
+		Grant:       m.Grant,
+		Role:        m.Role,
+		State:       m.State,
+		Admitted:    m.Admitted,
+		Key:         m.Key,
+		Unlocks:     m.Unlocks,
+		Run:         m.Run,
+		Restored:    m.Grace.AwaitsSync(),
+		reason:      m.Reason,
+		suspended:   m.IsSuspended(),
+		invitedNode: m.InvitedNode,
+		history:     m.History,
+		sendsProof:  m.SendsProof,
+		maxSyncGap:  m.MaxSyncGap(),
+		absence:     m.Absence(),
+		evidence:    evidenceStateOf(m),
 	}
 	for _, c := range m.Candidates {
 		s.Candidates = append(s.Candidates, c.Key)
@@ -97,6 +101,16 @@ func (s *Standing) SameApartFromSyncs(other *Standing) bool {
 	sameState := s.State == other.State && s.suspended == other.suspended && s.Run == other.Run
 	sameCandidates := slices.Equal(s.Candidates, other.Candidates) && slices.Equal(s.offered, other.offered)
 	return sameMember && sameState && s.Key == other.Key && sameCandidates
+}
+
+// SameInvitedNode reports whether two standings have the same node settings from an invitation.
+func (s *Standing) SameInvitedNode(other *Standing) bool {
+	return reflect.DeepEqual(s.invitedNode, other.invitedNode)
+}
+
+// Absence says since when the member has not been seen, and how long a running agent may go without a sync.
+func (s *Standing) Absence() (absence records.Absence, maxSyncGap time.Duration) {
+	return s.absence, s.maxSyncGap
 }
 
 // Lapse says whether a member has lost its services because of maxOffline or reattest, or soon will.

@@ -81,12 +81,7 @@ func (c Conditions) exceedsLimit(offline records.Period, runsAsService bool) boo
 	// A running agent is not to blame for the time in which no server ran, or for a limit that it could not know.
 	outages := c.Uptime().AfterHeartbeat(c.Now, c.Heartbeat, false).Outages
 	for _, limit := range c.offlineLimits {
-		counted := offline.Since(limit.Since)
-		length := counted.Length()
-		for _, outage := range outages {
-			length -= counted.Overlap(outage)
-		}
-		if length > time.Duration(limit.Limit) {
+		if offline.Since(limit.Since).LengthWithout(outages) > time.Duration(limit.Limit) {
 			return true
 		}
 	}

@@ -7,6 +7,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -22,9 +23,10 @@ import (
 // Grant is one revision of a stored grant, compiled.
 type Grant struct {
 	*grant.Grant
-	// ID and EvidenceChanged are those of [records.Grant].
+	// ID, EvidenceChanged and ReleasedKubelet are those of [records.Grant].
 	ID              string
 	EvidenceChanged time.Time
+	ReleasedKubelet json.RawMessage
 	Terms           authz.Terms
 	// SecretOwner identifies the grant as the owner of the secrets that its members share.
 	SecretOwner secret.Owner
@@ -78,6 +80,7 @@ func (c *Catalog) compileStored(record *records.Grant) (*Grant, error) {
 		Grant:           g,
 		ID:              record.ID,
 		EvidenceChanged: record.EvidenceChanged,
+		ReleasedKubelet: record.ReleasedKubelet,
 		Terms:           authz.TermsOf(record),
 		SecretOwner:     record.SecretOwner(),
 	}, nil

@@ -49,10 +49,11 @@ func Compile(doc api.Grant, newVerifier evidence.NewVerifier, env evidence.Env) 
 	g.compileEvidence(r, newVerifier, env)
 	g.compileAdmissionRules(r)
 	g.compileCallback(r)
-	g.compileNode(r)
+	g.node = g.compileNode(r, g.Spec.Node)
 
 	g.checkSecrets(r)
 	g.checkOutput(r)
+	g.checkKubelet(r)
 	g.checkRole(r)
 	g.checkLimits(r)
 	g.checkLists(r)
@@ -85,6 +86,7 @@ func withDefaults(spec api.GrantSpec) api.GrantSpec {
 	if spec.Output == api.OutputKubelet {
 		spec.Output = ""
 	}
+	spec.Kubelet = normalizePatch(spec.Kubelet)
 	if spec.Certificates == nil {
 		spec.Certificates = defaultCertificates(spec)
 	}

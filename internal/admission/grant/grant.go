@@ -8,7 +8,7 @@
 //   - whether a verified machine is admitted, and under which name (grant.go);
 //   - where to call the machine back (callback.go);
 //   - which certificates a member gets (profile.go);
-//   - which labels, taints and provider ID its Node gets (node.go).
+//   - which labels, taints and provider ID its Node gets (node.go, registration.go).
 //
 // [Grant.Try] evaluates the same rules on sample claims, for `muster try`.
 //
@@ -40,8 +40,8 @@ type Grant struct {
 	subject      *rule.Rule[string]
 	memberName   *rule.Rule[string]
 	callbackHost *rule.Rule[string]
-	providerID   *rule.Rule[string]
-	labels       map[string]*rule.Rule[string]
+
+	node nodeRules
 }
 
 // Admits returns nil if the grant's `when` condition is true for the machine, and a refusal otherwise.

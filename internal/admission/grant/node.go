@@ -22,11 +22,67 @@ const (
 // labelPattern is Kubernetes' syntax for a label's value, and for the part of a label's key that follows the prefix.
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
 
+var taintEffects = []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
+
+// nodeRules is a compiled [api.NodeSpec].
+type nodeRules struct {
+	labels map[string]*rule.Rule[string]
+	taints []api.Taint
+	// providerID is nil if the spec has none.
+	providerID *rule.Rule[string]
+}
+
 // NodeSettings returns the labels, taints and provider ID for the Node of a machine. claimsJSON holds the machine's
 // claims.
 func (g *Grant) NodeSettings(claimsJSON []byte) (api.NodeSettings, error) {
-	settings := api.NodeSettings{Taints: g.Spec.Node.Taints}
-	if len(g.labels) == 0 && g.providerID == nil {
+	settings, err := g.node.eval("grant "+g.Name, claimsJSON)
+	if err != nil {
+		return settings, api.Errorf(api.CodeRuleRefused, "%v", err).
+			WithHint("compare the claims with `muster describe grant %s`", g.Name)
+	}
+	return settings, nil
+}
+
+// CheckInvitedNode checks the node settings of an invitation to this grant. Its error lists the mistakes in
+// [api.Error.Problems].
+func (g *Grant) CheckInvitedNode(name string, spec api.NodeSpec) error {
+	_, err := g.compileInvitedNode(name, spec)
+	return err
+}
+
+// InvitedNodeSettings evaluates the node settings of an invitation to this grant, for the machine with these claims.
+func (g *Grant) InvitedNodeSettings(name string, spec api.NodeSpec, claimsJSON []byte) (api.NodeSettings, error) {
+	rules, err := g.compileInvitedNode(name, spec)
+	if err != nil {
+		return api.NodeSettings{}, err
+	}
+
+	settings, err := rules.eval("invitation "+name, claimsJSON)
+	if err != nil {
+		return settings, api.Errorf(api.CodeRuleRefused, "%v", err).WithHint("correct the invitation's spec.node")
+	}
+	return settings, nil
+}
+
+func (g *Grant) compileInvitedNode(name string, spec api.NodeSpec) (nodeRules, error) {
+	r := &Report{document: "invitation/" + name}
+	if g.Spec.Role == api.RoleCluster {
+		r.Fail("spec.node", "grant %s has role cluster, and a cluster has no Node", g.Name)
+	}
+	rules := g.compileNode(r, spec)
+	if len(r.Problems) == 0 {
+		return rules, nil
+	}
+
+	refusal := api.Errorf(api.CodeInvalid, "the invitation has %s", display.Count(len(r.Problems), "problem"))
+	refusal.Problems = r.Problems
+	return rules, refusal
+}
+
+// eval applies the rules to a machine's claims. owner names the document that has the rules, for use in errors.
+func (n nodeRules) eval(owner string, claimsJSON []byte) (api.NodeSettings, error) {
+	settings := api.NodeSettings{Taints: n.taints}
+	if len(n.labels) == 0 && n.providerID == nil {
 		return settings, nil
 	}
 
@@ -38,37 +94,36 @@ func (g *Grant) NodeSettings(claimsJSON []byte) (api.NodeSettings, error) {
 			err = check(value)
 		}
 		if err != nil {
-			return "", api.Errorf(api.CodeRuleRefused, "%s of grant %s failed: %v", what, g.Name, err).
-				WithHint("compare the claims with `muster describe grant %s`", g.Name)
+			return "", fmt.Errorf("%s of %s failed: %w", what, owner, err)
 		}
 		return value, nil
 	}
 
 	var err error
-	if len(g.labels) > 0 {
+	if len(n.labels) > 0 {
 		settings.Labels = map[string]string{}
 	}
-	for _, key := range slices.Sorted(maps.Keys(g.labels)) {
-		settings.Labels[key], err = eval("label "+key, g.labels[key], checkLabelValue)
+	for _, key := range slices.Sorted(maps.Keys(n.labels)) {
+		settings.Labels[key], err = eval("label "+key, n.labels[key], checkLabelValue)
 		if err != nil {
 			return settings, err
 		}
 	}
-	if g.providerID != nil {
-		settings.ProviderID, err = eval("the providerID", g.providerID, checkProviderID)
+	if n.providerID != nil {
+		settings.ProviderID, err = eval("the providerID", n.providerID, checkProviderID)
 	}
 	return settings, err
 }
 
-func (g *Grant) compileNode(r *Report) {
-	g.compileLabels(r)
-	checkTaints(r, g.Spec.Node.Taints)
-	g.providerID = compileRule[string](g, r, "spec.node.providerID", g.Spec.Node.ProviderID)
+func (g *Grant) compileNode(r *Report, spec api.NodeSpec) nodeRules {
+	rules := nodeRules{labels: g.compileLabels(r, spec.Labels), taints: spec.Taints}
+	checkTaints(r, spec.Taints)
+	rules.providerID = compileRule[string](g, r, "spec.node.providerID", spec.ProviderID)
+	return rules
 }
 
-func (g *Grant) compileLabels(r *Report) {
-	expressions := g.Spec.Node.Labels
-	g.labels = map[string]*rule.Rule[string]{}
+func (g *Grant) compileLabels(r *Report, expressions map[string]string) map[string]*rule.Rule[string] {
+	labels := map[string]*rule.Rule[string]{}
 	for _, key := range checkLength(r, "spec.node.labels", slices.Sorted(maps.Keys(expressions)), maxNodeList) {
 		field := "spec.node.labels." + key
 		r.check(field, checkLabelKey(key))
@@ -78,7 +133,7 @@ func (g *Grant) compileLabels(r *Report) {
 			r.Fail(field, `%v; a fixed value needs quotes of its own, as in '"gpu"'`, err)
 			continue
 		}
-		g.labels[key] = compiled
+		labels[key] = compiled
 
 		// If the rule has a result without any claims, that result can be checked now.
 		if value, err := compiled.Eval(rule.Claims{}); err == nil {
@@ -86,6 +141,7 @@ func (g *Grant) compileLabels(r *Report) {
 		}
 		g.warnOfUnknownClaims(r, field, compiled.Claims())
 	}
+	return labels
 }
 
 func checkTaints(r *Report, taints []api.Taint) {
@@ -93,7 +149,7 @@ func checkTaints(r *Report, taints []api.Taint) {
 		field := fmt.Sprintf("spec.node.taints[%d]", i)
 		r.check(field, checkLabelKey(taint.Key))
 		r.check(field, checkLabelValue(taint.Value))
-		checkChoice(r, field+".effect", taint.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute")
+		checkChoice(r, field+".effect", taint.Effect, taintEffects...)
 
 		isDuplicate := func(other api.Taint) bool { return other.Key == taint.Key && other.Effect == taint.Effect }
 		if slices.ContainsFunc(taints[:i], isDuplicate) {

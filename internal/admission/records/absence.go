@@ -27,6 +27,15 @@ func (p Period) Overlap(other Period) time.Duration {
 	return max(common.Length(), 0)
 }
 
+// LengthWithout returns the duration of the part of the period that is in none of the gaps. The gaps must not overlap.
+func (p Period) LengthWithout(gaps []Period) time.Duration {
+	length := p.Length()
+	for _, gap := range gaps {
+		length -= p.Overlap(gap)
+	}
+	return length
+}
+
 func later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a

@@ -106,11 +106,23 @@ func (m *Member) Waiting() []Candidate {
 
 // Invitation reserves a name for one ticket or one subject. The fields mean the same as those of [api.Invitation].
 type Invitation struct {
-	Grant    string `json:"grant"`
-	Ticket   string `json:"ticket,omitempty"`
-	Subject  string `json:"subject,omitempty"`
-	Replace  bool   `json:"replace,omitempty"`
-	Declared bool   `json:"declared,omitempty"`
+	Grant    string    `json:"grant"`
+	Ticket   string    `json:"ticket,omitempty"`
+	Subject  string    `json:"subject,omitempty"`
+	Replace  bool      `json:"replace,omitempty"`
+	Declared bool      `json:"declared,omitempty"`
+	Node     *NodeSpec `json:"node,omitempty"`
+}
+
+func (i *Invitation) public() *api.Invitation {
+	return &api.Invitation{
+		Grant:    i.Grant,
+		Ticket:   i.Ticket,
+		Subject:  i.Subject,
+		Replace:  i.Replace,
+		Declared: i.Declared,
+		Node:     i.Node.Public(),
+	}
 }
 
 // SetInvitation puts an invitation on the name. A member that has the name keeps working until it is replaced.

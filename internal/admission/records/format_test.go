@@ -90,6 +90,8 @@ func TestPublicMemberHasEveryStoredFieldOfTheAPI(t *testing.T) {
 	var want api.Member
 	readSample("member", &stored)
 	readSample("member", &want)
+	want.Problems = []api.HealthProblem{{Check: api.HealthKubelet, Reason: "the service kubelet is not running"}}
+	want.InvitedNode = want.Invitation.Node
 
 	must.Equal(t, "the member", string(must.Get(json.Marshal(stored.Public()))), string(must.Get(json.Marshal(want))))
 }

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ type Grant struct {
 	EarlierOfflineLimits []OfflineLimit `json:"earlierOfflineLimits,omitempty"`
 	// EvidenceChanged is when the settings for evidence or for the callback last changed.
 	EvidenceChanged time.Time `json:"evidenceChanged,omitzero"`
+	// ReleasedKubelet is the last version of the grant's patch for the kubelet that every member may use.
+	ReleasedKubelet json.RawMessage `json:"releasedKubelet,omitempty"`
 }
 
 // OfflineLimit is a value of maxOffline, and the time since which it has applied.

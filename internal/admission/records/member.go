@@ -39,6 +39,8 @@ type Member struct {
 	Admitted bool `json:"admitted,omitempty"`
 	// Invited is whether the member joined with an invitation.
 	Invited bool `json:"invited,omitempty"`
+	// InvitedNode has the node settings of that invitation, if it had any.
+	InvitedNode *InvitedNode `json:"invitedNode,omitempty"`
 	// ControlPlane is whether the member's name is also the name of an API server.
 	ControlPlane bool `json:"controlPlane,omitempty"`
 	// AdoptedNode is the [Candidate.NodeUID] of an adoption that is pending.
@@ -104,6 +106,9 @@ type Member struct {
 	InUse         []string     `json:"inUse,omitempty"`
 	// Output is the output that the member's grant had at that time.
 	Output api.Output `json:"output,omitempty"`
+
+	// Health is the last report of the member's agent.
+	Health Health `json:"health,omitzero"`
 
 	// Grace is set when the store is restored from a backup.
 	Grace GracePeriod `json:"amnesty,omitzero"`
@@ -241,6 +246,8 @@ func (m *Member) Public() *api.Member {
 		Agent:             m.Agent,
 		KubernetesVersion: m.KubernetesVersion,
 		Version:           m.Version,
+		Problems:          m.Problems(),
+		InvitedNode:       m.InvitedNodeSpec(),
 		Certificates:      make([]api.Certificate, 0, len(m.Certificates)),
 	}
 	for _, cert := range m.Certificates {
@@ -250,7 +257,7 @@ func (m *Member) Public() *api.Member {
 		public.Candidates = append(public.Candidates, c.public())
 	}
 	if m.Invitation != nil {
-		public.Invitation = new(api.Invitation(*m.Invitation))
+		public.Invitation = m.Invitation.public()
 	}
 	return public
 }

@@ -46,6 +46,40 @@ func (s NodeSettings) Public() api.NodeSettings {
 	return public
 }
 
+// NodeSpec is the stored form of [api.NodeSpec]. Its labels and its provider ID are CEL expressions.
+type NodeSpec NodeSettings
+
+// NodeSpecOf returns the stored form of a spec. It returns nil for a spec that is nil or sets nothing.
+func NodeSpecOf(public *api.NodeSpec) *NodeSpec {
+	if public == nil || api.NodeSettings(*public).Empty() {
+		return nil
+	}
+	return new(NodeSpec(NodeSettingsOf(api.NodeSettings(*public))))
+}
+
+// Public returns the API's form of the spec, or nil for nil.
+func (s *NodeSpec) Public() *api.NodeSpec {
+	if s == nil {
+		return nil
+	}
+	return new(api.NodeSpec(NodeSettings(*s).Public()))
+}
+
+// InvitedNode holds the node settings that a member has from its invitation.
+type InvitedNode struct {
+	Spec NodeSpec `json:"spec"`
+	// Settings is the result of the spec for the member's claims. It is stored so that a sync need not compile rules.
+	Settings NodeSettings `json:"settings"`
+}
+
+// InvitedNodeSpec returns the node settings of the member's invitation as the administrator wrote them, or nil.
+func (m *Member) InvitedNodeSpec() *api.NodeSpec {
+	if m.InvitedNode == nil {
+		return nil
+	}
+	return m.InvitedNode.Spec.Public()
+}
+
 // GuardsNode reports whether the Node of this name may use only the certificates that muster allows. A cluster has no
 // Node, so a cluster's name is guarded only if a node had the name before.
 func (m *Member) GuardsNode() bool {

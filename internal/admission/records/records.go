@@ -63,6 +63,10 @@ const (
 	Uptimes ledger.Table[Uptime] = "meta/uptime"
 	// Restarts has the members that may restart their kubelets now, and when each permission expires.
 	Restarts ledger.Table[map[string]time.Time] = "meta/restarting"
+	// Rollouts has the state of the rollout of the kubelets' settings.
+	Rollouts ledger.Table[Rollout] = "meta/rollout"
+	// ReleasedKubeletConfig has the last version of the cluster's KubeletConfiguration that every node may use.
+	ReleasedKubeletConfig ledger.Table[string] = "meta/kubelet-config"
 	// RevokedInviteesIndexed says when [RevokedInvitees] was built for a store that did not have that index.
 	RevokedInviteesIndexed ledger.Table[time.Time] = "meta/revoked-invitees-indexed"
 )

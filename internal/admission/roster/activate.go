@@ -31,6 +31,9 @@ func (ad *admitter) activate(
 		m.Past.NodeUID = a.cluster.nodeUID
 	}
 	if !a.reactivates() {
+		if err := a.inheritInvitedNode(m); err != nil {
+			return nil, err
+		}
 		a.recordFirstActivation(m)
 	}
 
@@ -133,6 +136,18 @@ func (ad *admitter) newMember(tx *ledger.Tx, a *admission, actor string) (*recor
 	return m, nil
 }
 
+// inheritInvitedNode gives a new member the node settings of its invitation. A machine that joins again without an
+// invitation, for example after it was reinstalled, keeps the settings that it had.
+func (a *admission) inheritInvitedNode(m *records.Member) error {
+	switch previous := a.named; {
+	case a.invited && m.Invitation != nil:
+		return setInvitedNode(m, a.grant, m.Invitation.Node)
+	case previous.InvitedNode != nil && previous.SubjectKey() == m.SubjectKey() && previous.Grant == m.Grant:
+		return setInvitedNode(m, a.grant, &previous.InvitedNode.Spec)
+	}
+	return nil
+}
+
 // recordFirstActivation sets the fields that apply from a member's first activation on.
 func (a *admission) recordFirstActivation(m *records.Member) {
 	m.ControlPlane = a.cluster.namesAPIServer(a.Name)
@@ -178,6 +193,7 @@ func withNewKey(locked *records.Member, offered records.Candidate, now time.Time
 	m.Past = locked.Vacated(now).Past
 	m.Certificates, m.Requested, m.Dropped = nil, nil, nil
 	m.Trusted, m.InUse = nil, nil
+	m.Health = records.Health{}
 	m.Grace = records.GracePeriod{}
 	m.History = records.History{}
 	m.SendsProof = false

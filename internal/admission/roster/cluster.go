@@ -26,8 +26,10 @@ type ClusterAPI interface {
 	// DeleteStaleNode deletes the Node, unless it was made for the member with this ID.
 	DeleteStaleNode(ctx context.Context, name, member string) error
 	// SetNode replaces a Node's old settings with new ones, and returns the Node's UID. If there is no such Node, it
-	// creates one if create is set, and otherwise returns "".
-	SetNode(ctx context.Context, name, member string, old, next api.NodeSettings, create bool) (string, error)
+	// returns "" if initial is nil. Otherwise it creates a Node with the initial settings, which next overrides.
+	SetNode(
+		ctx context.Context, name, member string, old, next api.NodeSettings, initial *api.NodeSettings,
+	) (uid string, err error)
 }
 
 // ClusterCache has the methods that answer from memory, and that a transaction may therefore call. Their results are
@@ -40,8 +42,9 @@ type ClusterCache interface {
 	NodesAt(ip netip.Addr) []string
 	// APIServers returns the addresses that the API servers advertise.
 	APIServers() []netip.AddrPort
-	// KubeletConfig returns the YAML configuration for the cluster's kubelets, or "".
-	KubeletConfig() string
+	// KubeletConfig returns the YAML configuration for the cluster's kubelets, or "". known is false until the
+	// cache has been filled.
+	KubeletConfig() (config string, known bool)
 }
 
 // Hub is the cluster in which members of role cluster get a namespace. The roster never calls it inside a transaction.

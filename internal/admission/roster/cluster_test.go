@@ -53,7 +53,7 @@ func withCSRAPI(f *rostertest.Fixture) *cluster {
 	return c
 }
 
-func (c *cluster) KubeletConfig() string { return "" }
+func (c *cluster) KubeletConfig() (string, bool) { return "", true }
 
 func (c *cluster) Reserved(context.Context) (names.Reserved, error) {
 	rostertest.MustBeOutsideTransaction()
@@ -117,7 +117,10 @@ func (c *cluster) DeleteStaleNode(_ context.Context, name, _ string) error {
 	return c.down
 }
 
-func (c *cluster) SetNode(_ context.Context, name, _ string, _, next api.NodeSettings, create bool) (string, error) {
+func (c *cluster) SetNode(
+	_ context.Context, name, _ string, _, next api.NodeSettings, initial *api.NodeSettings,
+) (string, error) {
+	create := initial != nil
 	rostertest.MustBeOutsideTransaction()
 	if _, ok := c.nodes[name]; c.down == nil && (ok || create) {
 		if !ok {

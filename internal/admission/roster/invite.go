@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/tickets"
 	"github.com/muster-k8s/muster/internal/evidence"
@@ -77,6 +78,7 @@ func (r *Roster) InviteIn(tx *ledger.Tx, actor string, request Invitation) (tick
 		Subject:  request.Subject,
 		Replace:  request.Replace,
 		Declared: request.Declared,
+		Node:     records.NodeSpecOf(request.Node),
 	}
 	if minted.Record != nil {
 		invitation.Ticket = minted.Record.Name
@@ -89,11 +91,66 @@ func (r *Roster) InviteIn(tx *ledger.Tx, actor string, request Invitation) (tick
 	if err := checkInvitedName(tx, m, invitation, request.IsNode); err != nil {
 		return minted, err
 	}
+	if err := r.checkInvitedNode(tx, request.Name, invitation); err != nil {
+		return minted, err
+	}
 
 	m.SetInvitation(invitation, tx.Now())
 	detail := fmt.Sprintf("grant %s, ticket %q, subject %q, replace %t",
 		invitation.Grant, invitation.Ticket, invitation.Subject, invitation.Replace)
+	if invitation.Node != nil {
+		detail += ", with node settings"
+	}
 	return minted, r.registry.save(tx, m, actor, audit.Invite, detail)
+}
+
+func (r *Roster) checkInvitedNode(tx *ledger.Tx, name string, i records.Invitation) error {
+	if i.Node == nil {
+		return nil
+	}
+	g, err := r.config.Grants.Load(tx, i.Grant)
+	if err != nil {
+		return err
+	}
+	return g.CheckInvitedNode(name, *i.Node.Public())
+}
+
+// SetInvitedNodeIn changes the node settings of an invitation as part of the caller's transaction. The name must have
+// an open invitation, or a member. If the member has joined, its next sync changes its Node. spec may be nil.
+func (r *Roster) SetInvitedNodeIn(tx *ledger.Tx, actor, name string, joined bool, spec *api.NodeSpec) error {
+	m := records.MemberNamed(tx, name)
+	stored := records.NodeSpecOf(spec)
+
+	if joined {
+		g, err := r.config.Grants.Load(tx, m.Grant)
+		if err != nil {
+			return err
+		}
+		if err := setInvitedNode(m, g, stored); err != nil {
+			return err
+		}
+	} else {
+		m.Invitation.Node = stored
+		if err := r.checkInvitedNode(tx, name, *m.Invitation); err != nil {
+			return err
+		}
+	}
+	return r.registry.save(tx, m, actor, audit.Invite, "changed the node settings")
+}
+
+// setInvitedNode gives a member the node settings of its invitation. spec may be nil.
+func setInvitedNode(m *records.Member, g *catalog.Grant, spec *records.NodeSpec) error {
+	m.InvitedNode = nil
+	if spec == nil {
+		return nil
+	}
+
+	settings, err := g.InvitedNodeSettings(m.Name, *spec.Public(), m.Claims)
+	if err != nil {
+		return err
+	}
+	m.InvitedNode = &records.InvitedNode{Spec: *spec, Settings: records.NodeSettingsOf(settings)}
+	return nil
 }
 
 // WithdrawIn withdraws the invitation to a name as part of the caller's transaction.

@@ -15,6 +15,9 @@ func (r *Roster) Members(ctx context.Context, page records.Page) (api.List[api.M
 		if (filter.Grant != "" && filter.Grant != m.Grant) || (filter.State != "" && filter.State != m.State) {
 			return nil
 		}
+		if filter.Unhealthy && len(m.Problems()) == 0 {
+			return nil
+		}
 
 		m.Claims = nil
 		for i := range m.Candidates {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/grant"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -16,7 +17,7 @@ import (
 type nodeChange struct {
 	name, memberID string
 	current        records.Node
-	settings       api.NodeSettings
+	planned        api.Node
 	// create is set until the member has had a Node. The roster does not bring back a Node that was deleted after that.
 	create bool
 }
@@ -37,22 +38,28 @@ func nodeChangeFor(cluster *clusterFacts, m *records.Member, p *plan) *nodeChang
 	if !create && (uid == "" || upToDate) {
 		return nil
 	}
-	return &nodeChange{name: m.Name, memberID: m.ID, current: m.Node, settings: p.Node.NodeSettings, create: create}
+	return &nodeChange{name: m.Name, memberID: m.ID, current: m.Node, planned: p.Node, create: create}
 }
 
 // apply makes the change in the cluster. It returns the Node's new record, or the old record if nothing was changed.
-func (c *nodeChange) apply(ctx context.Context, cluster ClusterAPI) (records.Node, error) {
+// A Node that apply creates also gets what the machine's kubelet would have registered.
+func (c *nodeChange) apply(ctx context.Context, cluster ClusterAPI, own api.Registration) (records.Node, error) {
 	if c.current.Stale {
 		if err := cluster.DeleteStaleNode(ctx, c.name, c.memberID); err != nil {
 			return c.current, err
 		}
 	}
 
-	uid, err := cluster.SetNode(ctx, c.name, c.memberID, c.current.Applied.Public(), c.settings, c.create)
+	var initial *api.NodeSettings
+	if c.create {
+		initial = new(grant.RegisteredSettings(c.planned, own))
+	}
+	settings := c.planned.NodeSettings
+	uid, err := cluster.SetNode(ctx, c.name, c.memberID, c.current.Applied.Public(), settings, initial)
 	if err != nil || uid == "" {
 		return c.current, err
 	}
-	return records.Node{UID: uid, Applied: records.NodeSettingsOf(c.settings)}, nil
+	return records.Node{UID: uid, Applied: records.NodeSettingsOf(settings)}, nil
 }
 
 // NodeRegistered records the first Node of an active member, which may not sync again for a long time.

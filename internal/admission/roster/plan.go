@@ -12,6 +12,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
@@ -21,8 +22,9 @@ const maxIPs = 32
 
 // planner works out what a member is to hold: the profile of each certificate, its Node's settings and its services.
 type planner struct {
-	grants  *catalog.Catalog
-	keysets *keyset.Ring
+	grants   *catalog.Catalog
+	keysets  *keyset.Ring
+	rollouts *rollout.Coordinator
 	// cluster is nil for a server that has no kubeconfig.
 	cluster             ClusterCache
 	apiServer, serverCA string
@@ -35,7 +37,8 @@ type plan struct {
 	// keysets has the keysets that the member must trust, by name.
 	keysets map[string]*keyset.Keyset
 	// ips are the IP addresses of the member's serving certificates.
-	ips []netip.Addr
+	ips     []netip.Addr
+	kubelet rollout.Settings
 }
 
 func (p *plan) warn(warning string) { p.Warnings = append(p.Warnings, warning) }
@@ -82,6 +85,7 @@ func (pl *planner) plan(tx *ledger.Tx, m *records.Member, reported []netip.Addr,
 		grant:   g,
 		keysets: map[string]*keyset.Keyset{api.KeysetKubernetes: kubernetes},
 	}
+	pl.planKubelet(tx, p)
 	if err := pl.planNode(p, m); err != nil {
 		return nil, err
 	}
@@ -102,12 +106,20 @@ func (pl *planner) plan(tx *ledger.Tx, m *records.Member, reported []netip.Addr,
 	return p, nil
 }
 
-// planNode fills in how the member reaches the API server, and what its Node and its kubelet look like.
+// planKubelet fills in the kubelet's settings, as far as the rollout has released them.
+func (pl *planner) planKubelet(tx *ledger.Tx, p *plan) {
+	if p.Role == api.RoleCluster {
+		return
+	}
+	p.kubelet = pl.rollouts.Settings(tx, p.grant)
+	p.Node.KubeletConfig = p.kubelet.Released.Config
+	p.Node.KubeletPatch = p.kubelet.Released.Patch
+	p.Node.NextKubelet = p.kubelet.Next()
+}
+
+// planNode fills in how the member reaches the API server, and what its Node looks like.
 func (pl *planner) planNode(p *plan, m *records.Member) error {
 	p.Node.APIServer = pl.apiServer
-	if pl.cluster != nil && m.Role != api.RoleCluster {
-		p.Node.KubeletConfig = pl.cluster.KubeletConfig()
-	}
 	if p.grant.Spec.Output == api.OutputK3s {
 		p.Node.Output = api.OutputK3s
 		p.Node.ServerCA = pl.serverCA
@@ -130,6 +142,9 @@ func (pl *planner) planNode(p *plan, m *records.Member) error {
 		// A change to the grant must not stop the renewals of a node that works.
 		settings = m.Node.Applied.Public()
 		p.warn("the Node keeps its settings, because " + err.Error())
+	}
+	if m.InvitedNode != nil {
+		settings = settings.With(m.InvitedNode.Settings.Public())
 	}
 	p.Node.NodeSettings = settings
 	return nil

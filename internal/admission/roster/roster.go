@@ -28,6 +28,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/admission/secretaccess"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -35,12 +36,13 @@ import (
 
 // Config has what a roster works with.
 type Config struct {
-	Ledger  *ledger.Ledger
-	Grants  *catalog.Catalog
-	Keysets *keyset.Ring
-	Secrets *secretaccess.Service
-	Issuer  issuer.Issuer
-	Now     func() time.Time
+	Ledger   *ledger.Ledger
+	Grants   *catalog.Catalog
+	Keysets  *keyset.Ring
+	Secrets  *secretaccess.Service
+	Rollouts *rollout.Coordinator
+	Issuer   issuer.Issuer
+	Now      func() time.Time
 
 	Environment
 }
@@ -119,6 +121,7 @@ func New(config Config) *Roster {
 	r.planner = &planner{
 		grants:    config.Grants,
 		keysets:   config.Keysets,
+		rollouts:  config.Rollouts,
 		cluster:   config.Cluster,
 		apiServer: config.APIServer,
 		serverCA:  config.ServerCA,

@@ -192,7 +192,7 @@ func (s *syncing) preparation(m *records.Member, p *plan) func(context.Context) 
 // prepareNode makes the member's Node match its grant. A new member gets no certificate until this has succeeded. For a
 // Node that is already in use, a failure does not delay the renewal.
 func (s *syncing) prepareNode(ctx context.Context, change *nodeChange) error {
-	node, err := change.apply(ctx, s.roster.config.Cluster)
+	node, err := change.apply(ctx, s.roster.config.Cluster, s.request.Registration)
 	s.node = &node
 	s.createdNode = change.create
 	if change.create {
@@ -228,6 +228,9 @@ func (s *syncing) recordRequest(m *records.Member, p *plan, now time.Time) {
 	m.Links = s.roster.presence.knownServers(request.Links)
 	m.Addresses = p.ips
 	m.Output = p.Node.Output
+	if !request.ReportsHealth {
+		m.Health = records.Health{}
+	}
 	if m.Role == api.RoleCluster {
 		m.KubernetesVersion = cmp.Or(request.KubernetesVersion, m.KubernetesVersion)
 	}

@@ -41,6 +41,7 @@ func (s *syncing) respond(tx *ledger.Tx, m *records.Member, p *plan, c authz.Con
 		Confirm:    needsConfirmation(m, p, tx.Now()),
 		Servers:    s.roster.config.Servers(),
 		SyncWithin: m.SyncWithin,
+		Health:     new(m.Health.Public()),
 		Time:       tx.Now(),
 	}
 	for _, cert := range issued {
@@ -52,6 +53,7 @@ func (s *syncing) respond(tx *ledger.Tx, m *records.Member, p *plan, c authz.Con
 
 	refusal := authz.StandingOf(m).MayGet(authz.Secrets, s.caller(), c)
 	s.entitlement = s.roster.config.Secrets.Entitle(tx, m, p.grant, refusal)
+	p.kubelet.Save(tx)
 }
 
 // needsConfirmation reports whether the agent should sync again as soon as it has written its files. The server needs

@@ -2,6 +2,7 @@ package view
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -17,6 +18,13 @@ type Census struct {
 	Overdue []string
 	// Expired counts those of the overdue members whose certificate has expired.
 	Expired int
+	// Unhealthy has the members whose agents report a problem, in order.
+	Unhealthy []UnhealthyMember
+}
+
+// UnhealthyMember is a member, and the first of its problems.
+type UnhealthyMember struct {
+	Name, Reason string
 }
 
 // renewalDeadline says when the certificate that a member must renew first is overdue, and when it expires. It is zero
@@ -53,6 +61,9 @@ func (a *Access) Census() (census Census, complete bool) {
 	for name, m := range a.members {
 		census.ByState[m.standing.State]++
 		census.Candidates += len(m.standing.Candidates)
+		if problems := m.health.Problems; len(problems) > 0 {
+			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: problems[0].Reason})
+		}
 		if m.renewal.overdue.IsZero() || !now.After(m.renewal.overdue) {
 			continue
 		}
@@ -63,5 +74,6 @@ func (a *Access) Census() (census Census, complete bool) {
 		}
 	}
 	slices.Sort(census.Overdue)
+	slices.SortFunc(census.Unhealthy, func(a, b UnhealthyMember) int { return strings.Compare(a.Name, b.Name) })
 	return census, complete
 }

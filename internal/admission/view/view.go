@@ -53,8 +53,10 @@ type Access struct {
 
 // member is the copy of one member.
 type member struct {
-	standing *authz.Standing
-	renewal  renewalDeadline
+	standing    *authz.Standing
+	renewal     renewalDeadline
+	health      records.Health
+	runsKubelet bool
 }
 
 // New returns an empty copy. Until [Access.Follow] has loaded it, the methods that authorize ask the store.
@@ -137,7 +139,11 @@ func (a *Access) setMember(name string, m *records.Member) (standing *authz.Stan
 		a.renewing[m.Key] = true
 	}
 	standing = authz.StandingOf(m)
-	a.members[name] = member{standing: standing, renewal: renewalDeadlineOf(m)}
+	copied := member{standing: standing, renewal: renewalDeadlineOf(m), runsKubelet: runsKubelet(m)}
+	if m.HasValidKey() {
+		copied.health = m.Health
+	}
+	a.members[name] = copied
 	return standing, standing.SameApartFromSyncs(old)
 }
 

@@ -1,8 +1,6 @@
 package output
 
 import (
-	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -15,18 +13,15 @@ import (
 // banner is the first line of each YAML file.
 const banner = "# Written by muster agent, which undoes changes to this file.\n"
 
-// configFiles returns kubelet.yaml, node.env and the kubeconfigs.
-func (m Machine) configFiles(content Content) ([]file, error) {
+// configFiles returns kubelet.yaml, node.env and the kubeconfigs. It leaves kubelet.yaml out if kubeletConfig is empty.
+func (m Machine) configFiles(content Content, kubeletConfig string) ([]file, error) {
 	var files []file
+	if kubeletConfig != "" {
+		files = append(files, file{kubeletConfigPath, kubeletConfig})
+	}
 
 	env := "NODE_NAME=" + content.Member + "\n"
 	if content.hasProfile(api.ProfileKubelet) {
-		config, err := m.kubeletConfig(content)
-		if err != nil {
-			source := cmp.Or(m.Base, "the cluster's ConfigMap kube-system/kubelet-config")
-			return nil, fmt.Errorf("%s cannot be used: %w", source, err)
-		}
-		files = append(files, file{kubeletConfigPath, banner + config})
 		env += "KUBECONFIG=" + quoteEnv(m.abs(kubeconfigPath(api.ProfileKubelet))) + "\n"
 	}
 	files = append(files, file{nodeEnvPath, env})

@@ -23,6 +23,13 @@ type Content struct {
 	Secrets     api.Secrets
 	// BootstrapToken is the token with which a k3s node joins its cluster.
 	BootstrapToken string
+
+	// HoldKubeletConfig keeps a change from reaching kubelet.yaml, so that the caller can apply the change in its turn.
+	// The file then gets the text in KubeletConfig. If that is empty, an existing file keeps its text.
+	HoldKubeletConfig bool
+	KubeletConfig     string
+	// OnTrial says that KubeletConfig may still be rolled back, so the files of the previous text must be kept.
+	OnTrial bool
 }
 
 // Credential is the certificate and the key of one profile.

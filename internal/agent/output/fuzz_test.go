@@ -11,7 +11,7 @@ import (
 )
 
 func FuzzKubeletConfig(f *testing.F) {
-	f.Add(defaultKubeletConfig)
+	f.Add("")
 	f.Add(must.Get(OwnKubeletConfig(api.Node{}, "/old")))
 	f.Add(`{"authentication": {"x509": null}, "rotateCertificates": false, "maxPods": 50}`)
 	f.Add("a: &a {x509: {clientCAFile: /old}}\nauthentication: *a\n")

@@ -1,138 +1,176 @@
 package output
 
 import (
-	"bytes"
 	"errors"
-	"strconv"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/manifest"
+	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/lib/kubeletconfig"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
-// defaultKubeletConfig is used if the cluster publishes no KubeletConfiguration. It states the kubelet's own defaults
-// for authentication and authorization.
-const defaultKubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-authentication:
-  anonymous:
-    enabled: false
-  webhook:
-    enabled: true
-authorization:
-  mode: Webhook
-`
+const (
+	// resolvedUpstreams lists the real name servers on a machine with systemd-resolved. /etc/resolv.conf names only a
+	// stub at 127.0.0.53 there. Pods cannot reach the stub, and CoreDNS would forward queries to itself.
+	resolvedUpstreams = "/run/systemd/resolve/resolv.conf"
+	// kubeadmConfigDir is where kubeadm writes the cluster's configuration, and so where its relative paths start.
+	kubeadmConfigDir = "/var/lib/kubelet"
+)
 
-// maxBaseBytes limits the size of the file at [Machine.Base].
-const maxBaseBytes = 1 << 20
+// KubeletFile describes kubelet.yaml after a write. It is zero if the output has no such file.
+type KubeletFile struct {
+	// Current is the file's text. Wanted is the text that the content asks for, or "" if that could not be built. They
+	// differ only under [Content.HoldKubeletConfig].
+	Current, Wanted string
+	// Revision identifies the server's settings that Wanted is built from.
+	Revision api.KubeletRevision
+	// OwnConfig is set if the file is built on [Machine.Base].
+	OwnConfig bool
+}
 
-// kubeletConfig returns the configuration of a kubelet that uses muster's certificates.
-func (m Machine) kubeletConfig(content Content) (string, error) {
-	node := content.Node
-	if m.Base != "" {
-		base, err := textfile.ReadFile(m.Base, maxBaseBytes)
-		if err != nil {
-			return "", err
-		}
-		// Falling back to the default would remove the node's static pods and its runtime settings.
-		if strings.TrimSpace(base) == "" {
-			return "", errors.New("it is empty")
-		}
-		node.KubeletConfig = base
+// KubeletConfigFile returns the path of the kubelet's configuration.
+func (d Dir) KubeletConfigFile() string { return d.abs(kubeletConfigPath) }
+
+// kubeletFile decides on the text of kubelet.yaml. The error says why the wanted text could not be built.
+func (m Machine) kubeletFile(content Content, previous []state.File) (KubeletFile, error) {
+	settings := api.KubeletSettings{Config: content.Node.KubeletConfig, Patch: content.Node.KubeletPatch}
+	file := KubeletFile{OwnConfig: m.Base != "", Revision: settings.Revision(m.Base != "")}
+
+	wanted, err := m.kubeletConfig(content)
+	if err == nil {
+		file.Wanted = banner + wanted
 	}
 
-	return editKubeletConfig(node, m.abs(trustPath(api.KeysetKubernetes)), func(root *yaml.Node) {
-		// With either of these settings, the kubelet would replace muster's certificates with its own.
-		*field(root, "rotateCertificates") = boolean(false)
-		*field(root, "serverTLSBootstrap") = boolean(false)
-
-		if content.hasProfile(api.ProfileKubeletServer) {
-			credential := m.abs(credentialPath(api.ProfileKubeletServer))
-			field(root, "tlsCertFile").SetString(credential)
-			field(root, "tlsPrivateKeyFile").SetString(credential)
-		}
-	})
+	if content.HoldKubeletConfig {
+		file.Current = content.KubeletConfig
+	}
+	if file.Current == "" && (content.HoldKubeletConfig || err != nil) {
+		file.Current = m.lastKubeletConfig(previous)
+	}
+	if file.Current == "" {
+		file.Current = file.Wanted
+	}
+	return file, err
 }
+
+// lastKubeletConfig returns the text that the previous write left in kubelet.yaml, or "" if the file has changed since.
+func (d Dir) lastKubeletConfig(previous []state.File) string {
+	text, _ := os.ReadFile(d.KubeletConfigFile())
+	if !slices.Contains(previous, state.File{Path: kubeletConfigPath, Digest: Digest(string(text))}) {
+		return ""
+	}
+	return string(text)
+}
+
+// kubeletConfig builds the configuration of a kubelet that uses muster's certificates. Each step overrides the steps
+// before it: the base, the defaults for this machine, the grant's patch, the machine's patch, and muster's own fields.
+func (m Machine) kubeletConfig(content Content) (string, error) {
+	config, err := m.baseKubeletConfig(content.Node)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(m.systemPath(resolvedUpstreams)); err == nil && !config.Has("resolvConf") {
+		config.SetString("resolvConf", resolvedUpstreams)
+	}
+	if err := m.patchKubeletConfig(config, content.Node); err != nil {
+		return "", err
+	}
+
+	config.SetString("authentication.x509.clientCAFile", m.abs(trustPath(api.KeysetKubernetes)))
+	// With either of these settings, the kubelet would replace muster's certificates with its own.
+	config.SetBool("rotateCertificates", false)
+	config.SetBool("serverTLSBootstrap", false)
+	if content.hasProfile(api.ProfileKubeletServer) {
+		credential := m.abs(credentialPath(api.ProfileKubeletServer))
+		config.SetString("tlsCertFile", credential)
+		config.SetString("tlsPrivateKeyFile", credential)
+	}
+	return encodeWithNodeSettings(config, content.Node)
+}
+
+// baseKubeletConfig returns the machine's own configuration if it has one, and otherwise the cluster's. Relative paths
+// are made absolute, because they would mean something else in the agent's directory.
+func (m Machine) baseKubeletConfig(node api.Node) (*kubeletconfig.Config, error) {
+	if m.Base == "" {
+		config, err := kubeletconfig.Parse(node.KubeletConfig)
+		if err != nil {
+			return nil, fmt.Errorf("the cluster's ConfigMap kube-system/kubelet-config cannot be used: %w", err)
+		}
+		config.ResolvePaths(m.systemPath(kubeadmConfigDir))
+		return config, nil
+	}
+
+	config, err := readOwnKubeletConfig(m.Base)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be used: %w", m.Base, err)
+	}
+	return config, nil
+}
+
+func readOwnKubeletConfig(path string) (*kubeletconfig.Config, error) {
+	text, err := textfile.ReadFile(path, kubeletconfig.MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	// Falling back to the default would remove the node's static pods and its runtime settings.
+	if strings.TrimSpace(text) == "" {
+		return nil, errors.New("it is empty")
+	}
+
+	config, err := kubeletconfig.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	config.ResolvePaths(dir)
+	return config, err
+}
+
+func (m Machine) patchKubeletConfig(config *kubeletconfig.Config, node api.Node) error {
+	patch, err := kubeletconfig.ParsePatch(node.KubeletPatch)
+	if err != nil {
+		return fmt.Errorf("the grant's patch for the kubelet cannot be used: %w", err)
+	}
+	patch.ResolvePaths(m.systemPath(kubeadmConfigDir))
+	config.Merge(patch)
+
+	if m.Patch == "" {
+		return nil
+	}
+	patch, err = kubeletconfig.ReadPatch(m.Patch)
+	if err != nil {
+		return fmt.Errorf("--kubelet-patch cannot be used: %w", err)
+	}
+	config.Merge(patch)
+	return nil
+}
+
+func (m Machine) systemPath(path string) string { return filepath.Join(m.Root, path) }
 
 // OwnKubeletConfig returns the configuration of a kubelet that renews its own certificate. It is for a node that leaves
 // muster.
 func OwnKubeletConfig(node api.Node, caFile string) (string, error) {
-	return editKubeletConfig(node, caFile, func(root *yaml.Node) {
-		*field(root, "rotateCertificates") = boolean(true)
-	})
-}
-
-// editKubeletConfig applies the node's settings and the edit to the node's KubeletConfiguration. It edits the YAML as a
-// tree, so that the settings of any version of the kubelet pass through unchanged.
-func editKubeletConfig(node api.Node, caFile string, edit func(root *yaml.Node)) (string, error) {
-	root, err := parseKubeletConfig(node.KubeletConfig)
+	config, err := kubeletconfig.Parse(node.KubeletConfig)
 	if err != nil {
 		return "", err
 	}
+	config.SetString("authentication.x509.clientCAFile", caFile)
+	config.SetBool("rotateCertificates", true)
+	return encodeWithNodeSettings(config, node)
+}
 
-	x509 := field(field(root, "authentication"), "x509")
-	field(x509, "clientCAFile").SetString(caFile)
-	edit(root)
-
-	// The kubelet uses these two settings only if it creates its Node itself.
+// encodeWithNodeSettings adds the settings that the kubelet uses only if it creates its Node itself.
+func encodeWithNodeSettings(config *kubeletconfig.Config, node api.Node) (string, error) {
 	if node.ProviderID != "" {
-		field(root, "providerID").SetString(node.ProviderID)
+		config.SetString("providerID", node.ProviderID)
 	}
-	if len(node.Taints) > 0 {
-		if err := field(root, "registerWithTaints").Encode(node.Taints); err != nil {
-			return "", err
-		}
+	if err := config.AddTaints(node.Taints); err != nil {
+		return "", err
 	}
-
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	err = errors.Join(encoder.Encode(root), encoder.Close())
-	return out.String(), err
-}
-
-// parseKubeletConfig returns the top-level mapping of the source, or the default mapping if the source is blank.
-func parseKubeletConfig(source string) (*yaml.Node, error) {
-	if strings.TrimSpace(source) == "" {
-		source = defaultKubeletConfig
-	}
-
-	documents, err := manifest.Parse("its text", source)
-	if err != nil {
-		return nil, err
-	}
-	if len(documents) == 0 || documents[0].Node().Kind != yaml.MappingNode {
-		return nil, errors.New("it is not a KubeletConfiguration")
-	}
-
-	// A source in JSON is written back as block YAML, because JSON cannot start with the banner's comment.
-	root := documents[0].Node()
-	root.Style = 0
-	return root, nil
-}
-
-// field returns the value of a key in a mapping, and adds the key if it is missing. A parent that is not a mapping is
-// replaced with an empty mapping first.
-func field(parent *yaml.Node, key string) *yaml.Node {
-	if parent.Kind != yaml.MappingNode {
-		*parent = yaml.Node{Kind: yaml.MappingNode}
-	}
-
-	// The content of a mapping alternates between keys and values.
-	for i := 0; i+1 < len(parent.Content); i += 2 {
-		if parent.Content[i].Value == key {
-			return parent.Content[i+1]
-		}
-	}
-
-	value := new(yaml.Node)
-	parent.Content = append(parent.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)
-	return value
-}
-
-func boolean(b bool) yaml.Node {
-	return yaml.Node{Kind: yaml.ScalarNode, Tag: "!!bool", Value: strconv.FormatBool(b)}
+	return config.Encode()
 }

@@ -17,7 +17,7 @@ func write(d Dir, kubeletConfig string) error {
 	profile := func(name string, usage api.Usage) api.Profile {
 		return api.Profile{Name: name, Keyset: api.KeysetKubernetes, Usages: []api.Usage{usage}}
 	}
-	_, err := d.Write(Content{
+	_, err := Machine{Dir: d, Root: string(d)}.Write(Content{
 		Member: "a",
 		Node:   api.Node{APIServer: "https://api.example", KubeletConfig: kubeletConfig},
 		Trust:  []api.Trust{{Keyset: api.KeysetKubernetes, Bundle: "CA"}},

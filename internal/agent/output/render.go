@@ -3,6 +3,7 @@ package output
 import (
 	"slices"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent/state"
 )
 
@@ -15,6 +16,7 @@ type rendering struct {
 	obsolete []string
 	// stale and missing become [Written.Stale] and [Written.Missing].
 	stale, missing error
+	kubelet        KubeletFile
 }
 
 func (r rendering) contains(path string) bool {
@@ -30,13 +32,9 @@ func (m Machine) render(content Content, previous []state.File) (rendering, erro
 
 	// The configuration files refer to the certificates, so they wait until every certificate exists.
 	if content.Complete() {
-		configs, err := m.configFiles(content)
-		if err != nil && !hasKubeletConfig(previous) {
-			return rendering{}, err // There is no earlier configuration to fall back on.
+		if err := m.renderConfigs(&r, content, previous); err != nil {
+			return rendering{}, err
 		}
-		r.files = append(r.files, configs...)
-		r.stale = err
-		r.complete = err == nil
 	}
 
 	if renderKind, ok := kinds[content.Node.Output]; ok {
@@ -47,6 +45,21 @@ func (m Machine) render(content Content, previous []state.File) (rendering, erro
 		r.complete = r.complete && program.missing == nil
 	}
 	return r, nil
+}
+
+func (m Machine) renderConfigs(r *rendering, content Content, previous []state.File) error {
+	if content.hasProfile(api.ProfileKubelet) {
+		r.kubelet, r.stale = m.kubeletFile(content, previous)
+		if r.stale != nil && !hasKubeletConfig(previous) {
+			return r.stale // There is no earlier configuration to fall back on.
+		}
+		// An earlier configuration may refer to files that the plan no longer has.
+		r.complete = r.stale == nil && r.kubelet.Current == r.kubelet.Wanted && !content.OnTrial
+	}
+
+	configs, err := m.configFiles(content, r.kubelet.Current)
+	r.files = append(r.files, configs...)
+	return err
 }
 
 func hasKubeletConfig(files []state.File) bool {

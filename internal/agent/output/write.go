@@ -16,6 +16,8 @@ type Machine struct {
 	// Base is the path of the node's own KubeletConfiguration, which then replaces the cluster's. It may be empty. A
 	// node that was set up before muster has its static pods, its runtime and its patches in that file.
 	Base string
+	// Patch is the path of a merge patch for the KubeletConfiguration. It may be empty.
+	Patch string
 	// Root is put in front of the paths of files outside the directory, such as those of k3s. Empty means "/".
 	Root string
 }
@@ -26,8 +28,12 @@ type Written struct {
 	Files []state.File
 	// Changed lists the paths that were added, updated, repaired or removed.
 	Changed []string
-	// NeedsRestart is set if a file that the kubelet reads only at startup has new content.
+	// NeedsRestart is set if a file that the kubelet reads only at startup has new content. It does not cover
+	// kubelet.yaml, which the caller controls with [Content.HoldKubeletConfig].
 	NeedsRestart bool
+	// NewServingCert is set if the kubelet's serving certificate has been replaced.
+	NewServingCert bool
+	Kubelet        KubeletFile
 	// Stale says why the configuration files could not be updated. The certificates are written anyway, so that they
 	// do not expire.
 	Stale error
@@ -42,7 +48,7 @@ func (m Machine) Write(content Content, previous []state.File) (Written, error) 
 		return Written{}, err
 	}
 
-	result := Written{Stale: rendered.stale, Missing: rendered.missing}
+	result := Written{Stale: rendered.stale, Missing: rendered.missing, Kubelet: rendered.kubelet}
 	if err := m.updateFiles(rendered, previous, &result); err != nil {
 		return Written{}, err
 	}
@@ -68,8 +74,9 @@ func (d Dir) updateFiles(rendered rendering, previous []state.File, result *Writ
 		if replaced || !slices.Contains(previous, current) {
 			result.Changed = append(result.Changed, f.path)
 		}
-		if changeNeedsRestart(f.path) && hadOtherContent(previous, current) {
-			result.NeedsRestart = true
+		if hadOtherContent(previous, current) {
+			result.NeedsRestart = result.NeedsRestart || changeNeedsRestart(f.path)
+			result.NewServingCert = result.NewServingCert || f.path == credentialPath(api.ProfileKubeletServer)
 		}
 	}
 	return nil
@@ -78,7 +85,7 @@ func (d Dir) updateFiles(rendered rendering, previous []state.File, result *Writ
 // changeNeedsRestart reports whether the kubelet, or the program that runs it, must restart to see a change of a file.
 func changeNeedsRestart(path string) bool {
 	switch path {
-	case trustPath(api.KeysetKubernetes), kubeletConfigPath, kubeconfigPath(api.ProfileKubelet):
+	case trustPath(api.KeysetKubernetes), kubeconfigPath(api.ProfileKubelet):
 		return true
 	default:
 		return filepath.IsAbs(path)

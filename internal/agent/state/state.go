@@ -72,6 +72,8 @@ type State struct {
 	Unannounced []string `json:"unannounced,omitempty"`
 	// RestartDue is set while the kubelet still has to be restarted for a change.
 	RestartDue bool `json:"restartDue,omitempty"`
+	// Kubelet describes the kubelet's configuration, on a machine whose agent restarts the kubelet.
+	Kubelet Kubelet `json:"kubelet,omitzero"`
 	// Trusted lists the keypairs in the CA bundles, and InUse lists those that signed the held certificates. Both are
 	// updated only when no hook is due, so they describe what the machine's programs have loaded.
 	Trusted []string `json:"trusted,omitempty"`
@@ -111,7 +113,9 @@ type File struct {
 func (s *State) Joined() bool { return s.Member.Name != "" }
 
 // HooksDue reports whether files have changed that the machine's programs have not been told about yet.
-func (s *State) HooksDue() bool { return len(s.Unannounced) > 0 || s.RestartDue }
+func (s *State) HooksDue() bool {
+	return len(s.Unannounced) > 0 || s.RestartDue || s.Kubelet.ServingCertDue
+}
 
 // Holding returns the certificate that is held for a profile, if there is one.
 func (s *State) Holding(profile string) (Held, bool) {

@@ -101,7 +101,9 @@ func (r *rig) namesAreReserved(t *testing.T) {
 		_, got := reserved.Name(name)
 		must.Equal(t, name+" is reserved", got, want)
 	}
-	must.Equal(t, "the kubelet configuration", r.server.KubeletConfig(), lab.KubeletConfig)
+	kubeletConfig, known := r.server.KubeletConfig()
+	must.Equal(t, "the kubelet configuration", kubeletConfig, lab.KubeletConfig)
+	must.Equal(t, "the kubelet configuration is known", known, true)
 }
 
 func (r *rig) clientCAsAreRead(t *testing.T) {
@@ -159,11 +161,11 @@ func (r *rig) setNodeCreatesOnlyWhenAsked(t *testing.T) {
 	var none api.NodeSettings
 	inZone := func(zone string) api.NodeSettings { return api.NodeSettings{Labels: map[string]string{"zone": zone}} }
 
-	must.Equal(t, "UID", must.Get(r.server.SetNode(t.Context(), name, "id", none, inZone("a"), false)), "")
+	must.Equal(t, "UID", must.Get(r.server.SetNode(t.Context(), name, "id", none, inZone("a"), nil)), "")
 	must.Equal(t, "UID in the cluster", must.Get(r.server.LookUpNode(t.Context(), name)), "")
 
-	created := must.Get(r.server.SetNode(t.Context(), name, "id", none, inZone("a"), true))
-	updated := must.Get(r.server.SetNode(t.Context(), name, "id", inZone("a"), inZone("b"), false))
+	created := must.Get(r.server.SetNode(t.Context(), name, "id", none, inZone("a"), &none))
+	updated := must.Get(r.server.SetNode(t.Context(), name, "id", inZone("a"), inZone("b"), nil))
 	node := must.Get(r.admin.get(t.Context(), name))
 	must.Equal(t, "UID when created", created, string(node.UID))
 	must.Equal(t, "UID when updated", updated, string(node.UID))
@@ -172,7 +174,7 @@ func (r *rig) setNodeCreatesOnlyWhenAsked(t *testing.T) {
 
 func (r *rig) onlyAStaleNodeIsDeleted(t *testing.T) {
 	const name = "reused"
-	uid := must.Get(r.server.SetNode(t.Context(), name, "first", api.NodeSettings{}, api.NodeSettings{}, true))
+	uid := must.Get(r.server.SetNode(t.Context(), name, "first", api.NodeSettings{}, api.NodeSettings{}, new(api.NodeSettings)))
 
 	must.Do(r.server.DeleteStaleNode(t.Context(), name, "first"))
 	must.Equal(t, "the member's own Node", must.Get(r.server.LookUpNode(t.Context(), name)), uid)

@@ -13,9 +13,10 @@ import (
 )
 
 // SetNode replaces the old settings on a member's Node with the next settings, and keeps what others have set. If the
-// Node does not exist, SetNode creates it if create is true. It returns the Node's UID, or "" if there is no Node.
+// Node does not exist, and initial is not nil, SetNode creates the Node with the initial settings, which the next
+// settings override. It returns the Node's UID, or "" if there is no Node.
 func (n *Nodes) SetNode(
-	ctx context.Context, name, memberID string, old, next api.NodeSettings, create bool,
+	ctx context.Context, name, memberID string, old, next api.NodeSettings, initial *api.NodeSettings,
 ) (uid string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -27,9 +28,9 @@ func (n *Nodes) SetNode(
 		case err == nil:
 			applySettings(node, memberID, old, next)
 			node, err = nodes.Update(ctx, node, meta.UpdateOptions{})
-		case apierrors.IsNotFound(err) && create:
+		case apierrors.IsNotFound(err) && initial != nil:
 			node = &core.Node{ObjectMeta: meta.ObjectMeta{Name: name}}
-			applySettings(node, memberID, old, next)
+			applySettings(node, memberID, api.NodeSettings{}, initial.With(next))
 			node, err = nodes.Create(ctx, node, meta.CreateOptions{})
 		case apierrors.IsNotFound(err):
 			return nil

@@ -89,7 +89,7 @@ func (v *View) Reserved(ctx context.Context) (names.Reserved, error) {
 }
 
 func (v *View) clusterDomain() string {
-	source := v.KubeletConfig()
+	source, _ := v.KubeletConfig()
 	parsed := v.lastKubeletConfig.Load()
 	if parsed == nil || parsed.source != source {
 		parsed = &parsedKubeletConfig{source: source}
@@ -99,14 +99,16 @@ func (v *View) clusterDomain() string {
 	return parsed.ClusterDomain
 }
 
-// KubeletConfig returns the configuration that kubeadm stores for all kubelets, or "" if the cluster has none.
-func (v *View) KubeletConfig() string {
+// KubeletConfig returns the configuration that kubeadm stores for all kubelets, or "" if the cluster has none. In
+// that case, known is false if the cluster has not been read yet.
+func (v *View) KubeletConfig() (config string, known bool) {
+	synced := v.kubeletConfig.HasSynced() // This is read first, for the same reason as in NodeUID.
 	for _, object := range v.kubeletConfig.GetStore().List() {
 		if configMap, ok := object.(*core.ConfigMap); ok {
-			return configMap.Data[kubeletConfigKey]
+			return configMap.Data[kubeletConfigKey], true
 		}
 	}
-	return ""
+	return "", synced
 }
 
 // NodesAt returns the names of the Nodes that list an IP address.

@@ -34,9 +34,13 @@ func list[T any](f func(context.Context, records.Page) (api.List[T], error)) htt
 
 func parsePage(query url.Values) (records.Page, error) {
 	page := records.Page{
-		After:   query.Get("after"),
-		Limit:   maxPageSize,
-		Members: api.MemberFilter{Grant: query.Get("grant"), State: api.State(query.Get("state"))},
+		After: query.Get("after"),
+		Limit: maxPageSize,
+		Members: api.MemberFilter{
+			Grant:     query.Get("grant"),
+			State:     api.State(query.Get("state")),
+			Unhealthy: query.Get("unhealthy") == "true",
+		},
 	}
 	if !query.Has("limit") {
 		return page, nil
@@ -60,6 +64,11 @@ func remove(f func(ctx context.Context, actor, name string) error) httpapi.Handl
 	return httpapi.Reply(func(ctx context.Context, c *httpapi.Call) (transport.Nothing, error) {
 		return transport.Nothing{}, f(ctx, c.Actor, c.PathValue("name"))
 	})
+}
+
+// command adapts a function that takes only the administrator's name.
+func command[Response any](f func(ctx context.Context, actor string) (Response, error)) httpapi.HandlerFunc {
+	return httpapi.Reply(func(ctx context.Context, c *httpapi.Call) (Response, error) { return f(ctx, c.Actor) })
 }
 
 // act adapts a function that takes the administrator's name and the request's body.

@@ -82,6 +82,10 @@ func (a *API) Routes() []httpapi.Route {
 		route("POST", api.PathRelease, full, act(a.Roster.Release)),
 		route("GET", api.PathForward+byName, full, a.forward),
 
+		route("GET", api.PathRollout, viewer, read(a.Rollouts.Status)),
+		route("POST", api.PathRolloutPause, full, command(a.Rollouts.Pause)),
+		route("POST", api.PathRolloutResume, full, command(a.Rollouts.Resume)),
+
 		route("GET", api.PathKeysets, viewer, list(a.Rotator.AllKeysets)),
 		route("GET", api.PathKeysets+byName, viewer, get(a.Rotator.Keyset)),
 		route("POST", api.PathKeysets, full, act(a.Rotator.CreateKeyset)),

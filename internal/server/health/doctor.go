@@ -33,6 +33,10 @@ func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check]
 		return api.List[api.Check]{}, err
 	}
 	m.examineRenewals(exam.Server)
+	if err := m.examineRollout(ctx, exam.Server); err != nil {
+		return api.List[api.Check]{}, err
+	}
+	m.examineHealth(exam.Server)
 	m.Parts.Examine(ctx, exam)
 	return api.List[api.Check]{Items: slices.Concat(exam.Server.Checks, exam.Cluster.Checks)}, nil
 }

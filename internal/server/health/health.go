@@ -44,7 +44,10 @@ func (m *Monitor) Status(ctx context.Context) (api.Status, error) {
 	status := m.Self
 	status.Time = m.Now().UTC()
 	m.Parts.AddStatus(ctx, &status)
-	err := m.Group.AddStatus(ctx, &status)
+	if err := m.Group.AddStatus(ctx, &status); err != nil {
+		return status, err
+	}
+	err := m.addFleetStatus(ctx, &status)
 	return status, err
 }
 

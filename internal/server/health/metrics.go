@@ -32,6 +32,7 @@ func (m *Metrics) reportAll(ctx context.Context, report metrics.Report) {
 	m.reportStore(ctx, report)
 	m.reportLoad(report)
 	m.Monitor.Parts.ReportGauges(ctx, report)
+	m.reportRollout(ctx, report)
 	m.reportMembers(report)
 }
 
@@ -65,5 +66,6 @@ func (m *Metrics) reportMembers(report metrics.Report) {
 	report("members_overdue", "Members with a certificate that is past 70% of its lifetime, and not renewed.",
 		float64(len(census.Overdue)))
 	report("members_expired", "Overdue members whose certificate has expired.", float64(census.Expired))
+	report("members_unhealthy", "Members whose agents report a problem.", float64(len(census.Unhealthy)))
 	report("keys_waiting", "Keys that wait to take a member's place.", float64(census.Candidates))
 }

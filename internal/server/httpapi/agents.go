@@ -28,7 +28,8 @@ func (a Agents) Routes() []Route {
 		NewRoute("POST", api.PathJoin, AnyKey, Accept(a.join)),
 		NewRoute("POST", api.PathSync, AnyKey, Accept(a.sync)),
 		NewRoute("POST", api.PathOffer, AnyKey, acknowledge(a.Roster.Offer)),
-		NewRoute("POST", api.PathTurn, AnyKey, acknowledge(a.Roster.Turn)),
+		NewRoute("POST", api.PathTurn, AnyKey, Accept(a.turn)),
+		NewRoute("POST", api.PathHealth, AnyKey, acknowledge(a.Roster.ReportHealth)),
 		NewRoute("POST", api.PathBundle, AnyKey, Reply(a.bundle)),
 		NewRoute("GET", api.PathLink, AnyKey, a.link),
 	}
@@ -65,6 +66,17 @@ func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*ap
 		a.Log.Info("issued", "member", response.Member.Name, "certificates", issued)
 	}
 	return response, a.CompleteSync(ctx, authz.Caller{Key: c.Key, Sync: &request}, response)
+}
+
+func (a Agents) turn(ctx context.Context, c *Call, request api.TurnRequest) (transport.Nothing, error) {
+	err := a.Roster.Turn(ctx, c.Key, request)
+	c.quiet = api.CodeOf(err) == api.CodeRateLimited // Waiting for a turn is normal.
+
+	if err == nil && request.Failure != "" {
+		a.Log.Warn("a node has rolled back its kubelet's new configuration; see `muster rollout status`",
+			"from", c.RemoteAddr, "reason", request.Failure)
+	}
+	return transport.Nothing{}, err
 }
 
 func (a Agents) bundle(ctx context.Context, c *Call) (*api.Bundle, error) {

@@ -174,7 +174,7 @@ func (r *Registry) update(standing *authz.Standing) {
 		case !hasPlace:
 			held.notify() // so that the agent learns why
 			held.end()
-		case newState != oldState:
+		case newState != oldState, !standing.SameInvitedNode(held.standing):
 			held.notify()
 		case standing.Run != held.standing.Run:
 			held.notify() // another process has synced; if it runs on a copy of the machine, only a sync reveals that

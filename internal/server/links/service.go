@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/secret"
 	"github.com/muster-k8s/muster/internal/admission/view"
@@ -41,6 +42,7 @@ type Config struct {
 	Registry *Registry
 	Roster   *roster.Roster
 	Access   *view.Access
+	Rollouts *rollout.Coordinator
 	Ledger   *ledger.Ledger
 	Secrets  *secret.Keeper
 	// SharedStore is set if other servers must be told when a member's link to this server has ended.
@@ -183,6 +185,7 @@ func (s *Service) Follow(ctx context.Context, changed func()) {
 	var following sync.WaitGroup
 	following.Go(func() { s.access.Follow(ctx, memberChanged, grantChanged) })
 	following.Go(func() { keyset.Follow(ctx, s.config.Ledger, func(string) { s.registry.NotifyAll() }) })
+	following.Go(func() { s.config.Rollouts.Follow(ctx, s.registry.NotifyAll) })
 	following.Go(func() { s.config.Secrets.Follow(ctx, s.registry.notifyOwner) })
 	following.Go(func() { jobs.Every(ctx, s.config.Log, lapseCheckEvery, "check the links", s.checkLapses) })
 	following.Wait()

@@ -25,6 +25,9 @@ import (
 	"github.com/muster-k8s/muster/internal/server/part"
 )
 
+// kubeletConfigCheckEvery is how often the server looks for a change of the cluster's KubeletConfiguration, in memory.
+const kubeletConfigCheckEvery = time.Second
+
 // Kubernetes is the part of a server that has a --kubeconfig.
 type Kubernetes struct {
 	part.Base
@@ -50,16 +53,36 @@ func (k *Kubernetes) Start(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { k.announceChanges(ctx) })
 }
 
-// announceChanges notifies the agents when the API servers or the kubelet configuration change. Agents that sync at the
-// usual interval need no notification, because they learn of the change soon enough.
+// announceChanges tells the agents to sync when the kubelet's configuration changes, so that a rollout begins at once.
+// It does the same when the API servers change, unless the agents sync often enough to learn of that soon anyway.
 func (k *Kubernetes) announceChanges(ctx context.Context) {
-	var previous string
-	jobs.Every(ctx, k.Log, api.SyncEvery, "follow the cluster", func(context.Context) error {
-		current := fmt.Sprint(k.Setup.Kube.APIServers(), k.Setup.Kube.KubeletConfig())
-		if previous != "" && current != previous && k.SyncWithin() > api.SyncEvery {
+	var following sync.WaitGroup
+	defer following.Wait()
+
+	following.Go(func() {
+		k.onChange(ctx, kubeletConfigCheckEvery, k.Setup.Kube.KubeletConfig, k.NotifyAll)
+	})
+
+	apiServers := func() (string, bool) { return fmt.Sprint(k.Setup.Kube.APIServers()), true }
+	k.onChange(ctx, api.SyncEvery, apiServers, func() {
+		if k.SyncWithin() > api.SyncEvery {
 			k.NotifyAll()
 		}
-		previous = current
+	})
+}
+
+// onChange reads a value from the cluster's cache at an interval, and calls changed when the value differs.
+func (k *Kubernetes) onChange(ctx context.Context, interval time.Duration, read func() (string, bool), changed func()) {
+	var previous *string
+	jobs.Every(ctx, k.Log, interval, "follow the cluster", func(context.Context) error {
+		current, known := read()
+		if !known {
+			return nil
+		}
+		if previous != nil && current != *previous {
+			changed()
+		}
+		previous = &current
 		return nil
 	})
 }

@@ -90,6 +90,16 @@ const (
 	Release Action = "release"
 )
 
+// These actions concern the rollout of the kubelets' settings.
+const (
+	// StopRollout records that a change failed on a member.
+	StopRollout Action = "stop-rollout"
+	// PauseRollout records that an administrator paused the rollout.
+	PauseRollout Action = "pause-rollout"
+	// ResumeRollout records that an administrator resumed a paused or stopped rollout.
+	ResumeRollout Action = "resume-rollout"
+)
+
 // These actions concern certificates and secrets.
 const (
 	// Request records a key before the cluster is asked to certify it.

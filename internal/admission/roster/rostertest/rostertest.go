@@ -20,10 +20,12 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission"
 	"github.com/muster-k8s/muster/internal/admission/apply"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/admission/secret"
@@ -54,11 +56,13 @@ type Services struct {
 	*secretaccess.Service
 	*apply.Applier
 	*rotation.Rotator
+	Rollouts *rollout.Coordinator
+	access   *view.Access
 }
 
 func newServices(config admission.Config) *Services {
 	s := admission.New(config)
-	return &Services{s.Roster, s.Grants, s.Tickets, s.Secrets, s.Applier, s.Rotator}
+	return &Services{s.Roster, s.Grants, s.Tickets, s.Secrets, s.Applier, s.Rotator, s.Rollouts, s.Access}
 }
 
 // Fixture is the admission layer together with its store, its data key and its clock.
@@ -191,6 +195,18 @@ func (f *Fixture) Second() *Services {
 // NewAccess returns an in-memory copy of the members that has not been loaded yet.
 func (f *Fixture) NewAccess() *view.Access {
 	return view.New(view.Config{Ledger: f.Ledger, Authorizer: f.Roster, Heartbeat: f.Heartbeat, Now: f.Now})
+}
+
+// FollowMembers keeps the services' own copy of the members current, as a running server does. Rollouts need the copy.
+func (f *Fixture) FollowMembers() {
+	ctx, stop := context.WithCancel(f.t.Context())
+	var following sync.WaitGroup
+	access := f.access
+	following.Go(func() { access.Follow(ctx, func(*authz.Standing, bool) {}, func(string) {}) })
+	f.t.Cleanup(func() {
+		stop()
+		following.Wait()
+	})
 }
 
 func (f *Fixture) now() time.Time { return time.Now().Add(time.Duration(f.clockOffset.Load())) }

@@ -1,0 +1,174 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/agent/kubelet"
+	"github.com/muster-k8s/muster/internal/agent/output"
+	"github.com/muster-k8s/muster/internal/agent/state"
+)
+
+// This file changes the kubelet's configuration: the agent waits for its turn, writes the file, restarts the kubelet,
+// and goes back to the last good file unless the kubelet is as healthy as it was before.
+
+const (
+	// settleTime is how long a restarted kubelet must stay healthy. Some mistakes make it exit only after its health
+	// endpoint has begun to answer.
+	settleTime = 10 * time.Second
+	// recoveryTimeout is how long a restarted kubelet may take to become healthy.
+	recoveryTimeout   = 90 * time.Second
+	trialPollInterval = time.Second
+)
+
+var errInterrupted = errors.New("the agent or the machine stopped before the kubelet had proved healthy")
+
+// updateConfig tries the wanted configuration, if the kubelet does not have it yet.
+func (k *kubeletManager) updateConfig(ctx context.Context) error {
+	if !k.files.kubeletConfigIsDue() {
+		return nil
+	}
+	file := k.files.kubelet
+	rejected := k.state.Kubelet.Rejected
+
+	// The server decides when a change that has stopped the rollout may be tried again. Any other change that has
+	// broken the kubelet is tried only once in each run of the agent.
+	isRetry := rejected != nil && rejected.Turn.CanTest
+	serverDecides := isRetry && k.health.serverTakesReports() && rejected.Turn.From != rejected.Turn.To
+	if isRetry && !serverDecides && k.hasRolledBack {
+		return nil
+	}
+
+	// A change that was tried while the kubelet was down is tried again once the kubelet runs.
+	before := k.status(ctx)
+	if rejected != nil && before.Service != nil {
+		return nil
+	}
+
+	turn := api.TurnRequest{
+		From:    k.state.Kubelet.Revision,
+		To:      file.Revision,
+		CanTest: before.Service == nil,
+		Retry:   isRetry,
+	}
+	if err := k.conn.server.Turn(ctx, turn); err != nil {
+		return turnError("the kubelet's new configuration is not applied yet", err)
+	}
+	return k.tryConfig(ctx, file.Wanted, turn, before)
+}
+
+func (k *kubeletManager) tryConfig(ctx context.Context, config string, turn api.TurnRequest, before kubelet.Status) error {
+	next := k.state.draft()
+	next.Kubelet.Trial = &state.Trial{Digest: output.Digest(config), Turn: turn}
+	if err := k.state.commit(next); err != nil {
+		return err
+	}
+
+	began := time.Now()
+	next = k.state.draft()
+	err := k.files.writeKubeletConfig(next, config)
+	if err == nil {
+		err = k.restartAndWatch(ctx, before)
+	}
+	if ctx.Err() != nil {
+		// The next run finishes the rollback. Until then, the kubelet must at least find the good file.
+		return errors.Join(ctx.Err(), k.files.repair(k.state.State))
+	}
+	if err != nil {
+		return k.rollBack(ctx, k.explain(ctx, err, began))
+	}
+
+	turn.Done = true
+	turn.CanTest = k.status(ctx).Service == nil
+	next.Kubelet = state.Kubelet{Config: config, Revision: turn.To, Result: &turn}
+	if err := k.commitRestart(next); err != nil {
+		return err
+	}
+	k.log.Info("restarted the kubelet with its new configuration")
+	return nil
+}
+
+// restartAndWatch restarts the kubelet, and returns an error unless it becomes and stays as healthy as it was before.
+func (k *kubeletManager) restartAndWatch(ctx context.Context, before kubelet.Status) error {
+	if err := k.restart(ctx, api.OutputKubelet); err != nil {
+		return err
+	}
+
+	deadline := time.Now().Add(recoveryTimeout)
+	healthySince := time.Now()
+	for time.Since(healthySince) < settleTime {
+		select {
+		case <-time.After(trialPollInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+
+		status := k.status(ctx)
+		problem := status.WorseThan(before)
+		if problem == nil {
+			continue
+		}
+		hasExited := before.Service == nil && status.Service != nil
+		if hasExited || time.Now().After(deadline) {
+			return problem
+		}
+		healthySince = time.Now()
+	}
+	return nil
+}
+
+// explain returns the kubelet's own last words if there are any, because they name the mistake.
+func (k *kubeletManager) explain(ctx context.Context, symptom error, since time.Time) error {
+	if k.local != nil {
+		if message := k.local.LastError(ctx, since); message != "" {
+			return errors.New("the kubelet exited: " + message)
+		}
+	}
+	return fmt.Errorf("the kubelet did not come back healthy: %w", symptom)
+}
+
+// rollBack ends the saved trial. It needs no server: it restores the last good file, and restarts the kubelet at once.
+func (k *kubeletManager) rollBack(ctx context.Context, reason error) error {
+	k.log.Error("rolling back the kubelet's new configuration", "reason", reason)
+
+	next := k.state.draft()
+	if err := k.files.repair(next); err != nil {
+		return err
+	}
+	restartErr := k.restart(ctx, api.OutputKubelet)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if restartErr != nil {
+		k.log.Error("the kubelet does not start with its last good configuration either", "reason", restartErr)
+	}
+
+	k.hasRolledBack = true
+	trial := *next.Kubelet.Trial
+	trial.Turn.Done = true
+	trial.Turn.Failure = reasonText(reason)
+	next.Kubelet.Trial = nil
+	next.Kubelet.Rejected = &trial
+	next.Kubelet.Result = &trial.Turn
+	return k.state.commit(next)
+}
+
+// finishInterruptedTrial rolls back a trial that an earlier run began. The change may have brought the machine down, so
+// it counts as a failure.
+func (k *kubeletManager) finishInterruptedTrial(ctx context.Context) error {
+	if k.restart == nil || k.state.Kubelet.Trial == nil {
+		return nil
+	}
+	return k.rollBack(ctx, errInterrupted)
+}
+
+// status returns the state of the kubelet. Without a way to look, it assumes that the kubelet runs.
+func (k *kubeletManager) status(ctx context.Context) kubelet.Status {
+	if k.local == nil {
+		return kubelet.Status{}
+	}
+	return k.local.Status(ctx)
+}

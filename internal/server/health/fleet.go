@@ -1,0 +1,90 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/lib/findings"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+)
+
+// This file reports on the rollout of the kubelets' settings, and on what the agents say about their machines.
+
+// maxNamedMembers is how many unhealthy members `muster doctor` describes one by one.
+const maxNamedMembers = 5
+
+func (m *Monitor) addFleetStatus(ctx context.Context, status *api.Status) error {
+	census, _ := m.Admission.Access.Census()
+	status.Unhealthy = len(census.Unhealthy)
+
+	rollout, err := m.Admission.Rollouts.Status(ctx)
+	if err != nil {
+		return err
+	}
+	status.Rollout = rollout
+	if rollout.State == api.RolloutStopped {
+		status.Warnings = append(status.Warnings, "the rollout is stopped, because "+rollout.Reason)
+	}
+	return nil
+}
+
+func (m *Monitor) examineRollout(ctx context.Context, found *findings.List) error {
+	rollout, err := m.Admission.Rollouts.Status(ctx)
+	if err != nil {
+		return err
+	}
+
+	switch rollout.State {
+	case api.RolloutStopped:
+		found.Fail("rollout", errors.New("the rollout of the kubelet's configuration is stopped, because "+rollout.Reason),
+			"correct the ConfigMap kube-system/kubelet-config or the grant's `kubelet` patch; "+
+				"or, to try the same change again, run `muster rollout resume`")
+	case api.RolloutPaused:
+		found.Warn("rollout", "no change to the kubelet's configuration reaches the nodes, because "+rollout.Reason,
+			"run `muster rollout resume`")
+	case api.RolloutProgressing:
+		found.Warn("rollout", "a change to the kubelet's configuration has yet to reach "+
+			display.Count(rollout.Waiting, "node"), "follow it with `muster rollout status`")
+	default:
+		found.Pass("rollout", "no change to the kubelet's configuration is waiting")
+	}
+	return nil
+}
+
+func (m *Monitor) examineHealth(found *findings.List) {
+	census, complete := m.Admission.Access.Census()
+	named := census.Unhealthy[:min(len(census.Unhealthy), maxNamedMembers)]
+	for _, member := range named {
+		found.Fail("health", fmt.Errorf("member %s reports: %s", member.Name, member.Reason),
+			"run `muster doctor` on that machine")
+	}
+
+	switch others := len(census.Unhealthy) - len(named); {
+	case others > 0:
+		found.Fail("health", fmt.Errorf("problems are also reported by %s", display.Count(others, "other member")),
+			"list them with `muster get members --unhealthy`")
+	case len(named) == 0 && complete:
+		found.Pass("health", "no agent reports a problem")
+	}
+}
+
+func (m *Metrics) reportRollout(ctx context.Context, report metrics.Report) {
+	rollout, err := m.Monitor.Admission.Rollouts.Status(ctx)
+	if err != nil {
+		return // The gauge store_up shows that the store cannot be read.
+	}
+
+	report("rollout_stopped", "Whether a change to the kubelet's configuration has failed on a node, and is held back.",
+		metrics.Bit(rollout.State == api.RolloutStopped))
+	report("rollout_paused", "Whether an administrator has paused the rollout.",
+		metrics.Bit(rollout.State == api.RolloutPaused))
+
+	const help = "Nodes, by how far they are in the rollout."
+	report("rollout_nodes", help, float64(rollout.Updated), "state", "updated")
+	report("rollout_nodes", help, float64(rollout.Waiting), "state", "waiting")
+	report("rollout_nodes", help, float64(rollout.Offline), "state", "offline")
+	report("rollout_nodes", help, float64(rollout.Unmanaged), "state", "unmanaged")
+}
