@@ -23,9 +23,10 @@ import (
 type cluster struct {
 	nodes map[string][]string
 	// generations tells apart the Nodes that have had one name.
-	generations map[string]int
-	down        error
-	tokens      map[string]k3sToken
+	generations   map[string]int
+	down          error
+	kubeletConfig string
+	tokens        map[string]k3sToken
 	// nodeChanges lists what muster has done to Nodes.
 	nodeChanges []string
 	ca          pki.Keypair
@@ -53,7 +54,7 @@ func withCSRAPI(f *rostertest.Fixture) *cluster {
 	return c
 }
 
-func (c *cluster) KubeletConfig() (string, bool) { return "", true }
+func (c *cluster) KubeletConfig() (string, bool) { return c.kubeletConfig, true }
 
 func (c *cluster) Reserved(context.Context) (names.Reserved, error) {
 	rostertest.MustBeOutsideTransaction()
