@@ -79,12 +79,14 @@ func (f *agentFlags) prepare(cmd *cobra.Command) (state.Dir, agent.Config, error
 	if err != nil {
 		return "", agent.Config{}, err
 	}
-	f.applySetupDefaults(cmd, dir)
 	config, err := f.agentConfig(dir, log)
 	return dir, config, err
 }
 
 func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
+	if err := f.claimKubelet(cmd); err != nil {
+		return err
+	}
 	dir, config, err := f.prepare(cmd)
 	if err != nil {
 		return err
@@ -102,7 +104,7 @@ func (f *agentFlags) run(cmd *cobra.Command, p *printer) error {
 		defer setup.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		config.Events = withKubeletSetup(ctx, &setup, f.root, dir, config)
+		config.Events = f.withKubeletSetup(ctx, &setup, dir, config)
 		return f.runAgent(ctx, dir, config)
 	}
 

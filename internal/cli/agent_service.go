@@ -27,6 +27,9 @@ const kubeletSearchInterval = 10 * time.Second
 type unitFlags struct {
 	setupKubelet  bool
 	retryRefusals bool
+
+	// ownsKubelet is set by claimKubelet.
+	ownsKubelet bool
 }
 
 func (f *unitFlags) register(flags *pflag.FlagSet) {
@@ -36,35 +39,50 @@ func (f *unitFlags) register(flags *pflag.FlagSet) {
 		"exit with status 1, not 3, after a refusal that an administrator can fix, so that systemd tries again")
 }
 
-// applySetupDefaults gives an agent with --setup-kubelet the flags that `muster agent install` would give it.
-func (f *agentFlags) applySetupDefaults(cmd *cobra.Command, dir state.Dir) {
-	if !f.setupKubelet || f.root.KubeletIsSetUpByHand(string(dir)) {
-		return
+// claimKubelet decides whether --setup-kubelet applies to this machine's kubelet. If it does, the agent gets the flags
+// that `muster agent install` would give it.
+func (f *agentFlags) claimKubelet(cmd *cobra.Command) error {
+	dir, _, err := f.load(cmd)
+	if err != nil || !f.setupKubelet || f.once {
+		return err
 	}
+	f.ownsKubelet, err = f.root.ClaimKubelet(string(dir), !hasCertificates(dir))
+	if err != nil || !f.ownsKubelet {
+		return err
+	}
+
 	if !cmd.Flags().Changed("restart-kubelet") {
 		f.restartKubelet = true
 	}
 	if own, exists := f.root.KubeletConfig(); exists && !cmd.Flags().Changed("kubelet-config") {
 		f.kubeletConfig = own
 	}
+	return nil
+}
+
+func hasCertificates(dir state.Dir) bool {
+	saved, _ := dir.Load() // The agent itself reports a state that cannot be read.
+	return saved != nil && len(saved.Held) > 0
 }
 
 // withKubeletSetup returns events that also do the work of --setup-kubelet, until ctx ends.
-func withKubeletSetup(
-	ctx context.Context, running *sync.WaitGroup, root install.Root, dir state.Dir, config agent.Config,
+func (f *agentFlags) withKubeletSetup(
+	ctx context.Context, running *sync.WaitGroup, dir state.Dir, config agent.Config,
 ) agent.Events {
 	events := config.Events
 	events.Ready = func() {
 		// The kubelet's start waits for this agent to be ready, so that signal comes first.
 		config.Events.Ready()
-		running.Go(func() { setUpKubelet(ctx, root, dir, config.Log) })
+		if f.ownsKubelet {
+			running.Go(func() { setUpKubelet(ctx, f.root, dir, config.Log) })
+		}
 	}
 
 	// A wait for approval, or for a server, has no limit, and must not keep the machine from finishing its boot. No
 	// kubelet can use this agent's files before there are certificates, so nothing is started too early.
 	events.Waiting = func(reason string) {
 		config.Events.Waiting(reason)
-		if saved, _ := dir.Load(); reason != "" && (saved == nil || len(saved.Held) == 0) {
+		if reason != "" && !hasCertificates(dir) {
 			notifySystemd(config.Log, daemon.SdNotifyReady)
 		}
 	}
@@ -76,8 +94,7 @@ func setUpKubelet(ctx context.Context, root install.Root, dir state.Dir, log *sl
 	if err != nil || saved == nil {
 		return // The agent itself reports a state that cannot be read.
 	}
-	_, hasCertificate := saved.Holding(api.ProfileKubelet)
-	if !hasCertificate || root.KubeletIsSetUpByHand(string(dir)) {
+	if _, isNode := saved.Holding(api.ProfileKubelet); !isNode {
 		return
 	}
 	if saved.Plan.Node.APIServer == "" {

@@ -70,12 +70,12 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	if err := i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting); err != nil {
 		return err
 	}
-	if err := f.load(cmd); err != nil {
-		return err
-	}
 
 	var settings flagValues
 	changes, err := inTransaction(cmd, f.root, func(ctx context.Context, t *install.Transaction) error {
+		if err := f.load(cmd); err != nil {
+			return err
+		}
 		server, newSettings, err := i.plan(ctx, cmd)
 		if err != nil {
 			return err

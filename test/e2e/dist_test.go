@@ -62,7 +62,8 @@ func debJoins(t *testing.T, deb string) {
 	m.Admin("apply", "-f", filepath.Join(root, "usr/share/muster/examples/token.yaml")).Run(t)
 	state := t.TempDir()
 	agent := asUnit("muster-agent.service")
-	agent.With("--state-dir", state, "--ticket-file", m.TicketFile(t, "by-hand"), "--name", "packaged", "--once").Run(t)
+	agent.With("--state-dir", state, "--ticket-file", m.TicketFile(t, "by-hand"), "--name", "packaged", "--once",
+		"--root", root).Run(t)
 	must.Equal(t, "subject", certificate(state, "kubelet").Subject.CommonName, "system:node:packaged")
 
 	// The unit that `server install` writes must hide the package's, not run beside it.

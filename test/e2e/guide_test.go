@@ -11,11 +11,13 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// underRoot keeps what a guide's commands install in a directory, $ROOT.
+// underRoot keeps what a guide's commands install in a directory, $ROOT. The lab's API server is not a static pod, so
+// `kube setup` only writes its files, and the test gives the API server the flag.
 const underRoot = `cd "$WORK"
 muster() {
 	case "$1 $2" in
 	"server install") command muster "$@" --root "$ROOT" --data-dir "$MUSTER_DATA_DIR" ;;
+	"kube setup") command muster kube setup --out "$ROOT/etc/kubernetes/muster" ;;
 	"agent "*) command muster "$@" --root "$ROOT" --state-dir "$ROOT/state" ;;
 	*) command muster "$@" ;;
 	esac
@@ -24,9 +26,11 @@ muster() {
 
 // commandsOf returns the lines of a page's shell blocks.
 func commandsOf(t *testing.T, page string) (lines []string) {
-	shellBlock := regexp.MustCompile("(?s)```sh\n(.*?)\n```")
+	shellBlock := regexp.MustCompile("(?s)```sh\n(.*?)```")
 	for _, block := range shellBlock.FindAllStringSubmatch(lab.ReadFile(t, "../../docs/"+page), -1) {
-		lines = append(lines, strings.Split(block[1], "\n")...)
+		for line := range strings.Lines(strings.TrimSpace(block[1])) {
+			lines = append(lines, strings.TrimSpace(line))
+		}
 	}
 	return lines
 }
@@ -54,7 +58,7 @@ func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
 	old, oldRoot := machine("old")
 	lines := commandsOf(t, "kubeadm.md")
 	next := func(on *lab.Node, root string) lab.Command {
-		line := strings.Replace(lines[0], " /etc/", " "+root+"/etc/", 1)
+		line := lines[0]
 		lines = lines[1:]
 		return lab.Command{
 			Args: []string{"sh", "-c", underRoot + line},
@@ -65,8 +69,6 @@ func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
 
 	next(nil, controlPlane).Run(t)
 	next(nil, controlPlane).Await(t, "authorization-config") // the stand-in for systemd does not wait for the server
-	// The lab's API server is not a static pod, so it is given the flag that kubeadm would write.
-	must.Contain(t, next(nil, controlPlane).Args[2], "kubeadm init phase control-plane apiserver")
 	authorization := filepath.Join(controlPlane, "etc/kubernetes/muster/authorization.yaml")
 	c.APIServerFlags = append(c.APIServerFlags, "--authorization-config="+authorization)
 	c.StartAPIServer(t)
@@ -80,7 +82,7 @@ func TestKubeadmGuideWorksAsItIsWritten(t *testing.T) {
 	must.Get(os.Stat(filepath.Join(oldRoot, "state/pki/kubelet.pem")))
 
 	next(nil, controlPlane).Run(t)
-	next(fresh, freshRoot).Await(t, "changed")
+	next(fresh, freshRoot).Run(t)
 	c.RunPod(t, "after", "fresh", "exec sleep 3600")
 	must.Equal(t, "commands that were not run", len(lines), 0)
 }

@@ -154,9 +154,11 @@ func TestNodeIsAdoptedRenewedAndReleasedWithoutItsPodRestarting(t *testing.T) {
 	// The cluster backdates by 5 minutes, so a kubelet renews these within seconds.
 	c.ControllerFlags = []string{"--cluster-signing-duration", "45s"}
 	c.StartController(t)
+	ownConfig := lab.ReadFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"))
 	m.Admin("release", "old").Run(t)
 	must.Equal(t, "members until the node has left", len(m.Members(t)), 1)
 	agentCommand(node, root, "uninstall").Run(t)
+	must.Equal(t, "the node's own file", lab.ReadFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml")), ownConfig)
 	awaitNames(t, m, "[]")
 	m.Stop(t, syscall.SIGTERM)
 

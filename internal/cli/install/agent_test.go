@@ -218,14 +218,18 @@ func TestPackagedAgentSetsTheKubeletUpOnlyOnce(t *testing.T) {
 	m.expectCalls()
 }
 
-func TestKubeletThatAnAdministratorPointedAtTheAgentIsRecognized(t *testing.T) {
+func TestPackagedAgentTakesOverAWorkingKubeletOnlyForANewJoin(t *testing.T) {
 	m := newMachine(t)
-	const own = "/etc/systemd/system/kubelet.service.d/15-own.conf"
-	m.write(own, "ExecStart=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf")
-	must.Equal(t, "kubeadm's files", m.KubeletIsSetUpByHand("/state"), false)
+	claim := func(isNew bool) bool { return must.Get(m.ClaimKubelet(m.Path("/state"), isNew)) }
+	must.Equal(t, "a kubelet without credentials", claim(false), true)
 
-	m.write(own, "ExecStart=kubelet --kubeconfig=/state/kubelet.kubeconfig")
-	must.Equal(t, "the agent's files", m.KubeletIsSetUpByHand("/state"), true)
+	m.write(kubeconfigPath, "from kubeadm")
+	must.Equal(t, "an agent that joined earlier", claim(false), false)
+	must.Equal(t, "a new agent", claim(true), true)
+	must.Equal(t, "that agent after its join", claim(false), true)
+
+	m.write("/etc/systemd/system/kubelet.service.d/15-own.conf", "ExecStart=kubelet --config="+m.Path("/state/a"))
+	must.Equal(t, "a kubelet that was set up by hand", claim(true), false)
 }
 
 func TestK3sIsRestartedOnlyByTheFirstInstall(t *testing.T) {

@@ -52,14 +52,17 @@ func (r Root) KubeletHasOwnCredentials() bool { return r.exists(KubeletKubeconfi
 // KubeletIsRunning reports whether the kubelet's service is active.
 func (r Root) KubeletIsRunning(ctx context.Context) bool { return r.isActive(ctx, kubeletService) }
 
-// KubeletIsSetUpByHand reports whether an administrator has pointed the kubelet at an agent's files, without muster's
+// kubeletIsSetUpByHand reports whether an administrator has pointed the kubelet at an agent's files, without muster's
 // drop-in.
-func (r Root) KubeletIsSetUpByHand(stateDir string) bool {
+func kubeletIsSetUpByHand(r Root, stateDir string) bool {
 	if r.exists(kubeletDropIn) {
 		return false
 	}
 
-	paths := []string{unitDir + "/kubelet.service", kubeadmFlagsFile, debianFlagsFile, redHatFlagsFile}
+	paths := []string{
+		unitDir + "/kubelet.service", packageUnitDir + "/kubelet.service",
+		kubeadmFlagsFile, debianFlagsFile, redHatFlagsFile, KubeletKubeconfig,
+	}
 	dropIns, _ := os.ReadDir(r.Path(kubeletDropInDir))
 	for _, dropIn := range dropIns {
 		paths = append(paths, kubeletDropInDir+"/"+dropIn.Name())
@@ -68,6 +71,25 @@ func (r Root) KubeletIsSetUpByHand(stateDir string) bool {
 		text, _ := readText(r.Path(path))
 		return strings.Contains(text, stateDir+"/")
 	})
+}
+
+// ClaimKubelet decides, when an agent starts, whether the agent may call [Root.SetUpKubelet]. isNew says that the agent
+// has no certificates yet.
+//
+// The answer is no for a kubelet that was set up by hand. It is also no for a kubelet that has kept its own credentials
+// beside an agent that joined earlier, so that an upgrade of muster does not take such a kubelet over.
+func (r Root) ClaimKubelet(stateDir string, isNew bool) (bool, error) {
+	marker := filepath.Join(stateDir, restartMarker)
+	switch {
+	case kubeletIsSetUpByHand(r, stateDir):
+		return false, nil
+	case r.exists(kubeletDropIn) || !r.KubeletHasOwnCredentials() || fileExists(marker):
+		return true, nil
+	case isNew:
+		return true, atomicfile.Write(marker, nil) // The agent may be restarted between its join and the set-up.
+	default:
+		return false, nil
+	}
 }
 
 // SetUpKubelet does for a running agent what [Transaction.InstallAgent] does to the kubelet. It leaves a kubelet alone

@@ -145,7 +145,7 @@ func (h handBack) writeConfig() error {
 	}
 
 	original := cmp.Or(own, h.saved.Plan.Node.KubeletConfig)
-	config, err := h.ownConfig(cmp.Or(running, original), original)
+	config, err := h.ownConfig(cmp.Or(running, original), original, cmp.Or(clientCAFile(own), h.root.Path(clusterCA)))
 	if err != nil {
 		return fmt.Errorf("cannot make the kubelet's configuration: %w", err)
 	}
@@ -157,7 +157,20 @@ func (h handBack) writeConfig() error {
 	return h.writePublic(path, config)
 }
 
-func (h handBack) ownConfig(running, original string) (string, error) {
+// clientCAFile returns the CA file that a KubeletConfiguration names for the kubelet's clients, or "".
+func clientCAFile(text string) string {
+	var config struct {
+		Authentication struct {
+			X509 struct {
+				ClientCAFile string `json:"clientCAFile"`
+			} `json:"x509"`
+		} `json:"authentication"`
+	}
+	_ = yaml.Unmarshal([]byte(text), &config) // A file that cannot be parsed names none.
+	return config.Authentication.X509.ClientCAFile
+}
+
+func (h handBack) ownConfig(running, original, caFile string) (string, error) {
 	settings, err := parseKubeletSettings(running)
 	if err != nil {
 		return "", err
@@ -167,7 +180,7 @@ func (h handBack) ownConfig(running, original string) (string, error) {
 		return "", err
 	}
 	if len(settings) == 0 {
-		return output.OwnKubeletConfig(api.Node{}, h.root.Path(clusterCA))
+		return output.OwnKubeletConfig(api.Node{}, caFile)
 	}
 
 	for _, name := range credentialSettings {
@@ -184,7 +197,7 @@ func (h handBack) ownConfig(running, original string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return output.OwnKubeletConfig(api.Node{KubeletConfig: string(text)}, h.root.Path(clusterCA))
+	return output.OwnKubeletConfig(api.Node{KubeletConfig: string(text)}, caFile)
 }
 
 func sameSettings(a, b string) bool {

@@ -51,7 +51,7 @@ func (r Root) PlanReset(ctx context.Context, dir state.Dir, force bool) (*Reset,
 	if saved != nil {
 		_, hasCertificate := saved.Holding(api.ProfileKubelet)
 		reset.Member = saved.Member.Name
-		usesOwnFiles := r.exists(KubeletKubeconfig) && !r.KubeletIsSetUpByHand(string(dir))
+		usesOwnFiles := r.exists(KubeletKubeconfig) && !kubeletIsSetUpByHand(r, string(dir))
 		reset.Kubelet = reset.Kubelet || (hasCertificate && !usesOwnFiles)
 		reset.K3s = reset.K3s || saved.Plan.Node.Output == api.OutputK3s
 	}

@@ -25,7 +25,12 @@ var runtimeSockets = []string{containerdSocket, "/run/crio/crio.sock", "/run/cri
 // CheckRuntime finds the container runtime that the node's kubelet uses, and asks it through the CRI whether it is
 // ready. The error includes the fix. Under a root where no systemd runs, the runtime's socket only has to exist.
 func (r Root) CheckRuntime(ctx context.Context) error {
-	return checkRuntime(ctx, r, findRuntime(r, dropInArgs(r)))
+	dropIn := dropInArgs(r)
+	if dropIn == nil {
+		return checkRuntime(ctx, r, findRuntime(r, nil))
+	}
+	// A kubelet that is set up does not look for another runtime if its own is missing.
+	return checkRuntime(ctx, r, cmp.Or(configuredRuntime(r, dropIn), r.Path(containerdSocket)))
 }
 
 func checkRuntime(ctx context.Context, r Root, socket string) error {
@@ -52,26 +57,29 @@ func checkRuntime(ctx context.Context, r Root, socket string) error {
 	}
 }
 
-// findRuntime returns the socket of the runtime that the kubelet uses, given the arguments in muster's drop-in. For a
-// kubelet that is not set up yet, it returns the first default socket that exists, or "".
+// findRuntime returns the socket of the runtime that the kubelet is set up for. Otherwise it returns the first default
+// socket that exists, or "".
 func findRuntime(r Root, dropIn []string) string {
+	if socket := configuredRuntime(r, dropIn); socket != "" {
+		return socket
+	}
+	if i := slices.IndexFunc(runtimeSockets, r.exists); i >= 0 {
+		return r.Path(runtimeSockets[i])
+	}
+	return ""
+}
+
+// configuredRuntime returns the socket that the kubelet's flags or its configuration name, in the kubelet's order of
+// precedence, or "". dropIn has the arguments in muster's drop-in.
+func configuredRuntime(r Root, dropIn []string) string {
 	if socket := runtimeInFlagFiles(r); socket != "" {
 		return r.locate(socket)
 	}
 	if endpoint := flagValue(dropIn, runtimeFlag); endpoint != "" {
 		return socketOf(endpoint)
 	}
-
-	config := cmp.Or(flagValue(dropIn, "config"), r.Path(kubeletConfig))
-	if socket := runtimeInConfig(config); socket != "" {
+	if socket := runtimeInConfig(cmp.Or(flagValue(dropIn, "config"), r.Path(kubeletConfig))); socket != "" {
 		return r.locate(socket)
-	}
-	if fileExists(config) && r.exists(containerdSocket) {
-		return r.Path(containerdSocket)
-	}
-
-	if i := slices.IndexFunc(runtimeSockets, r.exists); i >= 0 {
-		return r.Path(runtimeSockets[i])
 	}
 	return ""
 }
