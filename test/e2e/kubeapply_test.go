@@ -35,6 +35,18 @@ func startApplyLab(t *testing.T, serverFlags ...string) applyLab {
 	return applyLab{machine, lab.StartMuster(t, append(serverFlags, machine.CAFlags()...)...)}
 }
 
+func startApplyLabWithEgress(t *testing.T) (l applyLab, socketDir string) {
+	socketDir = must.Get(os.MkdirTemp("", "egress")) // The path of t.TempDir is too long for a socket.
+	return startApplyLab(t, "--egress-socket", filepath.Join(socketDir, "sock")), socketDir
+}
+
+// atTerminal returns a command whose standard input is a terminal, at which the user types the answer.
+func atTerminal(command lab.Command, answer string) lab.Command {
+	line := "'" + strings.Join(command.Args, "' '") + "'"
+	command.Args = []string{"script", "--quiet", "--return", "--command", line, os.DevNull}
+	return command.Input(answer + "\n")
+}
+
 func (l applyLab) apply(flags ...string) lab.Command {
 	return l.muster.Admin("kube", "setup", "--apply", "--root", l.Root).With(flags...)
 }
@@ -120,9 +132,9 @@ func flagsAndMounts(t *testing.T, manifest string) string {
 
 func TestKubeSetupApplyEnablesRevocation(t *testing.T) {
 	lab.Need(t, lab.ControlPlane...)
+	lab.Need(t, "script")
 	t.Parallel()
-	socketDir := must.Get(os.MkdirTemp("", "egress")) // The path of t.TempDir is too long for a socket.
-	l := startApplyLab(t, "--egress-socket", filepath.Join(socketDir, "sock"))
+	l, socketDir := startApplyLabWithEgress(t)
 	dir := filepath.Join(l.Dir, "muster")
 
 	before := l.state(t)
@@ -131,6 +143,9 @@ func TestKubeSetupApplyEnablesRevocation(t *testing.T) {
 		"-    - --authorization-mode=Node,RBAC", "+    - --authorization-config="+dir+"/authorization.yaml",
 		"update ConfigMap kube-system/kubeadm-config", "+  - name: authorization-config")
 	must.Contain(t, l.apply("--dry-run", "-o", "yaml").Run(t), "changed: true", "dryRun: true", "restart: true")
+	declined := atTerminal(l.apply("--timeout", "1s"), "n").Try()
+	must.Contain(t, declined.Stdout, "update "+l.Manifest, "Apply this plan?", "was not confirmed")
+	must.Equal(t, "exit status without confirmation", declined.Status, 1)
 	must.Equal(t, "state after a dry run", l.state(t), before)
 
 	output := l.applyAndRestart(t, "--fail-closed")
@@ -153,7 +168,9 @@ func TestKubeSetupApplyEnablesRevocation(t *testing.T) {
 	}
 
 	// The old process asks muster too, but that must not count as proof that a new key is in use.
-	fails(t, l.apply("--new-key", "--timeout", "3s"), 4, rolledBack)
+	confirmed := atTerminal(l.apply("--new-key", "--timeout", "3s"), "y").Try()
+	must.Contain(t, confirmed.Stdout, "Apply this plan?", rolledBack)
+	must.Equal(t, "exit status without a restart", confirmed.Status, 4)
 	must.Equal(t, "state after a rollback", l.state(t), before)
 }
 
@@ -254,7 +271,7 @@ func TestControlPlaneMachineThatJoinsLaterEnforcesRevocation(t *testing.T) {
 	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
 	t.Parallel()
-	l := startApplyLab(t)
+	l, socketDir := startApplyLabWithEgress(t)
 	l.applyAndRestart(t)
 	joined := l.GenerateManifest(t, l.ClusterConfiguration(t))
 	dir := filepath.Join(l.Dir, "muster")
@@ -267,7 +284,10 @@ func TestControlPlaneMachineThatJoinsLaterEnforcesRevocation(t *testing.T) {
 
 	l.muster.Admin("kube", "setup", "--out", dir).Run(t)
 	lab.WriteFile(t, l.Manifest, joined)
+	// The API server must start although the machine has no muster server yet, and so no egress socket.
+	must.Do(os.Rename(socketDir, socketDir+".hidden"))
 	l.SyncPod(t)
+	must.Do(os.Rename(socketDir+".hidden", socketDir))
 	must.Contain(t, l.apply().Run(t), "nothing to change")
 	l.mustEnforce(t, "a")
 
@@ -276,6 +296,12 @@ func TestControlPlaneMachineThatJoinsLaterEnforcesRevocation(t *testing.T) {
 	must.Do(os.RemoveAll(dir))
 	must.Contain(t, l.applyAndRestart(t), "The API server does not answer")
 	l.mustEnforce(t, "b")
+
+	l.muster.Flags = slices.DeleteFunc(l.muster.Flags, func(flag string) bool {
+		return flag == "--egress-socket" || strings.HasPrefix(flag, socketDir)
+	})
+	l.muster.Restart(t)
+	fails(t, l.apply("--dry-run"), 0, "this muster server has no --egress-socket")
 }
 
 func TestKubeSetupApplyRefusesBadInputAndChangesNothing(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 // KubeadmMachine is a control-plane machine in a directory. kubeadm generates its API server's static pod manifest,
 // its admin.conf and its ConfigMap kubeadm-config.
 //
-// The lab has no image of the API server, so no kubelet runs the manifest. A test calls [KubeadmMachine.SyncPod] at the
-// moment when a kubelet would act, and so decides how long the old API server keeps answering.
+// No kubelet watches the manifest. A test calls [KubeadmMachine.SyncPod] at the moment when a kubelet would act, and so
+// decides how long the old API server keeps answering.
 type KubeadmMachine struct {
 	*Cluster
 	// Root is the directory that stands for the machine's /.
@@ -48,9 +48,14 @@ func StartKubeadmMachine(t T) *KubeadmMachine {
 	m := NewKubeadmMachine(t, StartEtcd(t))
 	m.SyncPod(t)
 	m.createKubeadmObjects(t)
-	config := filepath.Join(m.Root, "kubeadm.yaml")
-	Cmd("kubeadm", "init", "phase", "upload-config", "kubeadm", "--config", config, "--kubeconfig", m.Kubeconfig).Run(t)
+	m.UploadConfig().Run(t)
 	return m
+}
+
+// UploadConfig returns the command that creates ConfigMap kubeadm-config.
+func (m *KubeadmMachine) UploadConfig() Command {
+	return Cmd("kubeadm", "init", "phase", "upload-config", "kubeadm",
+		"--config", filepath.Join(m.Root, "kubeadm.yaml"), "--kubeconfig", m.Kubeconfig)
 }
 
 // NewKubeadmMachine writes a machine's files, and starts nothing.

@@ -221,11 +221,6 @@ func (p *Plan) chooseSettings(ctx context.Context, pod *staticPod) error {
 	p.Dir = string(files)
 	p.EgressSocket = status.EgressSocket
 	p.Webhook = webhookAddress(p.options.Address, files.WebhookAddress(), status.Webhook)
-
-	if p.EgressSocket == "" && lastValue(pod.flags, egressConfigFlag) == files.Path(kube.EgressFile) {
-		p.warn("The API server reaches nodes through muster, but this muster server has no --egress-socket. "+
-			"Add that flag again, or remove --%s from the manifest and from %s.", egressConfigFlag, ConfigMapName)
-	}
 	return nil
 }
 
@@ -359,6 +354,14 @@ func (p *Plan) planCluster(ctx context.Context, pod *staticPod, earlier journal)
 		return err
 	}
 	p.Changes = append(p.Changes, describeUpdate(ConfigMapName, edit))
+
+	egressFile := p.settings.files.Path(kube.EgressFile)
+	usesEgress := lastValue(pod.flags, egressConfigFlag) == egressFile || strings.Contains(edit.before, egressFile)
+	if usesEgress && p.EgressSocket == "" {
+		p.warn("The cluster is set up to reach nodes through muster, but this muster server has no --egress-socket. "+
+			"Give it that flag and run this command again, or remove --%s from the manifest and from %s.",
+			egressConfigFlag, ConfigMapName)
+	}
 	return nil
 }
 
