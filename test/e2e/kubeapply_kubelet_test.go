@@ -38,8 +38,6 @@ func withLabImage(t *testing.T, manifest string) string {
 	container := &pod.Spec.Containers[0]
 	container.Image = lab.Image
 	container.Command[0] = must.Get(filepath.EvalSymlinks(must.Get(exec.LookPath("kube-apiserver"))))
-	// The probes dial the advertised address, on which the lab's API server does not listen.
-	container.StartupProbe, container.LivenessProbe, container.ReadinessProbe = nil, nil, nil
 
 	// The program needs the machine's dynamic loader.
 	libraries := must.Get(filepath.Glob("/lib*"))
@@ -67,6 +65,7 @@ func TestKubeSetupApplyWorksWithARealKubelet(t *testing.T) {
 		command.Node = node
 		return command
 	}
+	node.Cmd("ip", "addr", "add", lab.APIServerIP+"/32", "dev", "lo").Run(t)
 	node.StartRuntime(t)
 	node.Cmd("etcd", "--data-dir", filepath.Join(node.Dir, "etcd"),
 		"--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL).Start(t)

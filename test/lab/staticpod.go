@@ -36,8 +36,6 @@ kind: ClusterConfiguration
 kubernetesVersion: %s
 certificatesDir: %q
 etcd: {external: {endpoints: [%q]}}
-apiServer:
-  extraArgs: [{name: bind-address, value: %s}]
 `
 )
 
@@ -68,11 +66,20 @@ func NewKubeadmMachine(t T, etcdURL string) *KubeadmMachine {
 		Root:     root,
 		Manifest: filepath.Join(dir, "manifests/kube-apiserver.yaml"),
 	}
+	if Isolated() {
+		// As on a real machine, the API server's certificate is then not valid for a loopback address.
+		m.host = APIServerIP
+		m.URL = "https://" + m.host + ":" + m.port
+		m.IssueCertificates(t)
+	}
 	Kubeadm(t, "kubeconfig", "admin", "--kubeconfig-dir", dir, "--cert-dir", m.PKI(""),
 		"--apiserver-advertise-address", APIServerIP, "--control-plane-endpoint", m.host+":"+FreePort(t)).Run(t)
 
 	version := Cmd("kubeadm", "version", "-o", "short").Run(t)
-	cluster := fmt.Sprintf(clusterConfiguration, version, m.PKI(""), etcdURL, m.host)
+	cluster := fmt.Sprintf(clusterConfiguration, version, m.PKI(""), etcdURL)
+	if !Isolated() {
+		cluster += "apiServer: {extraArgs: [{name: bind-address, value: 127.0.0.1}]}\n"
+	}
 	WriteFile(t, filepath.Join(root, "kubeadm.yaml"), m.withInitConfiguration(cluster))
 	WriteFile(t, m.Manifest, m.GenerateManifest(t, cluster))
 	return m
