@@ -1,15 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
-	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/muster-k8s/muster/internal/integration/kubeadm"
 	"github.com/muster-k8s/muster/internal/server/webhook"
@@ -130,22 +126,10 @@ func (f *kubeSetupFlags) presentPlan(in invocation, plan kubeadm.Summary) error 
 	}
 
 	in.note("Apply this plan? [y/N]")
-	answers := bufio.NewScanner(in.cmd.InOrStdin())
-	answers.Scan() // At the end of the input, the answer is empty.
-	answer := strings.ToLower(strings.TrimSpace(answers.Text()))
-	if answer != "y" && answer != "yes" {
+	if !readConfirmation(in.cmd.InOrStdin()) {
 		return errors.New("the plan was not confirmed, so nothing was changed")
 	}
 	return nil
-}
-
-func isTerminalInput(input io.Reader) bool {
-	file, isFile := input.(*os.File)
-	if !isFile {
-		return false
-	}
-	_, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
-	return err == nil
 }
 
 func describeKubePlan(plan kubeadm.Summary) string {
