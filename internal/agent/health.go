@@ -121,7 +121,8 @@ func (h *healthReporter) current() api.Health {
 
 	add(api.HealthKubelet, "", h.kubeletErr)
 	if rejected := h.state.Kubelet.Rejected; rejected != nil {
-		add(api.HealthKubeletConfig, "the kubelet's new configuration was rolled back: ", errors.New(rejected.Turn.Failure))
+		failure := errors.New(rejected.Turn.Failure)
+		add(api.HealthKubeletConfig, "the kubelet's new configuration was rolled back: ", failure)
 	}
 	add(api.HealthKubeletConfig, "the kubelet keeps its last configuration: ", h.files.stale)
 	add(api.HealthFiles, "the agent cannot update its files: ", h.files.writeErr)

@@ -15,9 +15,9 @@ import (
 // restarts the kubelet anyway. The previous certificate was renewed with at least 40% of its lifetime left.
 const maxServingCertWait = 0.25
 
-// kubeletManager restarts the kubelet when a file changes that the kubelet reads only at startup. It asks the server for
-// a turn first, so that a change does not restart all nodes at the same time. kubelet_trial.go handles a change of the
-// configuration, and this file handles the other files.
+// kubeletManager restarts the kubelet when a file changes that the kubelet reads only at startup. It asks the server
+// for a turn first, so that a change does not restart all nodes at the same time. kubelet_trial.go handles a change of
+// the configuration, and this file handles the other files.
 type kubeletManager struct {
 	// restart is [Hooks.Restart]. If it is nil, the manager does nothing.
 	restart func(context.Context, api.Output) error

@@ -60,7 +60,9 @@ func (k *kubeletManager) updateConfig(ctx context.Context) error {
 	return k.tryConfig(ctx, file.Wanted, turn, before)
 }
 
-func (k *kubeletManager) tryConfig(ctx context.Context, config string, turn api.TurnRequest, before kubelet.Status) error {
+func (k *kubeletManager) tryConfig(
+	ctx context.Context, config string, turn api.TurnRequest, before kubelet.Status,
+) error {
 	next := k.state.draft()
 	next.Kubelet.Trial = &state.Trial{Digest: output.Digest(config), Turn: turn}
 	if err := k.state.commit(next); err != nil {
@@ -120,7 +122,7 @@ func (k *kubeletManager) restartAndWatch(ctx context.Context, before kubelet.Sta
 	return nil
 }
 
-// explain returns the kubelet's own last words if there are any, because they name the mistake.
+// explain returns the kubelet's own error message if there is one, because that message names the mistake.
 func (k *kubeletManager) explain(ctx context.Context, symptom error, since time.Time) error {
 	if k.local != nil {
 		if message := k.local.LastError(ctx, since); message != "" {

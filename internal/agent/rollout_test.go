@@ -396,7 +396,8 @@ func TestAgentReportsWhatItCannotDoAndWithdrawsTheReport(t *testing.T) {
 		must.Contain(t, n.problems(), "--on-change failed", "no such file")
 
 		lab.WriteFile(t, marker, "")
-		for step, want := range map[string]string{"before save": "cannot save its state", "before write": "cannot update"} {
+		reasons := map[string]string{"before save": "cannot save its state", "before write": "cannot update"}
+		for step, want := range reasons {
 			n.onStep(func(what string) error {
 				if what == step {
 					return errors.New("no space left on device\n" + strings.Repeat("é", api.MaxReasonBytes))

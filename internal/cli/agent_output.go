@@ -54,7 +54,12 @@ func (f *outputFlags) configureOutput(config *agent.Config, dir state.Dir, root 
 		}
 	}
 
-	config.Output = output.Machine{Dir: output.Dir(dir), Base: f.kubeletConfig, Patch: f.kubeletPatch, Root: string(root)}
+	config.Output = output.Machine{
+		Dir:   output.Dir(dir),
+		Base:  f.kubeletConfig,
+		Patch: f.kubeletPatch,
+		Root:  string(root),
+	}
 	config.Machine.Kubelet = f.localKubelet(dir, root, f.restartKubelet)
 	config.Hooks, err = f.hooks(dir, root)
 	return err

@@ -114,7 +114,8 @@ func (e kubeletExamination) checkServedCertificate(ctx context.Context) {
 
 func (e kubeletExamination) checkConfiguration() {
 	if rejected := e.saved.Kubelet.Rejected; rejected != nil {
-		e.found.Fail("kubelet configuration", errors.New("the new configuration was rolled back: "+rejected.Turn.Failure),
+		err := errors.New("the new configuration was rolled back: " + rejected.Turn.Failure)
+		e.found.Fail("kubelet configuration", err,
 			"correct the change; `muster rollout status` shows whether it came from the cluster or from a grant")
 	}
 }

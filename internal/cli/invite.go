@@ -53,7 +53,7 @@ no approval.`,
 	})
 }
 
-// nodeSpecFromFlags returns the node settings for --label and --taint, or nil if there are none. The server checks them.
+// nodeSpecFromFlags returns the node settings for --label and --taint, or nil. The server checks them.
 func nodeSpecFromFlags(labels, taints []string) (*api.NodeSpec, error) {
 	if len(labels)+len(taints) == 0 {
 		return nil, nil

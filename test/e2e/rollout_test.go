@@ -180,7 +180,8 @@ func TestCreatedNodeHasTheSettingsOfGrantInvitationAndKubelet(t *testing.T) {
 		"kubelet: {maxPods: 60, podPidsLimit: 9, registerWithTaints: [{key: pool, effect: NoSchedule}]}")
 	invitation := func(rack string) lab.Command {
 		return m.Admin("apply", "-o", "json", "-f", "-").Input(`{apiVersion: muster/v1, kind: Invitation, ` +
-			`metadata: {name: racked}, spec: {grant: g, node: {labels: {rack: '"` + rack + `"'}, taints: ["own:NoExecute"]}}}`)
+			`metadata: {name: racked}, spec: {grant: g, ` +
+			`node: {labels: {rack: '"` + rack + `"'}, taints: ["own:NoExecute"]}}}`)
 	}
 	fails(t, invitation("not valid"), 2, "spec.node.labels.rack")
 	var applied api.ApplyResponse

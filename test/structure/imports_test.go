@@ -86,8 +86,9 @@ func TestNoPackageImportsAHigherLayer(t *testing.T) {
 func TestAdmissionHasNoNetwork(t *testing.T) {
 	graph := importGraph("internal/admission")
 	// The kubelet's module, which checks a grant's patch, is allowed: it is used only for its types.
+	isKubelets := func(path string) bool { return isWithin(path, "k8s.io/kubelet") }
 	for pkg, imports := range graph {
-		graph[pkg] = slices.DeleteFunc(imports, func(path string) bool { return strings.HasPrefix(path, "k8s.io/kubelet/") })
+		graph[pkg] = slices.DeleteFunc(imports, isKubelets)
 	}
 	forbid(t, graph, "net/http", "k8s.io", "go.etcd.io/etcd", "./internal/wire")
 }

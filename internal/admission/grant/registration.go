@@ -15,7 +15,11 @@ import (
 const maxRegistered = 256
 
 // uninitializedTaint tells a cloud controller to initialize a Node.
-var uninitializedTaint = api.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Value: "true", Effect: "NoSchedule"}
+var uninitializedTaint = api.Taint{
+	Key:    "node.cloudprovider.kubernetes.io/uninitialized",
+	Value:  "true",
+	Effect: "NoSchedule",
+}
 
 // RegisteredSettings returns what a kubelet would put on its Node if the kubelet created the Node itself. node is from
 // the member's plan, and own is what the agent has reported. Whatever the API server would refuse from a kubelet is
@@ -30,7 +34,8 @@ func RegisteredSettings(node api.Node, own api.Registration) api.NodeSettings {
 	}
 
 	taints := slices.DeleteFunc(registeredTaints(node, own), func(t api.Taint) bool {
-		return checkLabelKey(t.Key) != nil || checkLabelValue(t.Value) != nil || !slices.Contains(taintEffects, t.Effect)
+		isWellFormed := checkLabelKey(t.Key) == nil && checkLabelValue(t.Value) == nil
+		return !isWellFormed || !slices.Contains(taintEffects, t.Effect)
 	})
 	settings.Taints = api.MergeTaints(nil, taints)
 

@@ -15,7 +15,8 @@ func TestRegisteredSettingsAreOnlyThoseThatAKubeletCouldSet(t *testing.T) {
 		return string(must.Get(json.Marshal(grant.RegisteredSettings(node, own))))
 	}
 
-	must.Equal(t, "an older agent", settings(api.Registration{}), `{"taints":[{"key":"cluster","effect":"NoSchedule"}]}`)
+	must.Equal(t, "an older agent", settings(api.Registration{}),
+		`{"taints":[{"key":"cluster","effect":"NoSchedule"}]}`)
 	must.Equal(t, "a machine's own configuration", settings(api.Registration{Taints: []api.Taint{}}), `{}`)
 	must.Equal(t, "a compromised machine", settings(api.Registration{
 		Labels: map[string]string{

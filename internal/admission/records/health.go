@@ -34,7 +34,8 @@ func HealthOf(public api.Health) Health {
 		stored.Problems = append(stored.Problems, HealthProblem(problem))
 	}
 	if k := public.Kubelet; k != nil {
-		stored.Kubelet = &KubeletState{Revision: KubeletRevision(k.Revision), OwnConfig: k.OwnConfig, CanTest: k.CanTest}
+		revision := KubeletRevision(k.Revision)
+		stored.Kubelet = &KubeletState{Revision: revision, OwnConfig: k.OwnConfig, CanTest: k.CanTest}
 	}
 	return stored
 }

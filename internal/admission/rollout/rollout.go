@@ -107,11 +107,17 @@ func (c *Coordinator) stoppedBy(tx *ledger.Tx, state *records.Rollout) *records.
 	return &silent
 }
 
-// waitsFor reports whether a node is online and able to test settings, but has not taken the given revision yet.
-// differs compares the node's revision with the current one.
-func (n Node) waitsFor(differs func(records.KubeletState) bool) bool {
-	kubelet := n.Health.Kubelet
-	return n.Online && kubelet != nil && kubelet.CanTest && differs(*kubelet)
+// canTest reports whether the node is online, and could tell whether new settings break its kubelet.
+func (n Node) canTest() bool { return n.Online && n.Health.Kubelet != nil && n.Health.Kubelet.CanTest }
+
+// lacksConfig reports whether a node that can test builds on the cluster's configuration, and has another revision.
+func (n Node) lacksConfig(revision api.KubeletRevision) bool {
+	return !n.Health.Kubelet.OwnConfig && n.Health.Kubelet.Revision.Config != revision.Config
+}
+
+// lacksPatch reports whether a node that can test is in the grant, and has another revision of the grant's patch.
+func (n Node) lacksPatch(grant string, revision api.KubeletRevision) bool {
+	return n.Grant == grant && n.Health.Kubelet.Revision.Patch != revision.Patch
 }
 
 // anyNode reports whether a node matches. While the members are still being loaded, it assumes that one does.

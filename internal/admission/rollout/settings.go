@@ -32,13 +32,8 @@ func (c *Coordinator) Settings(tx *ledger.Tx, g *catalog.Grant) Settings {
 	}
 
 	current := s.Current.Revision(false)
-	couldTestConfig := func(n Node) bool {
-		return n.waitsFor(func(k records.KubeletState) bool { return !k.OwnConfig && k.Revision.Config != current.Config })
-	}
-	couldTestPatch := func(n Node) bool {
-		differs := func(k records.KubeletState) bool { return k.Revision.Patch != current.Patch }
-		return n.Grant == g.Name && n.waitsFor(differs)
-	}
+	couldTestConfig := func(n Node) bool { return n.canTest() && n.lacksConfig(current) }
+	couldTestPatch := func(n Node) bool { return n.canTest() && n.lacksPatch(g.Name, current) }
 
 	if s.configIsNew() && !c.anyNode(couldTestConfig) {
 		s.releaseConfig()
@@ -132,7 +127,7 @@ func (c *Coordinator) followResumes(ctx context.Context, changed func()) {
 	wasHeld := false
 	records.Rollouts.Follow(ctx, c.config.Ledger, ledger.Follower[records.Rollout]{
 		Changed: func(_ string, state *records.Rollout) {
-			isHeld := state != nil && (state.Pause != nil || state.Failure != nil)
+			isHeld := state != nil && (state.Pause != nil || state.Failure != nil || state.Canary != nil)
 			if wasHeld && !isHeld {
 				changed()
 			}

@@ -103,11 +103,12 @@ func (t turn) isAbout(settings api.KubeletSettings) bool {
 // shouldGoFirst reports whether a healthy node waits for the same change as the member. Without this rule, a node that
 // rejects the change for a reason of its own could stop the rollout again after every resume.
 func (t turn) shouldGoFirst(n Node) bool {
-	return len(n.Health.Problems) == 0 && n.waitsFor(func(k records.KubeletState) bool {
-		needsConfig := t.To.Config != t.From.Config && t.To.Config != "" && !k.OwnConfig && k.Revision.Config != t.To.Config
-		needsPatch := t.To.Patch != t.From.Patch && n.Grant == t.grant.Name && k.Revision.Patch != t.To.Patch
-		return needsConfig || needsPatch
-	})
+	if !n.canTest() || len(n.Health.Problems) > 0 {
+		return false
+	}
+	changesConfig := t.To.Config != t.From.Config && t.To.Config != ""
+	changesPatch := t.To.Patch != t.From.Patch
+	return (changesConfig && n.lacksConfig(t.To)) || (changesPatch && n.lacksPatch(t.grant.Name, t.To))
 }
 
 func (t turn) test() *records.KubeletTest {

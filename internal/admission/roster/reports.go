@@ -55,7 +55,10 @@ func (r *Roster) ReportHealth(ctx context.Context, key api.KeyID, health api.Hea
 }
 
 func checkHealth(health api.Health) error {
-	tooLarge := len(health.Problems) > api.MaxHealthProblems || (health.Kubelet != nil && isTooLong(health.Kubelet.Revision))
+	tooLarge := len(health.Problems) > api.MaxHealthProblems
+	if health.Kubelet != nil {
+		tooLarge = tooLarge || isTooLong(health.Kubelet.Revision)
+	}
 	for _, problem := range health.Problems {
 		tooLarge = tooLarge || len(problem.Check) > maxReportedLength || len(problem.Reason) > api.MaxReasonBytes
 	}

@@ -60,7 +60,8 @@ func (r rolloutRig) released(m *rostertest.Machine) string {
 }
 
 func (r rolloutRig) turn(m *rostertest.Machine, config string, done bool, failure string) error {
-	request := api.TurnRequest{From: revisionOf("old"), To: revisionOf(config), CanTest: true, Done: done, Failure: failure}
+	request := api.TurnRequest{From: revisionOf("old"), To: revisionOf(config), CanTest: true}
+	request.Done, request.Failure = done, failure
 	return r.Turn(r.t.Context(), m.Key, request)
 }
 

@@ -93,7 +93,8 @@ func TestRegistrationComesFromTheMachinesFlagsAndFiles(t *testing.T) {
 	write("etc/systemd/system/kubelet.service.d/30-cloud.conf",
 		"[Service]\n# Environment=\"X=--provider-id=old\"\nEnvironment=\"CLOUD=--cloud-provider=external\"")
 	write("etc/default/kubelet",
-		"\ufeffKUBELET_EXTRA_ARGS='--node-labels a=1,b= --register-with-taints=\"gpu=yes:NoExecute\" --node-labels=c=3'\r\n")
+		"\ufeffKUBELET_EXTRA_ARGS='--node-labels a=1,b= "+
+			"--register-with-taints=\"gpu=yes:NoExecute\" --node-labels=c=3'\r\n")
 	expect(`{"labels":{"a":"1","b":"","c":"3"},"taints":[{"key":"gpu","value":"yes","effect":"NoExecute"}],` +
 		`"providerID":"base://1","externalCloudProvider":true}`)
 }

@@ -28,6 +28,8 @@ var flagFiles = []string{
 var registrationFlag = regexp.MustCompile(
 	`--(cloud-provider|node-labels|provider-id|register-with-taints)[= ]+\\?["']?([^\s"'\\]*)`)
 
+var commentLine = regexp.MustCompile(`^\s*[#;]`)
+
 // Registration returns what the machine's own configuration, patch and flags tell the kubelet to put on a new Node.
 func (l *Local) Registration() api.Registration {
 	var registration api.Registration
@@ -97,7 +99,7 @@ func (l *Local) flagText() string {
 		for _, path := range filesMatching(dir, name) {
 			text, _ := textfile.ReadFile(path, maxFlagFileBytes) // Systemd skips a file that it cannot read, too.
 			for line := range strings.Lines(text + "\n") {
-				if trimmed := strings.TrimSpace(line); !strings.HasPrefix(trimmed, "#") && !strings.HasPrefix(trimmed, ";") {
+				if !commentLine.MatchString(line) {
 					all.WriteString(line)
 				}
 			}

@@ -18,8 +18,8 @@ const defaultPort = "10250"
 // do. See https://github.com/kubernetes/kubernetes/issues/133001.
 var firstToReload = version.MajorMinor(1, 36)
 
-// ReloadsServingCertificate reports whether the kubelet serves a renewed certificate without a restart. It returns false
-// if the kubelet's version cannot be found out.
+// ReloadsServingCertificate reports whether the kubelet serves a renewed certificate without a restart. It returns
+// false if the kubelet's version cannot be found out.
 func (l *Local) ReloadsServingCertificate(ctx context.Context) bool {
 	if l.Service == nil {
 		return false

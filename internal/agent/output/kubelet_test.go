@@ -37,14 +37,16 @@ func TestKubeletGetsTheRealNameServersUnderSystemdResolved(t *testing.T) {
 		`{"resolvConf": ""}`:      "",
 		"resolvConf: resolv.conf": filepath.Join(m.Root, "var/lib/kubelet/resolv.conf"),
 	} {
-		must.Equal(t, "resolvConf for "+config, configOf(t, m, api.Node{KubeletConfig: config}).Text("resolvConf"), want)
+		got := configOf(t, m, api.Node{KubeletConfig: config}).Text("resolvConf")
+		must.Equal(t, "resolvConf for "+config, got, want)
 	}
 }
 
 func TestRelativePathsStartAtTheMachinesOwnFile(t *testing.T) {
 	m := newMachine(t)
 	dir := t.TempDir()
-	lab.WriteFile(t, filepath.Join(dir, "config.yaml"), "staticPodPath: manifests\nvolumePluginDir: ../plugins\npodLogsDir: /logs\n")
+	lab.WriteFile(t, filepath.Join(dir, "config.yaml"),
+		"staticPodPath: manifests\nvolumePluginDir: ../plugins\npodLogsDir: /logs\n")
 	t.Chdir(dir)
 	m.Base = "config.yaml"
 

@@ -174,7 +174,8 @@ func (r *rig) setNodeCreatesOnlyWhenAsked(t *testing.T) {
 
 func (r *rig) onlyAStaleNodeIsDeleted(t *testing.T) {
 	const name = "reused"
-	uid := must.Get(r.server.SetNode(t.Context(), name, "first", api.NodeSettings{}, api.NodeSettings{}, new(api.NodeSettings)))
+	var none api.NodeSettings
+	uid := must.Get(r.server.SetNode(t.Context(), name, "first", none, none, &none))
 
 	must.Do(r.server.DeleteStaleNode(t.Context(), name, "first"))
 	must.Equal(t, "the member's own Node", must.Get(r.server.LookUpNode(t.Context(), name)), uid)

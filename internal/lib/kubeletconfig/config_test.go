@@ -42,7 +42,8 @@ maxOpenFiles: 1000000
 }
 
 func TestAddTaintsKeepsTheConfigurationsOwnTaints(t *testing.T) {
-	config := must.Get(Parse("registerWithTaints: [{key: a, effect: NoSchedule}, {key: b, value: x, effect: NoSchedule}]"))
+	config := must.Get(Parse(
+		"registerWithTaints: [{key: a, effect: NoSchedule}, {key: b, value: x, effect: NoSchedule}]"))
 	must.Do(config.AddTaints([]api.Taint{{Key: "b", Value: "y", Effect: "NoSchedule"}}))
 
 	want := `[{"key":"a","effect":"NoSchedule"},{"key":"b","value":"y","effect":"NoSchedule"}]`

@@ -18,8 +18,8 @@ func (c *converter) convertUntyped(node *yaml.Node, path string) any {
 		return nil
 	}
 
-	switch {
-	case node.Kind == yaml.MappingNode:
+	switch node.Kind {
+	case yaml.MappingNode:
 		entries := map[string]any{}
 		c.eachPair(node, path, func(key, value *yaml.Node) {
 			entryPath := strings.TrimPrefix(path+"."+key.Value, ".")
@@ -28,7 +28,7 @@ func (c *converter) convertUntyped(node *yaml.Node, path string) any {
 		})
 		return entries
 
-	case node.Kind == yaml.SequenceNode:
+	case yaml.SequenceNode:
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
 			itemPath := fmt.Sprintf("%s[%d]", path, i)

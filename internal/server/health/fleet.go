@@ -39,7 +39,8 @@ func (m *Monitor) examineRollout(ctx context.Context, found *findings.List) erro
 
 	switch rollout.State {
 	case api.RolloutStopped:
-		found.Fail("rollout", errors.New("the rollout of the kubelet's configuration is stopped, because "+rollout.Reason),
+		err := errors.New("the rollout of the kubelet's configuration is stopped, because " + rollout.Reason)
+		found.Fail("rollout", err,
 			"correct the ConfigMap kube-system/kubelet-config or the grant's `kubelet` patch; "+
 				"or, to try the same change again, run `muster rollout resume`")
 	case api.RolloutPaused:
