@@ -175,7 +175,8 @@ func TestUserDataOutlivesAnUpgradeOnlyIfTheBinaryIsKept(t *testing.T) {
 	must.Do(os.Symlink(must.Get(os.Executable()), otherProgram))
 	for _, path := range []string{secret, otherProgram} {
 		url := "https://" + m.Address + api.PathDownload + "/" + checksumOf(path)
-		must.Contain(t, lab.Cmd("curl", "--silent", "--insecure", url).Run(t), "not_found")
+		curl := lab.Cmd("curl", "--silent", "--insecure", "--output", os.DevNull, "--write-out", "%{http_code}", url)
+		must.Equal(t, "status for "+path, curl.Run(t), "404")
 	}
 }
 
