@@ -109,8 +109,8 @@ func (i *agentInstaller) loadFlags(cmd *cobra.Command) error {
 		i.kept.unset = append(i.kept.unset, "ticket", "ticket-file")
 	}
 
-	// A node that kubeadm has joined keeps its own configuration, until an administrator deletes that file or unsets the
-	// flag.
+	// A node that kubeadm has joined keeps its own configuration, until an administrator deletes that file or unsets
+	// the flag.
 	own, hasOwn := i.flags.root.KubeletConfig()
 	if !hasOwn && i.kept.earlier.value("kubelet-config") == own {
 		i.kept.unset = append(i.kept.unset, "kubelet-config")
@@ -137,6 +137,9 @@ func (i *agentInstaller) prepare(cmd *cobra.Command) (flagValues, error) {
 		if !slices.Contains(install.SkippableChecks, check) {
 			return nil, usageError("--skip-check: %q is not one of %s", check, commaList(install.SkippableChecks))
 		}
+	}
+	if err := i.flags.checkKubeletPatch(); err != nil {
+		return nil, err
 	}
 	if path := i.flags.kubeletConfig; path != "" {
 		if _, err := textfile.ReadFile(path, manifest.MaxBytes); err != nil {
@@ -279,8 +282,8 @@ func (i *agentInstaller) checkPlan(saved *state.State) error {
 	return nil
 }
 
-// notReadyError means that the kubelet works, but its Node is not Ready. The installation is complete, and is not rolled
-// back. The usual cause is a missing pod network, which cannot be installed on a machine that is not a node.
+// notReadyError means that the kubelet works, but its Node is not Ready. The installation is complete, and is not
+// rolled back. The usual cause is a missing pod network, which cannot start on a machine that is not a node.
 type notReadyError struct{ error }
 
 func (e notReadyError) Unwrap() error { return e.error }

@@ -71,7 +71,7 @@ To remove the agent and keep the node, use muster agent uninstall.`,
 // confirmReset asks the user, if standard input is a terminal. Otherwise it returns true.
 func confirmReset(cmd *cobra.Command, plan *install.Reset) bool {
 	input, isFile := cmd.InOrStdin().(*os.File)
-	if !isFile || !term.IsTerminal(int(input.Fd())) { //nolint:gosec // A file descriptor is a small number.
+	if !isFile || !term.IsTerminal(int(input.Fd())) {
 		return true
 	}
 
@@ -108,7 +108,8 @@ func showReset(p *printer, root install.Root, plan *install.Reset, done install.
 		"certificates, and `muster forget %[1]s` if a machine should be able to join under that name again.", name)
 	if plan.Kubelet || plan.K3s {
 		p.note("If the Node still exists, run `kubectl delete node %s`.", name)
-		p.note("The pod network's files in /etc/cni/net.d were kept. A reboot removes its interfaces and firewall rules.")
+		p.note("The pod network's files in /etc/cni/net.d were kept. " +
+			"A reboot removes its interfaces and firewall rules.")
 	}
 	return err
 }

@@ -32,12 +32,13 @@ func TestSandboxAllowsWhatTheFlagsNeedAndAFailedInstallIsRolledBack(t *testing.T
 	t.Run("ServerThatDoesNotStartGetsItsOldUnitBack", func(t *testing.T) {
 		unit := g.Run(t, "systemctl cat muster-server")
 		// The running server holds this port, so no check can tell in advance that two flags name it.
-		must.Contain(t, g.Try("muster server install --metrics-listen 127.0.0.1:443").Stderr, "services are as they were")
+		result := g.Try("muster server install --metrics-listen 127.0.0.1:443")
+		must.Contain(t, result.Stderr, "services are as they were")
 		must.Equal(t, "unit", g.Run(t, "systemctl cat muster-server"), unit)
 		g.Run(t, "muster status")
 
 		must.Contain(t, g.Run(t, "muster server uninstall 2>&1"), "egress socket", "was kept")
-		g.Run(t, "! systemctl is-active muster-server && test -e /var/lib/muster/server/muster.db")
+		g.Run(t, "test -e /var/lib/muster/server/muster.db && ! systemctl is-active muster-server")
 	})
 
 	t.Run("KubeletInACrashLoopFailsTheInstall", func(t *testing.T) {
@@ -46,7 +47,8 @@ func TestSandboxAllowsWhatTheFlagsNeedAndAFailedInstallIsRolledBack(t *testing.T
 		result := g.Try("muster agent install --ticket-file ticket")
 		g.Run(t, "rm /etc/default/kubelet /etc/systemd/system/kubelet.service.d/fast.conf")
 
-		must.Contain(t, result.Stderr, "does not stay up", "services are as they were", "member key is kept")
+		must.Contain(t, result.Stderr, "does not stay up", "no-such-flag",
+			"services are as they were", "member key is kept")
 		must.Equal(t, "what is left", g.Run(t, "find /etc/systemd/system -name '*muster*'"), "")
 		g.Run(t, "! systemctl is-active muster-agent")
 	})

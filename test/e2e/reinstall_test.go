@@ -109,7 +109,8 @@ func TestRepeatedAgentInstallKeepsSettingsAndPrintsNoSecret(t *testing.T) {
 	must.Equal(t, "what a refusal left", lab.Cmd("sh", "-c", `ls -d "$0" 2>/dev/null; true`, state).Run(t), "")
 
 	printed := install.With("--state-dir", state, "--ticket", ticket, "--name", "a",
-		"--runtime-endpoint", "/run/other.sock", "--on-change", `echo "100% $HOME" https://me:password@a.example`).Run(t)
+		"--runtime-endpoint", "/run/other.sock",
+		"--on-change", `echo "100% $HOME" https://me:password@a.example`).Run(t)
 	mustLack(t, printed, ticket, "password")
 	must.Equal(t, "a run without flags", install.Run(t), "nothing to change")
 	must.Contain(t, dropIn(), "unix:///run/other.sock")
@@ -118,6 +119,8 @@ func TestRepeatedAgentInstallKeepsSettingsAndPrintsNoSecret(t *testing.T) {
 	install.With("--unset", "on-change", "--unset", "runtime-endpoint", "--unset", "kubelet-config").Run(t)
 	must.Equal(t, "a run after --unset", install.Run(t), "nothing to change")
 	mustLack(t, execStart(t, root, "agent")+dropIn(), "--on-change", "other.sock", "--kubelet-config")
+
+	fails(t, install.With("--kubelet-patch", tempFile(t, "maxPod: 5")), 2, "maxPod", "nothing was changed")
 
 	// This agent is not running, so it has not heard of the revocation.
 	m.Admin("revoke", "a").Run(t)

@@ -159,6 +159,17 @@ func TestAdoptedKubeletThatDoesNotStayUpRunsOnItsOldFilesAgain(t *testing.T) {
 		"stop muster-agent.service", "restart kubelet")
 }
 
+func TestKubeletThatRunsButNeverBecomesHealthyFailsTheInstall(t *testing.T) {
+	m := newMachine(t)
+	m.startSystemd()
+	m.write("/run/same-process", "")
+	m.write("/state/kubelet.yaml", "healthzBindAddress: 127.0.0.1\nhealthzPort: 1\n")
+
+	_, err := m.installAgent(m.agent())
+
+	must.Fail(t, err, "", "health endpoint", "rolled back")
+}
+
 func TestKubeletThatWasOffIsOffAgainAfterAFailedInstall(t *testing.T) {
 	m := newMachine(t)
 	m.startSystemd()

@@ -56,7 +56,8 @@ func (r Root) CheckNode(ctx context.Context, options NodeOptions) (Node, error) 
 		errs = append(errs, ErrNoKubelet)
 	}
 	if r.isHost() && r.systemctl(ctx, "cat", kubeletService) != nil {
-		errs = append(errs, errors.New("systemd has no kubelet.service: install the package kubelet, which provides it"))
+		errs = append(errs,
+			errors.New("systemd has no kubelet.service: install the package kubelet, which provides it"))
 	}
 
 	checks := map[string]func() error{
@@ -182,7 +183,7 @@ func checkPrograms(r Root) error {
 	for _, name := range []string{"mount", "losetup"} {
 		_, err := exec.LookPath(name)
 		if err != nil && !fileExists("/usr/sbin/"+name) && !fileExists("/sbin/"+name) {
-			return fmt.Errorf("the kubelet needs the program %s for volumes. Install the package mount or util-linux", name)
+			return fmt.Errorf("the kubelet needs %s for volumes. Install the package mount or util-linux", name)
 		}
 	}
 	return nil

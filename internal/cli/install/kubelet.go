@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/muster-k8s/muster/internal/agent/kubelet"
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 )
 
@@ -34,6 +36,9 @@ ExecStart=
 ExecStart=%s $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS %s --hostname-override=${NODE_NAME}
 `
 )
+
+// healthzTimeout is how long a kubelet has to become healthy. It is the same as kubeadm's default.
+const healthzTimeout = 4 * time.Minute
 
 // ErrNoKubelet means that the kubelet's program is not on the machine.
 var ErrNoKubelet = errors.New("the kubelet is not installed: install the package kubelet, in the cluster's version")
@@ -143,7 +148,7 @@ func (t *Transaction) connectKubelet(ctx context.Context, node Node, stateDir st
 	if !fileExists(marker) {
 		return t.start(ctx, kubeletService, r.KubeletIsRunning(ctx), false)
 	}
-	if err := t.restartKubelet(ctx); err != nil {
+	if err := t.restartKubelet(ctx, filepath.Join(stateDir, agentKubeletConfig)); err != nil {
 		return err
 	}
 	return os.Remove(marker)
@@ -151,18 +156,53 @@ func (t *Transaction) connectKubelet(ctx context.Context, node Node, stateDir st
 
 // restartKubelet restarts the kubelet, and checks that it stays up. An existing Node stays Ready for a while even if
 // its kubelet has crashed, so waiting for Ready would not be enough.
-func (t *Transaction) restartKubelet(ctx context.Context) error {
+func (t *Transaction) restartKubelet(ctx context.Context, configFile string) error {
 	r := t.root
 	if !r.RunsSystemd() {
 		return nil
 	}
+	restartedAt := time.Now()
 	if err := t.start(ctx, kubeletService, r.KubeletIsRunning(ctx), true); err != nil {
 		return err
 	}
-	if err := r.checkStaysUp(ctx, kubeletService); err != nil {
-		return fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
+
+	started := r.invocation(ctx, kubeletService)
+	err := r.checkStaysUp(ctx, kubeletService)
+	if err == nil && started != "" {
+		err = awaitHealthz(ctx, r, configFile, started)
 	}
-	return nil
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+
+	if message := (KubeletService{Root: r}).LastError(ctx, restartedAt); message != "" {
+		err = errors.New(message)
+	}
+	return fmt.Errorf("the kubelet does not stay up: %w; see `journalctl -u kubelet`", err)
+}
+
+// awaitHealthz waits until the kubelet that systemd started as the given invocation reports that it is healthy. On a
+// busy machine, a kubelet can run for a minute before it finds a mistake in its settings.
+func awaitHealthz(ctx context.Context, r Root, configFile, invocation string) error {
+	args := argsInFlagFiles(r)
+	if flagValue(args, "healthz-port") != "" || flagValue(args, "healthz-bind-address") != "" {
+		return nil // The configuration file does not say where the endpoint is.
+	}
+
+	local := kubelet.Local{ConfigFile: configFile}
+	deadline := time.Now().Add(healthzTimeout)
+	for {
+		err := local.CheckHealthz(ctx)
+		if err == nil || errors.Is(err, kubelet.ErrNotChecked) {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("after %s, %w", healthzTimeout, err)
+		}
+		if err := r.checkStillRuns(ctx, kubeletService, invocation); err != nil {
+			return err
+		}
+	}
 }
 
 func kubeletDropInText(r Root, node Node, stateDir string) string {

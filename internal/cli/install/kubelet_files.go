@@ -140,6 +140,9 @@ func (h handBack) writeConfig() error {
 	if err != nil {
 		return err
 	}
+	if h.saved.Kubelet.Trial != nil {
+		running = cmp.Or(h.saved.Kubelet.Config, running) // The file has a configuration that may not work.
+	}
 	if own != "" && running == "" {
 		return nil
 	}

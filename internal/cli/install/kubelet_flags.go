@@ -2,6 +2,7 @@ package install
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -23,6 +24,15 @@ var obsoleteFlag = regexp.MustCompile(`--pod-infra-container-image(=| +)[^\s"']*
 func argsInFile(path, variable string) []string {
 	text, _ := readText(path)
 	return strings.Fields(strings.Trim(lastValue(text, variable), `"'`))
+}
+
+// argsInFlagFiles returns the flags that the kubelet gets from its environment files, in order.
+func argsInFlagFiles(r Root) []string {
+	return slices.Concat(
+		argsInFile(r.Path(kubeadmFlagsFile), kubeadmArgsVariable),
+		argsInFile(r.Path(debianFlagsFile), extraArgsVariable),
+		argsInFile(r.Path(redHatFlagsFile), extraArgsVariable),
+	)
 }
 
 // RemoveObsoleteKubeletFlags removes the flags that a later kubelet would reject, if the kubelet has muster's drop-in.

@@ -46,6 +46,7 @@ const fakeSystemctl = `#!/bin/sh
 root=${0%/usr/bin/systemctl}
 echo "$*" >> "$root/run/calls"
 [ "$1" = show ] && [ -e "$root/run/crash-loop" ] && echo "InvocationID=$$"
+[ "$1" = show ] && [ -e "$root/run/same-process" ] && echo "InvocationID=1"
 while read -r call; do
 	[ "$call" = "$*" ] && exit 1
 done < "$root/run/failing-calls"

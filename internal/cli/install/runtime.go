@@ -93,12 +93,7 @@ func dropInArgs(r Root) []string {
 
 // runtimeInFlagFiles returns the socket that the kubelet's environment files name, or "".
 func runtimeInFlagFiles(r Root) string {
-	args := slices.Concat(
-		argsInFile(r.Path(kubeadmFlagsFile), kubeadmArgsVariable),
-		argsInFile(r.Path(debianFlagsFile), extraArgsVariable),
-		argsInFile(r.Path(redHatFlagsFile), extraArgsVariable),
-	)
-	return socketOf(flagValue(args, runtimeFlag))
+	return socketOf(flagValue(argsInFlagFiles(r), runtimeFlag))
 }
 
 // runtimeInConfig returns the socket that a KubeletConfiguration names. A file that cannot be read names none.

@@ -110,18 +110,26 @@ func (r Root) checkStaysUp(ctx context.Context, unit string) error {
 	}
 
 	for range uptime / uptimePollInterval {
-		select {
-		case <-time.After(uptimePollInterval):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := r.checkStillRuns(ctx, unit, first); err != nil {
+			return err
 		}
+	}
+	return nil
+}
 
-		if err := r.systemctl(ctx, "is-active", unit); err != nil {
-			return fmt.Errorf("%s stopped soon after its start: %w", unit, err)
-		}
-		if first != "" && r.invocation(ctx, unit) != first {
-			return fmt.Errorf("%s exited soon after its start, and systemd keeps restarting it", unit)
-		}
+// checkStillRuns waits for a moment, and then checks that a service is active, and has not been started again.
+func (r Root) checkStillRuns(ctx context.Context, unit, invocation string) error {
+	select {
+	case <-time.After(uptimePollInterval):
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+
+	if err := r.systemctl(ctx, "is-active", unit); err != nil {
+		return fmt.Errorf("%s stopped soon after its start: %w", unit, err)
+	}
+	if invocation != "" && r.invocation(ctx, unit) != invocation {
+		return fmt.Errorf("%s exited soon after its start, and systemd keeps restarting it", unit)
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func (t *Transaction) uninstallAgent(ctx context.Context, u Uninstall) (*state.S
 	case u.Force:
 		return saved, t.start(ctx, kubeletService, r.KubeletIsRunning(ctx), true)
 	default:
-		return saved, t.restartKubelet(ctx)
+		return saved, t.restartKubelet(ctx, r.Path(kubeletConfig))
 	}
 }
 
@@ -115,8 +115,8 @@ func (u Uninstall) loadState(r Root) (*state.State, error) {
 		return nil, err
 	case saved == nil && r.exists(kubeletDropIn):
 		const hint = "pass the same --state-dir as in %s; or pass --force, which leaves the kubelet without credentials"
-		return nil, api.Errorf(api.CodeInvalid, "the kubelet uses an agent's files, but there is no state in %s", u.Dir).
-			WithHint(hint, r.Path(AgentService.unitFile()))
+		const problem = "the kubelet uses an agent's files, but there is no state in %s"
+		return nil, api.Errorf(api.CodeInvalid, problem, u.Dir).WithHint(hint, r.Path(AgentService.unitFile()))
 	}
 	return saved, nil
 }
@@ -197,7 +197,7 @@ func (u Uninstall) chooseCredential(
 			WithHint("run `muster release %s` first; or pass --force", node)
 
 	case r.RunsSystemd() && !u.Force:
-		const problem = "the cluster gave node %s no certificate: %w; fix that and run the command again, or pass --force"
+		const problem = "the cluster gave node %s no certificate: %w; fix that and try again, or pass --force"
 		return "", false, fmt.Errorf(problem, node, err)
 
 	default:
