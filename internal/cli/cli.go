@@ -27,7 +27,7 @@ func Main() int {
 	if !started {
 		err = usageError("%v", err).WithHint("see `%s --help`", cmd.CommandPath())
 	}
-	printError(os.Stderr, err)
+	printFatalError(cmd, err)
 	return exitStatus(err)
 }
 

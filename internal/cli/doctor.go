@@ -22,7 +22,7 @@ import (
 // read the agent's --config file.
 var flagsHiddenFromDoctor = []string{
 	"name", "forward", "expose", "once", "timeout", "kubelet-config", "kubelet-patch", "restart-kubelet",
-	"on-change", "controlplane-dir", "metrics-listen", "log-level",
+	"on-change", "controlplane-dir", "metrics-listen", "log-level", "log-format",
 }
 
 type doctorFlags struct {

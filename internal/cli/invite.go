@@ -49,7 +49,7 @@ no approval.`,
 		if err != nil {
 			return err
 		}
-		return showTicket(in.printer, response)
+		return showTicketOfGrant(in, request.Grant, response)
 	})
 }
 

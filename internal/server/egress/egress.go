@@ -189,6 +189,6 @@ func (Disabled) Examine(_ context.Context, exam *part.Exam) {
 		exam.Server.Warn(checkName,
 			"nodes reach the API server over links, but the API server has no way back to them, "+
 				"which `kubectl logs` needs",
-			"give the server --egress-socket, and run `muster kube setup`")
+			"give the server --egress-socket, and run `muster kube setup --apply`")
 	}
 }

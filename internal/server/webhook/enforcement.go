@@ -20,7 +20,7 @@ const (
 
 	checkName = "webhook"
 	asks      = "the API server asks about revocation"
-	setupFix  = "run `muster kube setup`, and give the API server the flags that it prints"
+	setupFix  = "run `muster kube setup --apply` on each kubeadm control-plane machine"
 )
 
 func isRecent(askedAt time.Time) bool { return time.Since(askedAt) <= askedWithin }
@@ -76,7 +76,7 @@ func (d Disabled) AfterRevoke(_ context.Context, revocation *part.Revocation) {
 	}
 	revocation.Warn("no API server is asking this server about revocation, " +
 		"so the member's certificates work there until they expire; " +
-		"start the server with --webhook-listen, and run `muster kube setup`")
+		"start the server with --webhook-listen, and run `muster kube setup --apply`")
 }
 
 // CheckAsked warns unless the API server asks another server.
