@@ -1,16 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/lib/display"
@@ -70,8 +65,7 @@ To remove the agent and keep the node, use muster agent uninstall.`,
 
 // confirmReset asks the user, if standard input is a terminal. Otherwise it returns true.
 func confirmReset(cmd *cobra.Command, plan *install.Reset) bool {
-	input, isFile := cmd.InOrStdin().(*os.File)
-	if !isFile || !term.IsTerminal(int(input.Fd())) {
+	if !isTerminalInput(cmd.InOrStdin()) {
 		return true
 	}
 
@@ -83,11 +77,7 @@ func confirmReset(cmd *cobra.Command, plan *install.Reset) bool {
 		effect += " It also stops k3s."
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s\nReset this machine? [y/N] ", effect)
-
-	const maxAnswerBytes = 100
-	answer, _ := bufio.NewReader(io.LimitReader(input, maxAnswerBytes)).ReadString('\n') // No answer means no.
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes"
+	return readConfirmation(cmd.InOrStdin())
 }
 
 func showReset(p *printer, root install.Root, plan *install.Reset, done install.ResetResult) error {

@@ -125,7 +125,7 @@ func (i *serverInstaller) plan(ctx context.Context, cmd *cobra.Command) (install
 	server.Rights = i.rights
 	server.Rights.Hub = i.rights.Hub || len(i.rights.HubRoles) > 0
 	server.Rights.Sign = server.Config.KubeCACert == "" // Without the CA, the server asks the cluster to sign.
-	server.Access = accessFor(cmd.Flags(), settings.without("data-dir"), "controlplane-dir")
+	server.Access = accessFor(cmd.Flags(), settings.without("data-dir"), "controlplane-dir", "binary-dir")
 	server.Flags = settings.without("data-dir").split(append(rightsFlags, adminKubeconfigSetting)...)
 	server.Flags.Service = slices.Insert(server.Flags.Service, 0, "--data-dir="+server.Config.DataDir)
 	return server, settings, nil

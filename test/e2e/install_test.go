@@ -99,7 +99,8 @@ func TestInstallTakesABareMachineToReadyAndUninstallLeavesItWorking(t *testing.T
 	fails(t, uninstall.With("--state-dir", t.TempDir()), 2, "no state")
 	fails(t, uninstall, 3, "muster release gpu-1")
 	m.Admin("release", "--grant", "g").Run(t)
-	must.Contain(t, uninstall.Run(t), "changed") // The API server still has the denial of the last attempt in its cache.
+	// The API server still has the denial of the last attempt in its cache.
+	must.Contain(t, uninstall.Run(t), "changed")
 	must.Contain(t, c.Kubectl("get", "node", "gpu-1", "-o", "jsonpath={.metadata.annotations}").Run(t),
 		`"kubeadm.alpha.kubernetes.io/cri-socket":"unix:///run/containerd/containerd.sock"`)
 	awaitNames(t, m, "[]")

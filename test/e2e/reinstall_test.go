@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
 	"net"
@@ -156,25 +157,54 @@ func TestInstalledRelayReportsItsHealthAndItsServers(t *testing.T) {
 	install.With("--listen", address, "--allow-server", pin+","+api.Pin{1}.String()).Run(t)
 	must.Contain(t, install.With("--metrics-listen", metrics).Run(t), "(not set) -> "+metrics)
 
-	socket := "@muster-relay-" + metrics
-	systemd := must.Get(net.ListenPacket("unixgram", socket))
-	defer systemd.Close()
-	relay := lab.Cmd(strings.Fields(strings.TrimPrefix(execStart(t, root, "relay"), "ExecStart="))...)
-	relay.Env = []string{"NOTIFY_SOCKET=" + socket}
-	relay.Start(t)
-	must.Do(systemd.SetDeadline(time.Now().Add(lab.Timeout)))
-	message := make([]byte, 100)
-	length, _, err := systemd.ReadFrom(message)
-	must.Do(err)
-	must.Equal(t, "notification", string(message[:length]), "READY=1")
+	startAndAwaitReady(t, lab.Cmd(strings.Fields(strings.TrimPrefix(execStart(t, root, "relay"), "ExecStart="))...))
 
 	awaitPage(t, metrics, "/healthz", http.StatusOK, "ok")
 	awaitPage(t, metrics, "/readyz", http.StatusServiceUnavailable, "no server is registered")
-	_, err = tls.Dial("tcp", address, &tls.Config{ServerName: "unknown.example", MinVersion: tls.VersionTLS13})
+	_, err := tls.Dial("tcp", address, &tls.Config{ServerName: "unknown.example", MinVersion: tls.VersionTLS13})
 	must.Fail(t, err, "")
 	awaitPage(t, metrics, "/metrics", http.StatusOK, `muster_relay_connections_total{result="no_server"} 1`)
 
 	m.Restart(t)
 	awaitPage(t, metrics, "/readyz", http.StatusOK, "ok")
 	awaitPage(t, metrics, "/metrics", http.StatusOK, `muster_relay_servers{pin="`+pin+`"} 1`)
+}
+
+func TestPackagedAgentIsStartedWhileItAwaitsApprovalAndThenSetsUpTheKubelet(t *testing.T) {
+	t.Parallel()
+	m, root := lab.StartMuster(t, "--kube-server", "https://127.0.0.1:1"), imageRoot(t)
+	m.Apply(t, "g", lab.Token, "approval: manual")
+	lab.WriteFile(t, filepath.Join(root, "var/lib/kubelet/config.yaml"), "maxPods: 77\n")
+	lab.WriteFile(t, filepath.Join(root, "etc/kubernetes/kubelet.conf"), "")
+	dropIn := lab.Cmd("cat", filepath.Join(root, "etc/systemd/system/kubelet.service.d/20-muster.conf"))
+
+	agent := lab.Cmd("muster", "agent", "--setup-kubelet", "--root", root,
+		"--name", "a", "--ticket-file", m.TicketFile(t, "g"))
+	startAndAwaitReady(t, agent)
+	must.Fail(t, dropIn.Try().Err, "")
+
+	m.Admin("approve", "a").Run(t)
+	dropIn.Await(t, "--kubeconfig="+root+"/var/lib/muster/agent/kubelet.kubeconfig")
+	must.Contain(t, lab.ReadFile(t, filepath.Join(root, "var/lib/muster/agent/kubelet.yaml")), "maxPods: 77")
+}
+
+// startAndAwaitReady starts a program as a unit of Type=notify, and waits until it reports that it has started.
+func startAndAwaitReady(t *testing.T, program lab.Command) {
+	t.Helper()
+	socket := "@muster-test-" + rand.Text()
+	systemd := must.Get(net.ListenPacket("unixgram", socket))
+	t.Cleanup(func() { must.Do(systemd.Close()) })
+	must.Do(systemd.SetDeadline(time.Now().Add(lab.Timeout)))
+
+	program.Env = []string{"NOTIFY_SOCKET=" + socket}
+	program.Start(t)
+	for message := make([]byte, 4096); ; {
+		length, _, err := systemd.ReadFrom(message)
+		if err != nil {
+			t.Fatalf("the program did not report READY=1: %v", err)
+		}
+		if string(message[:length]) == "READY=1" {
+			return
+		}
+	}
 }

@@ -88,7 +88,7 @@ func packageUnit(service Service) unit {
 	u.unitLines = []string{"Before=kubelet.service k3s-agent.service"}
 	u.serviceLines = append(u.serviceLines,
 		"# For --setup-kubelet, and for a grant with output: k3s.",
-		"ExecStartPre=+mkdir -p -m 0755 "+quoteArgs(kubeletDropInDir, k3sDir),
+		"ExecStartPre=-+mkdir -p -m 0755 "+quoteArgs(kubeletDropInDir, k3sDir),
 		"ReadWritePaths=-"+kubeletDropInDir+" -"+kubeletDir+" -"+k3sDir)
 	return u
 }
