@@ -55,7 +55,7 @@ func (r Root) CheckNode(ctx context.Context, options NodeOptions) (Node, error) 
 	if node.Kubelet == "" {
 		errs = append(errs, ErrNoKubelet)
 	}
-	if r.isHost() && r.systemctl(ctx, "cat", kubeletService) != nil {
+	if r.isHost() && r.RunsSystemd() && r.property(ctx, kubeletService, "LoadState") == "not-found" {
 		errs = append(errs,
 			errors.New("systemd has no kubelet.service: install the package kubelet, which provides it"))
 	}

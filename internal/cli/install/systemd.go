@@ -71,11 +71,16 @@ func (r Root) isActive(ctx context.Context, unit string) bool {
 	return r.systemctl(ctx, "is-active", "--quiet", unit) == nil
 }
 
+// property returns one property of a unit, or "" if systemctl does not report it.
+func (r Root) property(ctx context.Context, unit, name string) string {
+	show := command.Command{r.findProgram("systemctl"), "show", "--property=" + name, unit}
+	output, _ := show.Run(ctx, systemctlTimeout)
+	return lastValue(string(output), name)
+}
+
 // invocation returns the ID that systemd gives to each start of a unit, or "" if systemctl does not report one.
 func (r Root) invocation(ctx context.Context, unit string) string {
-	show := command.Command{r.findProgram("systemctl"), "show", "--property=InvocationID", unit}
-	output, _ := show.Run(ctx, systemctlTimeout)
-	return lastValue(string(output), "InvocationID")
+	return r.property(ctx, unit, "InvocationID")
 }
 
 // RestartNode restarts the kubelet, or k3s, and returns an error unless the service then runs for several seconds
