@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/guest"
 	"github.com/muster-k8s/muster/test/must"
@@ -81,6 +82,12 @@ func (n node) awaitReady(t *testing.T) {
 		return result.Err
 	})
 	n.cluster.AwaitReady(t, n.Name)
+}
+
+// awaitLink waits until the agent is connected to the server.
+func (n node) awaitLink(t *testing.T) {
+	t.Helper()
+	n.cluster.Muster.AwaitMember(t, n.Name, "linked", func(m api.Member) bool { return m.Link != nil })
 }
 
 // property returns one property of a systemd unit, such as ActiveState.
