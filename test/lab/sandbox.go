@@ -70,7 +70,7 @@ func supervise() (status int, err error) {
 	if err := buildMuster(binDir); err != nil {
 		return 0, err
 	}
-	path := []string{binDir, filepath.Join(toolsDir(), "bin"), os.Getenv("PATH"), "/usr/sbin", "/sbin"}
+	path := []string{binDir, filepath.Join(ToolsDir(), "bin"), os.Getenv("PATH"), "/usr/sbin", "/sbin"}
 	if err := errors.Join(os.Setenv("PATH", strings.Join(path, ":")), os.Setenv("TMPDIR", dir)); err != nil {
 		return 0, err
 	}
@@ -145,8 +145,8 @@ func cleanEnv() (env []string) {
 	return env
 }
 
-// toolsDir is where scripts/tools.sh installs.
-func toolsDir() string {
+// ToolsDir is where scripts/tools.sh installs.
+func ToolsDir() string {
 	cache, _ := os.UserCacheDir()
 	return cmp.Or(os.Getenv("LAB_TOOLS"), filepath.Join(cache, "muster", "tools"))
 }
