@@ -46,6 +46,6 @@ type KubeletState struct {
 	Revision KubeletRevision `json:"revision"`
 	// OwnConfig is set for a node that builds on a configuration file of its own, and not on the cluster's.
 	OwnConfig bool `json:"ownConfig,omitempty"`
-	// CanTest is set while the kubelet runs, so that the node can tell whether a new configuration breaks it.
+	// CanTest is set while the node has no problem of its own, and so can tell whether new settings break a kubelet.
 	CanTest bool `json:"canTest,omitempty"`
 }

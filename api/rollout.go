@@ -88,4 +88,6 @@ type Rollout struct {
 	Offline int `json:"offline"`
 	// Unmanaged counts the nodes whose agents do not restart the kubelet. They get a change once the canary has passed.
 	Unmanaged int `json:"unmanaged"`
+	// Unhealthy counts those of all these nodes whose agents report a problem.
+	Unhealthy int `json:"unhealthy"`
 }

@@ -208,6 +208,9 @@ func (a *agent) pass(ctx context.Context) error {
 	defer a.health.send(ctx)
 
 	if err := a.syncer.converge(ctx); err != nil {
+		if !a.isFatal(err) {
+			a.hooks.kubelet.restartIfOverdue(ctx)
+		}
 		return err
 	}
 

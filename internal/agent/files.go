@@ -114,6 +114,7 @@ func (w *fileWriter) recordKubeletConfig(s *state.State) {
 	s.Kubelet.Config = w.kubelet.Current
 	if w.kubelet.Current == w.kubelet.Wanted {
 		s.Kubelet.Revision = w.kubelet.Revision
+		s.Kubelet.OwnSettingsFailed = false
 	}
 	if rejected := s.Kubelet.Rejected; rejected != nil && rejected.Digest != output.Digest(w.kubelet.Wanted) {
 		s.Kubelet.Rejected = nil

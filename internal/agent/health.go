@@ -130,10 +130,11 @@ func (h *healthReporter) current() api.Health {
 	add(api.HealthOnChange, "--on-change failed: ", h.onChangeErr)
 
 	if file := h.files.kubelet; h.config.Hooks.Restart != nil && file.Current != "" {
+		hasOwnProblem := h.kubeletErr != nil || h.files.stale != nil || h.state.Kubelet.OwnSettingsFailed
 		health.Kubelet = &api.KubeletState{
 			Revision:  h.state.Kubelet.Revision,
 			OwnConfig: file.OwnConfig,
-			CanTest:   !h.config.Once && h.kubeletErr == nil,
+			CanTest:   !h.config.Once && !hasOwnProblem,
 		}
 	}
 	return health

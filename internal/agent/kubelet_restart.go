@@ -11,9 +11,11 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/state"
 )
 
-// maxServingCertWait is the part of a new serving certificate's lifetime for which the agent waits for a turn. It then
-// restarts the kubelet anyway. The previous certificate was renewed with at least 40% of its lifetime left.
-const maxServingCertWait = 0.25
+// restartDeadline returns when a kubelet that still serves this certificate is restarted without a turn: after 85% of
+// the certificate's lifetime. The certificate is renewed by 60%.
+func restartDeadline(cert api.Certificate) time.Time {
+	return cert.IssuedAt.Add(cert.NotAfter.Sub(cert.IssuedAt) / 100 * 85)
+}
 
 // kubeletManager restarts the kubelet when a file changes that the kubelet reads only at startup. It asks the server
 // for a turn first, so that a change does not restart all nodes at the same time. kubelet_trial.go handles a change of
@@ -31,8 +33,8 @@ type kubeletManager struct {
 	files  *fileWriter
 	health *healthReporter
 
-	// hasRolledBack is set once this run of the agent has rolled a configuration back.
-	hasRolledBack bool
+	// rolledBackAt is when this run of the agent last rolled a configuration back.
+	rolledBackAt time.Time
 }
 
 // runDue does the restarts that are due. A rollout that is paused or stopped does not hold back the other restarts.
@@ -95,36 +97,42 @@ func (k *kubeletManager) restartForNewFiles(ctx context.Context) error {
 
 // restartForServingCert restarts a kubelet that would otherwise go on serving its old certificate.
 func (k *kubeletManager) restartForServingCert(ctx context.Context) error {
-	if k.local == nil || k.local.ReloadsServingCertificate(ctx) {
-		return k.commitRestart(k.state.draft())
+	// A kubelet that is not running reads the new certificate whenever it starts.
+	if k.local == nil || k.local.ReloadsServingCertificate(ctx) || k.status(ctx).Service != nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		next := k.state.draft()
+		next.Kubelet.ServingCertDue = false
+		recordKeypairsInUse(next)
+		return k.state.commit(next)
 	}
 
+	const failure = "the kubelet still serves its previous certificate"
 	if err := k.conn.server.Turn(ctx, api.TurnRequest{}); err != nil && !k.servingCertIsOverdue() {
-		return turnError("the kubelet still serves its previous certificate", err)
+		return turnError(failure, err)
 	}
-	defer k.endTurn(ctx)
-
-	// A failure is not retried. A kubelet that is down reads the new certificate whenever it starts.
 	err := k.restart(ctx, api.OutputKubelet)
-	switch {
-	case err == nil:
-		k.log.Info("restarted the kubelet, so that it serves its new certificate")
-	case k.status(ctx).Service != nil && ctx.Err() == nil:
-		k.log.Warn("the kubelet did not start with its new certificate", "reason", err)
-	default:
-		return &followUpError{what: "the kubelet still serves its previous certificate", err: err}
+	k.endTurn(ctx)
+	if err != nil {
+		return &followUpError{what: failure, err: err}
 	}
+	k.log.Info("restarted the kubelet, so that it serves its new certificate")
 	return k.commitRestart(k.state.draft())
 }
 
-func (k *kubeletManager) servingCertIsOverdue() bool {
-	held, isHeld := k.state.Holding(api.ProfileKubeletServer)
-	if !isHeld || !k.state.Kubelet.ServingCertDue {
-		return false
+// restartIfOverdue keeps the kubelet's serving certificate valid while the agent cannot sync.
+func (k *kubeletManager) restartIfOverdue(ctx context.Context) {
+	if k.restart == nil || !k.servingCertIsOverdue() {
+		return
 	}
-	cert := held.Certificate
-	limit := time.Duration(float64(cert.NotAfter.Sub(cert.IssuedAt)) * maxServingCertWait)
-	return k.clock.now().Sub(cert.IssuedAt) > limit
+	if err := k.restartForServingCert(ctx); err != nil && ctx.Err() == nil {
+		k.log.Warn("cannot restart the kubelet", "reason", err)
+	}
+}
+
+func (k *kubeletManager) servingCertIsOverdue() bool {
+	return k.state.Kubelet.ServingCertDue && k.clock.now().After(k.state.Kubelet.RestartBy)
 }
 
 // endTurn gives the permission to restart back. If the call fails, the permission expires by itself.

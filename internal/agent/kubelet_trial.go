@@ -22,49 +22,69 @@ const (
 	// recoveryTimeout is how long a restarted kubelet may take to become healthy.
 	recoveryTimeout   = 90 * time.Second
 	trialPollInterval = time.Second
+	// unhealthyRetryDelay is the pause between two trials of one configuration on a kubelet that is unhealthy anyway.
+	unhealthyRetryDelay = 5 * time.Minute
 )
 
 var errInterrupted = errors.New("the agent or the machine stopped before the kubelet had proved healthy")
 
 // updateConfig tries the wanted configuration, if the kubelet does not have it yet.
 func (k *kubeletManager) updateConfig(ctx context.Context) error {
+	const waiting = "the kubelet's new configuration is not applied yet"
 	if !k.files.kubeletConfigIsDue() {
 		return nil
 	}
-	file := k.files.kubelet
-	rejected := k.state.Kubelet.Rejected
 
-	// The server decides when a change that has stopped the rollout may be tried again. Any other change that has
-	// broken the kubelet is tried only once in each run of the agent.
-	isRetry := rejected != nil && rejected.Turn.CanTest
-	serverDecides := isRetry && k.health.serverTakesReports() && rejected.Turn.From != rejected.Turn.To
-	if isRetry && !serverDecides && k.hasRolledBack {
-		return nil
-	}
-
-	// A change that was tried while the kubelet was down is tried again once the kubelet runs.
 	before := k.status(ctx)
-	if rejected != nil && before.Service != nil {
+	if errors.Is(before.Service, kubelet.ErrStopped) {
+		// Someone has stopped the kubelet on purpose, and a trial would start it.
+		return &followUpError{what: waiting, err: before.Service, routine: true}
+	}
+	isHealthy := before.Service == nil && (k.local == nil || k.local.Problem(ctx) == nil)
+
+	rejected := k.state.Kubelet.Rejected
+	if rejected != nil && !k.mayRetry(rejected, isHealthy) {
 		return nil
 	}
 
-	turn := api.TurnRequest{
-		From:    k.state.Kubelet.Revision,
-		To:      file.Revision,
-		CanTest: before.Service == nil,
-		Retry:   isRetry,
+	config := k.files.kubelet.Wanted
+	trial := &state.Trial{
+		Digest:       output.Digest(config),
+		WasUnhealthy: !isHealthy,
+		Turn: api.TurnRequest{
+			From:    k.state.Kubelet.Revision,
+			To:      k.files.kubelet.Revision,
+			CanTest: isHealthy && !k.state.Kubelet.OwnSettingsFailed,
+			Retry:   rejected != nil && rejected.Turn.CanTest,
+		},
 	}
-	if err := k.conn.server.Turn(ctx, turn); err != nil {
-		return turnError("the kubelet's new configuration is not applied yet", err)
+	if err := k.conn.server.Turn(ctx, trial.Turn); err != nil {
+		return turnError(waiting, err)
 	}
-	return k.tryConfig(ctx, file.Wanted, turn, before)
+	return k.tryConfig(ctx, config, trial, before)
+}
+
+// mayRetry reports whether to try a configuration again that has been rolled back.
+func (k *kubeletManager) mayRetry(rejected *state.Trial, isHealthy bool) bool {
+	stoppedRollout := rejected.Turn.CanTest && rejected.Turn.From != rejected.Turn.To && k.health.serverTakesReports()
+	switch {
+	case stoppedRollout:
+		return true // The server gives no turn until the rollout is resumed.
+	case k.rolledBackAt.IsZero():
+		return true // Restarting the agent is how an administrator asks for another try.
+	case isHealthy:
+		return rejected.WasUnhealthy
+	default:
+		// The kubelet fails on its earlier configuration too, so the new configuration may be the correction.
+		return time.Since(k.rolledBackAt) >= unhealthyRetryDelay
+	}
 }
 
 func (k *kubeletManager) tryConfig(
-	ctx context.Context, config string, turn api.TurnRequest, before kubelet.Status,
+	ctx context.Context, config string, trial *state.Trial, before kubelet.Status,
 ) error {
 	next := k.state.draft()
-	next.Kubelet.Trial = &state.Trial{Digest: output.Digest(config), Turn: turn}
+	next.Kubelet.Trial = trial
 	if err := k.state.commit(next); err != nil {
 		return err
 	}
@@ -83,9 +103,9 @@ func (k *kubeletManager) tryConfig(
 		return k.rollBack(ctx, k.explain(ctx, err, began))
 	}
 
-	turn.Done = true
-	turn.CanTest = k.status(ctx).Service == nil
-	next.Kubelet = state.Kubelet{Config: config, Revision: turn.To, Result: &turn}
+	result := trial.Turn
+	result.Done = true
+	next.Kubelet = state.Kubelet{Config: config, Revision: result.To, Result: &result}
 	if err := k.commitRestart(next); err != nil {
 		return err
 	}
@@ -95,6 +115,7 @@ func (k *kubeletManager) tryConfig(
 
 // restartAndWatch restarts the kubelet, and returns an error unless it becomes and stays as healthy as it was before.
 func (k *kubeletManager) restartAndWatch(ctx context.Context, before kubelet.Status) error {
+	restartedAt := time.Now()
 	if err := k.restart(ctx, api.OutputKubelet); err != nil {
 		return err
 	}
@@ -109,7 +130,7 @@ func (k *kubeletManager) restartAndWatch(ctx context.Context, before kubelet.Sta
 		}
 
 		status := k.status(ctx)
-		problem := status.WorseThan(before)
+		problem := status.WorseThan(before, restartedAt)
 		if problem == nil {
 			continue
 		}
@@ -148,12 +169,15 @@ func (k *kubeletManager) rollBack(ctx context.Context, reason error) error {
 		k.log.Error("the kubelet does not start with its last good configuration either", "reason", restartErr)
 	}
 
-	k.hasRolledBack = true
+	k.rolledBackAt = time.Now()
 	trial := *next.Kubelet.Trial
 	trial.Turn.Done = true
 	trial.Turn.Failure = reasonText(reason)
 	next.Kubelet.Trial = nil
 	next.Kubelet.Rejected = &trial
+	if trial.Turn.From == trial.Turn.To && !trial.WasUnhealthy {
+		next.Kubelet.OwnSettingsFailed = true
+	}
 	next.Kubelet.Result = &trial.Turn
 	return k.state.commit(next)
 }

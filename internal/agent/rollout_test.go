@@ -42,7 +42,10 @@ type node struct {
 	// rejects is the text that makes a configuration bad. stopped makes the kubelet fail on any configuration.
 	rejects string
 	stopped bool
-	reloads bool
+	// unresponsive makes the kubelet run but fail its health check, and stoppedByHand makes its service inactive.
+	unresponsive  bool
+	stoppedByHand bool
+	reloads       bool
 }
 
 func (n *node) with(f func()) {
@@ -53,11 +56,24 @@ func (n *node) with(f func()) {
 
 func (n *node) restart(context.Context, api.Output) error {
 	n.with(func() { n.started, n.startedAt = append(n.started, n.file()), time.Now() })
-	return n.Problem(context.Background())
+	return n.checkService()
 }
 
-func (n *node) Problem(context.Context) (err error) {
+func (n *node) Problem(context.Context) error {
+	err := n.checkService()
 	n.with(func() {
+		if err == nil && n.unresponsive {
+			err = errors.New("the kubelet fails its health check")
+		}
+	})
+	return err
+}
+
+func (n *node) checkService() (err error) {
+	n.with(func() {
+		if n.stoppedByHand {
+			err = kubelet.ErrStopped
+		}
 		onBadConfig := len(n.started) > 0 && strings.Contains(n.started[len(n.started)-1], n.rejects)
 		if n.stopped || (onBadConfig && time.Since(n.startedAt) > 4*time.Second) {
 			err = errors.New("the service kubelet is not running")
@@ -66,8 +82,8 @@ func (n *node) Problem(context.Context) (err error) {
 	return err
 }
 
-func (n *node) Status(ctx context.Context) kubelet.Status {
-	return kubelet.Status{Service: n.Problem(ctx)}
+func (n *node) Status(context.Context) kubelet.Status {
+	return kubelet.Status{Service: n.checkService()}
 }
 func (n *node) LastError(context.Context, time.Time) string    { return "unrecognized feature gate" }
 func (n *node) ReloadsServingCertificate(context.Context) bool { return n.reloads }
@@ -305,13 +321,33 @@ func TestNodeWhoseKubeletIsAlreadyDownNeitherGoesFirstNorStopsTheRollout(t *test
 
 		healthy.setUnreachable(false)
 		f.wait(longEnough)
-		must.Equal(t, "attempts while the kubelet is down", broken.startsWith("maxPods"), 1)
+		attempts := broken.startsWith("maxPods")
+		must.Equal(t, "a few attempts while the kubelet is down", attempts >= 2 && attempts <= 4, true)
 		must.Equal(t, "the state", f.status().State, api.RolloutProgressing)
 
 		broken.with(func() { broken.stopped = false })
 		f.wait(longEnough)
 		must.Equal(t, "nodes that have the change", f.countFilesWith("maxPods"), 2)
 		must.Equal(t, "problems", broken.problems(), "[]")
+	})
+}
+
+func TestUnhealthyKubeletDoesNotGoFirstAndAStoppedOneIsNotStarted(t *testing.T) {
+	inFleet(t, 3, func(t *testing.T, f *fleet) {
+		unresponsive, idle, healthy := f.nodes[0], f.nodes[1], f.nodes[2]
+		unresponsive.with(func() { unresponsive.unresponsive = true })
+		idle.with(func() { idle.stoppedByHand = true })
+
+		f.SetGrant("g", lab.Token, goodPatch)
+		healthy.setUnreachable(true)
+		_ = unresponsive.stop()
+		unresponsive.startService()
+		must.Equal(t, "nodes that tried the change before the healthy node", f.countStartedWith("maxPods"), 0)
+
+		healthy.setUnreachable(false)
+		f.wait(longEnough)
+		must.Equal(t, "nodes that have the change", f.countFilesWith("maxPods"), 2)
+		must.Equal(t, "starts of the stopped kubelet", idle.startsWith(""), 0)
 	})
 }
 
@@ -328,9 +364,21 @@ func TestBadPatchOfOneMachineIsRolledBackWithoutStoppingTheRollout(t *testing.T)
 		must.Contain(t, n.problems(), "rolled back")
 		must.Equal(t, "the state", f.status().State, api.RolloutComplete)
 
+		// The machine's mistake is not blamed on the next change to the grant.
+		f.change(goodPatch)
+		must.Equal(t, "attempts with the next change", n.startsWith("Broken"), 2)
+		must.Equal(t, "the state after the next change", f.status().State, api.RolloutProgressing)
+
+		// A machine that cannot build its file does not keep a change from the others.
+		lab.WriteFile(t, patch, "{}")
+		f.wait(longEnough)
 		lab.WriteFile(t, patch, "maxPod: 1")
 		f.wait(longEnough)
 		must.Contain(t, n.problems(), "keeps its last configuration", "maxPod: unknown field")
+		f.change("kubelet: {maxPods: 70}")
+		unmanaged := f.newNode("unmanaged")
+		must.Get(unmanaged.runOnce())
+		must.Contain(t, unmanaged.file(), "maxPods: 70")
 	})
 }
 
@@ -375,9 +423,13 @@ func TestKubeletIsRestartedBeforeTheCertificateThatItStartedWithExpires(t *testi
 			})
 		})
 
+		idle := start("idle", func(n *node) { n.stoppedByHand = true })
+
 		f.wait(ttl * 65 / 100)
+		must.Equal(t, "starts of a kubelet that was stopped by hand", idle.startsWith(""), 0)
 		must.Equal(t, "restarts of an old kubelet", old.startsWith(""), 1)
 		must.Equal(t, "restarts without a turn, soon after the renewal", blocked.startsWith(""), 0)
+		blocked.setUnreachable(true)
 		f.wait(ttl * 25 / 100)
 		must.Equal(t, "restarts without a turn, before the expiry", blocked.startsWith(""), 1)
 		must.Equal(t, "restarts of a kubelet that reloads", recent.startsWith(""), 0)

@@ -67,6 +67,10 @@ func (s *syncer) stateAfter(response *api.SyncResponse, held []state.Held) *stat
 	next.Answered = next.Nonce
 	next.SyncedAt = response.Time
 
+	if served, ok := s.state.Holding(api.ProfileKubeletServer); ok && !next.Kubelet.ServingCertDue {
+		next.Kubelet.RestartBy = restartDeadline(served.Certificate)
+	}
+
 	next.Member = response.Member
 	next.Plan = response.Plan
 	next.Trust = response.Trust

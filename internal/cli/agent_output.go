@@ -98,23 +98,23 @@ type ownNode struct {
 	syncedAt time.Time
 }
 
-// checkReady returns an error unless the Node is Ready.
-func (n *ownNode) checkReady(ctx context.Context) error {
+// checkReady returns an error unless the Node is Ready. It also returns when the kubelet last renewed the Node's Lease.
+func (n *ownNode) checkReady(ctx context.Context) (heartbeat time.Time, err error) {
 	saved, err := n.dir.Load()
 	if err != nil || saved == nil {
-		return cmp.Or(err, errors.New("the machine has not joined"))
+		return time.Time{}, cmp.Or(err, errors.New("the machine has not joined"))
 	}
 	if n.cluster == nil || !saved.SyncedAt.Equal(n.syncedAt) {
 		if n.cluster, err = connectAsNode(n.dir, saved); err != nil {
-			return err
+			return time.Time{}, err
 		}
 		n.syncedAt = saved.SyncedAt
 	}
 
 	if err := n.cluster.CheckReady(ctx, saved.Member.Name); err != nil {
-		return fmt.Errorf("the Node is not Ready: %w", err)
+		return time.Time{}, fmt.Errorf("the Node is not Ready: %w", err)
 	}
-	return nil
+	return n.cluster.Heartbeat(ctx, saved.Member.Name), nil
 }
 
 // connectAsNode returns a client that has the kubelet's credentials.

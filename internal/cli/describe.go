@@ -119,10 +119,10 @@ func describeInvitedNode(p *page, m api.Member) {
 	}
 
 	for _, key := range slices.Sorted(maps.Keys(node.Labels)) {
-		p.field("Own label", key+"="+node.Labels[key])
+		p.field("Invitation's label", key+"="+node.Labels[key])
 	}
 	for _, taint := range node.Taints {
-		p.field("Own taint", taint.Key+"="+taint.Value+":"+taint.Effect)
+		p.field("Invitation's taint", strings.TrimSuffix(taint.Key+"="+taint.Value, "=")+":"+taint.Effect)
 	}
 }
 

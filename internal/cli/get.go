@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -42,8 +43,22 @@ func addMemberFilters(cmd *cobra.Command, c *collection[api.Member]) {
 		if *state != "" && !slices.Contains(api.States(), api.State(*state)) {
 			return nil, usageError("--state %.70q is not one of %s", *state, commaList(api.States()))
 		}
+		if *unhealthy {
+			if err := requireHealthReports(ctx, admin); err != nil {
+				return nil, err
+			}
+		}
 		return admin.MembersWhere(ctx, api.MemberFilter{Grant: *grant, State: api.State(*state), Unhealthy: *unhealthy})
 	}
+}
+
+// requireHealthReports fails for a server that is too old to know whether a member is healthy.
+func requireHealthReports(ctx context.Context, admin *client.Client) error {
+	_, err := admin.Rollout().Status(ctx)
+	if api.CodeOf(err) == api.CodeNotFound {
+		return errors.New("the server is too old to take health reports from agents: upgrade it to use --unhealthy")
+	}
+	return err
 }
 
 // getCommand returns the subcommand of get for this kind. If addFilters is not nil, it adds the kind's filter flags.

@@ -74,6 +74,9 @@ func describeRollout(p *page, rollout *api.Rollout) {
 	if rollout.Offline > 0 {
 		p.field("Offline", fmt.Sprintf("%d (they take their turn when they return)", rollout.Offline))
 	}
+	if rollout.Unhealthy > 0 {
+		p.field("Unhealthy", fmt.Sprintf("%d (see `muster get members --unhealthy`)", rollout.Unhealthy))
+	}
 	if rollout.Unmanaged > 0 {
 		p.field("Unmanaged", fmt.Sprintf("%d (their agents do not restart the kubelet)", rollout.Unmanaged))
 	}

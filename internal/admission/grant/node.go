@@ -74,7 +74,8 @@ func (g *Grant) compileInvitedNode(name string, spec api.NodeSpec) (nodeRules, e
 		return rules, nil
 	}
 
-	refusal := api.Errorf(api.CodeInvalid, "the invitation has %s", display.Count(len(r.Problems), "problem"))
+	first := r.Problems[0]
+	refusal := api.Errorf(api.CodeInvalid, "the invitation's %s is not valid: %s", first.Field, first.Message)
 	refusal.Problems = r.Problems
 	return rules, refusal
 }

@@ -1,6 +1,10 @@
 package records
 
-import "github.com/muster-k8s/muster/api"
+import (
+	"slices"
+
+	"github.com/muster-k8s/muster/api"
+)
 
 // Health is the stored form of [api.Health].
 type Health struct {
@@ -59,4 +63,10 @@ func (m *Member) Problems() []api.HealthProblem {
 		return nil
 	}
 	return m.Health.Public().Problems
+}
+
+// RunsKubelet reports whether the member is active, and has been given a certificate for a kubelet.
+func (m *Member) RunsKubelet() bool {
+	isKubelets := func(c Certificate) bool { return c.Profile == api.ProfileKubelet }
+	return m.State == api.StateActive && slices.ContainsFunc(m.Certificates, isKubelets)
 }

@@ -109,6 +109,8 @@ type Member struct {
 
 	// Health is the last report of the member's agent.
 	Health Health `json:"health,omitzero"`
+	// Trying identifies the settings for which the member has been given a turn, until it reports the result.
+	Trying *KubeletRevision `json:"trying,omitempty"`
 
 	// Grace is set when the store is restored from a backup.
 	Grace GracePeriod `json:"amnesty,omitzero"`

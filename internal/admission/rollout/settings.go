@@ -7,6 +7,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/records"
+	"github.com/muster-k8s/muster/internal/lib/kubeletconfig"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
@@ -35,13 +36,19 @@ func (c *Coordinator) Settings(tx *ledger.Tx, g *catalog.Grant) Settings {
 	couldTestConfig := func(n Node) bool { return n.canTest() && n.lacksConfig(current) }
 	couldTestPatch := func(n Node) bool { return n.canTest() && n.lacksPatch(g.Name, current) }
 
-	if s.configIsNew() && !c.anyNode(couldTestConfig) {
+	if s.configIsNew() && !c.anyNode(couldTestConfig) && isWellFormed(s.Current.Config) {
 		s.releaseConfig()
 	}
 	if s.patchIsNew() && !c.anyNode(couldTestPatch) {
 		s.releasePatch()
 	}
 	return s
+}
+
+// isWellFormed reports whether an agent can build on a configuration. If none can, no machine could join with it.
+func isWellFormed(config string) bool {
+	_, err := kubeletconfig.Parse(config)
+	return err == nil
 }
 
 func (c *Coordinator) storedSettings(tx *ledger.Tx, g *catalog.Grant) Settings {

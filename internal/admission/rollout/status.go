@@ -73,6 +73,10 @@ func (c *Coordinator) describeState(tx *ledger.Tx) *api.Rollout {
 }
 
 func count(status *api.Rollout, n Node, current api.KubeletRevision) {
+	if len(n.Health.Problems) > 0 {
+		status.Unhealthy++
+	}
+
 	kubelet := n.Health.Kubelet
 	if kubelet == nil {
 		status.Unmanaged++

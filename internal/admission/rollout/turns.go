@@ -37,7 +37,7 @@ func (c *Coordinator) Turn(tx *ledger.Tx, m *records.Member, g *catalog.Grant, r
 
 	if request.Done {
 		records.Restarts.Put(tx, records.Only, &permits)
-		if isRollout {
+		if isRollout && t.wasGranted() {
 			t.recordResult()
 		}
 		return nil
@@ -54,7 +54,17 @@ func (c *Coordinator) Turn(tx *ledger.Tx, m *records.Member, g *catalog.Grant, r
 	}
 	permits[m.Name] = tx.Now().Add(permitLifetime)
 	records.Restarts.Put(tx, records.Only, &permits)
+	if isRollout {
+		m.Trying = new(records.KubeletRevision(request.To))
+		records.Members.Put(tx, m.Name, m)
+	}
 	return nil
+}
+
+// wasGranted reports whether the member was given a turn for the settings that it reports on. The member's record says
+// so, and not its permit, because a result may come after the permit has expired.
+func (t turn) wasGranted() bool {
+	return t.member.Trying != nil && *t.member.Trying == records.KubeletRevision(t.To)
 }
 
 func mustWait(format string, args ...any) *api.Error {
@@ -64,6 +74,9 @@ func mustWait(format string, args ...any) *api.Error {
 // admitToRollout returns the reason why the member may not take the new settings yet. If they are not released, it
 // makes the member the canary.
 func (t turn) admitToRollout() error {
+	if !t.member.RunsKubelet() {
+		return api.Errorf(api.CodeForbidden, "member %s has no kubelet, so it takes no part in rollouts", t.member.Name)
+	}
 	state := loadState(t.tx)
 	if state.Pause != nil {
 		return mustWait("the rollout is paused").WithRetryAfter(api.SyncEvery)
@@ -84,11 +97,14 @@ func (t turn) admitToRollout() error {
 		return nil
 	}
 
-	if t.isCurrent(t.tx, state.Canary) && state.Canary.Member != t.member.Name {
+	if t.isCurrent(t.tx, state.Canary) {
+		if state.Canary.Member == t.member.Name {
+			return nil // The first answer was lost. The deadline does not start again.
+		}
 		return mustWait("member %s is the first to try the new configuration", state.Canary.Member)
 	}
 	if !t.CanTest {
-		return mustWait("the kubelet is not running, so another node must be the first to try the new configuration")
+		return mustWait("this node has a problem of its own, so another node must try the new configuration first")
 	}
 	state.Canary = t.test()
 	records.Rollouts.Put(t.tx, records.Only, state)
@@ -123,6 +139,9 @@ func (t turn) test() *records.KubeletTest {
 
 // recordResult stops the rollout after a failed test, and releases the settings that the canary has passed.
 func (t turn) recordResult() {
+	t.member.Trying = nil
+	records.Members.Put(t.tx, t.member.Name, t.member)
+
 	state := loadState(t.tx)
 	isCanary := state.Canary != nil && state.Canary.Member == t.member.Name &&
 		state.Canary.Revision == records.KubeletRevision(t.To)
@@ -133,12 +152,13 @@ func (t turn) recordResult() {
 
 	switch {
 	case !t.CanTest:
-		// A kubelet that was not running says nothing about the settings.
+		// A node that had a problem of its own says nothing about the settings.
 	case t.Failure != "" && !t.isCurrent(t.tx, state.Failure):
 		state.Failure = t.test()
 		records.Rollouts.Put(t.tx, records.Only, state)
 		t.tx.Audit(t.member.AuditName(), audit.StopRollout, auditObject, t.Failure)
-	case t.Failure == "" && isCanary:
+	case t.Failure == "" && isCanary && state.Pause == nil:
+		// During a pause nothing is released. After the pause, another node is the canary.
 		t.release()
 	}
 }

@@ -27,7 +27,7 @@ func inRolloutRig(t *testing.T, test func(*testing.T, rolloutRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rolloutRig{Fixture: rostertest.New(t), t: t}
 		r.cluster = withCluster(r.Fixture)
-		r.cluster.kubeletConfig = "old"
+		r.setConfig("old")
 		r.FollowMembers()
 		r.SetGrant("g", lab.Token)
 		r.SetGrant("other", lab.Token)
@@ -35,8 +35,13 @@ func inRolloutRig(t *testing.T, test func(*testing.T, rolloutRig)) {
 	})
 }
 
+// configPrefix turns a word into a KubeletConfiguration.
+const configPrefix = "clusterDomain: "
+
+func (r rolloutRig) setConfig(word string) { r.cluster.kubeletConfig = configPrefix + word }
+
 func revisionOf(config string) api.KubeletRevision {
-	return api.KubeletSettings{Config: config}.Revision(false)
+	return api.KubeletSettings{Config: configPrefix + config}.Revision(false)
 }
 
 // running returns a node whose agent runs, and has reported the state.
@@ -56,7 +61,7 @@ func (r rolloutRig) tester(grant, name string) *rostertest.Machine {
 
 // released returns the configuration that an agent without rollouts gets.
 func (r rolloutRig) released(m *rostertest.Machine) string {
-	return must.Get(m.Sync()).Plan.Node.KubeletConfig
+	return strings.TrimPrefix(must.Get(m.Sync()).Plan.Node.KubeletConfig, configPrefix)
 }
 
 func (r rolloutRig) turn(m *rostertest.Machine, config string, done bool, failure string) error {
@@ -68,9 +73,9 @@ func (r rolloutRig) turn(m *rostertest.Machine, config string, done bool, failur
 func TestOnlyTheCanarysResultReleasesTheClustersConfiguration(t *testing.T) {
 	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
 		a, b, oldAgent := r.tester("g", "a"), r.tester("other", "b"), r.Joined("other", "old-agent")
-		r.cluster.kubeletConfig = "new"
+		r.setConfig("new")
 		must.Equal(t, "before any turn", r.released(oldAgent), "old")
-		must.Equal(t, "the offer", oldAgent.Plan.Node.NextKubelet.Config, "new")
+		must.Equal(t, "the offer", oldAgent.Plan.Node.NextKubelet.Config, configPrefix+"new")
 
 		must.Fail(t, r.turn(a, "made up", false, ""), api.CodeRateLimited, "changed again")
 		must.Do(r.turn(a, "new", false, ""))
@@ -87,9 +92,9 @@ func TestOnlyTheCanarysResultReleasesTheClustersConfiguration(t *testing.T) {
 func TestResultForAnEarlierChangeReleasesNothing(t *testing.T) {
 	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
 		a, oldAgent := r.tester("g", "a"), r.Joined("g", "old-agent")
-		r.cluster.kubeletConfig = "new"
+		r.setConfig("new")
 		must.Do(r.turn(a, "new", false, ""))
-		r.cluster.kubeletConfig = "newer"
+		r.setConfig("newer")
 		must.Do(r.turn(a, "new", true, ""))
 		must.Equal(t, "the released configuration", r.released(oldAgent), "old")
 	})
@@ -98,7 +103,7 @@ func TestResultForAnEarlierChangeReleasesNothing(t *testing.T) {
 func TestFailureAfterTheCanaryStopsTheRolloutToo(t *testing.T) {
 	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
 		a, b, c := r.tester("g", "a"), r.tester("g", "b"), r.tester("other", "c")
-		r.cluster.kubeletConfig = "new"
+		r.setConfig("new")
 		must.Do(r.turn(a, "new", false, ""))
 		must.Do(r.turn(a, "new", true, ""))
 		must.Do(r.turn(b, "new", false, ""))
@@ -110,10 +115,43 @@ func TestFailureAfterTheCanaryStopsTheRolloutToo(t *testing.T) {
 	})
 }
 
+func TestOnlyANodeThatHadATurnCanStopTheRollout(t *testing.T) {
+	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
+		a, withoutKubelet := r.tester("g", "a"), r.Joined("g", "no-certificate")
+		r.setConfig("new")
+		must.Fail(t, r.turn(withoutKubelet, "new", false, ""), api.CodeForbidden, "has no kubelet")
+		must.Do(r.turn(a, "new", true, "it exited"))
+		must.Equal(t, "the state", must.Get(r.Rollouts.Status(t.Context())).State, api.RolloutProgressing)
+
+		// Asking again does not give a canary more time.
+		must.Do(r.turn(a, "new", false, ""))
+		time.Sleep(4 * time.Minute)
+		must.Do(r.turn(a, "new", false, ""))
+		time.Sleep(2 * time.Minute)
+		must.Equal(t, "the state after the deadline", must.Get(r.Rollouts.Status(t.Context())).State, api.RolloutStopped)
+	})
+}
+
+func TestNothingIsReleasedDuringAPauseOrIfItCannotBeParsed(t *testing.T) {
+	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
+		oldAgent := r.Joined("g", "old-agent")
+		must.Equal(t, "at first", r.released(oldAgent), "old")
+		r.setConfig("[")
+		must.Equal(t, "after a change to malformed YAML", r.released(oldAgent), "old")
+
+		a := r.tester("g", "a")
+		r.setConfig("new")
+		must.Do(r.turn(a, "new", false, ""))
+		must.Get(r.Rollouts.Pause(t.Context(), rostertest.Admin))
+		must.Do(r.turn(a, "new", true, ""))
+		must.Equal(t, "after a canary has passed during a pause", r.released(oldAgent), "old")
+	})
+}
+
 func TestNodeWithItsOwnConfigurationCannotTestTheClusters(t *testing.T) {
 	inRolloutRig(t, func(t *testing.T, r rolloutRig) {
 		r.running("g", "adopted", api.KubeletState{OwnConfig: true, CanTest: true})
-		r.cluster.kubeletConfig = "new"
+		r.setConfig("new")
 		must.Equal(t, "the released configuration", r.released(r.Joined("g", "old-agent")), "new")
 		must.Equal(t, "updated nodes", must.Get(r.Rollouts.Status(t.Context())).Updated, 1)
 	})
@@ -126,7 +164,7 @@ func TestOutageOfTheServerDoesNotReleaseAChangeUntested(t *testing.T) {
 		must.Do(r.RecordHeartbeat(t.Context(), false))
 
 		time.Sleep(time.Hour)
-		r.cluster.kubeletConfig = "new"
+		r.setConfig("new")
 		must.Do(r.RecordHeartbeat(t.Context(), true))
 		synctest.Wait()
 		must.Equal(t, "just after the outage", r.released(oldAgent), "old")
@@ -164,7 +202,7 @@ func TestInvitationsNodeSettingsStayWithItsMachine(t *testing.T) {
 	}
 	labelsOf := func(m *rostertest.Machine) string { return fmt.Sprint(must.Get(m.Sync()).Plan.Node.Labels) }
 
-	must.Fail(t, invite("r12"), api.CodeInvalid, "1 problem")
+	must.Fail(t, invite("r12"), api.CodeInvalid, "spec.node.labels.rack")
 	must.Do(invite(`"r-" + claims.sub`))
 	must.Equal(t, "labels", labelsOf(f.join("machine", "a")), "map[pool:a rack:r-machine]")
 	must.Equal(t, "labels after a reinstallation", labelsOf(f.join("machine", "a")), "map[pool:a rack:r-machine]")

@@ -1,19 +1,11 @@
 package view
 
 import (
-	"slices"
 	"time"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/rollout"
 )
-
-// runsKubelet reports whether a member is active, and has been given a certificate for a kubelet.
-func runsKubelet(m *records.Member) bool {
-	isKubelets := func(c records.Certificate) bool { return c.Profile == api.ProfileKubelet }
-	return m.State == api.StateActive && slices.ContainsFunc(m.Certificates, isKubelets)
-}
 
 // VisitNodes calls visit for each active member that runs a kubelet, until visit returns false. visit must not call the
 // Access. complete is false while the copy is still being loaded.

@@ -139,7 +139,7 @@ func (a *Access) setMember(name string, m *records.Member) (standing *authz.Stan
 		a.renewing[m.Key] = true
 	}
 	standing = authz.StandingOf(m)
-	copied := member{standing: standing, renewal: renewalDeadlineOf(m), runsKubelet: runsKubelet(m)}
+	copied := member{standing: standing, renewal: renewalDeadlineOf(m), runsKubelet: m.RunsKubelet()}
 	if m.HasValidKey() {
 		copied.health = m.Health
 	}

@@ -58,12 +58,17 @@ func TestProblemFollowsTheHealthEndpointOnceItHasAnswered(t *testing.T) {
 
 func TestOnlyACheckThatPassedBeforeCanGetWorse(t *testing.T) {
 	failed := errors.New("failed")
-	must.Do(Status{Node: failed}.WorseThan(Status{Node: failed}))
-	must.Do(Status{Healthz: ErrNotChecked}.WorseThan(Status{}))
-	must.Do(Status{Healthz: failed}.WorseThan(Status{Healthz: ErrNotChecked}))
+	now := time.Now()
+	must.Do(Status{Node: failed}.WorseThan(Status{Node: failed}, now))
+	must.Do(Status{Healthz: ErrNotChecked}.WorseThan(Status{}, now))
+	must.Do(Status{Healthz: failed}.WorseThan(Status{Healthz: ErrNotChecked}, now))
 	for _, after := range []Status{{Service: failed}, {Healthz: failed}, {Node: failed}} {
-		must.Equal(t, "the reason", after.WorseThan(Status{}), failed)
+		must.Equal(t, "the reason", after.WorseThan(Status{}, now), failed)
 	}
+
+	before := Status{Heartbeat: now.Add(-time.Second)}
+	must.Fail(t, before.WorseThan(before, now), "", "has not reached the API server")
+	must.Do(Status{Heartbeat: now.Add(time.Second)}.WorseThan(before, now))
 }
 
 func TestOnlyAKubeletOf136OrLaterReloadsItsServingCertificate(t *testing.T) {
@@ -97,4 +102,10 @@ func TestRegistrationComesFromTheMachinesFlagsAndFiles(t *testing.T) {
 			"--register-with-taints=\"gpu=yes:NoExecute\" --node-labels=c=3'\r\n")
 	expect(`{"labels":{"a":"1","b":"","c":"3"},"taints":[{"key":"gpu","value":"yes","effect":"NoExecute"}],` +
 		`"providerID":"base://1","externalCloudProvider":true}`)
+
+	// A provider ID can never be changed, so one that systemd would still have to expand must not be reported.
+	local = Local{Root: t.TempDir()}
+	write("usr/lib/systemd/system/kubelet.service",
+		"Environment=\"A=--node-labels= --cloud-provider=external --provider-id=hcloud://%H --provider-id=${ID}\"")
+	expect(`{"externalCloudProvider":true}`)
 }

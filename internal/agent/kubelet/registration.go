@@ -16,6 +16,8 @@ const maxFlagFileBytes = 1 << 20
 
 // flagFiles are the patterns of the files that may give flags to the kubelet. A later file overrides an earlier one.
 var flagFiles = []string{
+	"/usr/lib/systemd/system/kubelet.service",
+	"/etc/systemd/system/kubelet.service",
 	"/usr/lib/systemd/system/kubelet.service.d/*.conf",
 	"/etc/systemd/system/kubelet.service.d/*.conf",
 	"/var/lib/kubelet/kubeadm-flags.env",
@@ -26,7 +28,7 @@ var flagFiles = []string{
 // registrationFlag matches a flag that affects a new Node. No valid value of these flags has a space or a quote, so the
 // pattern finds them in a unit and in an environment file alike.
 var registrationFlag = regexp.MustCompile(
-	`--(cloud-provider|node-labels|provider-id|register-with-taints)[= ]+\\?["']?([^\s"'\\]*)`)
+	`--(cloud-provider|node-labels|provider-id|register-with-taints)(?:=| +)\\?["']?([^\s"'\\]*)`)
 
 var commentLine = regexp.MustCompile(`^\s*[#;]`)
 
@@ -47,7 +49,10 @@ func (l *Local) Registration() api.Registration {
 		case "cloud-provider":
 			registration.ExternalCloudProvider = value == "external"
 		case "provider-id":
-			registration.ProviderID = value
+			// Only systemd knows the result of a variable or a specifier. A wrong ID could never be corrected.
+			if !strings.ContainsAny(value, "$%") {
+				registration.ProviderID = value
+			}
 		case "node-labels":
 			addLabels(&registration, value)
 		case "register-with-taints":

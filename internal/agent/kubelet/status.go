@@ -32,6 +32,10 @@ const (
 // ErrNotChecked is the result of a check that does not apply to this machine.
 var ErrNotChecked = errors.New("not checked")
 
+// ErrStopped is the result of checking a service that someone has stopped, or that has not been started yet. A service
+// that has crashed gives another error.
+var ErrStopped = errors.New("the service kubelet is stopped")
+
 // Service is the system service that runs the kubelet.
 type Service interface {
 	// Check returns an error unless the service is running.
@@ -53,8 +57,9 @@ type Local struct {
 
 	// Service is nil if the agent does not manage the kubelet's service.
 	Service Service
-	// CheckNode returns an error unless the kubelet's Node is Ready.
-	CheckNode func(context.Context) error
+	// CheckNode returns an error unless the kubelet's Node is Ready. heartbeat is when the kubelet last renewed the
+	// Node's Lease, or zero if that is not known.
+	CheckNode func(context.Context) (heartbeat time.Time, err error)
 
 	// hasAnswered is set once the health endpoint has answered.
 	hasAnswered bool
@@ -63,16 +68,27 @@ type Local struct {
 // Status holds the result of each check: nil if it passed, [ErrNotChecked], or the reason why it failed.
 type Status struct {
 	Service, Healthz, Node error
+	// Heartbeat is the time that [Local.CheckNode] has returned.
+	Heartbeat time.Time
 }
 
 // Status runs all checks.
 func (l *Local) Status(ctx context.Context) Status {
-	return Status{Service: l.checkService(ctx), Healthz: l.CheckHealthz(ctx), Node: l.CheckNode(ctx)}
+	status := Status{Service: l.checkService(ctx), Healthz: l.CheckHealthz(ctx)}
+	status.Heartbeat, status.Node = l.CheckNode(ctx)
+	return status
 }
 
 // WorseThan returns the reason why a check fails that passed before, or nil. A check that already failed before says
 // nothing about a change. For example, a Node may be NotReady because the cluster has no pod network yet.
-func (s Status) WorseThan(before Status) error {
+//
+// A Node stays Ready for most of a minute after its kubelet has lost the API server. So the kubelet must also have
+// renewed the Node's Lease since it was restarted.
+func (s Status) WorseThan(before Status, restartedAt time.Time) error {
+	if s.Node == nil && !before.Heartbeat.IsZero() && !s.Heartbeat.After(restartedAt) {
+		s.Node = errors.New("the kubelet has not reached the API server since its restart")
+	}
+
 	regression := func(now, earlier error) error {
 		if earlier != nil || errors.Is(now, ErrNotChecked) {
 			return nil

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/muster-k8s/muster/internal/agent/kubelet"
 	"github.com/muster-k8s/muster/internal/lib/command"
 )
 
@@ -30,10 +31,14 @@ func (s KubeletService) Check(ctx context.Context) error {
 	if !s.Root.RunsSystemd() {
 		return errors.New("systemd is not running")
 	}
-	if !s.Root.isActive(ctx, kubeletService) {
-		return errors.New("the service kubelet is not running")
+	if s.Root.isActive(ctx, kubeletService) {
+		return nil
 	}
-	return nil
+
+	if s.Root.property(ctx, kubeletService, "ActiveState") == "inactive" {
+		return kubelet.ErrStopped
+	}
+	return errors.New("the service kubelet is not running")
 }
 
 // Version returns the version of the installed kubelet, or nil if that cannot be found out.

@@ -60,6 +60,19 @@ func (n *Nodes) CheckReady(ctx context.Context, name string) error {
 	return errors.New("the kubelet has not reported yet")
 }
 
+// Heartbeat returns when a Node's kubelet last renewed its Lease, by the kubelet's clock. It returns the zero time if
+// the Lease cannot be read.
+func (n *Nodes) Heartbeat(ctx context.Context, name string) time.Time {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
+	lease, err := n.client.Leases(core.NamespaceNodeLease).Get(ctx, name, meta.GetOptions{})
+	if err != nil || lease.Spec.RenewTime == nil {
+		return time.Time{}
+	}
+	return lease.Spec.RenewTime.Time
+}
+
 // Registered reports whether a kubelet has created the Node, or has reported the Node's status, since the given time.
 func (n *Nodes) Registered(ctx context.Context, name string, since time.Time) (bool, error) {
 	node, err := n.get(ctx, name)
