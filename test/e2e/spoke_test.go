@@ -121,7 +121,7 @@ func lifeOfASpoke(p pair) {
 	fails(p, p.hub.Kubectl("get", "namespace", "paris"), 1, "NotFound")
 
 	p.muster.Admin("approve", "paris").Run(p)
-	p.awaitConditions("paris", "Active LeaseRenewed v1.34")
+	p.awaitConditions("paris", "Active LeaseRenewed "+lab.Cmd("kubeadm", "version", "-o", "short").Run(p))
 	kubectl := p.asSpoke("muster")
 	must.Contain(p, kubectl.With("auth", "whoami").Run(p),
 		"muster:cluster:paris:"+p.published("muster", "agent-name"), "muster:cluster:paris ")
