@@ -2,10 +2,10 @@ package lab
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
+	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -180,9 +180,27 @@ func (c *Cluster) reloadAuthorization(t T, config string) {
 	if ReadFile(t, c.authorizationFile()) == config {
 		return
 	}
+	before, err := c.authorizationReloads()
+	check(t, err)
 	WriteFile(t, c.authorizationFile(), config)
-	// The metric apiserver_authorization_config_controller_last_config_info has the hash of the loaded file.
-	c.awaitResponse(t, "/metrics", fmt.Sprintf(`hash="sha256:%x"`, sha256.Sum256([]byte(config))))
+	Await(t, "the API server to reload its authorization configuration", func() error {
+		now, err := c.authorizationReloads()
+		if err == nil && now == before {
+			return errors.New("the number of successful reloads has not changed")
+		}
+		return err
+	})
+}
+
+// reloadCounter matches a line of the API server's metrics. The metric that has the hash of the loaded file would be
+// more exact, but Kubernetes 1.32 does not have it.
+var reloadCounter = regexp.MustCompile(
+	`(?m)^apiserver_authorization_config_controller_automatic_reloads_total\{.*status="success".*$`)
+
+// authorizationReloads returns the line that counts successful reloads, or "" if there has been none.
+func (c *Cluster) authorizationReloads() (string, error) {
+	metrics, err := c.get("/metrics")
+	return reloadCounter.FindString(metrics), err
 }
 
 // mustOwn fails a test that tries to restart a part of a shared cluster.
