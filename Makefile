@@ -11,7 +11,7 @@ GOTEST = go run ./test/gotest
 PARALLEL ?= 6
 
 .PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks tools
-.PHONY: dist schema soak fuzz booted guest
+.PHONY: dist schema soak fuzz booted guest e2e-oldest
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
@@ -40,6 +40,7 @@ test:
 test-full:
 	$(MAKE) unit
 	$(MAKE) e2e
+	$(MAKE) e2e-oldest
 	$(MAKE) booted
 	$(MAKE) bench-short
 
@@ -53,6 +54,9 @@ unit: tools
 e2e: tools
 	go build ./test/demo ./tools/dist ./client/hubconfig/example
 	$(GOTEST) -vet=off -count=1 -parallel $(PARALLEL) -timeout 50m $(TESTFLAGS) ./test/e2e
+
+e2e-oldest: tools
+	scripts/e2e-oldest.sh -parallel $(PARALLEL) $(TESTFLAGS)
 
 booted: guest
 	go build -o /dev/null ./tools/dist
