@@ -20,7 +20,7 @@ const (
 	// endpoint has begun to answer.
 	settleTime = 10 * time.Second
 	// recoveryTimeout is how long a restarted kubelet may take to become healthy.
-	recoveryTimeout   = 90 * time.Second
+	recoveryTimeout   = 3 * time.Minute
 	trialPollInterval = time.Second
 	// unhealthyRetryDelay is the pause between two trials of one configuration on a kubelet that is unhealthy anyway.
 	unhealthyRetryDelay = 5 * time.Minute
