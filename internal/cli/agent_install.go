@@ -26,6 +26,8 @@ const (
 	// nodeReadyTimeout limits the wait for the Node to be Ready, unless --timeout is set.
 	nodeReadyTimeout      = 5 * time.Minute
 	nodeReadyPollInterval = 500 * time.Millisecond
+	// notReadyReportDelay is how long a reason why the Node is not Ready must last before it is printed.
+	notReadyReportDelay = 30 * time.Second
 )
 
 // agentInstaller is the command `muster agent install`.
@@ -288,7 +290,8 @@ type notReadyError struct{ error }
 
 func (e notReadyError) Unwrap() error { return e.error }
 
-// awaitNodeReady polls the Node with the kubelet's own credentials, and prints each new reason for the wait.
+// awaitNodeReady polls the Node with the kubelet's own credentials. It prints a reason for the wait only once that
+// reason has lasted for a while, because a healthy kubelet reports alarming ones in its first seconds.
 func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error {
 	cluster, err := kube.Load(filepath.Join(string(i.dir), "kubelet.kubeconfig"), i.config.Log)
 	if err != nil {
@@ -297,7 +300,9 @@ func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error 
 	timeout := cmp.Or(i.config.Timeout, nodeReadyTimeout)
 	deadline := time.Now().Add(timeout)
 
-	var lastReason string
+	i.printer.note("Waiting for Node %s to be Ready.", name)
+	var lastReason, printedReason string
+	var reasonSince time.Time
 	for {
 		err := cluster.CheckReady(ctx, name)
 		if err == nil {
@@ -309,8 +314,11 @@ func (i *agentInstaller) awaitNodeReady(ctx context.Context, name string) error 
 		}
 
 		if err.Error() != lastReason {
-			lastReason = err.Error()
-			i.printer.note("Waiting for Node %s to be Ready: %s", name, lastReason)
+			lastReason, reasonSince = err.Error(), time.Now()
+		}
+		if lastReason != printedReason && time.Since(reasonSince) >= notReadyReportDelay {
+			printedReason = lastReason
+			i.printer.note("Node %s is not Ready yet: %s", name, lastReason)
 		}
 		if time.Now().After(deadline) {
 			break

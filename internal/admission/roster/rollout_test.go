@@ -128,7 +128,7 @@ func TestOnlyANodeThatHadATurnCanStopTheRollout(t *testing.T) {
 		time.Sleep(4 * time.Minute)
 		must.Do(r.turn(a, "new", false, ""))
 		time.Sleep(2 * time.Minute)
-		must.Equal(t, "the state after the deadline", must.Get(r.Rollouts.Status(t.Context())).State, api.RolloutStopped)
+		must.Equal(t, "the later state", must.Get(r.Rollouts.Status(t.Context())).State, api.RolloutStopped)
 	})
 }
 

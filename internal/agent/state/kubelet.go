@@ -16,8 +16,8 @@ type Kubelet struct {
 	Trial *Trial `json:"trial,omitempty"`
 	// Rejected is the last trial, if it failed and the same configuration is still wanted.
 	Rejected *Trial `json:"rejected,omitempty"`
-	// OwnSettingsFailed is set from the failure of a change to the machine's own base or patch until the kubelet has its
-	// wanted configuration again. A failure in the meantime may not be the fault of the server's settings.
+	// OwnSettingsFailed is set from the failure of a change to the machine's own base or patch until the kubelet has
+	// its wanted configuration again. A failure in the meantime may not be the fault of the server's settings.
 	OwnSettingsFailed bool `json:"ownSettingsFailed,omitempty"`
 	// Result is the end of the last turn, until the server has received it.
 	Result *api.TurnRequest `json:"result,omitempty"`

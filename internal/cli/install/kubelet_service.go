@@ -48,7 +48,8 @@ func (s KubeletService) Version(ctx context.Context) *version.Version {
 
 // fatalLine matches the lines that a kubelet logs just before it exits, in its text format.
 var fatalLine = regexp.MustCompile(
-	`"(?:command failed|Failed to start ContainerManager|Failed to listen and serve)" err=(".*")|^(?:Error|panic): (.*)`)
+	`"(?:command failed|Failed to start ContainerManager|Failed to listen and serve)" err=(".*")` +
+		`|^(?:Error|panic): (.*)`)
 
 // LastError returns the message with which the kubelet last exited since the given time. It returns "" if the journal
 // has no such message.
