@@ -20,11 +20,12 @@ tests=(
 	TestCertificateThatANodeGotForItselfIsRefused
 	TestKubeadmTakesTheConfigurationThatKubeSetupPrints
 	TestKubeSetupApplyEnablesRevocation
-	# Links and tokens.
+	# Links, tokens and the hub.
 	TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs
 	TestWebhookAndEgressTellNodesFromOtherMembers
 	TestPodJoinsWithATokenFromTheTokenRequestAPI
 	TestK3sNodeGetsATokenOfItsOwnThatTheAPIServerTakes
+	TestSpokes
 )
 
 # `go test -run` would silently ignore a test that has been renamed.
