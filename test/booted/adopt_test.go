@@ -11,8 +11,8 @@ import (
 
 // These are the kubelet's flags for the credentials of kubeadm and of muster.
 const (
-	kubeadmCredentials = "--kubeconfig=/etc/kubernetes/kubelet.conf"
-	musterCredentials  = "--kubeconfig=/var/lib/muster/agent/kubelet.kubeconfig"
+	kubeadmKubeconfigFlag = "--kubeconfig=/etc/kubernetes/kubelet.conf"
+	musterKubeconfigFlag  = "--kubeconfig=/var/lib/muster/agent/kubelet.kubeconfig"
 )
 
 // kubeletCommandLine returns the arguments of the running kubelet.
@@ -33,7 +33,7 @@ func TestNodeOfKubeadmJoinIsAdoptedAndHandedBack(t *testing.T) {
 	step(t, "KubeadmJoin", func(t *testing.T) {
 		n.Run(t, lab.Cmd("kubeadm", "token", "create", "--print-join-command", "--kubeconfig", c.Kubeconfig).Run(t))
 		n.awaitReady(t)
-		must.Contain(t, n.kubeletCommandLine(t), kubeadmCredentials)
+		must.Contain(t, n.kubeletCommandLine(t), kubeadmKubeconfigFlag)
 		web = n.startPod(t, "web", "Default")
 		uidBefore, podBefore = nodeUID.Run(t), n.webServerPID(t)
 	})
@@ -50,7 +50,7 @@ func TestNodeOfKubeadmJoinIsAdoptedAndHandedBack(t *testing.T) {
 		n.Run(t, "muster agent install --ticket-file ticket")
 
 		checkNodeAndPodAreKept(t)
-		must.Contain(t, n.kubeletCommandLine(t), musterCredentials)
+		must.Contain(t, n.kubeletCommandLine(t), musterKubeconfigFlag)
 		// This works only with muster's serving certificate, because kubeadm's is self-signed.
 		awaitOutput(t, web.exec("cat", "/etc/resolv.conf"), "nameserver "+guest.GatewayIP)
 	})
@@ -73,7 +73,7 @@ func TestNodeOfKubeadmJoinIsAdoptedAndHandedBack(t *testing.T) {
 func (n node) checkRunsWithoutMuster(t *testing.T) {
 	t.Helper()
 	commandLine := n.kubeletCommandLine(t)
-	must.Contain(t, commandLine, kubeadmCredentials)
+	must.Contain(t, commandLine, kubeadmKubeconfigFlag)
 	if strings.Contains(commandLine, "muster") {
 		t.Errorf("the kubelet still uses the agent's files: %s", commandLine)
 	}

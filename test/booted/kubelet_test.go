@@ -35,7 +35,8 @@ func TestKubeletOutlivesItsFirstCertificateAndABadConfiguration(t *testing.T) {
 		n.awaitReady(t)
 	})
 
-	stock := c.Kubectl("-n", "kube-system", "get", "configmap", "kubelet-config", "-o", "jsonpath={.data.kubelet}").Run(t)
+	configMap := c.Kubectl("-n", "kube-system", "get", "configmap", "kubelet-config")
+	stock := configMap.With("-o", "jsonpath={.data.kubelet}").Run(t)
 	step(t, "BadFeatureGateIsRolledBack", func(t *testing.T) {
 		n.setClusterKubeletConfig(t, stock+"\nfeatureGates: {"+badFeatureGate+": true}\n")
 		awaitOutput(t, c.Muster.Admin("rollout", "status"), "stopped")

@@ -48,7 +48,7 @@ func TestNodeIsRevokedAndResetAndThenJoinsAgainAndIsReleased(t *testing.T) {
 	step(t, "UninstallRefuses", func(t *testing.T) {
 		n.mustFail(t, "muster agent uninstall", "revoked", "--force")
 		n.Run(t, "test -e "+agentState+"/state.json")
-		must.Contain(t, n.kubeletCommandLine(t), musterCredentials)
+		must.Contain(t, n.kubeletCommandLine(t), musterKubeconfigFlag)
 	})
 	step(t, "ResetLeavesNoCredentialsAndNoPods", func(t *testing.T) {
 		t.Log(n.Run(t, "muster agent reset 2>&1"))
