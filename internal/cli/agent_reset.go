@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/muster-k8s/muster/internal/agent/tunnel"
 	"github.com/muster-k8s/muster/internal/cli/install"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
@@ -54,6 +55,7 @@ To remove the agent and keep the node, use muster agent uninstall.`,
 		}
 
 		done, err := plan.Run(cmd.Context())
+		tunnel.RemoveLeftovers()
 		p.warn(done.Warnings)
 		if err != nil {
 			return err

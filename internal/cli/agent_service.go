@@ -42,13 +42,18 @@ func (f *unitFlags) register(flags *pflag.FlagSet) {
 // claimKubelet decides whether --setup-kubelet applies to this machine's kubelet. If it does, the agent gets the flags
 // that `muster agent install` would give it.
 func (f *agentFlags) claimKubelet(cmd *cobra.Command) error {
-	dir, _, err := f.load(cmd)
+	dir, log, err := f.load(cmd)
 	if err != nil || !f.setupKubelet || f.once {
 		return err
 	}
 	f.ownsKubelet, err = f.root.ClaimKubelet(string(dir), !hasCertificates(dir))
-	if err != nil || !f.ownsKubelet {
+	if err != nil {
 		return err
+	}
+	if !f.ownsKubelet {
+		log.Info("the kubelet's service is left as it is, because it was set up by hand, or because this machine " +
+			"joined without --setup-kubelet; `muster agent install` would take it over")
+		return nil
 	}
 
 	if !cmd.Flags().Changed("restart-kubelet") {

@@ -11,6 +11,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/agent/tunnel"
 	"github.com/muster-k8s/muster/internal/cli/install"
 )
 
@@ -41,6 +42,9 @@ To take the machine out of the cluster, use muster agent reset.`,
 		if err != nil {
 			return err
 		}
+
+		// The hand-back calls the API server, which a killed agent may have left unreachable.
+		tunnel.RemoveLeftovers()
 
 		ctx, stop := untilSignal(cmd)
 		defer stop()

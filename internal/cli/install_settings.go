@@ -3,6 +3,7 @@ package cli
 // An install command has a fourth source of flags, after the three in settings.go: the unit that an earlier run wrote.
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -197,6 +198,10 @@ func (k *keptSettings) load(cmd *cobra.Command, daemon *daemonFlags) error {
 	var err error
 	if k.earlier, err = readEarlierSettings(flags, daemon.root, k.service); err != nil {
 		return err
+	}
+
+	for _, warning := range daemon.root.HandEditWarnings(k.service) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", display.Printable(warning))
 	}
 
 	for i, name := range k.unset {

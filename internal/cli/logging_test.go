@@ -27,7 +27,12 @@ func captureStderr(t *testing.T, isJournal bool) (lines func() []string) {
 	file := must.Get(os.Create(filepath.Join(t.TempDir(), "stderr")))
 	original := must.Get(syscall.Dup(syscall.Stderr))
 	must.Do(syscall.Dup3(int(file.Fd()), syscall.Stderr, 0))
+
+	// Under `go test -json`, package testing has pointed os.Stderr at standard output.
+	originalFile := os.Stderr
+	os.Stderr = file
 	t.Cleanup(func() {
+		os.Stderr = originalFile
 		must.Do(errors.Join(syscall.Dup3(original, syscall.Stderr, 0), syscall.Close(original), file.Close()))
 	})
 

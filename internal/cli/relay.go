@@ -48,9 +48,11 @@ func (f *relayFlags) register(flags *pflag.FlagSet) {
 
 // allowedPins checks the flags, and returns the pins of --allow-server.
 func (f *relayFlags) allowedPins() ([]api.Pin, error) {
-	if len(f.allowedServers) == 0 || f.maxConnections < 2 {
-		return nil, usageError("a relay needs --allow-server, and --max-connections must be 2 or more").
-			WithHint("`muster status` shows a server's pin")
+	if len(f.allowedServers) == 0 {
+		return nil, usageError("a relay needs --allow-server").WithHint("`muster status` shows a server's pin")
+	}
+	if f.maxConnections < 2 {
+		return nil, usageError("--max-connections must be 2 or more")
 	}
 
 	pins := make([]api.Pin, len(f.allowedServers))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -86,7 +87,28 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	i.warnOfMovedEndpoints(settings)
 	return showInstallResult(i.printer, f.root, changes, i.kept.earlier.changesTo(settings))
+}
+
+// warnOfMovedEndpoints warns if the server no longer listens where an API server may have been told to find it.
+func (i *serverInstaller) warnOfMovedEndpoints(settings flagValues) {
+	effects := map[string]string{
+		"webhook-listen": "no longer enforces revocation, or refuses every node if it was set up to fail closed",
+		"egress-socket":  "can no longer reach nodes, admission webhooks or aggregated APIs",
+	}
+	for _, name := range slices.Sorted(maps.Keys(effects)) {
+		earlier := i.kept.earlier.value(name)
+		if earlier == "" || earlier == settings.value(name) {
+			continue
+		}
+
+		fix := "run `muster kube setup --apply` on each control-plane machine"
+		if settings.value(name) == "" {
+			fix = "set --" + name + " again, or remove it from the API server's configuration"
+		}
+		i.printer.note("warning: an API server that uses %s %s; %s", earlier, effects[name], fix)
+	}
 }
 
 // plan returns the server to install, and all of its settings.

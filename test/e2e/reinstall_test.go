@@ -88,6 +88,7 @@ func TestRepeatedServerInstallKeepsSettingsAndRights(t *testing.T) {
 	must.Do(os.Remove(admin))
 	must.Equal(t, "a run without an administrator", install.Run(t), "nothing to change")
 	fails(t, install.With("--k3s"), 2, "--kubeconfig", "nothing was changed")
+	must.Contain(t, install.With("--webhook-listen", "127.0.0.1:7445").Try().Stderr, "no longer enforces revocation")
 	fails(t, install.With("--unset", "webhok-listen"), 2, `"webhook-listen"`)
 	fails(t, install.With("--unset", "listen", "--listen", ":1"), 2, "both set and unset")
 

@@ -248,3 +248,7 @@ func firstHops(ctx context.Context, serverAddress string) []netip.AddrPort {
 	}
 	return hops
 }
+
+// RemoveLeftovers ends the redirects of agents that were killed, so that the machine can reach the API server directly
+// again. It leaves the redirects of a running agent alone.
+func RemoveLeftovers() { kernelRedirector{}.removeLeftovers() }

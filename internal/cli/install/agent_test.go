@@ -232,15 +232,17 @@ func TestPackagedAgentSetsTheKubeletUpOnlyOnce(t *testing.T) {
 func TestPackagedAgentTakesOverAWorkingKubeletOnlyForANewJoin(t *testing.T) {
 	m := newMachine(t)
 	claim := func(isNew bool) bool { return must.Get(m.ClaimKubelet(m.Path("/state"), isNew)) }
-	must.Equal(t, "a kubelet without credentials", claim(false), true)
-
-	m.write(kubeconfigPath, "from kubeadm")
 	must.Equal(t, "an agent that joined earlier", claim(false), false)
 	must.Equal(t, "a new agent", claim(true), true)
 	must.Equal(t, "that agent after its join", claim(false), true)
 
 	m.write("/etc/systemd/system/kubelet.service.d/15-own.conf", "ExecStart=kubelet --config="+m.Path("/state/a"))
 	must.Equal(t, "a kubelet that was set up by hand", claim(true), false)
+
+	m.write("/etc/systemd/system/kubelet.service.d/15-own.conf", "")
+	m.write("/usr/lib/systemd/system/kubelet.service.d/15-own.conf", "EnvironmentFile=-"+m.Path("/etc/kubelet.env"))
+	m.write("/etc/kubelet.env", "ARGS=--config="+m.Path("/state/a"))
+	must.Equal(t, "a kubelet whose flags are in an environment file", claim(true), false)
 }
 
 func TestK3sIsRestartedOnlyByTheFirstInstall(t *testing.T) {
@@ -255,4 +257,17 @@ func TestK3sIsRestartedOnlyByTheFirstInstall(t *testing.T) {
 
 	m.expectChanges(must.Get(m.installAgent(agent)))
 	m.expectCalls("start muster-agent.service")
+}
+
+func TestInstallWarnsOfHandEditsThatItDropsOrThatOverrideIt(t *testing.T) {
+	m := newMachine(t)
+	must.Get(m.installAgent(m.agent()))
+	m.write(agentUnitPath+".d/limits.conf", "[Service]\nEnvironment=KEPT=1\n")
+	must.Equal(t, "warnings about an unedited unit", len(m.HandEditWarnings(AgentService)), 0)
+
+	m.write(agentUnitPath, m.read(agentUnitPath)+"[Service]\nEnvironment=\"MUSTER_TICKET=secret\"\n")
+	m.write(agentUnitPath+".d/override.conf", "[Service]\nExecStart=\nExecStart=/bin/true\n")
+	warnings := strings.Join(m.HandEditWarnings(AgentService), "\n")
+	must.Contain(t, warnings, "the variable MUSTER_TICKET,", "override.conf replaces")
+	must.Equal(t, "the value is shown", strings.Contains(warnings, "=secret"), false)
 }

@@ -64,16 +64,20 @@ func kubeletIsSetUpByHand(r Root, stateDir string) bool {
 		return false
 	}
 
-	paths := []string{
-		unitDir + "/kubelet.service", packageUnitDir + "/kubelet.service",
-		kubeadmFlagsFile, debianFlagsFile, redHatFlagsFile, KubeletKubeconfig,
+	paths := []string{kubeadmFlagsFile, debianFlagsFile, redHatFlagsFile, KubeletKubeconfig}
+	for i, path := range paths {
+		paths[i] = r.Path(path)
 	}
-	dropIns, _ := os.ReadDir(r.Path(kubeletDropInDir))
-	for _, dropIn := range dropIns {
-		paths = append(paths, kubeletDropInDir+"/"+dropIn.Name())
+	for _, unitFile := range filesOfUnit(r, kubeletService+".service") {
+		paths = append(paths, unitFile)
+		text, _ := readText(unitFile)
+		for _, file := range allValues(text, "EnvironmentFile") {
+			paths = append(paths, r.locate(strings.TrimPrefix(file, "-")))
+		}
 	}
+
 	return slices.ContainsFunc(paths, func(path string) bool {
-		text, _ := readText(r.Path(path))
+		text, _ := readText(path)
 		return strings.Contains(text, stateDir+"/")
 	})
 }
@@ -81,14 +85,14 @@ func kubeletIsSetUpByHand(r Root, stateDir string) bool {
 // ClaimKubelet decides, when an agent starts, whether the agent may call [Root.SetUpKubelet]. isNew says that the agent
 // has no certificates yet.
 //
-// The answer is no for a kubelet that was set up by hand. It is also no for a kubelet that has kept its own credentials
-// beside an agent that joined earlier, so that an upgrade of muster does not take such a kubelet over.
+// The answer is no for a kubelet that was set up by hand. It is also no for an agent that joined without this call, so
+// that an upgrade of muster takes no kubelet over.
 func (r Root) ClaimKubelet(stateDir string, isNew bool) (bool, error) {
 	marker := filepath.Join(stateDir, restartMarker)
 	switch {
 	case kubeletIsSetUpByHand(r, stateDir):
 		return false, nil
-	case r.exists(kubeletDropIn) || !r.KubeletHasOwnCredentials() || fileExists(marker):
+	case r.exists(kubeletDropIn) || fileExists(marker):
 		return true, nil
 	case isNew:
 		return true, atomicfile.Write(marker, nil) // The agent may be restarted between its join and the set-up.

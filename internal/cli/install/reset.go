@@ -24,6 +24,8 @@ type Reset struct {
 	dir   state.Dir
 	saved *state.State
 	force bool
+	// isAgentsDir is set if dir is known to belong to an agent. Otherwise nothing in it is removed.
+	isAgentsDir bool
 }
 
 // ResetResult describes what a reset has done.
@@ -34,8 +36,8 @@ type ResetResult struct {
 	Warnings []string
 }
 
-// PlanReset finds out what there is to reset, and changes nothing. A kubelet that has never had muster's credentials is
-// not part of the plan.
+// PlanReset finds out what there is to reset, and changes nothing. The kubelet is part of the plan only if its
+// systemd service names the agent's files.
 //
 // With force, the plan may stop a control-plane machine's kubelet, and continues if pods cannot be removed.
 func (r Root) PlanReset(ctx context.Context, dir state.Dir, force bool) (*Reset, error) {
@@ -45,23 +47,25 @@ func (r Root) PlanReset(ctx context.Context, dir state.Dir, force bool) (*Reset,
 
 	saved, loadErr := dir.Load() // A damaged state is removed like any other.
 	hasState := saved != nil || loadErr != nil
-	reset := &Reset{root: r, dir: dir, saved: saved, force: force}
+	installedDir := installedStateDir(r)
+	if installedDir != "" && installedDir != filepath.Clean(string(dir)) {
+		const problem = "this machine's agent uses the directory %s, and not %s, so nothing was changed"
+		return nil, api.Errorf(api.CodeInvalid, problem, installedDir, dir).
+			WithHint("name that directory with --state-dir")
+	}
+
+	reset := &Reset{root: r, dir: dir, saved: saved, force: force, isAgentsDir: hasState || installedDir != ""}
 	reset.Kubelet = r.exists(kubeletDropIn)
 	reset.K3s = r.exists(k3sDropIn)
 	if saved != nil {
 		_, hasCertificate := saved.Holding(api.ProfileKubelet)
 		reset.Member = saved.Member.Name
-		usesOwnFiles := r.exists(KubeletKubeconfig) && !kubeletIsSetUpByHand(r, string(dir))
-		reset.Kubelet = reset.Kubelet || (hasCertificate && !usesOwnFiles)
+		reset.Kubelet = reset.Kubelet || (hasCertificate && kubeletIsSetUpByHand(r, string(dir)))
 		reset.K3s = reset.K3s || saved.Plan.Node.Output == api.OutputK3s
 	}
 	isService := r.isSetUp(ctx, AgentService)
-	reset.IsEmpty = !hasState && !isService && !reset.Kubelet && !reset.K3s
+	reset.IsEmpty = !hasState && !isService && !reset.Kubelet && !reset.K3s && !r.exists(packageTicket)
 
-	if config := flagValue(dropInArgs(r), "config"); !hasState && fileExists(config) {
-		return nil, api.Errorf(api.CodeInvalid, "there is no agent state in %s, so nothing was changed", dir).
-			WithHint("the kubelet uses the agent in %s: name that directory with --state-dir", filepath.Dir(config))
-	}
 	if dir.Running() && !isService {
 		return nil, fmt.Errorf("an agent that systemd did not start is running on %s, so nothing was changed; "+
 			"stop it first", dir)
@@ -74,6 +78,19 @@ func (r Root) PlanReset(ctx context.Context, dir state.Dir, force bool) (*Reset,
 		return nil, api.Errorf(api.CodeInvalid, problem).WithHint(hint)
 	}
 	return reset, nil
+}
+
+// installedStateDir returns the state directory that the kubelet's drop-in or the agent's unit names, or "".
+func installedStateDir(r Root) string {
+	if config := flagValue(dropInArgs(r), "config"); config != "" {
+		return filepath.Dir(config)
+	}
+	if installed, _ := r.Installed(AgentService); installed != nil { // A unit that cannot be parsed names nothing.
+		if dir := flagValue(installed.Service, "state-dir"); dir != "" {
+			return filepath.Clean(dir)
+		}
+	}
+	return ""
 }
 
 // Run carries out the reset. There is no rollback. What marks the machine as a node is removed last, so a reset that
@@ -156,6 +173,8 @@ func (p *Reset) resetKubelet(ctx context.Context, t *Transaction, result *ResetR
 func (p *Reset) removePods(ctx context.Context, result *ResetResult) error {
 	socket := findRuntime(p.root, dropInArgs(p.root))
 	if socket == "" {
+		result.Warnings = append(result.Warnings,
+			"no pod was removed, because no container runtime was found; reboot to stop any pod that still runs")
 		return nil
 	}
 
@@ -206,7 +225,7 @@ func stopIfPresent(ctx context.Context, r Root, unit string) error {
 
 func (p *Reset) removeState(t *Transaction, result *ResetResult) error {
 	dir := string(p.dir)
-	if !fileExists(dir) {
+	if !p.isAgentsDir || !fileExists(dir) {
 		return nil
 	}
 

@@ -58,6 +58,42 @@ func TestResetLeavesAKubeletThatMusterNeverRan(t *testing.T) {
 	m.expectCalls("stop muster-agent.service", "stop muster-agent.service")
 }
 
+func TestResetLeavesAKubeletThatDoesNotNameTheAgentsFiles(t *testing.T) {
+	m := newMachine(t)
+	saved := m.join(api.StateActive)
+	saved.Held = []state.Held{{Profile: api.Profile{Name: api.ProfileKubelet}}}
+	must.Do(state.Dir(m.Path("/state")).Save(saved))
+	must.Do(os.Remove(m.Path(kubeletDropInPath)))
+	m.write("/var/lib/kubelet/kubeconfig", "its own")
+
+	must.Get(m.reset(false))
+
+	m.expectAgentRemoved()
+	must.Equal(t, "the kubelet's file", m.read("/var/lib/kubelet/kubeconfig"), "its own")
+}
+
+func TestResetWithAnotherDirectoryDeletesNothingInIt(t *testing.T) {
+	m := newMachine(t)
+	m.join(api.StateActive)
+	m.write("/etc/kubernetes/pki/sa.key", "another program's")
+	other := state.Dir(m.Path("/etc/kubernetes"))
+
+	for _, leftOut := range []string{"", kubeletDropInPath} {
+		if leftOut != "" {
+			must.Do(os.Remove(m.Path(leftOut)))
+		}
+		_, err := m.PlanReset(t.Context(), other, true)
+		must.Fail(t, err, api.CodeInvalid, "uses the directory "+m.Path("/state"), "nothing was changed")
+	}
+
+	// The package's unit names no directory.
+	must.Do(os.Remove(m.Path(agentUnitPath)))
+	m.write("/etc/muster/ticket", "secret")
+	must.Get(must.Get(m.PlanReset(t.Context(), other, true)).Run(t.Context()))
+	must.Equal(t, "the ticket exists", m.has("/etc/muster/ticket"), false)
+	must.Equal(t, "the other program's key", m.read("/etc/kubernetes/pki/sa.key"), "another program's")
+}
+
 func TestControlPlaneMachineIsResetOnlyByForceAndKeepsItsFiles(t *testing.T) {
 	m := newMachine(t)
 	m.join(api.StateActive)

@@ -42,6 +42,10 @@ func (t *Transaction) InstallServer(ctx context.Context, s Server) error {
 		return err
 	}
 
+	if server.IsDataDir(config.DataDir) && config.KubeCACert != "" {
+		t.Keep("If --kube-ca-cert named a new CA, the server's store may now have that CA. " +
+			"Check with `muster get keysets`.")
+	}
 	t.rememberNewDir(config.DataDir)
 	if s.Admin != nil {
 		kubeconfig, err := t.createServiceAccount(ctx, s.Admin, s.Rights)

@@ -80,6 +80,31 @@ func (r Root) Installed(service Service) (*Installed, error) {
 	return &Installed{Flags: flags, Unit: path}, nil
 }
 
+// HandEditWarnings describes the changes to a service's unit that `install` would drop, and the drop-ins that would
+// override what `install` writes.
+func (r Root) HandEditWarnings(service Service) []string {
+	var warnings []string
+	ownUnit := r.Path(service.unitFile())
+	text, _ := readText(ownUnit) // [Root.Installed] reports a unit that cannot be read.
+	for _, value := range allValues(text, "Environment") {
+		// Only the name is shown, because the value may be a secret.
+		name, _, _ := strings.Cut(strings.Trim(value, `"'`), "=")
+		if name != retryRefusalsVariable {
+			warnings = append(warnings, fmt.Sprintf("%s sets the variable %s, and install does not keep that line; "+
+				"pass the setting as a flag, or add it with `systemctl edit %s`", ownUnit, name, service.unitName()))
+		}
+	}
+
+	for _, path := range filesOfUnit(r, service.unitName()) {
+		dropIn, _ := readText(path)
+		if strings.HasSuffix(path, ".conf") && len(allValues(dropIn, "ExecStart")) > 0 {
+			warnings = append(warnings, path+" replaces the service's command line, so the settings of install "+
+				"have no effect; remove ExecStart from that file")
+		}
+	}
+	return warnings
+}
+
 func parseUnit(text string, service Service) (Flags, error) {
 	command, err := splitArgs(lastValue(text, "ExecStart"))
 	if err != nil {

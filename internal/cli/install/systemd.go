@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -130,8 +131,8 @@ func (r Root) checkStillRuns(ctx context.Context, unit, invocation string) error
 		return context.Cause(ctx)
 	}
 
-	if err := r.systemctl(ctx, "is-active", unit); err != nil {
-		return fmt.Errorf("%s stopped soon after its start: %w", unit, err)
+	if r.systemctl(ctx, "is-active", unit) != nil {
+		return cmp.Or(context.Cause(ctx), fmt.Errorf("%s stopped soon after its start", unit))
 	}
 	if invocation != "" && r.invocation(ctx, unit) != invocation {
 		return fmt.Errorf("%s exited soon after its start, and systemd keeps restarting it", unit)

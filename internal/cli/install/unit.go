@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// retryRefusalsVariable is the only variable that a generated unit sets.
+const retryRefusalsVariable = "MUSTER_RETRY_REFUSALS"
+
 // This file and sandbox.go are the only source of muster's units. The package's units in deploy/package are generated
 // from them, by `go test ./internal/cli/install -update`. Any edit to the text, even to a comment, makes the next
 // `install` restart the service.
@@ -23,7 +26,7 @@ var restartSettings = map[Service]string{
 Restart=always
 RestartSec=10
 # With this variable, the agent exits with status 3 only if its membership has ended, for example by a revocation.
-Environment=MUSTER_RETRY_REFUSALS=true
+Environment=` + retryRefusalsVariable + `=true
 RestartPreventExitStatus=3
 `,
 }

@@ -3,6 +3,8 @@ package install
 import (
 	"errors"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -21,9 +23,38 @@ func readText(path string) (string, error) {
 	return content, err
 }
 
+// filesOfUnit returns the paths of a unit's files and drop-ins that exist, in all of systemd's usual directories.
+func filesOfUnit(r Root, unit string) []string {
+	var paths []string
+	for _, dir := range []string{"/lib/systemd/system", packageUnitDir, "/run/systemd/system", unitDir} {
+		path := r.Path(dir + "/" + unit)
+		if fileExists(path) {
+			paths = append(paths, path)
+		}
+
+		dropIns, _ := os.ReadDir(path + ".d") // Most of these directories do not exist.
+		for _, dropIn := range dropIns {
+			if strings.HasSuffix(dropIn.Name(), ".conf") {
+				paths = append(paths, filepath.Join(path+".d", dropIn.Name()))
+			}
+		}
+	}
+	return paths
+}
+
 // lastValue returns the last value of a key in a unit or an environment file, or "" if the key is not there.
 func lastValue(text, key string) string {
-	var last, continued string
+	values := allValues(text, key)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
+}
+
+// allValues returns every value of a key in a unit or an environment file.
+func allValues(text, key string) []string {
+	var values []string
+	var continued string
 	for line := range strings.Lines(text) {
 		line = strings.TrimSpace(line)
 		if strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
@@ -36,11 +67,11 @@ func lastValue(text, key string) string {
 
 		name, value, _ := strings.Cut(continued+line, "=")
 		if strings.TrimSpace(name) == key {
-			last = strings.TrimSpace(value)
+			values = append(values, strings.TrimSpace(value))
 		}
 		continued = ""
 	}
-	return last
+	return values
 }
 
 var expansionUnescaper = strings.NewReplacer("%%", "%", "$$", "$")
