@@ -400,7 +400,7 @@ func TestWithAnOlderServerABadChangeIsStillRolledBackOnce(t *testing.T) {
 }
 
 func TestKubeletIsRestartedBeforeTheCertificateThatItStartedWithExpires(t *testing.T) {
-	const ttl = 4 * time.Hour
+	const ttl = time.Hour
 	inFleet(t, 0, func(t *testing.T, f *fleet) {
 		f.SetGrant("g", lab.Token, "ttl: "+ttl.String())
 		start := func(name string, configure func(*node)) *node {
