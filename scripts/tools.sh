@@ -16,7 +16,7 @@ debian_packages=(
 	containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
 	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
 	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl strace:strace
-	chromium:chromium
+	chromium:chromium wget:wget script:bsdutils
 )
 
 # The lab has no network, so Go must have fetched nfpm before a test builds packages.

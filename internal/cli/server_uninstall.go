@@ -34,7 +34,8 @@ command prints the settings that the service had.`,
 
 		p.warn(f.root.APIServerWarnings(earlier.args()))
 		p.note("The data directory %s was kept. It has the server's keys and members. "+
-			"To use it again, run `muster server install` with that --data-dir and the other settings above.", cmp.Or(earlier.value("data-dir"), f.DataDir))
+			"To use it again, run `muster server install` with that --data-dir and the other settings above.",
+			cmp.Or(earlier.value("data-dir"), f.DataDir))
 		p.note("Members cannot renew their certificates unless another server runs.")
 		if earlier.has("kubeconfig") {
 			p.note("The server's account in the cluster was kept. To remove it, delete the ServiceAccount, " +
