@@ -19,8 +19,11 @@ const maxBootDelay = time.Minute
 
 var errTimeout = errors.New("the timeout passed")
 
-// membershipEnded lists the refusals which mean that the member will never be served again.
-var membershipEnded = []api.Code{api.CodeRevoked, api.CodeDenied, api.CodeReplaced, api.CodeReleased}
+// MembershipHasEnded reports whether an error is a refusal which means that the member will never be served again.
+func MembershipHasEnded(err error) bool {
+	codes := []api.Code{api.CodeRevoked, api.CodeDenied, api.CodeReplaced, api.CodeReleased}
+	return slices.Contains(codes, api.CodeOf(err))
+}
 
 // Result describes what an agent had done when it ended.
 type Result struct {
@@ -265,7 +268,7 @@ func (a *agent) isFatal(err error) bool {
 	// The service on a working node keeps trying after most refusals, because an administrator can fix their cause
 	// without touching the node.
 	if a.progress.ready && !a.config.Once && !a.joiner.forgotten {
-		return slices.Contains(membershipEnded, api.CodeOf(err))
+		return MembershipHasEnded(err)
 	}
 	return true
 }

@@ -68,8 +68,11 @@ func (h *healthReporter) checkKubelet(ctx context.Context) {
 	if local := h.config.Machine.Kubelet; local != nil && h.files.kubelet.Current != "" {
 		problem = local.Problem(ctx)
 	}
-	if problem == nil || ctx.Err() != nil {
-		if h.kubeletErr != nil && ctx.Err() == nil {
+	if ctx.Err() != nil {
+		return // The agent is stopping, and the check was cut short.
+	}
+	if problem == nil {
+		if h.kubeletErr != nil {
 			h.config.Log.Info("the kubelet is healthy again")
 		}
 		h.kubeletErr, h.kubeletFailures = nil, 0

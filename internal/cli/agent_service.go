@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -144,9 +143,7 @@ func removeObsoleteKubeletFlags(root install.Root, log *slog.Logger) {
 // markRetryable changes the exit status of a refusal that may end without any change on this machine, such as a full
 // grant. The units do not restart an agent that exits with exitRefused.
 func markRetryable(err error) error {
-	code := api.CodeOf(err)
-	membershipHasEnded := slices.Contains(revocationCodes, code) || code == api.CodeReleased
-	if exitStatus(err) != exitRefused || membershipHasEnded {
+	if exitStatus(err) != exitRefused || agent.MembershipHasEnded(err) {
 		return err
 	}
 	return retryableError{err}

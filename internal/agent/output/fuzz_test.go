@@ -6,13 +6,12 @@ import (
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/must"
 )
 
 func FuzzKubeletConfig(f *testing.F) {
 	f.Add("")
-	f.Add(must.Get(OwnKubeletConfig(api.Node{}, "/old")))
+	f.Add(must.Get(OwnKubeletConfig("", "/old")))
 	f.Add(`{"authentication": {"x509": null}, "rotateCertificates": false, "maxPods": 50}`)
 	f.Add("a: &a {x509: {clientCAFile: /old}}\nauthentication: *a\n")
 	type settings struct {
@@ -24,7 +23,7 @@ func FuzzKubeletConfig(f *testing.F) {
 		} `json:"authentication"`
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		edited, err := OwnKubeletConfig(api.Node{KubeletConfig: source}, "/ca.crt")
+		edited, err := OwnKubeletConfig(source, "/ca.crt")
 		// muster does not have to fix a source that the kubelet could not read either.
 		if err != nil || !readsAsKubelet(source, new(settings)) {
 			return

@@ -90,7 +90,15 @@ func (m Machine) kubeletConfig(content Content) (string, error) {
 		config.SetString("tlsCertFile", credential)
 		config.SetString("tlsPrivateKeyFile", credential)
 	}
-	return encodeWithNodeSettings(config, content.Node)
+
+	// The kubelet uses these two settings only if it creates its Node itself.
+	if content.Node.ProviderID != "" {
+		config.SetString("providerID", content.Node.ProviderID)
+	}
+	if err := config.AddTaints(content.Node.Taints); err != nil {
+		return "", err
+	}
+	return config.Encode()
 }
 
 // baseKubeletConfig returns the machine's own configuration if it has one, and otherwise the cluster's. Relative paths
@@ -152,25 +160,14 @@ func (m Machine) patchKubeletConfig(config *kubeletconfig.Config, node api.Node)
 
 func (m Machine) systemPath(path string) string { return filepath.Join(m.Root, path) }
 
-// OwnKubeletConfig returns the configuration of a kubelet that renews its own certificate. It is for a node that leaves
-// muster.
-func OwnKubeletConfig(node api.Node, caFile string) (string, error) {
-	config, err := kubeletconfig.Parse(node.KubeletConfig)
+// OwnKubeletConfig changes a configuration so that the kubelet renews its own certificate. It is for a node that leaves
+// muster. Blank text gives the default configuration.
+func OwnKubeletConfig(text, caFile string) (string, error) {
+	config, err := kubeletconfig.Parse(text)
 	if err != nil {
 		return "", err
 	}
 	config.SetString("authentication.x509.clientCAFile", caFile)
 	config.SetBool("rotateCertificates", true)
-	return encodeWithNodeSettings(config, node)
-}
-
-// encodeWithNodeSettings adds the settings that the kubelet uses only if it creates its Node itself.
-func encodeWithNodeSettings(config *kubeletconfig.Config, node api.Node) (string, error) {
-	if node.ProviderID != "" {
-		config.SetString("providerID", node.ProviderID)
-	}
-	if err := config.AddTaints(node.Taints); err != nil {
-		return "", err
-	}
 	return config.Encode()
 }

@@ -183,7 +183,7 @@ func (h handBack) ownConfig(running, original, caFile string) (string, error) {
 		return "", err
 	}
 	if len(settings) == 0 {
-		return output.OwnKubeletConfig(api.Node{}, caFile)
+		return output.OwnKubeletConfig("", caFile)
 	}
 
 	for _, name := range credentialSettings {
@@ -200,7 +200,7 @@ func (h handBack) ownConfig(running, original, caFile string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return output.OwnKubeletConfig(api.Node{KubeletConfig: string(text)}, caFile)
+	return output.OwnKubeletConfig(string(text), caFile)
 }
 
 func sameSettings(a, b string) bool {

@@ -1,9 +1,11 @@
 package install
 
+import "github.com/muster-k8s/muster/internal/integration/kubeadm"
+
 // The files of kubeadm, k3s and the kubelet. Pass them to [Root.Path] before use.
 const (
 	// AdminKubeconfig is the administrator's kubeconfig that kubeadm writes.
-	AdminKubeconfig = "/etc/kubernetes/admin.conf"
+	AdminKubeconfig = kubeadm.AdminKubeconfig
 	// K3sKubeconfig is the administrator's kubeconfig that k3s writes.
 	K3sKubeconfig = "/etc/rancher/k3s/k3s.yaml"
 	// KubeletKubeconfig is the kubelet's kubeconfig that kubeadm writes.
