@@ -208,19 +208,33 @@ func TestFailuresAreThrottledAndSuccessesFromTheSameAddressAreNot(t *testing.T) 
 }
 
 func TestFailingAddressWaitsForItsRefusalsAndBehindOthers(t *testing.T) {
-	r := start(t, limitedConfig(t, func(l *httpapi.Limits) {
+	config := limitedConfig(t, func(l *httpapi.Limits) {
 		l.SourceFailures, l.FailureInterval, l.FailureDelay = 1, time.Hour, time.Hour
 		l.Lanes[httpapi.LaneFailingSource] = throttle.Lane{}
-	}))
+	})
+	logFile := logToFile(t, &config)
+	r := start(t, config)
 	token := r.grant(t, "g")
 	must.Fail(t, r.machine(t).join("other", token), api.CodeUnknownGrant)
 	must.Fail(t, r.machine(t).join("g", token), api.CodeUnavailable, "overloaded")
 
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	_, err := transport.Call[api.Status](ctx, r.machine(t).client, http.MethodGet, api.PathStatus, transport.Nothing{})
-	must.Equal(t, "the refusal was held back", errors.Is(err, context.DeadlineExceeded), true)
-	must.Get(r.admin.Status(t.Context()))
+	// The call has no timeout. A client that gives up closes its connection, which makes the server send the refusal at
+	// once, and the client may still read it.
+	client, answered := r.machine(t).client, make(chan error, 1)
+	go func() {
+		_, err := transport.Call[api.Status](t.Context(), client, http.MethodGet, api.PathStatus, transport.Nothing{})
+		answered <- err
+	}()
+	lab.Await(t, "the server to refuse the call", func() error {
+		return errorUnless(strings.Contains(lab.ReadFile(t, logFile), "an address keeps failing"))
+	})
+
+	r.grant(t, "another") // Administrators are still served.
+	select {
+	case err := <-answered:
+		t.Fatalf("the refusal was not held back: %v", err)
+	default:
+	}
 }
 
 func TestMemberThatIsToldOfAnotherPlanDoesNotCountAgainstItsAddress(t *testing.T) {
