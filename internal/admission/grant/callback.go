@@ -15,14 +15,6 @@ import (
 
 const defaultCallbackPort = 3987
 
-// metadataAddresses lists the addresses of cloud metadata services that are not link-local.
-var metadataAddresses = []string{
-	"fd00:ec2::254",   // AWS
-	"fd20:ce::254",    // Google Cloud
-	"168.63.129.16",   // Azure
-	"100.100.100.200", // Alibaba Cloud
-}
-
 func (g *Grant) compileCallback(r *Report) {
 	spec := g.Spec.Callback
 	if spec == nil {
@@ -87,7 +79,7 @@ func (g *Grant) MayCallBack(ip netip.Addr) error {
 
 	var reason string
 	switch {
-	case slices.Contains(metadataAddresses, ip.String()):
+	case names.IsMetadataService(ip):
 		reason = "it is a cloud's metadata service"
 	case ip.IsGlobalUnicast():
 		return nil

@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"net"
-	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/internal/lib/backoff"
@@ -21,14 +19,11 @@ const Network = "relay"
 const maxStreams = 65536
 
 // Listener is the server's end of a relay. It keeps the server registered at one relay, and accepts the relay's clients
-// as if they had connected directly.
+// as if they had connected directly. Closing the listener does not end the registration.
 type Listener struct {
+	*link.Listener
 	address string
 	backlog *link.Backlog
-	conns   chan net.Conn
-	closed  chan struct{}
-	// close closes the channel closed. It may be called more than once.
-	close func()
 }
 
 // Listen registers at the relay with the server's own certificate. It registers again after every failure, until ctx
@@ -38,8 +33,11 @@ type Listener struct {
 func Listen(
 	ctx context.Context, address string, cert tls.Certificate, backlog *link.Backlog, log *slog.Logger,
 ) *Listener {
-	l := &Listener{address: address, backlog: backlog, conns: make(chan net.Conn), closed: make(chan struct{})}
-	l.close = sync.OnceFunc(func() { close(l.closed) })
+	l := &Listener{
+		Listener: link.NewListener(link.Addr{Net: Network, Text: address}),
+		address:  address,
+		backlog:  backlog,
+	}
 
 	config := &tls.Config{
 		MinVersion:         tls.VersionTLS13,
@@ -91,47 +89,6 @@ func (l *Listener) register(ctx context.Context, config *tls.Config) (*link.Link
 // handleStream is the [link.Handler] that passes each stream to Accept. In place of the name of a service, the relay
 // sends the client's address. The server cannot verify that address, so the remote address also names the relay.
 func (l *Listener) handleStream(clientAddress string) (func(*link.Stream), error) {
-	return func(s *link.Stream) {
-		remote := fmt.Sprintf("%.60s via %s", clientAddress, l.address)
-		select {
-		case l.conns <- relayedConn{Stream: s, local: addr(l.address), remote: addr(remote)}:
-		case <-l.closed:
-			_ = s.Close()
-		}
-	}, nil
+	remote := link.Addr{Net: Network, Text: fmt.Sprintf("%.60s via %s", clientAddress, l.address)}
+	return func(s *link.Stream) { l.Deliver(s.WithAddrs(l.Addr(), remote)) }, nil
 }
-
-// Accept implements [net.Listener].
-func (l *Listener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-// Close implements [net.Listener]. The connections that were already accepted stay open, and so does the registration.
-func (l *Listener) Close() error {
-	l.close()
-	return nil
-}
-
-// Addr implements [net.Listener]. It returns the relay's address.
-func (l *Listener) Addr() net.Addr { return addr(l.address) }
-
-// addr is a [net.Addr] of a relayed connection.
-type addr string
-
-func (addr) Network() string  { return Network }
-func (a addr) String() string { return string(a) }
-
-// relayedConn is a stream from a relay, as a [net.Conn].
-type relayedConn struct {
-	*link.Stream
-	local  addr
-	remote addr
-}
-
-func (c relayedConn) LocalAddr() net.Addr  { return c.local }
-func (c relayedConn) RemoteAddr() net.Addr { return c.remote }
