@@ -120,7 +120,7 @@ func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) 
 	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
 	t.Parallel()
-	c, internet := lab.NewCluster(t), lab.StartInternet(t)
+	c, internet := lab.NewCluster(t), lab.StartInternet(t, lab.RandomPorts)
 	first, second := internet.IP+":7001", internet.IP+":7002"
 	m := c.StartEnforced(t, "--egress-socket", lab.SocketPath(t), "--relay", first, "--relay", second)
 	pin := lab.Cmd("sh", "-c", `sed -n 's/^pin: //p' "$0"`, filepath.Join(m.DataDir, "admin.yaml")).Run(t)

@@ -7,6 +7,7 @@
 // Everything is built on [Command], which describes a program to run, and [Process], which is a running program.
 // [Muster], [Cluster], [Etcd], [Vault] and [TPM] start one kind of program each, and stop it when the test ends.
 // [Front], [Wire] and [Disk] inject failures into HTTP requests, TCP connections and file systems.
+// A [Network] puts a server and an agent behind routers of several kinds.
 //
 // A test names the programs that it requires with [Need]. It waits for a condition with [Await], and never for a
 // fixed time.

@@ -19,6 +19,8 @@ type Muster struct {
 	*Process
 	DataDir string
 	Address string
+	// Node is the machine of the server and its administrator. If it is nil, that is the control plane's machine.
+	Node *Node
 	// Flags are the flags for the next start.
 	Flags []string
 	// InstallFlags are passed only to `muster server install`, by [Muster.Install].
@@ -69,7 +71,8 @@ func (m *Muster) Status(t T) (status api.Status) {
 
 // Command returns the server's command.
 func (m *Muster) Command() Command {
-	return Cmd("muster", "server", "--data-dir", m.DataDir, "--listen", m.Address).With(m.Flags...)
+	args := []string{"muster", "server", "--data-dir", m.DataDir, "--listen", m.Address}
+	return Command{Args: args, Node: m.Node}.With(m.Flags...)
 }
 
 // Restart stops the server if it runs, and starts it.
@@ -87,6 +90,7 @@ func (m *Muster) Admin(args ...string) Command {
 	return Command{
 		Args: append([]string{"muster"}, args...),
 		Env:  []string{"MUSTER_ADMIN=" + filepath.Join(m.DataDir, "admin.yaml")},
+		Node: m.Node,
 	}
 }
 

@@ -26,7 +26,12 @@ func StartBehindNAT(t T, name string, upstream *Node) *Node {
 	t.Helper()
 	router := bootNode(t, "router")
 	router.connect(t, upstream, fmt.Sprint("198.18.", router.number))
-	router.Cmd("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward").Run(t)
+	if upstream != nil && upstream.router != nil {
+		// The control plane's machine needs a route to the new router's public address.
+		ipBatch(t, nil, "route add %s via %s", router.IP, upstream.router.IP)
+		ipBatch(t, upstream.router, "route add %s via %s", router.IP, upstream.IP)
+	}
+	router.enableForwarding(t)
 	router.Cmd("nft", "-f", "-").Input(routerRules).Run(t)
 	n := bootNode(t, name)
 	n.connect(t, router, "192.168.0")
@@ -34,17 +39,25 @@ func StartBehindNAT(t T, name string, upstream *Node) *Node {
 	return n
 }
 
-// StartInternet boots a machine that sees the control plane as being behind NAT. The control plane can connect to
-// this machine, but this machine cannot connect to the control plane.
-func StartInternet(t T) *Node {
+// StartInternet boots a machine that sees the control plane's machine only through a NAT router of the given kind.
+func StartInternet(t T, kind Router) *Node {
 	t.Helper()
-	n := StartNode(t, "internet")
-	Cmd("nft", "-f", "-").Input(fmt.Sprintf(`table ip %s {
-	chain out { type nat hook postrouting priority srcnat; oifname %[1]q masquerade; }
-	chain in { type filter hook input priority filter; iifname %[1]q ct state new drop; }
-}
-`, n.port)).Run(t)
+	router := StartNode(t, "router")
+	n := bootNode(t, "internet")
+	n.connect(t, router, fmt.Sprint("198.18.", n.number))
+	n.router = router
+
+	n.enableForwarding(t)
+	router.enableForwarding(t)
+	router.Cmd("nft", "-f", "-").Input(kind.rules(n.port)).Run(t)
+	ipBatch(t, nil, "route add 198.18.%d.0/24 via %s", n.number, router.IP)
 	return n
+}
+
+func (n *Node) enableForwarding(t T) {
+	t.Helper()
+	const script = "echo 1 > /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv6/conf/all/forwarding"
+	n.Cmd("sh", "-ec", script).Run(t)
 }
 
 // Allow has the node's router let it reach the API server of one cluster.
@@ -64,9 +77,14 @@ func (n *Node) RouteIPv6(t T) {
 // Partition has the node's router drop every packet, until heal is called.
 func (n *Node) Partition(t T) (heal func()) {
 	t.Helper()
-	const rules = "table ip partition {\nchain cut {\ntype filter hook forward priority -10; policy drop;\n}\n}\n"
-	n.router.Cmd("nft", "-f", "-").Input(rules).Run(t)
-	return func() { n.router.Cmd("nft", "delete", "table", "ip", "partition").Run(t) }
+	return n.router.stopForwarding(t)
+}
+
+func (n *Node) stopForwarding(t T) (resume func()) {
+	t.Helper()
+	const rules = "table inet partition {\nchain cut {\ntype filter hook forward priority -10; policy drop;\n}\n}\n"
+	n.Cmd("nft", "-f", "-").Input(rules).Run(t)
+	return func() { n.Cmd("nft", "delete", "table", "inet", "partition").Run(t) }
 }
 
 // SocketPath returns a new path that is short enough for a Unix socket.

@@ -64,7 +64,8 @@ type Node struct {
 	// port is the interface that leads to the node, on its gateway.
 	port string
 	init *Process
-	// router is the NAT router in front of the node, if there is one.
+	// router is the NAT router in front of the node, if there is one. For a machine from [StartInternet], it is the
+	// router in front of the control plane's machine.
 	router *Node
 }
 
@@ -76,12 +77,20 @@ func StartNode(t T, name string) *Node {
 	return n
 }
 
+// bootNode boots a machine that is to be connected to the control plane's machine, directly or through routers.
 func bootNode(t T, name string) *Node {
+	t.Helper()
+	n := bootMachine(t, name)
+	n.number = nextNumber(t)
+	return n
+}
+
+func bootMachine(t T, name string) *Node {
 	t.Helper()
 	// t.TempDir is not used, because removeSandbox looks for this prefix, and because sockets need short paths.
 	dir, err := os.MkdirTemp("", "node-")
 	check(t, err)
-	n := &Node{Name: name, Dir: dir, number: nextNumber(t)}
+	n := &Node{Name: name, Dir: dir}
 	t.Cleanup(func() {
 		removeCgroups(n.Dir)
 		check(t, os.RemoveAll(n.Dir))
