@@ -10,7 +10,7 @@ GOTEST = go run ./test/gotest
 # How many end-to-end tests run at once. They mostly wait, so this is more than the number of cores.
 PARALLEL ?= 6
 
-.PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks tools
+.PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks bench-punching tools
 .PHONY: dist schema soak fuzz booted guest e2e-oldest
 
 build:
@@ -75,8 +75,11 @@ bench-short: tools
 	$(GOTEST) -count=1 -timeout 10m ./bench
 
 benchmarks: tools
-	cd test/e2e && go test -run '^$$' -bench . -benchtime 50x -timeout 10m
+	cd test/e2e && go test -run '^$$' -bench . -skip HolePunching -benchtime 50x -timeout 10m
 	cd bench && go test -run '^$$' -bench Flood -benchtime 1x -timeout 10m
+
+bench-punching: tools
+	cd test/e2e && go test -run '^$$' -bench HolePunching -benchtime 20x -timeout 40m
 
 KILLS ?= 1000
 SEED ?= 1

@@ -21,6 +21,8 @@ const (
 	PathBundle = "/v1/bundle"
 	// PathLink is a GET that upgrades to [LinkProtocol].
 	PathLink = "/v1/link"
+	// PathLinkMove is like [PathLink], but moves a relayed link to the connection, which hole punching must have made.
+	PathLinkMove = "/v1/link/move"
 )
 
 // LinkProtocol is the value of the Upgrade header for [PathLink].
@@ -203,6 +205,9 @@ type SyncResponse struct {
 	SyncWithin Duration `json:"syncWithin,omitzero"`
 	// Servers lists all the servers that share a store in etcd. A running agent holds a link to each of them.
 	Servers []Server `json:"servers,omitempty"`
+	// Relays are the addresses of the relays at which the server registers. The agent tries them after the addresses
+	// that it was given.
+	Relays []string `json:"relays,omitempty"`
 	// Health is the report that the server has on record. It is nil if the server is too old for reports and rollouts.
 	Health *Health `json:"health,omitempty"`
 	// Time is the time on the server's clock.

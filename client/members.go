@@ -72,5 +72,9 @@ type Conn interface {
 // Dial connects to a service that a member's agent exposes. The connection stays open after ctx ends.
 func (c *Client) Dial(ctx context.Context, member, service string) (Conn, error) {
 	path := itemPath(api.PathForward, member) + "?service=" + url.QueryEscape(service)
-	return c.anyServer.Upgrade(ctx, path, api.StreamProtocol)
+	conn, err := c.anyServer.Upgrade(ctx, path, api.StreamProtocol)
+	if err != nil {
+		return nil, err
+	}
+	return conn.Conn, nil
 }

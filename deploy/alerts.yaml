@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: Agents report problems on their machines.
           description: Run `muster get members --unhealthy`, which gives the reasons.
+      - alert: MusterRelayUnreachable
+        expr: max by (relay) (muster_relay_registered) == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: No server is registered at a relay. Direct links still work, but agents cannot reconnect through it.
+          description: Check that the relay runs, and run `muster doctor`.
       - alert: MusterCAExpiring
         expr: min by (keyset) (muster_ca_expiry_timestamp_seconds) - time() < 90 * 86400
         labels: {severity: ticket}

@@ -3,10 +3,13 @@ package agent
 import (
 	"context"
 	"crypto"
+	"errors"
+	"net"
 	"net/http"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/punch"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
@@ -48,7 +51,7 @@ func (c httpClient) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundl
 	return transport.Call[api.Bundle](ctx, c.Client, http.MethodPost, path, transport.Nothing{})
 }
 
-func (c httpClient) Link(ctx context.Context, server api.Server, proof api.SyncProof) (*link.Link, error) {
+func (c httpClient) Link(ctx context.Context, server api.Server, proof api.SyncProof) (*ServerLink, error) {
 	client := c.Client
 	if server.ID != "" {
 		client = c.ForServer(server)
@@ -63,5 +66,47 @@ func (c httpClient) Link(ctx context.Context, server api.Server, proof api.SyncP
 	// link.Open takes no context, so closing the connection is the way to interrupt it.
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer stop()
-	return link.Open(conn)
+	l, err := link.Open(conn)
+	if err != nil {
+		return nil, err
+	}
+
+	opened := &ServerLink{Link: l, Address: conn.Address, LocalAddr: conn.LocalAddr}
+	opened.MoveTo = func(ctx context.Context, direct net.Conn, proof api.SyncProof) error {
+		if err := move(ctx, client.Over(direct), l, proof); err != nil {
+			_ = direct.Close()
+			return err
+		}
+		c.callOver(opened)
+		return nil
+	}
+	return opened, nil
+}
+
+// move moves a link to the one connection of the client.
+func move(ctx context.Context, client *transport.Client, l *link.Link, proof api.SyncProof) error {
+	conn, err := client.Upgrade(ctx, api.PathLinkMove+"?"+proof.Query().Encode(), api.LinkProtocol)
+	if err != nil {
+		return err
+	}
+	return l.Move(conn)
+}
+
+// callOver makes the client send its calls over a link, until the link closes. The server has no address that the agent
+// could dial, so without this, every sync would need the relay.
+func (c httpClient) callOver(l *ServerLink) {
+	open := func() (net.Conn, error) {
+		stream, err := l.Dial(punch.APIService)
+		if err != nil {
+			// Only the text is kept, because a refusal of the stream is not the server's answer to the call.
+			return nil, errors.New(err.Error())
+		}
+		return stream.WithAddrs(l.LocalAddr, link.Addr{Net: "link", Text: l.Address}), nil
+	}
+
+	remove := c.AddShortcut(transport.Shortcut{Address: l.Address, Open: open})
+	go func() {
+		<-l.Done()
+		remove()
+	}()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"log/slog"
+	"net"
 	"net/netip"
 	"time"
 
@@ -58,6 +59,8 @@ type NetworkConfig struct {
 	Connect func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 	// Links holds each of the agent's links for as long as the link is up.
 	Links *link.Set
+	// NoHolePunching keeps a link that goes through a relay on that relay.
+	NoHolePunching bool
 	// Tunnel is nil for an agent that carries no services.
 	Tunnel Tunnel
 }
@@ -161,13 +164,25 @@ type Server interface {
 	Bundle(context.Context, api.SyncProof) (*api.Bundle, error)
 	// Link opens a link to one of several servers, or to the only server if given the zero value. The context limits
 	// only the opening of the link.
-	Link(context.Context, api.Server, api.SyncProof) (*link.Link, error)
+	Link(context.Context, api.Server, api.SyncProof) (*ServerLink, error)
 	// Learn adds servers to try when the configured addresses do not answer.
 	Learn([]api.Server)
 	// Reached returns the address at which the server last answered, or "".
 	Reached() string
 	// Close closes idle connections. The client remains usable.
 	Close()
+}
+
+// ServerLink is a link that the agent has opened.
+type ServerLink struct {
+	*link.Link
+	// Address is the address that the agent dialled. For a relayed link, it is the relay's address.
+	Address string
+	// LocalAddr is this machine's end of the connection that opened the link.
+	LocalAddr net.Addr
+	// MoveTo authenticates the server on a connection that hole punching has made, and moves the link there. From then
+	// on, the client's calls use the link too. MoveTo takes ownership of the connection.
+	MoveTo func(context.Context, net.Conn, api.SyncProof) error
 }
 
 // Tunnel carries services over the agent's links. Package tunnel implements it.

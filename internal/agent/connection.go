@@ -47,7 +47,7 @@ func (c *connection) useKey(key memberKey, s *state.State) error {
 	if err != nil {
 		return err
 	}
-	c.server.Learn(s.Servers)
+	c.server.Learn(s.Learned())
 	return nil
 }
 

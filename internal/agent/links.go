@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
@@ -31,24 +34,42 @@ type linkSet struct {
 	log      *slog.Logger
 	state    *savedState
 	conn     *connection
+	// noHolePunching is [NetworkConfig.NoHolePunching].
+	noHolePunching bool
 
 	// workers is indexed by the ID of the server, which is "" if there is only one server. Only the loop uses the map.
 	workers map[string]*linkWorker
 	// syncRequests receives a value when a worker wants the loop to sync now.
 	syncRequests chan struct{}
+	// revoked is set once a server has said over a link that the member is revoked.
+	revoked atomic.Bool
 	// statusMu ensures that onStatus is called by one worker at a time.
 	statusMu sync.Mutex
 }
 
 // linkWorker is the goroutine that keeps the link to one server open.
 type linkWorker struct {
-	server api.Server
+	// server has the addresses for the next link. The loop replaces it when the server's addresses change.
+	server atomic.Pointer[api.Server]
 	// client is the agent's client at the time when the worker started. A change of the member key stops all workers.
 	client Server
-	up     atomic.Bool
+	log    *slog.Logger
+	// localIP is this machine's address on the link's current path. It is nil while no link is up.
+	localIP atomic.Pointer[netip.Addr]
+	// listedIP is the last localIP that was among the machine's addresses. Those leave out some addresses that a link
+	// may use, such as loopback addresses. Only the loop uses this field.
+	listedIP netip.Addr
+	punching *punchScheduler
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+}
+
+func (w *linkWorker) isUp() bool { return w.localIP.Load() != nil }
+
+func (w *linkWorker) setLocalAddr(addr net.Addr) {
+	local, _ := netip.ParseAddrPort(addr.String())
+	w.localIP.Store(new(names.CanonicalIP(local.Addr())))
 }
 
 // stop closes the link, and waits for the goroutine to end.
@@ -59,12 +80,15 @@ func (w *linkWorker) stop() {
 
 func newLinkSet(config Config, state *savedState, conn *connection) *linkSet {
 	return &linkSet{
-		holder:       config.Network.Links,
-		tunnel:       config.Network.Tunnel,
-		onStatus:     config.Events.Linked,
-		log:          config.Log,
-		state:        state,
-		conn:         conn,
+		holder:   config.Network.Links,
+		tunnel:   config.Network.Tunnel,
+		onStatus: config.Events.Linked,
+		log:      config.Log,
+		state:    state,
+		conn:     conn,
+
+		noHolePunching: config.Network.NoHolePunching,
+
 		workers:      map[string]*linkWorker{},
 		syncRequests: make(chan struct{}, 1),
 	}
@@ -85,8 +109,32 @@ func (s *linkSet) maintain(ctx context.Context) {
 		}
 	}
 	for _, server := range servers {
-		if s.workers[server.ID] == nil {
+		if worker := s.workers[server.ID]; worker != nil {
+			worker.server.Store(&server)
+		} else {
 			s.workers[server.ID] = s.startWorker(ctx, server)
+		}
+	}
+}
+
+// addressesChanged stops the workers that should start afresh on a new IP address of the machine, so that the next call
+// of maintain opens their links at once. A link from a removed address is dead, but would be noticed only after it had
+// been silent for a while. A worker without a link may be in a long pause.
+//
+// The loss of an address alone stops nothing. The address may come back in a moment, and its links then work again.
+func (s *linkSet) addressesChanged(before, now []netip.Addr) {
+	hasNew := slices.ContainsFunc(now, func(ip netip.Addr) bool { return !slices.Contains(before, ip) })
+
+	for id, worker := range s.workers {
+		local := worker.localIP.Load()
+		if local != nil && slices.Contains(before, *local) {
+			worker.listedIP = *local
+		}
+
+		addressIsGone := local != nil && *local == worker.listedIP && !slices.Contains(now, *local)
+		if hasNew && (local == nil || addressIsGone) {
+			worker.stop()
+			delete(s.workers, id)
 		}
 	}
 }
@@ -94,20 +142,44 @@ func (s *linkSet) maintain(ctx context.Context) {
 // isOutdated reports whether the worker's server has been removed or has new addresses. A link that is up is kept even
 // if the addresses have changed.
 func (w *linkWorker) isOutdated(servers []api.Server) bool {
-	i := slices.IndexFunc(servers, func(server api.Server) bool { return server.ID == w.server.ID })
+	own := w.server.Load()
+	i := slices.IndexFunc(servers, func(server api.Server) bool { return server.ID == own.ID })
 	if i < 0 {
 		return true
 	}
-	return !slices.Equal(servers[i].Addresses, w.server.Addresses) && !w.up.Load()
+	return !slices.Equal(servers[i].Addresses, own.Addresses) && !w.isUp()
 }
 
 func (s *linkSet) startWorker(ctx context.Context, server api.Server) *linkWorker {
 	ctx, cancel := context.WithCancel(ctx)
-	worker := &linkWorker{server: server, client: s.conn.server, cancel: cancel}
+	worker := &linkWorker{client: s.conn.server, log: s.log, cancel: cancel}
+	worker.server.Store(&server)
+	if server.ID != "" {
+		worker.log = s.log.With("server", server.ID)
+	}
+	worker.punching = s.newPunchScheduler(worker)
+
 	worker.running.Go(func() {
 		backoff.Reconnect(ctx, func() time.Duration { return s.runLink(ctx, worker) })
 	})
 	return worker
+}
+
+func (s *linkSet) newPunchScheduler(worker *linkWorker) *punchScheduler {
+	attempt := func(ctx context.Context, l *ServerLink) error {
+		local, err := punchAndMove(ctx, l, s.state.syncProof)
+		if err == nil {
+			worker.setLocalAddr(local)
+		}
+		return err
+	}
+	return &punchScheduler{
+		disabled: s.noHolePunching,
+		log:      worker.log,
+		attempt:  attempt,
+		onChange: s.reportStatus,
+		retry:    backoff.Backoff{Max: maxPunchPause},
+	}
 }
 
 // closeAll stops every worker, and returns when all links are closed.
@@ -124,7 +196,7 @@ func (s *linkSet) anyUp() bool { return s.holder.Status() != nil }
 func (s *linkSet) linkedServerIDs() []string {
 	var ids []string
 	for id, worker := range s.workers {
-		if id != "" && worker.up.Load() {
+		if id != "" && worker.isUp() {
 			ids = append(ids, id)
 		}
 	}
@@ -133,38 +205,41 @@ func (s *linkSet) linkedServerIDs() []string {
 }
 
 // requestSync ends the loop's current pause, or its next pause if it is busy.
-func (s *linkSet) requestSync() {
+func (s *linkSet) requestSync() { signal(s.syncRequests) }
+
+// signal sends a value on a channel with a buffer, unless a value is already waiting there.
+func signal(c chan<- struct{}) {
 	select {
-	case s.syncRequests <- struct{}{}:
-	default: // A request is already waiting.
+	case c <- struct{}{}:
+	default:
 	}
 }
 
-// runLink opens one link and serves it until it closes. It returns how long the link was up.
+// runLink opens one link and serves it until it closes. It returns the uptime that [backoff.Reconnect] should count.
 func (s *linkSet) runLink(ctx context.Context, worker *linkWorker) time.Duration {
-	log := s.log
-	if worker.server.ID != "" {
-		log = log.With("server", worker.server.ID)
-	}
-
-	l, err := worker.client.Link(ctx, worker.server, s.state.syncProof())
+	l, err := worker.client.Link(ctx, *worker.server.Load(), s.state.syncProof())
 	if err != nil {
 		if s.syncMayHelp(err) {
 			s.requestSync()
 		}
 		if ctx.Err() == nil {
-			log.Info("no link to the server", "reason", err)
+			worker.log.Info("no link to the server", "reason", err)
 		}
 		return 0
 	}
 
 	opened := time.Now()
-	worker.up.Store(true)
-	defer worker.up.Store(false)
+	worker.setLocalAddr(l.LocalAddr)
+	defer worker.localIP.Store(nil)
 
-	s.serve(ctx, l)
+	s.serve(ctx, worker, l)
 	if ctx.Err() == nil {
-		log.Info("the link to the server is down")
+		worker.log.Info("the link to the server is down")
+	}
+
+	// The failure of a direct path says nothing about the relay, so the agent returns there without a long pause.
+	if l.Status().Punched {
+		return backoff.HealthyAfter
 	}
 	return time.Since(opened)
 }
@@ -180,27 +255,40 @@ func (s *linkSet) syncMayHelp(err error) bool {
 	return wrongServer && !s.anyUp()
 }
 
-// serve makes a link available to the tunnel, and passes on the server's requests to sync. It returns when the link has
-// closed, and closes the link when ctx ends.
-func (s *linkSet) serve(ctx context.Context, l *link.Link) {
-	stop := context.AfterFunc(ctx, l.Close)
-	defer stop()
-	release := s.holder.Add(l)
+// serve makes a link available to the tunnel, passes on the server's requests to sync, and tries to make a relayed link
+// direct. It returns when the link has closed, and closes the link when ctx ends.
+func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) {
+	ctx, closeLink := context.WithCancel(ctx)
+	defer closeLink()
+	context.AfterFunc(ctx, l.Close)
+	release := s.holder.Add(l.Link)
 	defer release()
 
 	var serving sync.WaitGroup
 	if s.tunnel != nil {
-		serving.Go(func() { s.tunnel.Serve(ctx, l) })
+		serving.Go(func() { s.tunnel.Serve(ctx, l.Link) })
 	}
 	if s.onStatus != nil {
-		serving.Go(func() { s.reportStatusUntilClosed(l) })
+		serving.Go(func() { s.reportStatusUntilClosed(l.Link) })
 	}
+	syncRequested := make(chan struct{}, 1)
+	serving.Go(func() { worker.punching.run(ctx, l, syncRequested) })
 
-	for l.AwaitSyncRequest() == nil {
+	ended := l.AwaitSyncRequest()
+	for ended == nil {
+		s.requestSync()
+		signal(syncRequested)
+		ended = l.AwaitSyncRequest()
+	}
+	if l.Revoked() {
+		s.revoked.Store(true)
 		s.requestSync()
 	}
+
+	closeLink()
 	l.Close()
 	serving.Wait()
+	worker.punching.linkEnded(ended)
 }
 
 // reportStatusUntilClosed reports the status at growing intervals, and once more when the link has closed.
@@ -218,6 +306,9 @@ func (s *linkSet) reportStatusUntilClosed(l *link.Link) {
 }
 
 func (s *linkSet) reportStatus() {
+	if s.onStatus == nil {
+		return
+	}
 	s.statusMu.Lock()
 	defer s.statusMu.Unlock()
 	s.onStatus(s.holder.Status())

@@ -259,7 +259,7 @@ func (w directServer) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bun
 }
 
 // Link always fails, so the agent relies on its timers. test/e2e tests real links.
-func (directServer) Link(context.Context, api.Server, api.SyncProof) (*link.Link, error) {
+func (directServer) Link(context.Context, api.Server, api.SyncProof) (*agent.ServerLink, error) {
 	return nil, errUnreachable
 }
 

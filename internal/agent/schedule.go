@@ -13,9 +13,10 @@ import (
 const (
 	minPause = 100 * time.Millisecond
 
-	// clockCheckInterval is how often a sleeping agent checks whether the time of day has jumped. A timer cannot tell:
-	// it stops while the machine is suspended, and it ignores a change of the clock.
-	clockCheckInterval = 5 * time.Second
+	// machineCheckInterval is how often a sleeping agent checks whether the machine's IP addresses have changed, and
+	// whether the time of day has jumped. A timer cannot reveal a jump: it stops while the machine is suspended, and it
+	// ignores a change of the clock.
+	machineCheckInterval = 5 * time.Second
 
 	// syncsPerMaxOffline is how many times, at least, the agent tries to sync within the grant's maxOffline.
 	syncsPerMaxOffline = 4
@@ -84,7 +85,7 @@ func (s *scheduler) untilNextSync() time.Duration {
 // wait returns when the pause is over, or earlier if there is a reason to sync. It returns an error only if ctx ends.
 //
 // The server may allow a linked agent to pause for longer than [api.SyncEvery]. The agent then still checks the machine
-// at that interval, which limits how long a lost file or a new IP address goes unnoticed.
+// at that interval, which limits how long a lost file goes unnoticed.
 func (s *scheduler) wait(ctx context.Context, pause time.Duration) error {
 	secretsDigest := s.files.secretsDigest()
 
@@ -105,7 +106,7 @@ func (s *scheduler) mustSyncEarly(secretsDigest string) bool {
 	if !s.links.anyUp() {
 		return true
 	}
-	if len(s.renewals.dueProfiles()) > 0 || s.syncer.addressesChanged() {
+	if len(s.renewals.dueProfiles()) > 0 {
 		return true
 	}
 	if err := s.files.repair(s.state.State); err != nil {
@@ -116,18 +117,18 @@ func (s *scheduler) mustSyncEarly(secretsDigest string) bool {
 }
 
 // sleep waits for the duration. It is interrupted when ctx ends, when a link asks for a sync, and when the machine's
-// clock jumps. After a jump, only the server can say how much time has really passed.
+// IP addresses change or its clock jumps. After a jump, only the server can say how much time has really passed.
 func (s *scheduler) sleep(ctx context.Context, duration time.Duration) (interrupted bool) {
 	clockJump := clock.Watch(s.clock.local)
 	done := time.After(duration)
-	clockChecks := time.Tick(clockCheckInterval)
+	machineChecks := time.Tick(machineCheckInterval)
 
 	for {
 		select {
 		case <-done:
 			return clockJump() != 0
-		case <-clockChecks:
-			if clockJump() != 0 {
+		case <-machineChecks:
+			if clockJump() != 0 || s.syncer.addressesChanged() {
 				return true
 			}
 		case <-s.health.checks:

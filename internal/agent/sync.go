@@ -60,7 +60,7 @@ type syncer struct {
 // sent its plan and its time during this call. A renewal therefore takes two syncs: the first fetches the plan, and the
 // second sends the CSRs. A new member needs only one, because the response to its join contains the plan.
 func (s *syncer) converge(ctx context.Context) error {
-	s.addresses = s.config.Machine.Addresses()
+	s.readAddresses()
 	addresses := s.addresses[:min(len(s.addresses), api.MaxAddresses)]
 
 	var planIsCurrent, lastSyncSucceeded bool
@@ -85,9 +85,11 @@ func (s *syncer) converge(ctx context.Context) error {
 			}
 		}
 
+		// A request that is being repeated may have addresses that the machine no longer has.
+		outdated := s.state.Pending != nil && !slices.Equal(s.state.Pending.Request.Addresses, addresses)
 		err := s.sync(ctx, due, addresses)
-		lastSyncSucceeded = err == nil
-		planIsCurrent = err == nil
+		lastSyncSucceeded = err == nil && !outdated
+		planIsCurrent = lastSyncSucceeded
 		if err == nil {
 			continue
 		}
@@ -121,6 +123,15 @@ func (s *syncer) confirm(ctx context.Context) error {
 	return nil
 }
 
+// readAddresses reads the machine's IP addresses, and tells the links if they have changed.
+func (s *syncer) readAddresses() {
+	before := s.addresses
+	s.addresses = s.config.Machine.Addresses()
+	if !slices.Equal(before, s.addresses) {
+		s.links.addressesChanged(before, s.addresses)
+	}
+}
+
 // addressesChanged reports whether the machine's IP addresses have changed since they were last reported.
 func (s *syncer) addressesChanged() bool {
 	return !slices.Equal(s.addresses, s.config.Machine.Addresses())
@@ -150,13 +161,24 @@ func (s *syncer) sync(ctx context.Context, profiles []api.Profile, addresses []n
 	request.SendsProof = true
 	request.ReportsHealth = true
 
-	response, err := s.conn.server.Sync(ctx, request)
+	response, err := s.send(ctx, request)
 	if err != nil {
 		saveErr := s.handleFailure(err)
 		return cmp.Or(saveErr, err)
 	}
 	s.health.synced(response.Health)
 	return s.handleResponse(response)
+}
+
+// send sends a sync request, unless a link has already brought the answer. With the relay down, an agent whose direct
+// link was closed by a revocation could not ask any server.
+func (s *syncer) send(ctx context.Context, request api.SyncRequest) (*api.SyncResponse, error) {
+	if s.links.revoked.Load() {
+		name := s.state.Member.Name
+		return nil, api.Errorf(api.CodeRevoked, "member %s is revoked", name).
+			WithHint("to let the machine join again, run `muster forget %s`", name)
+	}
+	return s.conn.server.Sync(ctx, request)
 }
 
 // saveNewRequest makes the next request in the member's history, and saves it as the state's pending request.

@@ -46,7 +46,7 @@ func (s *syncer) handleResponse(response *api.SyncResponse) error {
 	s.hasSynced = true
 	s.mustConfirm = response.Confirm
 	s.syncWithin = time.Duration(response.SyncWithin)
-	s.conn.server.Learn(next.Servers)
+	s.conn.server.Learn(next.Learned())
 	if tunnel := s.config.Network.Tunnel; tunnel != nil && len(newCredentials) > 0 {
 		tunnel.CloseAPIServerConns()
 	}
@@ -80,6 +80,7 @@ func (s *syncer) stateAfter(response *api.SyncResponse, held []state.Held) *stat
 	next.Addresses = s.conn.addresses
 	next.Reached = s.conn.server.Reached()
 	next.Servers = validServers(response.Servers)
+	next.Relays = validRelays(response.Relays)
 	return next
 }
 

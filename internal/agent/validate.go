@@ -83,9 +83,19 @@ func checkIssued(order state.Order, certificates []api.Issued) (held state.Held,
 
 // validServers drops the entries that have an invalid ID or address, and those beyond [api.MaxServers].
 func validServers(servers []api.Server) []api.Server {
-	isInvalidAddress := func(address string) bool { return names.CheckAddress(address) != nil }
 	servers = slices.DeleteFunc(servers, func(server api.Server) bool {
 		return names.CheckLabel(server.ID) != nil || slices.ContainsFunc(server.Addresses, isInvalidAddress)
 	})
 	return servers[:min(len(servers), api.MaxServers)]
 }
+
+// maxRelays is as many addresses as a ticket holds, which also limits a server's --relay flags.
+const maxRelays = 16
+
+// validRelays drops the invalid addresses, and those beyond maxRelays.
+func validRelays(relays []string) []string {
+	relays = slices.DeleteFunc(relays, isInvalidAddress)
+	return relays[:min(len(relays), maxRelays)]
+}
+
+func isInvalidAddress(address string) bool { return names.CheckAddress(address) != nil }

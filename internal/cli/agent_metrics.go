@@ -11,6 +11,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/host"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
 	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
 // agentMonitor follows an agent's events, and answers /metrics and /readyz from them.
@@ -91,6 +92,7 @@ func (m *agentMonitor) gauges(_ context.Context, report metrics.Report) {
 	defer m.mu.Unlock()
 
 	report("agent_linked", "Whether the agent has a link to a server.", metrics.Bit(m.links.Status() != nil))
+	punch.ReportPaths(report, "agent_", m.links.Statuses())
 	report("agent_waiting", "Whether the agent's last attempt failed.", metrics.Bit(m.waiting != ""))
 	report("agent_last_sync_timestamp_seconds", "When the agent last synced, or 0.", metrics.Seconds(m.state.SyncedAt))
 	report("agent_clock_skew_seconds", "How far this machine's clock is ahead of the server's.",

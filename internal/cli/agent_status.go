@@ -129,6 +129,7 @@ func (s agentStatus) describe(p *page) {
 	p.field("Pin", s.Pin.String())
 	p.field("Agent running", yesNo(s.Running))
 	p.field("Link", describeLink(s.Link))
+	p.field("Relayed because", whyRelayed(s.Link))
 	p.field("Waiting", s.Waiting)
 	p.field("Last sync", timestamp(s.SyncedAt))
 	if s.SkewSeconds != 0 {

@@ -86,7 +86,7 @@ func (f *agentFlags) isRevoked(ctx context.Context, saved *state.State) (bool, e
 		return false, err
 	}
 	defer server.Close()
-	server.Learn(saved.Servers)
+	server.Learn(saved.Learned())
 
 	ctx, cancel := context.WithTimeout(ctx, revocationCheckTimeout)
 	defer cancel()

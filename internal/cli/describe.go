@@ -64,6 +64,7 @@ func describeMember(p *page, m api.Member) {
 	p.field("Key", string(m.Key))
 	p.field("Fingerprint", m.Fingerprint)
 	p.field("Link", describeLink(m.Link))
+	p.field("Relayed because", whyRelayed(m.Link))
 	p.field("Addresses", commaList(m.Addresses))
 	p.field("Released", timestamp(m.ReleasedAt))
 	p.field("Agent", m.Version)

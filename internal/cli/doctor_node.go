@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
 // evidenceCheckTimeout limits the wait for a source of evidence. An agent would wait for the source without a limit.
@@ -55,10 +56,16 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 		doctor.CheckFileModes(found, string(dir))
 		e.checkCertificates()
 		f.examineKubelet(ctx, found, dir, saved)
+		e.checkLink()
 	}
 
 	e.chooseServer()
 	if !doctor.CheckAddresses(ctx, found, e.addresses, e.pin) {
+		if relays := e.saved.Relays; len(relays) > 0 {
+			found.Warn("relay",
+				"no relay leads to the server, so a direct link that is open now cannot be opened again",
+				"check these relays, and that the server is registered there: "+commaList(relays))
+		}
 		return found.Checks
 	}
 	if e.saved.Joined() {
@@ -79,7 +86,7 @@ func (e *nodeExamination) chooseServer() {
 	}
 
 	all := slices.Clone(e.addresses)
-	for _, server := range e.saved.Servers {
+	for _, server := range e.saved.Learned() {
 		all = append(all, server.Addresses...)
 	}
 	slices.Sort(all)
@@ -109,6 +116,31 @@ func (e *nodeExamination) checkCertificates() {
 		default:
 			e.found.Pass("expiry", "certificate %s expires %s", cert.Profile, expiry)
 		}
+	}
+}
+
+// checkLink reports the path of the running agent's link. A relayed link works, so it is never a failure.
+func (e *nodeExamination) checkLink() {
+	if !e.dir.Running() {
+		return
+	}
+
+	link := readAgentStatus(e.dir, e.saved).Link
+	if link == nil {
+		e.found.Warn("link", "the agent has no link to a server", "see the checks below, and the agent's log")
+		return
+	}
+	if !link.Relayed {
+		e.found.Pass("link", "the link is %s", describeLink(link))
+		return
+	}
+
+	explanation := punch.Explain(link.RelayReason)
+	detail := "the link is relayed, because " + explanation.Cause
+	if explanation.Fix == "" {
+		e.found.Pass("link", "%s", detail)
+	} else {
+		e.found.Warn("link", detail, explanation.Fix)
 	}
 }
 

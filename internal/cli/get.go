@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
 func newGet(a *admin) *cobra.Command {
@@ -152,16 +153,28 @@ func unhealthyMemberRow(m api.Member) []string {
 	return []string{m.Name, string(m.State), m.Grant, relativeTime(m.SyncedAt), strings.Join(reasons, "; ")}
 }
 
-// describeLink returns a link's route and round-trip time, or "none" for nil.
+// describeLink returns a link's path and round-trip time, or "none" for nil.
 func describeLink(link *api.Link) string {
 	switch {
 	case link == nil:
 		return "none"
+	case link.Relayed && link.RelayReason != "":
+		return fmt.Sprintf("relayed, %.1f ms (%s)", link.RoundTripMs, link.RelayReason)
 	case link.Relayed:
 		return fmt.Sprintf("relayed, %.1f ms", link.RoundTripMs)
+	case link.Punched:
+		return fmt.Sprintf("direct, %.1f ms (punched)", link.RoundTripMs)
 	default:
 		return fmt.Sprintf("direct, %.1f ms", link.RoundTripMs)
 	}
+}
+
+// whyRelayed returns why a link is relayed, or "" for any other link.
+func whyRelayed(link *api.Link) string {
+	if link == nil || link.RelayReason == "" {
+		return ""
+	}
+	return punch.Explain(link.RelayReason).Cause
 }
 
 // firstExpiry returns when the first of a member's current certificates expires. The server lists certificates newest

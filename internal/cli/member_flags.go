@@ -20,7 +20,10 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
-const metricsUsage = "`HOST:PORT` at which to serve /metrics, /healthz and /readyz, in plain HTTP"
+const (
+	metricsUsage        = "`HOST:PORT` at which to serve /metrics, /healthz and /readyz, in plain HTTP"
+	noHolePunchingUsage = "keep relayed links on the relay, and do not try for a direct path"
+)
 
 // memberFlags are the flags that a machine's agent and a cluster's agent have in common.
 type memberFlags struct {
@@ -31,6 +34,7 @@ type memberFlags struct {
 	name          string
 	servers       []string
 	metricsListen string
+	noPunching    bool
 	once          bool
 	timeout       duration
 
@@ -52,6 +56,7 @@ func (f *memberFlags) register(flags *pflag.FlagSet) {
 		"`NAME=HOST:PORT`: listen there for a service of the server; may be repeated")
 	flags.StringSliceVar(&f.expose, "expose", nil,
 		"`NAME=HOST:PORT`: let the server reach this address; may be repeated")
+	flags.BoolVar(&f.noPunching, "no-hole-punching", false, noHolePunchingUsage)
 	flags.BoolVar(&f.once, "once", false, "join or sync, write the files, and exit")
 	flags.Var(&f.timeout, "timeout", "how long to wait for the first success (default: no limit)")
 }
@@ -81,8 +86,13 @@ func (f *memberFlags) baseConfig(log *slog.Logger) (agent.Config, error) {
 	}
 
 	return agent.Config{
-		Join:    agent.JoinConfig{Name: name},
-		Network: agent.NetworkConfig{Servers: f.servers, Connect: agent.Connect, Links: new(link.Set)},
+		Join: agent.JoinConfig{Name: name},
+		Network: agent.NetworkConfig{
+			Servers:        f.servers,
+			Connect:        agent.Connect,
+			Links:          new(link.Set),
+			NoHolePunching: f.noPunching,
+		},
 		Machine: agent.MachineConfig{Addresses: host.Addresses, Now: time.Now},
 		Events:  agent.Events{Ready: func() {}, Waiting: func(string) {}},
 		Once:    f.once,

@@ -59,6 +59,7 @@ func (f *serverFlags) registerNetworkFlags(flags *pflag.FlagSet) {
 		"Unix socket `file` through which the API server reaches nodes; see muster kube setup")
 	flags.StringSliceVar(&f.Relays, "relay", nil,
 		"`HOST:PORT` of a relay to register at, and to put in tickets; may be repeated")
+	flags.BoolVar(&f.NoHolePunching, "no-hole-punching", false, noHolePunchingUsage)
 	flags.StringVar(&f.BinaryDir, "binary-dir", "",
 		"`directory` with more builds of muster for new machines to download; see muster cloud-init")
 }

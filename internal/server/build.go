@@ -37,6 +37,7 @@ type components struct {
 
 	linkRegistry *links.Registry
 	links        *links.Service
+	puncher      *links.Puncher
 	parts        part.List
 
 	reconciler *jobs.Reconciler
@@ -180,8 +181,15 @@ func (b *builder) buildJobs() {
 }
 
 func (b *builder) buildLinks() {
+	b.puncher = links.NewPuncher(links.PuncherConfig{
+		Disabled:     b.config.NoHolePunching,
+		CheckLink:    b.admission.Roster.Link,
+		CountAttempt: b.counters.CountPunchAttempt,
+		Log:          b.config.Log,
+	})
 	b.links = links.NewService(links.Config{
 		Registry:       b.linkRegistry,
+		Puncher:        b.puncher,
 		Roster:         b.admission.Roster,
 		Access:         b.admission.Access,
 		Rollouts:       b.admission.Rollouts,
@@ -218,6 +226,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		Roster:       b.admission.Roster,
 		CompleteSync: b.allParts.CompleteSync,
 		OpenLink:     b.links.Open,
+		MoveLink:     b.links.Move,
 		Counters:     b.counters,
 		Log:          b.config.Log,
 	}

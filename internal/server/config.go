@@ -31,6 +31,8 @@ type Config struct {
 	Listen    string
 	Advertise []string
 	Relays    []string
+	// NoHolePunching keeps links that come through a relay on that relay.
+	NoHolePunching bool
 	// WebhookListen is where API servers ask about members. If it is empty, there is no webhook.
 	WebhookListen string
 	// MetricsListen is where metrics and health are served. If it is empty, they are not served.

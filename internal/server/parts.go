@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -50,15 +51,30 @@ func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 
 // listListenerParts adds the parts that only offer the finished API or its metrics on another listener.
 func (b *builder) listListenerParts(monitor *health.Monitor) {
-	for _, address := range b.config.Relays {
+	// A server that has the store to itself has no other server to leave the relay's clients to.
+	var checkStore func(context.Context) error
+	if b.dir.Shared() {
+		checkStore = b.dir.CheckStore
+	}
+
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(b.config.Relays))) {
 		b.parts = append(b.parts, &optional.Relay{
 			Address:     address,
 			Certificate: b.tls.Certificates[0],
 			MaxBytes:    b.config.limits.RelayBytes,
+			CheckStore:  checkStore,
 			Frontend:    b.frontend,
 			Handler:     b.endpoint.Handler,
 			Counters:    b.counters,
 			Log:         b.config.Log,
+		})
+	}
+	if len(b.config.Relays) > 0 {
+		b.parts = append(b.parts, &optional.DirectLinks{
+			Puncher:  b.puncher,
+			Registry: b.linkRegistry,
+			Frontend: b.frontend,
+			Handler:  b.endpoint.Handler,
 		})
 	}
 

@@ -68,6 +68,17 @@ func awaitHeartbeat(t *testing.T, c *lab.Cluster, name string) {
 	c.AwaitReady(t, name)
 }
 
+// startWatch opens a watch on the API server from a node, with the node's credentials.
+func startWatch(t *testing.T, c *lab.Cluster, node *lab.Node) *lab.Process {
+	t.Helper()
+	// Without resourceVersion=0 a watch waits for progress reports that an older etcd does not send.
+	command := c.KubectlAs(kubeconfig(node.StateDir()), "get", "--raw", "/api/v1/services?watch=true&resourceVersion=0")
+	command.Node = node
+	process := command.Start(t)
+	process.AwaitLog(t, "ADDED")
+	return process
+}
+
 func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	lab.Need(t, lab.Nodes...)
 	t.Parallel()
@@ -91,22 +102,13 @@ func TestTwoNodesWithOnePrivateAddressWorkBehindTheirNATs(t *testing.T) {
 	c.Kubectl("logs", "a").Await(t, "log of a")
 	awaitHeartbeat(t, c, "a")
 
-	// Without resourceVersion=0 a watch waits for progress reports that an older etcd does not send.
-	watch := func() *lab.Process {
-		command := c.KubectlAs(kubeconfig(a.StateDir()),
-			"get", "--raw", "/api/v1/services?watch=true&resourceVersion=0")
-		command.Node = a
-		process := command.Start(t)
-		process.AwaitLog(t, "ADDED")
-		return process
-	}
 	// A renewal closes the connections that were made with the old certificate.
-	open := watch()
+	open := startWatch(t, c, a)
 	m.Apply(t, "g", lab.Token, "services: [apiserver]", "ttl: 1h")
 	open.Wait(t)
 
 	// The agent is paused, so only the server can end this watch.
-	open = watch()
+	open = startWatch(t, c, a)
 	agent.Signal(t, syscall.SIGSTOP)
 	m.Admin("revoke", "a").Run(t)
 	m.AwaitMember(t, "a", "cut off", func(a api.Member) bool { return !a.Connected })

@@ -235,20 +235,6 @@ func TestServerCannotChangeTheCAUnderTheOthersAndOtherFlagsAreNoticed(t *testing
 	must.Equal(t, "the bundle after an init", bundle.Run(t), before)
 }
 
-func TestAgentReachesEachServerThroughOneRelay(t *testing.T) {
-	lab.Need(t, "etcd")
-	t.Parallel()
-	relay := "127.0.0.1:" + lab.FreePort(t)
-	// Nothing listens at the advertised address.
-	servers := lab.StartMusters(t, 2, lab.StartEtcd(t), "--relay", relay, "--advertise", "127.0.0.1:"+lab.FreePort(t))
-	lab.Cmd("muster", "relay", "--listen", relay, "--allow-server", servers[0].Status(t).Pin.String()).Start(t)
-	servers[0].Apply(t, "g", lab.Token)
-	lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", servers[0].TicketFile(t, "g")).Start(t)
-	for _, m := range servers {
-		must.Equal(t, "relayed", m.AwaitMember(t, "a", "linked", linked).Link.Relayed, true)
-	}
-}
-
 func TestServerWithTheWrongTokenOrFlagsIsRefusedAndWritesNothing(t *testing.T) {
 	lab.Need(t, "etcd")
 	t.Parallel()

@@ -148,7 +148,7 @@ func (s directServer) Sync(ctx context.Context, request api.SyncRequest) (*api.S
 	return response, nil
 }
 
-func (directServer) Link(context.Context, api.Server, api.SyncProof) (*link.Link, error) {
+func (directServer) Link(context.Context, api.Server, api.SyncProof) (*agent.ServerLink, error) {
 	return nil, errors.New("this test has no links")
 }
 

@@ -14,6 +14,7 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -32,6 +33,8 @@ type State struct {
 	Grant     string   `json:"grant"`
 	// Servers are those that the last sync listed. The list is empty if there is only one server.
 	Servers []api.Server `json:"servers,omitempty"`
+	// Relays are those that the last sync listed.
+	Relays []string `json:"relays,omitempty"`
 	// Reached is the address at which the server answered the last sync.
 	Reached string `json:"reached,omitempty"`
 	// Name is the name that the agent asked for. The grant may have given the member another name.
@@ -111,6 +114,12 @@ type File struct {
 
 // Joined reports whether the server has accepted the member key. The member may still be waiting for approval.
 func (s *State) Joined() bool { return s.Member.Name != "" }
+
+// Learned returns the addresses that the last sync listed, which are further ways to a server. The relays come last, as
+// a server without an ID.
+func (s *State) Learned() []api.Server {
+	return append(slices.Clone(s.Servers), api.Server{Addresses: s.Relays})
+}
 
 // HooksDue reports whether files have changed that the machine's programs have not been told about yet.
 func (s *State) HooksDue() bool {

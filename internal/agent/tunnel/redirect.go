@@ -162,7 +162,7 @@ func (r *kernelRedirect) dialDirect(ctx context.Context) (_ *net.TCPConn, releas
 
 	var sourcePort uint16
 	control := func(_, _ string, conn syscall.RawConn) error {
-		return withSocket(conn, func(socket int) (err error) {
+		return host.WithSocket(conn, func(socket int) (err error) {
 			if sourcePort, err = bindAnyPort(socket, r.address.Addr()); err != nil {
 				return err
 			}

@@ -2,12 +2,13 @@ package tunnel
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/muster-k8s/muster/internal/lib/host"
 )
 
 // listenTransparently listens on an address that is not this machine's, and lets its connections send from there.
@@ -18,7 +19,7 @@ func listenTransparently(ctx context.Context, address netip.AddrPort) (net.Liste
 	}
 
 	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
-		return withSocket(conn, func(socket int) error { return unix.SetsockoptInt(socket, level, option, 1) })
+		return host.WithSocket(conn, func(socket int) error { return unix.SetsockoptInt(socket, level, option, 1) })
 	}}
 	config.SetMultipathTCP(false) // Not every kernel has the option for Multipath TCP.
 	return config.Listen(ctx, "tcp", address.String())
@@ -43,10 +44,4 @@ func bindAnyPort(socket int, ip netip.Addr) (uint16, error) {
 		port = bound.Port
 	}
 	return uint16(port), err
-}
-
-func withSocket(conn syscall.RawConn, use func(socket int) error) error {
-	var useErr error
-	err := conn.Control(func(socket uintptr) { useErr = use(int(socket)) })
-	return errors.Join(err, useErr)
 }

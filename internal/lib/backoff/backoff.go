@@ -6,33 +6,39 @@
 package backoff
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
 )
 
 const (
-	minDelay = time.Second
-	maxDelay = 30 * time.Second
-	// healthyAfter is how long a connection must last before its back-off is reset.
-	healthyAfter = time.Minute
+	minDelay        = time.Second
+	defaultMaxDelay = 30 * time.Second
 )
 
-// Backoff computes the delays between failed attempts. The delays double from 1 second up to 30 seconds. The zero value
-// is ready to use.
+// HealthyAfter is how long a connection must last before [Reconnect] resets its back-off.
+const HealthyAfter = time.Minute
+
+// Backoff computes the delays between failed attempts. The delays double, starting from 1 second. The zero value is
+// ready to use.
 type Backoff struct {
+	// Max is the longest delay. Zero stands for 30 seconds.
+	Max time.Duration
 	// ceiling is the previous delay before jitter was applied.
 	ceiling time.Duration
 }
 
 // Next returns the delay before the next attempt.
 func (b *Backoff) Next() time.Duration {
-	b.ceiling = min(2*max(b.ceiling, minDelay), maxDelay)
+	b.ceiling = min(2*max(b.ceiling, minDelay), b.limit())
 	return Jitter(b.ceiling)
 }
 
-// AtLeast makes the next delay at least d. Jitter can halve the longest delay, so this holds only up to 15 seconds.
-func (b *Backoff) AtLeast(d time.Duration) { b.ceiling = max(b.ceiling, min(d, maxDelay)) }
+// AtLeast makes the next delay at least d. Jitter can halve the longest delay, so this holds only up to half of Max.
+func (b *Backoff) AtLeast(d time.Duration) { b.ceiling = max(b.ceiling, min(d, b.limit())) }
+
+func (b *Backoff) limit() time.Duration { return cmp.Or(b.Max, defaultMaxDelay) }
 
 // Jitter returns a random duration between d/2 and d.
 func Jitter(d time.Duration) time.Duration {
@@ -44,7 +50,7 @@ func Jitter(d time.Duration) time.Duration {
 func Reconnect(ctx context.Context, connect func() time.Duration) {
 	var retry Backoff
 	for ctx.Err() == nil {
-		if uptime := connect(); uptime >= healthyAfter {
+		if uptime := connect(); uptime >= HealthyAfter {
 			retry = Backoff{}
 		}
 		select {

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/server/links"
 	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
 // Metrics is the optional part that serves /metrics, /healthz and /readyz.
@@ -31,6 +32,7 @@ func (m *Metrics) Start(ctx context.Context, running *sync.WaitGroup) {
 func (m *Metrics) reportAll(ctx context.Context, report metrics.Report) {
 	m.reportStore(ctx, report)
 	m.reportLoad(report)
+	m.reportPaths(report)
 	m.Monitor.Parts.ReportGauges(ctx, report)
 	m.reportRollout(ctx, report)
 	m.reportMembers(report)
@@ -51,6 +53,14 @@ func (m *Metrics) reportLoad(report metrics.Report) {
 	report("links", "Keys that hold a link to this server.", float64(m.Links.Count()))
 	report("requests_waiting", "Requests that wait for their turn.", float64(m.Frontend.Waiting()))
 	report("joins_verifying", "Joins that wait for a verifier or a callback.", float64(m.Frontend.Verifying()))
+}
+
+func (m *Metrics) reportPaths(report metrics.Report) {
+	var all []api.Link
+	for _, l := range m.Links.Statuses() {
+		all = append(all, l.Link)
+	}
+	punch.ReportPaths(report, "", all)
 }
 
 // reportMembers reports nothing until all members have been read, because a partial count would look like a loss.

@@ -18,6 +18,9 @@ type Agents struct {
 	CompleteSync func(context.Context, authz.Caller, *api.SyncResponse) error
 	// OpenLink calls upgrade to take over the connection, if the caller may hold a link.
 	OpenLink func(ctx context.Context, caller authz.Caller, upgrade func() (net.Conn, error)) error
+	// MoveLink calls upgrade to take over the connection, if one of the caller's links may move to it.
+	// from is the connection's remote address.
+	MoveLink func(ctx context.Context, caller authz.Caller, from string, upgrade func() (net.Conn, error)) error
 	Counters *Counters
 	Log      *slog.Logger
 }
@@ -32,6 +35,7 @@ func (a Agents) Routes() []Route {
 		NewRoute("POST", api.PathHealth, AnyKey, acknowledge(a.Roster.ReportHealth)),
 		NewRoute("POST", api.PathBundle, AnyKey, Reply(a.bundle)),
 		NewRoute("GET", api.PathLink, AnyKey, a.link),
+		NewRoute("GET", api.PathLinkMove, AnyKey, a.moveLink),
 	}
 }
 
@@ -86,4 +90,9 @@ func (a Agents) bundle(ctx context.Context, c *Call) (*api.Bundle, error) {
 func (a Agents) link(ctx context.Context, c *Call) ([]byte, error) {
 	upgrade := func() (net.Conn, error) { return c.Upgrade(api.LinkProtocol) }
 	return nil, a.OpenLink(ctx, c.memberCaller(), upgrade)
+}
+
+func (a Agents) moveLink(ctx context.Context, c *Call) ([]byte, error) {
+	upgrade := func() (net.Conn, error) { return c.Upgrade(api.LinkProtocol) }
+	return nil, a.MoveLink(ctx, c.memberCaller(), c.RemoteAddr, upgrade)
 }

@@ -16,9 +16,10 @@ type Counters struct {
 	// CrowdedOut counts the connections that were closed to make room for others.
 	CrowdedOut prometheus.Counter
 
-	requests  *prometheus.CounterVec
-	durations *prometheus.HistogramVec
-	issued    prometheus.Counter
+	punchAttempts *prometheus.CounterVec
+	requests      *prometheus.CounterVec
+	durations     *prometheus.HistogramVec
+	issued        prometheus.Counter
 }
 
 // NewCounters returns counters at zero.
@@ -28,6 +29,10 @@ func NewCounters() *Counters {
 			Name: "muster_connections_crowded_out_total",
 			Help: "Connections that were closed to make room for others.",
 		}),
+		punchAttempts: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "muster_punch_attempts_total",
+			Help: "Attempts at hole punching that agents asked for, by connected or the reason for the failure.",
+		}, []string{"result"}),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "muster_requests_total",
 			Help: "Requests, by route and by ok or the error's code.",
@@ -45,8 +50,11 @@ func NewCounters() *Counters {
 
 // Collectors returns the counters for a Prometheus registry.
 func (c *Counters) Collectors() []prometheus.Collector {
-	return []prometheus.Collector{c.requests, c.durations, c.issued, c.CrowdedOut}
+	return []prometheus.Collector{c.requests, c.durations, c.issued, c.CrowdedOut, c.punchAttempts}
 }
+
+// CountPunchAttempt counts one attempt at hole punching.
+func (c *Counters) CountPunchAttempt(result string) { c.punchAttempts.WithLabelValues(result).Inc() }
 
 func (c *Counters) countRequest(route string, code api.Code, began time.Time) {
 	c.requests.WithLabelValues(route, string(code)).Inc()

@@ -2,9 +2,11 @@ package links
 
 import (
 	"context"
+	"net"
 	"sync"
 	"sync/atomic"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
@@ -16,6 +18,10 @@ type heldLink struct {
 	caller authz.Caller
 	// session is nil until the link is established.
 	session atomic.Pointer[link.Link]
+	// conn is the connection under the session. It is set before session, and replaced when the link moves.
+	conn atomic.Pointer[net.Conn]
+	// relayed is nil unless the link was opened through a relay. It is set before session.
+	relayed *relayedLink
 	// end closes the link.
 	end context.CancelFunc
 	// recheck closes the link or its streams, if the member may no longer have them.
@@ -27,6 +33,8 @@ type heldLink struct {
 
 	// streams maps each [*link.Stream] that the member has opened to the name of its service.
 	streams sync.Map
+	// revoked is set before the link is ended because its member is revoked.
+	revoked atomic.Bool
 	// dialled is set once the server has tried to open a stream to the member.
 	dialled atomic.Bool
 
@@ -38,6 +46,15 @@ type heldLink struct {
 	// next.
 	sending       sync.Mutex
 	senderWaiting atomic.Bool
+}
+
+// status describes an established link.
+func (h *heldLink) status() api.Link {
+	status := h.session.Load().Status()
+	if status.Relayed {
+		status.RelayReason = h.relayed.explain(status.RelayReason)
+	}
+	return status
 }
 
 // notify rechecks the link and then tells the agent to sync. It does not block.

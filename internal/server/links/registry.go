@@ -1,6 +1,7 @@
 package links
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -56,6 +57,27 @@ func (r *Registry) Count() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.byKey)
+}
+
+// Statuses returns the status of the newest link of each key.
+func (r *Registry) Statuses() []MemberLink {
+	r.mu.Lock()
+	keys := slices.Collect(maps.Keys(r.byKey))
+	r.mu.Unlock()
+
+	var all []MemberLink
+	for _, key := range keys {
+		if established := r.established(key); established != nil {
+			all = append(all, MemberLink{Member: established[0].name, Link: established[0].status()})
+		}
+	}
+	return all
+}
+
+// MemberLink is the status of a member's link.
+type MemberLink struct {
+	Member string
+	api.Link
 }
 
 // SyncWithin returns how long an agent that has a link may go without a sync.
@@ -172,6 +194,7 @@ func (r *Registry) update(standing *authz.Standing) {
 		newState, hasPlace := standing.Of(key)
 		switch {
 		case !hasPlace:
+			held.revoked.Store(standing.State == api.StateRevoked && key == standing.Key)
 			held.notify() // so that the agent learns why
 			held.end()
 		case newState != oldState, !standing.SameInvitedNode(held.standing):

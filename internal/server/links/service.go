@@ -6,6 +6,8 @@
 // The [Registry] lists the open links. The [Service] accepts links, decides on their streams, and watches the store to
 // notify and close them. The code that changes the store therefore knows nothing about links, and a change that was
 // made through another server has the same effect as a local change.
+//
+// A link that comes through a relay can move to a direct path. The [Puncher] does the server's part of that.
 package links
 
 import (
@@ -25,7 +27,6 @@ import (
 	"github.com/muster-k8s/muster/internal/server/jobs"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/wire/link"
-	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
 const (
@@ -40,6 +41,7 @@ const (
 // Config is what a [Service] works with.
 type Config struct {
 	Registry *Registry
+	Puncher  *Puncher
 	Roster   *roster.Roster
 	Access   *view.Access
 	Rollouts *rollout.Coordinator
@@ -117,12 +119,14 @@ func (s *Service) Open(ctx context.Context, caller authz.Caller, upgrade func() 
 
 // serve runs one link until ctx ends or the connection does.
 func (s *Service) serve(ctx context.Context, held *heldLink, conn net.Conn) error {
-	defer conn.Close()
-	cancelDeadline := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(closeTimeout)) })
+	held.conn.Store(new(conn))
+	cancelDeadline := context.AfterFunc(ctx, func() {
+		_ = (*held.conn.Load()).SetDeadline(time.Now().Add(closeTimeout))
+	})
 	defer cancelDeadline()
 
-	relayed := conn.LocalAddr().Network() == relay.Network
-	session, err := s.backlog.Serve(held.name, conn, relayed)
+	held.relayed = s.config.Puncher.track(conn)
+	session, err := s.backlog.Serve(held.name, conn, held.relayed != nil)
 	if err != nil {
 		return err
 	}
@@ -136,15 +140,45 @@ func (s *Service) serve(ctx context.Context, held *heldLink, conn net.Conn) erro
 	// When the server ends the link, a last notification lets the agent find out why.
 	cancelDismissal := context.AfterFunc(ctx, func() {
 		time.AfterFunc(closeTimeout, session.Close)
+		if held.revoked.Load() && session.Status().Punched {
+			_ = session.AnnounceRevocation() // The link is closed whether or not the agent hears of the reason.
+		}
 		held.sendDueNotification()
 		session.RequestClose()
 	})
 	defer cancelDismissal()
 
 	session.Accept(link.MaxStreams, func(service string) (func(*link.Stream), error) {
+		if serve := s.config.Puncher.acceptStream(ctx, held, service); serve != nil {
+			return serve, nil
+		}
 		return s.acceptStream(ctx, held, service)
 	})
 	return nil
+}
+
+// Move moves one of the caller's relayed links to the caller's connection. That must be the connection which hole
+// punching has made for that link, and Move recognises it by its remote address. Move calls upgrade to take over the
+// connection, and continues in the background.
+func (s *Service) Move(
+	ctx context.Context, caller authz.Caller, remoteAddress string, upgrade func() (net.Conn, error),
+) error {
+	// The direct path needs the same right as a new link.
+	if _, err := s.config.Roster.Link(ctx, caller); err != nil {
+		return err
+	}
+
+	for _, held := range s.registry.established(caller.Key) {
+		if !held.relayed.claimPunched(remoteAddress) {
+			continue
+		}
+		conn, err := upgrade()
+		if err == nil {
+			s.serving.Go(func() { s.config.Puncher.move(held, conn) })
+		}
+		return err
+	}
+	return api.Errorf(api.CodeInvalid, "hole punching has not made this connection for a link of this key")
 }
 
 // Wait returns once all links have closed. Call it after the lifetime has ended.
@@ -161,7 +195,7 @@ func (s *Service) recordUnlinked(name string) {
 // DescribeLink adds the status of the member's newest link, if it has a link to this server.
 func (s *Service) DescribeLink(member *api.Member) {
 	if established := s.registry.established(member.Key); established != nil {
-		member.Link = new(established[0].session.Load().Status())
+		member.Link = new(established[0].status())
 	}
 }
 

@@ -5,18 +5,28 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/lib/metrics"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/relay"
 )
 
-// relayWarnEvery paces the warning about relayed connections that were closed.
-const relayWarnEvery = 10 * time.Second
+const (
+	// relayWarnEvery paces the warning about relayed connections that were closed.
+	relayWarnEvery = 10 * time.Second
+	// storeCheckEvery is how often a server checks whether it can still serve a relay's clients. It is also the time
+	// limit of each check.
+	storeCheckEvery = 2 * time.Second
+)
 
 // Relay is the part that serves the API to clients of one relay.
 type Relay struct {
@@ -28,18 +38,30 @@ type Relay struct {
 	// MaxBytes limits the memory of this relay's streams. Each relay has a limit of its own, so that it cannot take
 	// memory from direct links or from other relays.
 	MaxBytes int64
+	// CheckStore may be nil. While it fails, the server asks the relay to send new clients to the other servers.
+	CheckStore func(context.Context) error
 
 	// Frontend and Handler are the same as on the server's own port.
 	Frontend *httpapi.Frontend
 	Handler  http.Handler
 	Counters *httpapi.Counters
 	Log      *slog.Logger
+
+	// listener is set by Start.
+	listener *relay.Listener
 }
 
-// Endpoints registers at the relay, and stays registered until ctx ends.
-func (r *Relay) Endpoints(ctx context.Context) []part.Endpoint {
+// Start registers at the relay, and stays registered until ctx ends.
+func (r *Relay) Start(ctx context.Context, running *sync.WaitGroup) {
+	r.listener = relay.Listen(ctx, r.Address, r.Certificate, r.newBacklog(), r.Log)
+	if r.CheckStore != nil {
+		running.Go(func() { r.followStore(ctx) })
+	}
+}
+
+func (r *Relay) newBacklog() *link.Backlog {
 	warning := rate.Sometimes{Interval: relayWarnEvery}
-	backlog := &link.Backlog{
+	return &link.Backlog{
 		Limit: r.MaxBytes,
 		OnLinkClosed: func(string) {
 			r.Log.Warn("closing the link to a relay that keeps too many streams waiting", "relay", r.Address)
@@ -51,7 +73,50 @@ func (r *Relay) Endpoints(ctx context.Context) []part.Endpoint {
 			})
 		},
 	}
+}
 
-	listener := relay.Listen(ctx, r.Address, r.Certificate, backlog, r.Log)
-	return []part.Endpoint{{Listener: r.Frontend.Listener(listener), Handler: r.Handler}}
+// followStore tells the relay whenever the store has become unreachable or reachable, until ctx ends.
+func (r *Relay) followStore(ctx context.Context) {
+	periodic.Job{
+		Interval: storeCheckEvery,
+		Timeout:  storeCheckEvery,
+		Do:       r.CheckStore,
+		OnFailure: func(err error) {
+			r.listener.SetAvailable(false)
+			r.Log.Warn("cannot reach the store, so the relay is asked to send new clients to other servers",
+				"relay", r.Address, "error", err)
+		},
+		OnRecovery: func() {
+			r.listener.SetAvailable(true)
+			r.Log.Info("taking the relay's clients again", "relay", r.Address)
+		},
+	}.Run(ctx)
+}
+
+// Endpoints returns the API for the relay's clients.
+func (r *Relay) Endpoints(context.Context) []part.Endpoint {
+	return []part.Endpoint{{Listener: r.Frontend.Listener(r.listener), Handler: r.Handler}}
+}
+
+// CompleteSync tells the agent about the relay, which its ticket may not have named.
+func (r *Relay) CompleteSync(_ context.Context, _ authz.Caller, response *api.SyncResponse) error {
+	response.Relays = append(response.Relays, r.Address)
+	return nil
+}
+
+// Examine checks the registration. Direct links keep working without it, so nothing else may reveal that it has ended.
+func (r *Relay) Examine(_ context.Context, exam *part.Exam) {
+	if r.listener.Registered() {
+		exam.Server.Pass("relay", "the server is registered at %s", r.Address)
+		return
+	}
+	exam.Server.Warn("relay",
+		"the server is not registered at "+r.Address+", so agents cannot join or reconnect through that relay",
+		"check that the relay runs, and that its --allow-server has this server's pin")
+}
+
+// ReportGauges reports whether the server is registered.
+func (r *Relay) ReportGauges(_ context.Context, report metrics.Report) {
+	report("relay_registered", "Whether the server is registered at this relay.",
+		metrics.Bit(r.listener.Registered()), "relay", r.Address)
 }

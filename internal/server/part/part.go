@@ -37,7 +37,7 @@ type Part interface {
 	Start(ctx context.Context, running *sync.WaitGroup)
 	// Lead is like Start, for the work that only the leader does. It is called each time this server becomes leader.
 	Lead(ctx context.Context, running *sync.WaitGroup)
-	// Endpoints returns what the server must serve for the part. It is called once, with the context of Start.
+	// Endpoints returns what the server must serve for the part. It is called once, after Start and with its context.
 	Endpoints(ctx context.Context) []Endpoint
 
 	// AddStatus fills in the part's fields and warnings of `muster status`.

@@ -29,7 +29,8 @@ type Backlog struct {
 
 // Serve is like the function [Serve], for a link that counts against b.
 func (b *Backlog) Serve(name string, conn io.ReadWriteCloser, relayed bool) (*Link, error) {
-	return Serve(b.newMeter(name, conn, false), relayed)
+	p := newPath(conn)
+	return serve(p, b.newMeter(name, p, false), relayed)
 }
 
 // Register is like [Open], for a server's link to a relay. The link counts against b, which no other link should use.
@@ -41,7 +42,8 @@ func (b *Backlog) Serve(name string, conn io.ReadWriteCloser, relayed bool) (*Li
 // A stream also counts while it waits for the relay, either to exchange greetings or to close. Only a relay that leaves
 // such streams waiting can reach the whole limit, and then the relay loses the link.
 func (b *Backlog) Register(name string, conn io.ReadWriteCloser) (*Link, error) {
-	return Open(b.newMeter(name, conn, true))
+	p := newPath(conn)
+	return start(p, b.newMeter(name, p, true), true)
 }
 
 func (b *Backlog) newMeter(name string, conn io.ReadWriteCloser, toRelay bool) *meter {

@@ -13,6 +13,11 @@
 //
 // A [Set] is an agent's set of links. It opens a stream over any link that works.
 //
+// # Moving
+//
+// A link that started through a relay can move to a direct connection, with [Link.Move] at one end and
+// [Link.AcceptMove] at the other. Only the connection under the session changes (path.go), so open streams continue.
+//
 // # Forwarding
 //
 // [Splice] copies between a stream and an ordinary connection. [Forward] does so for each connection to a listener.

@@ -22,18 +22,38 @@ const (
 	messageSync = 's'
 	// messageRelayed says that the link goes through a relay. Only the server can know this.
 	messageRelayed = 'r'
+	// messageRevoked says that the member is revoked.
+	messageRevoked = 'x'
+
+	// With these two messages, a server tells a relay whether it wants new clients.
+	messageUnavailable = 'u'
+	messageAvailable   = 'a'
 )
+
+// ErrDismissed means that the server has asked the agent to close the link. The connection itself was still working.
+var ErrDismissed = errors.New("the server has ended the link")
 
 // Link is one end of a link.
 type Link struct {
 	session *yamux.Session
 	control *yamux.Stream
+	path    *path
 	// meter is nil unless the link counts against a [Backlog].
 	meter *meter
 	// ctx ends with the session.
 	ctx context.Context
+	// pingInterval is how often this end measures the round-trip time.
+	pingInterval time.Duration
 
-	relayed atomic.Bool
+	// startedRelayed is set if the link was opened through a relay, and punched is set once it has moved away from it.
+	startedRelayed, punched atomic.Bool
+	relayReason             atomic.Pointer[api.RelayReason]
+	// afterMove is nil until the link has moved.
+	afterMove atomic.Pointer[pathRoundTrip]
+	// revoked is set once the server has said that the member is revoked.
+	revoked atomic.Bool
+	// unavailable is set while the server at the other end of a relay's link wants no new clients.
+	unavailable atomic.Bool
 	// peerStreams counts the open streams that the peer has opened.
 	peerStreams atomic.Int64
 }
@@ -41,13 +61,17 @@ type Link struct {
 // Serve starts a link on a connection that the peer dialled. relayed says whether the connection came through a relay.
 // Serve takes ownership of conn, even if it fails.
 func Serve(conn io.ReadWriteCloser, relayed bool) (*Link, error) {
-	l, err := start(conn, false)
+	return serve(newPath(conn), nil, relayed)
+}
+
+func serve(p *path, m *meter, relayed bool) (*Link, error) {
+	l, err := start(p, m, false)
 	if err != nil {
 		return nil, err
 	}
 
 	if relayed {
-		l.relayed.Store(true)
+		l.startedRelayed.Store(true)
 		_ = l.sendControl(messageRelayed) // If this message fails, the next message fails too and reports the error.
 	}
 	return l, nil
@@ -55,19 +79,24 @@ func Serve(conn io.ReadWriteCloser, relayed bool) (*Link, error) {
 
 // Open starts a link on a connection that this end dialled. Open takes ownership of conn, even if it fails.
 func Open(conn io.ReadWriteCloser) (*Link, error) {
-	return start(conn, true)
+	return start(newPath(conn), nil, true)
 }
 
-// start creates the session and sets up the control stream.
-func start(conn io.ReadWriteCloser, dialled bool) (*Link, error) {
+// start creates the session and sets up the control stream. The meter either is nil or wraps the path.
+func start(p *path, m *meter, dialled bool) (*Link, error) {
+	var conn io.ReadWriteCloser = p
+	if m != nil {
+		conn = m
+	}
+
 	ctx, cancel := context.WithCancel(context.Background())
-	session, err := newSession(conn, dialled, cancel)
+	session, err := newSession(newTimeoutConn(conn, p.writeTimeout, cancel), dialled)
 	if err != nil {
 		cancel()
 		return nil, errors.Join(err, conn.Close())
 	}
-	l := &Link{session: session, ctx: ctx}
-	l.meter, _ = conn.(*meter)
+	l := &Link{session: session, path: p, meter: m, ctx: ctx, pingInterval: pingIntervalOf(dialled)}
+	l.SetRelayReason(api.RelayPunching)
 
 	// A peer that answers pings but never opens the control stream must not block the caller forever.
 	timeout := time.AfterFunc(maxSilence, l.Close)
@@ -95,10 +124,19 @@ func (l *Link) openRaw() (*yamux.Stream, error) {
 	return raw, nil
 }
 
-// Status returns the link's round-trip time, and whether the link goes through a relay.
+// Status returns the link's path and its round-trip time. On a link from [Open], the path is known once
+// [Link.AwaitSyncRequest] has returned for the first time.
 func (l *Link) Status() api.Link {
-	return api.Link{Relayed: l.relayed.Load(), RoundTripMs: milliseconds(l.session.RTT())}
+	status := api.Link{Punched: l.punched.Load(), RoundTripMs: milliseconds(l.roundTrip())}
+	if l.startedRelayed.Load() && !status.Punched {
+		status.Relayed = true
+		status.RelayReason = *l.relayReason.Load()
+	}
+	return status
 }
+
+// SetRelayReason sets what [Link.Status] reports for as long as the link is relayed.
+func (l *Link) SetRelayReason(reason api.RelayReason) { l.relayReason.Store(&reason) }
 
 // milliseconds rounds up to a whole microsecond, because zero means that nothing was measured. yamux starts its clock
 // only after it has sent a ping, so on a busy machine it can measure a round trip of a few nanoseconds.
@@ -123,23 +161,66 @@ func (l *Link) RequestClose() {
 	_ = l.control.CloseWrite() // This fails only if the link has already ended.
 }
 
-// AwaitSyncRequest waits until the server asks the agent to sync. It returns an error when the link has ended, or when
-// the server has asked the agent to close the link. It skips unknown messages, which a newer server may send.
+// AwaitSyncRequest waits until the server asks the agent to sync. It returns an error when the link has ended, and
+// [ErrDismissed] when the server has asked the agent to close the link.
 func (l *Link) AwaitSyncRequest() error {
-	message := make([]byte, 1)
 	for {
-		if _, err := io.ReadFull(l.control, message); err != nil {
-			return errors.New("the link was closed")
-		}
-
-		switch message[0] {
-		case messageSync:
-			return nil
-		case messageRelayed:
-			l.relayed.Store(true)
+		message, err := l.receiveControl()
+		if err != nil || message == messageSync {
+			return err
 		}
 	}
 }
+
+// receiveControl reads one message, and records what the message says about the link. Its callers must skip unknown
+// messages, which a newer peer may send.
+func (l *Link) receiveControl() (byte, error) {
+	message := make([]byte, 1)
+	_, err := io.ReadFull(l.control, message)
+	if errors.Is(err, io.EOF) && !errors.Is(err, yamux.ErrStreamReset) {
+		return 0, ErrDismissed
+	}
+	if err != nil {
+		return 0, errors.New("the link was closed")
+	}
+
+	switch message[0] {
+	case messageRelayed:
+		l.startedRelayed.Store(true)
+	case messageRevoked:
+		l.revoked.Store(true)
+	case messageUnavailable, messageAvailable:
+		l.unavailable.Store(message[0] == messageUnavailable)
+	}
+	return message[0], nil
+}
+
+// AnnounceRevocation tells the agent that its member is revoked. An agent normally learns that from a sync. But after a
+// move, the link that is about to be closed may be its only way to the server.
+func (l *Link) AnnounceRevocation() error { return l.sendControl(messageRevoked) }
+
+// Revoked reports whether [Link.AwaitSyncRequest] has received the message of [Link.AnnounceRevocation].
+func (l *Link) Revoked() bool { return l.revoked.Load() }
+
+// SetAvailable tells the relay at the other end whether this server wants new clients. An older relay ignores it.
+func (l *Link) SetAvailable(available bool) error {
+	if available {
+		return l.sendControl(messageAvailable)
+	}
+	return l.sendControl(messageUnavailable)
+}
+
+// FollowAvailability keeps [Link.Available] current until the link ends. A relay calls it on the link to each server.
+func (l *Link) FollowAvailability() {
+	for {
+		if _, err := l.receiveControl(); err != nil {
+			return
+		}
+	}
+}
+
+// Available reports whether the server at the other end wants new clients. That is true until it says otherwise.
+func (l *Link) Available() bool { return !l.unavailable.Load() }
 
 // Done returns a channel that is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.session.CloseChan() }

@@ -28,11 +28,12 @@ const (
 	maxGrowth = 64 << 20
 )
 
-// newSession starts a yamux session on conn. It calls onClose when the session closes the connection.
-func newSession(conn io.ReadWriteCloser, dialled bool, onClose func()) (*yamux.Session, error) {
+// newSession starts a yamux session on conn.
+func newSession(conn *timeoutConn, dialled bool) (*yamux.Session, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	config.EnableKeepAlive = false // The pings that measure the round trip also keep the link alive.
+	config.MeasureRTTInterval = pingIntervalOf(dialled)
 	config.PingBacklog = 2
 	config.ConnectionWriteTimeout = maxSilence
 	config.InitialStreamWindowSize = initialWindow
@@ -44,28 +45,36 @@ func newSession(conn io.ReadWriteCloser, dialled bool, onClose func()) (*yamux.S
 	newBudget := func() (yamux.MemoryManager, error) { return &windowBudget{linkGrowth: linkGrowth}, nil }
 
 	if dialled {
-		config.MeasureRTTInterval = pingInterval
-		return yamux.Client(newTimeoutConn(conn, onClose), config, newBudget)
+		return yamux.Client(conn, config, newBudget)
 	}
-	config.MeasureRTTInterval = measureInterval
-	return yamux.Server(newTimeoutConn(conn, onClose), config, newBudget)
+	return yamux.Server(conn, config, newBudget)
 }
 
-// timeoutConn closes a connection when nothing has arrived for maxSilence, or when one write has taken that long. It
+func pingIntervalOf(dialled bool) time.Duration {
+	if dialled {
+		return pingInterval
+	}
+	return measureInterval
+}
+
+// timeoutConn closes a connection when nothing has arrived for maxSilence, or when one write has taken too long. It
 // uses timers because the connection under a link does not always support deadlines.
 type timeoutConn struct {
 	io.ReadWriteCloser
 	readTimer  *time.Timer
 	writeTimer *time.Timer
-	onClose    func()
+	// writeTimeout returns how long the next write may take.
+	writeTimeout func() time.Duration
+	onClose      func()
 }
 
-func newTimeoutConn(conn io.ReadWriteCloser, onClose func()) *timeoutConn {
+func newTimeoutConn(conn io.ReadWriteCloser, writeTimeout func() time.Duration, onClose func()) *timeoutConn {
 	closeConn := func() { _ = conn.Close() }
 	c := &timeoutConn{
 		ReadWriteCloser: conn,
 		readTimer:       time.AfterFunc(maxSilence, closeConn),
 		writeTimer:      time.AfterFunc(maxSilence, closeConn),
+		writeTimeout:    writeTimeout,
 		onClose:         onClose,
 	}
 	c.writeTimer.Stop() // This timer runs only during a write.
@@ -87,7 +96,7 @@ func (c *timeoutConn) Read(p []byte) (int, error) {
 }
 
 func (c *timeoutConn) Write(p []byte) (int, error) {
-	c.writeTimer.Reset(maxSilence)
+	c.writeTimer.Reset(c.writeTimeout())
 	defer c.writeTimer.Stop()
 	return c.ReadWriteCloser.Write(p)
 }

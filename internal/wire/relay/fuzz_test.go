@@ -25,7 +25,7 @@ func (r *recording) Write(p []byte) (int, error) { return r.out.Write(p) }
 
 func FuzzHello(f *testing.F) {
 	config := must.Get(transport.ClientConfig(api.Pin{1}, must.Get(pki.NewKey())))
-	for _, protocols := range [][]string{nil, {protocol}} {
+	for _, protocols := range [][]string{nil, {protocolV1}} {
 		client := &recording{in: new(bytes.Reader)}
 		config.NextProtos = protocols
 		must.Fail(f, tls.Client(client, config.Clone()).Handshake(), "", "EOF")

@@ -13,7 +13,7 @@ import (
 
 // counts has the totals since the relay started.
 type counts struct {
-	forwarded, noServer, overLimit, refusedServers atomic.Uint64
+	forwarded, noServer, overLimit, refusedServers, rendezvous atomic.Uint64
 }
 
 // Metrics returns the relay's health and metrics. It may be called before [Relay.Serve].
@@ -27,6 +27,8 @@ func (r *Relay) Metrics() metrics.Source {
 			counter("connections_total", connections, &r.counts.noServer, "no_server"),
 			counter("connections_total", connections, &r.counts.overLimit, "over_limit"),
 			counter("refused_servers_total", "Registrations without an allowed pin.", &r.counts.refusedServers, ""),
+			counter("rendezvous_total", "Times that a server and an agent were told each other's addresses.",
+				&r.counts.rendezvous, ""),
 		},
 	}
 }
@@ -59,7 +61,8 @@ func (r *Relay) reportGauges(_ context.Context, report metrics.Report) {
 		}
 	}
 
-	report("relay_open_connections", "The connections that are being forwarded.", float64(r.relayed.inUse()))
+	report("relay_open_connections", "The connections that are being forwarded, or are in a rendezvous.",
+		float64(r.relayed.inUse()))
 	report("relay_pending_connections", "The connections that have not started TLS.", float64(r.pending.inUse()))
 	report("relay_max_connections", "The value of --max-connections.", float64(r.MaxConnections))
 }

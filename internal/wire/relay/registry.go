@@ -48,16 +48,27 @@ func (r *registry) remove(names []string, l *link.Link) {
 	}
 }
 
-// newest returns the latest link with this name, which is the most likely to be alive. It returns nil if there is none.
-func (r *registry) newest(name string) *link.Link {
+// candidates returns the links with this name that a client should be given to. The newest link is first, because it
+// is the most likely to be alive.
+//
+// A server that has said that it is unavailable is a candidate only if all servers have said so. It can then at least
+// tell the client what is wrong.
+func (r *registry) candidates(name string) []*link.Link {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
-	links := r.links[name]
-	if len(links) == 0 {
-		return nil
+	var available, unavailable []*link.Link
+	for _, l := range slices.Backward(r.links[name]) {
+		if l.Available() {
+			available = append(available, l)
+		} else {
+			unavailable = append(unavailable, l)
+		}
 	}
-	return links[len(links)-1]
+	if len(available) == 0 {
+		return unavailable
+	}
+	return available
 }
 
 // count returns the number of links with this name.

@@ -22,8 +22,10 @@ import (
 const DefaultMaxConnections = 16384
 
 const (
-	// protocol is the ALPN name with which a server registers.
-	protocol = "muster-relay/1"
+	// protocolV1 and protocolV2 are the ALPN names with which a server registers. They differ in only one way:
+	// a relay that chooses protocolV2 also offers a rendezvous.
+	protocolV1 = "muster-relay/1"
+	protocolV2 = "muster-relay/2"
 
 	// helloTimeout is how long a client has to send its ClientHello, and a server to complete its handshake.
 	helloTimeout = 5 * time.Second
@@ -41,17 +43,20 @@ var unknownServerAlert = []byte{21, 3, 3, 0, 2, 2, transport.AlertUnknownServer}
 type Relay struct {
 	// Allow lists the pins of the servers that may register.
 	Allow []api.Pin
-	// MaxConnections limits the connections that are being forwarded. It separately limits the connections that have
-	// not yet sent a ClientHello.
+	// MaxConnections limits the connections that are being forwarded or are in a rendezvous. It separately limits the
+	// connections that have not yet sent a ClientHello.
 	MaxConnections int
 	Log            *slog.Logger
 
-	// tls is used only for the registrations of servers.
-	tls     *tls.Config
-	servers registry
+	// registrationTLS and rendezvousTLS are for the connections that end at the relay itself.
+	registrationTLS *tls.Config
+	rendezvousTLS   *tls.Config
 
-	// pending counts the connections that have not yet sent a ClientHello, and relayed counts those being forwarded.
-	// After its ClientHello, a server's registration counts against neither limit.
+	servers registry
+	waiting waitingServers
+
+	// pending counts the connections that have not yet sent a ClientHello. relayed counts those being forwarded, and
+	// those of a rendezvous. After its ClientHello, a server's registration counts against neither limit.
 	pending connLimit
 	relayed connLimit
 
@@ -65,7 +70,8 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	r.tls = config
+	r.registrationTLS = config
+	r.rendezvousTLS = r.rendezvousConfig(config)
 	r.warnings.Interval = warningInterval
 
 	// A whole fleet may be behind one address, so one address may use a large share. Some room is left for others.
@@ -100,7 +106,7 @@ func (r *Relay) registrationConfig() (*tls.Config, error) {
 
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		NextProtos:             []string{protocol},
+		NextProtos:             []string{protocolV2, protocolV1},
 		SessionTicketsDisabled: true,
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}},
 		ClientAuth:             tls.RequireAnyClientCert,
@@ -144,19 +150,8 @@ func (r *Relay) route(raw net.Conn) error {
 		return err
 	}
 
-	if slices.Contains(hello.SupportedProtos, protocol) {
-		return r.serveRegistration(tls.Server(conn, r.tls))
-	}
-	return r.forward(conn, hello.ServerName, source)
-}
-
-// forward connects a client to the server that it has named, and returns when the connection has ended.
-func (r *Relay) forward(conn *replayConn, serverName, source string) error {
-	server := r.servers.newest(serverName)
-	if server == nil {
-		_, _ = conn.Write(unknownServerAlert)
-		r.counts.noServer.Add(1)
-		return r.warn("the server that a client wants is not registered", source)
+	if slices.Contains(hello.SupportedProtos, protocolV1) || slices.Contains(hello.SupportedProtos, protocolV2) {
+		return r.serveRegistration(tls.Server(conn, r.registrationTLS))
 	}
 
 	if !r.relayed.acquire(source) {
@@ -165,8 +160,23 @@ func (r *Relay) forward(conn *replayConn, serverName, source string) error {
 	}
 	defer r.relayed.release(source)
 
+	if slices.Contains(hello.SupportedProtos, protocolRendezvous) {
+		return r.serveRendezvous(tls.Server(conn, r.rendezvousTLS))
+	}
+	return r.forward(conn, hello.ServerName, source)
+}
+
+// forward connects a client to the server that it has named, and returns when the connection has ended.
+func (r *Relay) forward(conn *replayConn, serverName, source string) error {
+	servers := r.servers.candidates(serverName)
+	if len(servers) == 0 {
+		_, _ = conn.Write(unknownServerAlert)
+		r.counts.noServer.Add(1)
+		return r.warn("the server that a client wants is not registered", source)
+	}
+
 	// On a link to a relay, the name of the service is the client's address.
-	stream, err := server.Dial(conn.RemoteAddr().String())
+	stream, err := link.DialAny(servers, conn.RemoteAddr().String())
 	if err != nil {
 		return err
 	}
@@ -205,6 +215,7 @@ func (r *Relay) serveRegistration(conn *tls.Conn) error {
 	// A client asks either for any server with the pin, or for one particular server.
 	id := transport.ServerID(state.PeerCertificates[0])
 	names := []string{transport.ServerName(pin), transport.ServerNameOf(pin, id)}
+	go l.FollowAvailability()
 	r.servers.add(names, l)
 
 	// This call waits until the link ends. A server has no reason to open a stream, and loses its link if it does.

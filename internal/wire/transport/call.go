@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -83,11 +85,25 @@ type Conn interface {
 	CloseWrite() error
 }
 
+// UpgradedConn is a connection that no longer speaks HTTP.
+type UpgradedConn struct {
+	Conn
+	// Address is the address that the client dialled.
+	Address string
+	// LocalAddr is this machine's end of the connection.
+	LocalAddr net.Addr
+}
+
 // Upgrade asks the server to switch a connection from HTTP to another protocol, and returns the connection. The
 // connection stays open after ctx ends.
-func (c *Client) Upgrade(ctx context.Context, path, protocol string) (Conn, error) {
+func (c *Client) Upgrade(ctx context.Context, path, protocol string) (*UpgradedConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
+	var dialled *dialledConn
+	gotConn := func(info httptrace.GotConnInfo) { dialled = info.Conn.(*dialledConn) }
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: gotConn})
+
 	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}
 	response, err := c.do(ctx, http.MethodGet, path, nil, header, http.StatusSwitchingProtocols)
 	if err != nil {
@@ -98,7 +114,7 @@ func (c *Client) Upgrade(ctx context.Context, path, protocol string) (Conn, erro
 	if !ok {
 		return nil, errors.Join(errors.New("the muster server did not switch protocols"), response.Close())
 	}
-	return conn, nil
+	return &UpgradedConn{Conn: conn, Address: dialled.route.address, LocalAddr: dialled.LocalAddr()}, nil
 }
 
 // do sends a request, and returns the body of the response if the response has the wanted status. If the server does

@@ -29,8 +29,8 @@ func TestCallOnAPathThatFallsSilentEndsAndTheNextTakesANewConnection(t *testing.
 			httpTransport.DialTLSContext = func(context.Context, string, string) (net.Conn, error) {
 				near, far := net.Pipe()
 				go answerOnce(far, answers[len(dialled)])
-				c.reached = c.addresses()[0]
-				dialled = append(dialled, c.reached)
+				c.reached = c.routes()[0]
+				dialled = append(dialled, c.Reached())
 				return near, nil
 			}
 			began := time.Now()

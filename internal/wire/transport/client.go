@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -28,11 +29,28 @@ type Client struct {
 	mu sync.Mutex
 	// learned holds further addresses, which are tried after those in given.
 	learned []string
-	// failed holds the addresses at which a server could not answer, with the latest failure last. They are tried
-	// after all other addresses.
-	failed []string
-	// reached is the address of the latest connection.
-	reached string
+	// shortcuts are tried before all addresses.
+	shortcuts []*Shortcut
+	// failed holds the routes on which a server could not answer, with the latest failure last. They are tried after
+	// all other routes.
+	failed []route
+	// reached is the route of the latest connection.
+	reached route
+}
+
+// Shortcut is a way to a server that needs no new connection to an address, such as a stream over a link. The client
+// makes the same TLS handshake on a shortcut as on any other connection.
+type Shortcut struct {
+	// Address is the address that the shortcut replaces.
+	Address string
+	// Open returns a new connection to the server.
+	Open func() (net.Conn, error)
+}
+
+// route is one way to a server. If shortcut is nil, the client dials the address.
+type route struct {
+	address  string
+	shortcut *Shortcut
 }
 
 // NewClient returns a client that authenticates with key, and trusts only servers with the pin. It connects when it is
@@ -70,6 +88,38 @@ func (c *Client) ForServer(server api.Server) *Client {
 	return only
 }
 
+// Over returns a client with the key and the pin of c, which makes one call on a connection that is already open. The
+// caller must close conn if the call fails.
+func (c *Client) Over(conn net.Conn) *Client {
+	var used atomic.Bool
+	open := func() (net.Conn, error) {
+		if used.Swap(true) {
+			return nil, net.ErrClosed
+		}
+		return conn, nil
+	}
+
+	over := newClient(nil, c.pin, c.tls)
+	over.AddShortcut(Shortcut{Address: conn.RemoteAddr().String(), Open: open})
+	return over
+}
+
+// AddShortcut makes the client prefer a shortcut to its addresses, until remove is called.
+func (c *Client) AddShortcut(shortcut Shortcut) (remove func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	added := &shortcut
+	c.shortcuts = append(c.shortcuts, added)
+	return func() { c.removeShortcut(added) }
+}
+
+func (c *Client) removeShortcut(shortcut *Shortcut) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shortcuts = slices.DeleteFunc(c.shortcuts, func(other *Shortcut) bool { return other == shortcut })
+}
+
 // Learn makes the client fall back on the addresses of these servers. They replace any that it has learned before.
 func (c *Client) Learn(servers []api.Server) {
 	c.mu.Lock()
@@ -85,7 +135,7 @@ func (c *Client) Learn(servers []api.Server) {
 func (c *Client) Reached() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.reached
+	return c.reached.address
 }
 
 // Close closes the idle connections. The client can still be used.
@@ -93,41 +143,45 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // dial is the dialer of the HTTP transport. It ignores the host in the request's URL, which is only a placeholder.
 func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := dialAny(ctx, c.addresses(), c.tls)
+	conn, err := dialAny(ctx, c.routes(), c.tls)
 	if err != nil {
 		return nil, err
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reached = conn.address
-	return conn.Conn, nil
+	c.reached = conn.route
+	return conn, nil
 }
 
-// addresses returns all addresses without duplicates, in the order in which to try them.
-func (c *Client) addresses() []string {
+// routes returns all routes without duplicates, in the order in which to try them.
+func (c *Client) routes() []route {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	var all []string
+	var all []route
+	for _, shortcut := range c.shortcuts {
+		all = append(all, route{address: shortcut.Address, shortcut: shortcut})
+	}
 	for _, address := range slices.Concat(c.given, c.learned) {
-		if !slices.Contains(all, address) {
-			all = append(all, address)
+		if r := (route{address: address}); !slices.Contains(all, r) {
+			all = append(all, r)
 		}
 	}
+	c.failed = slices.DeleteFunc(c.failed, func(r route) bool { return !slices.Contains(all, r) })
 
-	// An address that has not failed has the index -1, so it sorts first.
-	slices.SortStableFunc(all, func(a, b string) int { return slices.Index(c.failed, a) - slices.Index(c.failed, b) })
+	// A route that has not failed has the index -1, so it sorts first.
+	slices.SortStableFunc(all, func(a, b route) int { return slices.Index(c.failed, a) - slices.Index(c.failed, b) })
 	return all
 }
 
-// failOver makes the next call prefer another address, if there is one. A server that has lost its store still
-// completes handshakes, so without this step every retry would go to the same server.
+// failOver makes the next call prefer another route, if there is one. A server that has lost its store still completes
+// handshakes, so without this step every retry would go to the same server.
 func (c *Client) failOver() {
 	c.Close()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.failed = slices.DeleteFunc(c.failed, func(address string) bool { return address == c.reached })
+	c.failed = slices.DeleteFunc(c.failed, func(r route) bool { return r == c.reached })
 	c.failed = append(c.failed, c.reached)
 }

@@ -41,32 +41,52 @@ func (e UnreachableError) Error() string {
 // Unwrap returns the errors of all the addresses.
 func (e UnreachableError) Unwrap() []error { return e }
 
-// dialledConn is a connection, and the address that was dialled to make it.
+// dialledConn is a connection, and the route on which it was made.
 type dialledConn struct {
-	net.Conn
-	address string
+	*tls.Conn
+	route route
 }
 
-// dialAny returns a connection to the first address that completes the handshake. An address that does not answer
-// delays the other addresses only by headStart.
-func dialAny(ctx context.Context, addresses []string, config *tls.Config) (*dialledConn, error) {
+// dialAny returns a connection on the first route that completes the handshake. A route that does not answer delays the
+// other routes only by headStart.
+func dialAny(ctx context.Context, routes []route, config *tls.Config) (*dialledConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 
-	dial := func(address string) (*dialledConn, error) {
-		conn, err := DialTLS(ctx, address, config)
+	dial := func(r route) (*dialledConn, error) {
+		conn, err := r.dialTLS(ctx, config)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", address, explainDialError(err))
+			return nil, fmt.Errorf("%s: %w", r, explainDialError(err))
 		}
-		return &dialledConn{Conn: conn, address: address}, nil
+		return &dialledConn{Conn: conn, route: r}, nil
 	}
 	neverFinal := func(error) bool { return false }
 
-	conn, errs := stagger.First(addresses, headStart, dial, neverFinal)
+	conn, errs := stagger.First(routes, headStart, dial, neverFinal)
 	if conn == nil {
 		return nil, UnreachableError(errs)
 	}
 	return conn, nil
+}
+
+func (r route) dialTLS(ctx context.Context, config *tls.Config) (*tls.Conn, error) {
+	if r.shortcut == nil {
+		return DialTLS(ctx, r.address, config)
+	}
+
+	conn, err := r.shortcut.Open()
+	if err != nil {
+		return nil, err
+	}
+	return handshake(ctx, conn, config)
+}
+
+// String names the route in an error.
+func (r route) String() string {
+	if r.shortcut != nil {
+		return "the other end of the direct path"
+	}
+	return r.address
 }
 
 // explainDialError replaces the errors whose own messages would not help an operator.
@@ -119,10 +139,14 @@ func dialVia(ctx context.Context, hop string, proxy *url.URL, address string, co
 			return nil, err
 		}
 	}
+	return handshake(ctx, conn, config)
+}
 
+// handshake completes a TLS handshake as the client. It closes the connection if it fails.
+func handshake(ctx context.Context, conn net.Conn, config *tls.Config) (*tls.Conn, error) {
 	tlsConn := tls.Client(conn, config)
 	if err := tlsConn.HandshakeContext(ctx); err != nil {
-		_ = raw.Close()
+		_ = conn.Close()
 		return nil, err
 	}
 	return tlsConn, nil
