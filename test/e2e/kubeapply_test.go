@@ -187,6 +187,8 @@ func TestKubeSetupApplyRollsBackWhileTheAPIServerIsDown(t *testing.T) {
 	finishRollback := func(run *lab.Process, status int, says string) {
 		t.Helper()
 		run.AwaitLog(t, "The original files are back")
+		// A kubelet that is still starting the changed pod creates the directory of the pod's volume again.
+		must.Do(os.Mkdir(filepath.Join(l.Root, "etc/kubernetes/muster"), 0o700))
 		l.SyncPod(t)
 		must.Equal(t, "exit status", run.Wait(t), status)
 		must.Contain(t, run.Log(), says, rolledBack)

@@ -128,6 +128,9 @@ func (p *Plan) rollBack(ctx context.Context, timeout time.Duration, progress Pro
 	progress("The original files are back. Waiting up to %s for the API server.", timeout)
 	err := poll(ctx, timeout, func(ctx context.Context) error { return p.apiServer.checkReplaced(ctx, mustEnd) })
 
+	// If the kubelet was still starting the changed pod, it has created the directory again, for the pod's volume.
+	p.journal.removeNewDir()
+
 	// The key stays if a process that uses it may still be running.
 	if err == nil || mustEnd == "" {
 		if err := p.deleteNewKey(ctx); err != nil {

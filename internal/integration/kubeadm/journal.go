@@ -209,8 +209,12 @@ func (j journal) restore() error {
 		}
 	}
 
+	j.removeNewDir()
+	return nil
+}
+
+func (j journal) removeNewDir() {
 	if j.NewDir != "" {
 		_ = os.Remove(j.NewDir) // The directory stays if something else has been put there.
 	}
-	return nil
 }
