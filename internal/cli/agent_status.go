@@ -89,7 +89,7 @@ func readAgentStatus(dir state.Dir, saved *state.State) agentStatus {
 	// An agent that was killed leaves its notes behind, so they count only while an agent is running.
 	if status.Running {
 		status.Waiting = dir.ReadNote(state.WaitingNote)
-		_ = json.Unmarshal([]byte(dir.ReadNote(state.LinkNote)), &status.Link) // Without the note, there is no link.
+		status.Link = readLinkNote(dir)
 	}
 
 	for _, held := range saved.Held {
@@ -108,6 +108,12 @@ func readAgentStatus(dir state.Dir, saved *state.State) agentStatus {
 		status.Warnings = append(status.Warnings, problem+"; the next sync replaces it")
 	}
 	return status
+}
+
+// readLinkNote returns the link that a running agent has last reported, or nil.
+func readLinkNote(dir state.Dir) (link *api.Link) {
+	_ = json.Unmarshal([]byte(dir.ReadNote(state.LinkNote)), &link) // Without the note, there is no link.
+	return link
 }
 
 // credentialFileIsIntact reports whether the file of a held certificate still has the content that the agent wrote.

@@ -125,7 +125,7 @@ func (e *nodeExamination) checkLink() {
 		return
 	}
 
-	link := readAgentStatus(e.dir, e.saved).Link
+	link := readLinkNote(e.dir)
 	if link == nil {
 		e.found.Warn("link", "the agent has no link to a server", "see the checks below, and the agent's log")
 		return
@@ -136,12 +136,7 @@ func (e *nodeExamination) checkLink() {
 	}
 
 	explanation := punch.Explain(link.RelayReason)
-	detail := "the link is relayed, because " + explanation.Cause
-	if explanation.Fix == "" {
-		e.found.Pass("link", "%s", detail)
-	} else {
-		e.found.Warn("link", detail, explanation.Fix)
-	}
+	explanation.Record(e.found, "link", "the link is relayed, because "+explanation.Cause)
 }
 
 // askToJoin sends a join request without evidence, which changes nothing on the server. The answer is the member if the

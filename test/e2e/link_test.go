@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -125,20 +124,14 @@ func TestBothSidesBehindNATWorkThroughARelayAndThenThroughAnother(t *testing.T) 
 	c, internet := lab.NewCluster(t), lab.StartInternet(t, lab.RandomPorts)
 	first, second := internet.IP+":7001", internet.IP+":7002"
 	m := c.StartEnforced(t, "--egress-socket", lab.SocketPath(t), "--relay", first, "--relay", second)
-	pin := lab.Cmd("sh", "-c", `sed -n 's/^pin: //p' "$0"`, filepath.Join(m.DataDir, "admin.yaml")).Run(t)
-	relay := func(address string) *lab.Process {
-		process := internet.Cmd("muster", "relay", "--listen", address, "--allow-server", pin).Start(t)
-		process.AwaitLog(t, "a server registered")
-		return process
-	}
-	firstRelay := relay(first)
+	firstRelay := startRelay(t, internet, first, m)
 	m.Apply(t, "g", lab.Token, "services: [apiserver]")
 	node, _ := startBehindNAT(t, c, m, "a", internet)
 	reachesBothWays(t, c, "a")
 	must.Contain(t, m.Admin("get", "members").Run(t), "relayed, ")
 	must.Contain(t, node.Cmd("muster", "agent", "status", "--state-dir", node.StateDir()).Run(t), "relayed, ")
 
-	relay(second)
+	startRelay(t, internet, second, m)
 	firstRelay.Stop(t, syscall.SIGKILL)
 	reachesBothWays(t, c, "a")
 	awaitHeartbeat(t, c, "a")

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -235,9 +234,7 @@ func TestKubeletBehindNATOutlivesTheRelayAndIsStillRevoked(t *testing.T) {
 	c, internet := lab.NewCluster(t), lab.StartInternet(t, lab.Drops)
 	address := internet.IP + ":7001"
 	m := c.StartEnforced(t, "--egress-socket", lab.SocketPath(t), "--relay", address)
-	pin := lab.Cmd("sh", "-c", `sed -n 's/^pin: //p' "$0"`, filepath.Join(m.DataDir, "admin.yaml")).Run(t)
-	relay := internet.Cmd("muster", "relay", "--listen", address, "--allow-server", pin).Start(t)
-	relay.AwaitLog(t, "a server registered")
+	relay := startRelay(t, internet, address, m)
 	m.Apply(t, "g", lab.Token, "services: [apiserver]")
 	node, agent := startBehindNAT(t, c, m, "a", internet)
 	agent.AwaitLog(t, "the link is now direct")

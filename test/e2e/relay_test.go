@@ -23,8 +23,11 @@ func onlyThrough(t *testing.T, relay string) []string {
 	return []string{"--relay", relay, "--advertise", freeAddress(t)}
 }
 
-func startRelay(t *testing.T, address string, m *lab.Muster) *lab.Process {
-	relay := lab.Cmd("muster", "relay", "--listen", address, "--allow-server", m.Status(t).Pin.String()).Start(t)
+// startRelay starts a relay for a server, on a node or, if that is nil, on the control plane's machine.
+func startRelay(t *testing.T, on *lab.Node, address string, m *lab.Muster) *lab.Process {
+	command := lab.Cmd("muster", "relay", "--listen", address, "--allow-server", m.Status(t).Pin.String())
+	command.Node = on
+	relay := command.Start(t)
 	relay.AwaitLog(t, "a server registered")
 	return relay
 }
@@ -51,7 +54,7 @@ func TestAgentReachesEachServerThroughOneRelay(t *testing.T) {
 	t.Parallel()
 	relay := freeAddress(t)
 	servers := lab.StartMusters(t, 2, lab.StartEtcd(t), onlyThrough(t, relay)...)
-	startRelay(t, relay, servers[0])
+	startRelay(t, nil, relay, servers[0])
 	servers[0].Apply(t, "g", lab.Token)
 	lab.Agent(t.TempDir(), "--name", "a", "--ticket-file", servers[0].TicketFile(t, "g")).Start(t)
 
@@ -70,7 +73,7 @@ func TestRelaySkipsAServerThatHasLostItsStoreOrHangs(t *testing.T) {
 	flags := append(onlyThrough(t, relay), "--token-file", tempFile(t, rand.Text()))
 	healthy := lab.StartMuster(t, append([]string{"--datastore", e.Members[1].URL}, flags...)...)
 	healthy.Apply(t, "g", lab.Token)
-	startRelay(t, relay, healthy)
+	startRelay(t, nil, relay, healthy)
 
 	// This server registers last, so the relay prefers it.
 	sick := lab.StartMuster(t, append([]string{"--datastore", e.Members[0].URL}, flags...)...)
@@ -95,7 +98,7 @@ func TestAgentHearsWhyItCannotJoinIfEveryServerBehindARelayHasLostItsStore(t *te
 	t.Parallel()
 	e, relay := lab.StartEtcdCluster(t, 1, "http"), freeAddress(t)
 	m := lab.StartMusters(t, 1, e.URLs(), onlyThrough(t, relay)...)[0]
-	startRelay(t, relay, m)
+	startRelay(t, nil, relay, m)
 	m.Apply(t, "g", lab.Token)
 	command, _ := joinCommand(t, m, "g", "a")
 
@@ -116,14 +119,14 @@ func TestAgentLearnsOfANewRelayAtItsNextSync(t *testing.T) {
 				flags = append(flags, "--datastore", lab.StartEtcd(t), "--token-file", tempFile(t, rand.Text()))
 			}
 			m := lab.StartMuster(t, flags...)
-			old := startRelay(t, oldRelay, m)
+			old := startRelay(t, nil, oldRelay, m)
 			m.Apply(t, "g", lab.Token)
 			agent := lab.Agent(dir, "--name", "a", "--ticket-file", m.TicketFile(t, "g")).Start(t)
 			m.AwaitMember(t, "a", "linked", linked)
 
 			m.Flags = append(m.Flags, "--relay", newRelay)
 			m.Restart(t)
-			startRelay(t, newRelay, m)
+			startRelay(t, nil, newRelay, m)
 			agent.Await(t, "the agent to save the new relay", func() error {
 				if !slices.Contains(must.Get(state.Dir(dir).Load()).Relays, newRelay) {
 					return errors.New("its state does not have the address")

@@ -50,11 +50,6 @@ func (d *DirectLinks) Examine(_ context.Context, exam *part.Exam) {
 		explanation := punch.Explain(reason)
 		detail := fmt.Sprintf("these members' links are relayed, because %s: %s",
 			explanation.Cause, display.ShortList(members))
-
-		if explanation.Fix == "" {
-			exam.Server.Pass("links", "%s", detail)
-		} else {
-			exam.Server.Warn("links", detail, explanation.Fix)
-		}
+		explanation.Record(exam.Server, "links", detail)
 	}
 }

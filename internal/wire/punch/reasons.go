@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/findings"
 )
 
 // Error says why an attempt has failed.
@@ -40,6 +41,15 @@ type Explanation struct {
 	Cause string
 	// Fix says how to get a direct link. It is empty if the operator has chosen the relay, or need only wait.
 	Fix string
+}
+
+// Record adds a result for `muster doctor`. A relayed link works, so it is a warning at most, and only if it has a fix.
+func (e Explanation) Record(found *findings.List, name, detail string) {
+	if e.Fix == "" {
+		found.Pass(name, "%s", detail)
+	} else {
+		found.Warn(name, detail, e.Fix)
+	}
 }
 
 var explanations = map[api.RelayReason]Explanation{
