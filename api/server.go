@@ -22,6 +22,9 @@ type ServerStatus struct {
 	AskedAt time.Time `json:"askedAt,omitzero"`
 	// Trust is a digest of the signer and the CAs in the server's flags. It should be the same on all servers.
 	Trust string `json:"trust"`
+	// StoreFormat is the newest format of the store that the server can use. It is zero for a server that knows only
+	// format 1.
+	StoreFormat int `json:"storeFormat,omitempty"`
 	// Leader is set for the one server that runs the background jobs.
 	Leader bool `json:"leader,omitempty"`
 }

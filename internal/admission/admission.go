@@ -40,7 +40,7 @@ type Config struct {
 	Ledger  *ledger.Ledger
 	Keysets *keyset.Ring
 	Secrets *secret.Keeper
-	DataKey *seal.Key
+	DataKey seal.Sealer
 	Pin     api.Pin
 	Now     func() time.Time
 

@@ -52,7 +52,7 @@ type Env struct {
 	// Pin is the server's own pin.
 	Pin api.Pin
 	// DataKey seals challenges. All servers of one store have the same data key.
-	DataKey *seal.Key
+	DataKey seal.Sealer
 	// TokenHash returns the stored hash of a ticket's secret, or nil if there is no such ticket.
 	TokenHash func(ctx context.Context, id string) ([]byte, error)
 	// ClusterTrust returns the PEM bundle of the cluster's keyset.

@@ -15,12 +15,12 @@ import (
 // Ring reads and changes the keysets in a store. It caches the unsealed keysets, and checks at each use that the stored
 // record has not changed.
 type Ring struct {
-	dataKey *seal.Key
+	dataKey seal.Sealer
 	cache   ledger.Cache[record, Keyset]
 }
 
 // NewRing returns a ring that seals private keys under dataKey.
-func NewRing(dataKey *seal.Key) *Ring {
+func NewRing(dataKey seal.Sealer) *Ring {
 	r := &Ring{dataKey: dataKey}
 	r.cache.Table = records
 	r.cache.Build = r.open

@@ -66,7 +66,7 @@ const Drops ledger.Table[time.Time] = "vault-drops/"
 // Keeper reads and changes all the secrets of one store.
 type Keeper struct {
 	Ledger  *ledger.Ledger
-	DataKey *seal.Key
+	DataKey seal.Sealer
 	// Remote is nil if the values are kept in the store.
 	Remote Remote
 }

@@ -34,6 +34,14 @@ const (
 	wrapLabel = "data key"
 )
 
+// Sealer seals and opens values. A [Key] is a Sealer, and so is a set of keys of which one is being replaced.
+type Sealer interface {
+	// Seal is described at [Key.Seal].
+	Seal(label string, plaintext []byte) []byte
+	// Open is described at [Key.Open].
+	Open(label string, sealed []byte) ([]byte, error)
+}
+
 // Key is a data key, with which values are sealed and opened.
 type Key struct {
 	raw  []byte

@@ -28,6 +28,9 @@ type Group interface {
 	AllAddresses() []string
 	// OthersRun reports whether another server may be using the store now.
 	OthersRun(ctx context.Context) bool
+	// OlderServers returns the running servers that know only format 1 of the store. Those servers cannot follow a
+	// rotation of the root, and cannot sign with a key outside the store.
+	OlderServers(ctx context.Context) ([]api.ServerStatus, error)
 	// LastAsked returns the last time that any server has announced for a request to its webhook.
 	LastAsked() time.Time
 	// AddStatus adds the servers, and warnings about them.
@@ -56,6 +59,9 @@ func (Standalone) AllAddresses() []string { return nil }
 
 // OthersRun returns false.
 func (Standalone) OthersRun(context.Context) bool { return false }
+
+// OlderServers returns none.
+func (Standalone) OlderServers(context.Context) ([]api.ServerStatus, error) { return nil, nil }
 
 // LastAsked returns the zero time.
 func (Standalone) LastAsked() time.Time { return time.Time{} }

@@ -83,6 +83,11 @@ func (r *Replicated) OthersRun(ctx context.Context) bool {
 	})
 }
 
+// OlderServers implements [Group].
+func (r *Replicated) OlderServers(ctx context.Context) ([]api.ServerStatus, error) {
+	return replicas.Older(ctx, r.self.Ledger)
+}
+
 func (r *Replicated) isSilent(other api.ServerStatus) bool {
 	return r.now().Sub(other.SeenAt) > replicas.UnreachableAfter
 }

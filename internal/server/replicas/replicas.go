@@ -23,6 +23,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/lib/version"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
@@ -163,6 +164,8 @@ func (p *Group) newRecord(now time.Time) *record {
 		SeenAt:  now,
 		AskedAt: p.LastWebhookCall(),
 		Trust:   p.TrustDigest,
+
+		StoreFormat: datakey.Format,
 	}
 	return &record{ServerStatus: status, Own: p.ListenAddresses, RunID: p.runID, StartedAt: now}
 }
