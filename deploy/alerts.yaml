@@ -86,6 +86,14 @@ groups:
         annotations:
           summary: A CA expires within 90 days.
           description: Run `muster get keysets`, and rotate the CA. See docs/how-to/rotate-a-ca.md.
+      - alert: MusterTrustedCAExpiring
+        expr: >-
+          min by (keyset, keypair, use) (muster_ca_certificate_expiry_timestamp_seconds{use!="signing"}) - time()
+          < 90 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: A CA that does not sign, such as the issuer of a signing CA, expires within 90 days.
+          description: Run `muster doctor` on a server, which names the CA and the fix.
       - alert: MusterVaultDown
         expr: max(muster_vault_up) == 0
         for: 15m

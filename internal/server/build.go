@@ -221,6 +221,7 @@ func (b *builder) newMonitor() *health.Monitor {
 		Store:     b.dir,
 		Admission: b.admission,
 		Group:     b.group,
+		ClientCAs: b.cluster.ListedClientCAs(),
 		Parts:     b.allParts,
 		Now:       b.config.Now,
 	}

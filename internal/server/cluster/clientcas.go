@@ -54,6 +54,9 @@ func (s *Setup) AcceptedClientCAs(ctx context.Context) ([]*x509.Certificate, err
 	return s.Kube.ClientCAs(ctx)
 }
 
+// ListedClientCAs returns the CAs in --kube-client-ca.
+func (s *Setup) ListedClientCAs() []*x509.Certificate { return s.clientCAs }
+
 // withKeysOf returns the CAs that have the same key as one of the others.
 func withKeysOf(cas, others []*x509.Certificate) []*x509.Certificate {
 	return slices.DeleteFunc(cas, func(ca *x509.Certificate) bool {

@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/server/part"
 )
-
-// warnBeforeExpiry leaves time to rotate a CA.
-const warnBeforeExpiry = 90 * 24 * time.Hour
 
 // Doctor runs the checks of `muster doctor` that only the server can run. actor is the administrator who asked.
 func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check], error) {
@@ -39,25 +35,6 @@ func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check]
 	m.examineHealth(exam.Server)
 	m.Parts.Examine(ctx, exam)
 	return api.List[api.Check]{Items: slices.Concat(exam.Server.Checks, exam.Cluster.Checks)}, nil
-}
-
-func (m *Monitor) examineCAs(ctx context.Context, found *findings.List) error {
-	expiries, err := m.caExpiries(ctx)
-	for _, ca := range expiries {
-		detail := fmt.Sprintf("the CA of keyset %s lasts until %s", ca.keyset, ca.notAfter.Format(time.DateOnly))
-		fix := "replace the CA, starting with `muster ca rotate stage " + ca.keyset + "`"
-
-		remaining := ca.notAfter.Sub(m.Now())
-		switch {
-		case remaining < 0:
-			found.Fail("expiry", errors.New(detail), fix)
-		case remaining < warnBeforeExpiry:
-			found.Warn("expiry", detail, fix)
-		default:
-			found.Pass("expiry", "%s", detail)
-		}
-	}
-	return err
 }
 
 func (m *Monitor) examineRenewals(found *findings.List) {

@@ -7,6 +7,7 @@ package health
 
 import (
 	"context"
+	"crypto/x509"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -38,6 +39,8 @@ type Monitor struct {
 	Store     Store
 	Admission *admission.Services
 	Group     ha.Group
+	// ClientCAs are the CAs in --kube-client-ca.
+	ClientCAs []*x509.Certificate
 	// Parts stands for all optional parts.
 	Parts part.Part
 	Now   func() time.Time
@@ -56,30 +59,4 @@ func (m *Monitor) Status(ctx context.Context) (api.Status, error) {
 	}
 	err := m.addFleetStatus(ctx, &status)
 	return status, err
-}
-
-// caExpiry is when the CA that signs for a keyset expires.
-type caExpiry struct {
-	keyset   string
-	notAfter time.Time
-}
-
-// caExpiries leaves out the root keyset. Agents trust the root by its pin, so it works past its expiry date.
-func (m *Monitor) caExpiries(ctx context.Context) ([]caExpiry, error) {
-	keysets, err := m.Admission.Rotator.AllKeysets(ctx, firstPage)
-
-	var expiries []caExpiry
-	for _, k := range keysets.Items {
-		if k.Name == api.KeysetRoot {
-			continue
-		}
-		expiry := caExpiry{keyset: k.Name}
-		for _, keypair := range k.Keypairs {
-			if keypair.State == api.KeypairSigning {
-				expiry.notAfter = keypair.NotAfter
-			}
-		}
-		expiries = append(expiries, expiry)
-	}
-	return expiries, err
 }

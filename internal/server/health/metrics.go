@@ -44,16 +44,13 @@ func (m *Metrics) reportAll(ctx context.Context, report metrics.Report) {
 }
 
 func (m *Metrics) reportStore(ctx context.Context, report metrics.Report) {
-	expiries, err := m.Monitor.caExpiries(ctx)
+	cas, err := m.Monitor.allCAs(ctx)
 	storeIsUp := err == nil && m.Monitor.Store.CheckStore(ctx) == nil && m.Monitor.Store.CheckWritable() == nil
 	report("store_up", "Whether the server can read and write its store.", metrics.Bit(storeIsUp))
 	report("store_full", "Whether the store's disk is full, or etcd is at its quota.",
 		metrics.Bit(m.Monitor.storeIsFull()))
 
-	for _, ca := range expiries {
-		report("ca_expiry_timestamp_seconds", "When the keypair that signs expires.",
-			metrics.Seconds(ca.notAfter), "keyset", ca.keyset)
-	}
+	reportCAs(cas, report)
 }
 
 func (m *Metrics) reportLoad(report metrics.Report) {
