@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -19,11 +18,11 @@ import (
 	"github.com/muster-k8s/muster/internal/server/cpulimit"
 	"github.com/muster-k8s/muster/internal/server/health"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/jobs"
 	"github.com/muster-k8s/muster/internal/server/links"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/server/webhook"
-	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // components are what [Server.Serve] starts and stops.
@@ -53,7 +52,9 @@ type builder struct {
 	listeners *listeners
 	lifetime  context.Context
 
-	tls      *tls.Config
+	// certificates are those of the API, on every listener.
+	certificates *identity.Certificates
+
 	counters *httpapi.Counters
 	cpu      cpulimit.Limiter
 	secrets  *secret.Keeper
@@ -70,7 +71,7 @@ type builder struct {
 }
 
 func (b *builder) build(ctx context.Context) (_ *components, err error) {
-	if b.tls, err = transport.ServerConfig(b.identity.Root, b.dir.ID, b.addresses.ForAdmin()); err != nil {
+	if b.certificates, err = b.roots.NewCertificates(b.addresses.ForAdmin()); err != nil {
 		return nil, err
 	}
 	if b.listeners.webhook != nil {
@@ -104,7 +105,7 @@ func (b *builder) buildAdmission(ctx context.Context) (err error) {
 	b.secrets = &secret.Keeper{Ledger: b.dir.Ledger, DataKey: b.dir.DataKey}
 	b.syncWithin = b.linkRegistry.SyncWithin
 	if b.vault != nil {
-		b.vault.SetPrefixFromPin(b.identity.Pin)
+		b.vault.SetPrefixFromPin(b.roots.Pins().First)
 		b.secrets.Remote = b.vault
 		// A secret can change in Vault without the server noticing, so agents must keep syncing often.
 		b.syncWithin = func() time.Duration { return 0 }
@@ -113,7 +114,7 @@ func (b *builder) buildAdmission(ctx context.Context) (err error) {
 	config := b.admissionConfig()
 	var clusterIssuer issuer.Cluster
 	if connection := b.cluster.Kube; connection != nil {
-		if b.hub, err = hub.New(connection.Config(), b.identity.Pin); err != nil {
+		if b.hub, err = hub.New(connection.Config(), b.roots.Pins().First); err != nil {
 			return err
 		}
 		config.Cluster = connection
@@ -134,7 +135,7 @@ func (b *builder) admissionConfig() admission.Config {
 		Keysets:     b.dir.Keysets,
 		DataKey:     b.dir.DataKey,
 		Secrets:     b.secrets,
-		Pin:         b.identity.Pin,
+		Pin:         b.roots.Pins().Signing,
 		Now:         b.config.Now,
 		NewVerifier: kinds.NewVerifier,
 		ClientCAs:   b.cluster.ClientCAs,
@@ -214,9 +215,9 @@ func (b *builder) newMonitor() *health.Monitor {
 		Self: api.Status{
 			ID:        b.dir.ID,
 			Version:   version.String(),
-			Pin:       b.identity.Pin,
+			Pin:       b.roots.Pins().Signing,
 			Addresses: b.addresses.Advertised,
-			Signer:    b.identity.Signer,
+			Signer:    b.signer,
 		},
 		Store:     b.dir,
 		Admission: b.admission,
@@ -233,6 +234,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		CompleteSync: b.allParts.CompleteSync,
 		OpenLink:     b.links.Open,
 		MoveLink:     b.links.Move,
+		Pins:         b.roots.Read,
 		Counters:     b.counters,
 		Log:          b.config.Log,
 	}
@@ -255,7 +257,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 	b.routes = httpapi.Table(agents.Routes(), administrators.Routes(), b.binaries.Routes())
 
 	b.frontend = httpapi.NewFrontend(httpapi.Config{
-		TLS:       b.tls,
+		TLS:       b.certificates.TLSConfig(),
 		Limits:    b.config.limits,
 		Authorize: administrators.Authorize,
 		Renews:    b.admission.Access.Renews,

@@ -39,7 +39,7 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 	if err != nil {
 		return api.Pin{}, err
 	}
-	return s.identity.Pin, s.dir.Close()
+	return s.roots.Pins().Signing, s.dir.Close()
 }
 
 // Restore calls [datadir.Restore] on the store that the flags describe.

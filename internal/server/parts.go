@@ -60,7 +60,7 @@ func (b *builder) listListenerParts(monitor *health.Monitor) {
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(b.config.Relays))) {
 		b.parts = append(b.parts, &optional.Relay{
 			Address:     address,
-			Certificate: b.tls.Certificates[0],
+			Certificate: *b.certificates.Default(),
 			MaxBytes:    b.config.limits.RelayBytes,
 			CheckStore:  checkStore,
 			Frontend:    b.frontend,
@@ -99,7 +99,7 @@ func (b *builder) newWebhookPart() (webhookPart, error) {
 		Listener:     b.listeners.webhook,
 		Reviewer:     b.reviewer,
 		Keys:         b.webhookKeys,
-		Root:         b.identity.Root,
+		Root:         b.roots.Signing().Keypair,
 		ServerID:     b.dir.ID,
 		Keyset:       b.admission.Rotator.Keyset,
 		GroupAskedAt: b.group.LastAsked,
@@ -117,7 +117,7 @@ func (b *builder) newKubernetesPart(hook webhookPart) kubernetesPart {
 		Roster:       b.admission.Roster,
 		Rotator:      b.admission.Rotator,
 		ServerID:     b.dir.ID,
-		ClusterSigns: b.identity.Signer == api.SignerCluster,
+		ClusterSigns: b.signer == api.SignerCluster,
 		SyncWithin:   b.syncWithin,
 		NotifyAll:    b.linkRegistry.NotifyAll,
 		CheckWebhook: hook.CheckAsked,

@@ -77,7 +77,7 @@ func TestAgentLearnsTheServersAddressOnlyWithTheTokenAndOnlyOnce(t *testing.T) {
 
 func TestRelayGivesNoTokenToAServerWithAnotherPin(t *testing.T) {
 	_, via, _ := startWithRelay(t)
-	other := must.Get(transport.ServerConfig(start(t, newConfig(t)).identity.Root, "other", nil))
+	other := must.Get(transport.ServerConfig(start(t, newConfig(t)).roots.Signing().Keypair, "other", nil))
 	conn := must.Get(transport.DialTLS(t.Context(), via.address, &tls.Config{
 		NextProtos:         []string{"muster-rendezvous/1"},
 		Certificates:       other.Certificates,

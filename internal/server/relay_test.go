@@ -58,7 +58,7 @@ func (r running) serveRelay(t *testing.T, listener net.Listener) running {
 
 // acceptRegistration is for a test that plays the relay. The server accepts any certificate from a relay.
 func (r running) acceptRegistration(listener net.Listener) net.Conn {
-	config := must.Get(transport.ServerConfig(r.identity.Root, "relay", nil))
+	config := must.Get(transport.ServerConfig(r.roots.Signing().Keypair, "relay", nil))
 	return tls.Server(must.Get(listener.Accept()), &tls.Config{Certificates: config.Certificates})
 }
 

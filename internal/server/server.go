@@ -141,6 +141,7 @@ func (s *Server) Serve(ctx context.Context) error {
 func (s *Server) startBackground(ctx context.Context, running *sync.WaitGroup) {
 	jump := clock.Watch(s.config.Now)
 	running.Go(func() { jobs.WatchClock(ctx, s.config.Log, jump, s.linkRegistry.NotifyAll) })
+	running.Go(func() { s.roots.Follow(ctx) })
 	running.Go(func() { s.links.Follow(ctx, s.reconciler.Changed) })
 	s.parts.Start(ctx, running)
 	running.Go(func() { s.group.Run(ctx, s.serversChanged, s.lead) })
@@ -173,8 +174,8 @@ func (s *Server) logStart() {
 		"id", s.dir.ID,
 		"listen", s.listeners.api.Addr(),
 		"advertise", s.addresses.Advertised,
-		"pin", s.identity.Pin,
-		"signer", s.identity.Signer,
+		"pin", s.roots.Pins().Signing,
+		"signer", s.signer,
 		"admin", s.dir.File(AdminFile))
 }
 

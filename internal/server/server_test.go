@@ -74,7 +74,7 @@ func start(t *testing.T, config Config) running {
 	ctx, cancel := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
 	serving.Go(func() { must.Do(s.Serve(ctx)) })
-	r := running{Server: s, pin: s.identity.Pin, address: s.addresses.Local}
+	r := running{Server: s, pin: s.roots.Pins().Signing, address: s.addresses.Local}
 	r.admin = must.Get(client.Open(s.dir.File(AdminFile)))
 	r.stop = sync.OnceFunc(func() {
 		r.admin.Close()

@@ -62,7 +62,7 @@ func TestStolenStoreOrBackupRevealsNoKeyTokenOrSecret(t *testing.T) {
 	defer download.Close()
 	backup := must.Get(io.ReadAll(download))
 
-	publicKey := r.identity.Root.Cert().RawSubjectPublicKeyInfo
+	publicKey := r.roots.Signing().Keypair.Cert().RawSubjectPublicKeyInfo
 	must.Equal(t, "the search finds a public key in the store", reveals(stored, publicKey), true)
 	must.Equal(t, "the backup reveals a member's name", reveals(backup, []byte(m.name)), false)
 	for what, secret := range secrets {

@@ -12,14 +12,17 @@ import (
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/server/datadir"
 	"github.com/muster-k8s/muster/internal/server/ha"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/replicas"
 )
 
 // storage is an open data directory with all that a first start creates. Both [Open] and [Init] need it.
 type storage struct {
 	inputs
-	dir       *datadir.Dir
-	identity  datadir.Identity
+	dir   *datadir.Dir
+	roots *identity.Roots
+	// signer says who signs the certificates of nodes.
+	signer    api.Signer
 	group     ha.Group
 	admins    adminkeys.Registry
 	adminFile *adminkeys.File
@@ -66,14 +69,23 @@ func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc)
 	if err := ensureKeysets(s.dir, ctx, s.cluster.Source, s.group.OthersRun); err != nil {
 		return err
 	}
-	if s.identity, err = s.dir.Identity(ctx); err != nil {
+	if s.signer, err = s.dir.NodeSigner(ctx); err != nil {
+		return err
+	}
+	s.roots, err = identity.Open(ctx, identity.Config{
+		Ledger:   s.dir.Ledger,
+		Keysets:  s.dir.Keysets,
+		ServerID: s.dir.ID,
+		Log:      s.dir.Log,
+	})
+	if err != nil {
 		return err
 	}
 
 	s.adminFile, err = adminkeys.EnsureFile(ctx, adminkeys.FileConfig{
 		Registry:    s.admins,
 		Path:        s.dir.File(AdminFile),
-		Pin:         s.identity.Pin,
+		Pin:         s.roots.Pins().Signing,
 		Addresses:   s.addresses.ForAdmin(),
 		SharedStore: s.dir.Shared(),
 		Servers:     s.group.Servers,
@@ -82,9 +94,9 @@ func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc)
 	return err
 }
 
-// encodeTicket adds the pin to a ticket. A ticket that has no addresses gets those of all servers.
+// encodeTicket adds the signing pin to a ticket. A ticket that has no addresses gets those of all servers.
 func (s *storage) encodeTicket(ticket api.Ticket) string {
-	ticket.Pin = s.identity.Pin
+	ticket.Pin = s.roots.Pins().Signing
 	if len(ticket.Addresses) == 0 {
 		ticket.Addresses = s.addresses.ForTicket(s.group.Servers())
 	}
@@ -97,7 +109,7 @@ func (s *storage) reservedHosts() names.Reserved {
 }
 
 func (s *storage) backup(ctx context.Context, actor string) (*os.File, error) {
-	return s.dir.Backup(ctx, actor, s.identity.Pin)
+	return s.dir.Backup(ctx, actor, s.roots.Pins().Signing)
 }
 
 // retryFailedWrites catches up on what could not be written while the disk or the store was full.

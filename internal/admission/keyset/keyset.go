@@ -23,6 +23,9 @@ type Keyset struct {
 	Keypairs []Keypair
 	// Bundle is the PEM that members are told to trust.
 	Bundle string
+
+	// lineage is the stored [Keyset.Lineage], if there is one.
+	lineage pki.Lineage
 }
 
 // Keypair is one key of a keyset, with its certificate. The private key is nil if muster does not have it, as when the

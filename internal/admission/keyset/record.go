@@ -20,6 +20,8 @@ type record struct {
 	// Retired lists the IDs of the keypairs that were dropped. They stay out of the bundle even if the server's flags
 	// still name them.
 	Retired []string `json:"retired,omitempty"`
+	// Lineage is the PEM of [Keyset.Lineage]. Only the root keyset has one, from its first rotation on.
+	Lineage string `json:"lineage,omitempty"`
 }
 
 // keypairRecord is the stored form of a [Keypair].

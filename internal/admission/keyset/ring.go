@@ -59,6 +59,9 @@ func (r *Ring) open(rec *record) (*Keyset, error) {
 		trusted = append(trusted, keypair.Chain...)
 	}
 
+	if err := k.openLineage(rec); err != nil {
+		return nil, err
+	}
 	if rec.AlsoTrust != "" {
 		others, err := pki.ParseCerts(rec.AlsoTrust)
 		if err != nil {

@@ -4,6 +4,13 @@
 // sign. Retire removes the old keypair. Abort removes a keypair that is only staged. Package keyset stores the result
 // of each step. This package decides whether a step is safe: it checks what each member has confirmed, and it tries a
 // new certificate against the API server.
+//
+// # The root
+//
+// The keyset root has the same steps, but its clients trust a pin and not a bundle. The servers serve every root of the
+// keyset, so a client that has not learned the new pin keeps working until retire. This package checks the members.
+// Each other kind of client, such as administrators or relays, implements [PinHolders] and is added with
+// [Rotator.AddPinHolders].
 package rotation
 
 import (
@@ -45,6 +52,8 @@ type Config struct {
 // Rotator manages the keysets in one store. It is safe for concurrent use.
 type Rotator struct {
 	config Config
+	// pinHolders are asked before each step of a rotation of the root.
+	pinHolders []PinHolders
 }
 
 // New returns a rotator.

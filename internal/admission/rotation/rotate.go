@@ -36,6 +36,7 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 		return nil, err
 	}
 	s.checkCluster(ctx, actor)
+	s.checkPinHolders(ctx)
 
 	if len(s.blockers) > 0 && !request.Force {
 		return nil, s.blockedError()

@@ -7,18 +7,8 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/admission/records"
-	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
-
-// Identity is what the two built-in keysets say about a server.
-type Identity struct {
-	// Root signs the server's TLS certificates, and Pin is the hash of its key.
-	Root pki.Keypair
-	Pin  api.Pin
-	// Signer says who signs the certificates of nodes.
-	Signer api.Signer
-}
 
 // EnsureKeysets creates the root and Kubernetes keysets if they are missing, and updates the Kubernetes keyset from
 // the source that the flags describe. The keyset counts as being in use if there are members, or if othersRun reports
@@ -51,19 +41,11 @@ func (d *Dir) ensureKeysets(tx *ledger.Tx, kubernetes keyset.Source, othersRun f
 	)
 }
 
-// Identity reads the server's identity from the keysets, which must exist.
-func (d *Dir) Identity(ctx context.Context) (identity Identity, err error) {
-	err = d.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		root, rootErr := d.Keysets.Get(tx, api.KeysetRoot)
-		kubernetes, kubernetesErr := d.Keysets.Get(tx, api.KeysetKubernetes)
-		if err := errors.Join(rootErr, kubernetesErr); err != nil {
-			return err
-		}
-
-		identity.Root = root.Signing().Keypair
-		identity.Pin = api.PinOf(identity.Root.Cert().RawSubjectPublicKeyInfo)
-		identity.Signer = kubernetes.Signer
-		return nil
-	})
-	return identity, err
+// NodeSigner says who signs the certificates of nodes. The keysets must exist.
+func (d *Dir) NodeSigner(ctx context.Context) (api.Signer, error) {
+	kubernetes, err := d.Keysets.Read(ctx, d.Ledger, api.KeysetKubernetes)
+	if err != nil {
+		return "", err
+	}
+	return kubernetes.Signer, nil
 }

@@ -21,6 +21,8 @@ type Agents struct {
 	// MoveLink calls upgrade to take over the connection, if one of the caller's links may move to it.
 	// from is the connection's remote address.
 	MoveLink func(ctx context.Context, caller authz.Caller, from string, upgrade func() (net.Conn, error)) error
+	// Pins reads the server's pins from the store.
+	Pins     func(context.Context) (*api.PinsResponse, error)
 	Counters *Counters
 	Log      *slog.Logger
 }
@@ -36,6 +38,7 @@ func (a Agents) Routes() []Route {
 		NewRoute("POST", api.PathBundle, AnyKey, Reply(a.bundle)),
 		NewRoute("GET", api.PathLink, AnyKey, a.link),
 		NewRoute("GET", api.PathLinkMove, AnyKey, a.moveLink),
+		NewRoute("GET", api.PathPins, AnyKey, Reply(a.pins)),
 	}
 }
 
@@ -96,3 +99,5 @@ func (a Agents) moveLink(ctx context.Context, c *Call) ([]byte, error) {
 	upgrade := func() (net.Conn, error) { return c.Upgrade(api.LinkProtocol) }
 	return nil, a.MoveLink(ctx, c.memberCaller(), c.RemoteAddr, upgrade)
 }
+
+func (a Agents) pins(ctx context.Context, _ *Call) (*api.PinsResponse, error) { return a.Pins(ctx) }

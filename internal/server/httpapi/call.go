@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/authz"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/throttle"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/wire/relay"
@@ -63,6 +64,19 @@ func (c *Call) source() string {
 	return c.conn.Source()
 }
 
+// Pin returns the pin of the root under which the caller's connection was opened. The caller trusts that pin.
+func (c *Call) Pin() api.Pin { return identity.PinOf(c.Context()) }
+
+// checkRoot refuses a new request on a connection whose root is no longer served, and ends that connection.
+func (c *Call) checkRoot() error {
+	if !identity.RootIsDropped(c.Context()) {
+		return nil
+	}
+	c.response.Header().Set("Connection", "close")
+	return api.Errorf(api.CodeUnavailable, "the connection was opened under the pin %s, which is no longer served",
+		c.Pin()).WithHint("try again")
+}
+
 func (c *Call) readBody() (err error) {
 	c.body, err = io.ReadAll(io.LimitReader(c.Body, api.MaxRequestBytes+1))
 	if err != nil {
@@ -85,7 +99,8 @@ func (c *Call) writeJSON(status int, body []byte) {
 	_, _ = c.response.Write(body) //nolint:gosec // The body is JSON, and the header says so.
 }
 
-// Upgrade takes over the connection, which from then on speaks the given protocol.
+// Upgrade takes over the connection, which from then on speaks the given protocol. The connection is closed if its root
+// is retired.
 func (c *Call) Upgrade(protocol string) (*tls.Conn, error) {
 	if !strings.EqualFold(c.Header.Get("Upgrade"), protocol) {
 		return nil, api.Errorf(api.CodeInvalid, "this route needs the header Upgrade: %s", protocol)
@@ -98,6 +113,7 @@ func (c *Call) Upgrade(protocol string) (*tls.Conn, error) {
 		return nil, err
 	}
 	c.upgraded = true
+	identity.CloseWithRoot(c.Context(), c.conn)
 
 	answer := "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + protocol + "\r\n\r\n"
 	if _, err := io.WriteString(conn, answer); err != nil {

@@ -130,6 +130,9 @@ func (f *Frontend) admit(route Route, c *Call) (err error) {
 	if c.ContentLength > api.MaxRequestBytes {
 		return transport.TooLarge()
 	}
+	if err := c.checkRoot(); err != nil {
+		return err
+	}
 	if route.Role == AnyDownloader {
 		return f.downloads.admit(c)
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/throttle"
 )
 
@@ -29,7 +30,7 @@ func Serve(ctx, requests context.Context, listener net.Listener, handler http.Ha
 	httpServer := &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ConnContext:       throttle.ConnContext,
+		ConnContext:       connContext,
 		ReadHeaderTimeout: HeaderTimeout,
 		ReadTimeout:       RequestTimeout,
 		WriteTimeout:      3 * RequestTimeout,
@@ -53,4 +54,8 @@ func Serve(ctx, requests context.Context, listener net.Listener, handler http.Ha
 		return httpServer.Close()
 	}
 	return nil
+}
+
+func connContext(ctx context.Context, conn net.Conn) context.Context {
+	return identity.ConnContext(throttle.ConnContext(ctx, conn))
 }

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"crypto"
-	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -18,11 +17,13 @@ import (
 // idleTimeout is how long a client keeps a connection that it is not using.
 const idleTimeout = 10 * time.Second
 
-// Client calls the servers that have one pin, at whichever address answers. It is safe for concurrent use.
+// Client calls the servers of one muster, at whichever address answers. It is safe for concurrent use.
 type Client struct {
 	http *http.Client
-	tls  *tls.Config
-	pin  api.Pin
+	// trust is shared with the clients that are derived from this one.
+	trust *trust
+	// serverID is set if the client accepts only one particular server.
+	serverID string
 	// given holds the addresses with which the client was created. It never changes.
 	given []string
 
@@ -56,19 +57,24 @@ type route struct {
 // NewClient returns a client that authenticates with key, and trusts only servers with the pin. It connects when it is
 // first used.
 func NewClient(addresses []string, pin api.Pin, key crypto.Signer) (*Client, error) {
+	return NewClientWithPins(addresses, api.OnlyPin(pin), key)
+}
+
+// NewClientWithPins is like [NewClient], for a client that trusts each of the served pins.
+func NewClientWithPins(addresses []string, pins api.Pins, key crypto.Signer) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the server has no address")
 	}
 
-	config, err := ClientConfig(pin, key)
+	config, err := ClientConfig(pins.Signing, key)
 	if err != nil {
 		return nil, err
 	}
-	return newClient(addresses, pin, config), nil
+	return newClient(addresses, newTrust(pins, config)), nil
 }
 
-func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
-	c := &Client{tls: config, pin: pin, given: addresses}
+func newClient(addresses []string, trust *trust) *Client {
+	c := &Client{trust: trust, given: addresses}
 	c.http = &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport:     &http.Transport{DialTLSContext: c.dial, IdleConnTimeout: idleTimeout, DisableCompression: true},
@@ -76,19 +82,31 @@ func newClient(addresses []string, pin api.Pin, config *tls.Config) *Client {
 	return c
 }
 
-// Clone returns a new client with the key, the pin and the original addresses of c. The two clients share no
+// Pins returns the pins that the client has now.
+func (c *Client) Pins() api.Pins { return c.trust.current() }
+
+// SetPins replaces the pins of c, and of all clients that come from c or that c comes from. It closes their connections
+// under a root that is no longer trusted, including upgraded connections. Pass the result of [api.Pins.Update].
+func (c *Client) SetPins(pins api.Pins) { c.trust.set(pins) }
+
+// Clone returns a new client with the key, the pins and the original addresses of c. The two clients share no
 // connections.
-func (c *Client) Clone() *Client { return newClient(c.given, c.pin, c.tls) }
+func (c *Client) Clone() *Client {
+	clone := newClient(c.given, c.trust)
+	clone.serverID = c.serverID
+	return clone
+}
 
 // ForServer returns a client that accepts only one particular server. The new client tries that server's own addresses
 // first. It then tries the original addresses of c, which may lead to the server through a relay or NAT.
 func (c *Client) ForServer(server api.Server) *Client {
-	only := newClient(server.Addresses, c.pin, restrictToServer(c.tls, c.pin, server.ID))
+	only := newClient(server.Addresses, c.trust)
+	only.serverID = server.ID
 	only.learned = c.given
 	return only
 }
 
-// Over returns a client with the key and the pin of c, which makes one call on a connection that is already open. The
+// Over returns a client with the key and the pins of c, which makes one call on a connection that is already open. The
 // caller must close conn if the call fails.
 func (c *Client) Over(conn net.Conn) *Client {
 	var used atomic.Bool
@@ -99,7 +117,8 @@ func (c *Client) Over(conn net.Conn) *Client {
 		return conn, nil
 	}
 
-	over := newClient(nil, c.pin, c.tls)
+	over := newClient(nil, c.trust)
+	over.serverID = c.serverID
 	over.AddShortcut(Shortcut{Address: conn.RemoteAddr().String(), Open: open})
 	return over
 }
@@ -143,8 +162,11 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // dial is the dialer of the HTTP transport. It ignores the host in the request's URL, which is only a placeholder.
 func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := dialAny(ctx, c.routes(), c.tls)
+	conn, err := dialAny(ctx, c.routes(), c.trust.configs(c.serverID))
 	if err != nil {
+		return nil, err
+	}
+	if err := c.trust.track(conn); err != nil {
 		return nil, err
 	}
 

@@ -38,7 +38,8 @@ func AlertRecord(alert byte) []byte {
 var errUntrustedProxyHeader = errors.New("it denied access, as a server does if an unknown load balancer sends a " +
 	"PROXY protocol header: add the load balancer to the server's --proxy-protocol-from")
 
-var errNotRegistered = errors.New("it is a relay at which this server is not registered: " +
+// ErrNotRegistered means that a relay has no server under any of the client's pins.
+var ErrNotRegistered = errors.New("it is a relay at which this server is not registered: " +
 	"check the server's --relay, and the relay's --allow-server")
 
 // UnreachableError means that a client could not connect to any address. It holds one error for each address.
@@ -60,16 +61,26 @@ func (e UnreachableError) Unwrap() []error { return e }
 type dialledConn struct {
 	*tls.Conn
 	route route
+	// trust is set once the connection is in use.
+	trust *trust
+}
+
+// Close implements [net.Conn].
+func (c *dialledConn) Close() error {
+	if c.trust != nil {
+		c.trust.untrack(c)
+	}
+	return c.Conn.Close()
 }
 
 // dialAny returns a connection on the first route that completes the handshake. A route that does not answer delays the
-// other routes only by headStart.
-func dialAny(ctx context.Context, routes []route, config *tls.Config) (*dialledConn, error) {
+// other routes only by headStart. There is one configuration for each pin that the client may ask for.
+func dialAny(ctx context.Context, routes []route, configs []*tls.Config) (*dialledConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 
 	dial := func(r route) (*dialledConn, error) {
-		conn, err := r.dialTLS(ctx, config)
+		conn, err := r.askForEach(ctx, configs)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", r, explainDialError(err))
 		}
@@ -82,6 +93,18 @@ func dialAny(ctx context.Context, routes []route, config *tls.Config) (*dialledC
 		return nil, UnreachableError(errs)
 	}
 	return conn, nil
+}
+
+// askForEach asks for one pin after the other. A server answers under its signing root if it does not serve the pin
+// that was asked for, so only a relay makes a second attempt necessary.
+func (r route) askForEach(ctx context.Context, configs []*tls.Config) (conn *tls.Conn, err error) {
+	for _, config := range configs {
+		conn, err = r.dialTLS(ctx, config)
+		if !isAlert(err, AlertUnknownServer) {
+			break
+		}
+	}
+	return conn, err
 }
 
 func (r route) dialTLS(ctx context.Context, config *tls.Config) (*tls.Conn, error) {
@@ -111,7 +134,7 @@ func explainDialError(err error) error {
 	}
 
 	if isAlert(err, AlertUnknownServer) {
-		return errNotRegistered
+		return ErrNotRegistered
 	}
 	return err
 }

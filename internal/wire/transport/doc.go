@@ -12,6 +12,13 @@
 //
 // [ServerConfig] and [ClientConfig] return the TLS settings for the two sides.
 //
+// # Several pins
+//
+// While the root is rotated, a [Client] trusts more than one pin ([NewClientWithPins]). It asks for the signing pin in
+// the TLS server name, and accepts any pin that it trusts. When a server has told the client its [api.Pins], the caller
+// merges them with [api.Pins.Update], saves the result, and then calls [Client.SetPins]. That also closes the
+// connections under a root that is no longer trusted. Package server/identity is the server's side.
+//
 // # Calls
 //
 // A [Client] has a list of addresses, which may belong to several servers or to relays. It connects to the first

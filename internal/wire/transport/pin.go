@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/muster-k8s/muster/api"
 )
@@ -14,7 +15,7 @@ func CheckPin(pin api.Pin, chain []*x509.Certificate) error {
 	leaf := chain[0]
 	root := chain[len(chain)-1]
 
-	actual := api.PinOf(root.RawSubjectPublicKeyInfo)
+	actual := rootPin(chain)
 	isServer := slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
 	if actual == pin && leaf.CheckSignatureFrom(root) == nil && isServer {
 		return nil
@@ -22,9 +23,14 @@ func CheckPin(pin api.Pin, chain []*x509.Certificate) error {
 	return &PinError{Want: pin, Got: actual, Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
 }
 
+// rootPin returns the pin of the root that a chain claims to come from.
+func rootPin(chain []*x509.Certificate) api.Pin {
+	return api.PinOf(chain[len(chain)-1].RawSubjectPublicKeyInfo)
+}
+
 // PinError means that the peer is not a server with the expected pin.
 type PinError struct {
-	// Want is the expected pin.
+	// Want is the expected pin. A client that trusts several pins names the one that it prefers.
 	Want api.Pin
 	// Got is the pin of the root that the peer presented. It can equal Want, because anyone can copy the root's
 	// certificate.
@@ -51,3 +57,16 @@ func ServerName(pin api.Pin) string { return fmt.Sprintf("%x.%x.muster.invalid",
 
 // ServerNameOf is like [ServerName], for one particular server among those that share a pin.
 func ServerNameOf(pin api.Pin, id string) string { return id + "." + ServerName(pin) }
+
+// PinInServerName returns the pin in a result of [ServerName] or [ServerNameOf]. It reports false for any other name.
+func PinInServerName(name string) (pin api.Pin, ok bool) {
+	rest, ok := strings.CutSuffix(name, ".muster.invalid")
+	labels := strings.Split(rest, ".")
+	if !ok || len(labels) < 2 {
+		return api.Pin{}, false
+	}
+
+	digits := strings.Join(labels[len(labels)-2:], "")
+	ok = pin.UnmarshalText([]byte(digits)) == nil
+	return pin, ok
+}

@@ -22,17 +22,41 @@ const (
 	maxClientChain = 16 << 10
 )
 
-// ServerConfig returns the TLS settings of a server. It makes a new key, which exists only in memory, and certifies the
-// key with the root. The certificate names the addresses for clients such as curl. muster's own clients check only the
-// pin.
+// ServerConfig returns the TLS settings of a server that has one root. See [ServerCertificate].
 func ServerConfig(root pki.Keypair, id string, addresses []string) (*tls.Config, error) {
+	certificate, err := ServerCertificate(root, id, addresses)
+	if err != nil {
+		return nil, err
+	}
+
+	config := ServerSettings()
+	config.Certificates = []tls.Certificate{*certificate}
+	return config, nil
+}
+
+// ServerSettings returns the TLS settings of a server, without a certificate.
+func ServerSettings() *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		// The handshake proves that the client has the private key of its certificate. The server ignores everything
+		// else in that certificate.
+		ClientAuth:             tls.RequestClientCert,
+		VerifyPeerCertificate:  checkChainSize,
+		SessionTicketsDisabled: true,
+		NextProtos:             []string{"http/1.1"},
+	}
+}
+
+// ServerCertificate makes a new key, which exists only in memory, and certifies the key with the root. The certificate
+// names the addresses for clients such as curl. muster's own clients check only the pin.
+func ServerCertificate(root pki.Keypair, id string, addresses []string) (*tls.Certificate, error) {
 	key, err := pki.NewKey()
 	if err != nil {
 		return nil, err
 	}
 
 	// The certificate has the same dates as the root, and does not depend on the current time. The clock may be wrong
-	// when the server starts. Also, the root never changes, so it must still work after its own certificate expires.
+	// when the server starts. Also, a root that has expired must still work, so that it can be rotated.
 	rootCert := root.Cert()
 	profile := serverProfile(id, addresses)
 	profile.TTL = api.Duration(rootCert.NotAfter.Sub(rootCert.NotBefore))
@@ -40,18 +64,7 @@ func ServerConfig(root pki.Keypair, id string, addresses []string) (*tls.Config,
 	if err != nil {
 		return nil, err
 	}
-
-	chain := [][]byte{cert.Raw, rootCert.Raw}
-	return &tls.Config{
-		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{{Certificate: chain, PrivateKey: key, Leaf: cert}},
-		// The handshake proves that the client has the private key of its certificate. The server ignores everything
-		// else in that certificate.
-		ClientAuth:             tls.RequestClientCert,
-		VerifyPeerCertificate:  checkChainSize,
-		SessionTicketsDisabled: true,
-		NextProtos:             []string{"http/1.1"},
-	}, nil
+	return &tls.Certificate{Certificate: [][]byte{cert.Raw, rootCert.Raw}, PrivateKey: key, Leaf: cert}, nil
 }
 
 // serverProfile describes a server's certificate. It skips an address whose host is not an IP address or a DNS name.
@@ -128,19 +141,3 @@ type OtherServerError struct {
 
 // Error implements error. The message is meant to follow the address that was dialled.
 func (e *OtherServerError) Error() string { return "it is server " + e.ID }
-
-// restrictToServer returns a copy of a client's settings that accepts only the server with the given ID.
-func restrictToServer(config *tls.Config, pin api.Pin, id string) *tls.Config {
-	restricted := config.Clone()
-	restricted.ServerName = ServerNameOf(pin, id)
-	restricted.VerifyConnection = func(state tls.ConnectionState) error {
-		if err := config.VerifyConnection(state); err != nil {
-			return err
-		}
-		if actual := ServerID(state.PeerCertificates[0]); actual != id {
-			return &OtherServerError{ID: actual}
-		}
-		return nil
-	}
-	return restricted
-}

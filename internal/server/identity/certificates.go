@@ -1,0 +1,129 @@
+package identity
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+)
+
+// Certificates has one TLS certificate under each root, all for the same addresses. It is safe for concurrent use.
+type Certificates struct {
+	roots     *Roots
+	addresses []string
+	// signed maps each root's [api.Pin] to a [*tls.Certificate].
+	signed sync.Map
+}
+
+// NewCertificates signs a certificate for the addresses under each root. [Roots.Follow] signs those under later roots.
+// It is an error if no root can sign.
+func (r *Roots) NewCertificates(addresses []string) (*Certificates, error) {
+	c := &Certificates{roots: r, addresses: addresses}
+	if err := c.signMissing(); c.Default() == nil {
+		return nil, err
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.certificates = append(r.certificates, c)
+	wake(r.signingDue)
+	return c, nil
+}
+
+// Under returns the certificate under a root. It returns nil if the root is not served, or has not signed yet.
+func (c *Certificates) Under(pin api.Pin) *tls.Certificate {
+	certificate, isSigned := c.signed.Load(pin)
+	if !isSigned || !c.roots.Pins().Trusts(pin) {
+		return nil
+	}
+	return certificate.(*tls.Certificate)
+}
+
+// Default returns the certificate for a client that asks for no pin, or nil if there is no certificate at all.
+func (c *Certificates) Default() *tls.Certificate {
+	_, certificate := c.choose("")
+	return certificate
+}
+
+// TLSConfig returns new settings for a listener, which choose the certificate by the client's TLS server name.
+func (c *Certificates) TLSConfig() *tls.Config {
+	config := transport.ServerSettings()
+	config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		root, certificate := c.choose(hello.ServerName)
+		if certificate == nil {
+			return nil, errors.New("the server has no certificate under any of its roots")
+		}
+		noteRoot(hello.Context(), root)
+		return certificate, nil
+	}
+	return config
+}
+
+// choose prefers the root that the server name asks for, then the signing root, and then any other root.
+func (c *Certificates) choose(serverName string) (Root, *tls.Certificate) {
+	current := c.roots.current.Load()
+	candidates := current.roots
+	if pin, hasPin := transport.PinInServerName(serverName); hasPin {
+		if asked, isServed := current.find(pin); isServed {
+			candidates = append([]Root{asked}, candidates...)
+		}
+	}
+
+	for _, root := range candidates {
+		if certificate := c.Under(root.Pin()); certificate != nil {
+			return root, certificate
+		}
+	}
+	return Root{}, nil
+}
+
+// signMissing signs a certificate under each root that has none, and forgets those under dropped roots.
+func (c *Certificates) signMissing() error {
+	for pin := range c.signed.Range {
+		if !c.roots.Pins().Trusts(pin.(api.Pin)) {
+			c.signed.Delete(pin)
+		}
+	}
+
+	var errs []error
+	for _, root := range c.roots.All() {
+		if c.Under(root.Pin()) != nil {
+			continue
+		}
+		certificate, err := transport.ServerCertificate(root.Keypair, c.roots.config.ServerID, c.addresses)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("keypair %s of keyset %s cannot sign: %w", root.ID(), api.KeysetRoot, err))
+			continue
+		}
+		c.signed.Store(root.Pin(), certificate)
+		c.roots.announce()
+	}
+	return errors.Join(errs...)
+}
+
+func (r *Roots) allCertificates() []*Certificates {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.certificates)
+}
+
+func (r *Roots) signMissing(context.Context) error {
+	var errs []error
+	for _, certificates := range r.allCertificates() {
+		errs = append(errs, certificates.signMissing())
+	}
+	return errors.Join(errs...)
+}
+
+// Ready returns the pins under which every listener of this server has a certificate.
+func (r *Roots) Ready() []api.Pin {
+	all := r.allCertificates()
+	return slices.DeleteFunc(slices.Clone(r.Pins().Served), func(pin api.Pin) bool {
+		return slices.ContainsFunc(all, func(c *Certificates) bool { return c.Under(pin) == nil })
+	})
+}
