@@ -43,7 +43,8 @@ type record struct {
 	AddedAt time.Time     `json:"addedAt,omitzero"`
 	// Server is the ID of the server whose admin.yaml holds the key.
 	Server string `json:"server,omitempty"`
-	// Restored is set for a key that came from a backup, which another server may have made.
+	// Restored is set for a key that came from a backup, which another server may have made. A server that has the
+	// key in its admin.yaml clears the field when it starts.
 	Restored bool `json:"restored,omitempty"`
 }
 

@@ -98,18 +98,49 @@ func (f *File) register(ctx context.Context, key crypto.Signer) error {
 	}
 
 	return f.config.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if admins.Get(tx, string(id)) != nil {
+		if stored := admins.Get(tx, string(id)); stored != nil {
+			f.claimRestored(tx, id, stored)
 			return nil
 		}
-		for earlier, stored := range admins.Scan(tx, "") {
-			if f.belongsToThisServer(stored) {
-				admins.Delete(tx, earlier)
-			}
-		}
+
+		f.removeEarlierKeys(tx)
 		admins.Put(tx, string(id), &record{Name: serverAdminName, Server: f.config.ServerID, AddedAt: tx.Now()})
-		tx.Audit(audit.ActorServer, audit.SetAdmin, "admin/"+serverAdminName, "key "+string(id))
+		tx.Audit(audit.ActorServer, audit.SetAdmin, "admin/"+serverAdminName,
+			"key "+string(id)+", server "+f.config.ServerID)
 		return nil
 	})
+}
+
+// claimRestored records that a server's key from a backup is in this server's admin.yaml.
+func (f *File) claimRestored(tx *ledger.Tx, id api.KeyID, stored *record) {
+	if stored.Restored && stored.Server != "" {
+		stored.Restored = false
+		stored.Server = f.config.ServerID
+		admins.Put(tx, string(id), stored)
+	}
+}
+
+// removeEarlierKeys removes the keys that this server has had. If there are any, somebody has deleted admin.yaml to
+// shut out its copies. Those copies may be from before a restore, when the server had another ID. So the keys that came
+// from a backup are removed too, unless a server has claimed them since.
+func (f *File) removeEarlierKeys(tx *ledger.Tx) {
+	var own, unclaimed []string
+	for key, stored := range admins.Scan(tx, "") {
+		if f.belongsToThisServer(stored) {
+			own = append(own, key)
+		} else if stored.Server != "" && stored.Restored {
+			unclaimed = append(unclaimed, key)
+		}
+	}
+	if len(own) == 0 {
+		return
+	}
+
+	for _, key := range slices.Concat(own, unclaimed) {
+		admins.Revision(tx, key) // unlike a scan, this guards the transaction
+		admins.Delete(tx, key)
+		tx.Audit(audit.ActorServer, audit.RemoveAdmin, "admin/"+serverAdminName, "key "+key)
+	}
 }
 
 // belongsToThisServer allows for a server that lost its ID together with admin.yaml. An embedded store has only one
