@@ -24,6 +24,8 @@ type AuditEntry struct {
 	Detail string `json:"detail,omitempty"`
 	// From is the network address of the request that caused the entry, if there was a request.
 	From string `json:"from,omitempty"`
+	// Hash is the [AuditLink.Hash] of the entry. Servers of earlier versions leave it out.
+	Hash string `json:"hash,omitempty"`
 }
 
 // AuditFilter selects audit entries. An entry must match every field that is set.

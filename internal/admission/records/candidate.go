@@ -35,9 +35,13 @@ type Candidate struct {
 // SubjectKey returns the [SubjectKey] of the candidate's machine.
 func (c Candidate) SubjectKey() string { return SubjectKey(c.Evidence, c.Issuer, c.Subject) }
 
-// Describe returns the candidate's description in the audit log.
+// Describe returns the candidate's description in the audit log. `muster restore --replay` parses it.
 func (c Candidate) Describe() string {
-	return fmt.Sprintf("key %s, grant %s, %s subject %q", c.Key, c.Grant, c.Evidence, c.Subject)
+	description := fmt.Sprintf("key %s, grant %s, %s subject %q", c.Key, c.Grant, c.Evidence, c.Subject)
+	if c.Issuer != "" {
+		description += fmt.Sprintf(", issuer %q", c.Issuer)
+	}
+	return description
 }
 
 func (c Candidate) public() api.Candidate {

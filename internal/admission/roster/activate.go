@@ -43,7 +43,7 @@ func (ad *admitter) activate(
 	m.Candidates = nil
 	m.JoinRuns = nil
 
-	if err := ad.registry.save(tx, m, actor, action, "id "+m.ID+", "+a.Describe()); err != nil {
+	if err := ad.registry.save(tx, m, actor, action, a.auditDetail(m)); err != nil {
 		return nil, err
 	}
 	markKeysGone(tx, m.Name, api.CodeReplaced, otherKeys...)
@@ -82,7 +82,16 @@ func (ad *admitter) holdForApproval(tx *ledger.Tx, app *application, actor strin
 	if err != nil {
 		return nil, err
 	}
-	return m, ad.registry.save(tx, m, actor, audit.Admit, "id "+m.ID+", "+a.Describe())
+	return m, ad.registry.save(tx, m, actor, audit.Admit, a.auditDetail(m))
+}
+
+// auditDetail describes the member that the admission has made. `muster restore --replay` parses the description.
+func (a *admission) auditDetail(m *records.Member) string {
+	detail := "id " + m.ID + ", " + a.Describe() + ", state " + string(m.State)
+	if m.Role != "" {
+		detail += ", role " + string(m.Role)
+	}
+	return detail
 }
 
 // newMember returns the pending record of a member that takes a name. Of the name's present record, it keeps only the

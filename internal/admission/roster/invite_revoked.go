@@ -22,10 +22,18 @@ func isRevokedInvitee(m *records.Member) bool {
 
 // revokedInviteeEntry returns the record's entry in [records.RevokedInvitees], or "".
 func revokedInviteeEntry(m *records.Member) string {
-	if !isRevokedInvitee(m) || m.Evidence == "" {
+	isIndexed := isRevokedInvitee(m) || isRevokedWithUnknownIssuer(m)
+	if !isIndexed || m.Evidence == "" {
 		return ""
 	}
 	return records.SubjectKey(m.Evidence, m.Issuer, m.Subject)
+}
+
+// isRevokedWithUnknownIssuer reports whether a restore has rebuilt the record from an audit entry of an earlier
+// version, which does not name the issuer. Such a subject is barred under every issuer too.
+func isRevokedWithUnknownIssuer(m *records.Member) bool {
+	hasIssuers := m.Evidence == api.EvidenceOIDC || m.Evidence == api.EvidenceAWS || m.Evidence == api.EvidenceX509
+	return m.State == api.StateRevoked && hasIssuers && m.Issuer == ""
 }
 
 // recordExpectedEvidence copies the kind of evidence and the issuer from the grant to a revoked invitation.

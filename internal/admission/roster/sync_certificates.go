@@ -241,8 +241,8 @@ func (s *syncing) recordCertificates(tx *ledger.Tx, m *records.Member, p *plan) 
 		described = append(described, cert)
 		issued = append(issued, records.Issued{Certificate: cert, Chain: pki.EncodeCerts(o.chain...)})
 
-		detail := fmt.Sprintf("profile %s, fingerprint %s, keypair %s, expires %s",
-			cert.Profile, cert.Fingerprint, cert.Keypair, display.Timestamp(cert.NotAfter))
+		detail := fmt.Sprintf("profile %s, fingerprint %s, keypair %s, expires %s, keyset %s",
+			cert.Profile, cert.Fingerprint, cert.Keypair, display.Timestamp(cert.NotAfter), cert.Keyset)
 		tx.Audit(m.AuditName(), audit.Issue, m.AuditName(), detail)
 	}
 

@@ -38,6 +38,8 @@ const (
 	Backup Action = "backup"
 	// Restore records that the store was restored from a backup.
 	Restore Action = "restore"
+	// Replay records that a restore has read an entry that is newer than its backup, and has acted on the entry.
+	Replay Action = "replay"
 	// RotateToken records that the server token was replaced.
 	RotateToken Action = "rotate-token"
 )

@@ -139,7 +139,7 @@ func fillPage(page *api.AuditPage, query api.AuditQuery, readers []*chainReader)
 		})
 
 		for _, link := range *r.links {
-			entry := api.AuditEntry{Server: r.server, Sequence: link.Sequence}
+			entry := api.AuditEntry{Server: r.server, Sequence: link.Sequence, Hash: link.Hash}
 			if err := json.Unmarshal(link.Entry, &entry); err != nil {
 				return fmt.Errorf("entry %d of server %s is damaged: %w", link.Sequence, r.server, err)
 			}

@@ -17,7 +17,7 @@ type Retention struct {
 }
 
 // TrimAudit removes the oldest entries until the audit log is within the limits. The remaining entries of each chain
-// can still be verified.
+// can still be verified. It stops at an entry that a server has yet to copy; see [Ledger.HoldAudit].
 func (l *Ledger) TrimAudit(ctx context.Context, keep Retention) error {
 	for {
 		trimmed := false
@@ -36,6 +36,7 @@ func (l *Ledger) TrimAudit(ctx context.Context, keep Retention) error {
 func trimOldest(tx *Tx, keep Retention) bool {
 	server, totalBytes := surveyChains(tx)
 	tail := tailOf(tx, server)
+	copied := copiedUpTo(tx, server)
 
 	removed := 0
 	for name, record := range chainOf(server).Scan(tx, "") {
@@ -45,7 +46,7 @@ func trimOldest(tx *Tx, keep Retention) bool {
 		}
 		tooOld := keep.MaxAge > 0 && tx.Now().Sub(lastTime(links)) > keep.MaxAge
 		tooLarge := keep.MaxBytes != 0 && totalBytes > keep.MaxBytes
-		if !tooOld && !tooLarge {
+		if (!tooOld && !tooLarge) || links[len(links)-1].Sequence > copied {
 			break
 		}
 
