@@ -17,6 +17,7 @@ debian_packages=(
 	busybox:busybox-static ip:iproute2 nft:nftables nsenter:util-linux systemd-analyze:systemd
 	swtpm:swtpm swtpm_setup:swtpm-tools cloud-init:cloud-init curl:curl strace:strace
 	chromium:chromium wget:wget script:bsdutils
+	softhsm2-util:softhsm2 p11-kit:p11-kit pkcs11-tool:opensc
 )
 # These packages are only unpacked into $LAB_TOOLS, so that the machine gets no new service.
 debian_daemons=(haproxy squid)

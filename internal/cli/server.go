@@ -91,12 +91,9 @@ func (f *serverFlags) registerClusterFlags(flags *pflag.FlagSet) {
 }
 
 func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Vault.URL, "vault-addr", "",
-		"keep secrets in the Vault or OpenBao at this `URL` (default: keep them encrypted in the store)")
-	flags.StringVar(&f.Vault.TokenFile, "vault-token-file", "", "read the server's Vault token from this `file`")
-	flags.StringVar(&f.Vault.CAFile, "vault-ca", "",
-		"verify Vault with the CA certificate in this `file` (default: the system's CAs)")
-	flags.StringVar(&f.Vault.Namespace, "vault-namespace", "", "use this Vault `namespace`")
+	outsideKeyFlags(flags, &f.Config)
+	flags.Lookup("vault-addr").Usage = "keep secrets in the Vault or OpenBao at this `URL`, and reach vault: keys " +
+		"there (default: keep secrets encrypted in the store)"
 	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "use this KV version 2 `mount` of Vault (default: secret)")
 }
 

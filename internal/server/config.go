@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/outsidekey"
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/server/addresses"
 	"github.com/muster-k8s/muster/internal/server/binaries"
@@ -55,6 +56,9 @@ type Config struct {
 	ControlPlaneDir string
 
 	Vault vault.Config
+	// PKCS11PINFile holds the PIN for keys in PKCS #11 tokens.
+	PKCS11PINFile string
+
 	// Services are what grants may let members reach, besides the API server and Vault.
 	Services []api.Service
 	// MaxRestarts is how many kubelets may restart at a time. Zero stands for [DefaultMaxRestarts].
@@ -93,13 +97,19 @@ func (c Config) dataDir() datadir.Config {
 type inputs struct {
 	cluster *cluster.Setup
 	// vault is nil without --vault-addr.
-	vault     *vault.Vault
-	addresses addresses.Set
-	binaries  *binaries.Catalog
+	vault *vault.Vault
+	// outsideKeys opens the keys that URIs name. It starts child processes once it is used, and must then be closed.
+	outsideKeys *outsidekey.Opener
+	addresses   addresses.Set
+	binaries    *binaries.Catalog
 }
 
 // loadInputs changes nothing, and takes no port.
 func loadInputs(config Config) (in inputs, err error) {
+	if in.vault, in.outsideKeys, err = config.loadVaultAndKeys(); err != nil {
+		return in, err
+	}
+
 	flags := cluster.Flags{
 		Kubeconfig:      config.Kubeconfig,
 		CACert:          config.KubeCACert,
@@ -111,11 +121,6 @@ func loadInputs(config Config) (in inputs, err error) {
 	}
 	if in.cluster, err = cluster.Load(flags, config.Now(), config.Log); err != nil {
 		return in, err
-	}
-	if config.Vault != (vault.Config{}) {
-		if in.vault, err = vault.Load(config.Vault, config.Log); err != nil {
-			return in, api.Errorf(api.CodeInvalid, "%v", err)
-		}
 	}
 	if config.MaxRestarts < 0 {
 		return in, api.Errorf(api.CodeInvalid, "--max-restarts must be 1 or more")

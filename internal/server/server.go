@@ -182,5 +182,6 @@ func (s *Server) logStart() {
 // Close releases the data directory and the ports.
 func (s *Server) Close() error {
 	s.endLifetime()
+	s.outsideKeys.Close()
 	return errors.Join(s.dir.Close(), s.listeners.close())
 }

@@ -27,11 +27,16 @@ func StartVault(t T, hosts ...string) *Vault {
 	v.Process = server.Start(t)
 	v.AwaitLog(t, "Root Token")
 
-	_, self, _, _ := runtime.Caller(0)
-	for _, policy := range []string{"secrets", "logins"} {
-		v.Root("policy", "write", policy, filepath.Join(filepath.Dir(self), "../../deploy/vault-"+policy+".hcl")).Run(t)
-	}
+	v.writePolicy(t, "secrets")
+	v.writePolicy(t, "logins")
 	return v
+}
+
+// writePolicy adds one of the policies in deploy/.
+func (v *Vault) writePolicy(t T, name string) {
+	t.Helper()
+	_, self, _, _ := runtime.Caller(0)
+	v.Root("policy", "write", name, filepath.Join(filepath.Dir(self), "../../deploy/vault-"+name+".hcl")).Run(t)
 }
 
 // As returns a command of the vault CLI that uses the given token.

@@ -123,6 +123,9 @@ func (v *Vault) SetPrefixFromPin(pin api.Pin) { v.prefix = fmt.Sprintf("muster-%
 // Prefix returns the start of every name that the server creates in Vault.
 func (v *Vault) Prefix() string { return v.prefix }
 
+// Client returns the client that presents the server's token, for calls to the transit engine.
+func (v *Vault) Client() *vaultclient.Client { return v.client }
+
 // Address returns the HOST:PORT at which the server reaches Vault.
 func (v *Vault) Address() string { return v.address }
 

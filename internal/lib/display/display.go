@@ -53,11 +53,12 @@ func ShortList(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// secretPattern matches tickets and JWTs, even if their end is missing.
-var secretPattern = regexp.MustCompile(`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.[\w-]*){1,2}`)
+// secretPattern matches tickets and JWTs, even if their end is missing, and the PIN in a PKCS #11 URI.
+var secretPattern = regexp.MustCompile(
+	`(?i:muster\d+_[a-z2-7]{16,})|eyJ[\w-]{8,}(?:\.[\w-]*){1,2}|(?i:pin-value=[^\s&;"]+)`)
 
-// Redact hides each ticket and JWT in s. Any error may contain such a secret, because a user can paste the secret into
-// the wrong flag, and libraries quote the values that they cannot parse.
+// Redact hides each ticket, JWT and PIN in s. Any error may contain such a secret, because a user can paste the secret
+// into the wrong flag, and libraries quote the values that they cannot parse.
 func Redact(s string) string { return secretPattern.ReplaceAllString(s, "[secret]") }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

@@ -106,8 +106,14 @@ func (c *Client) List(ctx context.Context, path string) ([]string, error) {
 
 // Write sends a request to a path, as JSON.
 func Write[Request any](ctx context.Context, c *Client, path string, request Request) error {
-	_, err := write(ctx, c, path, request)
+	_, err := write[json.RawMessage](ctx, c, path, request)
 	return err
+}
+
+// Call is [Write] for a path that answers with data.
+func Call[Data, Request any](ctx context.Context, c *Client, path string, request Request) (Data, error) {
+	body, err := write[Data](ctx, c, path, request)
+	return body.Data, err
 }
 
 // Delete deletes a path.
@@ -122,7 +128,7 @@ func (c *Client) LoginWithJWT(ctx context.Context, authMount, role, jwt string) 
 		Role string `json:"role"`
 		JWT  string `json:"jwt"`
 	}{Role: role, JWT: jwt}
-	body, err := write(ctx, c, "auth/"+authMount+"/login", request)
+	body, err := write[json.RawMessage](ctx, c, "auth/"+authMount+"/login", request)
 	if err != nil {
 		return err
 	}
@@ -139,15 +145,15 @@ type responseBody[Data any] struct {
 	} `json:"auth"`
 }
 
-func write[Request any](
+func write[Data, Request any](
 	ctx context.Context, c *Client, path string, request Request,
-) (responseBody[json.RawMessage], error) {
+) (responseBody[Data], error) {
 	encoded, err := json.Marshal(request)
 	if err != nil {
-		return responseBody[json.RawMessage]{}, err
+		return responseBody[Data]{}, err
 	}
 	response, err := c.library.Logical().WriteRawWithContext(ctx, path, encoded)
-	return decode[json.RawMessage](path, response, err)
+	return decode[Data](path, response, err)
 }
 
 // decode parses the result of a call to Vault's library, and closes the response.
