@@ -55,8 +55,10 @@ type List[T any] struct {
 type Status struct {
 	// Version is the version of the server's program.
 	Version string `json:"version"`
-	// Pin identifies the root key that agents and administrators trust.
+	// Pin identifies the root key that signs. New tickets have this pin.
 	Pin Pin `json:"pin"`
+	// Pins also has the other pin of a rotation, and the pins of retired roots.
+	Pins Pins `json:"pins,omitzero"`
 	// Addresses are the addresses that the server advertises in tickets, each as HOST:PORT.
 	Addresses []string `json:"addresses"`
 	// Signer says who signs the certificates of keyset "kubernetes".

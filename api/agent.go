@@ -52,6 +52,8 @@ type JoinRequest struct {
 	Run string `json:"run,omitempty"`
 	// Reattest is set by a member that shows fresh evidence because it got [CodeReattest].
 	Reattest bool `json:"reattest,omitempty"`
+	// Pins is [SyncRequest.Pins].
+	Pins []Pin `json:"pins,omitempty"`
 }
 
 // OfferRequest is an agent's reaction to [CodeLocked] or [CodeStale] from a sync, which mean that two machines hold the
@@ -171,6 +173,11 @@ type SyncRequest struct {
 	// InUse has the IDs of the keypairs that signed the certificates which the machine uses. A certificate counts once
 	// the agent has written it and the agent's hook has succeeded afterwards.
 	InUse []string `json:"inUse,omitempty"`
+	// LearnsPins is set by an agent that saves [SyncResponse.Pins].
+	LearnsPins bool `json:"learnsPins,omitempty"`
+	// Pins are the pins that the agent trusts and has saved. If there are none, the server assumes the pin under which
+	// the connection was opened.
+	Pins []Pin `json:"pins,omitempty"`
 	// Secrets is the [Secrets.Digest] of the secrets that the agent holds.
 	Secrets string `json:"secrets,omitempty"`
 }
@@ -193,11 +200,13 @@ type SyncResponse struct {
 	Certificates []Issued `json:"certificates,omitempty"`
 	// Trust has the CA bundles that the member must trust.
 	Trust []Trust `json:"trust"`
+	// Pins describes the server's roots. The agent saves the result of [Pins.Update].
+	Pins Pins `json:"pins,omitzero"`
 	// Recorded has the fingerprints of all the certificates that the server has on record for the member. The agent
 	// must replace any other certificate that it holds.
 	Recorded []string `json:"recorded"`
-	// Confirm asks for another sync as soon as the request's Trusted, InUse or Complete has changed, because a CA
-	// rotation or the end of a join is waiting for that change. Confirm is also set when a new process repeats the
+	// Confirm asks for another sync as soon as the request's Trusted, InUse, Pins or Complete has changed, because a
+	// CA rotation or the end of a join is waiting for that change. Confirm is also set when a new process repeats the
 	// request of an earlier process. The new process should then sync again at once.
 	Confirm bool `json:"confirm,omitempty"`
 	// Secrets delivers the member's secrets.

@@ -41,8 +41,13 @@ type Config struct {
 	Keysets *keyset.Ring
 	Secrets *secret.Keeper
 	DataKey seal.Sealer
-	Pin     api.Pin
 	Now     func() time.Time
+
+	// Pins returns the pins that the server serves now.
+	Pins func() api.Pins
+	// OlderServers and RefreshRoots are those of [rotation.Config].
+	OlderServers func(context.Context) ([]api.ServerStatus, error)
+	RefreshRoots func(context.Context) error
 
 	// NewVerifier makes the verifier for a grant's kind of evidence.
 	NewVerifier evidence.NewVerifier
@@ -103,13 +108,15 @@ func New(config Config) *Services {
 		TicketFor:   config.TicketFor,
 	})
 	s.Rotator = rotation.New(rotation.Config{
-		Ledger:      config.Ledger,
-		Keysets:     config.Keysets,
-		Grants:      s.Grants,
-		Issuer:      config.Issuer,
-		Prober:      config.Prober,
-		IsConnected: s.Roster.IsConnected,
-		Now:         config.Now,
+		Ledger:       config.Ledger,
+		Keysets:      config.Keysets,
+		Grants:       s.Grants,
+		Issuer:       config.Issuer,
+		Prober:       config.Prober,
+		IsConnected:  s.Roster.IsConnected,
+		OlderServers: config.OlderServers,
+		RefreshRoots: config.RefreshRoots,
+		Now:          config.Now,
 	})
 	s.Access = view.New(view.Config{
 		Ledger:     config.Ledger,
@@ -136,7 +143,7 @@ func evidenceEnv(config Config, ticketManager *tickets.Manager) evidence.Env {
 
 	return evidence.Env{
 		Now:       config.Now,
-		Pin:       config.Pin,
+		Pins:      config.Pins,
 		DataKey:   config.DataKey,
 		TokenHash: ticketManager.TokenHash,
 		ClusterTrust: func(ctx context.Context) (string, error) {

@@ -49,8 +49,8 @@ type NewVerifier func(api.EvidenceSpec, Env) (Verifier, error)
 type Env struct {
 	// Now is the server's clock.
 	Now func() time.Time
-	// Pin is the server's own pin.
-	Pin api.Pin
+	// Pins returns the server's pins. While the root is rotated, a proof may be bound to any pin that is served.
+	Pins func() api.Pins
 	// DataKey seals challenges. All servers of one store have the same data key.
 	DataKey seal.Sealer
 	// TokenHash returns the stored hash of a ticket's secret, or nil if there is no such ticket.

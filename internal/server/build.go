@@ -125,21 +125,24 @@ func (b *builder) buildAdmission(ctx context.Context) (err error) {
 	config.Issuer = issuer.New(issuer.Local{Now: b.config.Now, AcquireCPU: b.cpu.Acquire}, clusterIssuer)
 
 	b.admission = admission.New(config)
+	b.admission.Rotator.AddPinHolders(b.roots)
 	return b.dir.Explain(b.admission.Roster.IndexRevokedInvitees(ctx))
 }
 
 // admissionConfig returns the part of the configuration that does not need a connection to the cluster.
 func (b *builder) admissionConfig() admission.Config {
 	return admission.Config{
-		Ledger:      b.dir.Ledger,
-		Keysets:     b.dir.Keysets,
-		DataKey:     b.dir.DataKey,
-		Secrets:     b.secrets,
-		Pin:         b.roots.Pins().Signing,
-		Now:         b.config.Now,
-		NewVerifier: kinds.NewVerifier,
-		ClientCAs:   b.cluster.ClientCAs,
-		TicketFor:   b.encodeTicket,
+		Ledger:       b.dir.Ledger,
+		Keysets:      b.dir.Keysets,
+		DataKey:      b.dir.DataKey,
+		Secrets:      b.secrets,
+		Pins:         b.roots.Pins,
+		OlderServers: b.group.OlderServers,
+		RefreshRoots: b.roots.Refresh,
+		Now:          b.config.Now,
+		NewVerifier:  kinds.NewVerifier,
+		ClientCAs:    b.cluster.ClientCAs,
+		TicketFor:    b.encodeTicket,
 
 		Environment: roster.Environment{
 			APIServer:     b.cluster.APIServer,
@@ -215,7 +218,6 @@ func (b *builder) newMonitor() *health.Monitor {
 		Self: api.Status{
 			ID:        b.dir.ID,
 			Version:   version.String(),
-			Pin:       b.roots.Pins().Signing,
 			Addresses: b.addresses.Advertised,
 			Signer:    b.signer,
 		},

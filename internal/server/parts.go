@@ -12,6 +12,7 @@ import (
 	"github.com/muster-k8s/muster/internal/server/admin"
 	"github.com/muster-k8s/muster/internal/server/egress"
 	"github.com/muster-k8s/muster/internal/server/health"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/optional"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/server/webhook"
@@ -46,6 +47,7 @@ func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 		b.newEgressPart(kubernetes),
 		b.newK3sPart(),
 		b.newVaultPart(),
+		identity.Reporter{Roots: b.roots},
 	}
 }
 

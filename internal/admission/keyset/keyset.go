@@ -11,6 +11,7 @@ package keyset
 import (
 	"crypto/x509"
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/pki"
@@ -23,6 +24,8 @@ type Keyset struct {
 	Keypairs []Keypair
 	// Bundle is the PEM that members are told to trust.
 	Bundle string
+	// PromotedAt is when the signing keypair was promoted. Only the root keyset records that.
+	PromotedAt time.Time
 
 	// lineage is the stored [Keyset.Lineage], if there is one.
 	lineage pki.Lineage

@@ -10,6 +10,9 @@ import (
 
 // The methods in this file are for the keyset root, whose keypairs clients know by their pins.
 
+// Root returns the keyset root, or nil if the store has none yet.
+func (r *Ring) Root(tx *ledger.Tx) (*Keyset, error) { return r.cache.Get(tx, api.KeysetRoot) }
+
 // Lineage returns every root that has signed, oldest first, and then the staged root if there is one. A retired root
 // stays in the lineage. A root whose rotation was aborted does not.
 func (k *Keyset) Lineage() pki.Lineage {
@@ -43,7 +46,14 @@ func (r *Ring) SetLineage(tx *ledger.Tx, k *Keyset, lineage pki.Lineage) (*Keyse
 	return r.edit(tx, k, func(rec *record) { rec.Lineage = pki.EncodeCerts(lineage...) })
 }
 
+// RecordPromotion sets [Keyset.PromotedAt] to now, and returns the changed keyset.
+func (r *Ring) RecordPromotion(tx *ledger.Tx, k *Keyset) (*Keyset, error) {
+	return r.edit(tx, k, func(rec *record) { rec.PromotedAt = tx.Now() })
+}
+
+// openLineage copies what the record says about earlier rotations of the root.
 func (k *Keyset) openLineage(rec *record) (err error) {
+	k.PromotedAt = rec.PromotedAt
 	if rec.Lineage == "" {
 		return nil
 	}

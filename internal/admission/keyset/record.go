@@ -2,6 +2,7 @@ package keyset
 
 import (
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -21,7 +22,8 @@ type record struct {
 	// still name them.
 	Retired []string `json:"retired,omitempty"`
 	// Lineage is the PEM of [Keyset.Lineage]. Only the root keyset has one, from its first rotation on.
-	Lineage string `json:"lineage,omitempty"`
+	Lineage    string    `json:"lineage,omitempty"`
+	PromotedAt time.Time `json:"promotedAt,omitzero"`
 }
 
 // keypairRecord is the stored form of a [Keypair].

@@ -30,6 +30,8 @@ type Candidate struct {
 	Namespace    string           `json:"namespace,omitempty"`
 	ControlPlane bool             `json:"controlPlane,omitempty"`
 	Since        time.Time        `json:"since"`
+	// Pins are the pins that the machine trusted when it joined.
+	Pins []api.Pin `json:"pins,omitempty"`
 }
 
 // SubjectKey returns the [SubjectKey] of the candidate's machine.

@@ -106,6 +106,9 @@ type Member struct {
 	SyncWithin    api.Duration `json:"syncWithin,omitzero"`
 	Trusted       []string     `json:"trusted,omitempty"`
 	InUse         []string     `json:"inUse,omitempty"`
+	LearnsPins    bool         `json:"learnsPins,omitempty"`
+	// Pins are those of the join, until the first sync.
+	Pins []api.Pin `json:"pins,omitempty"`
 	// Output is the output that the member's grant had at that time.
 	Output api.Output `json:"output,omitempty"`
 

@@ -117,6 +117,7 @@ func (ad *admitter) newMember(tx *ledger.Tx, a *admission, actor string) (*recor
 		Claims:       a.Claims,
 		JoinedAt:     tx.Now(),
 		Attested:     a.Attested,
+		Pins:         a.Pins,
 		ControlPlane: a.cluster.namesAPIServer(a.Name),
 		Output:       a.grant.Spec.Output,
 		EvidenceUse:  records.EvidenceUse{Run: cmp.Or(a.run, a.place.JoinRuns[a.Key])},

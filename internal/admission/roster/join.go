@@ -41,6 +41,9 @@ func checkJoinRequest(request api.JoinRequest) error {
 	if request.Agent != "" && names.CheckLabel(request.Agent) != nil {
 		return api.Errorf(api.CodeInvalid, "the agent's own name must be a DNS label")
 	}
+	if len(request.Pins) > api.MaxServedPins {
+		return api.Errorf(api.CodeInvalid, "the request has more than %d pins", api.MaxServedPins)
+	}
 	if len(request.Run) > maxReportedLength {
 		return api.Errorf(api.CodeInvalid, "the run has more than %d characters", maxReportedLength)
 	}

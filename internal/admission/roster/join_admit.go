@@ -172,6 +172,7 @@ func (j *joining) candidate(now time.Time) records.Candidate {
 		Claims:      j.machine.Claims.JSON(),
 		Agent:       j.request.Agent,
 		Since:       now,
+		Pins:        j.request.Pins,
 	}
 
 	if cert := j.machine.Node; cert != nil {

@@ -37,6 +37,8 @@ type plan struct {
 	grant *catalog.Grant
 	// keysets has the keysets that the member must trust, by name.
 	keysets map[string]*keyset.Keyset
+	// root is the keyset root. Only a sync reads it.
+	root *keyset.Keyset
 	// ips are the IP addresses of the member's serving certificates.
 	ips     []netip.Addr
 	kubelet rollout.Settings

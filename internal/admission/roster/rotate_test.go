@@ -159,6 +159,4 @@ func TestCustomKeysetSignsAGrantsProfile(t *testing.T) {
 	mesh := func(r *api.RotateRequest) { r.Name = "mesh" }
 	must.Get(rotate(t, f, api.RotateStage, mesh))
 	must.Fail(t, errOf(rotate(t, f, api.RotatePromote, mesh)), api.CodeBlocked, "1 member: a")
-	root := func(r *api.RotateRequest) { r.Name = api.KeysetRoot }
-	must.Fail(t, errOf(rotate(t, f, api.RotateStage, root)), api.CodeInvalid, "never changes")
 }

@@ -130,6 +130,9 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 	if err != nil {
 		return err
 	}
+	if p.root, err = s.roster.config.Keysets.Root(tx); err != nil {
+		return err
+	}
 
 	isRetry := m.History.PositionOf(s.request) == records.Repeat
 	if isRetry && s.respondAgain(tx, m, p, conditions) {
@@ -226,6 +229,8 @@ func (s *syncing) recordRequest(m *records.Member, p *plan, now time.Time) {
 	m.SendsProof = request.SendsProof
 	m.Trusted = p.knownKeypairs(request.Trusted)
 	m.InUse = p.knownKeypairs(request.InUse)
+	m.LearnsPins = request.LearnsPins
+	m.Pins = p.servedPins(request.Pins)
 	m.Links = s.roster.presence.knownServers(request.Links)
 	m.Addresses = p.ips
 	m.Output = p.Node.Output

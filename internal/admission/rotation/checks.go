@@ -14,6 +14,12 @@ import (
 
 // checkMembers looks for members that the step would break.
 func (s *step) checkMembers(tx *ledger.Tx) error {
+	if s.isRoot() {
+		s.checkMembersPins(tx)
+		s.warnAboutTickets(tx)
+		return nil
+	}
+
 	var blocking, offline, inactive []string
 	for _, m := range records.Members.Scan(tx, "") {
 		if !m.IsInService() {

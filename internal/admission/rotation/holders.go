@@ -60,7 +60,7 @@ func (s *step) rootStep() RootStep {
 
 // checkPinHolders asks each kind of client whether it is ready for a step of the root.
 func (s *step) checkPinHolders(ctx context.Context) {
-	if s.request.Name != api.KeysetRoot || s.request.Step == api.RotateStage {
+	if !s.isRoot() || s.request.Step == api.RotateStage {
 		return
 	}
 

@@ -46,7 +46,12 @@ type Config struct {
 	Prober Prober
 	// IsConnected reports whether a member has a link to any server.
 	IsConnected func(m *records.Member, now time.Time) bool
-	Now         func() time.Time
+	// OlderServers lists the running servers of an earlier release. It may be nil.
+	OlderServers func(context.Context) ([]api.ServerStatus, error)
+	// RefreshRoots is called after a step of the root, so that this server's next ticket has the right pin. It may be
+	// nil.
+	RefreshRoots func(context.Context) error
+	Now          func() time.Time
 }
 
 // Rotator manages the keysets in one store. It is safe for concurrent use.

@@ -1,7 +1,9 @@
 package rotation
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"strings"
 
@@ -15,10 +17,6 @@ import (
 
 // Rotate takes one step of a CA rotation, unless the step would break something.
 func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRequest) (*api.RotateResponse, error) {
-	if request.Name == api.KeysetRoot {
-		return nil, api.Errorf(api.CodeInvalid,
-			"keyset %s never changes: every ticket and agent has its pin", api.KeysetRoot)
-	}
 	if request.Step != api.RotateStage && (request.Cert != "" || request.Key != "") {
 		return nil, api.Errorf(api.CodeInvalid, "only stage takes --cert and --key")
 	}
@@ -35,6 +33,12 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkServers(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.certifySuccessor(); err != nil {
+		return nil, err
+	}
 	s.checkCluster(ctx, actor)
 	s.checkPinHolders(ctx)
 
@@ -43,6 +47,10 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 	}
 	if !request.DryRun {
 		err = s.commit(ctx, actor)
+	}
+	if err == nil && s.isRoot() && r.config.RefreshRoots != nil {
+		// The step has been taken. If this fails, the server learns of the step as the other servers do.
+		_ = r.config.RefreshRoots(ctx)
 	}
 	return s.explain(), err
 }
@@ -55,6 +63,8 @@ type step struct {
 	before, after *keyset.Keyset
 	// keypair is the keypair that is staged, promoted or removed.
 	keypair pki.Keypair
+	// succession is the certificate of succession for a root that is being staged.
+	succession *x509.Certificate
 
 	// members counts the members that trust the keyset.
 	members            int
@@ -75,7 +85,7 @@ func (s *step) commit(ctx context.Context, actor string) error {
 
 		detail := fmt.Sprintf("%s keypair %s, force %t", s.request.Step, s.keypair.ID(), s.request.Force)
 		tx.Audit(actor, audit.Rotate, "keyset/"+name, detail)
-		return nil
+		return s.recordRootStep(tx)
 	})
 }
 
@@ -128,7 +138,7 @@ func (s *step) stage(tx *ledger.Tx) (err error) {
 		return api.Errorf(api.CodeInvalid, "this CA has the key that signs already").
 			WithHint("give --cert a file that has only the new CA's certificate")
 	}
-	if err := s.rotator.checkUnshared(tx, s.before.Name, s.keypair); err != nil {
+	if err := cmp.Or(s.checkNewRoot(), s.rotator.checkUnshared(tx, s.before.Name, s.keypair)); err != nil {
 		return err
 	}
 	s.after, err = s.rotator.config.Keysets.Stage(tx, s.before, s.keypair)
@@ -149,6 +159,10 @@ func (s *step) explain() *api.RotateResponse {
 	response := &api.RotateResponse{Keypair: id, Warnings: s.warnings}
 	for _, blocker := range s.blockers {
 		response.Warnings = append(response.Warnings, "despite this: "+blocker)
+	}
+	if s.isRoot() {
+		s.explainRoot(response)
+		return response
 	}
 
 	var keysetChange, membersAction string

@@ -93,11 +93,7 @@ func (v *verifier) Verify(ctx context.Context, attempt evidence.Attempt) (eviden
 		return evidence.Ask(params{URL: c.stsURL, Region: c.region})
 	}
 
-	request, bearer, err := v.rebuildRequest(ctx, c, attempt)
-	if err != nil {
-		return evidence.Verdict{}, err
-	}
-	caller, err := identifyCaller(c, request)
+	caller, bearer, err := v.identifySigner(ctx, c, attempt)
 	if err != nil {
 		return evidence.Verdict{}, err
 	}
@@ -124,10 +120,28 @@ func (v *verifier) loadClient(ctx context.Context) (*client, error) {
 	return c, nil
 }
 
-// rebuildRequest builds the request that an honest agent would have signed for this server and key, and adds the
+// identifySigner asks STS who has signed the proof. The proof does not say which pin it is bound to, so while the root
+// is rotated, STS is asked about one pin after the other.
+func (v *verifier) identifySigner(
+	ctx context.Context, c *client, attempt evidence.Attempt,
+) (caller callerIdentity, bearer *evidence.Bearer, err error) {
+	for _, pin := range v.env.Pins().Preferred() {
+		var request *http.Request
+		if request, bearer, err = v.rebuildRequest(ctx, c, attempt, pin); err != nil {
+			break
+		}
+		caller, err = identifyCaller(c, request)
+		if _, isForged := errors.AsType[*evidence.ForgedError](err); !isForged {
+			break
+		}
+	}
+	return caller, bearer, err
+}
+
+// rebuildRequest builds the request that an honest agent would have signed for this pin and key, and adds the
 // signature from the proof. If the agent signed anything else, STS will refuse the request.
 func (v *verifier) rebuildRequest(
-	ctx context.Context, c *client, attempt evidence.Attempt,
+	ctx context.Context, c *client, attempt evidence.Attempt, pin api.Pin,
 ) (*http.Request, *evidence.Bearer, error) {
 	var p proof
 	err := json.Unmarshal(attempt.Proof, &p)
@@ -151,7 +165,7 @@ func (v *verifier) rebuildRequest(
 			signedAt.Format(time.RFC3339), now.UTC().Format(time.RFC3339))
 	}
 
-	request, err := newIdentityRequest(ctx, c.stsURL, v.env.Pin, attempt.Key)
+	request, err := newIdentityRequest(ctx, c.stsURL, pin, attempt.Key)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -78,7 +78,7 @@ func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence
 	if err != nil {
 		return evidence.Verdict{}, err
 	}
-	cert, root, err := p.Verify(statement(attempt.Key, v.env.Pin, p.Challenge), v.roots, v.env.Now())
+	cert, root, err := v.verifySignature(p, attempt.Key)
 	if err != nil {
 		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
@@ -89,6 +89,17 @@ func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence
 	}
 	machine.Bearer = evidence.BoundBearer(p.Challenge, memo.Expires)
 	return evidence.Verdict{Machine: machine}, nil
+}
+
+// verifySignature returns the device's certificate and its root, if the device has signed for any of the server's pins.
+func (v *verifier) verifySignature(p proof, key api.KeyID) (cert, root *x509.Certificate, err error) {
+	for _, pin := range v.env.Pins().Preferred() {
+		cert, root, err = p.Verify(statement(key, pin, p.Challenge), v.roots, v.env.Now())
+		if err == nil {
+			break
+		}
+	}
+	return cert, root, err
 }
 
 // checkCertificate checks the dates and usages of a certificate, and returns the machine that it describes. The

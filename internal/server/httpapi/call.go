@@ -67,6 +67,14 @@ func (c *Call) source() string {
 // Pin returns the pin of the root under which the caller's connection was opened. The caller trusts that pin.
 func (c *Call) Pin() api.Pin { return identity.PinOf(c.Context()) }
 
+// trustedPins returns the pins that an agent has reported. An agent of an earlier release reports none, and has one.
+func (c *Call) trustedPins(reported []api.Pin) []api.Pin {
+	if len(reported) == 0 {
+		return []api.Pin{c.Pin()}
+	}
+	return reported
+}
+
 // checkRoot refuses a new request on a connection whose root is no longer served, and ends that connection.
 func (c *Call) checkRoot() error {
 	if !identity.RootIsDropped(c.Context()) {

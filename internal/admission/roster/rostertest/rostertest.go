@@ -71,6 +71,8 @@ type Fixture struct {
 	// Config is for reading. Use [Fixture.Configure] to change it.
 	admission.Config
 	Store *storetest.Faulty
+	// Pin is the pin that machines bind their evidence to. It is random until [Fixture.CreateRoot] is called.
+	Pin api.Pin
 
 	t           testing.TB
 	clockOffset atomic.Int64
@@ -80,7 +82,7 @@ type Fixture struct {
 // New returns an empty roster that signs with a generated CA.
 func New(t testing.TB) *Fixture {
 	db := must.Get(bolt.Open(filepath.Join(t.TempDir(), "db")))
-	f := &Fixture{t: t, Store: &storetest.Faulty{Store: db}}
+	f := &Fixture{t: t, Store: &storetest.Faulty{Store: db}, Pin: api.PinOf([]byte(rand.Text()))}
 	f.Config = f.defaultConfig()
 	f.start()
 	t.Cleanup(func() {
@@ -95,7 +97,7 @@ func New(t testing.TB) *Fixture {
 func (f *Fixture) defaultConfig() admission.Config {
 	return admission.Config{
 		DataKey:     seal.NewKey(),
-		Pin:         api.PinOf([]byte(rand.Text())),
+		Pins:        f.pins,
 		Now:         f.now,
 		NewVerifier: kinds.NewVerifier,
 		ClientCAs: func(_ context.Context, k *keyset.Keyset) ([]*x509.Certificate, error) {
