@@ -25,6 +25,8 @@ type ServerStatus struct {
 	// StoreFormat is the newest format of the store that the server can use. It is zero for a server that knows only
 	// format 1.
 	StoreFormat int `json:"storeFormat,omitempty"`
+	// Relays has the status of each relay in the server's --relay.
+	Relays []RelayStatus `json:"relays,omitempty"`
 	// Leader is set for the one server that runs the background jobs.
 	Leader bool `json:"leader,omitempty"`
 }

@@ -59,16 +59,22 @@ func (b *builder) listListenerParts(monitor *health.Monitor) {
 		checkStore = b.dir.CheckStore
 	}
 
+	reports := &optional.RelayReports{ServerID: b.dir.ID, Group: b.group, Now: b.config.Now}
+	b.admission.Rotator.AddPinHolders(reports)
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(b.config.Relays))) {
+		// The server's first heartbeat must already name the relay.
+		reports.Update(api.RelayStatus{Address: address})
 		b.parts = append(b.parts, &optional.Relay{
-			Address:     address,
-			Certificate: *b.certificates.Default(),
-			MaxBytes:    b.config.limits.RelayBytes,
-			CheckStore:  checkStore,
-			Frontend:    b.frontend,
-			Handler:     b.endpoint.Handler,
-			Counters:    b.counters,
-			Log:         b.config.Log,
+			Address:      address,
+			Roots:        b.roots,
+			Certificates: b.certificates,
+			Reports:      reports,
+			MaxBytes:     b.config.limits.RelayBytes,
+			CheckStore:   checkStore,
+			Frontend:     b.frontend,
+			Handler:      b.endpoint.Handler,
+			Counters:     b.counters,
+			Log:          b.config.Log,
 		})
 	}
 	if len(b.config.Relays) > 0 {
@@ -92,6 +98,8 @@ func (b *builder) listListenerParts(monitor *health.Monitor) {
 }
 
 func (b *builder) newWebhookPart() (webhookPart, error) {
+	// Even a server without a webhook must check the keys, because another server of the store may have one.
+	b.admission.Rotator.AddPinHolders(b.webhookKeys)
 	if b.listeners.webhook == nil {
 		return webhook.Disabled{GroupAskedAt: b.group.LastAsked}, nil
 	}

@@ -10,8 +10,12 @@ import (
 	"github.com/muster-k8s/muster/api"
 )
 
-// successionName is the common name of every certificate of succession.
-const successionName = "muster root succession"
+const (
+	// successionName is the common name of every certificate of succession.
+	successionName = "muster root succession"
+	// confirmedUnit is the organizational unit of a certificate from [Keypair.ConfirmSuccessor].
+	confirmedUnit = "promoted"
+)
 
 // Pin returns the pin of the CA's key.
 func (k Keypair) Pin() api.Pin { return api.PinOf(k.Cert().RawSubjectPublicKeyInfo) }
@@ -21,8 +25,22 @@ func (k Keypair) Pin() api.Pin { return api.PinOf(k.Cert().RawSubjectPublicKeyIn
 // The certificate is neither a CA's nor a server's, so no TLS client accepts it or anything below it. It also works for
 // a CA that has expired.
 func (k Keypair) CertifySuccessor(next Keypair) (*x509.Certificate, error) {
+	return k.signSuccession(next, pkix.Name{CommonName: successionName})
+}
+
+// ConfirmSuccessor is like [Keypair.CertifySuccessor], and also states that the rotation can no longer be aborted.
+func (k Keypair) ConfirmSuccessor(next Keypair) (*x509.Certificate, error) {
+	return k.signSuccession(next, pkix.Name{CommonName: successionName, OrganizationalUnit: []string{confirmedUnit}})
+}
+
+// IsConfirmedSuccession reports whether a certificate in a verified lineage is from [Keypair.ConfirmSuccessor].
+func IsConfirmedSuccession(cert *x509.Certificate) bool {
+	return slices.Contains(cert.Subject.OrganizationalUnit, confirmedUnit)
+}
+
+func (k Keypair) signSuccession(next Keypair, subject pkix.Name) (*x509.Certificate, error) {
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: successionName},
+		Subject:               subject,
 		NotBefore:             next.Cert().NotBefore,
 		NotAfter:              next.Cert().NotAfter,
 		BasicConstraintsValid: true,

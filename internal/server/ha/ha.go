@@ -31,6 +31,8 @@ type Group interface {
 	// OlderServers returns the running servers that know only format 1 of the store. Those servers cannot follow a
 	// rotation of the root, and cannot sign with a key outside the store.
 	OlderServers(ctx context.Context) ([]api.ServerStatus, error)
+	// SetRelays announces the status of this server's relays to the other servers. It does not block.
+	SetRelays(relays []api.RelayStatus)
 	// LastAsked returns the last time that any server has announced for a request to its webhook.
 	LastAsked() time.Time
 	// AddStatus adds the servers, and warnings about them.
@@ -62,6 +64,9 @@ func (Standalone) OthersRun(context.Context) bool { return false }
 
 // OlderServers returns none.
 func (Standalone) OlderServers(context.Context) ([]api.ServerStatus, error) { return nil, nil }
+
+// SetRelays has nobody to tell.
+func (Standalone) SetRelays([]api.RelayStatus) {}
 
 // LastAsked returns the zero time.
 func (Standalone) LastAsked() time.Time { return time.Time{} }

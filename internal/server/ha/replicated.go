@@ -66,6 +66,9 @@ func (r *Replicated) Servers() []api.Server { return r.peers.Servers() }
 // AllAddresses implements [Group].
 func (r *Replicated) AllAddresses() []string { return r.peers.AllAddresses() }
 
+// SetRelays implements [Group].
+func (r *Replicated) SetRelays(relays []api.RelayStatus) { r.peers.SetRelays(relays) }
+
 // LastAsked implements [Group].
 func (r *Replicated) LastAsked() time.Time { return r.peers.LastAsked() }
 

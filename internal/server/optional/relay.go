@@ -2,9 +2,9 @@ package optional
 
 import (
 	"context"
-	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/metrics"
 	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/relay"
@@ -33,8 +34,11 @@ type Relay struct {
 	part.Base
 	// Address is the relay's HOST:PORT.
 	Address string
-	// Certificate identifies the server to the relay.
-	Certificate tls.Certificate
+	// The server registers under each of the Roots, with one of the Certificates.
+	Roots        *identity.Roots
+	Certificates *identity.Certificates
+	// Reports receives each change of the registrations.
+	Reports *RelayReports
 	// MaxBytes limits the memory of this relay's streams. Each relay has a limit of its own, so that it cannot take
 	// memory from direct links or from other relays.
 	MaxBytes int64
@@ -49,14 +53,39 @@ type Relay struct {
 
 	// listener is set by Start.
 	listener *relay.Listener
+	// reporting keeps an older status from replacing a newer one.
+	reporting sync.Mutex
 }
 
 // Start registers at the relay, and stays registered until ctx ends.
 func (r *Relay) Start(ctx context.Context, running *sync.WaitGroup) {
-	r.listener = relay.Listen(ctx, r.Address, r.Certificate, r.newBacklog(), r.Log)
+	r.listener = relay.Listen(ctx, relay.ListenerConfig{
+		Address: r.Address,
+		Backlog: r.newBacklog(),
+		Changed: r.report,
+		Log:     r.Log,
+	})
+	running.Go(func() { r.Roots.Watch(ctx, r.updateRoots) })
 	if r.CheckStore != nil {
 		running.Go(func() { r.followStore(ctx) })
 	}
+}
+
+func (r *Relay) report() {
+	r.reporting.Lock()
+	defer r.reporting.Unlock()
+	r.Reports.Update(r.listener.Status())
+}
+
+// updateRoots gives the listener each root under which the server has a certificate.
+func (r *Relay) updateRoots() {
+	var credentials []relay.Credential
+	for _, root := range r.Roots.All() {
+		if certificate := r.Certificates.Under(root.Pin()); certificate != nil {
+			credentials = append(credentials, relay.Credential{Certificate: *certificate, Lineage: root.Lineage})
+		}
+	}
+	r.listener.SetRoots(credentials, r.Roots.Pins().Former)
 }
 
 func (r *Relay) newBacklog() *link.Backlog {
@@ -106,17 +135,35 @@ func (r *Relay) CompleteSync(_ context.Context, _ authz.Caller, response *api.Sy
 
 // Examine checks the registration. Direct links keep working without it, so nothing else may reveal that it has ended.
 func (r *Relay) Examine(_ context.Context, exam *part.Exam) {
-	if r.listener.Registered() {
-		exam.Server.Pass("relay", "the server is registered at %s", r.Address)
+	status, pins := r.listener.Status(), r.Roots.Pins()
+	if len(status.Registered) == 0 {
+		exam.Server.Warn("relay",
+			"the server is not registered at "+r.Address+", so agents cannot join or reconnect through that relay",
+			"check that the relay runs, and that its --allow-server has this server's pin")
 		return
 	}
-	exam.Server.Warn("relay",
-		"the server is not registered at "+r.Address+", so agents cannot join or reconnect through that relay",
-		"check that the relay runs, and that its --allow-server has this server's pin")
+
+	isMissing := func(pin api.Pin) bool { return !slices.Contains(status.Registered, pin) }
+	if i := slices.IndexFunc(pins.Served, isMissing); i >= 0 {
+		exam.Server.Warn("relay",
+			"the relay at "+r.Address+" has not accepted the pin "+pins.Served[i].String()+
+				", so clients that have only that pin cannot use the relay",
+			"add that pin to the relay's --allow-server")
+		return
+	}
+
+	if (relayReport{RelayStatus: status}).listsAny(pins.Former) {
+		exam.Server.Warn("relay",
+			"the server is registered at "+r.Address+", but that relay's --allow-server has a retired pin",
+			"on the relay, run `muster relay install --allow-server "+pins.Signing.String()+"`")
+		return
+	}
+	exam.Server.Pass("relay", "the server is registered at %s", r.Address)
 }
 
-// ReportGauges reports whether the server is registered.
+// ReportGauges reports whether the server is registered under the pin that new tickets have.
 func (r *Relay) ReportGauges(_ context.Context, report metrics.Report) {
+	isRegistered := slices.Contains(r.listener.Status().Registered, r.Roots.Pins().Signing)
 	report("relay_registered", "Whether the server is registered at this relay.",
-		metrics.Bit(r.listener.Registered()), "relay", r.Address)
+		metrics.Bit(isRegistered), "relay", r.Address)
 }

@@ -77,6 +77,9 @@ type Group struct {
 	runID string
 	// registered is set once this process has written a heartbeat.
 	registered atomic.Bool
+	// relays is set by [Group.SetRelays], which also sends a value on heartbeatDue.
+	relays       atomic.Pointer[[]api.RelayStatus]
+	heartbeatDue chan struct{}
 
 	mu sync.Mutex
 	// known is a copy of the table of records.
@@ -85,7 +88,7 @@ type Group struct {
 
 // New returns a view that is empty until [Group.Register] is called.
 func New(config Config) *Group {
-	return &Group{Config: config, runID: rand.Text(), known: map[string]record{}}
+	return &Group{Config: config, runID: rand.Text(), known: map[string]record{}, heartbeatDue: make(chan struct{}, 1)}
 }
 
 // Register writes this server's first heartbeat, and reads the records of the other servers. If the store is
@@ -120,6 +123,8 @@ func (p *Group) Run(ctx context.Context, onChange func()) {
 	periodic.Job{
 		Interval:   heartbeatInterval,
 		FirstDelay: heartbeatInterval,
+		Wake:       p.heartbeatDue,
+		MinPause:   minHeartbeatPause,
 		Do:         p.writeHeartbeat,
 		OnFailure: func(err error) {
 			if errors.Is(err, errDuplicateID) && !warned {
@@ -164,6 +169,7 @@ func (p *Group) newRecord(now time.Time) *record {
 		SeenAt:  now,
 		AskedAt: p.LastWebhookCall(),
 		Trust:   p.TrustDigest,
+		Relays:  p.currentRelays(),
 
 		StoreFormat: datakey.Format,
 	}

@@ -2,7 +2,6 @@ package punch
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -148,6 +147,6 @@ func TestSideBehindAProxyMakesNoAttempt(t *testing.T) {
 	// A listener whose context has ended never dials its relay.
 	ended, end := context.WithCancel(t.Context())
 	end()
-	via := relay.Listen(ended, "relay.invalid:7443", tls.Certificate{}, nil, slog.New(slog.DiscardHandler))
+	via := relay.Listen(ended, relay.ListenerConfig{Address: "relay.invalid:7443", Log: slog.New(slog.DiscardHandler)})
 	must.Equal(t, "the server's obstacle", Obstacle(&relay.Client{Via: via, HasRendezvous: true}), api.RelayServerProxy)
 }

@@ -8,6 +8,9 @@
 // If several servers share a pin, the relay chooses the one that registered last, and skips those that have said that
 // they are unavailable (registry.go).
 //
+// During a rotation of the root, a server registers under both pins. The relay accepts the new pin because the old root
+// has certified the new root (succession.go).
+//
 // A relay also tells a server and an agent at which addresses it sees them (rendezvous.go). Package punch uses those
 // addresses to find a direct path.
 //

@@ -3,16 +3,15 @@ package relay
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
+	"errors"
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
-	"time"
 
-	"github.com/muster-k8s/muster/internal/lib/backoff"
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/wire/link"
-	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // Network is the result of [net.Addr.Network] for both addresses of a relayed connection.
@@ -21,37 +20,86 @@ const Network = "relay"
 // maxStreams is how many clients one relay may have connected to a server.
 const maxStreams = 65536
 
-// Listener is the server's end of a relay. It keeps the server registered at one relay, and accepts the relay's clients
-// as if they had connected directly. Closing the listener does not end the registration.
+// ListenerConfig is what a [Listener] works with.
+type ListenerConfig struct {
+	// Address is the relay's HOST:PORT.
+	Address string
+	// Backlog bounds the memory of the relay's streams. No other listener or link may use it.
+	Backlog *link.Backlog
+	// Changed, unless it is nil, is called when the result of [Listener.Status] may have changed.
+	Changed func()
+	Log     *slog.Logger
+}
+
+// Listener is the server's end of a relay. It keeps the server registered at one relay under each of its roots, and
+// accepts the relay's clients as if they had connected directly. Closing the listener does not end the registrations.
 type Listener struct {
 	*link.Listener
-	address     string
-	certificate tls.Certificate
-	backlog     *link.Backlog
+	config   ListenerConfig
+	lifetime context.Context
 
 	// mu guards the fields below. It is held while the relay is told of a change, which keeps the messages in order.
 	mu sync.Mutex
-	// registration is nil while the server is not registered.
-	registration *link.Link
-	unavailable  bool
+	// registrations has one item for each root, in the order of the credentials.
+	registrations []*registration
+	retired       []api.Pin
+	unavailable   bool
 }
 
-// Listen registers at the relay with the server's own certificate. It registers again after every failure, until ctx
-// ends.
-//
-// The backlog bounds the memory of the relay's streams. No other link may use that backlog.
-func Listen(
-	ctx context.Context, address string, cert tls.Certificate, backlog *link.Backlog, log *slog.Logger,
-) *Listener {
-	l := &Listener{
-		Listener:    link.NewListener(link.Addr{Net: Network, Text: address}),
-		address:     address,
-		certificate: cert,
-		backlog:     backlog,
+// Listen returns a listener that registers under the roots that [Listener.SetRoots] gives it, until ctx ends.
+func Listen(ctx context.Context, config ListenerConfig) *Listener {
+	config.Log = config.Log.With("relay", config.Address)
+	if config.Changed == nil {
+		config.Changed = func() {}
 	}
-	log = log.With("relay", address)
-	go backoff.Reconnect(ctx, func() time.Duration { return l.registerAndServe(ctx, log) })
-	return l
+	address := link.Addr{Net: Network, Text: config.Address}
+	return &Listener{Listener: link.NewListener(address), config: config, lifetime: ctx}
+}
+
+// SetRoots registers under each root that is new, ends the registrations under the roots that are missing, and tells
+// the relay which pins are retired. The registrations under the other roots are not interrupted.
+func (l *Listener) SetRoots(credentials []Credential, retired []api.Pin) {
+	defer l.config.Changed()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	var kept []*registration
+	for _, credential := range credentials {
+		r := l.registrationUnder(credential.pin())
+		r.credential = credential
+		wake(r.rootsChanged)
+		kept = append(kept, r)
+	}
+	for _, r := range l.registrations {
+		if !slices.Contains(kept, r) {
+			r.stop()
+		}
+	}
+	l.registrations = kept
+	l.retired = retired
+}
+
+// registrationUnder returns the registration under a pin, which it starts if necessary. The caller holds l.mu, so a new
+// registration cannot read its credential before the caller has set it.
+func (l *Listener) registrationUnder(pin api.Pin) *registration {
+	for _, r := range l.registrations {
+		if r.pin == pin {
+			return r
+		}
+	}
+
+	r := &registration{listener: l, pin: pin, retryNow: make(chan struct{}, 1), rootsChanged: make(chan struct{}, 1)}
+	ctx, stop := context.WithCancel(l.lifetime)
+	r.stop = stop
+	go r.run(ctx)
+	return r
+}
+
+// rootsOf returns the current credential of a registration, and the retired pins.
+func (l *Listener) rootsOf(r *registration) (Credential, []api.Pin) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return r.credential, l.retired
 }
 
 // clientConfig returns the TLS settings for a connection that ends at the relay itself.
@@ -64,66 +112,75 @@ func clientConfig(protocols []string, certificates ...tls.Certificate) *tls.Conf
 	}
 }
 
-// registerAndServe registers once, and accepts the relay's streams until the link ends. It returns how long the link
-// lasted.
-func (l *Listener) registerAndServe(ctx context.Context, log *slog.Logger) time.Duration {
-	registration, protocol, err := l.register(ctx)
-	if err != nil {
-		if ctx.Err() == nil {
-			log.Warn("cannot register", "reason", err)
-		}
-		return 0
-	}
-	l.setRegistration(registration)
-	defer l.setRegistration(nil)
-	log.Info("registered")
-	since := time.Now()
-
-	stop := context.AfterFunc(ctx, registration.Close)
-	defer stop()
-
-	// In place of the name of a service, the relay sends the client's address.
-	registration.Accept(maxStreams, func(clientAddress string) (func(*link.Stream), error) {
-		client := &Client{Via: l, HasRendezvous: protocol == protocolV2, address: fmt.Sprintf("%.60s", clientAddress)}
-		return func(s *link.Stream) { l.Deliver(s.WithAddrs(l.Addr(), client)) }, nil
-	})
-
-	log.Info("the registration has ended")
-	return time.Since(since)
-}
-
-// register returns the link to the relay, and the ALPN name that the relay has chosen.
-func (l *Listener) register(ctx context.Context) (registration *link.Link, protocol string, err error) {
-	conn, err := transport.DialTLS(ctx, l.address, clientConfig([]string{protocolV2, protocolV1}, l.certificate))
-	if err != nil {
-		return nil, "", err
-	}
-	protocol = conn.ConnectionState().NegotiatedProtocol
-
-	// In TLS 1.3, a client learns only after its handshake that its certificate was refused. So a relay's refusal of
-	// this server appears here.
-	registration, err = l.backlog.Register(l.address, conn)
-	if err != nil {
-		return nil, "", fmt.Errorf("%w; check that the relay's --allow-server has this server's pin", err)
-	}
-	return registration, protocol, nil
-}
-
-func (l *Listener) setRegistration(registration *link.Link) {
+// setLink records that a registration has begun or, with nil, that it has ended.
+func (l *Listener) setLink(r *registration, established *link.Link) {
+	defer l.config.Changed()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	l.registration = registration
+	r.link = established
+	r.allowed = nil
+	if established == nil {
+		return
+	}
 	if l.unavailable {
-		l.sendAvailability()
+		l.sendAvailability(r)
+	}
+
+	// The relay may have restarted with another --allow-server. A registration that the relay has long been refusing
+	// would otherwise wait for its longest pause. Only the first registration wakes the others, so that two
+	// registrations that the relay keeps ending cannot wake each other without a pause.
+	if slices.Index(l.registrations, r) == 0 {
+		for _, other := range l.registrations[1:] {
+			if other.link == nil {
+				wake(other.retryNow)
+			}
+		}
 	}
 }
 
-// Registered reports whether the server is registered at the relay.
-func (l *Listener) Registered() bool {
+// setAllowed records what the relay has said on a link. It keeps only this server's own pins.
+func (l *Listener) setAllowed(r *registration, established *link.Link, allowed []api.Pin) {
+	defer l.config.Changed()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.registration != nil
+
+	if r.link == established {
+		isUnlisted := func(pin api.Pin) bool { return !slices.Contains(allowed, pin) }
+		r.allowed = slices.DeleteFunc(r.credential.Lineage.Pins(), isUnlisted)
+	}
+}
+
+// Status returns the pins under which the server is registered, and those that the relay lists.
+func (l *Listener) Status() api.RelayStatus {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	status := api.RelayStatus{Address: l.config.Address}
+	for _, r := range l.registrations {
+		if r.link != nil {
+			status.Registered = append(status.Registered, r.pin)
+		}
+		for _, pin := range r.allowed {
+			if !slices.Contains(status.Allowed, pin) {
+				status.Allowed = append(status.Allowed, pin)
+			}
+		}
+	}
+	return status
+}
+
+// acceptedCertificate returns a certificate that the relay has accepted, under a root that is still served.
+func (l *Listener) acceptedCertificate() (tls.Certificate, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	for _, r := range l.registrations {
+		if r.link != nil {
+			return r.credential.forRelay(), nil
+		}
+	}
+	return tls.Certificate{}, errors.New("the server is not registered at the relay")
 }
 
 // SetAvailable tells the relay whether to send new clients to this server. Open connections are not affected.
@@ -133,15 +190,17 @@ func (l *Listener) SetAvailable(available bool) {
 
 	if l.unavailable == available {
 		l.unavailable = !available
-		l.sendAvailability()
+		for _, r := range l.registrations {
+			l.sendAvailability(r)
+		}
 	}
 }
 
-// sendAvailability ends a registration on which it cannot send, so that the next registration carries the message. The
-// caller holds l.mu.
-func (l *Listener) sendAvailability() {
-	if l.registration != nil && l.registration.SetAvailable(!l.unavailable) != nil {
-		l.registration.Close()
+// sendAvailability ends a link on which it cannot send, so that the next link carries the message. The caller holds
+// l.mu.
+func (l *Listener) sendAvailability(r *registration) {
+	if r.link != nil && r.link.SetAvailable(!l.unavailable) != nil {
+		r.link.Close()
 	}
 }
 
@@ -166,7 +225,7 @@ func ClientOf(conn net.Conn) *Client {
 func (*Client) Network() string { return Network }
 
 // String implements [net.Addr]. The server cannot verify the client's address, so the result also names the relay.
-func (c *Client) String() string { return c.address + " via " + c.Via.address }
+func (c *Client) String() string { return c.address + " via " + c.Via.config.Address }
 
 // UsesIPv6 reports whether the client has reached the relay over IPv6.
 func (c *Client) UsesIPv6() bool {

@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/muster-k8s/muster/internal/lib/metrics"
-	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // counts has the totals since the relay started.
@@ -43,22 +42,21 @@ func counter(name, help string, total *atomic.Uint64, result string) prometheus.
 
 // checkReady passes while a client could reach at least one server.
 func (r *Relay) checkReady(context.Context) error {
-	for _, pin := range r.Allow {
-		if r.servers.count(transport.ServerName(pin)) > 0 {
-			return nil
-		}
+	if len(r.servers.counts()) > 0 {
+		return nil
 	}
 	return errors.New("no server is registered: start a server with --relay")
 }
 
 func (r *Relay) reportGauges(_ context.Context, report metrics.Report) {
-	seen := map[string]bool{}
+	counts := r.servers.counts()
 	for _, pin := range r.Allow {
-		if name := transport.ServerName(pin); !seen[name] {
-			seen[name] = true
-			report("relay_servers", "The registered servers with this pin.",
-				float64(r.servers.count(name)), "pin", pin.String())
+		if _, hasServers := counts[pin]; !hasServers {
+			counts[pin] = 0
 		}
+	}
+	for pin, count := range counts {
+		report("relay_servers", "The registered servers with this pin.", float64(count), "pin", pin.String())
 	}
 
 	report("relay_open_connections", "The connections that are being forwarded, or are in a rendezvous.",

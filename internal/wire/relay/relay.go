@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"slices"
@@ -22,23 +21,29 @@ import (
 const DefaultMaxConnections = 16384
 
 const (
-	// protocolV1 and protocolV2 are the ALPN names with which a server registers. They differ in only one way:
-	// a relay that chooses protocolV2 also offers a rendezvous.
+	// These are the ALPN names with which a server registers. A relay that chooses protocolV2 also offers a rendezvous.
+	// A relay that chooses protocolV3 also follows a rotation of the root (succession.go).
 	protocolV1 = "muster-relay/1"
 	protocolV2 = "muster-relay/2"
+	protocolV3 = "muster-relay/3"
 
 	// helloTimeout is how long a client has to send its ClientHello, and a server to complete its handshake.
 	helloTimeout = 5 * time.Second
 	// maxPendingPerSource is how many connections from one address may be open without having sent a ClientHello.
 	maxPendingPerSource = 256
+	// maxSuccessorsPerSource is how many registrations one address may have under pins that are not in --allow-server.
+	maxSuccessorsPerSource = 256
 	// warningInterval is the shortest time between two warnings about dropped connections.
 	warningInterval = 10 * time.Second
 )
 
-// Relay forwards the connections of clients to the servers that have registered. Its only state is its open
-// connections. Set the exported fields, and then call [Relay.Serve] once.
+// registrationProtocols returns the ALPN names of a registration, starting with the preferred one.
+func registrationProtocols() []string { return []string{protocolV3, protocolV2, protocolV1} }
+
+// Relay forwards the connections of clients to the servers that have registered. It keeps all its state in memory.
+// Set the exported fields, and then call [Relay.Serve] once.
 type Relay struct {
-	// Allow lists the pins of the servers that may register.
+	// Allow lists the pins of the servers that may register. The successors of those pins may register too.
 	Allow []api.Pin
 	// MaxConnections limits the connections that are being forwarded or are in a rendezvous. It separately limits the
 	// connections that have not yet sent a ClientHello.
@@ -56,6 +61,9 @@ type Relay struct {
 	// those of a rendezvous. After its ClientHello, a server's registration counts against neither limit.
 	pending connLimit
 	relayed connLimit
+	// successors counts the registrations under pins that are not in Allow. A root can name any number of successors,
+	// so the limit on the links under one pin does not bound those registrations.
+	successors connLimit
 
 	warnings rate.Sometimes
 	counts   counts
@@ -76,6 +84,8 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	r.pending.perSource = min(maxPendingPerSource, r.MaxConnections/2)
 	r.relayed.total = r.MaxConnections
 	r.relayed.perSource = r.MaxConnections - r.MaxConnections/4
+	r.successors.total = max(r.MaxConnections, 2*maxSuccessorsPerSource)
+	r.successors.perSource = maxSuccessorsPerSource
 
 	stop := context.AfterFunc(ctx, func() { _ = listener.Close() })
 	defer stop()
@@ -103,31 +113,25 @@ func (r *Relay) registrationConfig() (*tls.Config, error) {
 
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		NextProtos:             []string{protocolV2, protocolV1},
+		NextProtos:             registrationProtocols(),
 		SessionTicketsDisabled: true,
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{cert.Raw}, PrivateKey: key}},
 		ClientAuth:             tls.RequireAnyClientCert,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			_, err := r.allowedPin(state)
+			_, err := r.authenticate(state)
 			return err
 		},
 	}, nil
 }
 
-// allowedPin returns the pin of a server that is registering, or an error if that pin is not in [Relay.Allow].
-func (r *Relay) allowedPin(state tls.ConnectionState) (api.Pin, error) {
-	chain := state.PeerCertificates
-	for _, pin := range r.Allow {
-		if transport.CheckPin(pin, chain) == nil {
-			return pin, nil
-		}
+// authenticate checks the certificates of a server, and logs a refusal.
+func (r *Relay) authenticate(state tls.ConnectionState) (admission, error) {
+	admitted, err := r.admit(state.PeerCertificates)
+	if err != nil {
+		r.counts.refusedServers.Add(1)
+		r.Log.Warn("refused a server", "reason", err)
 	}
-
-	claimed := api.PinOf(chain[len(chain)-1].RawSubjectPublicKeyInfo)
-	err := fmt.Errorf("the server has not proved that it has a pin listed in --allow-server; it claims %s", claimed)
-	r.counts.refusedServers.Add(1)
-	r.Log.Warn("refused a server", "reason", err)
-	return api.Pin{}, err
+	return admitted, err
 }
 
 // route reads the ClientHello of a new connection, and then serves the connection as a server's or as a client's.
@@ -147,8 +151,9 @@ func (r *Relay) route(raw net.Conn) error {
 		return err
 	}
 
-	if slices.Contains(hello.SupportedProtos, protocolV1) || slices.Contains(hello.SupportedProtos, protocolV2) {
-		return r.serveRegistration(tls.Server(conn, r.registrationTLS))
+	isOffered := func(protocol string) bool { return slices.Contains(hello.SupportedProtos, protocol) }
+	if slices.ContainsFunc(registrationProtocols(), isOffered) {
+		return r.serveRegistration(tls.Server(conn, r.registrationTLS), source)
 	}
 
 	if !r.relayed.acquire(source) {
@@ -157,7 +162,7 @@ func (r *Relay) route(raw net.Conn) error {
 	}
 	defer r.relayed.release(source)
 
-	if slices.Contains(hello.SupportedProtos, protocolRendezvous) {
+	if isOffered(protocolRendezvous) {
 		return r.serveRendezvous(tls.Server(conn, r.rendezvousTLS))
 	}
 	return r.forward(conn, hello.ServerName, source)
@@ -190,35 +195,49 @@ func (r *Relay) warn(reason, source string) error {
 }
 
 // serveRegistration authenticates a server, and keeps the server registered until its link ends.
-func (r *Relay) serveRegistration(conn *tls.Conn) error {
+func (r *Relay) serveRegistration(conn *tls.Conn, source string) error {
 	if err := conn.Handshake(); err != nil {
 		return err
 	}
 	state := conn.ConnectionState()
-	pin, err := r.allowedPin(state)
+	admitted, err := r.authenticate(state)
 	if err != nil {
 		return err
 	}
+
+	log := r.Log.With("pin", admitted.pin)
+	if !admitted.isListed() {
+		if !r.successors.acquire(source) {
+			r.counts.refusedServers.Add(1)
+			return r.warn("too many servers are registered under pins that are not in --allow-server", source)
+		}
+		defer r.successors.release(source)
+		log = log.With("succeeds", admitted.allowed[len(admitted.allowed)-1])
+	}
+
 	if err := conn.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
-
 	l, err := link.Serve(conn, false)
 	if err != nil {
 		return err
 	}
-	r.Log.Info("a server registered", "pin", pin, "from", conn.RemoteAddr())
+	defer l.Close()
 
-	// A client asks either for any server with the pin, or for one particular server.
 	id := transport.ServerID(state.PeerCertificates[0])
-	names := []string{transport.ServerName(pin), transport.ServerNameOf(pin, id)}
+	if !r.servers.add(admitted.pin, id, l) {
+		return errors.New("the server's pin was retired during the handshake")
+	}
+	defer r.servers.remove(admitted.pin, id, l)
+	log.Info("a server registered", "from", conn.RemoteAddr())
+
 	go l.FollowAvailability()
-	r.servers.add(names, l)
+	if state.NegotiatedProtocol == protocolV3 {
+		go func() { log.Debug("no longer following a server's roots", "reason", r.followRoots(l, admitted)) }()
+	}
 
 	// This call waits until the link ends. A server has no reason to open a stream, and loses its link if it does.
 	l.Accept(0, nil)
-
-	r.servers.remove(names, l)
-	r.Log.Info("a server left", "pin", pin)
+	log.Info("a server left")
 	return nil
 }

@@ -19,7 +19,11 @@ type Rendezvous struct {
 
 // StartRendezvous starts a rendezvous as the server. It returns the token that the agent needs.
 func (l *Listener) StartRendezvous(conn net.Conn) (r *Rendezvous, token string, err error) {
-	r = &Rendezvous{messages: newRendezvousDecoder(secureRendezvous(conn, l.certificate))}
+	certificate, err := l.acceptedCertificate()
+	if err != nil {
+		return nil, "", err
+	}
+	r = &Rendezvous{messages: newRendezvousDecoder(secureRendezvous(conn, certificate))}
 
 	var message rendezvousMessage
 	if err := r.messages.Decode(&message); err != nil {
