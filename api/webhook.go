@@ -17,6 +17,9 @@ type WebhookKey struct {
 	LastUsedAt time.Time `json:"lastUsedAt,omitzero"`
 	// LastUsedFrom is the IP address that made that call.
 	LastUsedFrom string `json:"lastUsedFrom,omitempty"`
+	// Roots has the IDs of the keypairs of keyset "root" that the key's API server trusted at its last call. If several
+	// API servers share the key, Roots has those that all of them trust.
+	Roots []string `json:"roots,omitempty"`
 }
 
 // WebhookKeyDeletion asks to delete a [WebhookKey].

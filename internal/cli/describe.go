@@ -213,4 +213,5 @@ func describeWebhookKey(p *page, k api.WebhookKey) {
 	p.field("Allowed by", k.AllowedBy)
 	p.field("Last used", timestamp(k.LastUsedAt))
 	p.field("Last used from", k.LastUsedFrom)
+	p.field("Trusted roots", strings.Join(k.Roots, ", "))
 }

@@ -177,6 +177,7 @@ func (f *kubeSetupFlags) writeWebhookFiles(in invocation, setup kube.Setup, resu
 	}
 
 	webhook.Address = cmp.Or(f.address, webhook.Address)
+	hadFiles := setup.Key() != nil
 	result.Changed, err = setup.Write(*webhook, key, f.failClosed)
 	if err != nil {
 		return err
@@ -185,6 +186,9 @@ func (f *kubeSetupFlags) writeWebhookFiles(in invocation, setup kube.Setup, resu
 	result.Files = []string{setup.Path(kube.AuthorizationFile), setup.Path(kube.WebhookKubeconfig)}
 	result.WebhookKey = webhookKeyName(key)
 	in.note("The API server's webhook key is %s.", result.WebhookKey)
+	if hadFiles && result.Changed {
+		in.note("Restart the API server, because it does not notice a change to %s.", kube.WebhookKubeconfig)
+	}
 	return nil
 }
 

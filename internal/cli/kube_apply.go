@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/internal/integration/kubeadm"
-	"github.com/muster-k8s/muster/internal/server/webhook"
 )
 
 // defaultRestartTimeout allows for the old API server's shutdown, and for the 4 minutes that kubeadm gives a new one.
@@ -90,12 +89,11 @@ func (f *kubeSetupFlags) applyOptions(in invocation) (kubeadm.Options, error) {
 	}
 
 	options := kubeadm.Options{
-		Muster:            in.client,
-		WebhookServerName: webhook.ServerName,
-		Root:              string(root),
-		Kubeconfig:        f.kubeconfig,
-		Address:           f.address,
-		NewKey:            f.newKey,
+		Muster:     in.client,
+		Root:       string(root),
+		Kubeconfig: f.kubeconfig,
+		Address:    f.address,
+		NewKey:     f.newKey,
 	}
 	if in.cmd.Flags().Changed("fail-closed") {
 		options.FailClosed = &f.failClosed

@@ -107,10 +107,10 @@ func (b *builder) newWebhookPart() (webhookPart, error) {
 	b.reviewer.Judge = b.admission.Access.TrackCertificates().Judge
 	return webhook.New(webhook.Config{
 		Listener:     b.listeners.webhook,
+		ServerID:     b.dir.ID,
 		Reviewer:     b.reviewer,
 		Keys:         b.webhookKeys,
-		Root:         b.roots.Signing().Keypair,
-		ServerID:     b.dir.ID,
+		Roots:        b.roots,
 		Keyset:       b.admission.Rotator.Keyset,
 		GroupAskedAt: b.group.LastAsked,
 		Lifetime:     b.lifetime,

@@ -78,6 +78,7 @@ func (p *Plan) change(ctx context.Context, timeout time.Duration, progress Progr
 		return err
 	}
 	p.recordConfigMapUpdate()
+	p.awaitRootsRecorded(ctx, progress)
 	return nil
 }
 

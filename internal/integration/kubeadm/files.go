@@ -151,6 +151,8 @@ type webhookKey struct {
 	id     api.KeyID
 	// replaces is the name of the old key, if the muster server still accepts it.
 	replaces string
+	// trustedRoots has the IDs of the roots that the muster server has last seen the key's API server trust.
+	trustedRoots []string
 }
 
 // chooseKey returns the saved key. It makes a new key if the user asks for one, or if the muster server does not know
@@ -163,10 +165,10 @@ func chooseKey(ctx context.Context, muster *client.Client, saved crypto.Signer, 
 			return webhookKey{}, err
 		}
 
-		_, err = muster.WebhookKey(ctx, string(id))
+		known, err := muster.WebhookKey(ctx, string(id))
 		switch {
 		case err == nil && !replace:
-			return webhookKey{signer: saved, id: id}, nil
+			return webhookKey{signer: saved, id: id, trustedRoots: known.Roots}, nil
 		case err == nil:
 			key.replaces = id.Short()
 		case api.CodeOf(err) != api.CodeNotFound:

@@ -33,12 +33,10 @@ const (
 	journalPath  = "/etc/kubernetes/muster-rollback.json"
 )
 
-// Options are the inputs of a [Plan]. Only Muster and WebhookServerName are required.
+// Options are the inputs of a [Plan]. Only Muster is required.
 type Options struct {
 	// Muster is an administrator's client of the muster server.
 	Muster *client.Client
-	// WebhookServerName is the name in the webhook's certificate.
-	WebhookServerName string
 
 	// Root is an absolute path to use in place of / in every default path.
 	Root string
@@ -105,6 +103,8 @@ type Plan struct {
 	journal   journal
 	apiServer *apiServer
 	configMap *configMap
+	// roots has the IDs of the roots that the API server must trust.
+	roots []string
 	// keyIsNew is whether a rollback must delete the key.
 	keyIsNew bool
 	unlock   func()
@@ -274,9 +274,10 @@ func (p *Plan) planKubeconfig(ctx context.Context, edit *fileEdit) error {
 	if err != nil {
 		return err
 	}
+	p.roots = keypairIDs(root)
 	p.keyIsNew = !p.key.isIn(edit.Original)
 
-	webhook := api.WebhookResponse{Address: p.Webhook, ServerName: p.options.WebhookServerName, CABundle: root.Bundle}
+	webhook := api.WebhookResponse{Address: p.Webhook, ServerName: kube.WebhookServerName(root), CABundle: root.Bundle}
 	content, err := p.settings.files.Kubeconfig(webhook, p.key.signer)
 	if err != nil {
 		return err
@@ -287,16 +288,22 @@ func (p *Plan) planKubeconfig(ctx context.Context, edit *fileEdit) error {
 	return nil
 }
 
-// planManifest adds the edit of the manifest. If neither the manifest nor a file changes, it leaves out the
-// annotation, so that a manifest from `kubeadm upgrade` or `kubeadm join` causes no restart.
+// planManifest adds the edit of the manifest. If neither the manifest nor a file changes, and the running API server
+// trusts the right roots, it leaves out the annotation. So a manifest from `kubeadm upgrade` or `kubeadm join` causes
+// no restart.
 func (p *Plan) planManifest(pod *staticPod, edit fileEdit) error {
 	_, podChanges, err := pod.result()
 	if err != nil {
 		return err
 	}
 
-	if podChanges || p.Changed() {
+	hasOtherRoots := trustsOtherRoots(p.key.trustedRoots, p.roots)
+	if podChanges || p.Changed() || hasOtherRoots {
 		hash := sha256.New()
+		if hasOtherRoots {
+			// The annotation must change even if an earlier run wrote the same files.
+			hash.Write(fmt.Append(nil, p.key.trustedRoots))
+		}
 		for _, file := range p.journal.Edits {
 			hash.Write(file.Wanted.Content)
 		}

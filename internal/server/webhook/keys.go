@@ -2,21 +2,17 @@ package webhook
 
 import (
 	"context"
-	"net"
 	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/display"
-	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
 const (
-	// recordUseEvery is how often a server records that a webhook key is in use.
-	recordUseEvery = time.Minute
 	// inUseFor is how long a key counts as being in use after its last recorded use.
 	inUseFor     = askedWithin + recordUseEvery
 	maxHostBytes = 253
@@ -37,9 +33,11 @@ type keyRecord struct {
 	Host         string    `json:"host,omitempty"`
 	LastUsedAt   time.Time `json:"lastUsedAt,omitzero"`
 	LastUsedFrom string    `json:"lastUsedFrom,omitempty"`
+	// Callers starts with the API server that has used the key last.
+	Callers []caller `json:"callers,omitempty"`
 }
 
-func (r *keyRecord) public(key api.KeyID) api.WebhookKey {
+func (r *keyRecord) public(key api.KeyID, now time.Time) api.WebhookKey {
 	return api.WebhookKey{
 		Name:         key.Short(),
 		Key:          key,
@@ -48,6 +46,7 @@ func (r *keyRecord) public(key api.KeyID) api.WebhookKey {
 		AllowedAt:    r.AllowedAt,
 		LastUsedAt:   r.LastUsedAt,
 		LastUsedFrom: r.LastUsedFrom,
+		Roots:        r.trustedRoots(now),
 	}
 }
 
@@ -107,7 +106,7 @@ func (k *Keys) List(ctx context.Context, page records.Page) (list api.List[api.W
 				list.Next = string(list.Items[page.Limit-1].Key)
 				break
 			}
-			list.Items = append(list.Items, record.public(api.KeyID(id)))
+			list.Items = append(list.Items, record.public(api.KeyID(id), tx.Now()))
 		}
 		return nil
 	})
@@ -120,7 +119,7 @@ func (k *Keys) Get(ctx context.Context, name string) (*api.WebhookKey, error) {
 	err := k.ledger.View(ctx, func(tx *ledger.Tx) error {
 		key, record, err := findKey(tx, name)
 		if err == nil {
-			found = record.public(key)
+			found = record.public(key, tx.Now())
 		}
 		return err
 	})
@@ -174,21 +173,4 @@ func keyInUse(key api.KeyID, record *keyRecord) error {
 		key.Short(), record.LastUsedFrom, inUseFor.Minutes()).
 		WithHint("first run `muster kube setup --apply --new-key` on that API server's machine; " +
 			"see docs/how-to/replace-a-webhook-key.md. To delete the key now, add --force")
-}
-
-// recordUse stores the time and the source of a key's use, unless the key has been deleted.
-func (k *Keys) recordUse(ctx context.Context, use keyUse) error {
-	ctx, cancel := context.WithTimeout(ctx, httpapi.RequestTimeout)
-	defer cancel()
-
-	return k.ledger.Update(ctx, func(tx *ledger.Tx) error {
-		record := allowedKeys.Get(tx, string(use.key))
-		if record == nil {
-			return nil
-		}
-		record.LastUsedAt = tx.Now()
-		record.LastUsedFrom, _, _ = net.SplitHostPort(use.from)
-		allowedKeys.Put(tx, string(use.key), record)
-		return nil
-	})
 }

@@ -6,6 +6,10 @@
 //
 // Only the keys that `muster kube setup` has registered may ask. [Keys] stores them. The [Webhook] keeps a copy in
 // memory, so that no request has to wait for the store.
+//
+// An API server verifies the webhook with the root's certificate. During a rotation of the root, the webhook chooses a
+// certificate for each API server (roots.go), records which roots that API server trusts (uses.go), and holds up the
+// rotation until all of them trust the new root (rotation.go).
 package webhook
 
 import (
@@ -22,32 +26,27 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/kube"
-	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/server/addresses"
 	"github.com/muster-k8s/muster/internal/server/httpapi"
+	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
-const (
-	// ServerName is in the webhook's certificate, so that the API server can verify the webhook at any address.
-	ServerName = "webhook.muster.invalid"
-
-	// maxUnrecordedUses is how many uses of keys may wait for the store. Further uses are not recorded.
-	maxUnrecordedUses = 64
-)
+// ServerName is the name that an API server expects in the webhook's certificate, unless the root is being rotated.
+const ServerName = kube.WebhookDomain
 
 // Config is what a [Webhook] works with.
 type Config struct {
 	Listener net.Listener
+	ServerID string
 	// Reviewer answers the API server's questions.
 	Reviewer *kube.Webhook
 	Keys     *Keys
 
-	// Root signs the webhook's certificate.
-	Root     pki.Keypair
-	ServerID string
+	// Roots sign the webhook's certificates.
+	Roots *identity.Roots
 	// Keyset returns the public part of a keyset.
 	Keyset func(ctx context.Context, name string) (*api.Keyset, error)
 	// GroupAskedAt returns when an API server last asked any server that shares the store.
@@ -64,23 +63,17 @@ type Webhook struct {
 	config Config
 	keys   *Keys
 	// address reaches the listener from this machine.
-	address string
-	tls     *tls.Config
+	address      string
+	certificates *identity.Certificates
+	tls          *tls.Config
 
-	// allowed maps the ID of each key that may ask to a [*rate.Sometimes], which paces the records of its use.
+	// allowed maps the ID of each key that may ask to a [*usePacer].
 	allowed           sync.Map
 	unrecordedUses    chan keyUse
 	deletedKeyWarning rate.Sometimes
 }
 
-// keyUse is one request to the webhook.
-type keyUse struct {
-	key api.KeyID
-	// from is the caller's HOST:PORT.
-	from string
-}
-
-// New returns a webhook with a new TLS certificate.
+// New returns a webhook with a new TLS certificate under each root.
 func New(config Config) (*Webhook, error) {
 	w := &Webhook{
 		config:            config,
@@ -91,10 +84,11 @@ func New(config Config) (*Webhook, error) {
 	}
 
 	var err error
-	w.tls, err = transport.ServerConfig(config.Root, config.ServerID, []string{w.address, ServerName + ":443"})
-	if err != nil {
+	hosts := []string{w.address, ServerName + ":443", "*." + ServerName + ":443"}
+	if w.certificates, err = config.Roots.NewCertificates(hosts); err != nil {
 		return nil, err
 	}
+	w.tls = w.newTLSConfig()
 	w.tls.NextProtos = []string{"h2", "http/1.1"}
 	w.tls.ClientAuth = tls.RequireAnyClientCert
 	w.tls.VerifyConnection = func(state tls.ConnectionState) error {
@@ -115,7 +109,8 @@ func (w *Webhook) AllowKey(
 	if err := w.keys.add(ctx, actor, request); err != nil {
 		return nil, err
 	}
-	return &api.WebhookResponse{Address: w.address, ServerName: ServerName, CABundle: root.Bundle}, nil
+	serverName := kube.WebhookServerName(root)
+	return &api.WebhookResponse{Address: w.address, ServerName: serverName, CABundle: root.Bundle}, nil
 }
 
 // Start keeps the keys in memory current, and records their use.
@@ -136,7 +131,7 @@ func (w *Webhook) followKeys(ctx context.Context) {
 		if record == nil {
 			w.allowed.Delete(api.KeyID(id))
 		} else {
-			w.allowed.LoadOrStore(api.KeyID(id), &rate.Sometimes{Interval: recordUseEvery})
+			w.allowed.LoadOrStore(api.KeyID(id), newUsePacer())
 		}
 	}
 	allowedKeys.Follow(ctx, w.keys.ledger, ledger.Follower[keyRecord]{Changed: changed})
@@ -180,34 +175,8 @@ func (w *Webhook) serveReview(response http.ResponseWriter, request *http.Reques
 		return
 	}
 
-	w.noteUse(keyUse{key: key, from: request.RemoteAddr})
+	from, _, _ := net.SplitHostPort(request.RemoteAddr)
+	roots := w.observeRoots(response, request)
+	w.noteUse(keyUse{key: key, caller: caller{Server: w.config.ServerID, From: from, Roots: roots, At: time.Now()}})
 	w.config.Reviewer.ServeHTTP(response, request)
-}
-
-// noteUse queues a use of a key for recordUses, at most once in recordUseEvery. It does not block.
-func (w *Webhook) noteUse(use keyUse) {
-	pace, known := w.allowed.Load(use.key)
-	if !known {
-		return
-	}
-	pace.(*rate.Sometimes).Do(func() {
-		select {
-		case w.unrecordedUses <- use:
-		default:
-		}
-	})
-}
-
-// recordUses stores when each key was last used, until ctx ends.
-func (w *Webhook) recordUses(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case use := <-w.unrecordedUses:
-			if err := w.keys.recordUse(ctx, use); err != nil && ctx.Err() == nil {
-				w.config.Log.Warn("cannot record the use of a webhook key", "key", use.key.Short(), "error", err)
-			}
-		}
-	}
 }

@@ -67,7 +67,8 @@ func ServerCertificate(root pki.Keypair, id string, addresses []string) (*tls.Ce
 	return &tls.Certificate{Certificate: [][]byte{cert.Raw, rootCert.Raw}, PrivateKey: key, Leaf: cert}, nil
 }
 
-// serverProfile describes a server's certificate. It skips an address whose host is not an IP address or a DNS name.
+// serverProfile describes a server's certificate. It skips an address whose host is not an IP address, a DNS name or a
+// wildcard.
 func serverProfile(id string, addresses []string) api.Profile {
 	profile := api.Profile{CommonName: commonNamePrefix + id, Usages: []api.Usage{api.UsageServer}}
 	for _, address := range addresses {
@@ -78,7 +79,7 @@ func serverProfile(id string, addresses []string) api.Profile {
 		}
 
 		host = names.Normalize(host)
-		if names.CheckDNS(host) == nil {
+		if names.CheckDNS(strings.TrimPrefix(host, "*.")) == nil {
 			profile.DNSNames = append(profile.DNSNames, host)
 		}
 	}
