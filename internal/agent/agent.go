@@ -40,7 +40,7 @@ type Result struct {
 // Run runs an agent until ctx ends or the server refuses the agent permanently. With [Config.Once], it also returns as
 // soon as the output is up to date.
 func Run(ctx context.Context, config Config) (Result, error) {
-	current, conn, err := start(config)
+	current, conn, err := start(ctx, config)
 	if err != nil {
 		return Result{}, err
 	}
@@ -328,7 +328,7 @@ func (a *agent) isFatal(err error) bool {
 
 	// The service on a working node keeps trying after most refusals, because an administrator can fix their cause
 	// without touching the node.
-	if a.progress.ready && !a.config.Once && !a.joiner.forgotten {
+	if a.progress.ready && !a.config.Once && !a.joiner.forgotten && !a.conn.ticketIsUnchecked {
 		return MembershipHasEnded(err)
 	}
 	return true

@@ -24,11 +24,18 @@ func Connect(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 type httpClient struct{ *transport.Client }
 
 func (c httpClient) Join(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
-	return transport.Call[api.JoinResponse](ctx, c.Client, http.MethodPost, api.PathJoin, request)
+	response, err := transport.Call[api.JoinResponse](ctx, c.Client, http.MethodPost, api.PathJoin, request)
+	return response, explainPinError(err, c.Pins(), "make a new ticket")
 }
 
 func (c httpClient) Sync(ctx context.Context, request api.SyncRequest) (*api.SyncResponse, error) {
-	return transport.Call[api.SyncResponse](ctx, c.Client, http.MethodPost, api.PathSync, request)
+	response, err := transport.Call[api.SyncResponse](ctx, c.Client, http.MethodPost, api.PathSync, request)
+	return response, explainPinError(err, c.Pins(),
+		"give the agent a new ticket, and the machine keeps its member and its key")
+}
+
+func (c httpClient) AskPins(ctx context.Context) (*api.PinsResponse, error) {
+	return transport.Call[api.PinsResponse](ctx, c.Client, http.MethodGet, api.PathPins, transport.Nothing{})
 }
 
 func (c httpClient) Offer(ctx context.Context, request api.OfferRequest) error {

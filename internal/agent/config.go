@@ -172,6 +172,10 @@ type Server interface {
 	// Link opens a link to one of several servers, or to the only server if given the zero value. The context limits
 	// only the opening of the link.
 	Link(context.Context, api.Server, api.SyncProof) (*ServerLink, error)
+	// AskPins asks the server for its pins.
+	AskPins(context.Context) (*api.PinsResponse, error)
+	// SetPins replaces the pins that the client trusts, and closes its connections and links under any other pin.
+	SetPins(api.Pins)
 	// Learn adds servers to try when the configured addresses do not answer.
 	Learn([]api.Server)
 	// Reached returns the address at which the server last answered, or "".

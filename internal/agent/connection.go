@@ -16,6 +16,8 @@ type connection struct {
 	connect func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)
 	// addresses are those that this run calls. They may differ from the saved addresses until a sync succeeds.
 	addresses []string
+	// ticketIsUnchecked is set while the agent does not know whether its ticket is from the member's own muster.
+	ticketIsUnchecked bool
 
 	key    memberKey
 	server Server
@@ -47,6 +49,7 @@ func (c *connection) useKey(key memberKey, s *state.State) error {
 	if err != nil {
 		return err
 	}
+	c.server.SetPins(s.TrustedPins())
 	c.server.Learn(s.Learned())
 	return nil
 }

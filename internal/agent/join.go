@@ -106,6 +106,7 @@ func (j *joiner) reattest(ctx context.Context, addresses []netip.Addr) error {
 // returns the first response that is not a challenge.
 func (j *joiner) answerChallenges(ctx context.Context, request api.JoinRequest) (*api.JoinResponse, error) {
 	request.Run = j.state.runID
+	request.Pins = j.state.TrustedPins().Served
 
 	var stopCallback func()
 	defer func() {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -28,6 +29,7 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/link"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -269,6 +271,20 @@ func (w directServer) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bun
 func (directServer) Link(context.Context, api.Server, api.SyncProof) (*agent.ServerLink, error) {
 	return nil, errUnreachable
 }
+
+func (w directServer) AskPins(context.Context) (response *api.PinsResponse, err error) {
+	err = w.r.runStep("pins", func() error {
+		root := w.r.Root()
+		if root == nil {
+			return transport.StatusError(http.StatusNotFound)
+		}
+		response = &api.PinsResponse{Pins: root.Pins(), Lineage: pki.EncodeCerts(root.Lineage()...)}
+		return nil
+	})
+	return response, err
+}
+
+func (directServer) SetPins(api.Pins) {}
 
 func (directServer) Learn([]api.Server) {}
 

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -17,9 +18,9 @@ func NoTicket() error {
 		WithHint("make one with `muster ticket GRANT`, and pass it with --ticket-file or --ticket")
 }
 
-// start loads or creates the state, and checks it against the configuration. It sends nothing to the server, so a new
-// member key is always saved before it is used.
-func start(config Config) (*state.State, *connection, error) {
+// start loads or creates the state, and checks it against the configuration. It does not use the member key, so a
+// new key is always saved before it is used.
+func start(ctx context.Context, config Config) (*state.State, *connection, error) {
 	current, err := config.Store.Load()
 	if err != nil {
 		return nil, nil, err
@@ -38,9 +39,16 @@ func start(config Config) (*state.State, *connection, error) {
 	if err := ensureKey(config, current); err != nil {
 		return nil, nil, err
 	}
-	if err := applyTicket(config, current); err != nil {
+
+	// A service must start while no server answers. It then leaves the ticket aside until the ticket has been checked.
+	err = applyPins(ctx, config, current)
+	ticketIsUnchecked := IsUncheckedTicket(err) && !config.Once
+	if ticketIsUnchecked {
+		config.Join.Ticket = nil
+	} else if err != nil {
 		return nil, nil, err
 	}
+	applyTicket(config, current)
 	if err := applyName(config.Join, current); err != nil {
 		return nil, nil, err
 	}
@@ -52,6 +60,7 @@ func start(config Config) (*state.State, *connection, error) {
 	}
 
 	conn := &connection{keys: config.Keys, connect: config.Network.Connect, addresses: addresses}
+	conn.ticketIsUnchecked = ticketIsUnchecked
 	key, err := conn.openKey(current.Key)
 	if err != nil {
 		return nil, nil, err
@@ -88,28 +97,35 @@ func ensureKey(config Config, s *state.State) error {
 	return nil
 }
 
-// applyTicket copies the pin and the grant from the ticket, if there is one. A member refuses another server's ticket.
-func applyTicket(config Config, s *state.State) error {
-	ticket := config.Join.Ticket
-	if ticket == nil {
+// applyPins takes the pin from the ticket, if there is one. A member keeps the pins that it has learned, and refuses
+// another muster's ticket.
+func applyPins(ctx context.Context, config Config, s *state.State) error {
+	if ticket := config.Join.Ticket; ticket != nil && !s.Joined() {
+		s.SetPins(api.OnlyPin(ticket.Pin))
 		return nil
 	}
 
-	if s.Joined() && ticket.Pin != s.Pin {
-		return api.Errorf(api.CodeInvalid,
-			"the ticket is for the server with pin %s, and this machine is member %s of the one with pin %s",
-			ticket.Pin, s.Member.Name, s.Pin,
-		).WithHint("leave out the ticket; or, " + joinAgainHint)
+	pins, err := CheckTicket(ctx, config, s)
+	if err == nil {
+		s.SetPins(pins)
 	}
+	return err
+}
+
+// applyTicket copies the grant from the ticket, if there is one.
+func applyTicket(config Config, s *state.State) {
+	ticket := config.Join.Ticket
+	if ticket == nil {
+		return
+	}
+
 	if warning := config.Join.IgnoredTicketWarning(s); warning != "" {
 		config.Log.Warn(warning, "member", s.Member.Name, "hint", joinAgainHint)
 	} else {
 		s.JoinedWith = config.Join.ticketIdentity()
 	}
 
-	s.Pin = ticket.Pin
 	s.Grant = ticket.Grant
-	return nil
 }
 
 // IgnoredTicketWarning returns a warning if the machine has joined with another ticket than this one, and otherwise "".
@@ -175,7 +191,7 @@ func serverAddresses(config Config, s *state.State) []string {
 
 func sameJoinSettings(a, b *state.State) bool {
 	return a.Key == b.Key &&
-		a.Pin == b.Pin &&
+		a.TrustedPins().Equal(b.TrustedPins()) &&
 		a.Grant == b.Grant &&
 		a.Name == b.Name &&
 		slices.Equal(a.Addresses, b.Addresses)

@@ -65,6 +65,9 @@ type syncer struct {
 // second sends the CSRs. A new member needs only one, because the response to its join contains the plan.
 func (s *syncer) converge(ctx context.Context) error {
 	s.hasConverged = false
+	if err := s.checkPostponedTicket(ctx); err != nil {
+		return err
+	}
 	s.readAddresses()
 	addresses := s.addresses[:min(len(s.addresses), api.MaxAddresses)]
 
@@ -170,6 +173,8 @@ func (s *syncer) sync(ctx context.Context, profiles []api.Profile, addresses []n
 	request.Run = s.state.runID
 	request.SendsProof = true
 	request.ReportsHealth = true
+	request.LearnsPins = true
+	request.Pins = s.state.TrustedPins().Served
 	request.NodePassword = s.nodePassword()
 
 	response, err := s.send(ctx, request)

@@ -48,6 +48,7 @@ func (s *syncer) handleResponse(response *api.SyncResponse) error {
 	s.mustConfirm = response.Confirm
 	s.syncWithin = time.Duration(response.SyncWithin)
 	s.conn.server.Learn(next.Learned())
+	s.conn.server.SetPins(next.TrustedPins())
 	if tunnel := s.config.Network.Tunnel; tunnel != nil && len(newCredentials) > 0 {
 		tunnel.CloseAPIServerConns()
 	}
@@ -78,6 +79,7 @@ func (s *syncer) stateAfter(response *api.SyncResponse, held []state.Held) *stat
 	next.Held = held
 	next.BootstrapToken = cmp.Or(response.Bootstrap.Token, next.BootstrapToken)
 
+	next.SetPins(next.TrustedPins().Update(response.Pins))
 	next.Addresses = s.conn.addresses
 	next.Reached = s.conn.server.Reached()
 	next.Servers = validServers(response.Servers)

@@ -276,6 +276,9 @@ func (i *agentInstaller) join(
 		const format = "an agent is running on %s, and has no certificates yet; see `muster agent status`"
 		return nil, false, fmt.Errorf(format, i.dir)
 	}
+	if _, err := agent.CheckTicket(ctx, i.config, saved); err != nil {
+		return nil, false, err
+	}
 	if warning := i.config.Join.IgnoredTicketWarning(saved); wasRunning && warning != "" {
 		i.printer.note("warning: %s", warning)
 	}

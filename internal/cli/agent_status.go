@@ -24,6 +24,7 @@ type agentStatus struct {
 	Link         *api.Link         `json:"link,omitempty"`
 	Addresses    []string          `json:"addresses"`
 	Pin          api.Pin           `json:"pin"`
+	Pins         api.Pins          `json:"pins"`
 	SyncedAt     time.Time         `json:"syncedAt,omitzero"`
 	SkewSeconds  int               `json:"skewSeconds"`
 	Certificates []heldCertificate `json:"certificates"`
@@ -84,6 +85,7 @@ func readAgentStatus(dir state.Dir, saved *state.State) agentStatus {
 		Running:      dir.Running(),
 		Addresses:    saved.Addresses,
 		Pin:          saved.Pin,
+		Pins:         saved.TrustedPins(),
 		SyncedAt:     saved.SyncedAt,
 		SkewSeconds:  int(-saved.Skew / time.Second),
 		Certificates: []heldCertificate{},
@@ -145,6 +147,7 @@ func (s agentStatus) describe(p *page) {
 	p.field("Grant", s.Grant)
 	p.field("Server", commaList(s.Addresses))
 	p.field("Pin", s.Pin.String())
+	describeOtherPins(p, "Also trusts", s.Pins)
 	p.field("Agent running", yesNo(s.Running))
 	p.field("Link", describeLink(s.Link))
 	p.field("Relayed because", whyRelayed(s.Link))

@@ -94,6 +94,7 @@ func (f *agentFlags) isRevoked(ctx context.Context, saved *state.State) (bool, e
 		return false, err
 	}
 	defer server.Close()
+	server.SetPins(saved.TrustedPins())
 	server.Learn(saved.Learned())
 
 	ctx, cancel := context.WithTimeout(ctx, revocationCheckTimeout)

@@ -160,7 +160,7 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 	for _, other := range credentials.Others {
 		otherServers = append(otherServers, other.Addresses...)
 	}
-	if !doctor.CheckAddresses(ctx, results, credentials.Addresses, credentials.Pin, otherServers...) {
+	if !doctor.CheckAddresses(ctx, results, credentials.Addresses, api.OnlyPin(credentials.Pin), otherServers...) {
 		return results.Checks
 	}
 

@@ -33,9 +33,9 @@ type nodeExamination struct {
 	// saved is the agent's state. It is empty if the agent has never run.
 	saved *state.State
 
-	// addresses, pin and grant are those that the agent would use with these flags.
+	// addresses, pins and grant are those that the agent would use with these flags.
 	addresses []string
-	pin       api.Pin
+	pins      api.Pins
 	grant     string
 }
 
@@ -73,7 +73,7 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 	}
 
 	e.chooseServer()
-	if !doctor.CheckAddresses(ctx, found, e.addresses, e.pin) {
+	if !doctor.CheckAddresses(ctx, found, e.addresses, e.pins) {
 		if relays := e.saved.Relays; len(relays) > 0 {
 			found.Warn("relay",
 				"no relay leads to the server, so a direct link that is open now cannot be opened again",
@@ -90,9 +90,9 @@ func (f *agentFlags) examineNode(ctx context.Context, dir state.Dir, log *slog.L
 
 // chooseServer combines the saved state, the ticket and --server into the addresses, the pin and the grant to check.
 func (e *nodeExamination) chooseServer() {
-	e.addresses, e.pin, e.grant = e.saved.Addresses, e.saved.Pin, e.saved.Grant
+	e.addresses, e.pins, e.grant = e.saved.Addresses, e.saved.TrustedPins(), e.saved.Grant
 	if ticket := e.config.Join.Ticket; ticket != nil && !e.saved.Joined() {
-		e.addresses, e.pin, e.grant = ticket.Addresses, ticket.Pin, ticket.Grant
+		e.addresses, e.pins, e.grant = ticket.Addresses, api.OnlyPin(ticket.Pin), ticket.Grant
 	}
 	if len(e.config.Network.Servers) > 0 {
 		e.addresses = e.config.Network.Servers
@@ -155,11 +155,12 @@ func (e *nodeExamination) checkLink() {
 // askToJoin sends a join request without evidence, which changes nothing on the server. The answer is the member if the
 // server knows the key, and a challenge if it does not.
 func (e *nodeExamination) askToJoin(ctx context.Context, key crypto.Signer) (*api.JoinResponse, error) {
-	server, err := e.config.Network.Connect(e.addresses, e.pin, key)
+	server, err := e.config.Network.Connect(e.addresses, e.pins.Signing, key)
 	if err != nil {
 		return nil, err
 	}
 	defer server.Close()
+	server.SetPins(e.pins)
 	return server.Join(ctx, api.JoinRequest{Grant: e.grant})
 }
 
@@ -228,7 +229,9 @@ func (e *nodeExamination) fetchChallenge(ctx context.Context) (api.EvidenceKind,
 		return "", evidence.Question{}, errors.New("the server sent no challenge")
 	}
 
-	question := evidence.Question{Params: challenge.Params, Key: key, KeyID: keyID, Pin: e.pin, Now: response.Time}
+	question := evidence.Question{
+		Params: challenge.Params, Key: key, KeyID: keyID, Pin: e.pins.Signing, Now: response.Time,
+	}
 	return challenge.Kind, question, nil
 }
 

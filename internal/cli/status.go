@@ -87,6 +87,7 @@ func describeStatus(p *page, status *api.Status) {
 	p.field("Version", status.Version)
 	p.field("Addresses", commaList(status.Addresses))
 	p.field("Pin", status.Pin.String())
+	describeOtherPins(p, "Also serves", status.Pins)
 	p.field("Signer", describeSigner(status.Signer))
 	p.field("Datastore", commaList(status.Datastore))
 	for _, server := range status.Servers {
@@ -133,5 +134,12 @@ func describeSigner(signer api.Signer) string {
 		return "the cluster, through its CSR API"
 	default:
 		return string(signer)
+	}
+}
+
+// describeOtherPins adds the second pin of a rotation of the root.
+func describeOtherPins(p *page, label string, pins api.Pins) {
+	for _, pin := range pins.Preferred()[1:] {
+		p.field(label, pin.String())
 	}
 }

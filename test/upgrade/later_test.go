@@ -130,8 +130,14 @@ func (o *old) connectAsLater(addresses []string, pin api.Pin, key crypto.Signer)
 	o.Cleanup(between.Close)
 	o.Cleanup(upstream.Close)
 	proxyPin := api.PinOf(root.Cert().RawSubjectPublicKeyInfo)
-	return agent.Connect([]string{between.Listener.Addr().String()}, proxyPin, key)
+	server, err := agent.Connect([]string{between.Listener.Addr().String()}, proxyPin, key)
+	return fixedPin{server}, err
 }
+
+// fixedPin is a client that keeps the pin with which it was made.
+type fixedPin struct{ agent.Server }
+
+func (fixedPin) SetPins(api.Pins) {}
 
 func TestAgentAndServerIgnoreEachOthersLaterFields(t *testing.T) {
 	o := load(t, "format-1")

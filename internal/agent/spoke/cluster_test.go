@@ -150,6 +150,12 @@ func (s directServer) Sync(ctx context.Context, request api.SyncRequest) (*api.S
 	return response, nil
 }
 
+func (directServer) AskPins(context.Context) (*api.PinsResponse, error) {
+	return &api.PinsResponse{Pins: api.OnlyPin(testPin)}, nil
+}
+
+func (directServer) SetPins(api.Pins) {}
+
 func (directServer) Link(context.Context, api.Server, api.SyncProof) (*agent.ServerLink, error) {
 	return nil, errors.New("this test has no links")
 }

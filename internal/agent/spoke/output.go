@@ -33,7 +33,7 @@ type secretOutput struct {
 }
 
 // openSecretOutput reads both Secrets. It refuses credentials that belong to someone else, before a ticket is spent.
-func openSecretOutput(ctx context.Context, spoke *Spoke, pin api.Pin, saved *state.State) (*secretOutput, error) {
+func openSecretOutput(ctx context.Context, spoke *Spoke, hub *hubPins, saved *state.State) (*secretOutput, error) {
 	credentials, err := readSecret(ctx, spoke, api.HubSecret)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func openSecretOutput(ctx context.Context, spoke *Spoke, pin api.Pin, saved *sta
 
 	// The agent's own certificate proves who owns the Secret, even if the annotation has been lost.
 	if !o.hasCertificateOf(saved) {
-		if err := checkOwner(credentials, pin); err != nil {
+		if err := checkOwner(credentials, hub); err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +52,7 @@ func openSecretOutput(ctx context.Context, spoke *Spoke, pin api.Pin, saved *sta
 		return nil, err
 	}
 	if err == nil {
-		err = checkOwner(secrets, pin)
+		err = checkOwner(secrets, hub)
 	}
 	if err != nil {
 		o.secretsErr = err
@@ -70,13 +70,13 @@ func (o *secretOutput) hasCertificateOf(saved *state.State) bool {
 	return slices.ContainsFunc(saved.Held, func(held state.Held) bool { return held.Digest == digest })
 }
 
-// checkOwner refuses a Secret that has data, unless muster wrote it for the hub with this pin.
-func checkOwner(s *secret, pin api.Pin) error {
+// checkOwner refuses a Secret that has data, unless muster wrote it for this hub.
+func checkOwner(s *secret, hub *hubPins) error {
 	const hint = "delete it if it is no longer needed, or use another --namespace" + nothingChanged
 
 	owner := s.pin()
 	switch {
-	case len(s.data()) == 0 || owner == pin.String():
+	case len(s.data()) == 0 || hub.owns(s):
 		return nil
 	case owner == "":
 		return invalid("%s was not written by muster", s).WithHint(hint)

@@ -12,7 +12,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// pinAnnotation marks a Secret as written by muster. Its value is the pin of the hub.
+// pinAnnotation marks a Secret as written by muster. Its value is the pin that the hub had when the cluster joined.
 const pinAnnotation = "muster/pin"
 
 // errSecretChanged means that the session's view of its Secrets is out of date, and that the session must end.

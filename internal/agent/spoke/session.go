@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/agent/tunnel"
@@ -70,11 +69,14 @@ func (s *session) prepare(ctx context.Context) error {
 		return err
 	}
 
-	pin := hubPin(config.Join.Ticket, saved)
-	if err := s.store.checkBelongsTo(pin); err != nil {
+	hub, err := newHubPins(ctx, *config, saved)
+	if err != nil {
 		return err
 	}
-	s.output, err = openSecretOutput(ctx, s.spoke, pin, saved)
+	if err := s.store.checkBelongsTo(hub); err != nil {
+		return err
+	}
+	s.output, err = openSecretOutput(ctx, s.spoke, hub, saved)
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func (s *session) prepare(ctx context.Context) error {
 		return err
 	}
 
-	write := s.writeFunc(ctx, pin)
+	write := s.writeFunc(ctx, hub.annotation(s.store.secret, s.output.credentials))
 	s.heartbeat = newHeartbeat(s.output.credentials, s.store.serverNow, s.spoke.log)
 	s.store.write = write
 	s.output.write = write
@@ -93,14 +95,6 @@ func (s *session) prepare(ctx context.Context) error {
 	config.Output = s.output
 	config.Machine.KubernetesVersion = s.spoke.kubernetesVersion
 	return nil
-}
-
-// hubPin returns the pin of the hub to join. At least one of the arguments is not nil.
-func hubPin(ticket *api.Ticket, saved *state.State) api.Pin {
-	if ticket != nil {
-		return ticket.Pin
-	}
-	return saved.Pin
 }
 
 // chooseNames sets the names that the cluster and its agent ask for.
@@ -132,9 +126,9 @@ func chooseNames(join *agent.JoinConfig, saved *state.State, published identity,
 }
 
 // writeFunc returns the function with which the store and the output write their Secrets during this session.
-func (s *session) writeFunc(ctx context.Context, pin api.Pin) writeFunc {
+func (s *session) writeFunc(ctx context.Context, pin string) writeFunc {
 	return func(target *secret, data secretData) (bool, error) {
-		changed, err := target.write(ctx, data, pin.String())
+		changed, err := target.write(ctx, data, pin)
 		if errors.Is(err, errSecretChanged) {
 			s.abort(err)
 		}

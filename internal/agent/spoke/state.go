@@ -2,6 +2,7 @@ package spoke
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -165,14 +166,15 @@ func joinStageOf(s *state.State) joinStage {
 }
 
 // checkBelongsTo refuses a Secret that holds a member of another hub under any name, or the state of a machine.
-func (s *stateStore) checkBelongsTo(pin api.Pin) error {
+func (s *stateStore) checkBelongsTo(hub *hubPins) error {
 	data := s.secret.data()
 	for _, key := range []string{stateKey, previousKey} {
 		saved, err := state.Decode(data[key], "")
-		if err == nil && saved.Joined() && saved.Pin != pin {
+		if err == nil && saved.Joined() && !slices.ContainsFunc(saved.TrustedPins().Served, hub.has) {
 			const hint = "leave out the ticket; or, to join this hub, use another --namespace, " +
 				"or delete that Secret and %s" + nothingChanged
-			return invalid("%s belongs to another hub than the ticket's, which has the pin %s", s.secret, pin).
+			return invalid("%s belongs to another hub than the ticket's, which has the pin %s",
+				s.secret, hub.current).
 				WithHint(hint, api.HubSecret)
 		}
 	}

@@ -27,10 +27,13 @@ const Format = 1
 type State struct {
 	Format int `json:"format"`
 
-	// Addresses, Pin and Grant come from the ticket. The ticket's secret is never saved.
+	// Addresses, Pin and Grant come from the ticket. The ticket's secret is never saved. A rotation of the root
+	// replaces Pin.
 	Addresses []string `json:"addresses"`
 	Pin       api.Pin  `json:"pin"`
 	Grant     string   `json:"grant"`
+	// Pins are those that the server has told the agent. Use [State.TrustedPins] and [State.SetPins].
+	Pins api.Pins `json:"pins,omitzero"`
 	// Servers are those that the last sync listed. The list is empty if there is only one server.
 	Servers []api.Server `json:"servers,omitempty"`
 	// Relays are those that the last sync listed.

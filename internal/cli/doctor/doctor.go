@@ -32,13 +32,13 @@ const maxClockSkew = time.Minute
 // others are the addresses of other servers that share the store. They are checked in the same way, but reaching one of
 // them does not count as reaching the server.
 func CheckAddresses(
-	ctx context.Context, results *findings.List, addresses []string, pin api.Pin, others ...string,
+	ctx context.Context, results *findings.List, addresses []string, pins api.Pins, others ...string,
 ) bool {
 	all := slices.Concat(addresses, others)
 	errs := make([]error, len(all))
 	var handshakes sync.WaitGroup
 	for i, address := range all {
-		handshakes.Go(func() { errs[i] = handshake(ctx, address, pin) })
+		handshakes.Go(func() { errs[i] = handshake(ctx, address, pins) })
 	}
 	handshakes.Wait()
 
@@ -55,21 +55,12 @@ func CheckAddresses(
 }
 
 // handshake connects to an address with a temporary key, and verifies the server's pin.
-func handshake(ctx context.Context, address string, pin api.Pin) error {
+func handshake(ctx context.Context, address string, pins api.Pins) error {
 	key, err := pki.NewKey()
 	if err != nil {
 		return err
 	}
-	config, err := transport.ClientConfig(pin, key)
-	if err != nil {
-		return err
-	}
-
-	conn, err := transport.DialTLS(ctx, address, config)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
+	return transport.Probe(ctx, address, pins, key)
 }
 
 // recordHandshake records the result of a handshake. A failure is recorded under its most likely cause.
@@ -89,7 +80,7 @@ func recordHandshake(results *findings.List, address string, err error) {
 	switch {
 	case wrongPin:
 		results.Fail("pin", err, "exempt this address from any proxy or firewall that inspects TLS; "+
-			"or, if the server was reinstalled, use its new ticket or admin.yaml")
+			"or, if the server was reinstalled or its root was rotated, use its new ticket or admin.yaml")
 	case proxy != nil || proxyErr != nil:
 		results.Fail("proxy", err,
 			"correct HTTPS_PROXY, make the proxy allow CONNECT to this port, or add the host to NO_PROXY")

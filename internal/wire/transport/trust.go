@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"context"
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -99,6 +101,20 @@ func (t *trust) configs(serverID string) []*tls.Config {
 		configs = append(configs, config)
 	}
 	return configs
+}
+
+// Probe completes a handshake with the server at an address, as a [Client] with these pins and this key would.
+func Probe(ctx context.Context, address string, pins api.Pins, key crypto.Signer) error {
+	base, err := ClientConfig(pins.Signing, key)
+	if err != nil {
+		return err
+	}
+
+	conn, err := route{address: address}.askForEach(ctx, newTrust(pins, base).configs(""))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 // CheckPins is like [CheckPin], but accepts each of the served pins.
