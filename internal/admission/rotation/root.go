@@ -73,6 +73,20 @@ func (s *step) certifySuccessor() (err error) {
 	return err
 }
 
+// confirmSuccessor has the signing root state that it is being replaced for good. A relay needs that statement before
+// it refuses a retired root. Like certifySuccessor, it runs outside any transaction.
+func (s *step) confirmSuccessor() {
+	if !s.isRoot() || s.request.Step != api.RotatePromote {
+		return
+	}
+
+	var err error
+	if s.succession, err = s.before.Signing().ConfirmSuccessor(s.keypair); err != nil {
+		s.warnings = append(s.warnings, fmt.Sprintf("the old root cannot confirm its successor (%v), so after retire, "+
+			"a relay accepts the old root until you remove its pin from --allow-server", err))
+	}
+}
+
 // recordRootStep stores what the root keyset keeps about the step, after the keypairs have been changed.
 func (s *step) recordRootStep(tx *ledger.Tx) (err error) {
 	if !s.isRoot() {
@@ -87,6 +101,11 @@ func (s *step) recordRootStep(tx *ledger.Tx) (err error) {
 	case api.RotateAbort:
 		s.after, err = keysets.SetLineage(tx, s.after, untilSigning)
 	case api.RotatePromote:
+		if s.succession != nil {
+			if s.after, err = keysets.SetLineage(tx, s.after, append(untilSigning, s.succession)); err != nil {
+				return err
+			}
+		}
 		s.after, err = keysets.RecordPromotion(tx, s.after)
 	}
 	return err

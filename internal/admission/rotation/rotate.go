@@ -39,6 +39,7 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 	if err := s.certifySuccessor(); err != nil {
 		return nil, err
 	}
+	s.confirmSuccessor()
 	s.checkCluster(ctx, actor)
 	s.checkPinHolders(ctx)
 
@@ -63,7 +64,7 @@ type step struct {
 	before, after *keyset.Keyset
 	// keypair is the keypair that is staged, promoted or removed.
 	keypair pki.Keypair
-	// succession is the certificate of succession for a root that is being staged.
+	// succession is the certificate of succession for a root that is being staged or promoted.
 	succession *x509.Certificate
 
 	// members counts the members that trust the keyset.
