@@ -12,10 +12,27 @@ type Server struct {
 	Addresses []string `json:"addresses"`
 }
 
+// ServerState says whether a server runs.
+type ServerState string
+
+// The values of [ServerState].
+const (
+	// ServerRunning is a server that has reported recently.
+	ServerRunning ServerState = "running"
+	// ServerStopping is a server that is handing its links over to the other servers.
+	ServerStopping ServerState = "stopping"
+	// ServerStopped is a server that has stopped in good order.
+	ServerStopped ServerState = "stopped"
+	// ServerSilent is a server that no longer reports. It has crashed, or cannot reach the store.
+	ServerSilent ServerState = "silent"
+)
+
 // ServerStatus is what a server last reported about itself.
 type ServerStatus struct {
 	Server
-	Version string `json:"version"`
+	// State is empty in the answer of an older server.
+	State   ServerState `json:"state,omitempty"`
+	Version string      `json:"version"`
 	// SeenAt is when the server made the report.
 	SeenAt time.Time `json:"seenAt"`
 	// AskedAt is when an API server last called the server's webhook.

@@ -178,6 +178,8 @@ type Server interface {
 	SetPins(api.Pins)
 	// Learn adds servers to try when the configured addresses do not answer.
 	Learn([]api.Server)
+	// Avoid makes the client try these addresses last, until undo is called.
+	Avoid(addresses []string) (undo func())
 	// Reached returns the address at which the server last answered, or "".
 	Reached() string
 	// Close closes idle connections. The client remains usable.

@@ -43,6 +43,8 @@ type linkSet struct {
 	syncRequests chan struct{}
 	// revoked is set once a server has said over a link that the member is revoked.
 	revoked atomic.Bool
+	// retryNow ends the pauses of the workers that have no link.
+	retryNow backoff.Alarm
 	// statusMu ensures that onStatus is called by one worker at a time.
 	statusMu sync.Mutex
 }
@@ -50,7 +52,7 @@ type linkSet struct {
 // linkWorker is the goroutine that keeps the link to one server open.
 type linkWorker struct {
 	// server has the addresses for the next link. The loop replaces it when the server's addresses change.
-	server atomic.Pointer[api.Server]
+	server atomic.Pointer[linkTarget]
 	// client is the agent's client at the time when the worker started. A change of the member key stops all workers.
 	client Server
 	log    *slog.Logger
@@ -109,10 +111,11 @@ func (s *linkSet) maintain(ctx context.Context) {
 		}
 	}
 	for _, server := range servers {
+		target := newLinkTarget(server, servers)
 		if worker := s.workers[server.ID]; worker != nil {
-			worker.server.Store(&server)
+			worker.server.Store(target)
 		} else {
-			s.workers[server.ID] = s.startWorker(ctx, server)
+			s.workers[server.ID] = s.startWorker(ctx, target)
 		}
 	}
 }
@@ -150,17 +153,17 @@ func (w *linkWorker) isOutdated(servers []api.Server) bool {
 	return !slices.Equal(servers[i].Addresses, own.Addresses) && !w.isUp()
 }
 
-func (s *linkSet) startWorker(ctx context.Context, server api.Server) *linkWorker {
+func (s *linkSet) startWorker(ctx context.Context, server *linkTarget) *linkWorker {
 	ctx, cancel := context.WithCancel(ctx)
 	worker := &linkWorker{client: s.conn.server, log: s.log, cancel: cancel}
-	worker.server.Store(&server)
+	worker.server.Store(server)
 	if server.ID != "" {
 		worker.log = s.log.With("server", server.ID)
 	}
 	worker.punching = s.newPunchScheduler(worker)
 
 	worker.running.Go(func() {
-		backoff.Reconnect(ctx, func() time.Duration { return s.runLink(ctx, worker) })
+		s.retryNow.Reconnect(ctx, func() time.Duration { return s.runLink(ctx, worker) })
 	})
 	return worker
 }
@@ -190,6 +193,7 @@ func (s *linkSet) closeAll() {
 	clear(s.workers)
 }
 
+// anyUp reports whether a link can carry new streams.
 func (s *linkSet) anyUp() bool { return s.holder.Status() != nil }
 
 // linkedServerIDs returns the sorted IDs of the servers to which a link is up. It is empty if there is only one server.
@@ -217,7 +221,7 @@ func signal(c chan<- struct{}) {
 
 // runLink opens one link and serves it until it closes. It returns the uptime that [backoff.Reconnect] should count.
 func (s *linkSet) runLink(ctx context.Context, worker *linkWorker) time.Duration {
-	l, err := worker.client.Link(ctx, *worker.server.Load(), s.state.syncProof())
+	l, err := worker.client.Link(ctx, worker.server.Load().Server, s.state.syncProof())
 	if err != nil {
 		if s.syncMayHelp(err) {
 			s.requestSync()
@@ -232,13 +236,14 @@ func (s *linkSet) runLink(ctx context.Context, worker *linkWorker) time.Duration
 	worker.setLocalAddr(l.LocalAddr)
 	defer worker.localIP.Store(nil)
 
-	s.serve(ctx, worker, l)
+	handedOver := s.serve(ctx, worker, l)
 	if ctx.Err() == nil {
 		worker.log.Info("the link to the server is down")
 	}
 
-	// The failure of a direct path says nothing about the relay, so the agent returns there without a long pause.
-	if l.Status().Punched {
+	// The failure of a direct path says nothing about the relay, so the agent returns there without a long pause. A
+	// server that has stopped in good order is probably restarting.
+	if l.Status().Punched || handedOver {
 		return backoff.HealthyAfter
 	}
 	return time.Since(opened)
@@ -256,8 +261,9 @@ func (s *linkSet) syncMayHelp(err error) bool {
 }
 
 // serve makes a link available to the tunnel, passes on the server's requests to sync, and tries to make a relayed link
-// direct. It returns when the link has closed, and closes the link when ctx ends.
-func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) {
+// direct. It returns when the link has closed, and closes the link when ctx ends. The result says whether the server
+// had announced that it was stopping.
+func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) (handedOver bool) {
 	ctx, closeLink := context.WithCancel(ctx)
 	defer closeLink()
 	context.AfterFunc(ctx, l.Close)
@@ -273,6 +279,7 @@ func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) 
 	}
 	syncRequested := make(chan struct{}, 1)
 	serving.Go(func() { worker.punching.run(ctx, l, syncRequested) })
+	serving.Go(func() { handedOver = s.handOver(ctx, worker, l) })
 
 	ended := l.AwaitSyncRequest()
 	for ended == nil {
@@ -289,6 +296,7 @@ func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) 
 	l.Close()
 	serving.Wait()
 	worker.punching.linkEnded(ended)
+	return handedOver
 }
 
 // reportStatusUntilClosed reports the status at growing intervals, and once more when the link has closed.

@@ -288,6 +288,8 @@ func (directServer) SetPins(api.Pins) {}
 
 func (directServer) Learn([]api.Server) {}
 
+func (directServer) Avoid([]string) func() { return func() {} }
+
 func (w directServer) Turn(ctx context.Context, request api.TurnRequest) error {
 	if w.r.oldServer {
 		request = api.TurnRequest{Done: request.Done}

@@ -110,12 +110,15 @@ func (s *Server) announceStart(ctx context.Context) error {
 	return s.adminFile.Write()
 }
 
-// Serve answers requests until ctx ends or a listener fails. It then lets the requests in progress finish, and stops
-// the links and the background work last, because requests depend on them.
-func (s *Server) Serve(ctx context.Context) error {
+// Serve answers requests until stopRequested ends or a listener fails. If it was asked to stop, it first hands its
+// links over to the other servers. It then lets the requests in progress finish, and stops the links and the background
+// work last, because requests depend on them.
+func (s *Server) Serve(stopRequested context.Context) error {
 	var background sync.WaitGroup
 	s.startBackground(s.lifetime, &background)
 
+	ctx, stopServing := context.WithCancel(context.WithoutCancel(stopRequested))
+	defer stopServing()
 	serving, ctx := errgroup.WithContext(ctx)
 	serving.Go(func() error { return s.heartbeat.Run(ctx) })
 	for _, endpoint := range append(s.parts.Endpoints(s.lifetime), s.endpoint) {
@@ -125,7 +128,12 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	s.logStart()
 
-	<-ctx.Done()
+	select {
+	case <-stopRequested.Done():
+		s.handOver(ctx)
+		stopServing()
+	case <-ctx.Done():
+	}
 	grace := time.AfterFunc(httpapi.StopGrace, s.endLifetime)
 	defer grace.Stop()
 	err := serving.Wait()

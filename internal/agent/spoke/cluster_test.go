@@ -166,6 +166,8 @@ func (s directServer) ReportHealth(ctx context.Context, health api.Health) error
 
 func (directServer) Learn([]api.Server) {}
 
+func (directServer) Avoid([]string) func() { return func() {} }
+
 func (directServer) Reached() string { return "" }
 
 func (directServer) Close() {}

@@ -47,15 +47,4 @@ func Jitter(d time.Duration) time.Duration {
 
 // Reconnect calls connect repeatedly, with back-off, until ctx ends. Each call should open a connection, block until
 // the connection breaks, and return how long the connection was up.
-func Reconnect(ctx context.Context, connect func() time.Duration) {
-	var retry Backoff
-	for ctx.Err() == nil {
-		if uptime := connect(); uptime >= HealthyAfter {
-			retry = Backoff{}
-		}
-		select {
-		case <-time.After(retry.Next()):
-		case <-ctx.Done():
-		}
-	}
-}
+func Reconnect(ctx context.Context, connect func() time.Duration) { new(Alarm).Reconnect(ctx, connect) }

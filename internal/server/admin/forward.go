@@ -19,6 +19,10 @@ const reauthorizeEvery = time.Second
 
 // forward connects an administrator to a service that a member's agent exposes.
 func (a *API) forward(ctx context.Context, c *httpapi.Call) ([]byte, error) {
+	if err := a.Links.CheckRunning(); err != nil {
+		return nil, err
+	}
+
 	name := c.PathValue("name")
 	service := c.URL.Query().Get("service")
 	stream, err := a.dialMember(ctx, name, service)

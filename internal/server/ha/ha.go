@@ -21,6 +21,10 @@ type Group interface {
 	Run(ctx context.Context, changed func(), lead func(context.Context))
 	// Sweep forgets the servers that have long been silent.
 	Sweep(ctx context.Context) error
+	// AnnounceStopping tells the others that they cannot hand their links over to this server.
+	AnnounceStopping(ctx context.Context)
+	// HasSuccessor reports whether another server can take over this server's links.
+	HasSuccessor() bool
 
 	// Servers returns the servers that agents must link to. It returns none for a standalone server.
 	Servers() []api.Server
@@ -52,6 +56,12 @@ func (Standalone) Run(ctx context.Context, _ func(), lead func(context.Context))
 
 // Sweep has nothing to forget.
 func (Standalone) Sweep(context.Context) error { return nil }
+
+// AnnounceStopping has nobody to tell.
+func (Standalone) AnnounceStopping(context.Context) {}
+
+// HasSuccessor returns false.
+func (Standalone) HasSuccessor() bool { return false }
 
 // Servers returns none.
 func (Standalone) Servers() []api.Server { return nil }

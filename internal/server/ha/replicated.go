@@ -60,6 +60,12 @@ func (r *Replicated) Run(ctx context.Context, changed func(), lead func(context.
 // Sweep implements [Group].
 func (r *Replicated) Sweep(ctx context.Context) error { return r.peers.Sweep(ctx) }
 
+// AnnounceStopping implements [Group].
+func (r *Replicated) AnnounceStopping(ctx context.Context) { r.peers.AnnounceStopping(ctx) }
+
+// HasSuccessor implements [Group].
+func (r *Replicated) HasSuccessor() bool { return r.peers.HasSuccessor() }
+
 // Servers implements [Group].
 func (r *Replicated) Servers() []api.Server { return r.peers.Servers() }
 

@@ -2,8 +2,10 @@ package health
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
@@ -21,17 +23,29 @@ type Metrics struct {
 	Links    *links.Registry
 	Frontend *httpapi.Frontend
 	Counters *httpapi.Counters
+
+	stopping atomic.Bool
 }
 
 // Start serves the listener.
 func (m *Metrics) Start(ctx context.Context, running *sync.WaitGroup) {
 	source := metrics.Source{
-		Ready:    m.Monitor.Store.CheckStore,
+		Ready:    m.checkReady,
 		Writable: m.Monitor.checkWritable,
 		Gauges:   m.reportAll,
 		Counters: m.Counters.Collectors(),
 	}
 	running.Go(func() { metrics.Serve(ctx, m.Listener, source) })
+}
+
+// HandOver makes the server unready.
+func (m *Metrics) HandOver() { m.stopping.Store(true) }
+
+func (m *Metrics) checkReady(ctx context.Context) error {
+	if m.stopping.Load() {
+		return errors.New("the server is stopping")
+	}
+	return m.Monitor.Store.CheckStore(ctx)
 }
 
 func (m *Metrics) reportAll(ctx context.Context, report metrics.Report) {

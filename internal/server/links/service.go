@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -72,6 +73,8 @@ type Service struct {
 	backlog  link.Backlog
 	// serving has a goroutine for each open link.
 	serving sync.WaitGroup
+	// stopping is set by [Service.HandOver].
+	stopping atomic.Bool
 }
 
 // NewService returns a service whose registry must still be empty.
@@ -89,6 +92,9 @@ func NewService(config Config) *Service {
 
 // Open starts a link in the background, if the caller may hold one. It calls upgrade to take over the connection.
 func (s *Service) Open(ctx context.Context, caller authz.Caller, upgrade func() (net.Conn, error)) error {
+	if err := s.CheckRunning(); err != nil {
+		return err
+	}
 	standing, err := s.config.Roster.Link(ctx, caller)
 	if err != nil {
 		return err
@@ -135,6 +141,9 @@ func (s *Service) serve(ctx context.Context, held *heldLink, conn net.Conn) erro
 	}
 	defer session.Close()
 	held.session.Store(session)
+	if s.stopping.Load() { // The handover began while the link was being opened.
+		announceStop(session)
+	}
 
 	// The first notification makes up for any that the agent missed while it had no link.
 	held.notificationDue.Store(true)
@@ -152,6 +161,9 @@ func (s *Service) serve(ctx context.Context, held *heldLink, conn net.Conn) erro
 	defer cancelDismissal()
 
 	session.AcceptServices(func(service string) (func(*link.Stream), error) {
+		if s.stopping.Load() {
+			return nil, link.ErrStopping
+		}
 		if serve := s.config.Puncher.acceptStream(ctx, held, service); serve != nil {
 			return serve, nil
 		}

@@ -127,6 +127,9 @@ func (r *Relay) Endpoints(context.Context) []part.Endpoint {
 	return []part.Endpoint{{Listener: r.Frontend.Listener(r.listener), Handler: r.Handler}}
 }
 
+// HandOver asks the relay to send new clients to the other servers.
+func (r *Relay) HandOver() { go r.listener.SetAvailable(false) }
+
 // CompleteSync tells the agent about the relay, which its ticket may not have named.
 func (r *Relay) CompleteSync(_ context.Context, _ authz.Caller, response *api.SyncResponse) error {
 	response.Relays = append(response.Relays, r.Address)

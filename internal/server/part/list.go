@@ -35,6 +35,13 @@ func (l List) Endpoints(ctx context.Context) []Endpoint {
 	return all
 }
 
+// HandOver tells every part.
+func (l List) HandOver() {
+	for _, p := range l {
+		p.HandOver()
+	}
+}
+
 // AddStatus adds the status of every part.
 func (l List) AddStatus(ctx context.Context, status *api.Status) {
 	for _, p := range l {

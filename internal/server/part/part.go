@@ -39,6 +39,8 @@ type Part interface {
 	Lead(ctx context.Context, running *sync.WaitGroup)
 	// Endpoints returns what the server must serve for the part. It is called once, after Start and with its context.
 	Endpoints(ctx context.Context) []Endpoint
+	// HandOver sends new clients to the other servers, because this server is about to stop. It must not block.
+	HandOver()
 
 	// AddStatus fills in the part's fields and warnings of `muster status`.
 	AddStatus(ctx context.Context, status *api.Status)
@@ -105,6 +107,9 @@ func (Base) Lead(context.Context, *sync.WaitGroup) {}
 
 // Endpoints returns none.
 func (Base) Endpoints(context.Context) []Endpoint { return nil }
+
+// HandOver does nothing.
+func (Base) HandOver() {}
 
 // AddStatus adds nothing.
 func (Base) AddStatus(context.Context, *api.Status) {}

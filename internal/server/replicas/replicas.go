@@ -80,6 +80,8 @@ type Group struct {
 	// relays is set by [Group.SetRelays], which also sends a value on heartbeatDue.
 	relays       atomic.Pointer[[]api.RelayStatus]
 	heartbeatDue chan struct{}
+	// stopping is set by [Group.AnnounceStopping].
+	stopping atomic.Bool
 
 	mu sync.Mutex
 	// known is a copy of the table of records.
@@ -107,8 +109,10 @@ func (p *Group) Register(ctx context.Context) error {
 }
 
 // Run writes heartbeats and keeps the view up to date, until ctx ends. It calls onChange whenever the result of
-// [Group.Servers] may have changed.
+// [Group.Servers] may have changed. Before it returns, it records that the server has stopped.
 func (p *Group) Run(ctx context.Context, onChange func()) {
+	defer p.announce(context.WithoutCancel(ctx), api.ServerStopped)
+
 	follower := ledger.Follower[record]{Changed: func(id string, r *record) {
 		if p.updateView(id, r) {
 			onChange()
@@ -148,7 +152,7 @@ func (p *Group) writeHeartbeat(ctx context.Context) error {
 		if old != nil && p.registered.Load() {
 			if old.RunID == p.runID {
 				r.StartedAt = old.StartedAt
-			} else if tx.Now().Sub(old.SeenAt) < UnreachableAfter {
+			} else if old.mayRun(tx.Now()) {
 				return errDuplicateID
 			}
 		}
@@ -172,6 +176,9 @@ func (p *Group) newRecord(now time.Time) *record {
 		Relays:  p.currentRelays(),
 
 		StoreFormat: datakey.Format,
+	}
+	if p.stopping.Load() {
+		status.State = api.ServerStopping
 	}
 	return &record{ServerStatus: status, Own: p.ListenAddresses, RunID: p.runID, StartedAt: now}
 }
@@ -242,6 +249,7 @@ func (p *Group) Status(ctx context.Context) ([]api.ServerStatus, error) {
 	err := p.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		leader := leases.Get(tx, leaseName)
 		for _, r := range records.Scan(tx, "") {
+			r.State = r.stateAt(tx.Now())
 			r.Leader = leader != nil && leader.RunID == r.RunID
 			all = append(all, r.ServerStatus)
 		}

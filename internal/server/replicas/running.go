@@ -11,12 +11,12 @@ import (
 
 // The functions in this file need no [Group], so commands that start no server can call them too.
 
-// Running returns the servers that have written a heartbeat within [UnreachableAfter].
+// Running returns the servers that have written a heartbeat within [UnreachableAfter], and have not stopped since.
 func Running(ctx context.Context, l *ledger.Ledger) ([]api.ServerStatus, error) {
 	var running []api.ServerStatus
 	err := l.View(ctx, func(tx *ledger.Tx) error {
 		for _, r := range records.Scan(tx, "") {
-			if tx.Now().Sub(r.SeenAt) <= UnreachableAfter {
+			if r.mayRun(tx.Now()) {
 				running = append(running, r.ServerStatus)
 			}
 		}

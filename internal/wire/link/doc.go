@@ -12,7 +12,8 @@
 // [Handler] that it gives to [Link.Accept]. This package never interprets the name of a service. On a member's link,
 // [Link.AcceptServices] keeps one service from taking all the streams.
 //
-// A [Set] is an agent's set of links. It opens a stream over any link that works.
+// A [Set] is an agent's set of links. It opens a stream over any link that works. A server that is stopping
+// first moves its agents to their other links (handover.go).
 //
 // # Moving
 //

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,10 @@ const (
 	messageRelayed = 'r'
 	// messageRevoked says that the member is revoked.
 	messageRevoked = 'x'
+	// messageStopping says that the server is stopping. The agent answers with messageHandedOver when it no longer
+	// needs the link.
+	messageStopping   = 'd'
+	messageHandedOver = 'h'
 
 	// With these two messages, a server tells a relay whether it wants new clients.
 	messageUnavailable = 'u'
@@ -51,6 +56,9 @@ type Link struct {
 	revoked atomic.Bool
 	// unavailable is set while the server at the other end of a relay's link wants no new clients.
 	unavailable atomic.Bool
+	// stopping is closed by markStopping, which may be called more than once.
+	stopping     chan struct{}
+	markStopping func()
 	// peerStreams counts the open streams that the peer has opened.
 	peerStreams atomic.Int64
 }
@@ -94,6 +102,8 @@ func start(p *path, m *meter, dialled bool) (*Link, error) {
 	}
 	l := &Link{session: session, path: p, meter: m, ctx: ctx, pingInterval: pingIntervalOf(dialled)}
 	l.SetRelayReason(api.RelayPunching)
+	l.stopping = make(chan struct{})
+	l.markStopping = sync.OnceFunc(func() { close(l.stopping) })
 
 	// A peer that answers pings but never opens the control stream must not block the caller forever.
 	timeout := time.AfterFunc(maxSilence, l.Close)
@@ -186,6 +196,8 @@ func (l *Link) receiveControl() (byte, error) {
 		l.startedRelayed.Store(true)
 	case messageRevoked:
 		l.revoked.Store(true)
+	case messageStopping:
+		l.markStopping()
 	case messageUnavailable, messageAvailable:
 		l.unavailable.Store(message[0] == messageUnavailable)
 	}

@@ -24,6 +24,8 @@ const (
 type greeting struct {
 	Service string     `json:"service,omitempty"`
 	Error   *api.Error `json:"error,omitempty"`
+	// Stopping accompanies [ErrStopping], because that refusal can overtake the message on the control stream.
+	Stopping bool `json:"stopping,omitempty"`
 }
 
 // sendGreeting writes a greeting as JSON, preceded by its length.
@@ -64,15 +66,16 @@ func (l *Link) Dial(service string) (*Stream, error) {
 	}
 
 	s := l.newStream(raw, func() {})
-	if err := s.requestService(service); err != nil {
+	if err := s.requestService(service, l.markStopping); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, s.SetDeadline(time.Time{})
 }
 
-// requestService exchanges the greetings for the end that opened the stream.
-func (s *Stream) requestService(service string) error {
+// requestService exchanges the greetings for the end that opened the stream. It calls onStopping if the peer
+// refuses the stream because the peer is stopping.
+func (s *Stream) requestService(service string, onStopping func()) error {
 	deadlineErr := s.SetDeadline(time.Now().Add(greetingTimeout))
 	sendErr := s.sendGreeting(greeting{Service: service})
 	if err := errors.Join(deadlineErr, sendErr); err != nil {
@@ -80,6 +83,9 @@ func (s *Stream) requestService(service string) error {
 	}
 
 	answer, err := s.receiveGreeting()
+	if answer.Stopping {
+		onStopping()
+	}
 	if answer.Error != nil {
 		return answer.Error
 	}
@@ -156,6 +162,7 @@ func (s *Stream) refuse(reason error) {
 	if !ok {
 		refusal = api.Errorf(api.CodeUnavailable, "%.500s", reason.Error())
 	}
-	_ = s.sendGreeting(greeting{Error: refusal}) // If this fails, the peer still sees that the stream was closed.
+	answer := greeting{Error: refusal, Stopping: refusal == ErrStopping}
+	_ = s.sendGreeting(answer) // If this fails, the peer still sees that the stream was closed.
 	s.close()
 }

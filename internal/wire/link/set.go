@@ -47,7 +47,7 @@ func (s *Set) remove(l *Link) {
 	s.links = slices.DeleteFunc(s.links, func(other *Link) bool { return other == l })
 }
 
-// Status returns the status of the link that [Set.Dial] tries first, or nil if no link is open.
+// Status returns the status of the link that [Set.Dial] tries first, or nil if no link is usable.
 func (s *Set) Status() *api.Link {
 	all := s.Statuses()
 	if len(all) == 0 {
@@ -56,22 +56,20 @@ func (s *Set) Status() *api.Link {
 	return &all[0]
 }
 
-// Statuses returns the status of each open link.
+// Statuses returns the status of each link that can carry new streams.
 func (s *Set) Statuses() []api.Link {
 	links, _ := s.current()
 
 	var all []api.Link
 	for _, l := range links {
-		if !l.session.IsClosed() {
-			all = append(all, l.Status())
-		}
+		all = append(all, l.Status())
 	}
 	return all
 }
 
 // Dial is like [Link.Dial]. It tries direct links before relayed links, and otherwise the oldest link first. It goes on
-// to the next link if a server cannot reach the service or is slow to answer. If there is no link, Dial waits a few
-// seconds for a link to be added.
+// to the next link if a server cannot reach the service or is slow to answer. It skips the links to servers that are
+// stopping. If there is no other link, Dial waits a few seconds for a link to be added.
 func (s *Set) Dial(ctx context.Context, service string) (*Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, linkWait)
 	defer cancel()
@@ -79,7 +77,13 @@ func (s *Set) Dial(ctx context.Context, service string) (*Stream, error) {
 	for {
 		links, added := s.current()
 		if len(links) > 0 {
-			return DialAny(links, service)
+			stream, err := DialAny(links, service)
+			// A link that has just closed, or whose server has begun to stop, may have been replaced in the meantime.
+			lostLink := slices.ContainsFunc(links, func(l *Link) bool { return !l.usable() })
+			if err == nil || isFinalRefusal(err) || !lostLink || ctx.Err() != nil {
+				return stream, err
+			}
+			continue
 		}
 
 		select {
@@ -90,7 +94,7 @@ func (s *Set) Dial(ctx context.Context, service string) (*Stream, error) {
 	}
 }
 
-// current returns the links in order of preference, and a channel that is closed when another link is added.
+// current returns the usable links in order of preference, and a channel that is closed when another link is added.
 func (s *Set) current() (links []*Link, added <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,9 +105,12 @@ func (s *Set) current() (links []*Link, added <-chan struct{}) {
 
 	var direct, relayed []*Link
 	for _, l := range s.links {
-		if l.Status().Relayed {
+		switch {
+		case !l.usable():
+			continue
+		case l.Status().Relayed:
 			relayed = append(relayed, l)
-		} else {
+		default:
 			direct = append(direct, l)
 		}
 	}
