@@ -5,6 +5,9 @@ import "time"
 // MaxServers is the largest number of servers to which an agent holds links.
 const MaxServers = 16
 
+// PathServers is the collection of [ServerStatus]. A DELETE of one item retires that server.
+const PathServers = "/v1/admin/servers"
+
 // Server is one of the servers that share a store.
 type Server struct {
 	ID string `json:"id"`
@@ -25,6 +28,9 @@ const (
 	ServerStopped ServerState = "stopped"
 	// ServerSilent is a server that no longer reports. It has crashed, or cannot reach the store.
 	ServerSilent ServerState = "silent"
+	// ServerGone is a server of which only the administrator key is left. It has long been silent, or it is known only
+	// from a backup.
+	ServerGone ServerState = "gone"
 )
 
 // ServerStatus is what a server last reported about itself.
@@ -34,7 +40,7 @@ type ServerStatus struct {
 	State   ServerState `json:"state,omitempty"`
 	Version string      `json:"version"`
 	// SeenAt is when the server made the report.
-	SeenAt time.Time `json:"seenAt"`
+	SeenAt time.Time `json:"seenAt,omitzero"`
 	// AskedAt is when an API server last called the server's webhook.
 	AskedAt time.Time `json:"askedAt,omitzero"`
 	// Trust is a digest of the signer and the CAs in the server's flags. It should be the same on all servers.
@@ -44,6 +50,8 @@ type ServerStatus struct {
 	StoreFormat int `json:"storeFormat,omitempty"`
 	// Relays has the status of each relay in the server's --relay.
 	Relays []RelayStatus `json:"relays,omitempty"`
+	// AdminKey is the key in the server's admin.yaml. Only the answers to [PathServers] have it.
+	AdminKey KeyID `json:"adminKey,omitempty"`
 	// Leader is set for the one server that runs the background jobs.
 	Leader bool `json:"leader,omitempty"`
 }

@@ -15,6 +15,9 @@ import (
 //
 // A method that returns a slice fetches every page of the collection.
 type Client struct {
+	// Servers lists and retires servers.
+	Servers Servers
+
 	// anyServer reaches whichever server answers.
 	anyServer *transport.Client
 	// ownServer reaches only the server that wrote the credentials.
@@ -47,7 +50,9 @@ func New(credentials Credentials) (*Client, error) {
 
 	ownServer := anyServer.Clone()
 	anyServer.Learn(credentials.Others)
-	return &Client{anyServer: anyServer, ownServer: ownServer}, nil
+	c := &Client{anyServer: anyServer, ownServer: ownServer}
+	c.Servers = Servers{client: c}
+	return c, nil
 }
 
 // Close closes the client's idle connections.

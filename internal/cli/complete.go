@@ -22,6 +22,7 @@ func addCompletions(cmd *cobra.Command, a *admin) {
 		grants.name:      grants.completion(a),
 		tickets.name:     tickets.completion(a),
 		keysets.name:     keysets.completion(a),
+		servers.name:     servers.completion(a),
 		webhookKeys.name: webhookKeys.completion(a),
 	}
 

@@ -10,8 +10,8 @@ import (
 )
 
 func newDelete(a *admin) *cobra.Command {
-	return group("delete", "Delete a grant or a webhook key, or cancel a ticket",
-		newDeleteGrant(a), newDeleteTicket(a), newDeleteWebhookKey(a))
+	return group("delete", "Delete a grant, a server or a webhook key, or cancel a ticket",
+		newDeleteGrant(a), newDeleteServer(a), newDeleteTicket(a), newDeleteWebhookKey(a))
 }
 
 func newDeleteGrant(a *admin) *cobra.Command {

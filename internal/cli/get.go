@@ -17,11 +17,12 @@ import (
 )
 
 func newGet(a *admin) *cobra.Command {
-	return group("get", "List grants, members, tickets, keysets or webhook keys",
+	return group("get", "List grants, members, tickets, keysets, servers or webhook keys",
 		grants.getCommand(a, nil),
 		members.getCommand(a, addMemberFilters),
 		tickets.getCommand(a, nil),
 		keysets.getCommand(a, nil),
+		servers.getCommand(a, nil),
 		webhookKeys.getCommand(a, nil),
 	)
 }

@@ -115,6 +115,9 @@ func describeStatus(p *page, status *api.Status) {
 func describeServer(server api.ServerStatus, answeringID string) string {
 	addresses := commaList(server.Addresses)
 	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, relativeTime(server.SeenAt))
+	if server.State == api.ServerStopping || server.State == api.ServerStopped {
+		line += ", " + string(server.State)
+	}
 	if server.Leader {
 		line += ", the leader"
 	}

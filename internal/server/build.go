@@ -230,6 +230,11 @@ func (b *builder) newMonitor() *health.Monitor {
 	}
 }
 
+func (b *builder) newServerList() admin.Servers {
+	self := api.Server{ID: b.dir.ID, Addresses: b.addresses.Advertised}
+	return admin.Servers{Ledger: b.dir.Ledger, Self: self, Known: b.group.Servers}
+}
+
 func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admin.Nodes) {
 	agents := httpapi.Agents{
 		Roster:       b.admission.Roster,
@@ -244,6 +249,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		Services:        b.admission,
 		Ledger:          b.dir.Ledger,
 		Admins:          b.admins,
+		Servers:         b.newServerList(),
 		Links:           b.links,
 		Health:          monitor,
 		Parts:           b.allParts,

@@ -121,6 +121,7 @@ func (s *Server) Serve(stopRequested context.Context) error {
 	defer stopServing()
 	serving, ctx := errgroup.WithContext(ctx)
 	serving.Go(func() error { return s.heartbeat.Run(ctx) })
+	serving.Go(func() error { return s.group.AwaitDeletion(ctx) })
 	for _, endpoint := range append(s.parts.Endpoints(s.lifetime), s.endpoint) {
 		serving.Go(func() error {
 			return httpapi.Serve(ctx, s.lifetime, endpoint.Listener, endpoint.Handler, s.config.Log)

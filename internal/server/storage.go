@@ -66,6 +66,9 @@ func (s *storage) newGroup(askedAt func() time.Time) ha.Group {
 }
 
 func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc) (err error) {
+	if err := s.group.CheckNotDeleted(ctx); err != nil {
+		return err
+	}
 	if err := ensureKeysets(s.dir, ctx, s.cluster.Source, s.group.OthersRun); err != nil {
 		return err
 	}

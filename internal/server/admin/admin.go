@@ -27,10 +27,11 @@ import (
 // API holds what the routes work on.
 type API struct {
 	*admission.Services
-	Ledger *ledger.Ledger
-	Admins adminkeys.Registry
-	Links  *links.Service
-	Health *health.Monitor
+	Ledger  *ledger.Ledger
+	Admins  adminkeys.Registry
+	Servers Servers
+	Links   *links.Service
+	Health  *health.Monitor
 	// Parts stands for all optional parts.
 	Parts part.Part
 	Nodes Nodes
@@ -110,6 +111,10 @@ func (a *API) Routes() []httpapi.Route {
 		route("GET", api.PathAdmins, viewer, list(a.administrators)),
 		route("POST", api.PathAdmins, full, act(a.Admins.Add)),
 		route("DELETE", api.PathAdmins+byName, full, remove(a.Admins.Remove)),
+
+		route("GET", api.PathServers, viewer, list(a.Servers.list)),
+		route("GET", api.PathServers+byName, viewer, get(a.Servers.get)),
+		route("DELETE", api.PathServers+byName, full, remove(a.Servers.delete)),
 
 		route("POST", api.PathAuditLog, viewer, act(a.auditPage)),
 		route("GET", api.PathAuditChains, viewer, read(a.Ledger.AuditChains)),

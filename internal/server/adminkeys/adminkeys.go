@@ -144,22 +144,26 @@ func (r Registry) Remove(ctx context.Context, actor, name string) error {
 			return api.Errorf(api.CodeNotFound, "there is no administrator %.70q", name).
 				WithHint("list them with `muster admin list`")
 		}
-		belongsToServer := stored.Server != ""
-		if stored.Server == r.ServerID || belongsToServer && stored.Name == name {
+		if stored.Server == r.ServerID || stored.Server != "" && stored.Name == name {
 			return api.Errorf(api.CodeBlocked, "this key cannot be removed, because it is in a server's %s", FileName).
-				WithHint("delete that file and restart that server; or, if the server is gone, " +
-					"remove its key by the fingerprint in `muster admin list`")
+				WithHint("delete that file and restart that server; " +
+					"or, if the server is gone, run `muster delete server` with the ID in `muster admin list`")
 		}
 
-		admins.Revision(tx, key) // unlike a scan, this guards the transaction
-		admins.Delete(tx, key)
-		adminNames.Delete(tx, stored.Name)
-		if belongsToServer {
-			removedAdmins.Put(tx, key, new(tx.Now()))
-		}
-		tx.Audit(actor, audit.RemoveAdmin, "admin/"+stored.Name, "key "+key)
+		removeKey(tx, actor, key, stored)
 		return nil
 	})
+}
+
+// removeKey removes an administrator, with an audit entry that names the key.
+func removeKey(tx *ledger.Tx, actor, key string, stored *record) {
+	admins.Revision(tx, key) // unlike a scan, this guards the transaction
+	admins.Delete(tx, key)
+	adminNames.Delete(tx, stored.Name)
+	if stored.Server != "" {
+		removedAdmins.Put(tx, key, new(tx.Now()))
+	}
+	tx.Audit(actor, audit.RemoveAdmin, "admin/"+stored.Name, "key "+key)
 }
 
 // find returns the first administrator with this name or fingerprint, or nil.

@@ -13,6 +13,10 @@ import (
 
 // Group is the servers that use one store, as one of them sees it.
 type Group interface {
+	// CheckNotDeleted returns an error if an administrator has deleted this server. It writes nothing.
+	CheckNotDeleted(ctx context.Context) error
+	// AwaitDeletion returns an error once Run has found that this server was deleted, and nil when ctx ends.
+	AwaitDeletion(ctx context.Context) error
 	// Register announces this server to the others. It must be called before Run.
 	Register(ctx context.Context) error
 	// Run keeps the list of servers current, and calls changed when the list may have changed. It calls lead each time
@@ -47,6 +51,15 @@ type Group interface {
 
 // Standalone is the [Group] of a server that has its store to itself.
 type Standalone struct{}
+
+// CheckNotDeleted returns nil, because a server cannot delete itself.
+func (Standalone) CheckNotDeleted(context.Context) error { return nil }
+
+// AwaitDeletion waits until ctx ends.
+func (Standalone) AwaitDeletion(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
 
 // Register has nobody to tell.
 func (Standalone) Register(context.Context) error { return nil }

@@ -32,6 +32,14 @@ func NewReplicated(self replicas.Config, datastoreURLs []string, now func() time
 	return &Replicated{self: self, peers: replicas.New(self), datastoreURLs: datastoreURLs, now: now}
 }
 
+// CheckNotDeleted implements [Group].
+func (r *Replicated) CheckNotDeleted(ctx context.Context) error {
+	return r.self.Ledger.View(ctx, func(tx *ledger.Tx) error { return replicas.CheckNotDeleted(tx, r.self.ID) })
+}
+
+// AwaitDeletion implements [Group].
+func (r *Replicated) AwaitDeletion(ctx context.Context) error { return r.peers.AwaitDeletion(ctx) }
+
 // Register ties the ledger to the store as it is now, and announces this server.
 func (r *Replicated) Register(ctx context.Context) error {
 	err := r.self.Ledger.Update(ctx, func(tx *ledger.Tx) error {
@@ -116,7 +124,8 @@ func (r *Replicated) AddStatus(ctx context.Context, status *api.Status) (err err
 
 func (r *Replicated) warningAbout(other api.ServerStatus) string {
 	if r.isSilent(other) {
-		return fmt.Sprintf("server %s has been silent since %s", other.ID, other.SeenAt.Format(time.RFC3339))
+		return fmt.Sprintf("server %s has been silent since %s; if it is gone for good, run `muster delete server %[1]s`",
+			other.ID, other.SeenAt.Format(time.RFC3339))
 	}
 	if other.Trust != r.self.TrustDigest {
 		return fmt.Sprintf("the --kube flags of server %s name other CAs or another signer than this server's flags, "+

@@ -82,6 +82,8 @@ type Group struct {
 	heartbeatDue chan struct{}
 	// stopping is set by [Group.AnnounceStopping].
 	stopping atomic.Bool
+	// deleted receives the error of a heartbeat which has found that this server was deleted.
+	deleted chan error
 
 	mu sync.Mutex
 	// known is a copy of the table of records.
@@ -90,7 +92,13 @@ type Group struct {
 
 // New returns a view that is empty until [Group.Register] is called.
 func New(config Config) *Group {
-	return &Group{Config: config, runID: rand.Text(), known: map[string]record{}, heartbeatDue: make(chan struct{}, 1)}
+	return &Group{
+		Config:       config,
+		runID:        rand.Text(),
+		heartbeatDue: make(chan struct{}, 1),
+		deleted:      make(chan error, 1),
+		known:        map[string]record{},
+	}
 }
 
 // Register writes this server's first heartbeat, and reads the records of the other servers. If the store is
@@ -131,6 +139,9 @@ func (p *Group) Run(ctx context.Context, onChange func()) {
 		MinPause:   minHeartbeatPause,
 		Do:         p.writeHeartbeat,
 		OnFailure: func(err error) {
+			if api.CodeOf(err) == api.CodeRevoked && len(p.deleted) == 0 {
+				p.deleted <- err
+			}
 			if errors.Is(err, errDuplicateID) && !warned {
 				warned = true
 				p.Log.Error(err.Error())
@@ -146,6 +157,9 @@ func (p *Group) Run(ctx context.Context, onChange func()) {
 // record alone. If the two kept overwriting each other's addresses, every agent would have to sync after each write.
 func (p *Group) writeHeartbeat(ctx context.Context) error {
 	err := p.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if err := CheckNotDeleted(tx, p.ID); err != nil {
+			return err
+		}
 		r := p.newRecord(tx.Now())
 
 		old := records.Get(tx, p.ID)
@@ -247,12 +261,7 @@ func (p *Group) LastAsked() time.Time {
 func (p *Group) Status(ctx context.Context) ([]api.ServerStatus, error) {
 	var all []api.ServerStatus
 	err := p.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		leader := leases.Get(tx, leaseName)
-		for _, r := range records.Scan(tx, "") {
-			r.State = r.stateAt(tx.Now())
-			r.Leader = leader != nil && leader.RunID == r.RunID
-			all = append(all, r.ServerStatus)
-		}
+		all = All(tx)
 		return nil
 	})
 	return all, err

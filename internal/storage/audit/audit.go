@@ -28,6 +28,8 @@ const (
 	SetAdmin Action = "set-admin"
 	// RemoveAdmin records that an administrator was removed.
 	RemoveAdmin Action = "remove-admin"
+	// DeleteServer records that a server was retired. The removal of its key has a [RemoveAdmin] entry of its own.
+	DeleteServer Action = "delete-server"
 	// AllowCaller records a key that may call the webhook.
 	AllowCaller Action = "allow-caller"
 	// RemoveCaller records that a key may no longer call the webhook.
