@@ -67,6 +67,8 @@ type Status struct {
 	APIServer string `json:"apiServer,omitempty"`
 	// K3s is set if the server has recognised the cluster as k3s.
 	K3s bool `json:"k3s,omitempty"`
+	// Store is missing if the server knows only format 1 of the store.
+	Store *StoreStatus `json:"store,omitempty"`
 	// EgressSocket is the path of the Unix socket through which the API server reaches nodes over their links.
 	EgressSocket string `json:"egressSocket,omitempty"`
 	// Webhook is the address at which the server serves the authorization webhook.

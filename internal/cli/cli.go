@@ -67,7 +67,8 @@ muster agent install --ticket-file ticket`,
 	addTask(root, "Work with members", newSecret(a), newForward(a), newRollout(a))
 	addTask(root, "Remove access", newRevoke(a), newForget(a), newPrune(a), newRelease(a), newDelete(a))
 	addTask(root, "Manage the server and the control plane",
-		newKube(a), newCA(a), newAdministrators(a), newBackup(a), newRestore(), newControlPlane())
+		newKube(a), newCA(a), newRotate(a), newAdministrators(a), newBackup(a), newRestore(), newStore(a),
+		newControlPlane())
 	addTask(root, "Get help and shell completion", newVersion(), newCompletion(root), newHelp(root))
 
 	root.SetHelpFunc(printHelp)

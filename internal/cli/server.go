@@ -42,6 +42,8 @@ func (f *serverFlags) registerStoreFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.TokenFile, "token-file", "",
 		"read the server token, which encrypts the keys and secrets in the store, from this `file` (default: "+
 			"generate a token in the data directory)")
+	flags.StringVar(&f.SealKey, "seal-key", "",
+		"unwrap the store's data key with the key at this `URI` (vault:MOUNT/KEY or pkcs11:...) instead of a token")
 	datastoreFlags(flags, &f.Datastore,
 		"an etcd for the store, which several servers can share (default: a file in the data directory)")
 	f.auditAge = duration(400 * 24 * time.Hour)
@@ -101,8 +103,10 @@ func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
 // server's --config file works for them too, but their help shows only the flags that matter.
 func (f *serverFlags) registerForStore(cmd *cobra.Command) {
 	f.register(cmd)
-	hideFlagsExcept(cmd, "config", "data-dir", "token-file",
-		"datastore", "datastore-ca", "datastore-cert", "datastore-key")
+	shown := []string{
+		"config", "data-dir", "token-file", "seal-key", "datastore", "datastore-ca", "datastore-cert", "datastore-key",
+	}
+	hideFlagsExcept(cmd, append(shown, outsideKeyFlagNames...)...)
 	cmd.Flags().Lookup("token-file").Usage = "read the server token from this `file` " +
 		"(default: the file named token in the data directory)"
 }
@@ -202,50 +206,6 @@ muster server init`,
 			Pin api.Pin `json:"pin"`
 		}{pin}
 		return show(p, result, func(p *page) { p.line("%s", pin) })
-	}
-	return cmd
-}
-
-func newServerRotateToken() *cobra.Command {
-	var f serverFlags
-	cmd := &cobra.Command{
-		Use:   "rotate-token --new-token-file FILE",
-		Short: "Change the server token, which encrypts the keys and secrets in the store",
-		Long: `If the store is in the data directory, stop the server first. Servers that use
-etcd keep running, and need the new token at their next start. The command is
-safe to repeat.
-
-Earlier backups still need the old token, so make a new backup afterwards.
-
-Guide: docs/how-to/change-the-server-token.md`,
-		Example: `# Change the token of a stopped server that uses the default data directory.
-muster server rotate-token --new-token-file new-token`,
-		Args: cobra.NoArgs,
-	}
-	f.registerForStore(cmd)
-	newTokenFile := cmd.Flags().String("new-token-file", "", "read the new token from this `file`")
-	p := newPrinter(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := f.load(cmd); err != nil {
-			return err
-		}
-		if *newTokenFile == "" {
-			return usageError("--new-token-file is missing").
-				WithHint("make a token with `head -c 32 /dev/urandom | base64`")
-		}
-		changed, err := server.RotateToken(cmd.Context(), f.Config, *newTokenFile)
-		if err != nil {
-			return err
-		}
-
-		if f.TokenFile != "" {
-			p.note("Put the new token in each server's --token-file before its next start.")
-		}
-		p.note("Earlier backups open only with the old token, so make a new backup.")
-		result := struct {
-			Changed bool `json:"changed"`
-		}{changed}
-		return show(p, result, func(p *page) { p.line("the new token opens the store") })
 	}
 	return cmd
 }

@@ -90,6 +90,7 @@ func describeStatus(p *page, status *api.Status) {
 	describeOtherPins(p, "Also serves", status.Pins)
 	p.field("Signer", describeSigner(status.Signer))
 	p.field("Datastore", commaList(status.Datastore))
+	p.field("Store", describeStore(status.Store))
 	for _, server := range status.Servers {
 		p.field("Server", describeServer(server, status.ID))
 	}

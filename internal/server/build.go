@@ -22,6 +22,7 @@ import (
 	"github.com/muster-k8s/muster/internal/server/jobs"
 	"github.com/muster-k8s/muster/internal/server/links"
 	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/storekeys"
 	"github.com/muster-k8s/muster/internal/server/webhook"
 )
 
@@ -55,9 +56,10 @@ type builder struct {
 	// certificates are those of the API, on every listener.
 	certificates *identity.Certificates
 
-	counters *httpapi.Counters
-	cpu      cpulimit.Limiter
-	secrets  *secret.Keeper
+	counters  *httpapi.Counters
+	cpu       cpulimit.Limiter
+	secrets   *secret.Keeper
+	storeKeys *storekeys.Manager
 	// syncWithin returns how long an agent that has a link may go without a sync.
 	syncWithin func() time.Duration
 
@@ -80,6 +82,7 @@ func (b *builder) build(ctx context.Context) (_ *components, err error) {
 	b.allParts = &b.parts
 	b.counters = httpapi.NewCounters()
 	b.linkRegistry = links.NewRegistry()
+	b.storeKeys = storekeys.New(b.dir)
 	b.webhookKeys = webhook.NewKeys(b.dir.Ledger)
 
 	if err := b.buildAdmission(ctx); err != nil {
@@ -258,6 +261,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		AllowWebhookKey: hook.AllowKey,
 		EncodeTicket:    b.encodeTicket,
 		Backup:          b.backup,
+		StoreKeys:       b.storeKeys,
 		ExplainStore:    b.dir.Explain,
 		Lifetime:        b.lifetime,
 		Log:             b.config.Log,

@@ -9,6 +9,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/outsidekey"
 	"github.com/muster-k8s/muster/internal/integration/vault"
+	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/server/addresses"
 	"github.com/muster-k8s/muster/internal/server/binaries"
 	"github.com/muster-k8s/muster/internal/server/cluster"
@@ -26,6 +27,8 @@ const DefaultMaxRestarts = 3
 type Config struct {
 	DataDir   string
 	TokenFile string
+	// SealKey is the URI of the key that unwraps the data key in place of the token, or "".
+	SealKey string
 	// Datastore, if given, holds the store in place of the data directory.
 	Datastore      datastore.Config
 	AuditRetention ledger.Retention
@@ -82,10 +85,11 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (c Config) dataDir() datadir.Config {
+func (c Config) dataDir(sealKey seal.Outside) datadir.Config {
 	return datadir.Config{
 		Path:      c.DataDir,
 		TokenFile: c.TokenFile,
+		SealKey:   sealKey,
 		Datastore: c.Datastore,
 		Log:       c.Log,
 		Now:       c.Now,
@@ -100,8 +104,10 @@ type inputs struct {
 	vault *vault.Vault
 	// outsideKeys opens the keys that URIs name. It starts child processes once it is used, and must then be closed.
 	outsideKeys *outsidekey.Opener
-	addresses   addresses.Set
-	binaries    *binaries.Catalog
+	// sealKey is nil without --seal-key.
+	sealKey   seal.Outside
+	addresses addresses.Set
+	binaries  *binaries.Catalog
 }
 
 // loadInputs changes nothing, and takes no port.
@@ -127,6 +133,10 @@ func loadInputs(config Config) (in inputs, err error) {
 	}
 
 	if in.binaries, err = binaries.NewCatalog(config.BinaryDir); err != nil {
+		return in, err
+	}
+
+	if in.sealKey, err = config.loadSealKey(in.outsideKeys); err != nil {
 		return in, err
 	}
 

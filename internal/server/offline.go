@@ -7,6 +7,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/server/datadir"
+	"github.com/muster-k8s/muster/internal/server/storekeys"
 )
 
 // The functions in this file take a server's flags, but start no server.
@@ -20,10 +21,11 @@ func IsDataDir(dir string) bool { return datadir.Exists(dir) }
 // Check returns what is wrong with the flags, and changes nothing.
 func Check(config Config) error {
 	config = config.withDefaults()
-	if _, err := loadInputs(config); err != nil {
+	in, err := loadInputs(config)
+	if err != nil {
 		return err
 	}
-	return config.dataDir().CheckTokenFlag()
+	return config.dataDir(in.sealKey).CheckTokenFlag()
 }
 
 // Init creates the data directory as a first start would, and returns the pin. It takes no port, and can be repeated.
@@ -44,10 +46,21 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 
 // Restore calls [datadir.Restore] on the store that the flags describe.
 func Restore(ctx context.Context, config Config, from string) (datadir.Restored, error) {
-	return datadir.Restore(ctx, config.withDefaults().dataDir(), from)
+	return withDataDir(config, func(dir datadir.Config) (datadir.Restored, error) {
+		return datadir.Restore(ctx, dir, from)
+	})
 }
 
 // RotateToken calls [datadir.RotateToken] on the store that the flags describe.
 func RotateToken(ctx context.Context, config Config, newTokenFile string) (changed bool, err error) {
-	return datadir.RotateToken(ctx, config.withDefaults().dataDir(), newTokenFile)
+	return withDataDir(config, func(dir datadir.Config) (bool, error) {
+		return datadir.RotateToken(ctx, dir, datadir.NewLock{TokenFile: newTokenFile})
+	})
+}
+
+// UpgradeStore upgrades the store that the flags describe to format 2, and returns when the upgrade is complete.
+func UpgradeStore(ctx context.Context, config Config) (*api.StoreStatus, error) {
+	return withDataDir(config, func(dir datadir.Config) (*api.StoreStatus, error) {
+		return storekeys.UpgradeOffline(ctx, dir)
+	})
 }

@@ -41,6 +41,7 @@ type kubernetesPart interface {
 // secrets in the answer to a sync.
 func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 	b.parts = part.List{
+		b.storeKeys,
 		b.newHubPart(),
 		hook,
 		kubernetes,

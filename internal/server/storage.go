@@ -36,7 +36,7 @@ type keysetsFunc func(*datadir.Dir, context.Context, keyset.Source, func(context
 func openStorage(
 	ctx context.Context, config Config, in inputs, askedAt func() time.Time, ensureKeysets keysetsFunc,
 ) (*storage, error) {
-	dir, err := datadir.Open(ctx, config.dataDir())
+	dir, err := datadir.Open(ctx, config.dataDir(in.sealKey))
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,6 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
-	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/internal/storage/store/etcd"
 	"github.com/muster-k8s/muster/test/lab"
@@ -111,16 +110,18 @@ func TestKillingAServerAndAnEtcdMemberDuringAThousandJoinsLosesNoneAndDoublesNon
 	over, _ := joinCommand(t, survivor, "g", "over")
 	fails(t, over, 3, "is full")
 
-	s := openEtcd(t, e.URLs())
-	l, acts := ledger.Open(s, "test", time.Now), map[string]int{}
-	defer l.Close()
-	for _, entry := range must.Get(l.AuditLog(t.Context())) {
-		acts[string(entry.Action)]++
+	admin := must.Get(client.Open(filepath.Join(survivor.DataDir, "admin.yaml")))
+	defer admin.Close()
+	must.Get(admin.VerifyAudit(t.Context(), nil))
+	acts := map[string]int{}
+	for _, entry := range must.Get(admin.AuditLog(t.Context(), api.AuditFilter{})) {
+		acts[entry.Action]++
 	}
 	must.Equal(t, "initializations, admissions and issues",
 		[3]int{acts["initialize"], acts["admit"], acts["issue"]}, [3]int{1, joins + 1, 2 * (joins + 1)})
 
 	size := 0
+	s := openEtcd(t, e.URLs())
 	must.Do(s.Snapshot(t.Context(), func(e store.Entry) error {
 		if !strings.HasPrefix(e.Key, "audit") {
 			size += len(etcd.Prefix) + len(e.Key) + len(e.Value)

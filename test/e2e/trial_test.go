@@ -85,8 +85,18 @@ func (tr *trial) storeFlags() []string {
 
 // serve starts the server, with a grant and a ticket of one use.
 func (tr *trial) serve(spec ...string) {
+	tr.newServer()
+	tr.serveGrant(spec...)
+}
+
+// newServer chooses the server's data directory and a new store, and starts nothing.
+func (tr *trial) newServer() {
 	tr.server = lab.NewMuster(tr, tr.storeFlags()...)
 	tr.server.DataDir = tr.path(serverDir)
+}
+
+// serveGrant is [trial.serve] after [trial.newServer].
+func (tr *trial) serveGrant(spec ...string) {
 	tr.startServer()
 	tr.admin = must.Get(client.Open(tr.path(serverDir, "admin.yaml")))
 	tr.Cleanup(tr.admin.Close)
@@ -213,7 +223,8 @@ func (tr *trial) files() string {
 func (tr *trial) audited() (actions []string) {
 	for _, entry := range must.Get(tr.admin.AuditLog(tr.Context(), api.AuditFilter{})) {
 		action := audit.Action(entry.Action)
-		if action != audit.Refuse && (action != audit.Backup || !slices.Contains(actions, entry.Action)) {
+		isRepeatable := action == audit.Backup || action == audit.RotateDataKey
+		if action != audit.Refuse && (!isRepeatable || !slices.Contains(actions, entry.Action)) {
 			actions = append(actions, entry.Action)
 		}
 	}

@@ -18,14 +18,23 @@ import (
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/server"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// eachStore tests the old data directory, and one that is restored from the old backup.
+// eachStore tests the old data directory, the same directory after an upgrade of its store, and one
+// that is restored from the old backup.
 func eachStore(t *testing.T, test func(o *old, dataDir string)) {
 	t.Run("store", func(t *testing.T) { eachFormat(t, func(o *old) { test(o, "server") }) })
+	t.Run("upgraded store", func(t *testing.T) {
+		eachFormat(t, func(o *old) {
+			status := must.Get(server.UpgradeStore(o.Context(), o.serverConfig("server")))
+			must.Equal(o, "the format", status.Format, datakey.Format)
+			test(o, "server")
+		})
+	})
 	t.Run("backup", func(t *testing.T) {
 		eachFormat(t, func(o *old) {
 			must.Get(server.Restore(o.Context(), o.serverConfig("restored"), o.path("backup")))

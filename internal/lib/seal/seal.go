@@ -1,37 +1,25 @@
 // Package seal encrypts the values that the store must not hold as plaintext, such as CA keys and secrets.
 //
 // It uses envelope encryption. Each value is sealed with a random data key, a [Key]. The data key is stored as a
-// [Wrapped] record, which is encrypted with a key derived from the server token. So changing the token rewrites only
-// that one record.
+// [Wrapped] record, which is encrypted with a key derived from the server token, or with an [Outside] key. So changing
+// the token rewrites only that one record.
 package seal
 
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
 	"crypto/rand"
-	"errors"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
-
-	"golang.org/x/crypto/argon2"
 )
 
-// ErrWrongToken means that the data key was wrapped with a different token.
-var ErrWrongToken = errors.New("the token does not open the data key")
-
 const (
-	keySize  = 32
-	saltSize = 16
-
-	// A token may be a passphrase that a person chose, so it is stretched with Argon2id. Each Wrapped record stores the
-	// cost that it was made with, so a later version can raise these values.
-	argonPasses    = 2
-	argonMemoryKiB = 19 << 10
-
-	// These limits stop a damaged record from using up all memory or CPU time.
-	maxPasses    = 64
-	maxMemoryKiB = 1 << 20
-
-	wrapLabel = "data key"
+	keySize = 32
+	idSize  = 6
 )
 
 // Sealer seals and opens values. A [Key] is a Sealer, and so is a set of keys of which one is being replaced.
@@ -44,12 +32,20 @@ type Sealer interface {
 
 // Key is a data key, with which values are sealed and opened.
 type Key struct {
-	raw  []byte
-	aead cipher.AEAD
+	raw    []byte
+	aead   cipher.AEAD
+	macKey []byte
 }
 
 // NewKey returns a random data key.
 func NewKey() *Key { return keyFrom(random(keySize)) }
+
+func parseKey(raw []byte) (*Key, error) {
+	if len(raw) != keySize {
+		return nil, fmt.Errorf("a data key has %d bytes, and this one has %d", keySize, len(raw))
+	}
+	return keyFrom(raw), nil
+}
 
 func keyFrom(raw []byte) *Key {
 	block, err := aes.NewCipher(raw)
@@ -60,7 +56,7 @@ func keyFrom(raw []byte) *Key {
 	if err != nil {
 		panic(err) // this happens only for a cipher other than AES
 	}
-	return &Key{raw: raw, aead: aead}
+	return &Key{raw: raw, aead: aead, macKey: derive(raw, "muster record MAC")}
 }
 
 // Seal encrypts plaintext with AES-256-GCM. The result can be opened only with the same label, so that nobody can move
@@ -78,36 +74,38 @@ func (k *Key) Open(label string, sealed []byte) ([]byte, error) {
 	return plaintext, nil
 }
 
-// Wrapped is a data key that is encrypted with a token, together with the Argon2id parameters for that token.
-type Wrapped struct {
-	Salt      []byte `json:"salt"`
-	Passes    uint32 `json:"passes"`
-	MemoryKiB uint32 `json:"memoryKiB"`
-	Key       []byte `json:"key"`
-}
+// SealKey is like [Key.Seal], for a value that is itself a key.
+func (k *Key) SealKey(label string, other *Key) []byte { return k.Seal(label, other.raw) }
 
-// Wrap encrypts the data key with a token.
-func (k *Key) Wrap(token string) Wrapped {
-	w := Wrapped{Salt: random(saltSize), Passes: argonPasses, MemoryKiB: argonMemoryKiB}
-	w.Key = w.derive(token).Seal(wrapLabel, k.raw)
-	return w
-}
-
-// Unwrap decrypts the data key. It returns [ErrWrongToken] if the token does not match.
-func (w Wrapped) Unwrap(token string) (*Key, error) {
-	if w.Passes < 1 || w.Passes > maxPasses || w.MemoryKiB > maxMemoryKiB {
-		return nil, errors.New("the record of the data key is damaged")
+// OpenKey decrypts a key that [Key.SealKey] encrypted with the same label.
+func (k *Key) OpenKey(label string, sealed []byte) (*Key, error) {
+	raw, err := k.Open(label, sealed)
+	if err != nil {
+		return nil, err
 	}
-	raw, err := w.derive(token).Open(wrapLabel, w.Key)
-	if err != nil || len(raw) != keySize {
-		return nil, ErrWrongToken
-	}
-	return keyFrom(raw), nil
+	return parseKey(raw)
 }
 
-// derive returns the key that encrypts the data key.
-func (w Wrapped) derive(token string) *Key {
-	return keyFrom(argon2.IDKey([]byte(token), w.Salt, w.Passes, w.MemoryKiB, 1, keySize))
+// MAC returns the HMAC-SHA256 of a value and its label, under a key that is derived from the data key.
+func (k *Key) MAC(label string, value []byte) []byte {
+	mac := hmac.New(sha256.New, k.macKey)
+	// The length shows where the label ends and the value begins.
+	mac.Write(binary.BigEndian.AppendUint64(nil, uint64(len(label))))
+	mac.Write([]byte(label))
+	mac.Write(value)
+	return mac.Sum(nil)
+}
+
+// ID identifies the key in messages. It reveals nothing about the key.
+func (k *Key) ID() string { return hex.EncodeToString(derive(k.raw, "muster key ID")[:idSize]) }
+
+// derive returns an independent key for one purpose.
+func derive(raw []byte, purpose string) []byte {
+	derived, err := hkdf.Key(sha256.New, raw, nil, purpose, keySize)
+	if err != nil {
+		panic(err) // this happens only for a length that is out of range
+	}
+	return derived
 }
 
 func random(n int) []byte {

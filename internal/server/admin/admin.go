@@ -19,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/internal/server/httpapi"
 	"github.com/muster-k8s/muster/internal/server/links"
 	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/storekeys"
 	"github.com/muster-k8s/muster/internal/server/webhook"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -42,7 +43,8 @@ type API struct {
 	// EncodeTicket adds the server's pin and addresses to a ticket, and encodes it.
 	EncodeTicket func(api.Ticket) string
 	// Backup returns a temporary file with a backup of the store.
-	Backup func(ctx context.Context, actor string) (*os.File, error)
+	Backup    func(ctx context.Context, actor string) (*os.File, error)
+	StoreKeys *storekeys.Manager
 	// ExplainStore adds the fix to an error of a store that is full or damaged.
 	ExplainStore func(error) error
 
@@ -68,6 +70,9 @@ func (a *API) Routes() []httpapi.Route {
 		httpapi.NewRoute("POST", api.PathDoctor, full, httpapi.Reply(a.doctor)),
 
 		route("GET", api.PathBackup, full, a.sendBackup),
+		route("GET", api.PathStore, viewer, read(a.StoreKeys.Status)),
+		route("POST", api.PathStoreUpgrade, full, command(a.StoreKeys.Upgrade)),
+		route("POST", api.PathRotateDataKey, full, act(a.StoreKeys.Rotate)),
 
 		route("POST", api.PathApply, full, act(a.Applier.Apply)),
 		route("GET", api.PathGrants, viewer, list(a.Grants.Grants)),

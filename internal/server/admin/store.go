@@ -30,6 +30,11 @@ const (
 // Authorize returns an administrator's name for the audit log, or an error unless the key has the needed role.
 func (a *API) Authorize(ctx context.Context, key api.KeyID, needed api.AdminRole) (actor string, err error) {
 	actor, err = a.Admins.Authorize(ctx, key, needed)
+	if errors.Is(err, store.ErrNotAuthentic) {
+		refusal := api.Errorf(api.CodeForbidden, "this key is not an administrator's, because its record is not authentic")
+		refusal.Private = err.Error()
+		return "", refusal
+	}
 	if !errors.Is(err, store.ErrUnavailable) {
 		return actor, err
 	}

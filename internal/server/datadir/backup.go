@@ -17,7 +17,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/server/replicas"
 	"github.com/muster-k8s/muster/internal/storage/backup"
-	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
@@ -106,31 +106,31 @@ func (d *Dir) unlinkSpools() error {
 }
 
 func (d *Dir) writeBackup(ctx context.Context, out io.Writer, pin api.Pin) error {
-	var h *header
-	err := d.Ledger.View(ctx, func(tx *ledger.Tx) (err error) {
-		if h, err = d.readHeader(tx); err != nil {
-			return err
-		}
-		if h == nil {
-			return fmt.Errorf("the store in %s is empty", d.StoreName())
-		}
-		return nil
-	})
-	if err != nil {
+	if err := d.DataKey.Refresh(ctx); err != nil {
 		return err
 	}
+	keys := d.DataKey.Status()
 
-	fileHeader := backup.Header{StoreFormat: h.Format, Pin: pin, CreatedAt: d.Now().UTC(), DataKey: h.DataKey}
-	writer, err := backup.NewWriter(out, fileHeader, d.DataKey)
+	fileHeader := backup.Header{StoreFormat: keys.Format, Pin: pin, CreatedAt: d.Now().UTC(), Envelope: keys.Envelope}
+	writer, err := backup.NewWriter(out, fileHeader, keys.Key)
 	if err != nil {
 		return err
 	}
 	err = d.Store.Snapshot(ctx, func(entry store.Entry) error {
 		// A restore writes the store's header last, from the file's header. The list of servers would be outdated.
-		if entry.Key == string(headers)+headerName || strings.HasPrefix(entry.Key, replicas.Prefix) {
+		if entry.Key == datakey.HeaderKey || strings.HasPrefix(entry.Key, replicas.Prefix) {
 			return nil
 		}
 		return writer.Add(backup.Record{Key: entry.Key, Value: entry.Value})
 	})
-	return errors.Join(err, writer.Close())
+	if err := errors.Join(err, writer.Close()); err != nil {
+		return err
+	}
+
+	// A snapshot fails for a record under a key that was not loaded when it began. But it can begin with a newer key
+	// than the one in the backup's header.
+	if d.DataKey.Status().Key.ID() != keys.Key.ID() {
+		return errors.New("the data key changed during the backup, so try again")
+	}
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
@@ -34,7 +35,7 @@ type unauditedBackup struct {
 // auditBackup writes a backup's audit entry, or postpones the entry if the store is full.
 func (d *Dir) auditBackup(ctx context.Context, actor string) error {
 	err := d.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if headers.Revision(tx, headerName) == 0 {
+		if !datakey.HasHeader(tx) {
 			return fmt.Errorf("the store in %s is empty", d.StoreName())
 		}
 		tx.Audit(actor, audit.Backup, "store", "")

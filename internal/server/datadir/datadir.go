@@ -2,7 +2,7 @@
 //
 // The directory holds the server's ID, its admin.yaml, and by default its token and its store. With --datastore, the
 // store is in etcd, and other servers may use it too. The store's header holds the data key, which seals CA keys and
-// secrets. The server token unwraps the data key.
+// secrets, and authenticates the records. The server token or a seal key unwraps the data key.
 //
 // A server calls [Open], and then [Dir.EnsureKeysets]. [Restore] and [RotateToken] are offline commands: they work on
 // the directory and the store without a server.
@@ -28,9 +28,11 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/datastore"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/internal/storage/store/authenticated"
 	"github.com/muster-k8s/muster/internal/storage/store/bolt"
 	"github.com/muster-k8s/muster/internal/storage/store/etcd"
 )
@@ -45,6 +47,8 @@ const (
 	// datastoreFile records that the store is in etcd. A start with the wrong flags then neither creates a new store
 	// nor goes back to an old muster.db.
 	datastoreFile = "datastore"
+	// authenticatedFile records that the store's records are authenticated. See [Dir.RememberFormat].
+	authenticatedFile = "store-authenticated"
 )
 
 const (
@@ -59,6 +63,8 @@ type Config struct {
 	Path string
 	// TokenFile is the value of --token-file. If it is empty, the token is in the data directory.
 	TokenFile string
+	// SealKey, if set, takes the place of the token.
+	SealKey seal.Outside
 	// Datastore, if given, holds the store in place of the data directory.
 	Datastore datastore.Config
 
@@ -105,13 +111,17 @@ type Dir struct {
 	Config
 	// ID identifies the server, and names its audit chain.
 	ID      string
-	Store   store.Store
+	Store   *authenticated.Store
 	Ledger  *ledger.Ledger
-	DataKey *seal.Key
+	DataKey *datakey.Keyring
+	// KeyLock unwraps the data key.
+	KeyLock datakey.Lock
 	Keysets *keyset.Ring
 	// Compact discards etcd's old history, unless other programs use the etcd too. It is nil for the embedded store.
 	Compact func(context.Context) error
 
+	// engine is the store without authentication.
+	engine store.Store
 	locked bool
 	// unaudited holds the backups that were made while the store was full.
 	unaudited unauditedBackups
@@ -129,9 +139,8 @@ func Open(ctx context.Context, config Config) (*Dir, error) {
 	return d, nil
 }
 
-func (d *Dir) open(ctx context.Context) error {
-	token, err := d.tokenFromFlag()
-	if err != nil {
+func (d *Dir) open(ctx context.Context) (err error) {
+	if d.KeyLock, err = d.keyLock(); err != nil {
 		return err
 	}
 	if err := d.checkDatastoreFlag(); err != nil {
@@ -152,7 +161,7 @@ func (d *Dir) open(ctx context.Context) error {
 	if err := d.openStore(d.ID); err != nil {
 		return err
 	}
-	if d.DataKey, err = d.unseal(ctx, token); err != nil {
+	if err := d.unseal(ctx); err != nil {
 		return err
 	}
 	d.Keysets = keyset.NewRing(d.DataKey)
@@ -164,9 +173,14 @@ func (d *Dir) open(ctx context.Context) error {
 		return err
 	}
 	if d.Shared() {
-		_, err = atomicfile.Update(d.File(datastoreFile), []byte(d.StoreName()+"\n"))
+		if _, err := atomicfile.Update(d.File(datastoreFile), []byte(d.StoreName()+"\n")); err != nil {
+			return err
+		}
 	}
-	return err
+	if err := d.RememberFormat(); err != nil {
+		d.Log.Warn("cannot record that the store is authenticated", "error", err)
+	}
+	return d.adoptSealKey(ctx)
 }
 
 func (d *Dir) savedOrNewID() string {
@@ -187,12 +201,15 @@ func (d *Dir) openStore(auditChain string) error {
 	if err := openEngine(); err != nil {
 		return err
 	}
-	d.closers = append(d.closers, d.Store.Close)
+	d.closers = append(d.closers, d.engine.Close)
 	if d.WrapStore != nil {
-		d.Store = d.WrapStore(d.Store)
+		d.engine = d.WrapStore(d.engine)
 	}
 
+	d.DataKey = datakey.NewKeyring(d.engine)
+	d.Store = authenticated.New(d.engine, d.DataKey, unauthenticatedKeys(), d.Log)
 	d.Ledger = ledger.Open(d.Store, auditChain, d.Now)
+	d.Ledger.SetFence(d.DataKey)
 	if d.Shared() {
 		d.Ledger.EnableReadCache()
 	}
@@ -207,7 +224,7 @@ func (d *Dir) openEtcd() error {
 	}
 
 	shared := etcd.New(connection)
-	d.Store = shared
+	d.engine = shared
 	d.Compact = func(ctx context.Context) error {
 		err := shared.Compact(ctx)
 		if errors.Is(err, etcd.ErrShared) {
@@ -236,7 +253,7 @@ func (d *Dir) openEmbedded() error {
 		d.Log.Warn("a page of the store was damaged, so the last change may be lost; check `muster audit log`",
 			"file", d.File(StoreFile))
 	}
-	d.Store = db
+	d.engine = db
 	return nil
 }
 

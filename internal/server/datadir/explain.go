@@ -1,7 +1,6 @@
 package datadir
 
 import (
-	"context"
 	"errors"
 
 	"github.com/muster-k8s/muster/api"
@@ -10,6 +9,9 @@ import (
 )
 
 const recoveryGuide = "docs/how-to/recover-a-lost-server.md"
+
+// ForgeryFix says what to do about a record that is not authentic.
+const ForgeryFix = "find out who else can write to the store; see docs/how-to/troubleshoot.md#a-record-is-not-authentic"
 
 // Explain adds the fix to an error that comes from a full or damaged store. It returns any other error unchanged.
 func (c Config) Explain(err error) error {
@@ -22,6 +24,8 @@ func (c Config) Explain(err error) error {
 				"`etcdctl alarm disarm`; see docs/how-to/troubleshoot.md#the-store-is-full")
 	case errors.Is(err, store.ErrFull), diskspace.IsExhausted(err):
 		return api.Errorf(api.CodeUnavailable, "%v", err).WithHint("free some space on the disk that holds %s", c.Path)
+	case errors.Is(err, store.ErrNotAuthentic):
+		return invalid("%v", err).WithHint("%s", ForgeryFix)
 	case errors.Is(err, store.ErrDamaged) && !c.Shared():
 		return invalid("%v", err).
 			WithHint("move %s away, and then restore a backup with `muster restore`; see %s. "+
@@ -37,19 +41,4 @@ func (c Config) storeLost() error {
 		c.Path, StoreFile).
 		WithHint("put the file back, or restore a backup with `muster restore`; see %s. "+
 			"To start with an empty store and another pin, use another --data-dir", recoveryGuide)
-}
-
-// checkNew returns an error if an embedded store that has no header is not new, but has lost its header.
-func (d *Dir) checkNew(ctx context.Context) error {
-	found, err := d.Store.List(ctx, "", "", 1)
-	switch {
-	case err != nil:
-		return err
-	case len(found) > 0:
-		return errNoHeader
-	case d.has(idFile):
-		return d.storeLost()
-	default:
-		return nil
-	}
 }

@@ -1,118 +1,144 @@
 package datadir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/server/replicas"
 	"github.com/muster-k8s/muster/internal/storage/audit"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// storeFormat is the version of the records in the store.
-const storeFormat = 1
-
-// header is the record that says how to read all other records.
-type header struct {
-	Format  int          `json:"format"`
-	DataKey seal.Wrapped `json:"dataKey"`
-}
-
-// headerVersion is the part of the header that every format has.
-type headerVersion struct {
-	Format int `json:"format"`
-}
-
-// These tables are two views of one record, headerName.
-const (
-	headers  ledger.Table[header]        = "meta/"
-	versions ledger.Table[headerVersion] = "meta/"
-)
-
-const headerName = "header"
+// This file opens the store's header, or creates it, and decides which stores a server may start on.
 
 var errNoHeader = fmt.Errorf("%w: it has records, but no header", store.ErrDamaged)
 
-// readHeader returns nil for a new store. It refuses a store of another format, and a half-restored store.
-func (d *Dir) readHeader(tx *ledger.Tx) (*header, error) {
-	stored := versions.Get(tx, headerName)
-	if stored == nil && restoreClaims.Get(tx, restoreClaimName) != nil {
-		return nil, invalid("a restore into the store in %s has not finished", d.StoreName()).
-			WithHint("wait for the restore, or run `muster restore` again")
-	}
-	if stored != nil && stored.Format != storeFormat {
-		return nil, invalid("the store in %s has format %d, and this muster reads format %d",
-			d.StoreName(), stored.Format, storeFormat).
-			WithHint("run the newer muster that wrote it; nothing was changed")
-	}
-	return headers.Get(tx, headerName), tx.Err()
+// unauthenticatedKeys returns the keys of the records that have no MAC. The header protects itself. The claim of a
+// restore is read before any key is known. The anchor must never be rewritten, and nothing depends on its value.
+func unauthenticatedKeys() []string {
+	return []string{datakey.HeaderKey, restoreClaimKey, replicas.AnchorKey}
 }
 
-// unseal returns the data key, and creates it if the store is new. An empty token stands for the token in the data
-// directory. If several servers start together on a new store, one commit wins, and the others open what it wrote.
-func (d *Dir) unseal(ctx context.Context, token string) (dataKey *seal.Key, err error) {
-	err = d.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		h, err := d.readHeader(tx)
-		if err != nil {
-			return err
-		}
-		if h == nil && !d.Shared() {
-			if err := d.checkNew(ctx); err != nil {
-				return err
-			}
-		}
-		if token == "" {
-			if token, err = d.tokenFromDirectory(h == nil); err != nil {
-				return err
-			}
-		}
-
-		if h == nil {
-			dataKey, err = d.initialize(tx, token)
-		} else {
-			dataKey, err = d.unwrap(h, token)
-		}
+// unseal loads the data key, and creates it if the store is new.
+func (d *Dir) unseal(ctx context.Context) error {
+	// The listing comes first. A header commits no later than any other record, so a store that has records now, and no
+	// header afterwards, is not being set up by another server.
+	anyRecords, err := d.engine.List(ctx, "", "", 1)
+	if err != nil {
 		return err
-	})
-	return dataKey, err
+	}
+
+	found, err := d.DataKey.Load(ctx, d.KeyLock)
+	if err == nil && !found {
+		err = d.initialize(ctx, len(anyRecords) > 0)
+	}
+	if err != nil {
+		return d.explainLoad(err)
+	}
+	return d.checkFormat()
 }
 
-// initialize writes the header of a new store, and returns its data key.
-func (d *Dir) initialize(tx *ledger.Tx, token string) (*seal.Key, error) {
-	if d.Shared() && (d.has(StoreFile) || d.has(datastoreFile)) {
-		return nil, invalid("the server in %s has run before, and %s has none of its records: "+
+// initialize writes the header of a store that has none, if the store is really new.
+func (d *Dir) initialize(ctx context.Context, hasRecords bool) error {
+	if err := d.Ledger.View(ctx, d.checkNoRestore); err != nil {
+		return err
+	}
+	switch {
+	case hasRecords:
+		return errNoHeader
+	case !d.Shared() && d.has(idFile):
+		return d.storeLost()
+	case d.Shared() && (d.has(StoreFile) || d.has(datastoreFile)):
+		return invalid("the server in %s has run before, and %s has none of its records: "+
 			"it would start with an empty store and another pin", d.Path, d.StoreName()).
 			WithHint("check --datastore; copy the records there with `muster backup` and " +
 				"`muster restore --datastore`; or, to start with an empty store, use another --data-dir")
 	}
 
-	dataKey := seal.NewKey()
-	headers.Put(tx, headerName, &header{Format: storeFormat, DataKey: dataKey.Wrap(token)})
-	tx.Audit(audit.ActorServer, audit.Initialize, "server/"+d.ID, "")
-	return dataKey, nil
+	if err := d.ensureToken(); err != nil {
+		return err
+	}
+	return d.DataKey.Create(ctx, d.Ledger, d.KeyLock, func(tx *ledger.Tx) error {
+		tx.Audit(audit.ActorServer, audit.Initialize, "server/"+d.ID, "")
+		return d.checkNoRestore(tx)
+	})
 }
 
-func (d *Dir) unwrap(h *header, token string) (*seal.Key, error) {
-	dataKey, err := h.DataKey.Unwrap(token)
+func (d *Dir) checkNoRestore(tx *ledger.Tx) error {
+	if restoreClaims.Get(tx, restoreClaimName) == nil {
+		return nil
+	}
+	return invalid("a restore into the store in %s has not finished", d.StoreName()).
+		WithHint("wait for the restore, or run `muster restore` again")
+}
+
+// explainLoad adds the fix to an error of [datakey.Keyring.Load].
+func (c Config) explainLoad(err error) error {
 	if errors.Is(err, seal.ErrWrongToken) {
-		return nil, invalid("the server token is wrong: it does not open the store in %s", d.StoreName()).
+		return invalid("the server token is wrong: it does not open the store in %s", c.StoreName()).
 			WithHint("pass the store's token with --token-file; nothing was changed")
 	}
-	return dataKey, err
+	return explainUnlock("the store in "+c.StoreName(), err)
+}
+
+// explainUnlock adds the fix to the errors that a store and a backup have in common. subject names which one it is.
+func explainUnlock(subject string, err error) error {
+	if _, unknown := errors.AsType[*datakey.FormatError](err); unknown {
+		return invalid("%s %v", subject, err).WithHint("use the newer muster that wrote it; nothing was changed")
+	}
+	if _, needed := errors.AsType[*datakey.SealKeyNeededError](err); needed {
+		return invalid("cannot open %s: %v", subject, err).
+			WithHint("pass --seal-key, with --pkcs11-pin-file or the --vault flags; nothing was changed")
+	}
+	if failure, failed := errors.AsType[*datakey.SealKeyError](err); failed {
+		explained := api.Errorf(api.CodeUnavailable, "cannot use %s: %v", subject, err).
+			WithHint("check --seal-key; nothing was changed")
+		if cause, ok := errors.AsType[*api.Error](failure.Cause); ok {
+			explained.Code = cause.Code
+			explained.Hint = cmp.Or(cause.Hint, explained.Hint)
+		}
+		return explained
+	}
+	return err
+}
+
+// RememberFormat records in the data directory that the store is authenticated, once it is. A writer could otherwise
+// put back a copy of the header from before the upgrade, and the server would accept forged records after a restart.
+func (d *Dir) RememberFormat() error {
+	if !d.DataKey.Status().Authenticated() {
+		return nil
+	}
+	const content = "The server refuses a store whose records are not authenticated.\n"
+	_, err := atomicfile.Update(d.File(authenticatedFile), []byte(content))
+	return err
+}
+
+func (d *Dir) checkFormat() error {
+	if d.DataKey.Status().Authenticated() || !d.has(authenticatedFile) {
+		return nil
+	}
+	return invalid("the store in %s had authenticated records, and has gone back to a state from before that",
+		d.StoreName()).
+		WithHint("if you have restored an earlier backup, delete %s, and run `muster store upgrade` again; "+
+			"otherwise someone else can write to the store", d.File(authenticatedFile))
 }
 
 // CheckStore returns an error unless the store can be read, and is still the store that the server started on.
 func (d *Dir) CheckStore(ctx context.Context) error {
-	err := d.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		headers.Revision(tx, headerName)
-		return nil
-	})
-	if err != nil {
+	if err := d.Ledger.CheckAnchor(ctx); err != nil {
 		return err
 	}
-	return d.Ledger.CheckAnchor(ctx)
+	if err := d.DataKey.Refresh(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ledger.ErrStore, err)
+	}
+	return nil
 }
 
 // CheckWritable returns an error if the store is full, or has refused the latest write. It writes nothing.

@@ -17,15 +17,23 @@ import (
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/backup"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
+	"github.com/muster-k8s/muster/internal/storage/store/authenticated"
 )
 
 // A restore takes many commits. The first commit writes a claim, which keeps servers out of the store. Each later
 // commit checks that the claim is unchanged. The last commit replaces the claim with the store's header.
 const restoreClaims ledger.Table[string] = "meta/"
 
-const restoreClaimName = "restoring"
+const (
+	restoreClaimName = "restoring"
+	restoreClaimKey  = string(restoreClaims) + restoreClaimName
+)
+
+// maxRestoreBatchBytes leaves room for the MAC of each record.
+const maxRestoreBatchBytes = store.MaxBytes - store.MaxOps*authenticated.Overhead
 
 var errSuperseded = errors.New("another restore into this store has begun, so this restore has stopped")
 
@@ -39,7 +47,7 @@ type Restored struct {
 // Restore fills an empty store from a backup file. It writes nothing unless the whole file can be decrypted. If it is
 // interrupted, no server accepts the store until the restore has been run again.
 func Restore(ctx context.Context, config Config, from string) (result Restored, err error) {
-	token, err := config.existingToken()
+	lock, err := config.keyLock()
 	if err != nil {
 		return result, err
 	}
@@ -50,7 +58,7 @@ func Restore(ctx context.Context, config Config, from string) (result Restored, 
 	defer file.Close()
 
 	r := &restorer{dir: &Dir{Config: config}, file: file, claim: rand.Text()}
-	if result, err = r.verify(token); err != nil {
+	if result, err = r.verify(ctx, lock); err != nil {
 		return result, fmt.Errorf("%s: %w", from, err)
 	}
 
@@ -63,6 +71,7 @@ func Restore(ctx context.Context, config Config, from string) (result Restored, 
 	if err := r.dir.openStore(offlineChain); err != nil {
 		return result, err
 	}
+	r.dir.DataKey.Adopt(r.keys)
 
 	for _, step := range []func(context.Context) error{r.claimStore, r.clear, r.fill, r.finish} {
 		if err := step(ctx); err != nil {
@@ -74,10 +83,10 @@ func Restore(ctx context.Context, config Config, from string) (result Restored, 
 
 // restorer is one run of [Restore].
 type restorer struct {
-	dir     *Dir
-	file    *os.File
-	header  backup.Header
-	dataKey *seal.Key
+	dir    *Dir
+	file   *os.File
+	header backup.Header
+	keys   *datakey.Unlocked
 	// claim identifies this run.
 	claim string
 	// claimUnchanged makes a commit fail if another run has claimed the store.
@@ -88,7 +97,7 @@ type restorer struct {
 func (r *restorer) content() io.Reader { return io.NewSectionReader(r.file, 0, math.MaxInt64) }
 
 // verify unwraps the backup's data key, and decrypts every record once.
-func (r *restorer) verify(token string) (result Restored, err error) {
+func (r *restorer) verify(ctx context.Context, lock datakey.Lock) (result Restored, err error) {
 	if info, err := r.file.Stat(); err == nil && !info.Mode().IsRegular() {
 		return result, invalid("it is not a regular file").
 			WithHint("a backup is read more than once, so save it to a file first")
@@ -96,24 +105,19 @@ func (r *restorer) verify(token string) (result Restored, err error) {
 	if r.header, err = backup.Check(r.content()); err != nil {
 		return result, err
 	}
-	if r.header.StoreFormat != storeFormat {
-		return result, invalid("the backup's records have format %d, and this muster reads format %d",
-			r.header.StoreFormat, storeFormat).
-			WithHint("use the newer muster that wrote it")
-	}
 
-	r.dataKey, err = r.header.DataKey.Unwrap(token)
+	r.keys, err = datakey.Unlock(ctx, lock, r.header.StoreFormat, r.header.Envelope)
 	if errors.Is(err, seal.ErrWrongToken) {
 		return result, invalid("the server token is wrong: it does not open the backup").
 			WithHint("pass the token that the server had on %s with --token-file; nothing was written",
 				r.header.CreatedAt.Format(time.DateOnly))
 	}
 	if err != nil {
-		return result, invalid("%v", err)
+		return result, explainUnlock("the backup", err)
 	}
 
 	result = Restored{Pin: r.header.Pin, CreatedAt: r.header.CreatedAt}
-	err = backup.Read(r.content(), r.dataKey, func(backup.Record) error {
+	err = backup.Read(r.content(), r.keys.Key(), func(backup.Record) error {
 		result.Records++
 		return nil
 	})
@@ -123,12 +127,11 @@ func (r *restorer) verify(token string) (result Restored, err error) {
 // claimStore accepts an empty store, or a store that an unfinished restore has left.
 func (r *restorer) claimStore(ctx context.Context) error {
 	err := r.dir.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		found, err := r.dir.Store.List(ctx, "", "", 1)
+		found, err := r.dir.engine.List(ctx, "", "", 1)
 		if err != nil {
 			return err
 		}
-		hasHeader := headers.Revision(tx, headerName) != 0
-		if hasHeader || len(found) > 0 && restoreClaims.Get(tx, restoreClaimName) == nil {
+		if datakey.HasHeader(tx) || len(found) > 0 && restoreClaims.Get(tx, restoreClaimName) == nil {
 			return invalid("the store in %s already has data, and a restore never replaces data", r.dir.StoreName()).
 				WithHint("restore into a new --data-dir, or an etcd that has no keys under /muster/; " +
 					"nothing was written")
@@ -142,7 +145,7 @@ func (r *restorer) claimStore(ctx context.Context) error {
 
 	return r.dir.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		r.claimUnchanged = store.Check{
-			Key:      string(restoreClaims) + restoreClaimName,
+			Key:      restoreClaimKey,
 			Revision: restoreClaims.Revision(tx, restoreClaimName),
 		}
 		return r.checkClaim(tx)
@@ -174,7 +177,7 @@ func (r *restorer) commit(ctx context.Context, writes []store.Write) error {
 // clear removes the records of an unfinished restore, which may have come from another backup.
 func (r *restorer) clear(ctx context.Context) error {
 	for {
-		page, err := r.dir.Store.List(ctx, "", "", store.MaxOps)
+		page, err := r.dir.engine.List(ctx, "", "", store.MaxOps)
 		if err != nil {
 			return err
 		}
@@ -198,12 +201,12 @@ func (r *restorer) clear(ctx context.Context) error {
 func (r *restorer) fill(ctx context.Context) error {
 	var batch []store.Write
 	now := r.dir.Now().UTC()
-	err := backup.Read(r.content(), r.dataKey, func(record backup.Record) error {
+	err := backup.Read(r.content(), r.keys.Key(), func(record backup.Record) error {
 		value := records.Restored(record.Key, record.Value, r.header.CreatedAt, now)
 		write := store.Write{Key: record.Key, Value: adminkeys.Restored(record.Key, value)}
 
 		batch = append(batch, write)
-		if len(batch) <= store.MaxOps && r.transaction(batch).Size() <= store.MaxBytes {
+		if len(batch) <= store.MaxOps && r.transaction(batch).Size() <= maxRestoreBatchBytes {
 			return nil
 		}
 		full := batch[:len(batch)-1]
@@ -217,6 +220,10 @@ func (r *restorer) fill(ctx context.Context) error {
 }
 
 func (r *restorer) finish(ctx context.Context) error {
+	// The backup may be from before the store was upgraded.
+	if _, err := atomicfile.Remove(r.dir.File(authenticatedFile)); err != nil {
+		return err
+	}
 	if !r.dir.Shared() {
 		if _, err := atomicfile.Remove(r.dir.File(datastoreFile)); err != nil {
 			return err
@@ -228,7 +235,7 @@ func (r *restorer) finish(ctx context.Context) error {
 			return err
 		}
 		restoreClaims.Delete(tx, restoreClaimName)
-		headers.Put(tx, headerName, &header{Format: r.header.StoreFormat, DataKey: r.header.DataKey})
+		r.keys.PutHeader(tx)
 		detail := "from the backup of " + r.header.CreatedAt.Format(time.RFC3339)
 		tx.Audit(audit.ActorOffline, audit.Restore, "store", detail)
 		return nil

@@ -4,35 +4,52 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 	"github.com/muster-k8s/muster/internal/storage/audit"
-	"github.com/muster-k8s/muster/internal/storage/ledger"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 )
+
+// This file finds what unwraps the data key: the server token, or a seal key.
 
 // minSafeTokenLength is the length below which a token gets a warning.
 const minSafeTokenLength = 16
 
 // CheckTokenFlag returns an error if --token-file cannot be read, or is required and missing.
 func (c Config) CheckTokenFlag() error {
-	_, err := c.tokenFromFlag()
+	_, err := c.keyLock()
 	return err
 }
 
-// tokenFromFlag returns the token in --token-file, or "" if the token in the data directory is to be used.
-func (c Config) tokenFromFlag() (string, error) {
-	if c.TokenFile != "" {
-		return c.readToken("--token-file", c.TokenFile)
+// keyLock returns the lock that the flags describe. The lock reads the token's file at each use, so that it holds what
+// the server would find at its next start.
+func (c Config) keyLock() (datakey.Lock, error) {
+	lock := datakey.Lock{Token: c.tokenFromDirectory, SealKey: c.SealKey}
+	if c.TokenFile == "" {
+		if c.Shared() && c.SealKey == nil {
+			return lock, invalid("--datastore needs --token-file, with the same token on every server").
+				WithHint("make a token with `head -c 32 /dev/urandom | base64`; " +
+					"a restored store needs the token of the server that made the backup")
+		}
+		return lock, nil
 	}
-	if c.Shared() {
-		return "", invalid("--datastore needs --token-file, with the same token on every server").
-			WithHint("make a token with `head -c 32 /dev/urandom | base64`; " +
-				"a restored store needs the token of the server that made the backup")
+
+	first, err := c.readToken("--token-file", c.TokenFile)
+	lock.Token = func() (string, error) {
+		// A pipe can be read only once.
+		if info, err := os.Stat(c.TokenFile); err == nil && !info.Mode().IsRegular() {
+			return first, nil
+		}
+		token, err := textfile.ReadToken(c.TokenFile)
+		if err != nil {
+			return "", invalid("--token-file: %v", err)
+		}
+		return token, nil
 	}
-	return "", nil
+	return lock, err
 }
 
 func (c Config) readToken(flag, path string) (string, error) {
@@ -46,15 +63,9 @@ func (c Config) readToken(flag, path string) (string, error) {
 	return token, nil
 }
 
-// tokenFromDirectory reads the token in the data directory. For a new store it creates a missing token, and saves
-// the token before anything is sealed with it.
-func (c Config) tokenFromDirectory(storeIsNew bool) (string, error) {
+func (c Config) tokenFromDirectory() (string, error) {
 	path := c.File(TokenFile)
 	token, err := textfile.ReadToken(path)
-	if errors.Is(err, fs.ErrNotExist) && storeIsNew {
-		token = strings.ToLower(rand.Text() + rand.Text())
-		return token, atomicfile.Write(path, []byte(token+"\n"))
-	}
 	if err != nil {
 		return "", invalid("the store is encrypted, and its server token cannot be read: %v", err).
 			WithHint("pass the token with --token-file, or put it back in %s", path)
@@ -62,76 +73,54 @@ func (c Config) tokenFromDirectory(storeIsNew bool) (string, error) {
 	return token, nil
 }
 
-// existingToken is for the offline commands, which never create a token.
-func (c Config) existingToken() (string, error) {
-	token, err := c.tokenFromFlag()
-	if token == "" && err == nil {
-		return c.tokenFromDirectory(false)
-	}
-	return token, err
-}
-
-// RotateToken replaces the store's token with the token in newTokenFile. It returns false if the new token already
-// opens the store. The change is one commit, so at every instant either the old or the new token opens the store. If
-// the old token is in the data directory, that file is updated afterwards.
-func RotateToken(ctx context.Context, config Config, newTokenFile string) (changed bool, err error) {
-	oldToken, err := config.existingToken()
-	if err != nil {
-		return false, err
-	}
-	newToken, err := config.readToken("--new-token-file", newTokenFile)
-	if err != nil {
-		return false, err
-	}
-	if err := config.checkDatastoreFlag(); err != nil {
-		return false, err
-	}
-	if !config.Shared() && !config.has(StoreFile) {
-		return false, config.noStore()
-	}
-
-	d := &Dir{Config: config}
-	defer func() { err = errors.Join(d.Explain(err), d.Close()) }()
-	if err := d.openStore(offlineChain); err != nil {
-		return false, err
-	}
-	if changed, err = d.rewrapDataKey(ctx, oldToken, newToken); err != nil {
-		return changed, err
-	}
-
-	if saved, _ := textfile.ReadToken(d.File(TokenFile)); saved == oldToken {
-		return changed, atomicfile.Write(d.File(TokenFile), []byte(newToken+"\n"))
-	}
-	return changed, nil
-}
-
-func (d *Dir) rewrapDataKey(ctx context.Context, oldToken, newToken string) (changed bool, err error) {
-	err = d.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		h, err := d.readHeader(tx)
-		if err != nil {
-			return err
-		}
-		if h == nil {
-			return d.noStore()
-		}
-
-		_, err = h.DataKey.Unwrap(newToken)
-		changed = err != nil
-		if !changed {
-			return nil
-		}
-
-		dataKey, err := d.unwrap(h, oldToken)
-		if err != nil {
-			return err
-		}
-		headers.Put(tx, headerName, &header{Format: h.Format, DataKey: dataKey.Wrap(newToken)})
-		tx.Audit(audit.ActorOffline, audit.RotateToken, "store", "")
+// ensureToken saves a token for a new store, unless the store needs none or has one.
+func (c Config) ensureToken() error {
+	if c.SealKey != nil || c.TokenFile != "" || c.has(TokenFile) {
 		return nil
-	})
-	return changed, err
+	}
+	return atomicfile.Write(c.File(TokenFile), []byte(strings.ToLower(rand.Text()+rand.Text())+"\n"))
 }
 
-func (c Config) noStore() error {
-	return invalid("there is no store in %s", c.StoreName()).WithHint("give the server's --data-dir or --datastore")
+// TokenPath returns the file from which the server reads its token.
+func (c Config) TokenPath() string {
+	if c.TokenFile != "" {
+		return c.TokenFile
+	}
+	return c.File(TokenFile)
+}
+
+// LeftoverToken returns the path of a token file that a server with a seal key no longer needs, or "".
+func (c Config) LeftoverToken() string {
+	if c.SealKey == nil || c.TokenFile == "" && !c.has(TokenFile) {
+		return ""
+	}
+	return c.TokenPath()
+}
+
+// adoptSealKey makes the seal key replace the token, at the first start with --seal-key. It leaves the token's file,
+// because earlier backups need the token.
+func (d *Dir) adoptSealKey(ctx context.Context) error {
+	if d.SealKey == nil || d.DataKey.Status().Envelope.DataKey.SealKey != "" {
+		return nil
+	}
+
+	_, err := d.DataKey.Rewrap(ctx, d.Ledger, d.KeyLock, audit.ActorServer)
+	if errors.Is(err, datakey.ErrChanged) {
+		// Another server may have started with the seal key at the same time.
+		_, err = d.DataKey.Rewrap(ctx, d.Ledger, d.KeyLock, audit.ActorServer)
+	}
+	if err != nil {
+		return d.explainRewrap(err)
+	}
+	d.Log.Warn("the seal key now opens the store, and the token does not; earlier backups still need the token, "+
+		"so keep it somewhere else", "file", d.TokenPath())
+	return nil
+}
+
+func (c Config) explainRewrap(err error) error {
+	if errors.Is(err, datakey.ErrPlainFormat) {
+		return invalid("the store in %s has format 1, which cannot use a seal key", c.StoreName()).
+			WithHint("run `muster store upgrade` first; nothing was changed")
+	}
+	return explainUnlock("the store in "+c.StoreName(), err)
 }

@@ -12,11 +12,8 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
-// anchors holds a record that never changes, so a new revision of it shows that the store was restored or replaced.
-// See [ledger.Table.Anchor].
-const anchors ledger.Table[string] = "meta/"
-
-const anchorName = "anchor"
+// anchors has one record, whose name is empty.
+const anchors ledger.Table[string] = replicas.AnchorKey
 
 // Replicated is the [Group] of a server whose store is in etcd.
 type Replicated struct {
@@ -43,15 +40,15 @@ func (r *Replicated) AwaitDeletion(ctx context.Context) error { return r.peers.A
 // Register ties the ledger to the store as it is now, and announces this server.
 func (r *Replicated) Register(ctx context.Context) error {
 	err := r.self.Ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if anchors.Get(tx, anchorName) == nil {
-			anchors.Put(tx, anchorName, &r.self.ID)
+		if anchors.Get(tx, "") == nil {
+			anchors.Put(tx, "", &r.self.ID)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	if err := anchors.Anchor(ctx, r.self.Ledger, anchorName); err != nil {
+	if err := anchors.Anchor(ctx, r.self.Ledger, ""); err != nil {
 		return err
 	}
 	return r.peers.Register(ctx)

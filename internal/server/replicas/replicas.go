@@ -31,6 +31,10 @@ import (
 // Prefix starts the keys of this package's records. They describe running processes, so a backup leaves them out.
 const Prefix = "peers/"
 
+// AnchorKey is the key of a record that never changes, so a new revision of it shows that the store was restored or
+// replaced. See [ledger.Table.Anchor].
+const AnchorKey = "meta/anchor"
+
 // records holds the latest heartbeat of each server, by the server's ID.
 const records ledger.Table[record] = Prefix + "servers/"
 

@@ -44,6 +44,10 @@ const (
 	Replay Action = "replay"
 	// RotateToken records that the server token was replaced.
 	RotateToken Action = "rotate-token"
+	// RotateDataKey records that a new data key came into use, and later that the previous key was dropped.
+	RotateDataKey Action = "rotate-data-key"
+	// UpgradeStore records the beginning and the end of an upgrade to authenticated records.
+	UpgradeStore Action = "upgrade-store"
 )
 
 // These actions concern keysets, grants and tickets.

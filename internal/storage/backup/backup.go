@@ -21,7 +21,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/seal"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 )
 
 const (
@@ -42,8 +42,8 @@ type Header struct {
 	StoreFormat int       `json:"storeFormat"`
 	Pin         api.Pin   `json:"pin"`
 	CreatedAt   time.Time `json:"createdAt"`
-	// DataKey is the key of the chunks, encrypted under the server token.
-	DataKey seal.Wrapped `json:"dataKey"`
+	// Envelope holds the key of the chunks, encrypted under the server token or the seal key.
+	datakey.Envelope
 }
 
 // Record is one key of the store and its value.

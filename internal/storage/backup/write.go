@@ -25,7 +25,7 @@ type Writer struct {
 	chunkSize  int
 }
 
-// NewWriter starts a backup. key must be the key that [Header.DataKey] wraps.
+// NewWriter starts a backup. key must be the key that [Header.Envelope] holds.
 func NewWriter(out io.Writer, header Header, key *seal.Key) (*Writer, error) {
 	header.Format = format
 	headerJSON, err := json.Marshal(header)

@@ -6,10 +6,10 @@ import (
 	"github.com/muster-k8s/muster/internal/storage/store"
 )
 
-// A batch stays below the store's limits, because the committer adds to it: two checks, for the anchor and the head of
-// the audit chain, and two writes, for the chain's new links and its new head.
+// A batch stays below the store's limits, because the committer adds to it: three checks, for the anchor, the fence and
+// the head of the audit chain, and two writes, for the chain's new links and its new head.
 const (
-	batchOps   = store.MaxOps - 2
+	batchOps   = store.MaxOps - 3
 	batchBytes = store.MaxBytes - 4096
 )
 
@@ -17,9 +17,11 @@ const (
 // committed separately, in order.
 type batch struct {
 	requests []*request
-	checks   map[string]store.Revision
-	writes   map[string][]byte
-	size     int
+	// fence is the same for all the requests.
+	fence  store.Check
+	checks map[string]store.Revision
+	writes map[string][]byte
+	size   int
 }
 
 // newBatch builds a batch from the waiting requests, and returns the requests that have to wait for a later batch. It
@@ -45,6 +47,10 @@ func newBatch(waiting []*request) (b *batch, later []*request) {
 //
 // Two transactions may write the same key. The later transaction did not read the key, so its value simply wins.
 func (b *batch) fits(tx *Tx) bool {
+	if tx.fence != b.fence {
+		return false
+	}
+
 	checks := len(b.checks)
 	for key, entry := range tx.reads {
 		if _, written := b.writes[key]; written {
@@ -66,6 +72,7 @@ func (b *batch) fits(tx *Tx) bool {
 
 func (b *batch) add(r *request) {
 	b.requests = append(b.requests, r)
+	b.fence = r.tx.fence
 	b.size += r.tx.size()
 	for key, entry := range r.tx.reads {
 		b.checks[key] = entry.Revision
@@ -78,6 +85,9 @@ func (b *batch) add(r *request) {
 // txn returns the batch's checks and writes, without its audit entries.
 func (b *batch) txn() store.Txn {
 	var txn store.Txn
+	if b.fence.Key != "" {
+		txn.Checks = append(txn.Checks, b.fence)
+	}
 	for key, revision := range b.checks {
 		txn.Checks = append(txn.Checks, store.Check{Key: key, Revision: revision})
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,8 @@ type committer struct {
 	chain chain
 	// anchor, if set, is checked by every commit.
 	anchor atomic.Pointer[store.Check]
+	// fence is nil unless [Ledger.SetFence] was called.
+	fence Fence
 	// cache is nil unless optimistic updates are enabled.
 	cache *readCache
 
@@ -132,7 +135,7 @@ func (c *committer) commit(b *batch) (retry []*request) {
 
 	for _, r := range b.requests {
 		switch {
-		case conflicted && slices.ContainsFunc(conflict.Keys, r.hasRead):
+		case errors.Is(err, errConflict), conflicted && slices.ContainsFunc(conflict.Keys, r.hasRead):
 			r.done <- errConflict
 		case conflicted:
 			retry = append(retry, r)
@@ -161,6 +164,10 @@ func (c *committer) write(b *batch) error {
 	if anchored && conflictsOn(err, anchor.Key) {
 		// This must not be reported as a conflict, because no retry can succeed.
 		return errAnchorConflict
+	}
+	if c.fence != nil && conflictsOn(err, b.fence.Key) {
+		// Every transaction of the batch must run again, after the fence has caught up.
+		return cmp.Or(c.fence.Refresh(ctx), errConflict)
 	}
 	if err != nil {
 		return err

@@ -29,6 +29,7 @@
 //   - [Table.Follow] keeps a copy of a table up to date, for code that reacts to changes.
 //   - [Cache] keeps values that are expensive to build from a record.
 //   - [Table.Anchor] makes the ledger fail if the store is wiped or restored while the server runs.
+//   - [Fence] makes every transaction depend on one record, such as the header with the data key.
 //   - [WithRetries] makes a transaction outlast a short outage of the store, without being applied twice.
 //   - [Ledger.UpdateOptimistic] saves round trips to a remote store.
 package ledger

@@ -25,7 +25,8 @@ type Follower[T any] struct {
 // Follow keeps f up to date until ctx ends. Like a Kubernetes informer, it watches and lists the table, and lists the
 // table again whenever the watch is lost.
 //
-// Follow skips a record that cannot be decoded. Every transaction that needs the record reports the damage.
+// Follow skips a record that cannot be decoded or is not authentic, so the follower keeps the record's last good state.
+// Every transaction that needs the record reports the damage.
 func (t Table[T]) Follow(ctx context.Context, l *Ledger, f Follower[T]) {
 	s := &subscription[T]{Follower: f, ledger: l, prefix: string(t), seen: map[string]store.Revision{}}
 	for {
@@ -107,6 +108,10 @@ func (s *subscription[T]) catchUp(ctx context.Context) error {
 // deliver passes one entry to the follower. An entry without a value is a deletion.
 func (s *subscription[T]) deliver(entry store.Entry) {
 	name := strings.TrimPrefix(entry.Key, s.prefix)
+	if entry.Refused {
+		s.seen[entry.Key] = entry.Revision
+		return
+	}
 	if entry.Value == nil {
 		delete(s.seen, entry.Key)
 		s.Changed(name, nil)

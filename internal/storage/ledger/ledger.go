@@ -88,6 +88,7 @@ func (l *Ledger) begin(ctx context.Context) *Tx {
 		store:  l.store,
 		now:    l.now().UTC(),
 		cache:  l.committer.cache,
+		fence:  l.committer.currentFence(),
 		reads:  map[string]store.Entry{},
 		writes: map[string][]byte{},
 	}

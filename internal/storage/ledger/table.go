@@ -58,6 +58,8 @@ func (t Table[T]) Delete(tx *Tx, name string) { tx.writes[t.key(name)] = nil }
 //
 // Unlike Get, Scan does not see the transaction's own writes, and the commit does not check the records that Scan
 // yielded. If a decision depends on a scanned record, read the record again with Get.
+//
+// Scan skips a record that is not authentic, so that one forged record does not hide all others. Get fails for it.
 func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
 	return func(yield func(string, *T) bool) {
 		lastKey := t.key(after)
@@ -66,12 +68,16 @@ func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
 			tx.fail(err)
 
 			for _, entry := range page {
+				lastKey = entry.Key
+				if entry.Refused {
+					continue
+				}
+
 				name := strings.TrimPrefix(entry.Key, string(t))
 				record := t.decode(tx, entry.Key, entry.Value)
 				if record == nil || !yield(name, record) {
 					return
 				}
-				lastKey = entry.Key
 			}
 			if len(page) < scanPage {
 				return

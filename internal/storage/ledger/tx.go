@@ -22,6 +22,8 @@ type Tx struct {
 	mode  readMode
 	cache *readCache
 
+	// fence is the state of the ledger's [Fence] when the attempt began. It has no key if there is no fence.
+	fence store.Check
 	// reads holds the entries whose revisions the commit will check.
 	reads map[string]store.Entry
 	// writes holds the new value of each key. A nil value deletes the key.
@@ -104,7 +106,7 @@ func (tx *Tx) readsUnchanged() bool {
 
 // size returns an upper bound on the bytes that the transaction adds to a batch.
 func (tx *Tx) size() int {
-	// overhead covers the framing of one operation, or the sequence number and the hash of one audit link.
+	// overhead covers the framing and the MAC of one operation, or the sequence number and the hash of one audit link.
 	const overhead = 160
 
 	size := 0

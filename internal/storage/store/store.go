@@ -36,6 +36,8 @@ var (
 	ErrFull = errors.New("the store is full")
 	// ErrDamaged is wrapped by the error for stored data that cannot be decoded.
 	ErrDamaged = errors.New("the store is damaged")
+	// ErrNotAuthentic is wrapped by the error for a record that no server wrote under that key.
+	ErrNotAuthentic = errors.New("a record in the store is not authentic")
 )
 
 // Store is an ordered map from keys to values. Every engine gives these guarantees:
@@ -93,6 +95,9 @@ type Entry struct {
 	Key      string
 	Value    []byte
 	Revision Revision
+	// Refused is set in a listing or a watch for a record that is not authentic. Such an entry has no value, and is
+	// not a deletion. See package authenticated.
+	Refused bool
 }
 
 // Txn is a set of writes that are applied only if all of the checks hold. It may write a key only once.
