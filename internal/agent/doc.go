@@ -30,6 +30,8 @@
 //
 // An agent whose state was saved on another machine stops before it contacts the server (clone.go).
 //
+// The agent saves a new pin before it confirms the pin, and never trusts a retired root again (pins.go).
+//
 // The agent checks every name, certificate and secret from the server before it writes a file. It schedules renewals by
 // the server's clock, because the machine's clock may be wrong. No hook, secret or other optional output delays a
 // renewal, whether it fails or hangs.

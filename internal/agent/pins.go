@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
@@ -63,9 +62,7 @@ func CheckTicket(ctx context.Context, config Config, saved *state.State) (api.Pi
 }
 
 // hasAnswered reports whether a server has told its pins, or is too old to rotate its root.
-func hasAnswered(err error) bool {
-	return err == nil || errors.Is(err, transport.StatusError(http.StatusNotFound))
-}
+func hasAnswered(err error) bool { return err == nil || api.CodeOf(err) == api.CodeNotFound }
 
 // TicketPins asks the server of the configured ticket for its pins. Of the pins before the ticket's, the result has
 // only those from which the certificates of succession lead to the ticket's pin.

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -29,7 +28,6 @@ import (
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/link"
-	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -276,7 +274,7 @@ func (w directServer) AskPins(context.Context) (response *api.PinsResponse, err 
 	err = w.r.runStep("pins", func() error {
 		root := w.r.Root()
 		if root == nil {
-			return transport.StatusError(http.StatusNotFound)
+			return api.Errorf(api.CodeNotFound, "the server has no such route")
 		}
 		response = &api.PinsResponse{Pins: root.Pins(), Lineage: pki.EncodeCerts(root.Lineage()...)}
 		return nil

@@ -149,15 +149,6 @@ func (c *Client) do(
 	return nil, refusal
 }
 
-// StatusError is the HTTP status of a response that has no explanation. A server answers like that to a route that it
-// does not have.
-type StatusError int
-
-// Error implements error.
-func (e StatusError) Error() string {
-	return fmt.Sprintf("the muster server answered with status %d", int(e))
-}
-
 // readRefusal returns the error that a response describes, and closes the response's body.
 func readRefusal(response *http.Response) error {
 	defer response.Body.Close()
@@ -165,7 +156,7 @@ func readRefusal(response *http.Response) error {
 	refusal := new(api.Error)
 	err := json.NewDecoder(io.LimitReader(response.Body, maxResponseBytes)).Decode(refusal)
 	if err != nil || refusal.Code == "" {
-		return StatusError(response.StatusCode)
+		return fmt.Errorf("the muster server answered with status %d", response.StatusCode)
 	}
 	return refusal
 }
