@@ -102,9 +102,13 @@ func newCARotate(a *admin) *cobra.Command {
 that were set up with "muster agent install" restart their kubelets, a few at a
 time.
 
-Guide: docs/how-to/rotate-a-ca.md`,
+Guide: docs/how-to/rotate-a-ca.md
+For the keyset root: docs/how-to/rotate-the-root.md`,
 		Example: `# Stage a new CA for the cluster.
-muster ca rotate stage kubernetes --cert new-ca.crt --key new-ca.key`,
+muster ca rotate stage kubernetes --cert new-ca.crt --key new-ca.key
+
+# Stage a new root, which gives the server a new pin.
+muster ca rotate stage root`,
 	}
 	promote := &cobra.Command{
 		Short: "Step 2: sign with the new CA",
@@ -113,7 +117,8 @@ this step until every active member has confirmed the new trust bundle. A server
 that has --kubeconfig also checks that the API server accepts a test
 certificate.
 
-Guide: docs/how-to/rotate-a-ca.md`,
+Guide: docs/how-to/rotate-a-ca.md
+For the keyset root: docs/how-to/rotate-the-root.md`,
 		Example: `# Sign with the new CA, and skip members that have been offline for a week.
 muster ca rotate promote kubernetes --ignore-offline 7d`,
 	}
@@ -123,7 +128,8 @@ muster ca rotate promote kubernetes --ignore-offline 7d`,
 server still uses a certificate from the old keypair. muster cannot check nodes
 that are not members, or the kubeconfigs of users.
 
-Guide: docs/how-to/rotate-a-ca.md`,
+Guide: docs/how-to/rotate-a-ca.md
+For the keyset root: docs/how-to/rotate-the-root.md`,
 		Example: `# Remove the old CA.
 muster ca rotate retire kubernetes`,
 	}
@@ -132,7 +138,8 @@ muster ca rotate retire kubernetes`,
 		Long: `The server refuses this step while a member or the API server uses a certificate
 from the staged keypair.
 
-Guide: docs/how-to/rotate-a-ca.md`,
+Guide: docs/how-to/rotate-a-ca.md
+For the keyset root: docs/how-to/rotate-the-root.md`,
 		Example: `# Show what cancelling the rotation would do.
 muster ca rotate abort kubernetes --dry-run`,
 	}

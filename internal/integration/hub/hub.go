@@ -12,8 +12,8 @@
 // waits for the result. The passes that [Hub.Bindings] and [Hub.Clusters] return run in the background, and repair
 // whatever differs from the roster.
 //
-// Every object of a spoke has a label with the start of the server's pin. A server lists and deletes only the objects
-// with its own label, so several musters can share one hub.
+// Every object of a spoke has a label with the start of the server's first pin. A server lists and deletes only the
+// objects with its own label, so several musters can share one hub.
 package hub
 
 import (
@@ -47,7 +47,7 @@ type Hub struct {
 	pin string
 }
 
-// New returns a connection for the muster that has the given pin. It does not contact the cluster.
+// New returns a connection for the muster whose first pin is given. It does not contact the cluster.
 func New(config *rest.Config, pin api.Pin) (*Hub, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeJSON // Custom resources do not support protobuf.

@@ -10,7 +10,7 @@
 //   - It keeps Vault in step with the roster. The [Reconciler] deletes the secrets and logins of members that were
 //     removed, and repairs logins that were changed by hand.
 //
-// Every name that the package creates in Vault starts with a prefix that is derived from the server's pin. The rest of
-// a name is an ID or a hash, never text that a user wrote. The package touches nothing outside its prefix, so several
-// musters and other applications can share one Vault.
+// Every name that the package creates in Vault starts with a prefix that is derived from the server's first pin. The
+// rest of a name is an ID or a hash, never text that a user wrote. The package touches nothing outside its prefix, so
+// several musters and other applications can share one Vault.
 package vault
