@@ -155,6 +155,11 @@ type SyncRequest struct {
 	SendsProof bool `json:"sendsProof,omitempty"`
 	// ReportsHealth is set by an agent that uses [PathHealth]. Without it, the server discards the last report.
 	ReportsHealth bool `json:"reportsHealth,omitempty"`
+	// RotatesKey is set by an agent that acts on [SyncResponse.RotateKey].
+	RotatesKey bool `json:"rotatesKey,omitempty"`
+	// CertificatesReplaced is set after a rotation of the member key, once the machine has no certificate from before
+	// the rotation, and the agent's hook has succeeded.
+	CertificatesReplaced bool `json:"certificatesReplaced,omitempty"`
 	// NodePassword is the password in /etc/rancher/node/password. A k3s node sends it while k3s has no valid
 	// certificate, to get a new bootstrap token although its Node exists. It is not saved.
 	NodePassword string `json:"nodePassword,omitempty"`
@@ -209,6 +214,8 @@ type SyncResponse struct {
 	// CA rotation or the end of a join is waiting for that change. Confirm is also set when a new process repeats the
 	// request of an earlier process. The new process should then sync again at once.
 	Confirm bool `json:"confirm,omitempty"`
+	// RotateKey is set while an administrator's request to replace the member key waits. See [NewKeyRequest].
+	RotateKey bool `json:"rotateKey,omitempty"`
 	// Secrets delivers the member's secrets.
 	Secrets Delivery `json:"secrets,omitzero"`
 	// Bootstrap is set for a k3s node that has not registered yet, or that has lost its certificate.

@@ -32,6 +32,8 @@ const (
 	HealthOnChange HealthCheck = "on-change"
 	// HealthFiles means that the agent cannot write a file.
 	HealthFiles HealthCheck = "files"
+	// HealthKeyRotation means that the agent cannot replace the member key.
+	HealthKeyRotation HealthCheck = "key-rotation"
 	// HealthListen means that the agent cannot listen on an address of --forward or --metrics-listen.
 	HealthListen HealthCheck = "listen"
 )

@@ -59,6 +59,10 @@ type Member struct {
 	Key KeyID `json:"key"`
 	// Fingerprint is the [KeyID.Short] of Key. The member's agent shows the same fingerprint.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// KeySince is when the member got its present key.
+	KeySince time.Time `json:"keySince,omitzero"`
+	// KeyRotation is set if an administrator has asked to rotate the member's key.
+	KeyRotation *KeyRotation `json:"keyRotation,omitempty"`
 	// Connected reports whether the member has a link to any server.
 	Connected bool `json:"connected"`
 	// Link describes the member's link to the server that answered, if there is such a link.

@@ -58,6 +58,11 @@ func (c *Client) Forget(ctx context.Context, request api.RemovalRequest) (*api.O
 	return post[api.Outcome](ctx, c, api.PathForget, request)
 }
 
+// RotateMember asks a member's agent to replace the member key. [api.Member.KeyRotation] shows the progress.
+func (c *Client) RotateMember(ctx context.Context, request api.MemberRotationRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, c, api.PathRotateMember, request)
+}
+
 // Release hands a node back to the cluster, so that muster no longer manages the node's certificates.
 func (c *Client) Release(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
 	return post[api.Outcome](ctx, c, api.PathRelease, request)

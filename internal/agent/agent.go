@@ -82,6 +82,7 @@ type agent struct {
 	links      *linkSet
 	renewals   *renewalPolicy
 	joiner     *joiner
+	rotator    *keyRotator
 	secrets    *secretReceiver
 	bundle     *bundleInstaller
 	syncer     *syncer
@@ -111,6 +112,14 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		links:    a.links,
 		progress: a.progress,
 	}
+	a.rotator = &keyRotator{
+		keys:    config.Keys,
+		sources: config.Join.Sources,
+		log:     config.Log,
+		state:   a.state,
+		conn:    conn,
+		links:   a.links,
+	}
 	a.secrets = &secretReceiver{sources: config.Join.Sources, state: a.state, files: a.files, links: a.links}
 	a.bundle = &bundleInstaller{
 		dir:    config.Machine.ControlPlaneDir,
@@ -120,7 +129,7 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		files:  a.files,
 		joiner: a.joiner,
 	}
-	a.health = &healthReporter{config: config, state: a.state, conn: conn, files: a.files}
+	a.health = &healthReporter{config: config, state: a.state, conn: conn, files: a.files, rotator: a.rotator}
 	if config.Machine.Kubelet != nil {
 		a.health.checks = time.Tick(kubeletCheckInterval)
 	}
@@ -134,6 +143,7 @@ func newAgent(config Config, current *state.State, conn *connection) *agent {
 		links:    a.links,
 		renewals: a.renewals,
 		joiner:   a.joiner,
+		rotator:  a.rotator,
 		secrets:  a.secrets,
 		bundle:   a.bundle,
 		health:   a.health,
@@ -261,7 +271,7 @@ func (a *agent) pass(ctx context.Context) error {
 
 	// A rollout may be paused for days, so a hook that is still due must not hold back the confirmation.
 	hookErr := a.hooks.runDue(ctx)
-	if err := cmp.Or(a.syncer.confirm(ctx), a.background.syncErr, stepErr, hookErr); err != nil {
+	if err := cmp.Or(a.syncer.confirm(ctx), a.background.syncErr, stepErr, hookErr, a.rotator.problem()); err != nil {
 		return err
 	}
 

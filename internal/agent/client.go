@@ -43,6 +43,10 @@ func (c httpClient) Offer(ctx context.Context, request api.OfferRequest) error {
 	return err
 }
 
+func (c httpClient) NewKey(ctx context.Context, request api.NewKeyRequest) (*api.NewKeyResponse, error) {
+	return transport.Call[api.NewKeyResponse](ctx, c.Client, http.MethodPost, api.PathNewKey, request)
+}
+
 func (c httpClient) Turn(ctx context.Context, request api.TurnRequest) error {
 	_, err := transport.Call[transport.Nothing](ctx, c.Client, http.MethodPost, api.PathTurn, request)
 	return err

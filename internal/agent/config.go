@@ -163,6 +163,8 @@ type Server interface {
 	Sync(context.Context, api.SyncRequest) (*api.SyncResponse, error)
 	// Offer proposes a new key for a member that is locked.
 	Offer(context.Context, api.OfferRequest) error
+	// NewKey asks the server to make this client's key the member key.
+	NewKey(context.Context, api.NewKeyRequest) (*api.NewKeyResponse, error)
 	// Turn asks for permission to restart the kubelet, or reports that the restart is done.
 	Turn(context.Context, api.TurnRequest) error
 	// ReportHealth says what is wrong on the machine, and how far the machine is in a rollout.

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
-// connection holds the member key, and the client that authenticates with that key. Both are replaced when a locked
-// member offers a new key, so the other parts of the agent read them from here each time.
+// connection holds the member key, and the client that authenticates with that key. Both are replaced when the
+// member gets a new key, so the other parts of the agent read them from here each time.
 type connection struct {
 	keys    Keys
 	connect func(addresses []string, pin api.Pin, key crypto.Signer) (Server, error)

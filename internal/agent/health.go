@@ -27,10 +27,11 @@ const (
 //
 // A report has a route of its own and is not part of a sync, because an agent that cannot write its state cannot sync.
 type healthReporter struct {
-	config Config
-	state  *savedState
-	conn   *connection
-	files  *fileWriter
+	config  Config
+	state   *savedState
+	conn    *connection
+	files   *fileWriter
+	rotator *keyRotator
 	// checks ticks when the kubelet is to be checked. It is nil for an agent that has no kubelet.
 	checks <-chan time.Time
 
@@ -136,6 +137,7 @@ func (h *healthReporter) current() api.Health {
 	add(api.HealthFiles, "", unwrittenError(h.state.Unwritten))
 	add(api.HealthFiles, "the control plane's files are not installed: ", h.bundleErr)
 	add(api.HealthFiles, "the agent cannot save its state: ", h.state.saveErr)
+	add(api.HealthKeyRotation, "the agent cannot replace the member key: ", h.rotator.err)
 	add(api.HealthListen, "", h.listenErr)
 	add(api.HealthOnChange, "--on-change failed: ", h.onChangeErr)
 

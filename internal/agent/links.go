@@ -39,6 +39,8 @@ type linkSet struct {
 
 	// workers is indexed by the ID of the server, which is "" if there is only one server. Only the loop uses the map.
 	workers map[string]*linkWorker
+	// replaced has the workers of the previous member key, whose links may still carry streams.
+	replaced []*linkWorker
 	// syncRequests receives a value when a worker wants the loop to sync now.
 	syncRequests chan struct{}
 	// revoked is set once a server has said over a link that the member is revoked.
@@ -53,7 +55,7 @@ type linkSet struct {
 type linkWorker struct {
 	// server has the addresses for the next link. The loop replaces it when the server's addresses change.
 	server atomic.Pointer[linkTarget]
-	// client is the agent's client at the time when the worker started. A change of the member key stops all workers.
+	// client is the agent's client at the time when the worker started. A new member key needs new workers.
 	client Server
 	log    *slog.Logger
 	// localIP is this machine's address on the link's current path. It is nil while no link is up.
@@ -62,6 +64,10 @@ type linkWorker struct {
 	// may use, such as loopback addresses. Only the loop uses this field.
 	listedIP netip.Addr
 	punching *punchScheduler
+
+	// After a rotation of the member key, successor receives the worker that has the new key, and isReplaced is set.
+	successor  chan *linkWorker
+	isReplaced atomic.Bool
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -155,7 +161,7 @@ func (w *linkWorker) isOutdated(servers []api.Server) bool {
 
 func (s *linkSet) startWorker(ctx context.Context, server *linkTarget) *linkWorker {
 	ctx, cancel := context.WithCancel(ctx)
-	worker := &linkWorker{client: s.conn.server, log: s.log, cancel: cancel}
+	worker := &linkWorker{client: s.conn.server, log: s.log, cancel: cancel, successor: make(chan *linkWorker, 1)}
 	worker.server.Store(server)
 	if server.ID != "" {
 		worker.log = s.log.With("server", server.ID)
@@ -191,6 +197,7 @@ func (s *linkSet) closeAll() {
 		worker.stop()
 	}
 	clear(s.workers)
+	s.stopReplaced()
 }
 
 // anyUp reports whether a link can carry new streams.
@@ -221,6 +228,11 @@ func signal(c chan<- struct{}) {
 
 // runLink opens one link and serves it until it closes. It returns the uptime that [backoff.Reconnect] should count.
 func (s *linkSet) runLink(ctx context.Context, worker *linkWorker) time.Duration {
+	if worker.isReplaced.Load() {
+		worker.cancel()
+		return 0
+	}
+
 	l, err := worker.client.Link(ctx, worker.server.Load().Server, s.state.syncProof())
 	if err != nil {
 		if s.syncMayHelp(err) {
@@ -277,6 +289,7 @@ func (s *linkSet) serve(ctx context.Context, worker *linkWorker, l *ServerLink) 
 	if s.onStatus != nil {
 		serving.Go(func() { s.reportStatusUntilClosed(l.Link) })
 	}
+	serving.Go(func() { worker.drainWhenReplaced(ctx, l, release) })
 	syncRequested := make(chan struct{}, 1)
 	serving.Go(func() { worker.punching.run(ctx, l, syncRequested) })
 	serving.Go(func() { handedOver = s.handOver(ctx, worker, l) })

@@ -52,7 +52,7 @@ func (p *renewalPolicy) dueProfiles() []api.Profile {
 
 func (p *renewalPolicy) isDue(profile api.Profile) bool {
 	held, ok := p.state.Holding(profile.Name)
-	if !ok {
+	if !ok || held.Retired {
 		return true
 	}
 

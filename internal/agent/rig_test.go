@@ -256,6 +256,14 @@ func (w directServer) Offer(ctx context.Context, request api.OfferRequest) error
 	return w.r.runStep("offer", func() error { return w.r.Offer(ctx, w.key, request) })
 }
 
+func (w directServer) NewKey(ctx context.Context, request api.NewKeyRequest) (response *api.NewKeyResponse, err error) {
+	err = w.r.runStep("new key", func() (err error) {
+		response, err = w.r.KeyRotations.NewKey(ctx, w.key, viaJSON(request))
+		return err
+	})
+	return viaJSON(response), err
+}
+
 func (w directServer) Bundle(ctx context.Context, proof api.SyncProof) (*api.Bundle, error) {
 	if w.r.beforeBundle != nil {
 		if err := w.r.beforeBundle(ctx); err != nil {

@@ -37,6 +37,7 @@ type syncer struct {
 	links    *linkSet
 	renewals *renewalPolicy
 	joiner   *joiner
+	rotator  *keyRotator
 	secrets  *secretReceiver
 	bundle   *bundleInstaller
 	health   *healthReporter
@@ -72,7 +73,11 @@ func (s *syncer) converge(ctx context.Context) error {
 	addresses := s.addresses[:min(len(s.addresses), api.MaxAddresses)]
 
 	s.unsigned = unsignedProfiles{}
-	var planIsCurrent, lastSyncSucceeded bool
+	if s.state.RotatingTo != "" {
+		s.rotator.try(ctx) // The server may have accepted the new key already, and would then refuse the old one.
+	}
+
+	var planIsCurrent, lastSyncSucceeded, triedRotation bool
 	for range maxSyncs {
 		if s.state.NextKey != "" {
 			if err := s.joiner.offerNextKey(ctx); err != nil {
@@ -84,6 +89,11 @@ func (s *syncer) converge(ctx context.Context) error {
 				return err
 			}
 			planIsCurrent = s.state.Member.State == api.StateActive && len(s.state.Held) == 0
+		}
+
+		if lastSyncSucceeded && s.rotator.requested && !triedRotation {
+			triedRotation = true
+			lastSyncSucceeded = !s.rotator.try(ctx) // A new key needs a sync even if the plan has no certificates.
 		}
 
 		var due []api.Profile
@@ -110,7 +120,9 @@ func (s *syncer) converge(ctx context.Context) error {
 		case api.CodeLocked, api.CodeStale:
 			// The next iteration offers a new key.
 		case api.CodeUnknownMember:
-			s.joiner.markForgotten()
+			if err := s.handleUnknownKey(ctx); err != nil {
+				return err
+			}
 		case api.CodeReattest:
 			if err := s.joiner.reattest(ctx, addresses); err != nil {
 				return err
@@ -123,6 +135,23 @@ func (s *syncer) converge(ctx context.Context) error {
 		}
 	}
 	return cmp.Or(s.unsigned.err, errors.New("the server's plan changes with every sync"))
+}
+
+// handleUnknownKey prepares the next sync after the server has said that it does not know the member key. A server that
+// was restored from a backup may know an earlier key of the member. Otherwise the agent must join again.
+func (s *syncer) handleUnknownKey(ctx context.Context) error {
+	if len(s.state.Endorsements) > 0 {
+		err := s.rotator.repeat(ctx)
+		if MembershipHasEnded(err) {
+			return cmp.Or(s.handleFailure(err), err)
+		}
+		if !isPermanentRefusal(err) {
+			return err
+		}
+	}
+
+	s.joiner.markForgotten()
+	return nil
 }
 
 // confirm syncs again if the server has asked to hear what the member's programs now use.
@@ -175,14 +204,19 @@ func (s *syncer) sync(ctx context.Context, profiles []api.Profile, addresses []n
 	request.ReportsHealth = true
 	request.LearnsPins = true
 	request.Pins = s.state.TrustedPins().Served
+	request.RotatesKey = true
 	request.NodePassword = s.nodePassword()
 
 	response, err := s.send(ctx, request)
 	if err != nil {
+		if undecided := s.rotator.explainRefusal(err); undecided != nil {
+			return undecided
+		}
 		saveErr := s.handleFailure(err)
 		return cmp.Or(saveErr, err)
 	}
 	s.health.synced(response.Health)
+	s.rotator.synced(response)
 	return s.handleResponse(response)
 }
 
@@ -212,6 +246,7 @@ func (s *syncer) saveNewRequest(profiles []api.Profile, addresses []netip.Addr) 
 		Secrets:   s.files.secretsDigest(),
 		Complete:  s.hasSynced && s.secrets.problem() == nil && s.files.missing == nil && !s.bundle.isMissing(),
 	}}
+	pending.Request.CertificatesReplaced = certificatesReplaced(s.state.State)
 	if s.config.Machine.KubernetesVersion != nil {
 		pending.Request.KubernetesVersion = s.config.Machine.KubernetesVersion()
 	}

@@ -68,6 +68,9 @@ func (s *syncer) stateAfter(response *api.SyncResponse, held []state.Held) *stat
 	next.Pending = nil
 	next.Answered = next.Nonce
 	next.SyncedAt = response.Time
+	if !response.RotateKey {
+		next.RotatingTo = "" // The server has lost the request, for example in a restore.
+	}
 
 	if served, ok := s.state.Holding(api.ProfileKubeletServer); ok && !next.Kubelet.ServingCertDue {
 		next.Kubelet.RestartBy = restartDeadline(served.Certificate)
@@ -148,6 +151,8 @@ func (s *syncer) handleFailure(failure error) error {
 		}
 		next.Member.State = api.StateLocked
 		next.NextKey = handle
+		next.RotatingTo = ""
+		next.Endorsements = nil
 	}
 
 	// A request that has hit the limit on new certificates is dropped too. While it was being repeated, the agent could

@@ -65,6 +65,8 @@ func describeMember(p *page, m api.Member) {
 	p.field("Subject", m.Subject)
 	p.field("Key", string(m.Key))
 	p.field("Fingerprint", m.Fingerprint)
+	p.field("Key age", age(m.KeySince))
+	p.field("Key rotation", describeKeyRotation(m))
 	p.field("Link", describeLink(m.Link))
 	p.field("Relayed because", whyRelayed(m.Link))
 	p.field("Addresses", commaList(m.Addresses))

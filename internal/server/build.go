@@ -262,6 +262,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		EncodeTicket:    b.encodeTicket,
 		Backup:          b.backup,
 		StoreKeys:       b.storeKeys,
+		OlderServers:    b.group.OlderServers,
 		ExplainStore:    b.dir.Explain,
 		Lifetime:        b.lifetime,
 		Log:             b.config.Log,

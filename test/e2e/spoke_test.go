@@ -103,6 +103,7 @@ func TestSpokes(t *testing.T) {
 	run("ReplicasNeverLookLikeCopies", holding, replicasAreNoCopies)
 	run("NamesLastAndNamespacesAreNotTakenOver", holding, namesAndNamespaces)
 	run("BadSecretsAndRightsAreNamedAndNothingIsOverwritten", holding, func(p pair) { badInput(p, signing) })
+	run("KeyIsRotatedInItsSecrets", holding, rotationOfASpokesKey)
 	run("BothWaysThroughNAT", holding, bothWaysThroughNAT)
 }
 

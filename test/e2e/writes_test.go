@@ -58,6 +58,10 @@ func TestEveryWriteCanFail(t *testing.T) {
 		run(name, s, false)
 		run(name+" on etcd", s, true)
 	}
+	for name, s := range map[string]step{"rotate member": rotatingMemberKey, "confirm key": confirmingMemberKey} {
+		run(name, s, false)
+		run(name+" on etcd", s, true)
+	}
 	run("revoke after a cut sync", revokingAfterSync, false)
 	for layout, cas := range map[string][2]string{
 		"kubeadm": {"ca", "front-proxy-ca"},

@@ -53,6 +53,9 @@ var ErrForked = errors.New("the sync contradicts the member's history")
 
 // MayGet returns nil if the caller may be given the resource now, and otherwise the refusal.
 func (s *Standing) MayGet(resource Resource, caller Caller, conditions Conditions) error {
+	if resource == Link || resource == Traffic {
+		caller.Key = s.KeyOfLink(caller, conditions.Now)
+	}
 	if _, known := s.Of(caller.Key); !known {
 		return s.unknownKeyError(caller.Key)
 	}
@@ -87,8 +90,9 @@ func (s *Standing) checkState(resource Resource, key api.KeyID) error {
 		return api.Errorf(api.CodeForbidden, "member %s does not have role %s", s.Name, api.RoleControlPlane)
 	case active, resource == Link:
 		return nil
-	case resource == Traffic && s.IsMachineKey(key) && !s.suspended:
-		// A locked member keeps its services, because a false alarm must not take a node down.
+	case resource == Traffic && s.IsMachineKey(key) && !s.suspended && !slices.Contains(s.disputing, key):
+		// A locked member keeps its services, because a false alarm must not take a node down. But a key that a
+		// rotation has replaced must not get them back by offering another key.
 		return nil
 	case key == s.Key && s.State == api.StateLocked:
 		return api.Errorf(api.CodeLocked, "member %s is locked, because %s", s.Name, s.reason)

@@ -12,6 +12,9 @@ import (
 type NodeGuard struct {
 	// Refused has the fingerprints that must be refused under any identity, including shared ones such as kube-proxy.
 	Refused []string
+	// Retired has the certificates that a rotation of the member's key has replaced. Each must be refused in the same
+	// way, from its own time on.
+	Retired []records.RetiredCertificate
 	// Revoked is whether the name's member is revoked.
 	Revoked bool
 
@@ -37,6 +40,7 @@ func NodeGuardOf(m *records.Member) NodeGuard {
 
 	g := NodeGuard{
 		Refused:      records.Fingerprints(m.Past.Refused),
+		Retired:      m.KeyRotation.Retired,
 		Revoked:      m.State == api.StateRevoked,
 		guarded:      m.GuardsNode(),
 		renewsItself: m.Role == api.RoleControlPlane,
@@ -53,7 +57,24 @@ func NodeGuardOf(m *records.Member) NodeGuard {
 	return g
 }
 
-// Allows reports whether a certificate may identify the node. It does not consider [NodeGuard.Refused].
+// Refuses reports whether a certificate must be refused under any identity.
+func (g NodeGuard) Refuses(fingerprint string, now time.Time) bool {
+	isDue := func(c records.RetiredCertificate) bool {
+		return c.Fingerprint == fingerprint && !c.RefuseAt.IsZero() && !now.Before(c.RefuseAt)
+	}
+	return slices.Contains(g.Refused, fingerprint) || slices.ContainsFunc(g.Retired, isDue)
+}
+
+// Listed returns every fingerprint that [NodeGuard.Refuses] may refuse, now or later.
+func (g NodeGuard) Listed() []string {
+	listed := slices.Clone(g.Refused)
+	for _, cert := range g.Retired {
+		listed = append(listed, cert.Fingerprint)
+	}
+	return listed
+}
+
+// Allows reports whether a certificate may identify the node. It does not consider [NodeGuard.Refuses].
 func (g NodeGuard) Allows(fingerprint string, now time.Time) bool {
 	if !g.guarded || slices.Contains(g.accepted, fingerprint) {
 		return true
@@ -65,7 +86,7 @@ func (g NodeGuard) Allows(fingerprint string, now time.Time) bool {
 // the node's certificates.
 func (g NodeGuard) Judge(name, fingerprint string, now time.Time) (refusal string, isMember bool) {
 	switch {
-	case slices.Contains(g.Refused, fingerprint):
+	case g.Refuses(fingerprint, now):
 		return RevokedCertificate(name), true
 	case g.Allows(fingerprint, now):
 		return "", g.guarded && !g.renewsItself
@@ -78,7 +99,7 @@ func (g NodeGuard) Judge(name, fingerprint string, now time.Time) (refusal strin
 	return "muster did not issue this certificate to the current member " + name, true
 }
 
-// RevokedCertificate returns the reason for refusing a certificate that is in [NodeGuard.Refused].
+// RevokedCertificate returns the reason for refusing a certificate that [NodeGuard.Refuses].
 func RevokedCertificate(member string) string {
 	return "this certificate was issued to member " + member + ", and is revoked"
 }

@@ -28,9 +28,15 @@ type Standing struct {
 	Run string
 	// Restored is set from a restore of the store until the member's next sync.
 	Restored bool
+	// RotationRequested is set while the agent has yet to act on an administrator's request for a new key.
+	RotationRequested bool
+	// Overlap describes the links that the member's previous key may keep.
+	Overlap Overlap
 
 	// offered are the candidates that the machines of a locked member have offered as its new key.
-	offered   []api.KeyID
+	offered []api.KeyID
+	// disputing are those of the offered keys that came from a key which a rotation had replaced.
+	disputing []api.KeyID
 	reason    string
 	suspended bool
 	// invitedNode is here so that a change to it makes the agent sync.
@@ -66,11 +72,17 @@ func StandingOf(m *records.Member) *Standing {
 		maxSyncGap:  m.MaxSyncGap(),
 		absence:     m.Absence(),
 		evidence:    evidenceStateOf(m),
+
+		RotationRequested: m.KeyRotation.IsRequested(),
+		Overlap:           overlapOf(m),
 	}
 	for _, c := range m.Candidates {
 		s.Candidates = append(s.Candidates, c.Key)
 		if c.Copy {
 			s.offered = append(s.offered, c.Key)
+		}
+		if c.FromRotatedKey {
+			s.disputing = append(s.disputing, c.Key)
 		}
 	}
 	return s

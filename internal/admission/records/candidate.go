@@ -32,6 +32,8 @@ type Candidate struct {
 	Since        time.Time        `json:"since"`
 	// Pins are the pins that the machine trusted when it joined.
 	Pins []api.Pin `json:"pins,omitempty"`
+	// FromRotatedKey is set together with Copy, if a rotation had already replaced the key that made the offer.
+	FromRotatedKey bool `json:"fromRotatedKey,omitempty"`
 }
 
 // SubjectKey returns the [SubjectKey] of the candidate's machine.

@@ -74,18 +74,20 @@ func (m *Member) DropExpired(now time.Time) {
 		}
 	}
 	m.Certificates = kept
+	dropUnlistedRetired(m)
 }
 
 // CertificatesToRefuse returns the client certificates that the API server must refuse by fingerprint once the member
 // is gone.
 //
 // A certificate that identifies the node is normally refused because of its name, so it is not listed. It is listed if
-// it may be compromised, because a later release of the name would otherwise make it valid again.
+// it may be compromised or is retired, because a later release of the name would otherwise make it valid again.
 func (m *Member) CertificatesToRefuse() []Certificate {
 	var refused []Certificate
 	for _, cert := range m.Certificates {
 		isForAPIServer := cert.Keyset == api.KeysetKubernetes && cert.Profile != api.ProfileKubeletServer
-		if isForAPIServer && (!cert.identifiesNode() || m.MayBeCompromised()) {
+		mayBeCopied := m.MayBeCompromised() || m.KeyRotation.isRetired(cert.Fingerprint)
+		if isForAPIServer && (!cert.identifiesNode() || mayBeCopied) {
 			refused = append(refused, cert)
 		}
 	}

@@ -92,6 +92,13 @@ func TestPublicMemberHasEveryStoredFieldOfTheAPI(t *testing.T) {
 	readSample("member", &want)
 	want.Problems = []api.HealthProblem{{Check: api.HealthKubelet, Reason: "the service kubelet is not running"}}
 	want.InvitedNode = want.Invitation.Node
+	want.KeySince = stored.KeyReplacedAt
+	want.KeyRotation = &api.KeyRotation{
+		Stage:       api.KeyRotationRequested,
+		RequestedAt: stored.KeyRotation.RequestedAt,
+		RequestedBy: "admin/alice",
+		PreviousKey: "key4",
+	}
 
 	must.Equal(t, "the member", string(must.Get(json.Marshal(stored.Public()))), string(must.Get(json.Marshal(want))))
 }

@@ -94,6 +94,10 @@ type Member struct {
 	// Unlocks counts how often the member's key was replaced because it had been copied.
 	Unlocks int `json:"unlocks,omitempty"`
 
+	// KeyReplacedAt is when the member's key was last replaced, by a rotation or by an unlock.
+	KeyReplacedAt time.Time   `json:"keyReplacedAt,omitzero"`
+	KeyRotation   KeyRotation `json:"rotation,omitzero"`
+
 	// These fields come from the latest sync. Most of them are fields of [api.SyncRequest].
 
 	SyncedAt      time.Time    `json:"syncedAt,omitzero"`
@@ -102,6 +106,7 @@ type Member struct {
 	Run           string       `json:"run,omitempty"`
 	RunsAsService bool         `json:"stays,omitempty"`
 	SendsProof    bool         `json:"sendsProof,omitempty"`
+	RotatesKey    bool         `json:"rotatesKey,omitempty"`
 	Links         []string     `json:"links,omitempty"`
 	SyncWithin    api.Duration `json:"syncWithin,omitzero"`
 	Trusted       []string     `json:"trusted,omitempty"`
@@ -242,6 +247,8 @@ func (m *Member) Public() *api.Member {
 		Reason:            m.Reason,
 		Key:               m.Key,
 		Fingerprint:       m.Fingerprint,
+		KeySince:          keySince(m),
+		KeyRotation:       publicKeyRotation(m),
 		Evidence:          m.Evidence,
 		Issuer:            m.Issuer,
 		Subject:           m.Subject,

@@ -81,6 +81,8 @@ type Holder struct {
 	// given, until the entry expires.
 	Gone    api.Code  `json:"gone,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
+	// Rotated is set in [Keys] for a key that a rotation has replaced.
+	Rotated *RotatedKey `json:"rotated,omitempty"`
 }
 
 // Queue has the keys that wait for approval under one grant.

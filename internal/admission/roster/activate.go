@@ -198,6 +198,9 @@ func withNewKey(locked *records.Member, offered records.Candidate, now time.Time
 	m.Fingerprint = offered.Fingerprint
 	m.ForgiveAbsence(now)
 	m.Unlocks++
+	m.KeyReplacedAt = now
+	// The administrator has chosen this key, so no earlier key can lock the member again.
+	m.KeyRotation = records.KeyRotation{Count: locked.KeyRotation.Count, Confirmed: locked.KeyRotation.Count}
 
 	m.Past = locked.Vacated(now).Past
 	m.Certificates, m.Requested, m.Dropped = nil, nil, nil

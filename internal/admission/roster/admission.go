@@ -174,7 +174,7 @@ func (a *admission) checkAdopted(tx *ledger.Tx) error {
 		return nil
 	}
 	guard, fingerprint := authz.NodeGuardOf(a.named), a.Adopted.Fingerprint
-	if guard.Allows(fingerprint, tx.Now()) && !slices.Contains(guard.Refused, fingerprint) {
+	if guard.Allows(fingerprint, tx.Now()) && !slices.Contains(guard.Listed(), fingerprint) {
 		return nil
 	}
 

@@ -15,13 +15,19 @@ import (
 // minFingerprintLength is enough digits that nobody can make a second key that matches them.
 const minFingerprintLength = 16
 
-// Approve activates a pending member, or a key that waits on a member. Approving an active key changes nothing.
+// Approve activates a pending member, or a key that waits on a member. Approving an active key changes nothing, except
+// that its fingerprint confirms a key which came from a rotation.
 func (r *Roster) Approve(ctx context.Context, actor string, request api.DecisionRequest) (*api.Outcome, error) {
 	facts := newLookup(r.cluster)
 	return r.runCommand(ctx, request.Name, func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
 		meansOwnKey := matches(m.Key, request.Fingerprint) || (request.Fingerprint == "" && len(m.Candidates) == 0)
 		if m.State == api.StateActive && meansOwnKey {
-			return nil
+			if request.Fingerprint == "" || m.KeyRotation.IsConfirmed() {
+				return nil
+			}
+			outcome.Changed = true
+			outcome.Fingerprints = []string{m.Fingerprint}
+			return r.registry.confirmKey(tx, m, actor)
 		}
 
 		chosen, err := chooseWaiting(m, request.Fingerprint)

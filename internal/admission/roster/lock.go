@@ -51,21 +51,32 @@ func (r *Roster) Offer(ctx context.Context, key api.KeyID, request api.OfferRequ
 			return nil // The request is a retry. The agent learns the outcome when it calls with the new key.
 		}
 
-		m, err := requireMember(tx, key)
+		m, err := offeringMember(tx, key, old)
 		if err != nil {
 			return err
-		}
-		if m.Key != key || !m.Admitted {
-			return authz.StandingOf(m).PendingError(key)
 		}
 		if offered != nil {
 			return api.Errorf(api.CodeInvalid, "the offered key is not a new one")
 		}
-		return r.acceptOffer(tx, m, request.Key)
+		return r.acceptOffer(tx, m, key, request.Key)
 	})
 }
 
-func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, offered api.KeyID) error {
+// offeringMember returns the member for which a key may offer a successor. holder is the key's entry in the index.
+func offeringMember(tx *ledger.Tx, key api.KeyID, holder *records.Holder) (*records.Member, error) {
+	if m := disputedBy(tx, holder); m != nil {
+		return m, nil
+	}
+
+	m, err := requireMember(tx, key)
+	if err == nil && (m.Key != key || !m.Admitted) {
+		return nil, authz.StandingOf(m).PendingError(key)
+	}
+	return m, err
+}
+
+// acceptOffer locks the member, and makes the offered key wait. from is the key that has made the offer.
+func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, from, offered api.KeyID) error {
 	conditions, err := r.authorizer.conditions(tx, m)
 	if err != nil {
 		return err
@@ -85,6 +96,7 @@ func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, offered api.KeyID
 	c.Key = offered
 	c.Fingerprint = offered.Short()
 	c.Copy = true
+	c.FromRotatedKey = from != m.Key
 	c.Since = tx.Now()
 	return r.registry.addCandidate(tx, m, c, m.AuditName())
 }

@@ -40,6 +40,13 @@ func (p *presenceTracker) of(m *records.Member, now time.Time) Presence {
 	if listIsRecent && slices.ContainsFunc(p.knownServers(m.Links), func(id string) bool { return id != p.self }) {
 		return Present
 	}
+
+	// Just after a rotation, the agent's only link may still be that of its previous key.
+	if previous := m.KeyRotation.PreviousKey; previous != "" && now.Before(m.OverlapEnds()) {
+		if p.local(previous) == Present {
+			return Present
+		}
+	}
 	return p.local(m.Key)
 }
 

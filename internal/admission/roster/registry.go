@@ -94,6 +94,9 @@ func findMember(tx *ledger.Tx, key api.KeyID) (*records.Member, error) {
 	if holder == nil {
 		return nil, nil
 	}
+	if holder.Rotated != nil {
+		return nil, rotatedKeyError(tx, holder)
+	}
 	if err := goneKeyError(holder); err != nil {
 		return nil, err
 	}

@@ -3,7 +3,8 @@
 // Every path goes through the same three functions:
 //
 //   - admitter.check (admission.go) decides whether a key may become, or become again, a member. admitter.activate
-//     is the only code that makes a key active, and it always calls that check.
+//     is the only code that makes a member active, and it always calls that check. An active member can replace its
+//     key in a rotation (keyrotation.go).
 //   - authorizer.authorize (authorize.go) applies [authz.Standing.MayGet] to a member's later requests, and
 //     locks or suspends the member if a request shows a reason. Checks that change nothing call MayGet directly.
 //   - registry.save (registry.go) stores every change of who has a name, together with the indexes, the limits and
@@ -88,6 +89,9 @@ type Environment struct {
 
 // Roster is safe for concurrent use, and any number of rosters may share a store.
 type Roster struct {
+	// KeyRotations has the calls that replace the key of an active member.
+	KeyRotations KeyRotations
+
 	config Config
 
 	cluster    *clusterFacts
@@ -103,6 +107,7 @@ type Roster struct {
 // New returns the roster that is in the ledger's store.
 func New(config Config) *Roster {
 	r := &Roster{config: config, joinLocks: newJoinLocks(), refusals: newRefusalLog(config.Ledger, config.Now)}
+	r.KeyRotations = KeyRotations{roster: r}
 	r.cluster = &clusterFacts{api: config.Cluster, cache: config.Cluster, hub: config.Hub, ownNames: config.Reserved}
 	r.presence = &presenceTracker{self: config.Server, servers: config.Servers, local: config.Presence}
 	r.registry = &registry{grants: config.Grants, secrets: config.Secrets, cluster: r.cluster}

@@ -227,6 +227,7 @@ func (s *syncing) recordRequest(m *records.Member, p *plan, now time.Time) {
 	m.Version = request.Version
 	m.RunsAsService = request.Stays
 	m.SendsProof = request.SendsProof
+	m.RotatesKey = request.RotatesKey
 	m.Trusted = p.knownKeypairs(request.Trusted)
 	m.InUse = p.knownKeypairs(request.InUse)
 	m.LearnsPins = request.LearnsPins
@@ -236,6 +237,9 @@ func (s *syncing) recordRequest(m *records.Member, p *plan, now time.Time) {
 	m.Output = p.Node.Output
 	if !request.ReportsHealth {
 		m.Health = records.Health{}
+	}
+	if m.KeyRotation.Renewing && request.CertificatesReplaced {
+		m.FinishKeyRotation(now)
 	}
 	if m.Role == api.RoleCluster {
 		m.KubernetesVersion = cmp.Or(request.KubernetesVersion, m.KubernetesVersion)

@@ -40,6 +40,7 @@ func (s *syncing) respond(tx *ledger.Tx, m *records.Member, p *plan, c authz.Con
 		Recorded:   records.Fingerprints(m.Certificates),
 		Pins:       p.pins(),
 		Confirm:    needsConfirmation(m, p, tx.Now()) || p.awaitsPin(m),
+		RotateKey:  m.KeyRotation.IsRequested(),
 		Servers:    s.roster.config.Servers(),
 		SyncWithin: m.SyncWithin,
 		Health:     new(m.Health.Public()),
@@ -58,8 +59,11 @@ func (s *syncing) respond(tx *ledger.Tx, m *records.Member, p *plan, c authz.Con
 }
 
 // needsConfirmation reports whether the agent should sync again as soon as it has written its files. The server needs
-// that confirmation to finish a CA rotation, and to know that a join under reattest is complete.
+// that confirmation to finish a rotation, and to know that a join under reattest is complete.
 func needsConfirmation(m *records.Member, p *plan, now time.Time) bool {
+	if m.KeyRotation.Renewing {
+		return true
+	}
 	for _, k := range p.keysets {
 		for _, keypair := range k.Keypairs {
 			notYetTrusted := keypair.State == api.KeypairStaged && !slices.Contains(m.Trusted, keypair.ID())

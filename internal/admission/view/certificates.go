@@ -24,7 +24,7 @@ type Certificates struct {
 
 	mu     sync.RWMutex
 	guards map[string]authz.NodeGuard // by name
-	// refused leads from each fingerprint in a guard's Refused list to the name of that guard.
+	// refused leads from each fingerprint that a guard lists to the name of that guard.
 	refused map[string]string
 }
 
@@ -45,7 +45,7 @@ func (c *Certificates) update(name string, m *records.Member) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, fingerprint := range c.guards[name].Refused {
+	for _, fingerprint := range c.guards[name].Listed() {
 		delete(c.refused, fingerprint)
 	}
 	if m == nil {
@@ -54,7 +54,7 @@ func (c *Certificates) update(name string, m *records.Member) {
 	}
 
 	c.guards[name] = guard
-	for _, fingerprint := range guard.Refused {
+	for _, fingerprint := range guard.Listed() {
 		c.refused[fingerprint] = name
 	}
 }
@@ -78,7 +78,8 @@ func (c *Certificates) Judge(ctx context.Context, user, fingerprint string) (ref
 
 	c.mu.RLock()
 	guard := c.guards[name]
-	owner, isRefused := c.refused[fingerprint]
+	owner, isListed := c.refused[fingerprint]
+	isRefused := isListed && c.guards[owner].Refuses(fingerprint, c.now())
 	c.mu.RUnlock()
 
 	switch {

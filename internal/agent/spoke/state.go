@@ -187,13 +187,13 @@ func (s *stateStore) checkBelongsTo(hub *hubPins) error {
 	return nil
 }
 
-// claimPendingRequest saves the loaded state again if it has an unanswered sync request.
+// claimPendingRequest saves the loaded state again if it has an unanswered sync request, or a new member key.
 //
 // The process that saved the request may never have heard that the save succeeded. It could then save a different
 // request in the same place after this session has sent the first one, and the server would see two histories. This
 // save changes writerKey, so the other process can no longer write.
 func (s *stateStore) claimPendingRequest() error {
-	if s.loaded == nil || s.loaded.Pending == nil {
+	if s.loaded == nil || (s.loaded.Pending == nil && s.loaded.RotatingTo == "") {
 		return nil
 	}
 	return s.Save(s.loaded)

@@ -48,6 +48,10 @@ type State struct {
 	KeyID api.KeyID `json:"keyID"`
 	// NextKey is the handle of a key to offer as a replacement, after the server has seen a copy of the member key.
 	NextKey string `json:"nextKey,omitempty"`
+	// RotatingTo is the handle of the key that is to replace Key, until the server has accepted it.
+	RotatingTo string `json:"rotatingTo,omitempty"`
+	// Endorsements lead from earlier member keys to Key. They are for a server that is restored from an old backup.
+	Endorsements []api.Endorsement `json:"endorsements,omitempty"`
 	// Member is zero until the server has accepted the key.
 	Member api.Identity `json:"member,omitzero"`
 
@@ -129,6 +133,8 @@ type Held struct {
 	Certificate api.Certificate `json:"certificate"`
 	// Digest is the hash of the certificate and its key, as they were written.
 	Digest string `json:"digest"`
+	// Retired is set for a certificate that must be replaced, because the member key has been rotated.
+	Retired bool `json:"retired,omitempty"`
 }
 
 // File describes a file of the output.

@@ -74,6 +74,20 @@ func SignMessage(key crypto.Signer, message []byte) ([]byte, error) {
 	return crypto.SignMessage(key, rand.Reader, message, hash)
 }
 
+// VerifyWithKey checks that [SignMessage] made the signature with the private half of the key.
+func VerifyWithKey(key crypto.PublicKey, message, signature []byte) error {
+	holder := &x509.Certificate{PublicKey: key}
+	switch key.(type) {
+	case *ecdsa.PublicKey:
+		holder.PublicKeyAlgorithm = x509.ECDSA
+	case *rsa.PublicKey:
+		holder.PublicKeyAlgorithm = x509.RSA
+	case ed25519.PublicKey:
+		holder.PublicKeyAlgorithm = x509.Ed25519
+	}
+	return VerifyMessage(holder, message, signature)
+}
+
 // VerifyMessage checks that [SignMessage] made the signature with the certificate's key.
 func VerifyMessage(cert *x509.Certificate, message, signature []byte) error {
 	algorithms := map[x509.PublicKeyAlgorithm]x509.SignatureAlgorithm{

@@ -45,6 +45,8 @@ type API struct {
 	// Backup returns a temporary file with a backup of the store.
 	Backup    func(ctx context.Context, actor string) (*os.File, error)
 	StoreKeys *storekeys.Manager
+	// OlderServers returns the running servers of an earlier release.
+	OlderServers func(context.Context) ([]api.ServerStatus, error)
 	// ExplainStore adds the fix to an error of a store that is full or damaged.
 	ExplainStore func(error) error
 
@@ -92,6 +94,7 @@ func (a *API) Routes() []httpapi.Route {
 		route("POST", api.PathRevoke, full, act(a.revoke)),
 		route("POST", api.PathForget, full, act(a.forget)),
 		route("POST", api.PathRelease, full, act(a.Roster.Release)),
+		route("POST", api.PathRotateMember, full, act(a.rotateMember)),
 		route("GET", api.PathForward+byName, full, a.forward),
 
 		route("GET", api.PathRollout, viewer, read(a.Rollouts.Status)),

@@ -33,6 +33,7 @@ func (a Agents) Routes() []Route {
 		NewRoute("POST", api.PathJoin, AnyKey, Accept(a.join)),
 		NewRoute("POST", api.PathSync, AnyKey, Accept(a.sync)),
 		NewRoute("POST", api.PathOffer, AnyKey, acknowledge(a.Roster.Offer)),
+		NewRoute("POST", api.PathNewKey, AnyKey, Accept(a.newKey)),
 		NewRoute("POST", api.PathTurn, AnyKey, Accept(a.turn)),
 		NewRoute("POST", api.PathHealth, AnyKey, acknowledge(a.Roster.ReportHealth)),
 		NewRoute("POST", api.PathBundle, AnyKey, Reply(a.bundle)),
@@ -75,6 +76,10 @@ func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*ap
 		a.Log.Info("issued", "member", response.Member.Name, "certificates", issued)
 	}
 	return response, a.CompleteSync(ctx, authz.Caller{Key: c.Key, Sync: &request}, response)
+}
+
+func (a Agents) newKey(ctx context.Context, c *Call, request api.NewKeyRequest) (*api.NewKeyResponse, error) {
+	return a.Roster.KeyRotations.NewKey(withJoinTurn(ctx, c), c.Key, request)
 }
 
 func (a Agents) turn(ctx context.Context, c *Call, request api.TurnRequest) (transport.Nothing, error) {

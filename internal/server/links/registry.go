@@ -189,15 +189,20 @@ func (r *Registry) update(standing *authz.Standing) {
 	defer r.mu.Unlock()
 
 	for _, held := range r.byName[standing.Name] {
-		key := held.caller.Key
-		oldState, _ := held.standing.Of(key)
+		now := time.Now()
+		key := standing.KeyOfLink(held.caller, now)
+		oldState, _ := held.standing.Of(held.standing.KeyOfLink(held.caller, now))
 		newState, hasPlace := standing.Of(key)
 		switch {
 		case !hasPlace:
 			held.revoked.Store(standing.State == api.StateRevoked && key == standing.Key)
 			held.notify() // so that the agent learns why
 			held.end()
+		case key != held.caller.Key && standing.Key != held.standing.Key:
+			time.AfterFunc(standing.Overlap.Until.Sub(now), held.end) // the agent replaces this link of its old key
 		case newState != oldState, !standing.SameInvitedNode(held.standing):
+			held.notify()
+		case standing.RotationRequested && !held.standing.RotationRequested:
 			held.notify()
 		case standing.Run != held.standing.Run:
 			held.notify() // another process has synced; if it runs on a copy of the machine, only a sync reveals that

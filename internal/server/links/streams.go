@@ -98,7 +98,8 @@ func (s *Service) DialMember(ctx context.Context, member *authz.Standing, servic
 		return nil, nil // a locked member has several machines, and nobody knows which is genuine
 	}
 
-	for _, held := range s.registry.established(member.Key) {
+	// Just after a rotation of the member's key, the only link may still be that of the previous key.
+	for _, held := range append(s.registry.established(member.Key), s.registry.established(member.Overlap.Key)...) {
 		held.dialled.Store(true) // before the check, so that a suspension just after the check ends the link
 		if s.access.MayCarry(ctx, member.Name, held.caller) == nil {
 			return held.session.Load().Dial(service)

@@ -90,6 +90,12 @@ const (
 	Suspend Action = "suspend"
 	// Reattest records that a member presented new evidence.
 	Reattest Action = "reattest"
+	// RequestKeyRotation records that an administrator asked for a member's key to be replaced.
+	RequestKeyRotation Action = "request-key-rotation"
+	// RotateKey records that a member's agent replaced the member key.
+	RotateKey Action = "rotate-key"
+	// ConfirmKey records that an administrator approved the key that an active member got from a rotation.
+	ConfirmKey Action = "confirm-key"
 	// Revoke records that a member was revoked.
 	Revoke Action = "revoke"
 	// Forget records that a member or an invitation was removed, which frees its name.

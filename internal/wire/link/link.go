@@ -231,6 +231,9 @@ func (l *Link) FollowAvailability() {
 // Available reports whether the server at the other end wants new clients. That is true until it says otherwise.
 func (l *Link) Available() bool { return !l.unavailable.Load() }
 
+// IsIdle reports whether the control stream is the link's only open stream.
+func (l *Link) IsIdle() bool { return l.session.NumStreams() <= 1 }
+
 // Done returns a channel that is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.session.CloseChan() }
 

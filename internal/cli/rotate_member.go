@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
+)
+
+const (
+	defaultRotationTimeout = 5 * time.Minute
+	rotationPollInterval   = 250 * time.Millisecond
+)
+
+func newRotateMember(a *admin) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "member NAME...",
+		Short: "Replace the keys of members, without downtime",
+		Long: `The member's agent replaces the member key, and the key of each certificate. A
+connected agent does that at once, and any other agent at its next sync. The
+member keeps its name, its ID, its secrets and its services.
+
+Guide: docs/how-to/rotate-a-member-key.md`,
+		Example: `# Ask for new keys on two members.
+muster rotate member worker-1 worker-2
+
+# Wait up to a minute until the keys are replaced.
+muster rotate member worker-1 --wait --timeout 1m`,
+		Args: cobra.MinimumNArgs(1),
+	}
+	wait := cmd.Flags().Bool("wait", false, "wait until each member has replaced its key and its certificates")
+	timeout := duration(defaultRotationTimeout)
+	cmd.Flags().Var(&timeout, "timeout", "how long to wait; implies --wait, and 0 means no limit")
+
+	return a.command(cmd, func(in invocation) error {
+		var requested []string
+		err := in.forEachMember(in.args, "asked to rotate its key", func(name string) (*api.Outcome, error) {
+			outcome, err := in.client.RotateMember(in.ctx, api.MemberRotationRequest{Name: name})
+			if err == nil {
+				requested = append(requested, name)
+			}
+			return outcome, err
+		})
+
+		if *wait || cmd.Flags().Changed("timeout") {
+			return errors.Join(err, in.awaitRotations(requested, time.Duration(timeout)))
+		}
+		if len(requested) > 0 {
+			in.note("To see the progress, run `muster describe member %s`.", requested[0])
+		}
+		return err
+	})
+}
+
+// awaitRotations waits until the rotation of each member is complete, or cannot complete.
+func (in invocation) awaitRotations(names []string, timeout time.Duration) error {
+	ctx := in.ctx
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+
+	var results, unfinished []error
+	for _, name := range names {
+		isOver, err := in.awaitRotation(ctx, name)
+		if isOver {
+			results = append(results, err)
+		} else {
+			unfinished = append(unfinished, err)
+		}
+	}
+	if slices.Contains(results, nil) {
+		in.note("Compare each fingerprint with `muster agent status` on the machine. " +
+			"If they match, run `muster approve NAME --fingerprint FINGERPRINT`.")
+	}
+	if unfinished != nil {
+		results = append(results, &backoff.TimeoutError{After: timeout, Waiting: errors.Join(unfinished...)})
+	}
+	return errors.Join(results...)
+}
+
+// awaitRotation asks about the member at least once, even if the deadline has passed. If isOver is false, the error
+// says what the rotation is waiting for.
+func (in invocation) awaitRotation(deadline context.Context, name string) (isOver bool, err error) {
+	for {
+		isOver, err = in.checkRotation(name)
+		if isOver {
+			return true, err
+		}
+
+		select {
+		case <-time.After(rotationPollInterval):
+		case <-deadline.Done():
+			return false, err
+		}
+	}
+}
+
+func (in invocation) checkRotation(name string) (isOver bool, err error) {
+	m, err := in.client.Member(in.ctx, name)
+	switch {
+	case err != nil:
+		return isPermanent(err), err
+	case m.State == api.StateLocked:
+		return true, api.Errorf(api.CodeLocked, "member %s was locked during the rotation, because %s", name, m.Reason).
+			WithHint("see docs/how-to/unlock-a-member.md")
+	case m.KeyRotation == nil:
+		return true, api.Errorf(api.CodeBlocked,
+			"member %s was revoked, replaced or unlocked during the rotation", name)
+	case m.KeyRotation.Stage != api.KeyRotationComplete:
+		return false, fmt.Errorf("member %s: %s", name, describeKeyRotation(*m))
+	}
+
+	in.note("member/%s has a new key, with fingerprint %s.", name, m.Fingerprint)
+	return true, nil
+}
+
+// describeKeyRotation says how far the latest rotation of a member's key has come. It returns "" if there was none.
+func describeKeyRotation(m api.Member) string {
+	rotation := m.KeyRotation
+	if rotation == nil {
+		return ""
+	}
+
+	switch rotation.Stage {
+	case api.KeyRotationRequested:
+		return fmt.Sprintf("pending, requested by %s at %s; %s",
+			rotation.RequestedBy, timestamp(rotation.RequestedAt), whyRotationIsPending(m))
+	case api.KeyRotationRenewing:
+		return "the member key is replaced; waiting for the agent to renew the certificates and run its hooks"
+	}
+
+	text := "complete"
+	if !rotation.RefuseOldCertificatesAt.IsZero() {
+		text += "; the old certificates are refused from " + timestamp(rotation.RefuseOldCertificatesAt)
+	}
+	if !rotation.Confirmed {
+		text += "; the new key is not confirmed, so the old key can still lock the member"
+	}
+	return text
+}
+
+func whyRotationIsPending(m api.Member) string {
+	for _, problem := range m.Problems {
+		if problem.Check == api.HealthKeyRotation {
+			return problem.Reason
+		}
+	}
+
+	switch {
+	case m.State != api.StateActive:
+		return "the member is " + string(m.State)
+	case m.KeyRotation.AgentTooOld:
+		return "the agent is too old to rotate its key, so upgrade muster on the machine"
+	default:
+		return "waiting for the agent's next sync"
+	}
+}
