@@ -8,7 +8,6 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/pki"
-	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // Client is an administrator's connection to a server. It is safe for concurrent use.
@@ -18,10 +17,7 @@ type Client struct {
 	// Servers lists and retires servers.
 	Servers Servers
 
-	// anyServer reaches whichever server answers.
-	anyServer *transport.Client
-	// ownServer reaches only the server that wrote the credentials.
-	ownServer *transport.Client
+	follower *follower
 }
 
 // Open returns a client that uses the credentials in the admin.yaml at path.
@@ -38,39 +34,39 @@ func Open(path string) (*Client, error) {
 }
 
 // New returns a client that uses the given credentials. The client does not connect until its first call.
-func New(credentials Credentials) (*Client, error) {
+func New(credentials Credentials) (*Client, error) { return NewFollowing(credentials, nil) }
+
+// NewFollowing is like [New], but the client passes its credentials to save whenever the servers' addresses or pins
+// have changed. If the credentials' server no longer exists, another server takes its place in them.
+func NewFollowing(credentials Credentials, save SaveFunc) (*Client, error) {
 	key, err := pki.ParseKey(credentials.Key)
 	if err != nil {
 		return nil, err
 	}
-	anyServer, err := transport.NewClient(credentials.Addresses, credentials.Pin, key)
-	if err != nil {
+
+	c := &Client{follower: &follower{key: key, save: save, saved: credentials}}
+	c.Servers = Servers{client: c}
+	if err := c.follower.use(credentials); err != nil {
 		return nil, err
 	}
-
-	ownServer := anyServer.Clone()
-	anyServer.Learn(credentials.Others)
-	c := &Client{anyServer: anyServer, ownServer: ownServer}
-	c.Servers = Servers{client: c}
 	return c, nil
 }
 
 // Close closes the client's idle connections.
 func (c *Client) Close() {
-	c.anyServer.Close()
-	c.ownServer.Close()
+	c.follower.anyServer().Close()
+	c.follower.ownServer().Close()
 }
 
-// Status describes the server that wrote the credentials. It never fails over to another server.
+// Status describes the server that the credentials belong to. It never fails over to another server.
 func (c *Client) Status(ctx context.Context) (*api.Status, error) {
-	return transport.Call[api.Status](ctx, c.ownServer, http.MethodGet, api.PathStatus, transport.Nothing{})
+	return callOwnServer[api.Status](ctx, c.follower, http.MethodGet, api.PathStatus)
 }
 
-// Doctor asks the server that wrote the credentials to check itself and its cluster. It never fails over to another
-// server.
+// Doctor asks the server that the credentials belong to, to check itself and its cluster. It never fails over to
+// another server.
 func (c *Client) Doctor(ctx context.Context) ([]api.Check, error) {
-	type checkList = api.List[api.Check]
-	checks, err := transport.Call[checkList](ctx, c.ownServer, http.MethodPost, api.PathDoctor, transport.Nothing{})
+	checks, err := callOwnServer[api.List[api.Check]](ctx, c.follower, http.MethodPost, api.PathDoctor)
 	if err != nil {
 		return nil, err
 	}
@@ -80,5 +76,7 @@ func (c *Client) Doctor(ctx context.Context) ([]api.Check, error) {
 // Backup returns an encrypted copy of the store, which the caller must close. Unlike other calls, Backup has no timeout
 // of its own, so give ctx a deadline.
 func (c *Client) Backup(ctx context.Context) (io.ReadCloser, error) {
-	return withRetries(ctx, func() (io.ReadCloser, error) { return c.anyServer.Download(ctx, api.PathBackup) })
+	return withRetries(ctx, func() (io.ReadCloser, error) {
+		return c.follower.anyServer().Download(ctx, api.PathBackup)
+	})
 }

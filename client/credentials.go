@@ -3,6 +3,9 @@ package client
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
@@ -18,14 +21,43 @@ const maxCredentialsBytes = 64 << 10
 type Credentials struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Addresses are the addresses of the server that wrote the credentials, each as HOST:PORT.
+	// Server is the ID of the server that the credentials belong to. At first, that is the server that wrote them. It is
+	// empty in the credentials of earlier versions.
+	Server string `json:"server,omitempty"`
+	// Addresses are the addresses of that server, each as HOST:PORT.
 	Addresses []string `json:"addresses"`
 	// Others are the servers that share a store with that server. The client uses them if that server does not answer.
 	Others []api.Server `json:"others,omitempty"`
+	// Advertised has the addresses that the servers advertised when the credentials were written, in sorted order. Any
+	// other address may have been added by the user, so an update keeps it.
+	Advertised []string `json:"advertised,omitempty"`
 	// Pin identifies the root key that the client trusts.
 	Pin api.Pin `json:"pin"`
+	// OtherPins are trusted too. There is one during a rotation of the root.
+	OtherPins []api.Pin `json:"otherPins,omitempty"`
 	// Key is the administrator's private key, as PEM.
 	Key string `json:"key"`
+}
+
+// Pins returns all pins that the credentials trust.
+func (c Credentials) Pins() api.Pins {
+	return api.Pins{Signing: c.Pin, Served: append([]api.Pin{c.Pin}, c.OtherPins...)}
+}
+
+// SameRoutes reports whether both credentials have the same addresses and pins.
+func (c Credentials) SameRoutes(other Credentials) bool {
+	sameServer := func(a, b api.Server) bool { return a.ID == b.ID && slices.Equal(a.Addresses, b.Addresses) }
+	return slices.Equal(c.Addresses, other.Addresses) && slices.EqualFunc(c.Others, other.Others, sameServer) &&
+		c.Pins().Equal(other.Pins())
+}
+
+// Marshal returns the content of a file that [ReadCredentials] can read.
+func (c Credentials) Marshal() ([]byte, error) {
+	content, err := yaml.Marshal(c)
+	if err == nil && len(content) > maxCredentialsBytes {
+		return nil, fmt.Errorf("the credentials have %d bytes, and the limit is %d", len(content), maxCredentialsBytes)
+	}
+	return content, err
 }
 
 // ReadCredentials reads an admin.yaml. Its errors never quote the key.

@@ -24,6 +24,12 @@
 // The client repeats a request only if a server asks for that, because the server could not reach its store and has not
 // begun the request. The client gives up after 20 seconds. [Client.Status] and [Client.Doctor] are never repeated.
 //
+// # Changes of addresses and of the root
+//
+// Each response tells the client the servers' current addresses and pins. A client uses them for as long as it lives,
+// but this package never writes a file. To keep stored credentials working after a server was replaced or the root was
+// rotated, create the client with [NewFollowing], and store the result of [Credentials.Marshal] in its [SaveFunc].
+//
 // # Errors
 //
 // If the server refuses a request, the error is an [*api.Error]. Use [api.CodeOf] to get its code. An error that has no

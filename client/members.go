@@ -79,7 +79,7 @@ type Conn interface {
 func (c *Client) Dial(ctx context.Context, member, service string) (Conn, error) {
 	path := itemPath(api.PathForward, member) + "?service=" + url.QueryEscape(service)
 	conn, err := withRetries(ctx, func() (*transport.UpgradedConn, error) {
-		return c.anyServer.Upgrade(ctx, path, api.StreamProtocol)
+		return c.follower.anyServer().Upgrade(ctx, path, api.StreamProtocol)
 	})
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ func call[Response, Request any](
 	ctx context.Context, c *Client, method, path string, request Request,
 ) (*Response, error) {
 	return withRetries(ctx, func() (*Response, error) {
-		return transport.Call[Response](ctx, c.anyServer, method, path, request)
+		return transport.Call[Response](ctx, c.follower.anyServer(), method, path, request)
 	})
 }
 

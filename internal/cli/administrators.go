@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
@@ -88,17 +88,14 @@ func (f *adminAddFlags) run(in invocation, a *admin) error {
 		}
 	}
 
-	// The new credentials have the same addresses and pin as the caller's credentials, and a key of their own.
-	credentials, err := client.ReadCredentials(a.path())
-	if err != nil {
-		return err
-	}
+	// The new credentials have the same addresses and pins as the caller's credentials, and a key of their own.
+	credentials := a.credentials.refresh(in.ctx, in.client)
 	keyPEM, keyID, err := newAdministratorKey()
 	if err != nil {
 		return err
 	}
 	credentials.Key = keyPEM
-	content, err := yaml.Marshal(credentials)
+	content, err := credentials.Marshal()
 	if err != nil {
 		return err
 	}
@@ -120,6 +117,10 @@ func (f *adminAddFlags) run(in invocation, a *admin) error {
 		return err
 	}
 
+	if len(credentials.OtherPins) > 0 {
+		reportPins(in.ctx, credentials)
+	}
+
 	if toFile {
 		return show(in.printer, added, func(p *page) {
 			p.line("admin/%s created; the credentials are in %s", added.Name, f.out)
@@ -127,6 +128,20 @@ func (f *adminAddFlags) run(in invocation, a *admin) error {
 	}
 	in.note("admin/%s created. These credentials include a private key, so send them securely.", added.Name)
 	return show(in.printer, credentials, func(p *page) { p.lines(string(content)) })
+}
+
+// reportPins makes one request with new credentials, so that a rotation of the root does not wait for their first use.
+// If that fails, the rotation names the administrator.
+func reportPins(ctx context.Context, credentials client.Credentials) {
+	c, err := client.New(credentials)
+	if err != nil {
+		return
+	}
+	defer c.Close()
+
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	_, _ = c.Administrators(ctx)
 }
 
 func newAdministratorKey() (keyPEM string, id api.KeyID, err error) {

@@ -6,22 +6,18 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
 // listBinaries returns the binaries that new machines can download from the server. The server's own is the first.
 func (a *admin) listBinaries(ctx context.Context) ([]api.Binary, error) {
-	credentials, err := client.ReadCredentials(a.path())
-	if err != nil {
-		return nil, err
-	}
+	credentials := a.credentials.current
 	key, err := pki.ParseKey(credentials.Key)
 	if err != nil {
 		return nil, err
 	}
-	server, err := transport.NewClient(credentials.Addresses, credentials.Pin, key)
+	server, err := transport.NewClientWithPins(credentials.Addresses, credentials.Pins(), key)
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/cli/doctor"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
@@ -155,7 +154,7 @@ func examineServer(ctx context.Context, a *admin) []api.Check {
 		doctor.CheckFileModes(results, dir)
 	}
 
-	credentials, _ := client.ReadCredentials(a.path()) // a.open has just read the same file.
+	credentials := a.credentials.refresh(ctx, c)
 	var otherServers []string
 	for _, other := range credentials.Others {
 		otherServers = append(otherServers, other.Addresses...)

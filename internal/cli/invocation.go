@@ -19,9 +19,14 @@ import (
 type admin struct {
 	// file is the value of --admin.
 	file string
+	// root provides the standard error.
+	root *cobra.Command
+	// credentials is set by open.
+	credentials *credentialsFile
 }
 
 func (a *admin) register(root *cobra.Command) {
+	a.root = root
 	root.PersistentFlags().StringVar(&a.file, "admin", "",
 		"read the administrator's credentials from this `file` (default: $MUSTER_ADMIN, or admin.yaml in the "+
 			"server's data directory)")
@@ -33,10 +38,13 @@ func (a *admin) path() string {
 	return cmp.Or(a.file, os.Getenv("MUSTER_ADMIN"), filepath.Join(dataDir, server.AdminFile))
 }
 
-// open returns a client of the admin API. The caller must close it.
-func (a *admin) open() (*client.Client, error) {
+// open returns a client of the admin API, which keeps the credentials file up to date. The caller must close it.
+func (a *admin) open() (c *client.Client, err error) {
 	path := a.path()
-	c, err := client.Open(path)
+	a.credentials, err = readCredentialsFile(path, a.root.ErrOrStderr())
+	if err == nil {
+		c, err = a.credentials.connect()
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		const hint = "`muster server` writes admin.yaml into its data directory: " +
 			"name that file with --admin or MUSTER_ADMIN"

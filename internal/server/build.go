@@ -129,6 +129,7 @@ func (b *builder) buildAdmission(ctx context.Context) (err error) {
 
 	b.admission = admission.New(config)
 	b.admission.Rotator.AddPinHolders(b.roots)
+	b.admission.Rotator.AddPinHolders(b.admins)
 	return b.dir.Explain(b.admission.Roster.IndexRevokedInvitees(ctx))
 }
 
@@ -263,6 +264,8 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		Backup:          b.backup,
 		StoreKeys:       b.storeKeys,
 		OlderServers:    b.group.OlderServers,
+		ReadPins:        b.roots.Read,
+		UpdateAdminFile: b.updateAdminFile,
 		ExplainStore:    b.dir.Explain,
 		Lifetime:        b.lifetime,
 		Log:             b.config.Log,

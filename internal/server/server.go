@@ -151,6 +151,7 @@ func (s *Server) startBackground(ctx context.Context, running *sync.WaitGroup) {
 	jump := clock.Watch(s.config.Now)
 	running.Go(func() { jobs.WatchClock(ctx, s.config.Log, jump, s.linkRegistry.NotifyAll) })
 	running.Go(func() { s.roots.Follow(ctx) })
+	running.Go(func() { s.roots.Watch(ctx, s.updateAdminFile) })
 	running.Go(func() { s.links.Follow(ctx, s.reconciler.Changed) })
 	s.parts.Start(ctx, running)
 	running.Go(func() { s.group.Run(ctx, s.serversChanged, s.lead) })
@@ -167,9 +168,7 @@ func (s *Server) lead(ctx context.Context) {
 // serversChanged tells agents and administrators which servers exist now.
 func (s *Server) serversChanged() {
 	s.linkRegistry.NotifyAll()
-	if err := s.adminFile.Write(); err != nil {
-		s.config.Log.Warn("cannot add the other servers' addresses", "error", err)
-	}
+	s.updateAdminFile()
 }
 
 func (s *Server) logStart() {

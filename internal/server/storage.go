@@ -88,8 +88,9 @@ func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc)
 	s.adminFile, err = adminkeys.EnsureFile(ctx, adminkeys.FileConfig{
 		Registry:    s.admins,
 		Path:        s.dir.File(AdminFile),
-		Pin:         s.roots.Pins().Signing,
+		Pins:        s.roots.Pins,
 		Addresses:   s.addresses.ForAdmin(),
+		Advertised:  s.addresses.Advertised,
 		SharedStore: s.dir.Shared(),
 		Servers:     s.group.Servers,
 		Log:         s.dir.Log,
@@ -113,6 +114,13 @@ func (s *storage) reservedHosts() names.Reserved {
 
 func (s *storage) backup(ctx context.Context, actor string) (*os.File, error) {
 	return s.dir.Backup(ctx, actor, s.roots.Pins().Signing)
+}
+
+// updateAdminFile writes the current addresses and pins into admin.yaml. A failed write is repeated later.
+func (s *storage) updateAdminFile() {
+	if err := s.adminFile.Write(); err != nil {
+		s.dir.Log.Warn("cannot update the addresses and pins of the server's own credentials", "error", err)
+	}
 }
 
 // retryFailedWrites catches up on what could not be written while the disk or the store was full.

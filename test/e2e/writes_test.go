@@ -50,6 +50,8 @@ func TestEveryWriteCanFail(t *testing.T) {
 		"retire":  rotating(api.RotateStage, api.RotatePromote, api.RotateRetire),
 		"abort":   rotating(api.RotateStage, api.RotateAbort),
 		"backup":  backingUp, "restore": restoring,
+
+		"delete server": deletingServer, "update credentials": updatingCredentials,
 	} {
 		run(name, s, false)
 		run(name+" on etcd", s, true)

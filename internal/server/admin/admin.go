@@ -47,6 +47,10 @@ type API struct {
 	StoreKeys *storekeys.Manager
 	// OlderServers returns the running servers of an earlier release.
 	OlderServers func(context.Context) ([]api.ServerStatus, error)
+	// ReadPins reads the server's pins from the store.
+	ReadPins func(context.Context) (*api.PinsResponse, error)
+	// UpdateAdminFile writes the current pins into this server's admin.yaml.
+	UpdateAdminFile func()
 	// ExplainStore adds the fix to an error of a store that is full or damaged.
 	ExplainStore func(error) error
 
@@ -64,12 +68,12 @@ func (a *API) Routes() []httpapi.Route {
 		byName   = "/{name}"
 	)
 	route := func(method, path string, role api.AdminRole, handle httpapi.HandlerFunc) httpapi.Route {
-		return httpapi.NewRoute(method, path, role, a.withStoreRetries(handle))
+		return httpapi.NewRoute(method, path, role, a.withDirectory(a.withStoreRetries(handle)))
 	}
 	return []httpapi.Route{
 		// These two routes report an outage of the store, so they do not wait for the outage to end.
-		httpapi.NewRoute("GET", api.PathStatus, viewer, read(a.Health.Status)),
-		httpapi.NewRoute("POST", api.PathDoctor, full, httpapi.Reply(a.doctor)),
+		httpapi.NewRoute("GET", api.PathStatus, viewer, a.withDirectory(read(a.Health.Status))),
+		httpapi.NewRoute("POST", api.PathDoctor, full, a.withDirectory(httpapi.Reply(a.doctor))),
 
 		route("GET", api.PathBackup, full, a.sendBackup),
 		route("GET", api.PathStore, viewer, read(a.StoreKeys.Status)),
@@ -104,7 +108,7 @@ func (a *API) Routes() []httpapi.Route {
 		route("GET", api.PathKeysets, viewer, list(a.Rotator.AllKeysets)),
 		route("GET", api.PathKeysets+byName, viewer, get(a.Rotator.Keyset)),
 		route("POST", api.PathKeysets, full, act(a.Rotator.CreateKeyset)),
-		route("POST", api.PathRotate, full, act(a.Rotator.Rotate)),
+		route("POST", api.PathRotate, full, httpapi.Accept(a.rotate)),
 
 		route("POST", api.PathSecretPut, full, act(a.Secrets.PutSecret)),
 		route("POST", api.PathSecretGet, full, act(a.Secrets.Secret)),

@@ -33,6 +33,15 @@ type Servers struct {
 	Known func() []api.Server
 }
 
+// reachable returns the servers that an administrator can use, including this server.
+func (s Servers) reachable() []api.Server {
+	servers := s.Known()
+	if !slices.ContainsFunc(servers, func(server api.Server) bool { return server.ID == s.Self.ID }) {
+		servers = append(servers, s.Self)
+	}
+	return servers
+}
+
 // list returns all servers as one page, ordered by ID.
 func (s Servers) list(ctx context.Context, _ records.Page) (api.List[api.ServerStatus], error) {
 	byID := map[string]api.ServerStatus{}

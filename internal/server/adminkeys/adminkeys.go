@@ -46,6 +46,8 @@ type record struct {
 	// Restored is set for a key that came from a backup, which another server may have made. A server that has the
 	// key in its admin.yaml clears the field when it starts.
 	Restored bool `json:"restored,omitempty"`
+	// Pins are the pins that the administrator is known to have saved.
+	Pins []api.Pin `json:"pins,omitempty"`
 }
 
 func (r *record) role() api.AdminRole { return cmp.Or(r.Role, api.AdminFull) }

@@ -3,13 +3,14 @@ package adminkeys
 import (
 	"context"
 	"crypto"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
@@ -26,16 +27,17 @@ const FileName = "admin.yaml"
 type FileConfig struct {
 	Registry
 	Path string
-	Pin  api.Pin
-	// Addresses reach this server.
-	Addresses []string
+	// Pins returns the server's current pins.
+	Pins func() api.Pins
+	// Addresses reach this server. They include those that it advertises.
+	Addresses, Advertised []string
 	// SharedStore is set if other servers may use the store, and Servers returns all servers that do.
 	SharedStore bool
 	Servers     func() []api.Server
 	Log         *slog.Logger
 }
 
-// File keeps a server's admin.yaml usable, and its list of addresses current.
+// File keeps a server's admin.yaml usable, and its addresses and pins current.
 type File struct {
 	config FileConfig
 	// key is the administrator's private key, as PEM.
@@ -62,12 +64,12 @@ func EnsureFile(ctx context.Context, config FileConfig) (*File, error) {
 	if f.key, err = pki.EncodeKey(key); err != nil {
 		return nil, err
 	}
-	return f, f.Write()
+	return f, f.write()
 }
 
 func (f *File) savedOrNewKey(ctx context.Context) (crypto.Signer, error) {
 	saved, err := client.ReadCredentials(f.config.Path)
-	if err != nil || saved.Pin != f.config.Pin {
+	if err != nil {
 		return pki.NewKey()
 	}
 	key, err := pki.ParseKey(saved.Key)
@@ -79,12 +81,15 @@ func (f *File) savedOrNewKey(ctx context.Context) (crypto.Signer, error) {
 		return nil, err
 	}
 
-	var removed bool
+	// The store knows the key even if the root was rotated while this server was stopped. A key that the store does not
+	// know, in a file that has none of its pins, belongs to another muster.
+	usable := false
 	err = f.config.Ledger.View(ctx, func(tx *ledger.Tx) error {
-		removed = removedAdmins.Get(tx, string(id)) != nil
+		isOurs := admins.Get(tx, string(id)) != nil || slices.ContainsFunc(saved.Pins().Served, f.config.Pins().Knows)
+		usable = isOurs && removedAdmins.Get(tx, string(id)) == nil
 		return nil
 	})
-	if err == nil && removed {
+	if err == nil && !usable {
 		return pki.NewKey()
 	}
 	return key, err
@@ -152,20 +157,22 @@ func (f *File) belongsToThisServer(stored *record) bool {
 	return stored.Server != "" && !stored.Restored && !f.config.SharedStore
 }
 
-// Write updates the file with the servers that exist now. It reports only the first of a series of failures.
+// Write updates the file with the servers and pins that exist now. It reports only the first of a series of failures.
+//
+// It does not bring back a file that somebody has deleted. That is how the key is replaced at the next start.
 func (f *File) Write() error {
+	if _, err := os.Lstat(f.config.Path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return f.write()
+}
+
+func (f *File) write() error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 
-	isSelf := func(other api.Server) bool { return other.ID == f.config.ServerID }
-	content, err := yaml.Marshal(client.Credentials{
-		APIVersion: api.Version,
-		Kind:       client.CredentialsKind,
-		Addresses:  f.config.Addresses,
-		Others:     slices.DeleteFunc(f.config.Servers(), isSelf),
-		Pin:        f.config.Pin,
-		Key:        f.key,
-	})
+	credentials := f.credentials()
+	content, err := credentials.Marshal()
 	if err == nil {
 		_, err = atomicfile.Update(f.config.Path, content)
 	}
@@ -174,13 +181,37 @@ func (f *File) Write() error {
 		return nil
 	}
 
-	// A full or read-only disk must not stop a server if only the list of addresses is outdated.
+	// A full or read-only disk must not stop a server if the file is outdated, but still works.
 	saved, readErr := client.ReadCredentials(f.config.Path)
-	if readErr == nil && saved.Pin == f.config.Pin && saved.Key == f.key {
+	if readErr == nil && slices.ContainsFunc(saved.Pins().Served, credentials.Pins().Trusts) && saved.Key == f.key {
 		f.config.Log.Warn("cannot update the addresses in "+FileName, "error", err)
 		return nil
 	}
 	return fmt.Errorf("cannot write %s: %w", FileName, err)
+}
+
+func (f *File) credentials() client.Credentials {
+	advertised := slices.Clone(f.config.Advertised)
+	var others []api.Server
+	for _, server := range f.config.Servers() {
+		if server.ID != f.config.ServerID {
+			others = append(others, server)
+			advertised = append(advertised, server.Addresses...)
+		}
+	}
+
+	pins := f.config.Pins().Preferred()
+	return client.Credentials{
+		APIVersion: api.Version,
+		Kind:       client.CredentialsKind,
+		Server:     f.config.ServerID,
+		Addresses:  f.config.Addresses,
+		Others:     others,
+		Advertised: slices.Compact(slices.Sorted(slices.Values(advertised))),
+		Pin:        pins[0],
+		OtherPins:  pins[1:],
+		Key:        f.key,
+	}
 }
 
 // RetryFailedWrite writes the file again if the last write failed.

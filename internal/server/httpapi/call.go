@@ -130,6 +130,9 @@ func (c *Call) Upgrade(protocol string) (*tls.Conn, error) {
 	return conn.(*tls.Conn), nil
 }
 
+// ResponseHeader returns the header that the response will have, unless the connection is upgraded.
+func (c *Call) ResponseHeader() http.Header { return c.response.Header() }
+
 // SetWriteDeadline replaces the usual time limit for sending the answer.
 func (c *Call) SetWriteDeadline(deadline time.Time) error {
 	return http.NewResponseController(c.response).SetWriteDeadline(deadline)
