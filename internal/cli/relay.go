@@ -43,7 +43,7 @@ func (f *relayFlags) register(flags *pflag.FlagSet) {
 	f.daemonFlags.register(flags)
 	flags.StringVar(&f.listen, "listen", ":7443", "listen on this `HOST:PORT`")
 	flags.StringSliceVar(&f.allowedServers, "allow-server", nil,
-		"let the server with this `pin` register at the relay (repeatable)")
+		"let the server with this `pin`, or a successor of this pin, register at the relay (repeatable)")
 	flags.IntVar(&f.maxConnections, "max-connections", relay.DefaultMaxConnections,
 		"the largest `number` of open connections")
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", metricsUsage)

@@ -60,7 +60,7 @@ func (b *builder) listListenerParts(monitor *health.Monitor) {
 		checkStore = b.dir.CheckStore
 	}
 
-	reports := &optional.RelayReports{ServerID: b.dir.ID, Group: b.group, Now: b.config.Now}
+	reports := &optional.RelayReports{ServerID: b.dir.ID, Group: b.group}
 	b.admission.Rotator.AddPinHolders(reports)
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(b.config.Relays))) {
 		// The server's first heartbeat must already name the relay.

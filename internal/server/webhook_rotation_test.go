@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -99,6 +100,27 @@ func TestRotationWaitsUntilTheRunningAPIServerTrustsTheNewRoot(t *testing.T) {
 	must.Get(r.tryRootStep(t, api.RotateRequest{Step: api.RotatePromote, Force: true}))
 	must.Do(during.ask())
 	must.Do(after.ask())
+}
+
+func TestAPIServerThatTrustsOnlyTheNewRootWorksWithABackupFromBeforeRetire(t *testing.T) {
+	config, key := webhookConfig(t), must.Get(pki.NewKey())
+	config.WebhookListen = "127.0.0.1:" + lab.FreePort(t)
+	r := start(t, config)
+	r.stageRoot(t)
+	r.askUntilTrusting(t, apiServerWith(r.webhookFile(t, key), key, 1), 2)
+	r.takeRootStep(t, api.RotatePromote)
+	r.stop()
+	earlier := config
+	earlier.DataDir = t.TempDir()
+	must.Do(os.CopyFS(earlier.DataDir, os.DirFS(config.DataDir)))
+
+	r = start(t, config)
+	r.takeRootStep(t, api.RotateRetire)
+	a := apiServerWith(r.webhookFile(t, key), key, 1)
+	r.stop()
+
+	start(t, earlier)
+	must.Do(a.ask())
 }
 
 func serverNameOf(a apiServer) string {

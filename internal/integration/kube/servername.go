@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"encoding/hex"
 	"slices"
 	"strings"
 
@@ -13,11 +14,14 @@ const WebhookDomain = "webhook.muster.invalid"
 
 // WebhookServerName returns the TLS server name for a [WebhookKubeconfig] that has the bundle of the keyset root.
 //
-// During a rotation, the name starts with the IDs of both roots, oldest first. An API server sends the name that it has
-// loaded together with its CAs, so the name tells the webhook which certificate the running process can verify. At all
-// other times, the name is [WebhookDomain].
-func WebhookServerName(root *api.Keyset) string {
-	if len(root.Keypairs) < 2 {
+// The name starts with the IDs of the roots in the bundle, oldest first. An API server sends the name that it has
+// loaded together with its CAs, so the name tells the webhook which certificate the running process can verify.
+//
+// For a bundle that has only the first root, the name is [WebhookDomain], as in the files of earlier releases. first is
+// [api.Pins.First], which is zero for a server of an earlier release.
+func WebhookServerName(root *api.Keyset, first api.Pin) string {
+	hasOnlyFirst := len(root.Keypairs) == 1 && root.Keypairs[0].ID == RootID(first)
+	if hasOnlyFirst || first == (api.Pin{}) {
 		return WebhookDomain
 	}
 
@@ -31,6 +35,9 @@ func WebhookServerName(root *api.Keyset) string {
 	}
 	return strings.Join(ids, "-") + "." + WebhookDomain
 }
+
+// RootID returns the ID of the keypair with the pin.
+func RootID(pin api.Pin) string { return api.KeyID(hex.EncodeToString(pin[:])).Short() }
 
 // RootsInServerName returns the IDs in a result of [WebhookServerName]. It returns none for any other name.
 func RootsInServerName(name string) []string {

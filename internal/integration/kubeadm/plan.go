@@ -105,6 +105,8 @@ type Plan struct {
 	configMap *configMap
 	// roots has the IDs of the roots that the API server must trust.
 	roots []string
+	// firstPin is the pin of the muster server's first root.
+	firstPin api.Pin
 	// keyIsNew is whether a rollback must delete the key.
 	keyIsNew bool
 	unlock   func()
@@ -218,6 +220,7 @@ func (p *Plan) chooseSettings(ctx context.Context, pod *staticPod) error {
 	}
 
 	p.settings = settings{files: files, socket: status.EgressSocket}
+	p.firstPin = status.Pins.First
 	p.Dir = string(files)
 	p.EgressSocket = status.EgressSocket
 	p.Webhook = webhookAddress(p.options.Address, files.WebhookAddress(), status.Webhook)
@@ -277,7 +280,8 @@ func (p *Plan) planKubeconfig(ctx context.Context, edit *fileEdit) error {
 	p.roots = keypairIDs(root)
 	p.keyIsNew = !p.key.isIn(edit.Original)
 
-	webhook := api.WebhookResponse{Address: p.Webhook, ServerName: kube.WebhookServerName(root), CABundle: root.Bundle}
+	serverName := kube.WebhookServerName(root, p.firstPin)
+	webhook := api.WebhookResponse{Address: p.Webhook, ServerName: serverName, CABundle: root.Bundle}
 	content, err := p.settings.files.Kubeconfig(webhook, p.key.signer)
 	if err != nil {
 		return err

@@ -155,7 +155,7 @@ func (r *Relay) Examine(_ context.Context, exam *part.Exam) {
 		return
 	}
 
-	if (relayReport{RelayStatus: status}).listsAny(pins.Former) {
+	if listsAny(status, pins.Former) {
 		exam.Server.Warn("relay",
 			"the server is registered at "+r.Address+", but that relay's --allow-server has a retired pin",
 			"on the relay, run `muster relay install --allow-server "+pins.Signing.String()+"`")

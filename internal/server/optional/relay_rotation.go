@@ -10,7 +10,6 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/server/ha"
-	"github.com/muster-k8s/muster/internal/server/replicas"
 )
 
 const (
@@ -24,7 +23,6 @@ const (
 type RelayReports struct {
 	ServerID string
 	Group    ha.Group
-	Now      func() time.Time
 
 	mu sync.Mutex
 	// own has this server's relays, by address.
@@ -69,7 +67,7 @@ func (r *RelayReports) all(ctx context.Context) ([]relayReport, error) {
 	others := slices.DeleteFunc(group.Servers, func(s api.ServerStatus) bool { return s.ID == r.ServerID })
 
 	r.mu.Lock()
-	self := api.ServerStatus{Server: api.Server{ID: r.ServerID}, SeenAt: r.Now(), Relays: r.sorted()}
+	self := api.ServerStatus{Server: api.Server{ID: r.ServerID}, Relays: r.sorted()}
 	r.mu.Unlock()
 
 	var current, outdated []relayReport
@@ -79,7 +77,7 @@ func (r *RelayReports) all(ctx context.Context) ([]relayReport, error) {
 			if len(others) > 0 {
 				report.holder.Name += " (of server " + server.ID + ")"
 			}
-			if r.isDown(server) {
+			if server.State == api.ServerStopped || server.State == api.ServerSilent {
 				report.holder.LastSeen = server.SeenAt
 				outdated = append(outdated, report)
 			} else {
@@ -92,10 +90,6 @@ func (r *RelayReports) all(ctx context.Context) ([]relayReport, error) {
 		return slices.ContainsFunc(current, func(report relayReport) bool { return report.Address == old.Address })
 	})
 	return append(current, outdated...), nil
-}
-
-func (r *RelayReports) isDown(server api.ServerStatus) bool {
-	return r.Now().Sub(server.SeenAt) > replicas.UnreachableAfter
 }
 
 // NotReady implements [rotation.PinHolders]. A relay is ready once each of its servers is registered there under the
@@ -132,7 +126,9 @@ func (r *RelayReports) NotReady(ctx context.Context, step rotation.RootStep) ([]
 	for _, report := range reports {
 		switch {
 		case slices.Contains(report.Registered, step.Needed):
-			if step.Step == api.RotateRetire && report.listsAny(step.After.Former) {
+			// An older relay does not say which pins it lists.
+			mayListRetired := len(report.Allowed) == 0 || listsAny(report.RelayStatus, step.After.Former)
+			if step.Step == api.RotateRetire && mayListRetired {
 				stillListing.Holders = append(stillListing.Holders, report.holder)
 			}
 		case !report.holder.LastSeen.IsZero():
@@ -146,14 +142,9 @@ func (r *RelayReports) NotReady(ctx context.Context, step rotation.RootStep) ([]
 	return []rotation.Unready{refusing, unreachable, unknown, stillListing}, nil
 }
 
-// listsAny reports whether the relay has one of the pins in its --allow-server. An older relay does not say which pins
-// it lists, but it accepts no others.
-func (r relayReport) listsAny(pins []api.Pin) bool {
-	listed := r.Allowed
-	if len(listed) == 0 {
-		listed = r.Registered
-	}
-	return slices.ContainsFunc(listed, func(pin api.Pin) bool { return slices.Contains(pins, pin) })
+// listsAny reports whether a relay has said that one of the pins is in its --allow-server.
+func listsAny(relay api.RelayStatus, pins []api.Pin) bool {
+	return slices.ContainsFunc(relay.Allowed, func(pin api.Pin) bool { return slices.Contains(pins, pin) })
 }
 
 // awaitRegistrations returns the reports once every relay that a server reaches has accepted the pin, or else after

@@ -8,7 +8,6 @@ package webhook
 
 import (
 	"crypto/tls"
-	"encoding/hex"
 	"net/http"
 	"slices"
 
@@ -17,9 +16,6 @@ import (
 	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
-
-// rootID returns the ID of the keypair with the pin.
-func rootID(pin api.Pin) string { return api.KeyID(hex.EncodeToString(pin[:])).Short() }
 
 // newTLSConfig returns settings that present the certificate under the root that [Webhook.rootFor] chooses.
 func (w *Webhook) newTLSConfig() *tls.Config {
@@ -60,7 +56,7 @@ func (w *Webhook) rootFor(named []string) (pin api.Pin, isNamed bool) {
 // If a certificate under a newer root has become available since the handshake, observeRoots asks the caller to open a
 // new connection for its next request.
 func (w *Webhook) observeRoots(response http.ResponseWriter, request *http.Request) []string {
-	accepted := rootID(identity.PinOf(request.Context()))
+	accepted := kube.RootID(identity.PinOf(request.Context()))
 	named := kube.RootsInServerName(request.TLS.ServerName)
 	position := slices.Index(named, accepted)
 	if position < 0 {
@@ -79,7 +75,7 @@ func (w *Webhook) observeRoots(response http.ResponseWriter, request *http.Reque
 func servedIDs(pins api.Pins) []string {
 	var ids []string
 	for _, pin := range pins.Served {
-		ids = append(ids, rootID(pin))
+		ids = append(ids, kube.RootID(pin))
 	}
 	return ids
 }

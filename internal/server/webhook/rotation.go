@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
+	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/server/part"
@@ -32,7 +33,7 @@ type keyTrust struct {
 	roots      []string
 }
 
-func (k keyTrust) trusts(pin api.Pin) bool { return slices.Contains(k.roots, rootID(pin)) }
+func (k keyTrust) trusts(pin api.Pin) bool { return slices.Contains(k.roots, kube.RootID(pin)) }
 
 // trustsOtherThan reports whether the API server trusts a root that is not served.
 func (k keyTrust) trustsOtherThan(pins api.Pins) bool {

@@ -34,7 +34,7 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
-// ServerName is the name that an API server expects in the webhook's certificate, unless the root is being rotated.
+// ServerName is the name that an API server expects in the webhook's certificate, until the root is first rotated.
 const ServerName = kube.WebhookDomain
 
 // Config is what a [Webhook] works with.
@@ -109,7 +109,7 @@ func (w *Webhook) AllowKey(
 	if err := w.keys.add(ctx, actor, request); err != nil {
 		return nil, err
 	}
-	serverName := kube.WebhookServerName(root)
+	serverName := kube.WebhookServerName(root, w.config.Roots.Pins().First)
 	return &api.WebhookResponse{Address: w.address, ServerName: serverName, CABundle: root.Bundle}, nil
 }
 

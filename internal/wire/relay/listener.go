@@ -9,8 +9,10 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/backoff"
 	"github.com/muster-k8s/muster/internal/wire/link"
 )
 
@@ -37,6 +39,8 @@ type Listener struct {
 	*link.Listener
 	config   ListenerConfig
 	lifetime context.Context
+	// retries spaces out the attempts of each registration.
+	retries backoff.Alarm
 
 	// mu guards the fields below. It is held while the relay is told of a change, which keeps the messages in order.
 	mu sync.Mutex
@@ -67,7 +71,10 @@ func (l *Listener) SetRoots(credentials []Credential, retired []api.Pin) {
 	for _, credential := range credentials {
 		r := l.registrationUnder(credential.pin())
 		r.credential = credential
-		wake(r.rootsChanged)
+		select {
+		case r.rootsChanged <- struct{}{}:
+		default:
+		}
 		kept = append(kept, r)
 	}
 	for _, r := range l.registrations {
@@ -88,10 +95,10 @@ func (l *Listener) registrationUnder(pin api.Pin) *registration {
 		}
 	}
 
-	r := &registration{listener: l, pin: pin, retryNow: make(chan struct{}, 1), rootsChanged: make(chan struct{}, 1)}
+	r := &registration{listener: l, pin: pin, rootsChanged: make(chan struct{}, 1)}
 	ctx, stop := context.WithCancel(l.lifetime)
 	r.stop = stop
-	go r.run(ctx)
+	go l.retries.Reconnect(ctx, func() time.Duration { return r.registerAndServe(ctx) })
 	return r
 }
 
@@ -131,11 +138,7 @@ func (l *Listener) setLink(r *registration, established *link.Link) {
 	// would otherwise wait for its longest pause. Only the first registration wakes the others, so that two
 	// registrations that the relay keeps ending cannot wake each other without a pause.
 	if slices.Index(l.registrations, r) == 0 {
-		for _, other := range l.registrations[1:] {
-			if other.link == nil {
-				wake(other.retryNow)
-			}
-		}
+		l.retries.Ring()
 	}
 }
 

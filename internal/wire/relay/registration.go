@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/backoff"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -48,8 +47,8 @@ type registration struct {
 	pin      api.Pin
 	// stop ends the registration, because its root was dropped.
 	stop context.CancelFunc
-	// retryNow ends the pause after a failure, and rootsChanged makes the registration tell the relay.
-	retryNow, rootsChanged chan struct{}
+	// rootsChanged makes the registration tell the relay which pins are retired.
+	rootsChanged chan struct{}
 
 	// The listener's mutex guards the fields below.
 	credential Credential
@@ -57,28 +56,6 @@ type registration struct {
 	link *link.Link
 	// allowed is what the relay has said on the current link.
 	allowed []api.Pin
-}
-
-func wake(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-// run registers again after every failure, until ctx ends.
-func (r *registration) run(ctx context.Context) {
-	var retry backoff.Backoff
-	for ctx.Err() == nil {
-		if uptime := r.registerAndServe(ctx); uptime >= backoff.HealthyAfter {
-			retry = backoff.Backoff{}
-		}
-		select {
-		case <-time.After(retry.Next()):
-		case <-r.retryNow:
-		case <-ctx.Done():
-		}
-	}
 }
 
 // registerAndServe registers once, and accepts the relay's streams until the link ends. It returns how long the link
