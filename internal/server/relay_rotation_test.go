@@ -155,7 +155,7 @@ func TestRelayFollowsTwoRotationsAndARestartWithUnchangedFlags(t *testing.T) {
 		r.takeRootStep(t, api.RotatePromote)
 		must.Do(errors.Join(reachesThrough(t, address, current), reachesThrough(t, address, next)))
 
-		must.Contain(t, r.takeRootStep(t, api.RotateRetire), address, "relay install --allow-server "+next.String())
+		must.Contain(t, r.takeRootStep(t, api.RotateRetire), address, "replace the retired pin with "+next.String())
 		must.Do(reachesThrough(t, address, next))
 		lab.Await(t, "the relay to refuse the retired pin", func() error {
 			err := reachesThrough(t, address, current)

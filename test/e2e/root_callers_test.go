@@ -87,7 +87,7 @@ func TestPromoteNamesTheRelayOfAnotherServer(t *testing.T) {
 
 	startRelay(t, nil, address, asked)
 	takeRootStepOn(t, asked, "promote")
-	must.Contain(t, takeRootStepOn(t, asked, "retire"), "muster relay install --allow-server", address)
+	must.Contain(t, takeRootStepOn(t, asked, "retire"), "replace the retired pin", address)
 }
 
 func TestAgentBehindARelayFollowsTheRootAndPunchesAgain(t *testing.T) {

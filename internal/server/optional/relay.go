@@ -158,7 +158,7 @@ func (r *Relay) Examine(_ context.Context, exam *part.Exam) {
 	if listsAny(status, pins.Former) {
 		exam.Server.Warn("relay",
 			"the server is registered at "+r.Address+", but that relay's --allow-server has a retired pin",
-			"on the relay, run `muster relay install --allow-server "+pins.Signing.String()+"`")
+			"replace the retired pin with "+pins.Signing.String()+", for example with `muster relay install`")
 		return
 	}
 	exam.Server.Pass("relay", "the server is registered at %s", r.Address)

@@ -119,7 +119,7 @@ func (r *RelayReports) NotReady(ctx context.Context, step rotation.RootStep) ([]
 	}
 	stillListing := rotation.Unready{
 		Problem:  "the holder of the retired root's key can use these relays as long as they list its pin",
-		Fix:      "on each relay, run `muster relay install --allow-server " + needed + "`",
+		Fix:      "in each relay's --allow-server, replace the retired pin with " + needed,
 		WarnOnly: true,
 	}
 
