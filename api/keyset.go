@@ -56,6 +56,8 @@ type Keypair struct {
 	Subject string `json:"subject"`
 	// NotAfter is when the CA's certificate expires.
 	NotAfter time.Time `json:"notAfter"`
+	// KeyURI is set if the private key stays outside the server, in Vault or in a PKCS #11 token.
+	KeyURI string `json:"keyURI,omitempty"`
 }
 
 // KeysetRequest creates a keyset. If Cert and Key are empty, the server generates a CA.
@@ -63,7 +65,7 @@ type KeysetRequest struct {
 	Name string `json:"name"`
 	// Cert is the certificate of an existing CA, as PEM.
 	Cert string `json:"cert,omitempty"`
-	// Key is that CA's private key, as PEM.
+	// Key is that CA's private key, as PEM, or the vault: or pkcs11: URI of a key that stays outside the server.
 	Key string `json:"key,omitempty"`
 }
 

@@ -94,6 +94,13 @@ groups:
         annotations:
           summary: A CA that does not sign, such as the issuer of a signing CA, expires within 90 days.
           description: Run `muster doctor` on a server, which names the CA and the fix.
+      - alert: MusterSignerDown
+        expr: muster_signer_up == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: A server cannot sign with a CA key in Vault or in an HSM, so it cannot issue or renew certificates.
+          description: Run `muster doctor` on that server, which names the key and the cause.
       - alert: MusterVaultDown
         expr: max(muster_vault_up) == 0
         for: 15m

@@ -10,6 +10,8 @@ license: Apache-2.0
 description: |
   Admits machines to Kubernetes without a shared secret
   One static binary is the server, the agent and the admin tool.
+# For keys in a PKCS #11 token.
+suggests: [p11-kit]
 rpm:
   buildhost: localhost
 scripts:

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/outsidekey"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
@@ -39,7 +40,8 @@ type caFiles struct {
 
 func (f *caFiles) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.cert, "cert", "", "read the CA's certificate from this `file` (default: generate a CA)")
-	cmd.Flags().StringVar(&f.key, "key", "", "read the CA's private key from this `file`")
+	cmd.Flags().StringVar(&f.key, "key", "",
+		"read the CA's private key from this `file`, or have the server use the key at a vault: or pkcs11: URI")
 }
 
 // request returns a request that gives the CA to a keyset. It parses the files and encodes them again, instead of
@@ -55,6 +57,11 @@ func (f *caFiles) request(keyset string) (api.KeysetRequest, error) {
 	}
 	if f.key == "" {
 		return request, nil
+	}
+	if outsidekey.IsURI(f.key) {
+		// A URI with a PIN in it must not leave this machine.
+		request.Key = f.key
+		return request, outsidekey.CheckURI(f.key)
 	}
 
 	key, err := pki.ReadKey(f.key)
@@ -73,7 +80,10 @@ func newCACreate(a *admin) *cobra.Command {
 muster ca create mesh
 
 # Use a CA that you already have.
-muster ca create mesh --cert ca.crt --key ca.key`,
+muster ca create mesh --cert ca.crt --key ca.key
+
+# Use a CA whose key stays in Vault's transit engine.
+muster ca create mesh --cert ca.crt --key vault:transit/muster-mesh`,
 		Args: cobra.ExactArgs(1),
 	}
 	var files caFiles

@@ -205,6 +205,12 @@ func describeKeyset(p *page, k api.Keyset) {
 	for _, keypair := range k.Keypairs {
 		p.row(keypair.ID, string(keypair.State), keypair.Subject, relativeTime(keypair.NotAfter))
 	}
+	for _, keypair := range k.Keypairs {
+		if keypair.KeyURI != "" {
+			p.blank()
+			p.line("The key of keypair %s is %s", keypair.ID, keypair.KeyURI)
+		}
+	}
 }
 
 func describeWebhookKey(p *page, k api.WebhookKey) {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/integration/outsidekey"
 )
 
 // keepsSettingsHelp is part of the help of each install command.
@@ -35,7 +36,8 @@ func inTransaction(
 // accessFor returns what the service's sandbox must allow for its settings. The help text of a flag says whether its
 // value is a file, a directory or a command. The service writes to each directory, except those of the named flags.
 func accessFor(flags *pflag.FlagSet, settings flagValues, readOnly ...string) install.Access {
-	var access install.Access
+	// With a PIN, an administrator may give the running server a key in a token.
+	access := install.Access{LoadsPKCS11: settings.value("pkcs11-pin-file") != ""}
 	for _, name := range settings.names() {
 		flag := flags.Lookup(name)
 		values := slices.DeleteFunc(slices.Clone(settings[name]), func(value string) bool { return value == "" })
@@ -48,6 +50,8 @@ func accessFor(flags *pflag.FlagSet, settings flagValues, readOnly ...string) in
 			access.RunsCommands = true
 		case kind == "directory" && !slices.Contains(readOnly, name):
 			access.Write = append(access.Write, values...)
+		case slices.ContainsFunc(values, outsidekey.IsURI):
+			access.LoadsPKCS11 = access.LoadsPKCS11 || slices.ContainsFunc(values, outsidekey.IsPKCS11)
 		case isPathFlag(flag):
 			access.Read = append(access.Read, values...)
 		}

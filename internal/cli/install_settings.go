@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/integration/outsidekey"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/manifest"
 )
@@ -76,7 +77,7 @@ func currentSettings(cmd *cobra.Command) flagValues {
 			values = list.GetSlice()
 		}
 		for _, value := range values {
-			if isPathFlag(flag) && value != "" {
+			if isPathFlag(flag) && value != "" && !outsidekey.IsURI(value) {
 				value, _ = filepath.Abs(value) // This fails only if the process has no working directory.
 			}
 			settings[flag.Name] = append(settings[flag.Name], value)

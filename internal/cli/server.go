@@ -80,7 +80,8 @@ func (f *serverFlags) registerClusterFlags(flags *pflag.FlagSet) {
 			"/etc/kubernetes/pki (default: the directory of --kube-ca-key)")
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "the kubeconfig `file` for the cluster that nodes join")
 	flags.StringVar(&f.KubeCACert, "kube-ca-cert", "", "read the cluster's CA certificate from this `file`")
-	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "", "read the cluster's CA key from this `file`")
+	flags.StringVar(&f.KubeCAKey, "kube-ca-key", "",
+		"read the cluster's CA key from this `file`, or use the key at a vault: or pkcs11: URI")
 	flags.StringVar(&f.KubeServer, "kube-server", "",
 		"tell nodes to reach the API server at this `URL` (default: the URL in the kubeconfig)")
 	flags.StringVar(&f.KubeServerCA, "kube-server-ca", "",
@@ -96,6 +97,8 @@ func (f *serverFlags) registerVaultFlags(flags *pflag.FlagSet) {
 	outsideKeyFlags(flags, &f.Config)
 	flags.Lookup("vault-addr").Usage = "keep secrets in the Vault or OpenBao at this `URL`, and reach vault: keys " +
 		"there (default: keep secrets encrypted in the store)"
+	flags.BoolVar(&f.VaultKeysOnly, "vault-keys-only", false,
+		"use Vault only for vault: keys, and keep secrets encrypted in the store")
 	flags.StringVar(&f.Vault.Mount, "vault-mount", "", "use this KV version 2 `mount` of Vault (default: secret)")
 }
 

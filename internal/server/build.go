@@ -156,7 +156,7 @@ func (b *builder) admissionConfig() admission.Config {
 			ReadBundle:    b.cluster.ReadBundle,
 
 			CallBack:    callback.Check,
-			WaitOutside: httpapi.PauseJoin,
+			WaitOutside: httpapi.PauseRequest,
 			AcquireCPU:  b.cpu.Acquire,
 
 			Server:      b.dir.ID,

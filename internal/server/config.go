@@ -59,6 +59,8 @@ type Config struct {
 	ControlPlaneDir string
 
 	Vault vault.Config
+	// VaultKeysOnly keeps secrets in the store, although there is a Vault.
+	VaultKeysOnly bool
 	// PKCS11PINFile holds the PIN for keys in PKCS #11 tokens.
 	PKCS11PINFile string
 
@@ -100,8 +102,9 @@ func (c Config) dataDir(sealKey seal.Outside) datadir.Config {
 // inputs are the flags after they have been checked, and the files that they name after they have been read.
 type inputs struct {
 	cluster *cluster.Setup
-	// vault is nil without --vault-addr.
-	vault *vault.Vault
+	// vault is the Vault that keeps the secrets. It is nil without --vault-addr. With --vault-keys-only, keysOnlyVault
+	// is set in its place.
+	vault, keysOnlyVault *vault.Vault
 	// outsideKeys opens the keys that URIs name. It starts child processes once it is used, and must then be closed.
 	outsideKeys *outsidekey.Opener
 	// sealKey is nil without --seal-key.
@@ -114,6 +117,9 @@ type inputs struct {
 func loadInputs(config Config) (in inputs, err error) {
 	if in.vault, in.outsideKeys, err = config.loadVaultAndKeys(); err != nil {
 		return in, err
+	}
+	if config.VaultKeysOnly {
+		in.vault, in.keysOnlyVault = nil, in.vault
 	}
 
 	flags := cluster.Flags{

@@ -19,10 +19,15 @@ const AdminFile = adminkeys.FileName
 func IsDataDir(dir string) bool { return datadir.Exists(dir) }
 
 // Check returns what is wrong with the flags, and changes nothing.
-func Check(config Config) error {
+func Check(ctx context.Context, config Config) error {
 	config = config.withDefaults()
 	in, err := loadInputs(config)
 	if err != nil {
+		return err
+	}
+	defer in.outsideKeys.Close()
+
+	if err := in.openCAKey(ctx, config, false); err != nil {
 		return err
 	}
 	return config.dataDir(in.sealKey).CheckTokenFlag()
@@ -33,6 +38,10 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 	config = config.withDefaults()
 	in, err := loadInputs(config)
 	if err != nil {
+		return api.Pin{}, err
+	}
+	defer in.outsideKeys.Close()
+	if err := in.openCAKey(ctx, config, false); err != nil {
 		return api.Pin{}, err
 	}
 

@@ -42,6 +42,7 @@ type kubernetesPart interface {
 func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 	b.parts = part.List{
 		b.storeKeys,
+		b.newSignersPart(),
 		b.newHubPart(),
 		hook,
 		kubernetes,

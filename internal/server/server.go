@@ -49,9 +49,27 @@ type Server struct {
 // before it writes anything. The end of ctx stops only its wait for the datastore.
 func Open(ctx context.Context, config Config) (*Server, error) {
 	config = config.withDefaults()
+	in, err := loadInputs(config)
+	if err != nil {
+		return nil, err
+	}
+
+	// The key is tested only once, however long the datastore takes, so that a wrong PIN is tried only once.
+	err = in.openCAKey(context.WithoutCancel(ctx), config, true)
+	var s *Server
+	if err == nil {
+		s, err = openWhenStoreAnswers(ctx, config, in)
+	}
+	if err != nil {
+		in.outsideKeys.Close()
+	}
+	return s, err
+}
+
+func openWhenStoreAnswers(ctx context.Context, config Config, in inputs) (*Server, error) {
 	began := time.Now()
 	for {
-		s, err := openOnce(context.WithoutCancel(ctx), config)
+		s, err := openOnce(context.WithoutCancel(ctx), config, in)
 		if !errors.Is(err, datastore.ErrUnavailable) {
 			return s, err
 		}
@@ -70,12 +88,7 @@ func Open(ctx context.Context, config Config) (*Server, error) {
 	}
 }
 
-func openOnce(ctx context.Context, config Config) (*Server, error) {
-	in, err := loadInputs(config)
-	if err != nil {
-		return nil, err
-	}
-
+func openOnce(ctx context.Context, config Config, in inputs) (_ *Server, err error) {
 	s := &Server{config: config}
 	if s.listeners, err = listen(config); err != nil {
 		return nil, err
@@ -174,6 +187,9 @@ func (s *Server) serversChanged() {
 func (s *Server) logStart() {
 	for _, warning := range s.cluster.Warnings {
 		s.config.Log.Warn(warning)
+	}
+	if failure := s.cluster.Source.KeyFailure; failure != nil {
+		s.config.Log.Warn("starting without the key in --kube-ca-key", "error", failure.Err)
 	}
 	if _, _, err := proxyenv.Settings(); err != nil {
 		s.config.Log.Warn("every connection that needs the proxy will fail", "error", err)

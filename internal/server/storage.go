@@ -69,6 +69,9 @@ func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc)
 	if err := s.group.CheckNotDeleted(ctx); err != nil {
 		return err
 	}
+	if err := s.useOutsideKeys(ctx); err != nil {
+		return err
+	}
 	if err := ensureKeysets(s.dir, ctx, s.cluster.Source, s.group.OthersRun); err != nil {
 		return err
 	}

@@ -141,7 +141,7 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 	}
 	alerts := lab.ReadFile(t, "../../deploy/alerts.yaml")
 	for _, name := range regexp.MustCompile(`muster_\w+`).FindAllString(alerts, -1) {
-		must.Contain(t, ofServer+ofAgent+"\nmuster_vault_up", "\n"+name)
+		must.Contain(t, ofServer+ofAgent+"\nmuster_vault_up\nmuster_signer_up", "\n"+name)
 	}
 
 	process.Signal(t, syscall.SIGSTOP)

@@ -4,8 +4,9 @@
 // records the certificate in a second transaction, which checks the member and the plan again. A certificate that is
 // not recorded never leaves the server. An issuer may therefore be slow, and may use the network.
 //
-// [Local] signs with a CA key that the server holds, and [Cluster] asks the Kubernetes CSR API. To sign in
-// another way, such as with a hardware security module, implement [Issuer] and add one line to [New]. The roster does
+// [Local] signs with a CA key that the server holds, or with a [pki.OutsideKey] in Vault or in a PKCS #11 token. To
+// support another system that holds keys, add a kind of URI to package outsidekey. [Cluster] asks the Kubernetes CSR
+// API. To have another system issue whole certificates, implement [Issuer] and add one line to [New]. The roster does
 // not change. A keyset of the new kind also needs an [api.Signer] constant, and packages keyset and rotation must be
 // able to create it.
 package issuer
@@ -13,11 +14,13 @@ package issuer
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 )
 
 // Request describes one certificate to sign.
@@ -65,18 +68,33 @@ type Local struct {
 }
 
 // Issue implements [Issuer].
-func (l Local) Issue(_ context.Context, request Request) ([]*x509.Certificate, error) {
+func (l Local) Issue(ctx context.Context, request Request) ([]*x509.Certificate, error) {
 	keypair := request.Keyset.Signing()
 	if keypair.Key == nil {
 		return nil, fmt.Errorf("the server does not have the private key of keypair %s", keypair.ID())
 	}
 
-	release := l.AcquireCPU()
-	defer release()
+	// An outside key uses another system's CPU, and waiting for it must not delay this server's handshakes.
+	if keypair.KeyURI() == "" {
+		release := l.AcquireCPU()
+		defer release()
+	}
 
-	cert, err := keypair.Sign(request.Profile, request.CSR.PublicKey, l.Now())
+	cert, err := keypair.WithContext(ctx).Sign(request.Profile, request.CSR.PublicKey, l.Now())
+	if errors.Is(err, pki.ErrOutsideKey) {
+		return nil, signerUnavailable(request.Keyset, err)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return append([]*x509.Certificate{cert}, keypair.Intermediates()...), nil
+}
+
+// signerUnavailable is temporary whatever the cause, because a member can only wait for an administrator to fix the
+// signer. The member does not learn where the key is.
+func signerUnavailable(k *keyset.Keyset, cause error) error {
+	failure := api.Errorf(api.CodeUnavailable, "the signer of keyset %s is unavailable", k.Name).
+		WithHint("`muster doctor` on the server names the signer and the cause")
+	failure.Private = cause.Error()
+	return failure
 }

@@ -1,4 +1,5 @@
-// Package keyset keeps a server's CAs in the store, with their private keys sealed.
+// Package keyset keeps a server's CAs in the store, with their private keys sealed. A key may instead stay outside
+// the server, and the store then holds its URI.
 //
 // A [Keyset] is one CA. It usually has one keypair, but during a rotation it has several. Exactly one keypair signs,
 // and members trust all of them. A rotation stages a new keypair, promotes it to sign, and then drops the old keypair.
@@ -86,6 +87,7 @@ func (k *Keyset) Public() api.Keyset {
 			State:    p.State,
 			Subject:  p.Cert().Subject.String(),
 			NotAfter: p.Cert().NotAfter,
+			KeyURI:   p.KeyURI(),
 		})
 	}
 	return public

@@ -32,7 +32,7 @@ type keypairRecord struct {
 	State api.KeypairState `json:"state"`
 	// Chain is PEM.
 	Chain string `json:"chain"`
-	// Key is PEM, sealed under the data key. It is nil if muster does not have the private key.
+	// Key is PEM, or the URI of an outside key, sealed under the data key. It is nil if muster cannot use the key.
 	Key []byte `json:"key,omitempty"`
 }
 

@@ -16,6 +16,7 @@ import (
 // record has not changed.
 type Ring struct {
 	dataKey seal.Sealer
+	outside OutsideKeys
 	cache   ledger.Cache[record, Keyset]
 }
 
@@ -90,11 +91,11 @@ func (r *Ring) openKeypair(keyset string, stored keypairRecord) (Keypair, error)
 		return keypair, nil
 	}
 
-	keyPEM, err := r.dataKey.Open(sealLabel(keyset, stored.ID), stored.Key)
+	text, err := r.dataKey.Open(sealLabel(keyset, stored.ID), stored.Key)
 	if err != nil {
 		return Keypair{}, err
 	}
-	keypair.Key, err = pki.ParseKey(string(keyPEM))
+	keypair.Key, err = r.decodeKey(string(text), keypair.Cert().PublicKey)
 	return keypair, err
 }
 
@@ -104,11 +105,11 @@ func (r *Ring) sealKeypair(keyset string, keypair pki.Keypair, state api.Keypair
 		return stored, nil
 	}
 
-	keyPEM, err := pki.EncodeKey(keypair.Key)
+	text, err := encodeKey(keypair)
 	if err != nil {
 		return keypairRecord{}, err
 	}
-	stored.Key = r.dataKey.Seal(sealLabel(keyset, stored.ID), []byte(keyPEM))
+	stored.Key = r.dataKey.Seal(sealLabel(keyset, stored.ID), []byte(text))
 	return stored, nil
 }
 

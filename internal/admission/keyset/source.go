@@ -21,14 +21,23 @@ type Source struct {
 	CAs []pki.Keypair
 	// AlsoTrust lists more CAs for the bundle.
 	AlsoTrust []*x509.Certificate
+	// KeyFailure is set if the flags name an outside key that could not sign. It is then unknown which certificate
+	// belongs to the key, so CAs has one candidate for each certificate.
+	KeyFailure *KeyFailure
 }
 
 // Ensure makes the stored keyset agree with the source, and creates the keyset if it does not exist.
 //
 // It keeps the stored CA if the source allows that. Otherwise it replaces the CA, but only if inUse reports that no
 // member depends on the stored CA.
-func (r *Ring) Ensure(tx *ledger.Tx, name string, source Source, inUse func() bool) error {
+func (r *Ring) Ensure(tx *ledger.Tx, name string, source Source, inUse func() bool) (err error) {
 	old := records.Get(tx, name)
+	if source.KeyFailure != nil {
+		if source.CAs, err = r.acceptUntested(old, source); err != nil {
+			return err
+		}
+	}
+
 	rec, err := r.adapt(old, source)
 	if err != nil {
 		return err
@@ -99,9 +108,14 @@ func (r *Ring) updateKeypairs(rec *record, cas []pki.Keypair) (anyKnown bool, er
 		if err != nil {
 			return false, err
 		}
-		// Keep a stored key as it is. The flags may not have the key, and sealing it again would change the record at
-		// every start.
-		if stored.Key != nil {
+		before, err := r.openKeypair(rec.Name, stored)
+		if err != nil {
+			return false, err
+		}
+		// Keep a stored key as it is, unless the flags say that the key has moved, for example from a file to an HSM.
+		// The flags may not have the key, and sealing it again would change the record at every start.
+		hasMoved := ca.Key != nil && ca.KeyURI() != before.KeyURI()
+		if stored.Key != nil && !hasMoved {
 			updated.Key = stored.Key
 		}
 		rec.Keypairs[i] = updated

@@ -66,9 +66,9 @@ type Environment struct {
 	// CallBack returns a refusal unless the holder of the key answers at the address, which is HOST:PORT. It dials
 	// only an IP address for which mayDial returns nil.
 	CallBack func(ctx context.Context, address string, key api.KeyID, mayDial func(netip.Addr) error) error
-	// WaitOutside calls wait, which verifies a join under the grant and may have to wait for another system. It lets
-	// the server serve other requests meanwhile.
-	WaitOutside func(ctx context.Context, grant string, wait func(context.Context) error) error
+	// WaitOutside calls wait, which may have to wait for another system: a grant's verifier, or a keyset's signer. The
+	// group names that system. WaitOutside lets the server serve other requests meanwhile.
+	WaitOutside func(ctx context.Context, group string, wait func(context.Context) error) error
 	// AcquireCPU waits until CPU-intensive work may start, and returns the function to call when the work is done.
 	AcquireCPU func() (release func())
 
@@ -102,6 +102,8 @@ type Roster struct {
 	planner    *planner
 	refusals   *refusalLog
 	joinLocks  *joinLocks
+
+	waitingSyncs waitingSyncs
 }
 
 // New returns the roster that is in the ledger's store.

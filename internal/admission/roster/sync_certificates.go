@@ -179,7 +179,7 @@ func (s *syncing) unsignedOrders(now time.Time) []*order {
 // A certificate that the server signs itself exists only in memory until a later transaction records it, so nothing has
 // to be committed first. A certificate from the cluster is visible there, so the hash of its key is committed first.
 func (s *syncing) requestSignatures(tx *ledger.Tx, m *records.Member, unsigned []*order, isRetry bool) error {
-	s.nextStep = func(ctx context.Context) error { return sign(ctx, s.roster.config.Issuer, unsigned) }
+	s.nextStep = func(ctx context.Context) error { return s.signOrders(ctx, unsigned) }
 
 	isLocal := func(o *order) bool { return !o.request.Profile.ClusterSigns }
 	forCluster := slices.DeleteFunc(slices.Clone(unsigned), isLocal)

@@ -98,7 +98,10 @@ func (r *Rotator) CreateKeyset(ctx context.Context, actor string, request api.Ke
 	if request.Cert != "" {
 		signer = api.SignerImported
 	}
-	ca, err := keypairFor(request, signer, r.config.Now())
+	ca, err := r.outsideKeypair(ctx, request)
+	if err == nil && ca.Chain == nil {
+		ca, err = keypairFor(request, signer, r.config.Now())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -151,9 +154,13 @@ func keypairFor(request api.KeysetRequest, signer api.Signer, now time.Time) (pk
 
 	ca, err := parseKeypair(request, now)
 	if err != nil {
-		return ca, api.Errorf(api.CodeInvalid, "the CA cannot be used: %v", err)
+		return ca, unusableCA(err)
 	}
 	return ca, nil
+}
+
+func unusableCA(cause error) error {
+	return api.Errorf(api.CodeInvalid, "the CA cannot be used: %v", cause)
 }
 
 func parseKeypair(request api.KeysetRequest, now time.Time) (pki.Keypair, error) {

@@ -21,10 +21,15 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 		return nil, api.Errorf(api.CodeInvalid, "only stage takes --cert and --key")
 	}
 
+	outsideKeypair, err := r.outsideKeypair(ctx, request.KeysetRequest)
+	if err != nil {
+		return nil, err
+	}
+
 	// The checks read every member and call the cluster, which is too much for a transaction that commits. So they look
 	// at a dry run of the step. The real transaction only makes sure that the keyset has not changed since then.
-	s := &step{rotator: r, request: request}
-	err := r.config.Ledger.View(ctx, func(tx *ledger.Tx) error {
+	s := &step{rotator: r, request: request, keypair: outsideKeypair}
+	err = r.config.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		if err := s.changeKeyset(tx); err != nil {
 			return err
 		}
@@ -40,6 +45,7 @@ func (r *Rotator) Rotate(ctx context.Context, actor string, request api.RotateRe
 		return nil, err
 	}
 	s.confirmSuccessor()
+	s.checkOutsideKey(ctx)
 	s.checkCluster(ctx, actor)
 	s.checkPinHolders(ctx)
 

@@ -91,6 +91,11 @@ func (r *Rotator) signTrial(ctx context.Context, actor string, k *keyset.Keyset,
 		return Trial{}, err
 	}
 
+	if k.Signing().KeyURI() != "" && k.Signer != api.SignerCluster {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, keyset.CheckTimeout)
+		defer cancel()
+	}
 	chain, err := r.config.Issuer.Issue(ctx, issuer.Request{Keyset: k, Profile: profile, CSR: csr})
 	if err != nil {
 		return Trial{}, err

@@ -17,6 +17,8 @@ type Access struct {
 	TPM string
 	// RunsCommands is set if a flag names a command, such as --on-change.
 	RunsCommands bool
+	// LoadsPKCS11 is set if the server may load a PKCS #11 module, which can use any device and has files of its own.
+	LoadsPKCS11 bool
 
 	// home is the service's own directory, which exists before the service starts.
 	home string
@@ -55,6 +57,8 @@ func sandbox(service Service, access Access) []string {
 		if access.TPM != defaultTPM && isWithin(access.TPM, "/dev") {
 			lines = append(lines, "DeviceAllow="+quotePath(access.TPM)+" rw")
 		}
+	} else if access.LoadsPKCS11 {
+		lines = append(lines, "ProtectProc=invisible")
 	} else {
 		// The agent cannot have these settings, because systemctl and the user's commands inherit them.
 		lines = append(lines, "PrivateDevices=yes", "ProtectProc=invisible", "MemoryDenyWriteExecute=yes")
@@ -70,7 +74,7 @@ func capabilities(service Service, access Access) []string {
 	}
 
 	// Without this capability, root cannot use a file that belongs to another user. A TPM belongs to user tss.
-	if service == AgentService || slices.ContainsFunc(access.paths(), mayBelongToAnotherUser) {
+	if service == AgentService || access.LoadsPKCS11 || slices.ContainsFunc(access.paths(), mayBelongToAnotherUser) {
 		all = append(all, "CAP_DAC_OVERRIDE")
 	}
 
@@ -98,7 +102,12 @@ func fileSystemSettings(service Service, access Access) []string {
 		return lines
 	}
 
-	lines = append(lines, "ProtectSystem=strict", "UMask=0077")
+	// A module may write to /var or /opt. SoftHSM, for example, opens the files of its tokens for writing.
+	protection := "ProtectSystem=strict"
+	if access.LoadsPKCS11 {
+		protection = "ProtectSystem=full"
+	}
+	lines = append(lines, protection, "UMask=0077")
 	if service == AgentService || access.usesHomes() {
 		// The agent's evidence may come from a file that no flag names, such as /root/.aws/credentials.
 		lines = append(lines, "ProtectHome=read-only")

@@ -35,7 +35,7 @@ func (t *Transaction) InstallServer(ctx context.Context, s Server) error {
 	if err := t.root.CheckSystemd(); err != nil {
 		return err
 	}
-	if err := server.Check(config); err != nil {
+	if err := server.Check(ctx, config); err != nil {
 		return err
 	}
 	if err := t.root.CheckPorts(ctx, ServerService, s.Flags.Service); err != nil {

@@ -65,10 +65,19 @@ func (u unit) text() string {
 		u.service,
 		joinLines(u.unitLines),
 		quoteArgs(u.command...),
-		restartSettings[u.service],
+		u.restartLines(),
 		joinLines(u.serviceLines),
 		joinLines(sandbox(u.service, u.access)),
 	)
+}
+
+func (u unit) restartLines() string {
+	if !u.access.LoadsPKCS11 {
+		return restartSettings[u.service]
+	}
+	return restartSettings[u.service] +
+		"# Status 2 means a wrong setting. Each start with a wrong PIN would bring the token closer to being locked.\n" +
+		"RestartPreventExitStatus=2\n"
 }
 
 // packageUnit returns the unit that the .deb and the .rpm have for the server or the agent.

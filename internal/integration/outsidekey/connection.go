@@ -172,8 +172,7 @@ func (c *connection) findToken(ctx context.Context) (p11kit.Token, error) {
 		return p11kit.Token{}, wrong("%d tokens match the URI", len(matching)).
 			WithHint("add the attribute token or serial to the URI")
 	case len(labels) == 0:
-		return p11kit.Token{}, missingError{wrong("the module has no token").
-			WithHint("check that the HSM is connected, and that the server can read the module's configuration")}
+		return p11kit.Token{}, errors.New("the module has no token")
 	}
 	return p11kit.Token{}, missingError{wrong("no token matches the URI").
 		WithHint("the module's tokens are %s", display.ShortList(labels))}

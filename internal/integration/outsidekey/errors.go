@@ -13,8 +13,8 @@ func wrong(format string, args ...any) *api.Error {
 }
 
 // missingError says that a token or a key is not there, or that access to it is denied. For a new URI, that is most
-// likely a mistake. For a URI that has worked before, it is an outage: for example, a network HSM that cannot be
-// reached shows as an empty list of tokens.
+// likely a mistake. For a URI that has worked before, it is an outage: for example, the token of a network HSM that
+// cannot be reached is missing from the module's list.
 type missingError struct {
 	cause *api.Error
 }

@@ -5,7 +5,11 @@ import (
 	"crypto"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
+	"fmt"
 	"io"
+	"regexp"
+	"strings"
 )
 
 // OutsideKey is a private key that stays in another system, such as a hardware security module. A signature may be
@@ -18,6 +22,13 @@ type OutsideKey interface {
 	SignContext(ctx context.Context, digest []byte, options crypto.SignerOpts) ([]byte, error)
 }
 
+var uriScheme = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9]*:`)
+
+// IsKeyURI reports whether the text of a key is the URI of an [OutsideKey], and not PEM.
+func IsKeyURI(text string) bool {
+	return uriScheme.MatchString(text) && !strings.Contains(text, blockStart)
+}
+
 // KeyURI returns the URI of the keypair's key if that is an [OutsideKey], and otherwise "".
 func (k Keypair) KeyURI() string {
 	if key, ok := k.Key.(OutsideKey); ok {
@@ -25,6 +36,9 @@ func (k Keypair) KeyURI() string {
 	}
 	return ""
 }
+
+// ErrOutsideKey is wrapped by each error of the key in a keypair from [Keypair.WithContext].
+var ErrOutsideKey = errors.New("the signer failed")
 
 // WithContext returns a copy of the keypair that stops waiting for an [OutsideKey] when ctx ends.
 func (k Keypair) WithContext(ctx context.Context) Keypair {
@@ -41,7 +55,11 @@ type keyWithContext struct {
 }
 
 func (k keyWithContext) Sign(_ io.Reader, digest []byte, options crypto.SignerOpts) ([]byte, error) {
-	return k.SignContext(k.ctx, digest, options)
+	signature, err := k.SignContext(k.ctx, digest, options)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrOutsideKey, err)
+	}
+	return signature, nil
 }
 
 // TestDigest returns a new SHA-256 digest with which to test a key. It is the digest of text that is not a certificate,

@@ -11,7 +11,7 @@ import (
 // ReadBundle returns the files that a member of role controlplane gets. It reads the directory each time, so the store
 // never holds these keys, and a new machine gets what the other control-plane machines have now.
 func (s *Setup) ReadBundle() (*api.Bundle, error) {
-	if s.flags.ControlPlaneDir == "" && s.flags.CAKey == "" {
+	if s.flags.ControlPlaneDir == "" && (s.flags.CAKey == "" || s.HasOutsideKey()) {
 		return nil, noBundle("the server has no --controlplane-dir to take the control plane's keys from")
 	}
 	dir := cmp.Or(s.flags.ControlPlaneDir, filepath.Dir(s.flags.CAKey))

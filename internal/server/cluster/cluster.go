@@ -7,6 +7,7 @@ package cluster
 
 import (
 	"cmp"
+	"crypto"
 	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
@@ -28,7 +29,7 @@ import (
 // Flags are the server's flags that describe the cluster. All are optional.
 type Flags struct {
 	Kubeconfig string
-	// CACert and CAKey are the files of the cluster's CA.
+	// CACert and CAKey are the files of the cluster's CA. CAKey may also be a URI.
 	CACert, CAKey string
 	// Server is the API server's URL for nodes.
 	Server string
@@ -61,13 +62,16 @@ type Setup struct {
 
 	flags Flags
 	log   *slog.Logger
+	// caCerts come from --kube-ca-cert.
+	caCerts []*x509.Certificate
 	// clientCAs come from --kube-client-ca.
 	clientCAs []*x509.Certificate
 	// clientCANames are the subjects that the API server last named in a TLS handshake.
 	clientCANames atomic.Pointer[[][]byte]
 }
 
-// Load reads and checks the files that the flags name. It contacts nobody.
+// Load reads and checks the files that the flags name. It contacts nobody, so [Setup.OpenOutsideKey]
+// must follow.
 func Load(flags Flags, now time.Time, log *slog.Logger) (*Setup, error) {
 	s := &Setup{Source: keyset.Source{Signer: api.SignerGenerated}, APIServer: flags.Server, flags: flags, log: log}
 	if err := s.loadKubeconfig(); err != nil {
@@ -119,26 +123,29 @@ func (s *Setup) chooseSigner(now time.Time) error {
 	return nil
 }
 
-func (s *Setup) importCA(now time.Time) error {
-	certs, err := pki.ReadCerts(s.flags.CACert)
-	if err != nil {
+func (s *Setup) importCA(now time.Time) (err error) {
+	if s.caCerts, err = pki.ReadCerts(s.flags.CACert); err != nil {
 		return invalid("--kube-ca-cert: %v", err)
 	}
+	s.Source = keyset.Source{Signer: api.SignerImported, AlsoTrust: slices.Concat(s.caCerts, s.Source.AlsoTrust)}
+	if s.HasOutsideKey() {
+		return nil
+	}
+
 	key, err := pki.ReadKey(s.flags.CAKey)
 	if err != nil {
 		return invalid("--kube-ca-key: %v", err)
 	}
-	ca, err := pki.KeypairFrom(certs, key, now)
+	return s.setImportedCA(key, now)
+}
+
+func (s *Setup) setImportedCA(key crypto.Signer, now time.Time) error {
+	ca, err := pki.KeypairFrom(s.caCerts, key, now)
 	if err != nil {
 		return invalid("--kube-ca-cert and --kube-ca-key: %v", err).
 			WithHint("kubeadm keeps them in /etc/kubernetes/pki, as ca.crt and ca.key")
 	}
-
-	s.Source = keyset.Source{
-		Signer:    api.SignerImported,
-		CAs:       []pki.Keypair{ca},
-		AlsoTrust: slices.Concat(certs, s.Source.AlsoTrust),
-	}
+	s.Source.CAs = []pki.Keypair{ca}
 	return nil
 }
 

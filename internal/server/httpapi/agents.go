@@ -52,7 +52,7 @@ func acknowledge[Request any](f func(context.Context, api.KeyID, Request) error)
 
 func (a Agents) join(ctx context.Context, c *Call, request api.JoinRequest) (*api.JoinResponse, error) {
 	request.Pins = c.trustedPins(request.Pins)
-	response, err := a.Roster.Join(withJoinTurn(ctx, c), c.Key, request)
+	response, err := a.Roster.Join(withTurn(ctx, c), c.Key, request)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (a Agents) join(ctx context.Context, c *Call, request api.JoinRequest) (*ap
 
 func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*api.SyncResponse, error) {
 	request.Pins = c.trustedPins(request.Pins)
-	response, err := a.Roster.Sync(ctx, c.Key, request)
+	response, err := a.Roster.Sync(withTurn(ctx, c), c.Key, request)
 	if err != nil {
 		return nil, err
 	}

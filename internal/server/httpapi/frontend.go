@@ -119,7 +119,7 @@ func (f *Frontend) run(route Route, c *Call) (body []byte, err error) {
 	ctx, cancel := context.WithTimeout(c.Context(), RequestTimeout)
 	defer cancel()
 	body, err = route.Handle(ctx, c)
-	if errors.Is(err, throttle.ErrOverloaded) { // a join has lost its place while it waited for a verifier
+	if errors.Is(err, throttle.ErrOverloaded) { // a paused request has lost its place
 		return nil, f.limiter.overloaded(c)
 	}
 	return body, err
