@@ -129,7 +129,7 @@ func (s *syncer) converge(ctx context.Context) error {
 			}
 			planIsCurrent = true
 		default:
-			if !s.unsigned.add(err, s.state.Plan) {
+			if !s.unsigned.add(s.postponableProfile(err), err) {
 				return err
 			}
 		}

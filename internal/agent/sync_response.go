@@ -158,7 +158,7 @@ func (s *syncer) handleFailure(failure error) error {
 	// A request that has hit the limit on new certificates is dropped too. While it was being repeated, the agent could
 	// not sync for anything else. The same is true of a request with one certificate that cannot be signed.
 	dropRequest := isPermanentRefusal(failure) || code == api.CodeRateLimited ||
-		postponableProfile(failure, s.state.Plan) != ""
+		s.postponableProfile(failure) != ""
 	if dropRequest {
 		next.Pending = nil
 	}

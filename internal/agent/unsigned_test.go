@@ -11,6 +11,9 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission"
 	"github.com/muster-k8s/muster/internal/admission/issuer"
+	"github.com/muster-k8s/muster/internal/admission/keyset"
+	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
+	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -65,4 +68,28 @@ func TestAgentBacksOffWhileACertificateIsDeniedAndASlowHookFails(t *testing.T) {
 			t.Errorf("in 15 minutes, the hook ran %d times, and the agent sent %d denied CSRs", runs, denials)
 		}
 	}, "ttl: 10m")
+}
+
+func TestSecretsArriveWhileTheSignerOfADueCertificateIsDown(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		ca := rostertest.NewOutsideCA()
+		r.Keysets.UseOutsideKeys(ca)
+		request := ca.Request(api.KeysetKubernetes)
+		key := must.Get(ca.Signer(request.Key, nil))
+		keypair := must.Get(pki.KeypairFrom(must.Get(pki.ParseCerts(request.Cert)), key, time.Now()))
+		r.SetKubernetes(keyset.Source{Signer: api.SignerImported, CAs: []pki.Keypair{keypair}})
+		r.startService()
+		first := r.cert("kubelet")
+
+		ca.Fails.Store(true)
+		elapse(42 * time.Minute)
+		must.Contain(t, r.logged(), "the signer of keyset kubernetes is unavailable")
+		r.putSecret("key", "value")
+		elapse(time.Minute)
+		must.Equal(t, "the secret has arrived", r.exists("secrets/key"), true)
+
+		ca.Fails.Store(false)
+		elapse(time.Minute)
+		must.Equal(t, "the certificate is the first one", r.cert("kubelet").Equal(first), false)
+	}, "ttl: 1h")
 }

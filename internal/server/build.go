@@ -73,7 +73,7 @@ type builder struct {
 }
 
 func (b *builder) build(ctx context.Context) (_ *components, err error) {
-	if b.certificates, err = b.roots.NewCertificates(b.addresses.ForAdmin()); err != nil {
+	if b.certificates, err = b.roots.NewCertificates("api", b.addresses.ForAdmin()); err != nil {
 		return nil, err
 	}
 	if b.listeners.webhook != nil {

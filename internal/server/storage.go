@@ -82,6 +82,8 @@ func (s *storage) ensureContents(ctx context.Context, ensureKeysets keysetsFunc)
 		Ledger:   s.dir.Ledger,
 		Keysets:  s.dir.Keysets,
 		ServerID: s.dir.ID,
+		DataDir:  s.dir.Path,
+		DataKey:  s.dir.DataKey,
 		Log:      s.dir.Log,
 	})
 	if err != nil {

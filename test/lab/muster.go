@@ -23,6 +23,8 @@ type Muster struct {
 	Node *Node
 	// Flags are the flags for the next start.
 	Flags []string
+	// Env has more environment variables for the server, and for `muster server install`.
+	Env []string
 	// InstallFlags are passed only to `muster server install`, by [Muster.Install].
 	InstallFlags []string
 	// Root is the directory into which the last [Muster.Install] wrote its files.
@@ -72,7 +74,7 @@ func (m *Muster) Status(t T) (status api.Status) {
 // Command returns the server's command.
 func (m *Muster) Command() Command {
 	args := []string{"muster", "server", "--data-dir", m.DataDir, "--listen", m.Address}
-	return Command{Args: args, Node: m.Node}.With(m.Flags...)
+	return Command{Args: args, Env: m.Env, Node: m.Node}.With(m.Flags...)
 }
 
 // Restart stops the server if it runs, and starts it.
@@ -155,6 +157,7 @@ func (m *Muster) Install(t T, c *Cluster) {
 	m.Root = t.TempDir()
 	serverFlags := m.Command().Args[2:]
 	install := Cmd("muster", "server", "install", "--root", m.Root, "--kubeconfig", c.Kubeconfig)
+	install.Env = m.Env
 	install.With(serverFlags...).With(m.InstallFlags...).Run(t)
 
 	m.Flags = append(m.Flags, "--kubeconfig", filepath.Join(m.DataDir, "kubeconfig"))

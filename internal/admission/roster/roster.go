@@ -102,8 +102,6 @@ type Roster struct {
 	planner    *planner
 	refusals   *refusalLog
 	joinLocks  *joinLocks
-
-	waitingSyncs waitingSyncs
 }
 
 // New returns the roster that is in the ledger's store.

@@ -199,6 +199,19 @@ func (s *syncing) requestSignatures(tx *ledger.Tx, m *records.Member, unsigned [
 	return nil
 }
 
+// signOrders has the orders signed. While it waits for a key outside the server, other requests take this one's turn.
+func (s *syncing) signOrders(ctx context.Context, orders []*order) error {
+	config := s.roster.config
+	signAll := func(ctx context.Context) error { return sign(ctx, config.Issuer, orders) }
+
+	for _, o := range orders {
+		if k := o.request.Keyset; k.Signing().KeyURI() != "" {
+			return config.WaitOutside(ctx, "keyset/"+k.Name, signAll)
+		}
+	}
+	return signAll(ctx)
+}
+
 // sign has the issuer sign the orders at the same time, so that a slow issuer delays a sync only once.
 func sign(ctx context.Context, signer issuer.Issuer, orders []*order) error {
 	group, ctx := errgroup.WithContext(ctx)

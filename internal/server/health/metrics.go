@@ -70,7 +70,8 @@ func (m *Metrics) reportStore(ctx context.Context, report metrics.Report) {
 func (m *Metrics) reportLoad(report metrics.Report) {
 	report("links", "Keys that hold a link to this server.", float64(m.Links.Count()))
 	report("requests_waiting", "Requests that are queued because the server is busy.", float64(m.Frontend.Waiting()))
-	report("joins_verifying", "Joins that wait for a verifier or a callback.", float64(m.Frontend.Verifying()))
+	report("joins_verifying", "Joins that wait for a verifier or a callback, and syncs that wait for an outside key.",
+		float64(m.Frontend.Verifying()))
 }
 
 func (m *Metrics) reportPaths(report metrics.Report) {

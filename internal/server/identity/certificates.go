@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -14,16 +15,29 @@ import (
 
 // Certificates has one TLS certificate under each root, all for the same addresses. It is safe for concurrent use.
 type Certificates struct {
-	roots     *Roots
+	roots *Roots
+	// listener names the file in which certificates are saved.
+	listener  string
 	addresses []string
 	// signed maps each root's [api.Pin] to a [*tls.Certificate].
 	signed sync.Map
+
+	// Only the goroutine that signs uses the fields below.
+
+	// outdated has the addresses of each saved certificate that was made for other addresses. Such a certificate is
+	// served until its root signs again.
+	outdated map[api.Pin][]string
+	// savedAt is when the file was last brought up to date. It is zero if the certificates have changed since then.
+	savedAt time.Time
 }
 
 // NewCertificates signs a certificate for the addresses under each root. [Roots.Follow] signs those under later roots.
-// It is an error if no root can sign.
-func (r *Roots) NewCertificates(addresses []string) (*Certificates, error) {
-	c := &Certificates{roots: r, addresses: addresses}
+// It is an error if no root can sign, and the named listener has no saved certificate either.
+func (r *Roots) NewCertificates(listener string, addresses []string) (*Certificates, error) {
+	c := &Certificates{roots: r, listener: listener, addresses: addresses, outdated: map[api.Pin][]string{}}
+	if err := c.loadSaved(); err != nil {
+		r.config.Log.Warn("cannot use the saved serving certificates", "file", c.filePath(), "error", err)
+	}
 	if err := c.signMissing(); c.Default() == nil {
 		return nil, err
 	}
@@ -87,12 +101,13 @@ func (c *Certificates) signMissing() error {
 	for pin := range c.signed.Range {
 		if !c.roots.Pins().Trusts(pin.(api.Pin)) {
 			c.signed.Delete(pin)
+			c.savedAt = time.Time{}
 		}
 	}
 
 	var errs []error
 	for _, root := range c.roots.All() {
-		if c.Under(root.Pin()) != nil {
+		if _, isOutdated := c.outdated[root.Pin()]; c.Under(root.Pin()) != nil && !isOutdated {
 			continue
 		}
 		certificate, err := transport.ServerCertificate(root.Keypair, c.roots.config.ServerID, c.addresses)
@@ -101,9 +116,11 @@ func (c *Certificates) signMissing() error {
 			continue
 		}
 		c.signed.Store(root.Pin(), certificate)
+		delete(c.outdated, root.Pin())
+		c.savedAt = time.Time{}
 		c.roots.announce()
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, c.saveIfDue())...)
 }
 
 func (r *Roots) allCertificates() []*Certificates {

@@ -17,7 +17,8 @@
 //
 // [Roots.NewCertificates] returns the [Certificates] of one listener. A root's key may be in a slow or unavailable HSM,
 // so no handshake uses that key. Each certificate is signed once, in the background, and signing is repeated until it
-// succeeds. A root is dropped at once, whatever the signer does.
+// succeeds. A root is dropped at once, whatever the signer does. A certificate from such a root is also saved, so that
+// the server can restart while the signer is down.
 //
 // # Connections
 //

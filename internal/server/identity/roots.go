@@ -12,6 +12,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
@@ -29,7 +30,10 @@ type Config struct {
 	Keysets *keyset.Ring
 	// ServerID goes into the server's certificates.
 	ServerID string
-	Log      *slog.Logger
+	// DataDir is where the certificates under a root with an outside key are saved, sealed under DataKey.
+	DataDir string
+	DataKey seal.Sealer
+	Log     *slog.Logger
 }
 
 // Root is one root that the server serves.

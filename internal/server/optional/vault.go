@@ -177,7 +177,8 @@ func (v *Vault) survey(ctx context.Context, limit int) ([]vault.Problem, error) 
 func (v *Vault) Examine(ctx context.Context, exam *part.Exam) {
 	if err := v.Vault.Check(ctx); err != nil {
 		exam.Server.Fail("Vault", err,
-			"check that Vault runs and is unsealed, and check the server's --vault-token-file")
+			"check that Vault runs and is unsealed, and check the server's --vault-token-file; "+
+				"to use Vault only for keys, add --vault-keys-only")
 		return
 	}
 	exam.Server.Pass("Vault", "%s answers, and accepts the server's token", v.URL)

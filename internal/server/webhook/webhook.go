@@ -85,7 +85,7 @@ func New(config Config) (*Webhook, error) {
 
 	var err error
 	hosts := []string{w.address, ServerName + ":443", "*." + ServerName + ":443"}
-	if w.certificates, err = config.Roots.NewCertificates(hosts); err != nil {
+	if w.certificates, err = config.Roots.NewCertificates("webhook", hosts); err != nil {
 		return nil, err
 	}
 	w.tls = w.newTLSConfig()
