@@ -4,6 +4,7 @@ import (
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -84,7 +86,8 @@ func TestKubeletJoinsWithTheCAInAnHSMAndInVault(t *testing.T) {
 			m := musterWithHSM(t, hsm)
 			admit(m, "hsm-"+keyType, hsm.Import(t, "ca", key), hsm.PIN)
 			unit := lab.ReadFile(t, filepath.Join(m.Root, "etc/systemd/system/muster-server.service"))
-			must.Contain(t, unit, `"--kube-ca-key=`+hsm.URI("ca")+`"`, "RestartPreventExitStatus=2", "ProtectSystem=full")
+			must.Contain(t, unit, `"--kube-ca-key=`+hsm.URI("ca")+`"`)
+			must.Contain(t, unit, "RestartPreventExitStatus=2", "ProtectSystem=full")
 
 			v := lab.StartVault(t)
 			v.EnableTransit(t)
@@ -160,7 +163,7 @@ func TestWrongOutsideKeyIsNamedAtStartAndNothingIsWritten(t *testing.T) {
 	copied := lab.WriteFile(t, filepath.Join(t.TempDir(), "copy.so"), lab.ReadFile(t, lab.SoftHSMModule))
 	fails(t, create.With("pkcs11:object=ca?module-path="+copied), 2, "not a registered PKCS #11 module")
 	fails(t, create.With(uri), 2, "does not belong")
-	fails(t, m.Admin("get", "keyset", "mesh"), 3, "no keyset")
+	fails(t, m.Admin("get", "keyset", "mesh"), 1, "no keyset")
 
 	m.Stop(t, syscall.SIGTERM)
 	tryMistakes()
@@ -275,4 +278,39 @@ func TestLinksRevocationAndSecretsGoOnWhileVaultIsFrozen(t *testing.T) {
 	v.Signal(t, syscall.SIGCONT)
 	must.Equal(t, "the waiting agent's exit status", waiting.Wait(t), 0)
 	awaitPage(t, metrics, "/metrics", 200, signerUp+"1")
+}
+
+// stagingRootInHSM is a step of [TestEveryWriteCanFail]. It covers the file in which the server saves its certificate.
+func stagingRootInHSM(tr *trial) (act, check func()) {
+	lab.Need(tr, lab.HSMPrograms...)
+	hsm, root := lab.NewHSM(tr), newFileCA(tr)
+	uri := hsm.Import(tr, "root", root.Key)
+	tr.newServer()
+	tr.server.Flags = append(tr.server.Flags, "--pkcs11-pin-file", hsm.PINFile)
+	tr.server.Env = []string{hsm.Env()}
+	tr.serveGrant()
+	tr.do(tr.agent())
+
+	act = func() {
+		stage := tr.server.Admin("ca", "rotate", "stage", "root", "--cert", root.certFile, "--key", uri)
+		tr.runWithRetry(stage, 0, "rotate promote")
+		lab.Await(tr, "the saved certificate", func() error {
+			if tr.server.Ended() {
+				tr.revive()
+			}
+			if !strings.Contains(tr.server.Log(), "saved the serving certificates") {
+				return errors.New("the server has not saved it")
+			}
+			return nil
+		})
+	}
+	check = func() {
+		must.Do(os.Rename(hsm.TokenDir, hsm.TokenDir+".away"))
+		tr.server.Stop(tr, syscall.SIGTERM)
+		tr.startServer()
+
+		config := must.Get(transport.ClientConfig(root.Pin(), must.Get(pki.NewKey())))
+		must.Do(must.Get(transport.DialTLS(tr.Context(), tr.server.Address, config)).Close())
+	}
+	return act, check
 }

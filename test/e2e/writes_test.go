@@ -64,6 +64,7 @@ func TestEveryWriteCanFail(t *testing.T) {
 		run(name, s, false)
 		run(name+" on etcd", s, true)
 	}
+	run("stage a root in an HSM", stagingRootInHSM, false)
 	run("revoke after a cut sync", revokingAfterSync, false)
 	for layout, cas := range map[string][2]string{
 		"kubeadm": {"ca", "front-proxy-ca"},

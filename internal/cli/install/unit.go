@@ -76,7 +76,7 @@ func (u unit) restartLines() string {
 		return restartSettings[u.service]
 	}
 	return restartSettings[u.service] +
-		"# Status 2 means a wrong setting. Each start with a wrong PIN would bring the token closer to being locked.\n" +
+		"# Status 2 means a wrong setting. Repeated starts with a wrong PIN would lock the token.\n" +
 		"RestartPreventExitStatus=2\n"
 }
 

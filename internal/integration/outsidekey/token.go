@@ -65,7 +65,7 @@ func signRSA(ctx context.Context, key openKey, digest []byte, hash crypto.Hash) 
 	return key.session.Sign(ctx, p11kit.RSAPKCS, key.handle, digestInfo)
 }
 
-// A ciphertext is a format byte, a random salt, and the output of AES-256-GCM under a key that is derived from the salt.
+// A ciphertext is a format byte, a random salt, and the output of AES-256-GCM under a key derived from the salt.
 //
 // The token does not run AES-GCM itself, because p11-kit 0.24 cannot pass on that mechanism's parameters. Instead, the
 // token's AES key serves as a pseudorandom function: it encrypts the two blocks "salt, 1" and "salt, 2", and the result

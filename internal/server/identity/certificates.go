@@ -38,7 +38,8 @@ func (r *Roots) NewCertificates(listener string, addresses []string) (*Certifica
 	if err := c.loadSaved(); err != nil {
 		r.config.Log.Warn("cannot use the saved serving certificates", "file", c.filePath(), "error", err)
 	}
-	if err := c.signMissing(); c.Default() == nil {
+	err := c.signMissing(context.Background()) // An outside key has its own deadline.
+	if c.Default() == nil {
 		return nil, err
 	}
 
@@ -97,7 +98,7 @@ func (c *Certificates) choose(serverName string) (Root, *tls.Certificate) {
 }
 
 // signMissing signs a certificate under each root that has none, and forgets those under dropped roots.
-func (c *Certificates) signMissing() error {
+func (c *Certificates) signMissing(ctx context.Context) error {
 	for pin := range c.signed.Range {
 		if !c.roots.Pins().Trusts(pin.(api.Pin)) {
 			c.signed.Delete(pin)
@@ -110,7 +111,7 @@ func (c *Certificates) signMissing() error {
 		if _, isOutdated := c.outdated[root.Pin()]; c.Under(root.Pin()) != nil && !isOutdated {
 			continue
 		}
-		certificate, err := transport.ServerCertificate(root.Keypair, c.roots.config.ServerID, c.addresses)
+		certificate, err := transport.ServerCertificate(root.WithContext(ctx), c.roots.config.ServerID, c.addresses)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("keypair %s of keyset %s cannot sign: %w", root.ID(), api.KeysetRoot, err))
 			continue
@@ -129,10 +130,10 @@ func (r *Roots) allCertificates() []*Certificates {
 	return slices.Clone(r.certificates)
 }
 
-func (r *Roots) signMissing(context.Context) error {
+func (r *Roots) signMissing(ctx context.Context) error {
 	var errs []error
 	for _, certificates := range r.allCertificates() {
-		errs = append(errs, certificates.signMissing())
+		errs = append(errs, certificates.signMissing(ctx))
 	}
 	return errors.Join(errs...)
 }

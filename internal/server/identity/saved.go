@@ -119,5 +119,9 @@ func (c *Certificates) save() error {
 	if err := atomicfile.Write(c.filePath(), c.roots.config.DataKey.Seal(c.fileName(), content)); err != nil {
 		return fmt.Errorf("cannot save the certificates for a restart: %w", err)
 	}
+	if c.savedAt.IsZero() {
+		c.roots.config.Log.Info("saved the serving certificates, so that a restart does not need the root's signer",
+			"file", c.filePath())
+	}
 	return nil
 }

@@ -195,7 +195,8 @@ func parseResponse(f function, body []byte) (*answer, error) {
 	a := &answer{rest: body}
 	id, results := a.uint32(), string(a.counted())
 	if id == failure {
-		if value := ReturnValue(a.ulong()); a.err == nil {
+		value := ReturnValue(a.ulong())
+		if a.err == nil {
 			return nil, fmt.Errorf("%s returned %w", f.name, value)
 		}
 	}
