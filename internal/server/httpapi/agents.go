@@ -79,7 +79,7 @@ func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*ap
 }
 
 func (a Agents) newKey(ctx context.Context, c *Call, request api.NewKeyRequest) (*api.NewKeyResponse, error) {
-	return a.Roster.KeyRotations.NewKey(withJoinTurn(ctx, c), c.Key, request)
+	return a.Roster.KeyRotations.NewKey(withTurn(ctx, c), c.Key, request)
 }
 
 func (a Agents) turn(ctx context.Context, c *Call, request api.TurnRequest) (transport.Nothing, error) {
