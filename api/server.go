@@ -33,6 +33,19 @@ const (
 	ServerGone ServerState = "gone"
 )
 
+// ClusterCredential says how a server authenticates to the Kubernetes API server.
+type ClusterCredential string
+
+// The values of [ClusterCredential].
+const (
+	// CredentialRenewedToken is a short-lived token of the server's ServiceAccount, which the server renews.
+	CredentialRenewedToken ClusterCredential = "renewed-token" //nolint:gosec // This is the name of a kind.
+	// CredentialPermanentToken is the token that never expires, from an earlier `muster server install`.
+	CredentialPermanentToken ClusterCredential = "permanent-token" //nolint:gosec // This is the name of a kind.
+	// CredentialOther stands for the user's own credentials, and for a server without a cluster.
+	CredentialOther ClusterCredential = "other"
+)
+
 // ServerStatus is what a server last reported about itself.
 type ServerStatus struct {
 	Server
@@ -48,6 +61,8 @@ type ServerStatus struct {
 	// StoreFormat is the newest format of the store that the server can use. It is zero for a server that knows only
 	// format 1.
 	StoreFormat int `json:"storeFormat,omitempty"`
+	// ClusterCredential is empty for an older server, and for a server that is gone.
+	ClusterCredential ClusterCredential `json:"clusterCredential,omitempty"`
 	// Relays has the status of each relay in the server's --relay.
 	Relays []RelayStatus `json:"relays,omitempty"`
 	// AdminKey is the key in the server's admin.yaml. Only the answers to [PathServers] have it.

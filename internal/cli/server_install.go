@@ -39,8 +39,9 @@ func newServerInstall() *cobra.Command {
 		Long: `Run this command as root. The service gets the flags that you give.
 
 Here, --kubeconfig is a cluster administrator's kubeconfig. The command uses it
-only to create a ServiceAccount with the permissions that the server needs. The
-default is ` + install.AdminKubeconfig + `.
+to create a ServiceAccount with the permissions that the server needs. The
+server renews that account's token itself, and reads the kubeconfig again only
+to replace an expired token. The default is ` + install.AdminKubeconfig + `.
 
 ` + keepsSettingsHelp + `
 
@@ -83,6 +84,8 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	}
 
 	var settings flagValues
+	var admin *kube.Cluster
+	var hadPermanentToken bool
 	changes, err := inTransaction(cmd, f.root, func(ctx context.Context, t *install.Transaction) error {
 		if err := f.load(cmd); err != nil {
 			return err
@@ -91,12 +94,14 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 		if err != nil {
 			return err
 		}
-		settings = newSettings
+		settings, admin = newSettings, server.Admin
+		hadPermanentToken = i.usesPermanentToken()
 		return t.InstallServer(ctx, server)
 	})
 	if err != nil {
 		return err
 	}
+	i.retirePermanentToken(cmd.Context(), admin, hadPermanentToken)
 	i.warnOfMovedEndpoints(settings)
 	if i.rights.K3s && f.EgressSocket != "" {
 		i.printer.note("warning: %s", k3sEgressWarning)

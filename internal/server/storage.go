@@ -62,6 +62,10 @@ func (s *storage) newGroup(askedAt func() time.Time) ha.Group {
 		LastWebhookCall: askedAt,
 		Log:             s.dir.Log,
 	}
+	self.ClusterCredential = api.CredentialOther
+	if s.cluster.Kube != nil {
+		self.ClusterCredential = s.cluster.Kube.Credential()
+	}
 	return ha.NewReplicated(self, s.dir.Datastore.URLs, s.dir.Now)
 }
 

@@ -17,7 +17,7 @@ import (
 type Server struct {
 	// Config is the server's configuration. If Admin is set, its Kubeconfig is the administrator's.
 	Config server.Config
-	// Admin, if set, is an administrator's connection to the cluster. It is used only now, to give the server a
+	// Admin, if set, is an administrator's connection to the cluster. It is used to give the server a
 	// ServiceAccount with the given Rights. The account's kubeconfig is written to [ServerKubeconfig].
 	Admin  *kube.Cluster
 	Rights kube.Rights
@@ -53,8 +53,11 @@ func (t *Transaction) InstallServer(ctx context.Context, s Server) error {
 			return err
 		}
 		config.Kubeconfig = ServerKubeconfig(config.DataDir)
-		if err := t.writePrivate(config.Kubeconfig, string(kubeconfig)); err != nil {
-			return err
+		// A new token alone is no reason to restart the server, which renews its token itself.
+		if !s.Admin.ReusableKubeconfig(ctx, config.Kubeconfig) {
+			if err := t.writePrivate(config.Kubeconfig, string(kubeconfig)); err != nil {
+				return err
+			}
 		}
 	}
 

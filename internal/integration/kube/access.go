@@ -1,28 +1,30 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	authentication "k8s.io/api/authentication/v1"
 	authorization "k8s.io/api/authorization/v1"
 	core "k8s.io/api/core/v1"
 	rbac "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 )
 
 const (
-	// accountName is the name of the server's ServiceAccount, of its token's Secret, and of its roles and bindings.
+	// accountName is the name of the server's ServiceAccount, and of its roles and bindings. Earlier versions of
+	// muster also made a Secret of this name, with a token that never expires.
 	accountName = "muster-server"
 
-	enrolTimeout      = 30 * time.Second
-	tokenPollInterval = 100 * time.Millisecond
+	enrolTimeout = 30 * time.Second
 )
 
 // Access installs and checks the rights that a muster server needs in the cluster.
@@ -41,6 +43,9 @@ func (a *Access) MissingRights(ctx context.Context, rights Rights) ([]string, er
 		for _, rule := range rules {
 			if slices.Contains(rule.ResourceNames, authenticationConfigMap) {
 				continue // A server works without this right, and earlier versions did not install it.
+			}
+			if rule.Resources[0] == tokenResource {
+				continue // Only a server with a [Renewer] needs this right, and the renewer reports its absence.
 			}
 			for _, verb := range rule.Verbs {
 				allowed, err := a.isAllowed(ctx, namespace, rule, verb)
@@ -82,8 +87,8 @@ func (a *Access) isAllowed(ctx context.Context, namespace string, rule rbac.Poli
 }
 
 // CreateServerAccount creates a ServiceAccount that has a server's rights, and returns a kubeconfig for that account.
-// The connection must have an administrator's credentials. The token in the kubeconfig comes from a Secret, so it does
-// not expire.
+// The connection must have an administrator's credentials. The token in the kubeconfig is short-lived, and a [Renewer]
+// replaces it. The kubeconfig names the administrator's kubeconfig, with which the renewer can recover.
 func (a *Access) CreateServerAccount(ctx context.Context, rights Rights) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
 	defer cancel()
@@ -91,17 +96,56 @@ func (a *Access) CreateServerAccount(ctx context.Context, rights Rights) ([]byte
 	if err := a.SetServerRights(ctx, rights); err != nil {
 		return nil, err
 	}
-	token, err := a.accountToken(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("cannot get a token for ServiceAccount kube-system/%s: %w", accountName, err)
+	accounts := a.connection.client.ServiceAccounts(meta.NamespaceSystem)
+	account := &core.ServiceAccount{ObjectMeta: meta.ObjectMeta{Name: accountName}}
+	if _, err := accounts.Create(ctx, account, meta.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("cannot create ServiceAccount kube-system/%s: %w", accountName, err)
 	}
 
+	token, err := requestToken(ctx, a.connection.client)
+	if err != nil {
+		return nil, err
+	}
+	return a.serverKubeconfig(token.value)
+}
+
+// ReusableKubeconfig reports whether the kubeconfig at path has a token that works, and otherwise has the settings that
+// [Access.CreateServerAccount] would give it.
+func (a *Access) ReusableKubeconfig(ctx context.Context, path string) bool {
+	existing, err := loadConnection(path)
+	if err != nil || existing.token == nil {
+		return false
+	}
+	token := *existing.token.value.Load()
+	has, hasErr := existing.kubeconfigWith(token, existing.recoveryPath)
+	wanted, wantedErr := a.serverKubeconfig(token)
+	if hasErr != nil || wantedErr != nil || !bytes.Equal(has, wanted) {
+		return false
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err = existing.client.SelfSubjectReviews().Create(ctx, &authentication.SelfSubjectReview{}, meta.CreateOptions{})
+	return err == nil
+}
+
+func (a *Access) serverKubeconfig(token string) ([]byte, error) {
+	adminPath, err := filepath.Abs(a.connection.path)
+	if err != nil {
+		return nil, err
+	}
+	return a.connection.kubeconfigWith(token, adminPath)
+}
+
+// kubeconfigWith returns a kubeconfig for this connection's cluster, whose token is to be renewed.
+func (c *Connection) kubeconfigWith(token, recoveryPath string) ([]byte, error) {
 	return kubeconfig.Config{
-		Server:     a.connection.URL(),
-		ServerName: a.connection.config.ServerName,
-		ProxyURL:   a.connection.proxyURL,
-		CAs:        a.connection.CAFile(),
+		Server:     c.URL(),
+		ServerName: c.config.ServerName,
+		ProxyURL:   c.proxyURL,
+		CAs:        c.CAFile(),
 		Token:      token,
+		Renewal:    &kubeconfig.Renewal{RecoveryKubeconfig: recoveryPath},
 	}.Encode()
 }
 
@@ -173,35 +217,27 @@ func (a *Access) grant(ctx context.Context, namespace string, rules []rbac.Polic
 	return err
 }
 
-// accountToken creates the ServiceAccount and its Secret if they are missing. It then waits for the controller manager
-// to write a token into the Secret.
-func (a *Access) accountToken(ctx context.Context) (token string, err error) {
-	accounts := a.connection.client.ServiceAccounts(meta.NamespaceSystem)
-	account := &core.ServiceAccount{ObjectMeta: meta.ObjectMeta{Name: accountName}}
-	if _, err := accounts.Create(ctx, account, meta.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return "", err
-	}
+// HasPermanentToken reports whether the account has the Secret in which earlier versions of muster kept a token that
+// never expires. The connection must be an administrator's.
+func (a *Access) HasPermanentToken(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 
-	secrets := a.connection.client.Secrets(meta.NamespaceSystem)
-	secret := &core.Secret{
-		ObjectMeta: meta.ObjectMeta{
-			Name:        accountName,
-			Annotations: map[string]string{core.ServiceAccountNameKey: accountName},
-		},
-		Type: core.SecretTypeServiceAccountToken,
+	secret, err := a.connection.client.Secrets(meta.NamespaceSystem).Get(ctx, accountName, meta.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
 	}
-	if _, err := secrets.Create(ctx, secret, meta.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return "", err
-	}
+	return err == nil && secret.Type == core.SecretTypeServiceAccountToken, err
+}
 
-	hasToken := func(ctx context.Context) (bool, error) {
-		if secret, err := secrets.Get(ctx, accountName, meta.GetOptions{}); err == nil {
-			token = string(secret.Data[core.ServiceAccountTokenKey])
-		}
-		return token != "", nil
+// DeletePermanentToken deletes that Secret, which makes its token invalid.
+func (a *Access) DeletePermanentToken(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
+	err := a.connection.client.Secrets(meta.NamespaceSystem).Delete(ctx, accountName, meta.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
-	if wait.PollUntilContextCancel(ctx, tokenPollInterval, true, hasToken) != nil {
-		return "", fmt.Errorf("no token was issued within %s; check that kube-controller-manager runs", enrolTimeout)
-	}
-	return token, nil
+	return err
 }

@@ -10,6 +10,8 @@
 //   - [Trial] checks how the API server treats a certificate, before members are given such certificates.
 //   - [Access] installs and checks the RBAC rights of the muster server itself.
 //
+// A [Renewer] keeps the token of the server's own ServiceAccount valid.
+//
 // In the other direction, the API server calls muster. [Webhook] answers its authorization requests, and [Setup] writes
 // the configuration files that make the API server send them. Neither needs a [Cluster].
 //

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
+	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/kubeclient"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/lib/pki"
@@ -26,6 +27,13 @@ type Connection struct {
 	proxyURL string
 	// apiServerHosts learns from every response that the client receives.
 	apiServerHosts *apiServerHosts
+
+	// path is the path of the kubeconfig.
+	path       string
+	credential api.ClusterCredential
+	// token and recoveryPath are set only for [api.CredentialRenewedToken].
+	token        *currentToken
+	recoveryPath string
 }
 
 func loadConnection(path string) (*Connection, error) {
@@ -52,18 +60,27 @@ func loadConnection(path string) (*Connection, error) {
 	config.QPS = -1 // The client does not limit its rate, because the API server has its own flow control.
 	config.WarningHandler = rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return hostRecorder{next: next, hosts: hosts} })
-	client, err := kubeclient.New(config)
-	if err != nil {
-		return nil, err
-	}
-	return &Connection{
+
+	c := &Connection{
 		config:         config,
-		client:         client,
 		cas:            cas,
 		caPEM:          caPEM,
 		proxyURL:       loaded.ProxyURL,
 		apiServerHosts: hosts,
-	}, nil
+		path:           path,
+		credential:     credentialOf(loaded),
+	}
+	if c.credential == api.CredentialRenewedToken {
+		c.token = newCurrentToken(config.BearerToken)
+		c.recoveryPath = loaded.Renewal.RecoveryKubeconfig
+		config.BearerToken = ""
+		config.Wrap(c.token.wrap)
+	}
+
+	if c.client, err = kubeclient.New(config); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // ReadConfig returns the client configuration in a kubeconfig, which must verify the API server.
@@ -103,6 +120,9 @@ func (c *Connection) URL() string { return c.config.Host }
 
 // ServerName returns the tls-server-name in the kubeconfig, or "".
 func (c *Connection) ServerName() string { return c.config.ServerName }
+
+// Credential says which kind of credential the kubeconfig has.
+func (c *Connection) Credential() api.ClusterCredential { return c.credential }
 
 // HasProxy reports whether the kubeconfig has a proxy-url.
 func (c *Connection) HasProxy() bool { return c.proxyURL != "" }

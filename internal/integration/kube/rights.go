@@ -25,7 +25,10 @@ type Rights struct {
 	HubRoles []string
 }
 
-const csrResource = "certificatesigningrequests"
+const (
+	csrResource   = "certificatesigningrequests"
+	tokenResource = "serviceaccounts/token" //nolint:gosec // This is the name of a resource.
+)
 
 // rulesByNamespace returns the rules for everything that a server does in a cluster. The rules for the whole cluster
 // are under [meta.NamespaceAll]. Each rule has exactly one API group and one resource.
@@ -45,6 +48,7 @@ func (r Rights) rulesByNamespace() map[string][]rbac.PolicyRule {
 	inKubeSystem := []rbac.PolicyRule{
 		onlyNamed(allow(core.GroupName, "configmaps", "list", "watch"), kubeletConfigMap),
 		onlyNamed(allow(core.GroupName, "configmaps", "get"), authenticationConfigMap),
+		onlyNamed(allow(core.GroupName, tokenResource, "create"), accountName), // for [Renewer]
 	}
 	if r.K3s {
 		inKubeSystem = append(inKubeSystem, allow(core.GroupName, "secrets", "create", "get", "delete"))

@@ -46,6 +46,8 @@ type Config struct {
 
 	// Token is a bearer token.
 	Token string
+	// Renewal, if set, lets the muster server replace Token in the file.
+	Renewal *Renewal
 	// Cert and Key are a client certificate and its private key, as PEM.
 	Cert, Key string
 	// File is the path of a file that holds both a client certificate and its private key.
@@ -69,6 +71,12 @@ func (k Config) Encode() ([]byte, error) {
 		ClientKeyData:         []byte(k.Key),
 		ClientCertificate:     k.File,
 		ClientKey:             k.File,
+	}
+	if k.Renewal != nil {
+		var err error
+		if user.Extensions, err = k.Renewal.extensions(); err != nil {
+			return nil, err
+		}
 	}
 	return clientcmd.Write(clientcmdapi.Config{
 		CurrentContext: Name,

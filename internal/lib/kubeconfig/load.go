@@ -34,6 +34,8 @@ type Loaded struct {
 	Config *rest.Config
 	// ProxyURL is the cluster's proxy-url, which Config holds only as a function.
 	ProxyURL string
+	// Renewal is nil unless the muster server may replace the user's token.
+	Renewal *Renewal
 }
 
 // Load reads only the given file. It does not fall back to $KUBECONFIG or to a pod's service account.
@@ -51,7 +53,8 @@ func Load(path string) (Loaded, error) {
 	}
 
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", nil, loader).ClientConfig()
-	return Loaded{Config: config, ProxyURL: file.Clusters[context.Cluster].ProxyURL}, err
+	renewal := renewalOf(file.AuthInfos[context.AuthInfo])
+	return Loaded{Config: config, ProxyURL: file.Clusters[context.Cluster].ProxyURL, Renewal: renewal}, err
 }
 
 // Loader finds and merges kubeconfigs by client-go's rules. Unlike client-go, it limits the size of every file, and

@@ -74,6 +74,12 @@ type Config struct {
 	WrapStore func(store.Store) store.Store
 }
 
+// ServerID returns the ID of the server that has used the directory.
+func ServerID(path string) (string, error) {
+	content, err := textfile.ReadFile(filepath.Join(path, idFile), maxIDBytes)
+	return textfile.Word(content), err
+}
+
 // Exists reports whether a server has used the directory.
 func Exists(path string) bool { return Config{Path: path}.has(idFile) }
 

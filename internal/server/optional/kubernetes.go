@@ -18,6 +18,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
+	"github.com/muster-k8s/muster/internal/integration/kube"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/kubeconfig"
 	"github.com/muster-k8s/muster/internal/server/cluster"
@@ -44,10 +45,18 @@ type Kubernetes struct {
 	// CheckWebhook records whether the API server asked the webhook about a request that began at probedAt.
 	CheckWebhook func(found *findings.List, probedAt time.Time)
 	Log          *slog.Logger
+
+	// renewer is set by Start. It stays nil if the server does not renew the credentials in its kubeconfig.
+	renewer *kube.Renewer
 }
 
 // Start begins to watch the cluster.
 func (k *Kubernetes) Start(ctx context.Context, running *sync.WaitGroup) {
+	k.renewer = k.newRenewer()
+	if k.renewer != nil {
+		running.Go(func() { k.renewer.Run(ctx) })
+	}
+
 	wait := k.Setup.Kube.Start(ctx, k.ServerID, k.ClusterSigns)
 	running.Go(wait)
 	running.Go(func() { k.announceChanges(ctx) })
@@ -91,6 +100,7 @@ func (k *Kubernetes) onChange(ctx context.Context, interval time.Duration, read 
 // AddStatus adds the API server's URL, and a warning if the cluster cannot be read.
 func (k *Kubernetes) AddStatus(ctx context.Context, status *api.Status) {
 	addSetupStatus(k.Setup, status)
+	k.addTokenStatus(status)
 	if _, err := k.Setup.Kube.Reserved(ctx); err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
 	}

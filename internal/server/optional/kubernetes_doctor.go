@@ -17,6 +17,10 @@ import (
 
 // Examine checks the server's rights in the cluster, and how the API server treats a node.
 func (k *Kubernetes) Examine(ctx context.Context, exam *part.Exam) {
+	if !k.examineToken(ctx, exam.Cluster) {
+		return
+	}
+
 	needed := kube.Rights{
 		Sign: k.ClusterSigns,
 		K3s:  exam.AnyGrant(isForK3s),

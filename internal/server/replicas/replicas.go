@@ -69,6 +69,8 @@ type Config struct {
 	ListenAddresses []string
 	// TrustDigest is a digest of the flags that affect the cluster's keyset. All servers should have the same digest.
 	TrustDigest string
+	// ClusterCredential says how this server authenticates to the cluster.
+	ClusterCredential api.ClusterCredential
 	// LastWebhookCall returns when an API server last called this server's webhook.
 	LastWebhookCall func() time.Time
 	Log             *slog.Logger
@@ -193,7 +195,8 @@ func (p *Group) newRecord(now time.Time) *record {
 		Trust:   p.TrustDigest,
 		Relays:  p.currentRelays(),
 
-		StoreFormat: datakey.Format,
+		StoreFormat:       datakey.Format,
+		ClusterCredential: p.ClusterCredential,
 	}
 	if p.stopping.Load() {
 		status.State = api.ServerStopping
