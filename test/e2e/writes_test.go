@@ -65,6 +65,10 @@ func TestEveryWriteCanFail(t *testing.T) {
 		run(name+" on etcd", s, true)
 	}
 	run("stage a root in an HSM", stagingRootInHSM, false)
+	for name, s := range rootSteps {
+		run(name, s, false)
+		run(name+" on etcd", s, true)
+	}
 	run("revoke after a cut sync", revokingAfterSync, false)
 	for layout, cas := range map[string][2]string{
 		"kubeadm": {"ca", "front-proxy-ca"},
