@@ -137,6 +137,17 @@ func (s *syncer) checkPostponedTicket(ctx context.Context) error {
 	return s.conn.useKey(s.conn.key, s.state.State)
 }
 
+// usePins makes the agent trust the pins that it has just saved, in place of the earlier ones.
+func (s *syncer) usePins(earlier api.Pins) {
+	pins := s.state.TrustedPins()
+	s.conn.server.SetPins(pins)
+
+	// The links of a replaced member key belong to another client, which SetPins does not reach.
+	if slices.ContainsFunc(earlier.Served, func(pin api.Pin) bool { return !pins.Trusts(pin) }) {
+		s.links.stopReplaced()
+	}
+}
+
 // explainPinError adds advice to an error that a rotation of the root may have caused. advice is for the case that the
 // agent has missed the rotation.
 func explainPinError(err error, pins api.Pins, advice string) error {

@@ -36,6 +36,7 @@ func (s *syncer) handleResponse(response *api.SyncResponse) error {
 	if err != nil {
 		return err
 	}
+	earlierPins := s.state.TrustedPins()
 	next := s.stateAfter(response, held)
 	if err := s.files.write(next, newCredentials, secrets); err != nil {
 		return err
@@ -48,7 +49,7 @@ func (s *syncer) handleResponse(response *api.SyncResponse) error {
 	s.mustConfirm = response.Confirm
 	s.syncWithin = time.Duration(response.SyncWithin)
 	s.conn.server.Learn(next.Learned())
-	s.conn.server.SetPins(next.TrustedPins())
+	s.usePins(earlierPins)
 	if tunnel := s.config.Network.Tunnel; tunnel != nil && len(newCredentials) > 0 {
 		tunnel.CloseAPIServerConns()
 	}

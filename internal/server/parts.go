@@ -90,11 +90,12 @@ func (b *builder) listListenerParts(monitor *health.Monitor) {
 
 	if b.listeners.metrics != nil {
 		b.parts = append(b.parts, &health.Metrics{
-			Listener: b.listeners.metrics,
-			Monitor:  monitor,
-			Links:    b.linkRegistry,
-			Frontend: b.frontend,
-			Counters: b.counters,
+			Listener:   b.listeners.metrics,
+			Monitor:    monitor,
+			CheckRoots: b.roots.CheckServing,
+			Links:      b.linkRegistry,
+			Frontend:   b.frontend,
+			Counters:   b.counters,
 		})
 	}
 }

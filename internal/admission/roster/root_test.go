@@ -2,7 +2,10 @@ package roster_test
 
 import (
 	"context"
+	"crypto"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -133,4 +136,23 @@ func TestRootIsNotStagedWhileAnOlderServerRuns(t *testing.T) {
 	must.Fail(t, errOf(rotate(t, f, api.RotateStage, ofRoot, force)), api.CodeBlocked, "earlier release", "elder")
 	must.Equal(t, "roots", len(f.Root().Keypairs), 1)
 	must.Get(rotate(t, f, api.RotateStage))
+}
+
+// lostKey is a key whose signer no longer has it.
+type lostKey struct{ crypto.Signer }
+
+func (lostKey) Sign(io.Reader, []byte, crypto.SignerOpts) ([]byte, error) {
+	return nil, errors.New("the key is gone")
+}
+
+func TestRootWhoseKeyIsLostIsReplacedOnlyByForceAndProvesNoSuccession(t *testing.T) {
+	f := withRoot(t)
+	// The ring hands out the same keyset for as long as the record is unchanged.
+	signing := &f.Root().Keypairs[0]
+	signing.Key = lostKey{signing.Key}
+
+	must.Fail(t, errOf(rotate(t, f, api.RotateStage, ofRoot)), api.CodeBlocked, "cannot certify", "the key is gone")
+	f.RotateRoot(api.RotateStage)
+	must.Fail(t, f.Root().Lineage().Verify(), "", "not signed by the root before it")
+	must.Equal(t, "the first pin", f.Root().Pins().First, f.Pin)
 }

@@ -163,7 +163,7 @@ func (s *step) explainRoot(response *api.RotateResponse) {
 	case api.RotateRetire:
 		response.Plan = []string{
 			fmt.Sprintf("keypair %s leaves keyset root, and muster's copy of it is deleted", id),
-			fmt.Sprintf("the servers stop serving the pin %s; no machine can join with a ticket that has this pin", pin),
+			fmt.Sprintf("the servers stop serving the pin %s; no machine can join with a ticket that has it", pin),
 			members("stop trusting it"),
 		}
 		response.Next = backUp + ", because members no longer trust the root of a backup from before this rotation"

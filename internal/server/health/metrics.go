@@ -23,6 +23,8 @@ type Metrics struct {
 	Links    *links.Registry
 	Frontend *httpapi.Frontend
 	Counters *httpapi.Counters
+	// CheckRoots returns an error if the server has no TLS certificate.
+	CheckRoots func() error
 
 	stopping atomic.Bool
 }
@@ -44,6 +46,9 @@ func (m *Metrics) HandOver() { m.stopping.Store(true) }
 func (m *Metrics) checkReady(ctx context.Context) error {
 	if m.stopping.Load() {
 		return errors.New("the server is stopping")
+	}
+	if err := m.CheckRoots(); err != nil {
+		return err
 	}
 	return m.Monitor.Store.CheckStore(ctx)
 }

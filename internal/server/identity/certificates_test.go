@@ -67,3 +67,18 @@ func TestRootWhoseSignerIsDownIsReportedAndServedOnceTheSignerIsBack(t *testing.
 		must.Equal(t, "signatures", key.signatures.Load(), 1)
 	})
 }
+
+func TestRetiredRootIsNotServedEvenIfNoOtherRootHasSigned(t *testing.T) {
+	f := rostertest.New(t)
+	f.CreateRoot()
+	config := Config{Ledger: f.Ledger, Keysets: f.Keysets, Log: slog.New(slog.DiscardHandler)}
+	roots := must.Get(Open(t.Context(), config))
+	certificates := must.Get(roots.NewCertificates(nil))
+	must.Do(roots.CheckServing())
+
+	// Without Follow, nothing signs under the new root.
+	f.RotateRoot(api.RotateStage, api.RotatePromote, api.RotateRetire)
+	must.Do(roots.Refresh(t.Context()))
+	must.Equal(t, "the default certificate", certificates.Default(), nil)
+	must.Fail(t, roots.CheckServing(), "", "no certificate")
+}

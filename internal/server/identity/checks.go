@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -40,6 +41,14 @@ func (r *Roots) NotReady(ctx context.Context, step rotation.RootStep) ([]rotatio
 	}}, nil
 }
 
+// CheckServing returns an error if the server cannot complete a handshake under any root.
+func (r *Roots) CheckServing() error {
+	if len(r.Ready()) == 0 {
+		return errors.New("the server has no certificate under any of its roots; " + signingFix)
+	}
+	return nil
+}
+
 // Reporter is the part of a server that reports on its roots.
 type Reporter struct {
 	part.Base
@@ -58,7 +67,8 @@ func (r Reporter) Examine(_ context.Context, exam *part.Exam) {
 	for _, root := range r.Roots.All() {
 		switch {
 		case !slices.Contains(ready, root.Pin()):
-			err := fmt.Errorf("the server has no certificate under the %s root, with the pin %s", root.State, root.Pin())
+			err := fmt.Errorf("the server has no certificate under the %s root, with the pin %s",
+				root.State, root.Pin())
 			exam.Server.Fail("root", err, signingFix)
 		case root.State == api.KeypairStaged:
 			exam.Server.Warn("root", "a new root is staged, with the pin "+root.Pin().String(),
