@@ -3,10 +3,12 @@ package server
 import (
 	"crypto"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -149,6 +151,33 @@ func TestServerNameAloneDoesNotShowThatAnAPIServerTrustsTheNewRoot(t *testing.T)
 	file.ServerName = r.webhookFile(t, key).ServerName
 	must.Fail(t, apiServerWith(file, key, 1).ask(), "", "unknown authority")
 	r.mustBlock(t, api.RotatePromote, "was seen to trust the new root")
+}
+
+// An API server can connect before this server has signed its certificate under the staged root.
+func TestOpenConnectionOfAnAPIServerMovesToTheNewRoot(t *testing.T) {
+	r, key := start(t, webhookConfig(t)), must.Get(pki.NewKey())
+	next, file := must.Get(pki.NewCA("next", time.Now())), r.webhookFile(t, key)
+	file.ServerName = kube.RootID(r.pin) + "-" + next.ID() + "." + kube.WebhookDomain
+	file.CABundle += pki.EncodeCerts(next.Cert())
+
+	a := apiServerWith(file, key, 1)
+	connections := a.client.Transport.(*http.Transport)
+	connections.DisableKeepAlives = false
+	connections.ForceAttemptHTTP2 = true
+	defer connections.CloseIdleConnections()
+	var hasAcceptedNext atomic.Bool
+	connections.TLSClientConfig.VerifyConnection = func(state tls.ConnectionState) error {
+		hasAcceptedNext.Store(state.VerifiedChains[0][1].Equal(next.Cert()))
+		return nil
+	}
+	must.Do(a.ask())
+
+	ca := api.KeysetRequest{Cert: pki.EncodeCerts(next.Cert()), Key: must.Get(pki.EncodeKey(next.Key))}
+	must.Get(r.tryRootStep(t, api.RotateRequest{Step: api.RotateStage, KeysetRequest: ca}))
+	lab.Await(t, "a connection under the new root", func() error {
+		return errors.Join(a.ask(), errorUnless(hasAcceptedNext.Load()))
+	})
+	r.askUntilTrusting(t, a, 2)
 }
 
 func TestEveryAPIServerThatSharesAKeyMustTrustTheNewRoot(t *testing.T) {
