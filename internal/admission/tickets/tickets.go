@@ -180,3 +180,15 @@ func CancelUnused(tx *ledger.Tx, id string) {
 		records.Tickets.Put(tx, id, t)
 	}
 }
+
+// CountUse takes one use of a ticket, whatever its state. It is for a restore that repeats a join. It returns false if
+// the ticket does not exist, or has no use left.
+func CountUse(tx *ledger.Tx, id string) bool {
+	t := records.Tickets.Get(tx, id)
+	if t == nil || t.Used >= t.Uses {
+		return false
+	}
+	t.Used++
+	records.Tickets.Put(tx, id, t)
+	return true
+}
