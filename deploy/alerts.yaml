@@ -108,3 +108,19 @@ groups:
         annotations:
           summary: No server can use Vault, so members get no new or changed secrets.
           description: Check that Vault is running and unsealed, and run `muster doctor` on a server.
+      - alert: MusterAuditCopyFailing
+        expr: muster_audit_copy_up == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: A server cannot copy the audit log to its --audit-dir, so a restore could undo new revocations.
+          description: >-
+            Run `muster doctor` on that server. See docs/how-to/troubleshoot.md#the-audit-log-cannot-be-copied.
+      - alert: MusterBackupOverdue
+        expr: time() - muster_backup_last_success_timestamp_seconds > 2 * muster_backup_interval_seconds
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: A server's --backup-dir has had no good backup for twice the time in --backup-every.
+          description: >-
+            Run `muster doctor` on that server. See docs/how-to/troubleshoot.md#cannot-make-a-scheduled-backup.

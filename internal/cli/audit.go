@@ -79,12 +79,17 @@ func (f *auditLogFlags) run(in invocation) error {
 }
 
 func auditRow(entry api.AuditEntry) []string {
-	// A key's ID is shortened to its fingerprint, which is how every other command shows a key.
-	actor := entry.Actor
-	if id, isKey := strings.CutPrefix(actor, "key/"); isKey && api.KeyID(id).Valid() {
-		actor = "key/" + api.KeyID(id).Short()
+	return []string{
+		entry.Time.UTC().Format(time.RFC3339), shortActor(entry.Actor), entry.Action, entry.Object, entry.Detail,
 	}
-	return []string{entry.Time.UTC().Format(time.RFC3339), actor, entry.Action, entry.Object, entry.Detail}
+}
+
+// shortActor shortens a key's ID to its fingerprint, which is how every other command shows a key.
+func shortActor(actor string) string {
+	if id, isKey := strings.CutPrefix(actor, "key/"); isKey && api.KeyID(id).Valid() {
+		return "key/" + api.KeyID(id).Short()
+	}
+	return actor
 }
 
 // followAudit prints the entries that match the filter, and then each new entry that matches.

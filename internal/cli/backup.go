@@ -35,6 +35,7 @@ Guide: docs/how-to/back-up-a-server.md`,
 muster backup --out muster.backup`,
 		Args: cobra.NoArgs,
 	}
+	cmd.AddCommand(newBackupVerify())
 	out := cmd.Flags().String("out", "", "write the backup to this `file`, or to standard output if it is -")
 	return a.command(cmd, func(run invocation) error {
 		if *out == "" {

@@ -25,12 +25,18 @@ type serverFlags struct {
 	loadBalancers []string
 	auditAge      duration
 	auditMiB      uint32
+	backupEvery   duration
+	// ignoresRestored keeps load from using the settings that a restore has left in the data directory.
+	ignoresRestored bool
+	// restored has the names of the flags that load has taken from those settings.
+	restored []string
 }
 
 func (f *serverFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.daemonFlags.register(flags)
 	f.registerStoreFlags(flags)
+	f.registerRecoveryFlags(flags)
 	f.registerNetworkFlags(flags)
 	f.registerClusterFlags(flags)
 	f.registerVaultFlags(flags)
@@ -122,6 +128,12 @@ func (f *serverFlags) load(cmd *cobra.Command) (err error) {
 	if f.DataDir, err = f.dir(cmd, "data-dir", "server"); err != nil {
 		return err
 	}
+	if err := f.loadRestored(cmd); err != nil {
+		return err
+	}
+	if err := f.loadRecoveryFlags(cmd.Flags()); err != nil {
+		return err
+	}
 	if f.EgressSocket != "" {
 		if f.EgressSocket, err = absolutePath("--egress-socket", f.EgressSocket); err != nil {
 			return err
@@ -167,6 +179,8 @@ muster server --kubeconfig muster.kubeconfig --advertise muster.example.com:7443
 			ctx, stop := untilSignal(cmd)
 			defer stop()
 
+			f.Flags = settingsForBackup(cmd)
+			f.dropUnusableMetricsAddress()
 			s, err := server.Open(ctx, f.Config)
 			if errors.Is(err, context.Canceled) {
 				return nil // a signal came while the server waited for the datastore

@@ -82,6 +82,11 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	if err := i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting); err != nil {
 		return err
 	}
+	installed := i.kept.earlier
+	restoredFile, err := i.kept.addRestored(cmd, f)
+	if err != nil {
+		return err
+	}
 
 	var settings flagValues
 	var admin *kube.Cluster
@@ -96,6 +101,7 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 		}
 		settings, admin = newSettings, server.Admin
 		hadPermanentToken = i.usesPermanentToken()
+		server.RestoredSettings = restoredFile
 		return t.InstallServer(ctx, server)
 	})
 	if err != nil {
@@ -106,7 +112,7 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	if i.rights.K3s && f.EgressSocket != "" {
 		i.printer.note("warning: %s", k3sEgressWarning)
 	}
-	return showInstallResult(i.printer, f.root, changes, i.kept.earlier.changesTo(settings))
+	return showInstallResult(i.printer, f.root, changes, installed.changesTo(settings))
 }
 
 // warnOfMovedEndpoints warns if the server no longer listens where an API server may have been told to find it.

@@ -21,6 +21,7 @@ import (
 	"github.com/muster-k8s/muster/internal/server/identity"
 	"github.com/muster-k8s/muster/internal/server/jobs"
 	"github.com/muster-k8s/muster/internal/server/links"
+	"github.com/muster-k8s/muster/internal/server/optional"
 	"github.com/muster-k8s/muster/internal/server/part"
 	"github.com/muster-k8s/muster/internal/server/storekeys"
 	"github.com/muster-k8s/muster/internal/server/webhook"
@@ -70,6 +71,8 @@ type builder struct {
 	webhookKeys *webhook.Keys
 	// hub is nil without --kubeconfig.
 	hub *hub.Hub
+	// auditCopy is nil without --audit-dir.
+	auditCopy *optional.AuditCopy
 }
 
 func (b *builder) build(ctx context.Context) (_ *components, err error) {
@@ -88,6 +91,7 @@ func (b *builder) build(ctx context.Context) (_ *components, err error) {
 	if err := b.buildAdmission(ctx); err != nil {
 		return nil, err
 	}
+	b.buildAuditCopy(ctx)
 	b.buildJobs()
 	b.buildLinks()
 
@@ -266,6 +270,7 @@ func (b *builder) buildAPI(monitor *health.Monitor, hook webhookPart, nodes admi
 		OlderServers:    b.group.OlderServers,
 		ReadPins:        b.roots.Read,
 		UpdateAdminFile: b.updateAdminFile,
+		AwaitAuditCopy:  b.awaitAuditCopy,
 		ExplainStore:    b.dir.Explain,
 		Lifetime:        b.lifetime,
 		Log:             b.config.Log,

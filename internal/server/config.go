@@ -11,6 +11,7 @@ import (
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/server/addresses"
+	"github.com/muster-k8s/muster/internal/server/autobackup"
 	"github.com/muster-k8s/muster/internal/server/binaries"
 	"github.com/muster-k8s/muster/internal/server/cluster"
 	"github.com/muster-k8s/muster/internal/server/datadir"
@@ -32,6 +33,11 @@ type Config struct {
 	// Datastore, if given, holds the store in place of the data directory.
 	Datastore      datastore.Config
 	AuditRetention ledger.Retention
+	// AuditDir, if set, gets a copy of the audit log.
+	AuditDir string
+	Backups  autobackup.Schedule
+	// Flags, unless nil, go into each backup, for the server that is restored from it.
+	Flags map[string][]string
 
 	Listen    string
 	Advertise []string
@@ -93,6 +99,7 @@ func (c Config) dataDir(sealKey seal.Outside) datadir.Config {
 		TokenFile: c.TokenFile,
 		SealKey:   sealKey,
 		Datastore: c.Datastore,
+		Flags:     c.Flags,
 		Log:       c.Log,
 		Now:       c.Now,
 		WrapStore: c.WrapStore,
@@ -132,6 +139,9 @@ func loadInputs(config Config) (in inputs, err error) {
 		ControlPlaneDir: config.ControlPlaneDir,
 	}
 	if in.cluster, err = cluster.Load(flags, config.Now(), config.Log); err != nil {
+		return in, err
+	}
+	if err := config.checkRecoveryFlags(); err != nil {
 		return in, err
 	}
 	if config.MaxRestarts < 0 {

@@ -53,13 +53,6 @@ func Init(ctx context.Context, config Config) (api.Pin, error) {
 	return s.roots.Pins().Signing, s.dir.Close()
 }
 
-// Restore calls [datadir.Restore] on the store that the flags describe.
-func Restore(ctx context.Context, config Config, from string) (datadir.Restored, error) {
-	return withDataDir(config, func(dir datadir.Config) (datadir.Restored, error) {
-		return datadir.Restore(ctx, dir, from)
-	})
-}
-
 // RotateToken calls [datadir.RotateToken] on the store that the flags describe.
 func RotateToken(ctx context.Context, config Config, newTokenFile string) (changed bool, err error) {
 	return withDataDir(config, func(dir datadir.Config) (bool, error) {

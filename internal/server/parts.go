@@ -51,6 +51,7 @@ func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 		b.newVaultPart(),
 		identity.Reporter{Roots: b.roots},
 	}
+	b.parts = append(b.parts, b.recoveryParts()...)
 }
 
 // listListenerParts adds the parts that only offer the finished API or its metrics on another listener.

@@ -64,10 +64,12 @@ func TestKillsAtRandomInstantsLoseNothing(t *testing.T) {
 	t.Parallel()
 	began := time.Now()
 	random := rand.New(rand.NewPCG(*killsSeed, 0)) //nolint:gosec // A run must be repeatable from its seed.
-	s := &killTest{T: t, random: random, server: lab.StartMuster(t)}
+	recoveryDir := t.TempDir()
+	s := &killTest{T: t, random: random, server: lab.StartMuster(t, recoveryFlags(recoveryDir)...)}
 	s.admin = must.Get(client.Open(filepath.Join(s.server.DataDir, "admin.yaml")))
 	defer s.admin.Close()
 	s.server.Apply(t, "g", lab.Token)
+	s.server.Admin("backup", "--out", filepath.Join(recoveryDir, "first")).Run(t)
 
 	winners := s.round(nil, 0)
 	for rounds := 0; s.kills() < *killsWanted && !t.Failed(); rounds++ {
@@ -77,6 +79,7 @@ func TestKillsAtRandomInstantsLoseNothing(t *testing.T) {
 		winners = s.round(winners, maxWaves)
 	}
 	s.checkAll()
+	s.checkRecovery(recoveryDir)
 	t.Logf("seed %d, %s: %d kills", *killsSeed, time.Since(began).Round(time.Second), s.kills())
 	t.Logf("killed: %d servers, %d joining agents, %d renewing agents", s.serverKills, s.inJoins, s.inRenewals)
 	t.Logf("%d kills left a request unanswered, and %d left a file half written", s.midSync, s.midWrite)

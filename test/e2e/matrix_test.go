@@ -87,7 +87,7 @@ type injector struct {
 }
 
 // variableParts finds the parts of a name that differ from run to run.
-var variableParts = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d{6}Z|-[0-9a-f]{8}\b|\d{3,}`)
+var variableParts = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d{6}Z|-[a-z2-7]{12}\b|-[0-9a-f]{8}\b|\d{3,}`)
 
 func (in *injector) arm(armed bool) {
 	in.mu.Lock()
@@ -142,7 +142,7 @@ func (in *injector) atDisk(call disk.Call) disk.Verdict {
 }
 
 // periodicKeys are the records that a server writes on a timer.
-var periodicKeys = []string{replicas.Prefix, "meta/uptime", "audit-heads/"}
+var periodicKeys = []string{replicas.Prefix, "meta/uptime", "audit-heads/", "audit-holds/"}
 
 // atEtcd counts only the transactions that etcd accepts and that write more than periodic records.
 func (in *injector) atEtcd(w kvproxy.Write) error {

@@ -125,6 +125,7 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 	t.Parallel()
 	e, server, agent := lab.StartEtcdCluster(t, 1, "http"), "127.0.0.1:"+lab.FreePort(t), "127.0.0.1:"+lab.FreePort(t)
 	m := lab.StartMusters(t, 1, e.URLs(),
+		"--audit-dir", t.TempDir(), "--backup-dir", t.TempDir(),
 		"--metrics-listen", server, "--webhook-listen", freeAddress(t), "--relay", freeAddress(t))[0]
 	m.Apply(t, "g", lab.Token, "ttl: 5s", "approval: manual")
 	process := lab.Agent(t.TempDir(), "--name", "only-node",

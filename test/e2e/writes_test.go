@@ -50,6 +50,7 @@ func TestEveryWriteCanFail(t *testing.T) {
 		"retire":  rotating(api.RotateStage, api.RotatePromote, api.RotateRetire),
 		"abort":   rotating(api.RotateStage, api.RotateAbort),
 		"backup":  backingUp, "restore": restoring,
+		"audit copy": copyingAudit, "scheduled backup": backingUpOnSchedule, "replay": replaying,
 
 		"delete server": deletingServer, "update credentials": updatingCredentials,
 	} {

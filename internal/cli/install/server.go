@@ -24,6 +24,8 @@ type Server struct {
 
 	Flags  Flags
 	Access Access
+	// RestoredSettings, if set, is a file whose settings are now among the Flags. The installation removes it.
+	RestoredSettings string
 }
 
 // ServerKubeconfig returns the path of the kubeconfig that [Transaction.InstallServer] writes.
@@ -64,6 +66,12 @@ func (t *Transaction) InstallServer(ctx context.Context, s Server) error {
 	// "Busy" means that a server is running on the data directory, so the directory is already initialized.
 	if _, err := server.Init(ctx, config); err != nil && api.CodeOf(err) != api.CodeBusy {
 		return err
+	}
+
+	if s.RestoredSettings != "" {
+		if err := t.remove(s.RestoredSettings); err != nil {
+			return err
+		}
 	}
 
 	access := s.Access

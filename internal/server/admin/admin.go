@@ -51,6 +51,8 @@ type API struct {
 	ReadPins func(context.Context) (*api.PinsResponse, error)
 	// UpdateAdminFile writes the current pins into this server's admin.yaml.
 	UpdateAdminFile func()
+	// AwaitAuditCopy waits, for a limited time, until --audit-dir has every entry that has been committed.
+	AwaitAuditCopy func(context.Context)
 	// ExplainStore adds the fix to an error of a store that is full or damaged.
 	ExplainStore func(error) error
 
@@ -154,6 +156,7 @@ func (a *API) sendBackup(_ context.Context, c *httpapi.Call) ([]byte, error) {
 	}
 	defer file.Close()
 
+	a.AwaitAuditCopy(ctx) // A restore refuses a copy of the audit log that ends before the backup.
 	c.SendFile(file)
 	return nil, nil
 }

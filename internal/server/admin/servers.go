@@ -106,6 +106,7 @@ func (s Servers) delete(ctx context.Context, actor, id string) error {
 		if !hadRecord && !hadKey {
 			return noSuchServer(id)
 		}
+		ledger.ReleaseAudit(tx, id)
 		tx.Audit(actor, audit.DeleteServer, "server/"+id, "")
 		return nil
 	})

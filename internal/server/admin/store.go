@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -51,6 +52,10 @@ func (a *API) Authorize(ctx context.Context, key api.KeyID, needed api.AdminRole
 func (a *API) withStoreRetries(handle httpapi.HandlerFunc) httpapi.HandlerFunc {
 	return func(ctx context.Context, c *httpapi.Call) ([]byte, error) {
 		body, err := handle(ledger.WithRetries(ctx, storeWait), c)
+		if err == nil && c.Method != http.MethodGet {
+			// The change must survive the loss of the store, from the moment that the administrator is told of it.
+			a.AwaitAuditCopy(ctx)
+		}
 		return body, a.explain(err)
 	}
 }

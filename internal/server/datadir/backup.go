@@ -116,10 +116,16 @@ func (d *Dir) writeBackup(ctx context.Context, out io.Writer, pin api.Pin) error
 	if err != nil {
 		return err
 	}
+	if err := d.addSettings(writer); err != nil {
+		return err
+	}
 	err = d.Store.Snapshot(ctx, func(entry store.Entry) error {
 		// A restore writes the store's header last, from the file's header. The list of servers would be outdated.
 		if entry.Key == datakey.HeaderKey || strings.HasPrefix(entry.Key, replicas.Prefix) {
 			return nil
+		}
+		if entry.Key == settingsKey {
+			return nil // An earlier version restores this record into the store.
 		}
 		return writer.Add(backup.Record{Key: entry.Key, Value: entry.Value})
 	})

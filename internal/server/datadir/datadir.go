@@ -67,6 +67,8 @@ type Config struct {
 	SealKey seal.Outside
 	// Datastore, if given, holds the store in place of the data directory.
 	Datastore datastore.Config
+	// Flags, unless nil, go into each backup. See [Settings].
+	Flags map[string][]string
 
 	Log *slog.Logger
 	Now func() time.Time

@@ -5,15 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"os"
 	"time"
 
-	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
-	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/server/adminkeys"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/internal/storage/backup"
@@ -37,91 +32,56 @@ const maxRestoreBatchBytes = store.MaxBytes - store.MaxOps*authenticated.Overhea
 
 var errSuperseded = errors.New("another restore into this store has begun, so this restore has stopped")
 
-// Restored describes a backup that has been restored.
-type Restored struct {
-	Pin       api.Pin   `json:"pin"`
-	CreatedAt time.Time `json:"createdAt"`
-	Records   int       `json:"records"`
+// RestoreSteps are the caller's own steps of a restore. An error from any of them ends the restore.
+type RestoreSteps struct {
+	// Inspect is called with each record of the backup, and then Prepare is called. Nothing has been written yet.
+	Inspect func(backup.Record) error
+	Prepare func(BackupSummary) error
+	// Complete is called when the records are in the store, and before any server can use the store.
+	Complete func(context.Context, *Dir) error
 }
 
 // Restore fills an empty store from a backup file. It writes nothing unless the whole file can be decrypted. If it is
 // interrupted, no server accepts the store until the restore has been run again.
-func Restore(ctx context.Context, config Config, from string) (result Restored, err error) {
-	lock, err := config.keyLock()
+func Restore(ctx context.Context, config Config, from string, steps RestoreSteps) (err error) {
+	source, err := openBackup(ctx, config, from, steps.Inspect)
 	if err != nil {
-		return result, err
+		return err
 	}
-	file, err := os.Open(from)
-	if err != nil {
-		return result, invalid("--from: %v", err)
-	}
-	defer file.Close()
-
-	r := &restorer{dir: &Dir{Config: config}, file: file, claim: rand.Text()}
-	if result, err = r.verify(ctx, lock); err != nil {
-		return result, fmt.Errorf("%s: %w", from, err)
+	defer source.file.Close()
+	if err := steps.Prepare(source.summary); err != nil {
+		return err
 	}
 
+	r := &restorer{backupFile: source, steps: steps, dir: &Dir{Config: config}, claim: rand.Text()}
 	defer func() { err = errors.Join(config.Explain(err), r.dir.Close()) }()
 	if !config.Shared() {
 		if err := r.dir.lock(); err != nil {
-			return result, err
+			return err
 		}
 	}
 	if err := r.dir.openStore(offlineChain); err != nil {
-		return result, err
+		return err
 	}
 	r.dir.DataKey.Adopt(r.keys)
 
-	for _, step := range []func(context.Context) error{r.claimStore, r.clear, r.fill, r.finish} {
+	for _, step := range []func(context.Context) error{r.claimStore, r.clear, r.fill, r.complete, r.finish} {
 		if err := step(ctx); err != nil {
-			return result, err
+			return err
 		}
 	}
-	return result, nil
+	return nil
 }
 
 // restorer is one run of [Restore].
 type restorer struct {
-	dir    *Dir
-	file   *os.File
-	header backup.Header
-	keys   *datakey.Unlocked
+	*backupFile
+	steps RestoreSteps
+	dir   *Dir
 	// claim identifies this run.
 	claim string
 	// claimUnchanged makes a commit fail if another run has claimed the store.
 	claimUnchanged store.Check
-}
-
-// content reads the backup from its start.
-func (r *restorer) content() io.Reader { return io.NewSectionReader(r.file, 0, math.MaxInt64) }
-
-// verify unwraps the backup's data key, and decrypts every record once.
-func (r *restorer) verify(ctx context.Context, lock datakey.Lock) (result Restored, err error) {
-	if info, err := r.file.Stat(); err == nil && !info.Mode().IsRegular() {
-		return result, invalid("it is not a regular file").
-			WithHint("a backup is read more than once, so save it to a file first")
-	}
-	if r.header, err = backup.Check(r.content()); err != nil {
-		return result, err
-	}
-
-	r.keys, err = datakey.Unlock(ctx, lock, r.header.StoreFormat, r.header.Envelope)
-	if errors.Is(err, seal.ErrWrongToken) {
-		return result, invalid("the server token is wrong: it does not open the backup").
-			WithHint("pass the token that the server had on %s with --token-file; nothing was written",
-				r.header.CreatedAt.Format(time.DateOnly))
-	}
-	if err != nil {
-		return result, explainUnlock("the backup", err)
-	}
-
-	result = Restored{Pin: r.header.Pin, CreatedAt: r.header.CreatedAt}
-	err = backup.Read(r.content(), r.keys.Key(), func(backup.Record) error {
-		result.Records++
-		return nil
-	})
-	return result, err
 }
 
 // claimStore accepts an empty store, or a store that an unfinished restore has left.
@@ -169,7 +129,7 @@ func (r *restorer) commit(ctx context.Context, writes []store.Write) error {
 		return errSuperseded
 	}
 	if err != nil {
-		return fmt.Errorf("the restore has not finished, so run it again: %w", err)
+		return notFinished(err)
 	}
 	return nil
 }
@@ -201,7 +161,10 @@ func (r *restorer) clear(ctx context.Context) error {
 func (r *restorer) fill(ctx context.Context) error {
 	var batch []store.Write
 	now := r.dir.Now().UTC()
-	err := backup.Read(r.content(), r.keys.Key(), func(record backup.Record) error {
+	err := r.read(func(record backup.Record) error {
+		if record.Key == settingsKey || ledger.IsAuditHold(record.Key) {
+			return nil
+		}
 		value := records.Restored(record.Key, record.Value, r.header.CreatedAt, now)
 		write := store.Write{Key: record.Key, Value: adminkeys.Restored(record.Key, value)}
 
@@ -217,6 +180,29 @@ func (r *restorer) fill(ctx context.Context) error {
 		return err
 	}
 	return r.commit(ctx, batch)
+}
+
+// complete runs the caller's last step. The ledger is anchored to the claim, so its commits check the claim too.
+func (r *restorer) complete(ctx context.Context) error {
+	if err := restoreClaims.Anchor(ctx, r.dir.Ledger, restoreClaimName); err != nil {
+		return notFinished(err)
+	}
+
+	err := r.dir.Ledger.View(ctx, r.checkClaim)
+	if err == nil {
+		err = r.steps.Complete(ctx, r.dir)
+	}
+	if err == nil || errors.Is(err, errSuperseded) {
+		return err
+	}
+	if anchorErr := r.dir.Ledger.CheckAnchor(ctx); errors.Is(anchorErr, ledger.ErrReplaced) {
+		return errSuperseded
+	}
+	return notFinished(err)
+}
+
+func notFinished(cause error) error {
+	return fmt.Errorf("the restore has not finished, so run it again: %w", cause)
 }
 
 func (r *restorer) finish(ctx context.Context) error {
