@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -56,7 +57,7 @@ func finishExchange(conn *net.TCPConn) error {
 
 	answer, err := io.ReadAll(conn)
 	if string(answer) != "first half, second half" {
-		return fmt.Errorf("the answer was %q, with the error %w", answer, err)
+		return errors.Join(fmt.Errorf("the answer was %q", answer), err)
 	}
 	return nil
 }
