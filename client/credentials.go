@@ -21,8 +21,8 @@ const maxCredentialsBytes = 64 << 10
 type Credentials struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Server is the ID of the server that the credentials belong to. At first, that is the server that wrote them. It is
-	// empty in the credentials of earlier versions.
+	// Server is the ID of the server that the credentials belong to. At first, that is the server that wrote them.
+	// It is empty in the credentials of earlier versions.
 	Server string `json:"server,omitempty"`
 	// Addresses are the addresses of that server, each as HOST:PORT.
 	Addresses []string `json:"addresses"`

@@ -20,9 +20,9 @@ const contactTimeout = 15 * time.Second
 // SaveFunc stores credentials in place of those with which a client was created.
 //
 // The client calls it during a request, never concurrently, and only if something has changed. It must not call the
-// client. If it returns nil, the client tells the servers that the pins are saved, and a rotation of the root then stops
-// waiting for this administrator. If it fails, the client uses the new credentials all the same, and calls it again
-// after the next response.
+// client. If it returns nil, the client tells the servers that the pins are saved, and a rotation of the root then
+// stops waiting for this administrator. If it fails, the client uses the new credentials all the same, and calls it
+// again after the next response.
 type SaveFunc func(Credentials) error
 
 // follower keeps a client's credentials current, from the header that each response has. It is safe for concurrent use.

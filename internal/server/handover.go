@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// handoverTimeout is how long a stopping server waits for its agents. A kubelet's connection to the API server never
-	// ends by itself, so a server that carries one always waits this long.
+	// handoverTimeout is how long a stopping server waits for its agents. A kubelet's connection to the API server
+	// never ends by itself, so a server that carries one always waits this long.
 	handoverTimeout = 10 * time.Second
 	// successorCheckInterval is how often a handover checks that another server still runs.
 	successorCheckInterval = 100 * time.Millisecond

@@ -102,7 +102,9 @@ func TestAdministratorsFollowARotationOfTheRoot(t *testing.T) {
 	addAdministrator(t, m, "dave", "viewer")
 	refusal := rotate("promote").Try().Stderr
 	must.Contain(t, refusal, "have not saved the new pin", "bob", "carol", "muster admin remove")
-	must.Equal(t, "it names alice or dave", strings.Contains(refusal, "alice") || strings.Contains(refusal, "dave"), false)
+	for _, ready := range []string{"alice", "dave"} {
+		must.Equal(t, "it names "+ready, strings.Contains(refusal, ready), false)
+	}
 
 	withCredentials(bob, "get", "members").Run(t)
 	m.Admin("admin", "remove", "carol").Run(t)

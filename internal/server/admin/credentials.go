@@ -20,7 +20,7 @@ const directoryTimeout = 2 * time.Second
 // withDirectory makes a handler exchange the headers.
 func (a *API) withDirectory(handle httpapi.HandlerFunc) httpapi.HandlerFunc {
 	return func(ctx context.Context, c *httpapi.Call) ([]byte, error) {
-		// The exchange comes first, because a rotation must know the caller's pins, and a backup sends its own response.
+		// This comes first, because a rotation must know the caller's pins, and a backup sends its own response.
 		a.exchangeHeaders(ctx, c)
 		body, err := handle(ctx, c)
 

@@ -94,7 +94,7 @@ func (s Servers) delete(ctx context.Context, actor, id string) error {
 	}
 	if id == s.Self.ID {
 		return api.Errorf(api.CodeBlocked, "server %s is still running: it has answered this request", id).
-			WithHint("stop it first, with `muster server uninstall` on its machine; another server must then be running")
+			WithHint("stop it first, with `muster server uninstall` on its machine, and use another server")
 	}
 
 	err := s.Ledger.Update(ctx, func(tx *ledger.Tx) error {

@@ -121,7 +121,7 @@ func (r *Replicated) AddStatus(ctx context.Context, status *api.Status) (err err
 
 func (r *Replicated) warningAbout(other api.ServerStatus) string {
 	if r.isSilent(other) {
-		return fmt.Sprintf("server %s has been silent since %s; if it is gone for good, run `muster delete server %[1]s`",
+		return fmt.Sprintf("server %s has been silent since %s; if it is gone, run `muster delete server %[1]s`",
 			other.ID, other.SeenAt.Format(time.RFC3339))
 	}
 	if other.Trust != r.self.TrustDigest {
