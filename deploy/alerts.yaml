@@ -36,6 +36,14 @@ groups:
         annotations:
           summary: A server's disk is full, or etcd is at its quota, so joins, renewals and revocations can fail.
           description: Run `muster doctor` on a server for the fix. See docs/how-to/troubleshoot.md#the-store-is-full.
+      - alert: MusterStoreTampered
+        expr: max(muster_store_refused_records) > 0
+        labels: {severity: page}
+        annotations:
+          summary: The store has records that no muster server wrote.
+          description: >-
+            Run `muster doctor` on a server to list them. See
+            docs/how-to/troubleshoot.md#a-record-in-the-store-is-not-authentic.
       - alert: MusterMemberLocked
         expr: max(muster_members{state="locked"}) > 0
         labels: {severity: page}

@@ -11,7 +11,8 @@ import (
 const recoveryGuide = "docs/how-to/recover-a-lost-server.md"
 
 // ForgeryFix says what to do about a record that is not authentic.
-const ForgeryFix = "find out who else can write to the store; see docs/how-to/troubleshoot.md#a-record-is-not-authentic"
+const ForgeryFix = "find out who else can write to the store; " +
+	"see docs/how-to/troubleshoot.md#a-record-in-the-store-is-not-authentic"
 
 // Explain adds the fix to an error that comes from a full or damaged store. It returns any other error unchanged.
 func (c Config) Explain(err error) error {
