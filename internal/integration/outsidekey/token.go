@@ -3,8 +3,6 @@ package outsidekey
 import (
 	"context"
 	"crypto"
-	"crypto/aes"
-	"crypto/cipher"
 	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/rsa"
@@ -65,16 +63,10 @@ func signRSA(ctx context.Context, key openKey, digest []byte, hash crypto.Hash) 
 	return key.session.Sign(ctx, p11kit.RSAPKCS, key.handle, digestInfo)
 }
 
-// A ciphertext is a format byte, a random salt, and the output of AES-256-GCM under a key derived from the salt.
-//
-// The token does not run AES-GCM itself, because p11-kit 0.24 cannot pass on that mechanism's parameters. Instead, the
-// token's AES key serves as a pseudorandom function: it encrypts the two blocks "salt, 1" and "salt, 2", and the result
-// is the derived key. Each derived key encrypts one value, and reveals nothing about the token's key or another
-// derived key.
+// A ciphertext is a format byte, a random nonce, and the output of XAES-256-GCM (xaes.go).
 const (
 	cipherFormat = 1
-	saltBytes    = aes.BlockSize - 1
-	headerBytes  = 1 + saltBytes
+	headerBytes  = 1 + xaesNonceBytes
 )
 
 func (k tokenKey) encrypt(ctx context.Context, plaintext []byte) ([]byte, error) {
@@ -82,11 +74,11 @@ func (k tokenKey) encrypt(ctx context.Context, plaintext []byte) ([]byte, error)
 	header[0] = cipherFormat
 	_, _ = rand.Read(header[1:]) // Read never fails.
 
-	aead, err := k.derive(ctx, header[1:])
+	gcm, nonce, err := xaesCipher(k.blockEncrypter(ctx), header[1:])
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(header, aead.Seal(nil, nil, plaintext, header)), nil
+	return slices.Concat(header, gcm.Seal(nil, nonce, plaintext, header)), nil
 }
 
 func (k tokenKey) decrypt(ctx context.Context, ciphertext []byte) ([]byte, error) {
@@ -95,35 +87,28 @@ func (k tokenKey) decrypt(ctx context.Context, ciphertext []byte) ([]byte, error
 	}
 	header, sealed := ciphertext[:headerBytes], ciphertext[headerBytes:]
 
-	aead, err := k.derive(ctx, header[1:])
+	gcm, nonce, err := xaesCipher(k.blockEncrypter(ctx), header[1:])
 	if err != nil {
 		return nil, err
 	}
-	plaintext, err := aead.Open(nil, nil, sealed, header)
+	plaintext, err := gcm.Open(nil, nonce, sealed, header)
 	if err != nil {
 		return nil, notDecrypted()
 	}
 	return plaintext, nil
 }
 
-func (k tokenKey) derive(ctx context.Context, salt []byte) (cipher.AEAD, error) {
-	blocks := slices.Concat(salt, []byte{1}, salt, []byte{2})
-	derived, err := k.run(ctx, p11kit.SecretKey, func(ctx context.Context, key openKey) ([]byte, error) {
-		if key.keyType != p11kit.KeyAES {
-			return nil, wrong("its type is not AES, which the key that protects the data key must be")
+func (k tokenKey) blockEncrypter(ctx context.Context) blockEncrypter {
+	return func(blocks []byte) ([]byte, error) {
+		encrypted, err := k.run(ctx, p11kit.SecretKey, func(ctx context.Context, key openKey) ([]byte, error) {
+			if key.keyType != p11kit.KeyAES {
+				return nil, wrong("its type is not AES, which the key that protects the data key must be")
+			}
+			return key.session.Encrypt(ctx, p11kit.AESECB, key.handle, blocks)
+		})
+		if err == nil && len(encrypted) != len(blocks) {
+			return nil, errors.New("the token's result has the wrong length")
 		}
-		return key.session.Encrypt(ctx, p11kit.AESECB, key.handle, blocks)
-	})
-	if err != nil {
-		return nil, err
+		return encrypted, err
 	}
-	if len(derived) != len(blocks) {
-		return nil, errors.New("the token's result has the wrong length")
-	}
-
-	block, err := aes.NewCipher(derived)
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
 }

@@ -115,7 +115,8 @@ func (s *server) checkSecrets(names ...string) {
 	s.Helper()
 	must.Do(s.ledger.View(s.Context(), func(tx *ledger.Tx) error {
 		for _, name := range names {
-			if sealed := secrets.Get(tx, name); tx.Err() == nil {
+			sealed := secrets.Get(tx, name)
+			if tx.Err() == nil {
 				must.Equal(s, "secret", string(must.Get(s.Open(name, *sealed))), name)
 			}
 		}
