@@ -19,6 +19,7 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 	"github.com/muster-k8s/muster/test/lab"
+	"github.com/muster-k8s/muster/test/lab/disk"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -300,6 +301,12 @@ func stagingRootInHSM(tr *trial) (act, check func()) {
 			}
 			if !strings.Contains(tr.server.Log(), "saved the serving certificates") {
 				return errors.New("the server has not saved it")
+			}
+			// The server also writes the new pin to admin.yaml. Every run must get that far, or to its fault.
+			tr.mu.Lock()
+			defer tr.mu.Unlock()
+			if !tr.injected && !slices.Contains(tr.passed, point{disk.Call{Op: disk.SyncDir, Path: serverDir}, 2}) {
+				return errors.New("the server has written only one file")
 			}
 			return nil
 		})

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/integration/outsidekey/p11kit"
 	"github.com/muster-k8s/muster/internal/integration/vault"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/test/lab"
@@ -181,6 +182,17 @@ func TestRefusedPINIsNotTriedAgain(t *testing.T) {
 
 	lab.WriteFile(t, hsm.PINFile, "\ufeff "+hsm.PIN+" \r\n")
 	must.Do(find(t, o, uri, key))
+}
+
+// SoftHSM never locks a PIN, so this test has a token's flags and no session.
+func TestLastAttemptOfATokenIsNotUsed(t *testing.T) {
+	keeper := newPINKeeper(lab.WriteFile(t, filepath.Join(t.TempDir(), "pin"), "1234"))
+	for flags, want := range map[p11kit.TokenFlags]string{
+		p11kit.PINFinalTry: "one more wrong PIN would lock",
+		p11kit.PINLocked:   "is locked",
+	} {
+		must.Fail(t, keeper.login(t.Context(), p11kit.Session{}, p11kit.Token{Flags: flags}), api.CodeInvalid, want)
+	}
 }
 
 func TestOnlyModulesThatTheMachinesOwnerChoseAreLoaded(t *testing.T) {
