@@ -60,7 +60,8 @@ func CheckServersKnowOutsideKeys(
 	}
 	return api.Errorf(api.CodeBlocked,
 		"these servers run an earlier release of muster, which cannot use a key in Vault or in an HSM: %s",
-		display.ShortList(ids)).WithHint("upgrade or stop those servers first")
+		display.ShortList(ids)).
+		WithHint("upgrade or stop those servers first; if you have just stopped them, try again in a minute")
 }
 
 // checkOutsideKey blocks the promotion of a key that has stopped working since it was staged.
