@@ -2,6 +2,7 @@ package roster_test
 
 import (
 	"crypto/x509"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/storage/audit"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -119,6 +121,43 @@ func TestOldKeyKeepsOnlyTheLinksOfTheProcessThatRotatedAndNotForLong(t *testing.
 
 	f.Advance(16 * time.Minute)
 	must.Fail(t, mayCarry(m.Caller()), api.CodeUnknownMember)
+}
+
+// rotateByHand takes a machine through a rotation, and returns the machine with its new key.
+func rotateByHand(t *testing.T, f *rostertest.Fixture, old *rostertest.Machine) *rostertest.Machine {
+	must.Get(old.Sync())
+	must.Get(requestRotation(t, f, old.Name))
+	rotated := new(*old).WithKey(f.Machine("").Signer)
+	must.Get(f.KeyRotations.NewKey(t.Context(), rotated.Key, newKeyRequest(old, rotated.Key)))
+	return rotated
+}
+
+func TestReplayEndsWithTheLastKeyWhateverTheClocksSay(t *testing.T) {
+	f, first := rotatable(t)
+	restore := fleet{Fixture: f, t: t}.backUpForReplay(func(entries []audit.Entry) []audit.Entry {
+		slices.Reverse(entries)
+		return entries
+	})
+	second := rotateByHand(t, f, first)
+	third := rotateByHand(t, f, second)
+	restore()
+
+	must.Equal(t, "key", f.Get("a").Key, third.Key)
+	must.Fail(t, errOf(first.Sync()), api.CodeStale)
+	must.Fail(t, errOf(second.Sync()), api.CodeStale)
+}
+
+func TestRotatedMemberThatJoinedAfterTheBackupIsToldToJoinAgain(t *testing.T) {
+	f, _ := rotatable(t)
+	restore := fleet{Fixture: f, t: t}.backUpForReplay(unchangedLog)
+	old := f.Joined("g", "later").Start()
+	rotated := rotateByHand(t, f, old)
+	restore()
+
+	request := newKeyRequest(old, rotated.Key)
+	request.Recover = true
+	must.Fail(t, errOf(f.KeyRotations.NewKey(t.Context(), rotated.Key, request)), api.CodeUnknownMember)
+	must.Fail(t, errOf(old.Sync()), api.CodeReplaced)
 }
 
 func FuzzNewKeyAcceptsNoChangedEndorsement(fuzz *testing.F) {

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
@@ -10,6 +11,8 @@ import (
 )
 
 // These steps of a [Replay] are for the rotation of a member's key. See keyrotation.go.
+
+var oldKeyDetail = regexp.MustCompile(`, old key ([0-9a-f]{64})`)
 
 // rotatable returns the member that an entry about a key names, or nil if the entry no longer applies.
 func (p *Replay) rotatable(tx *ledger.Tx, name string, e audit.Entry) (m *records.Member, isLater bool) {
@@ -32,17 +35,26 @@ func (p *Replay) requestKeyRotation(tx *ledger.Tx, name string, e audit.Entry) (
 func (p *Replay) rotateKey(tx *ledger.Tx, name string, e audit.Entry) (string, error) {
 	m, isLater := p.rotatable(tx, name, e)
 	key := parseLastKey(e.Detail)
-	if m == nil || m.Key == key {
+	// The store also knows the new key if the clocks have ordered the next rotation before this one.
+	if m == nil || m.Key == key || records.KnowsKey(tx, key) {
 		return "", nil
 	}
 
 	if isLater {
-		markKeysGone(tx, name, api.CodeReplaced, string(m.Key))
+		// The mark names the member, so that its agent is told to join again, and not that it was replaced.
 		p.later[name] = m.WithRotatedKey(key, "", e.Time)
+		markKeyRotated(tx, p.later[name], m.Key)
 		return "", nil
 	}
-	_, err := p.registry.rotateKey(tx, m, key, "", audit.ActorOffline)
-	return "replaced its key with " + key.Short(), err
+	rotated, err := p.registry.rotateKey(tx, m, key, "", audit.ActorOffline)
+	if err != nil {
+		return "", err
+	}
+	// The entry's old key is not the stored key if this rotation is ordered too early.
+	if old := oldKeyDetail.FindStringSubmatch(e.Detail); old != nil {
+		markKeyRotated(tx, rotated, api.KeyID(old[1]))
+	}
+	return "replaced its key with " + key.Short(), nil
 }
 
 func (p *Replay) confirmKey(tx *ledger.Tx, name string, e audit.Entry) (string, error) {
