@@ -33,7 +33,6 @@ const (
 // storeFlagGroups say where the store is and what opens it, so the values in a backup no longer apply. A source that
 // has the first flag of a group decides the whole group.
 var storeFlagGroups = [][]string{
-	{"data-dir"},
 	{"token-file", "seal-key"},
 	{"seal-key", "token-file"},
 	{"datastore", "datastore-ca", "datastore-cert", "datastore-key"},
@@ -41,7 +40,7 @@ var storeFlagGroups = [][]string{
 
 // settingsForBackup returns the flags that a running server puts into its backups.
 func settingsForBackup(cmd *cobra.Command) flagValues {
-	settings := currentSettings(cmd).without(slices.Concat(storeFlagGroups...)...)
+	settings := currentSettings(cmd).without("data-dir").without(slices.Concat(storeFlagGroups...)...)
 	maps.DeleteFunc(settings, func(_ string, values []string) bool {
 		return !slices.Equal(values, withoutSecrets(values))
 	})
@@ -99,23 +98,26 @@ func loadRestoredSettings(flags *pflag.FlagSet, dataDir string) (taken []string,
 	return taken, nil
 }
 
-// addRestored treats the restored settings in the server's data directory as settings of an earlier run, except where
-// the installed service has its own. It returns the file, which the installation must remove. The service would
-// otherwise take from it the flags that are unset.
+// addRestored treats the restored settings in the server's data directory as settings of an earlier run. An installed
+// service keeps its own settings, except those that say where the store is. addRestored returns the file, which the
+// installation must remove. The service would otherwise take from that file the flags that are unset.
 func (k *keptSettings) addRestored(cmd *cobra.Command, f *serverFlags) (path string, err error) {
 	f.ignoresRestored = true
 	dataDir, err := f.dir(cmd, "data-dir", "server")
 	if err != nil {
 		return "", err
 	}
+	if k.earlier.has("data-dir") && !cmd.Flags().Changed("data-dir") && !k.isUnset("data-dir") {
+		dataDir = k.earlier.value("data-dir")
+	}
 	restored, err := readRestoredSettings(cmd.LocalFlags(), dataDir)
 	if restored == nil {
 		return "", err
 	}
 
-	maps.Copy(restored, k.earlier)
+	maps.Copy(restored, k.earlier.without(slices.Concat(storeFlagGroups...)...))
 	k.earlier = restored
-	return filepath.Join(dataDir, restoredSettingsFile), k.apply(cmd, "kubeconfig", adminKubeconfigSetting)
+	return filepath.Join(dataDir, restoredSettingsFile), nil
 }
 
 // restoredSettings is what `muster restore` reports about the server's flags.

@@ -79,12 +79,12 @@ func (i *serverInstaller) run(cmd *cobra.Command) error {
 	if err := i.kept.load(cmd, &f.daemonFlags); err != nil {
 		return err
 	}
-	if err := i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting); err != nil {
-		return err
-	}
 	installed := i.kept.earlier
 	restoredFile, err := i.kept.addRestored(cmd, f)
 	if err != nil {
+		return err
+	}
+	if err := i.kept.apply(cmd, "kubeconfig", adminKubeconfigSetting); err != nil {
 		return err
 	}
 

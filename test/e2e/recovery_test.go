@@ -60,11 +60,20 @@ func TestRestoredServerStartsWithTheFlagsThatItHad(t *testing.T) {
 	must.Equal(t, "backups after three starts", len(scheduledBackups(backups)), 1)
 
 	root := t.TempDir()
-	lab.Cmd("muster", "server", "install", "--root", root, "--data-dir", m.DataDir, "--unset", "binary-dir").Run(t)
-	unit := lab.ReadFile(t, filepath.Join(root, "etc/systemd/system/muster-server.service"))
+	install := lab.Cmd("muster", "server", "install", "--root", root)
+	install.With("--data-dir", m.DataDir, "--unset", "binary-dir").Run(t)
+	unitFile := filepath.Join(root, "etc/systemd/system/muster-server.service")
+	unit := lab.ReadFile(t, unitFile)
 	must.Contain(t, unit, "--advertise=muster.example:7443", "--token-file="+token, `ReadWritePaths="-`+backups)
 	_, err := os.Stat(filepath.Join(m.DataDir, "restored-settings.yaml"))
 	must.Equal(t, "the flag that was unset can come back", err == nil || strings.Contains(unit, binaries), false)
+
+	// A restore under an installed service decides what opens the store.
+	must.Do(os.RemoveAll(m.DataDir))
+	tokenCopy := tempFile(t, lab.ReadFile(t, token))
+	lab.Cmd("muster", "restore", "--from", backup, "--data-dir", m.DataDir, "--token-file", tokenCopy).Run(t)
+	install.Run(t)
+	must.Contain(t, lab.ReadFile(t, unitFile), "--token-file="+tokenCopy)
 }
 
 func TestScheduledBackupsDeleteOnlyTheirOwnOldFiles(t *testing.T) {
@@ -146,7 +155,7 @@ func TestFullRecoveryDiskIsReportedAndStopsNoRevocation(t *testing.T) {
 		m.Admin("ticket", "g").Run(t)
 	}
 	fails(t, m.Admin("revoke", "a"), 0, "the revocation is not in "+auditDir)
-	diagnoses(t, serverDoctor(t, m), "audit copy", "backups")
+	diagnoses(t, serverDoctor(t, m), "audit-copy", "backups")
 	awaitPage(t, metrics, "/metrics", 200, "muster_audit_copy_up 0")
 	last := awaitBackupAfter(t, backups, "")
 	m.Restart(t)

@@ -158,7 +158,7 @@ func (a *AuditCopy) AfterRevoke(ctx context.Context, revocation *part.Revocation
 
 // Examine checks that the copy is complete.
 func (a *AuditCopy) Examine(ctx context.Context, exam *part.Exam) {
-	const name = "audit copy"
+	const name = "audit-copy"
 	err := a.Await(ctx)
 	a.mu.Lock()
 	defect := a.defect
