@@ -16,6 +16,10 @@ import (
 type Client struct {
 	// Servers lists and retires servers.
 	Servers Servers
+	// Store upgrades the store, and rotates its data key.
+	Store Store
+	// MemberKeys replaces the keys of members.
+	MemberKeys MemberKeys
 
 	follower *follower
 }
@@ -46,6 +50,8 @@ func NewFollowing(credentials Credentials, save SaveFunc) (*Client, error) {
 
 	c := &Client{follower: &follower{key: key, save: save, saved: credentials}}
 	c.Servers = Servers{client: c}
+	c.Store = Store{client: c}
+	c.MemberKeys = MemberKeys{client: c}
 	if err := c.follower.use(credentials); err != nil {
 		return nil, err
 	}

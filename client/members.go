@@ -58,11 +58,6 @@ func (c *Client) Forget(ctx context.Context, request api.RemovalRequest) (*api.O
 	return post[api.Outcome](ctx, c, api.PathForget, request)
 }
 
-// RotateMember asks a member's agent to replace the member key. [api.Member.KeyRotation] shows the progress.
-func (c *Client) RotateMember(ctx context.Context, request api.MemberRotationRequest) (*api.Outcome, error) {
-	return post[api.Outcome](ctx, c, api.PathRotateMember, request)
-}
-
 // Release hands a node back to the cluster, so that muster no longer manages the node's certificates.
 func (c *Client) Release(ctx context.Context, request api.RemovalRequest) (*api.Outcome, error) {
 	return post[api.Outcome](ctx, c, api.PathRelease, request)
@@ -85,4 +80,14 @@ func (c *Client) Dial(ctx context.Context, member, service string) (Conn, error)
 		return nil, err
 	}
 	return conn.Conn, nil
+}
+
+// MemberKeys replaces the keys of members.
+type MemberKeys struct {
+	client *Client
+}
+
+// Rotate asks a member's agent to replace the member key. [api.Member.KeyRotation] shows the progress.
+func (m MemberKeys) Rotate(ctx context.Context, request api.MemberRotationRequest) (*api.Outcome, error) {
+	return post[api.Outcome](ctx, m.client, api.PathRotateMember, request)
 }

@@ -14,9 +14,6 @@ type Store struct {
 	client *Client
 }
 
-// Store returns the calls that concern the store.
-func (c *Client) Store() Store { return Store{client: c} }
-
 // Status describes the store.
 func (s Store) Status(ctx context.Context) (*api.StoreStatus, error) {
 	return get[api.StoreStatus](ctx, s.client, api.PathStore)

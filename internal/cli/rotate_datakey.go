@@ -33,7 +33,7 @@ muster rotate data-key --new-token`,
 
 	return a.command(cmd, func(in invocation) error {
 		status, err := wait.run(in, func() (*api.StoreStatus, error) {
-			return in.client.Store().RotateDataKey(in.ctx, request)
+			return in.client.Store.RotateDataKey(in.ctx, request)
 		})
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ muster rotate member worker-1 --wait --timeout 1m`,
 	return a.command(cmd, func(in invocation) error {
 		var requested []string
 		err := in.forEachMember(in.args, "asked to rotate its key", func(name string) (*api.Outcome, error) {
-			outcome, err := in.client.RotateMember(in.ctx, api.MemberRotationRequest{Name: name})
+			outcome, err := in.client.MemberKeys.Rotate(in.ctx, api.MemberRotationRequest{Name: name})
 			if err == nil {
 				requested = append(requested, name)
 			}

@@ -72,7 +72,7 @@ func upgradeOnline(in invocation, a *admin, wait *rewriteWait) (_ *api.StoreStat
 		return nil, err
 	}
 	defer in.client.Close()
-	return wait.run(in, func() (*api.StoreStatus, error) { return in.client.Store().Upgrade(in.ctx) })
+	return wait.run(in, func() (*api.StoreStatus, error) { return in.client.Store.Upgrade(in.ctx) })
 }
 
 func upgradeOffline(cmd *cobra.Command, f *serverFlags, wait *rewriteWait) (*api.StoreStatus, error) {
@@ -135,7 +135,7 @@ func (w *rewriteWait) run(in invocation, begin func() (*api.StoreStatus, error))
 			return nil, w.timedOut(waiting)
 		}
 
-		status, err = in.client.Store().Status(ctx)
+		status, err = in.client.Store.Status(ctx)
 		switch {
 		case isPermanent(err):
 			return nil, err

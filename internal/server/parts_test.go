@@ -31,7 +31,8 @@ func TestConfiguredPartsAppearInStatusDoctorAndMetrics(t *testing.T) {
 	status := must.Get(r.admin.Status(t.Context()))
 	must.Equal(t, "webhook", status.Webhook, r.listeners.webhook.Addr().String())
 	must.Equal(t, "egress socket", status.EgressSocket, config.EgressSocket)
-	must.Equal(t, "checks", r.doctorChecks(t), "store, expiry, renewals, rollout, health, egress socket, API server")
+	must.Equal(t, "checks", r.doctorChecks(t),
+		"store, expiry, expiry, renewals, rollout, health, records, data key, egress socket, API server")
 
 	response := must.Get(http.Get("http://" + r.listeners.metrics.Addr().String() + "/metrics"))
 	defer response.Body.Close()

@@ -222,7 +222,7 @@ func TestStoreThatCannotBeOpenedIsLeftUntouched(t *testing.T) {
 	lab.WriteFile(t, config.TokenFile, "\ufeff# the server token\r\n"+token+" \r\n\r\n")
 	r = start(t, config)
 	must.Do(r.dir.Ledger.Update(t.Context(), func(tx *ledger.Tx) error {
-		ledger.Table[json.RawMessage]("meta/").Put(tx, "header", new(json.RawMessage(`{"format": 2}`)))
+		ledger.Table[json.RawMessage]("meta/").Put(tx, "header", new(json.RawMessage(`{"format": 9}`)))
 		return nil
 	}))
 	r.stop()

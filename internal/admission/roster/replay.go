@@ -92,7 +92,8 @@ func NewReplay(entries []audit.Entry, lastRestore time.Time) *Replay {
 			p.changedNames[e.Object] = true
 		}
 
-		switch id := parseMemberID(e.Detail); e.Action {
+		id := parseMemberID(e.Detail)
+		switch e.Action {
 		case audit.Revoke:
 			p.revoked[id] = true
 		case audit.Forget:
@@ -121,7 +122,8 @@ func (p *Replay) Check(e audit.Entry) (err error) {
 	hasID := parseMemberID(e.Detail) != ""
 	switch e.Action {
 	case audit.Admit, audit.Approve, audit.Replace:
-		if _, err = parseMachine(e); !hasID {
+		_, err = parseMachine(e)
+		if !hasID {
 			err = errUnknownDetail
 		}
 	case audit.Wait, audit.Deny, audit.Expire:

@@ -46,7 +46,7 @@ func TestRootWhoseSignerIsDownIsReportedAndServedOnceTheSignerIsBack(t *testing.
 
 		config := Config{Ledger: f.Ledger, Keysets: f.Keysets, ServerID: "a", Log: slog.New(slog.DiscardHandler)}
 		roots := must.Get(Open(t.Context(), config))
-		certificates := must.Get(roots.NewCertificates(nil))
+		certificates := must.Get(roots.NewCertificates("api", nil))
 		go roots.Follow(t.Context())
 		presented := func() api.Pin {
 			root, _ := certificates.choose(transport.ServerName(staged.Pin()))
@@ -73,7 +73,7 @@ func TestRetiredRootIsNotServedEvenIfNoOtherRootHasSigned(t *testing.T) {
 	f.CreateRoot()
 	config := Config{Ledger: f.Ledger, Keysets: f.Keysets, Log: slog.New(slog.DiscardHandler)}
 	roots := must.Get(Open(t.Context(), config))
-	certificates := must.Get(roots.NewCertificates(nil))
+	certificates := must.Get(roots.NewCertificates("api", nil))
 	must.Do(roots.CheckServing())
 
 	// Without Follow, nothing signs under the new root.
