@@ -168,3 +168,25 @@ func TestFullRecoveryDiskIsReportedAndStopsNoRevocation(t *testing.T) {
 	restore := restoreInto(t, m, backup, filepath.Join(m.DataDir, "token"))
 	must.Contain(t, restore.With("--replay", auditDir).Run(t), "member/a", "revoked")
 }
+
+func TestInstallAfterARestoreMakesANewKubeconfigAndKeepsTheServersRights(t *testing.T) {
+	lab.FullOnly(t)
+	lab.Need(t, lab.ControlPlane...)
+	t.Parallel()
+	c, m, backup := lab.SharedCluster(t), lab.NewMuster(t), filepath.Join(t.TempDir(), "backup")
+	m.InstallFlags = []string{"--k3s"}
+	m.Install(t, c)
+	m.Admin("backup", "--out", backup).Run(t)
+	m.Stop(t, syscall.SIGKILL)
+	token := tempFile(t, lab.ReadFile(t, filepath.Join(m.DataDir, "token")))
+	must.Do(os.RemoveAll(m.DataDir))
+
+	fails(t, restoreInto(t, m, backup, token), 0, "`muster server install` creates it again")
+	root := t.TempDir()
+	must.Do(os.MkdirAll(filepath.Join(root, "etc/kubernetes"), 0o700))
+	lab.WriteFile(t, filepath.Join(root, "etc/kubernetes/admin.conf"), lab.ReadFile(t, c.Kubeconfig))
+	said := lab.Cmd("muster", "server", "install", "--root", root, "--data-dir", m.DataDir).Run(t)
+
+	serverKubeconfig := filepath.Join(m.DataDir, "kubeconfig")
+	must.Contain(t, said, "--k3s: (not set) -> true", "--listen: (not set) -> "+m.Address, "changed "+serverKubeconfig)
+}
