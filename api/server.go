@@ -39,9 +39,9 @@ type ClusterCredential string
 // The values of [ClusterCredential].
 const (
 	// CredentialRenewedToken is a short-lived token of the server's ServiceAccount, which the server renews.
-	CredentialRenewedToken ClusterCredential = "renewed-token" //nolint:gosec // This is the name of a kind.
+	CredentialRenewedToken ClusterCredential = "renewed-token"
 	// CredentialPermanentToken is the token that never expires, from an earlier `muster server install`.
-	CredentialPermanentToken ClusterCredential = "permanent-token" //nolint:gosec // This is the name of a kind.
+	CredentialPermanentToken ClusterCredential = "permanent-token"
 	// CredentialOther stands for the user's own credentials, and for a server without a cluster.
 	CredentialOther ClusterCredential = "other"
 )

@@ -28,7 +28,7 @@ func TestWebhookOfAServerThatStartedWithAWrongClockIsTrustedByARightOne(t *testi
 	for _, ahead := range []time.Duration{wrongBy, wrongBy / 20, -wrongBy} {
 		setAhead(ahead)
 		r := start(t, config)
-		verifying := &tls.Config{ServerName: webhook.ServerName, RootCAs: pki.Pool(r.roots.Signing().Keypair.Chain)}
+		verifying := &tls.Config{ServerName: webhook.ServerName, RootCAs: pki.Pool(r.roots.Signing().Chain)}
 		conn, err := tls.Dial("tcp", r.listeners.webhook.Addr().String(), verifying)
 		if err != nil {
 			t.Fatalf("with the clock %s ahead: %v", ahead, err)

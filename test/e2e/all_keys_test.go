@@ -60,7 +60,8 @@ func TestThreeServersRotateTheRootTheDataKeyAndMemberKeysWithNoFailedRenewal(t *
 		must.Equal(t, "a server has refused a record", strings.Contains(m.Log(), "refused a record"), false)
 		m.Restart(t)
 		after := m.Status(t)
-		must.Equal(t, "both keys have changed", after.Pin != before.Pin && after.Store.DataKey != before.Store.DataKey, true)
+		must.Equal(t, "the pin has changed", after.Pin != before.Pin, true)
+		must.Equal(t, "the data key has changed", after.Store.DataKey != before.Store.DataKey, true)
 	}
 	for name, secret := range secrets {
 		must.Equal(t, "the secret of "+name, secretOf(t, first, name, "key"), secret)

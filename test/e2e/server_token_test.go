@@ -22,6 +22,7 @@ import (
 	"github.com/muster-k8s/muster/test/must"
 )
 
+//nolint:gosec // The manifest contains no token.
 const permanentTokenSecret = `apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token

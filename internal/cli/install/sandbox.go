@@ -52,14 +52,15 @@ func sandbox(service Service, access Access) []string {
 		lines = append(lines, "DynamicUser=yes", "AmbientCapabilities=CAP_NET_BIND_SERVICE")
 	}
 
-	if service == AgentService {
+	switch {
+	case service == AgentService:
 		lines = append(lines, "DevicePolicy=closed", "DeviceAllow="+defaultTPM+" rw")
 		if access.TPM != defaultTPM && isWithin(access.TPM, "/dev") {
 			lines = append(lines, "DeviceAllow="+quotePath(access.TPM)+" rw")
 		}
-	} else if access.LoadsPKCS11 {
+	case access.LoadsPKCS11:
 		lines = append(lines, "ProtectProc=invisible")
-	} else {
+	default:
 		// The agent cannot have these settings, because systemctl and the user's commands inherit them.
 		lines = append(lines, "PrivateDevices=yes", "ProtectProc=invisible", "MemoryDenyWriteExecute=yes")
 	}

@@ -27,7 +27,7 @@ type Rights struct {
 
 const (
 	csrResource   = "certificatesigningrequests"
-	tokenResource = "serviceaccounts/token" //nolint:gosec // This is the name of a resource.
+	tokenResource = "serviceaccounts/token"
 )
 
 // rulesByNamespace returns the rules for everything that a server does in a cluster. The rules for the whole cluster

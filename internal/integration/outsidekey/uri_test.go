@@ -21,7 +21,7 @@ func TestURIsAreParsed(t *testing.T) {
 }
 
 func TestMalformedURIIsRefusedWithoutQuotingIt(t *testing.T) {
-	for uri, want := range map[string]string{
+	for uri, want := range map[string]string{ //nolint:gosec // The PINs in these URIs protect nothing.
 		"vault:4711":                  "vault:MOUNT/KEY",
 		"vault://host/transit/4711":   "vault:MOUNT/KEY",
 		"vault:transit/../sys/4711":   "vault:MOUNT/KEY",

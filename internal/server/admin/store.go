@@ -32,7 +32,8 @@ const (
 func (a *API) Authorize(ctx context.Context, key api.KeyID, needed api.AdminRole) (actor string, err error) {
 	actor, err = a.Admins.Authorize(ctx, key, needed)
 	if errors.Is(err, store.ErrNotAuthentic) {
-		refusal := api.Errorf(api.CodeForbidden, "this key is not an administrator's, because its record is not authentic")
+		refusal := api.Errorf(api.CodeForbidden,
+			"this key is not an administrator's, because its record is not authentic")
 		refusal.Private = err.Error()
 		return "", refusal
 	}

@@ -166,7 +166,7 @@ func (s *snapshot) next(k *keyset.Keyset) *snapshot {
 	for _, keypair := range k.Keypairs {
 		root, isKnown := s.find(keypair.Pin())
 		if !isKnown {
-			root.lifetime, root.drop = context.WithCancel(context.Background()) //nolint:gosec // Refresh calls drop
+			root.lifetime, root.drop = context.WithCancel(context.Background())
 		}
 		root.Keypair = keypair.Keypair
 		root.State = keypair.State

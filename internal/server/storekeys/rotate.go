@@ -87,7 +87,8 @@ func (m *Manager) awaitAnswers(ctx context.Context, revision store.Revision) err
 			for _, server := range silent {
 				problems = append(problems, "server "+server+" has not answered")
 			}
-			return api.Errorf(api.CodeBlocked, "the data key is unchanged, because not every server can use a new one:\n%s",
+			return api.Errorf(api.CodeBlocked,
+				"the data key is unchanged, because not every server can use a new one:\n%s",
 				strings.Join(problems, "\n")).
 				WithHint("give every server the same token or seal key, and run the command again; "+
 					"a server that has stopped is skipped after %s", replicas.UnreachableAfter)
@@ -150,8 +151,8 @@ func (m *Manager) answerStaged(ctx context.Context) error {
 	})
 }
 
-// explainOwnLock returns the error for a server whose token or seal key does not open the store. otherFix is appended to
-// the fix for a wrong token.
+// explainOwnLock returns the error for a server whose token or seal key does not open the store. otherFix is appended
+// to the fix for a wrong token.
 func (m *Manager) explainOwnLock(err error, otherFix string) error {
 	if errors.Is(err, seal.ErrWrongToken) {
 		return api.Errorf(api.CodeBlocked, "the token in %s on server %s does not open the store",

@@ -15,7 +15,7 @@ const wrapLabel = "data key of format 2"
 type Lock struct {
 	// Token returns the server token. It is called each time that the token is needed.
 	Token func() (string, error)
-	// SealKey is nil without --seal-key. If it is set, the token only opens a key that the seal key has not wrapped yet.
+	// SealKey is nil without --seal-key. If it is set, the token only opens a store from before the seal key.
 	SealKey seal.Outside
 }
 

@@ -71,7 +71,7 @@ func TestRelayAdmitsOnlyProvenSuccessorsOfAListedPin(t *testing.T) {
 	afterGap := firstRoot()
 	afterGap.lineage = append(slices.Clone(listed.lineage), must.Get(afterGap.CertifySuccessor(afterGap.Keypair)))
 	// The stranger's own certificate, followed by the real server's public certificates.
-	borrowed := append(stranger.chain()[:1], second.chain()[1:]...)
+	borrowed := slices.Concat(stranger.chain()[:1], second.chain()[1:])
 
 	for name, test := range map[string]struct {
 		chain    []*x509.Certificate

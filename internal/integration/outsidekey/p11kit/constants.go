@@ -72,7 +72,7 @@ const (
 	ErrUserAlreadyLoggedIn     ReturnValue = 0x100
 )
 
-var returnValueNames = map[ReturnValue]string{
+var returnValueNames = map[ReturnValue]string{ //nolint:gosec // These are the names of errors.
 	0x005:                      "CKR_GENERAL_ERROR",
 	0x006:                      "CKR_FUNCTION_FAILED",
 	0x030:                      "CKR_DEVICE_ERROR",

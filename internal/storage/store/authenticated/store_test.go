@@ -54,9 +54,11 @@ func (f fixture) raw(key string) []byte { return must.Get(f.engine.Get(f.Context
 func TestRecordThatNoServerWroteIsRefusedByEveryRead(t *testing.T) {
 	const viewer = `{"role":"viewer"}`
 	for name, forge := range map[string]func(f fixture) []byte{
-		"forged":  func(fixture) []byte { return []byte(`{"role":"admin"}`) },
-		"changed": func(f fixture) []byte { return bytes.Replace(f.raw("admins/b"), []byte("viewer"), []byte("admin"), 1) },
-		"moved":   func(f fixture) []byte { return f.raw("admins/a") },
+		"forged": func(fixture) []byte { return []byte(`{"role":"admin"}`) },
+		"changed": func(f fixture) []byte {
+			return bytes.Replace(f.raw("admins/b"), []byte("viewer"), []byte("admin"), 1)
+		},
+		"moved": func(f fixture) []byte { return f.raw("admins/a") },
 		"with the end of its key moved into its value": func(f fixture) []byte {
 			f.put(f.records, "admins/b ", []byte(viewer))
 			stored := f.raw("admins/b ")
