@@ -64,7 +64,11 @@ func saveBackup(run invocation, path string) error {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 
-	run.note("The backup opens only with the server token as it is now. Keep a copy of the token in another place.")
+	if header.DataKey.SealKey != "" {
+		run.note("The backup opens only with the server's present seal key. Make sure that you cannot lose that key.")
+	} else {
+		run.note("The backup opens only with the server token as it is now. Keep a copy of the token in another place.")
+	}
 	result := savedBackup{File: path, Pin: header.Pin, CreatedAt: header.CreatedAt}
 	return show(run.printer, result, func(p *page) { p.line("saved %s", path) })
 }

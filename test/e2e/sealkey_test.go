@@ -81,7 +81,7 @@ func TestSealKeyOpensANewStoreAndItsBackupWithoutAToken(t *testing.T) {
 		must.Equal(t, "there is no token", os.IsNotExist(err), true)
 
 		backup := filepath.Join(t.TempDir(), "backup")
-		m.Admin("backup", "--out", backup).Run(t)
+		fails(t, m.Admin("backup", "--out", backup), 0, "present seal key")
 		m.Stop(t, syscall.SIGTERM)
 		fails(t, m.Command(), 2, "--seal-key is missing")
 		fails(t, keys.command(m.Command(), "--seal-key", keys.second), 2, "cannot decrypt the data key")
