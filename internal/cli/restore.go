@@ -73,7 +73,7 @@ func (r *restoreCommand) run(cmd *cobra.Command) (err error) {
 
 	var result restoreResult
 	saveSettings := func(saved *datadir.Settings, isOtherServer bool) (err error) {
-		result.Settings, err = saveRestoredSettings(cmd, r.flags.DataDir, saved, isOtherServer)
+		result.Settings, err = saveRestoredSettings(cmd, &r.flags, saved, isOtherServer)
 		return err
 	}
 	options := server.RestoreOptions{Replay: r.replay, SaveSettings: saveSettings}
@@ -138,6 +138,8 @@ func (r restoreResult) noteNextSteps(p *printer) {
 	case r.Settings.File != "":
 		p.note("`muster server` and `muster server install` take these flags from %s, "+
 			"unless you give them other values.", r.Settings.File)
+		p.note("If this restore is only a test, delete that file before you start the server. " +
+			"Otherwise the test can change the real server's backups, audit log and cluster.")
 	}
 	if r.Settings != nil {
 		p.warn(r.Settings.Warnings)

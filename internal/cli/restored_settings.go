@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"net"
 	"net/netip"
@@ -21,13 +22,15 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/internal/lib/atomicfile"
+	"github.com/muster-k8s/muster/internal/lib/dirlock"
 	"github.com/muster-k8s/muster/internal/server/datadir"
 )
 
 const (
 	restoredSettingsFile   = "restored-settings.yaml"
 	restoredSettingsHeader = "# `muster restore` wrote this file.\n" +
-		"# The server takes from it each flag that it gets in no other way. You can edit or delete the file.\n"
+		"# The server takes from it each flag that it gets in no other way. You can edit or delete the file.\n" +
+		"# data-dir is an exception: it only records the data directory of the server that made the backup.\n"
 )
 
 // storeFlagGroups say where the store is and what opens it, so the values in a backup no longer apply. A source that
@@ -36,6 +39,12 @@ var storeFlagGroups = [][]string{
 	{"token-file", "seal-key"},
 	{"seal-key", "token-file"},
 	{"datastore", "datastore-ca", "datastore-cert", "datastore-key"},
+}
+
+// flagsOfOriginal lead to things that belong to the server which made the backup, for as long as that server runs. A
+// restored copy with these flags would delete that server's backups, add to its audit log, and answer its agents.
+var flagsOfOriginal = []string{
+	"audit-dir", "backup-dir", "backup-every", "backup-keep", "egress-socket", "kubeconfig", "relay", "webhook-listen",
 }
 
 // settingsForBackup returns the flags that a running server puts into its backups.
@@ -47,7 +56,8 @@ func settingsForBackup(cmd *cobra.Command) flagValues {
 	return settings
 }
 
-// readRestoredSettings returns no settings for a data directory that has none.
+// readRestoredSettings returns no settings for a data directory that has none. The setting data-dir is the directory of
+// the server that made the backup.
 func readRestoredSettings(flags *pflag.FlagSet, dataDir string) (flagValues, error) {
 	path := filepath.Join(dataDir, restoredSettingsFile)
 	if !pathExists(path) {
@@ -67,7 +77,7 @@ func readRestoredSettings(flags *pflag.FlagSet, dataDir string) (flagValues, err
 	if !pathExists(settings.value("token-file")) && pathExists(filepath.Join(dataDir, datadir.TokenFile)) {
 		delete(settings, "token-file")
 	}
-	return settings.without("data-dir").without(oneRunFlags...), nil
+	return settings.without(oneRunFlags...), nil
 }
 
 func pathExists(path string) bool {
@@ -75,16 +85,30 @@ func pathExists(path string) bool {
 	return err == nil
 }
 
+// otherServerRuns reports whether otherDir is in use, and is not ownDir under the same or another name.
+func otherServerRuns(otherDir, ownDir string) bool {
+	other, otherErr := os.Stat(otherDir)
+	own, ownErr := os.Stat(ownDir)
+	return otherErr == nil && ownErr == nil && !os.SameFile(other, own) && dirlock.Held(otherDir)
+}
+
 // loadRestoredSettings sets the flags that no other source has set. It returns the names of those flags.
-func loadRestoredSettings(flags *pflag.FlagSet, dataDir string) (taken []string, err error) {
+func loadRestoredSettings(flags *pflag.FlagSet, dataDir string, log *slog.Logger) (taken []string, err error) {
 	settings, err := readRestoredSettings(flags, dataDir)
 	if err != nil {
 		return nil, err
 	}
 
+	originalDir := settings.value("data-dir")
+	isCopy := otherServerRuns(originalDir, dataDir)
 	decided := decidedFlags(flags)
-	for _, name := range settings.names() {
+	for _, name := range settings.without("data-dir").names() {
 		if decided[name] {
+			continue
+		}
+		if isCopy && slices.Contains(flagsOfOriginal, name) {
+			log.Warn("ignoring a restored flag, because the server that made the backup still runs",
+				"flag", name, "otherDataDir", originalDir)
 			continue
 		}
 		for _, value := range settings[name] {
@@ -115,6 +139,7 @@ func (k *keptSettings) addRestored(cmd *cobra.Command, f *serverFlags) (path str
 		return "", err
 	}
 
+	delete(restored, "data-dir")
 	maps.Copy(restored, k.earlier.without(slices.Concat(storeFlagGroups...)...))
 	k.earlier = restored
 	return filepath.Join(dataDir, restoredSettingsFile), nil
@@ -122,7 +147,7 @@ func (k *keptSettings) addRestored(cmd *cobra.Command, f *serverFlags) (path str
 
 // restoredSettings is what `muster restore` reports about the server's flags.
 type restoredSettings struct {
-	// File is empty if the flags were not saved, because the data directory belongs to another server.
+	// File is empty if the flags were not saved, because the data directory is in use or belongs to another server.
 	File  string     `json:"file,omitempty"`
 	Flags flagValues `json:"flags"`
 	// Warnings name the flags that will not work on this machine as they are.
@@ -131,9 +156,16 @@ type restoredSettings struct {
 
 // saveRestoredSettings writes the backup's flags, and over them the restore command's own, into the data directory.
 func saveRestoredSettings(
-	cmd *cobra.Command, dataDir string, saved *datadir.Settings, isOtherServer bool,
+	cmd *cobra.Command, f *serverFlags, saved *datadir.Settings, isOtherServer bool,
 ) (*restoredSettings, error) {
+	dataDir := f.DataDir
 	path := filepath.Join(dataDir, restoredSettingsFile)
+	// A restore into etcd does not lock the data directory. A server that runs there must not find the restore's
+	// --datastore at its next start.
+	isInUse := len(f.Datastore.URLs) > 0 && dirlock.Held(dataDir)
+	if saved == nil && isInUse {
+		return nil, nil
+	}
 	if saved == nil {
 		_, err := atomicfile.Remove(path) // The file would be from an earlier restore, perhaps into another store.
 		return nil, err
@@ -155,6 +187,10 @@ func saveRestoredSettings(
 		result.Flags[name] = withoutSecrets(values)
 	}
 
+	if isInUse {
+		result.warn("a server is running in %s, so these flags were not saved, and that server keeps its own", dataDir)
+		return result, nil
+	}
 	if isOtherServer {
 		result.warn("these are the flags of server %s, and %s belongs to another server, so they were not saved; "+
 			"start this server with its own flags", saved.Server, dataDir)
@@ -164,6 +200,7 @@ func saveRestoredSettings(
 	result.File = path
 	result.checkFiles(cmd.Flags(), settings, dataDir)
 	result.checkAddresses(settings)
+	settings["data-dir"] = []string{saved.DataDir}
 	return result, writeRestoredSettings(path, settings)
 }
 

@@ -46,7 +46,7 @@ func (f *serverFlags) loadRestored(cmd *cobra.Command) (err error) {
 	if f.ignoresRestored {
 		return nil
 	}
-	if f.restored, err = loadRestoredSettings(cmd.LocalFlags(), f.DataDir); len(f.restored) == 0 {
+	if f.restored, err = loadRestoredSettings(cmd.LocalFlags(), f.DataDir, f.Log); len(f.restored) == 0 {
 		return err
 	}
 

@@ -76,6 +76,42 @@ func TestRestoredServerStartsWithTheFlagsThatItHad(t *testing.T) {
 	must.Contain(t, lab.ReadFile(t, unitFile), "--token-file="+tokenCopy)
 }
 
+func TestRestoredCopyLeavesTheRunningOriginalAlone(t *testing.T) {
+	t.Parallel()
+	backups, auditDir := t.TempDir(), t.TempDir()
+	original := lab.StartMuster(t, "--backup-dir", backups, "--audit-dir", auditDir, "--webhook-listen", freeAddress(t))
+	backup := awaitBackupAfter(t, backups, "")
+
+	restored := lab.NewMuster(t)
+	restoreInto(t, restored, backup, filepath.Join(original.DataDir, "token")).Run(t)
+	auditFiles := func() int {
+		restored.Restart(t)
+		restored.Apply(t, "g", lab.Token)
+		restored.Stop(t, syscall.SIGTERM)
+		return len(must.Get(os.ReadDir(auditDir)))
+	}
+	must.Equal(t, "audit files beside the original", auditFiles(), 1)
+	restored.AwaitLog(t, "flag=backup-dir")
+
+	original.Stop(t, syscall.SIGTERM)
+	must.Equal(t, "audit files after the original has stopped", auditFiles(), 2)
+}
+
+func TestRestoreIntoEtcdLeavesARunningServersFlagsAlone(t *testing.T) {
+	lab.FullOnly(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
+	m, backup := lab.StartMuster(t), filepath.Join(t.TempDir(), "backup")
+	m.Admin("backup", "--out", backup).Run(t)
+	restore := lab.Cmd("muster", "restore", "--from", backup, "--data-dir", m.DataDir,
+		"--token-file", filepath.Join(m.DataDir, "token"), "--datastore", lab.StartEtcd(t))
+	fails(t, restore, 0, "these flags were not saved")
+
+	m.Apply(t, "newer", lab.Token)
+	m.Restart(t)
+	must.Contain(t, m.Admin("get", "grants").Run(t), "newer")
+}
+
 func TestScheduledBackupsDeleteOnlyTheirOwnOldFiles(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
