@@ -47,7 +47,7 @@ const (
 	// datastoreFile records that the store is in etcd. A start with the wrong flags then neither creates a new store
 	// nor goes back to an old muster.db.
 	datastoreFile = "datastore"
-	// authenticatedFile records that the store's records are authenticated. See [Dir.RememberFormat].
+	// authenticatedFile keeps a server from accepting an earlier header. See [Dir.RememberHeader].
 	authenticatedFile = "store-authenticated"
 )
 
@@ -185,7 +185,7 @@ func (d *Dir) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := d.RememberFormat(); err != nil {
+	if err := d.RememberHeader(); err != nil {
 		d.Log.Warn("cannot record that the store is authenticated", "error", err)
 	}
 	return d.adoptSealKey(ctx)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/lib/atomicfile"
 	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/server/replicas"
 	"github.com/muster-k8s/muster/internal/storage/audit"
@@ -42,7 +41,7 @@ func (d *Dir) unseal(ctx context.Context) error {
 	if err != nil {
 		return d.explainLoad(err)
 	}
-	return d.checkFormat()
+	return d.checkNotRolledBack()
 }
 
 // initialize writes the header of a store that has none, if the store is really new.
@@ -107,27 +106,6 @@ func explainUnlock(subject string, err error) error {
 		return explained
 	}
 	return err
-}
-
-// RememberFormat records in the data directory that the store is authenticated, once it is. A writer could otherwise
-// put back a copy of the header from before the upgrade, and the server would accept forged records after a restart.
-func (d *Dir) RememberFormat() error {
-	if !d.DataKey.Status().Authenticated() {
-		return nil
-	}
-	const content = "The server refuses a store whose records are not authenticated.\n"
-	_, err := atomicfile.Update(d.File(authenticatedFile), []byte(content))
-	return err
-}
-
-func (d *Dir) checkFormat() error {
-	if d.DataKey.Status().Authenticated() || !d.has(authenticatedFile) {
-		return nil
-	}
-	return invalid("the store in %s had authenticated records, and has gone back to a state from before that",
-		d.StoreName()).
-		WithHint("if you have restored an earlier backup, delete %s, and run `muster store upgrade` again; "+
-			"otherwise someone else can write to the store", d.File(authenticatedFile))
 }
 
 // CheckStore returns an error unless the store can be read, and is still the store that the server started on.

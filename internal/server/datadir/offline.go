@@ -51,7 +51,7 @@ func (d *Dir) loadExisting(ctx context.Context, lock datakey.Lock) error {
 		return d.explainLoad(err)
 	}
 	if found {
-		return d.checkFormat()
+		return d.checkNotRolledBack()
 	}
 	return d.Ledger.View(ctx, func(tx *ledger.Tx) error {
 		if err := d.checkNoRestore(tx); err != nil {

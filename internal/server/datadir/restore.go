@@ -206,7 +206,7 @@ func notFinished(cause error) error {
 }
 
 func (r *restorer) finish(ctx context.Context) error {
-	// The backup may be from before the store was upgraded.
+	// The backup may be from before the store was upgraded, or before its data key was rotated.
 	if _, err := atomicfile.Remove(r.dir.File(authenticatedFile)); err != nil {
 		return err
 	}

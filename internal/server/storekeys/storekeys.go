@@ -72,7 +72,7 @@ func (m *Manager) follow(ctx context.Context) error {
 		return err
 	}
 	wake(m.wakeLeader)
-	return errors.Join(m.answerStaged(ctx), m.dir.RememberFormat(), m.dir.Store.RecheckRefused(ctx))
+	return errors.Join(m.answerStaged(ctx), m.dir.RememberHeader(), m.dir.Store.RecheckRefused(ctx))
 }
 
 // Lead finishes each rotation or upgrade that has begun.

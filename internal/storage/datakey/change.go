@@ -117,7 +117,12 @@ func (k *Keyring) Stage(ctx context.Context, l *ledger.Ledger, lock Lock, newTok
 	if err != nil {
 		return nil, err
 	}
-	promoted := state{Generation: v.Generation + 2, Previous: key.SealKey(previousKeyLabel, v.key), NewToken: newToken}
+	promoted := state{
+		Generation: v.Generation + 2,
+		Previous:   key.SealKey(previousKeyLabel, v.key),
+		NewToken:   newToken,
+		Dropped:    v.Dropped,
+	}
 	h := v.nextHeader(v.header.DataKey, v.state)
 	h.Staged = new(newEnvelope(wrapped, key, promoted))
 

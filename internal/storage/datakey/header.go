@@ -24,6 +24,7 @@ package datakey
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/muster-k8s/muster/internal/lib/seal"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -71,7 +72,13 @@ type state struct {
 	Upgrading bool `json:"upgrading,omitempty"`
 	// NewToken is set if the latest rotation also changed the token.
 	NewToken bool `json:"newToken,omitempty"`
+	// Dropped has the IDs of the keys that earlier rotations dropped, oldest first. Whoever has stolen such a key can
+	// give it a state with any generation, so the generation alone does not keep that key out.
+	Dropped []string `json:"dropped,omitempty"`
 }
+
+// maxDropped limits [state.Dropped] to the latest keys.
+const maxDropped = 1000
 
 // FormatError means that a store or a backup has a format that this program does not know.
 type FormatError struct {
@@ -133,6 +140,20 @@ type contents struct {
 	key *seal.Key
 	// previous is nil unless a rotation is under way.
 	previous *seal.Key
+}
+
+// hasReplaced reports whether a rotation has replaced the key, or is replacing it now.
+func (c contents) hasReplaced(key *seal.Key) bool {
+	return c.previous != nil && c.previous.ID() == key.ID() || slices.Contains(c.Dropped, key.ID())
+}
+
+// finishedState returns the state for the end of the upgrade or the rotation that is under way.
+func (c contents) finishedState() state {
+	dropped := slices.Clone(c.Dropped)
+	if c.previous != nil {
+		dropped = append(dropped, c.previous.ID())
+	}
+	return state{NewToken: c.NewToken, Dropped: dropped[max(0, len(dropped)-maxDropped):]}
 }
 
 // openWith opens an envelope of format 2 with its data key.

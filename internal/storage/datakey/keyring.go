@@ -99,7 +99,7 @@ func (k *Keyring) reload(ctx context.Context) error {
 	if next.contents, err = k.open(ctx, next.header, old); err != nil {
 		return err
 	}
-	if old.revision != 0 && next.Generation < old.Generation {
+	if old.revision != 0 && (next.Generation < old.Generation || old.hasReplaced(next.key)) {
 		return errEarlierHeader
 	}
 	if next.header.Staged == nil {
@@ -180,6 +180,8 @@ type Status struct {
 	Upgrading, Rotating bool
 	// NewToken is set if the latest rotation also changed the token.
 	NewToken bool
+	// Dropped has the IDs of the keys that earlier rotations dropped.
+	Dropped []string
 }
 
 // Authenticated reports whether the store refuses every record without a MAC.
@@ -195,7 +197,14 @@ func (k *Keyring) Status() Status {
 		Upgrading: v.Upgrading,
 		Rotating:  v.previous != nil,
 		NewToken:  v.NewToken,
+		Dropped:   v.Dropped,
 	}
+}
+
+// Accepts reports whether records and sealed values under the key with the given ID are accepted.
+func (k *Keyring) Accepts(id string) bool {
+	v := k.current.Load()
+	return v.key.ID() == id || v.previous != nil && v.previous.ID() == id
 }
 
 // Follow calls changed once, and again whenever the stored header may have changed. It returns when ctx ends.

@@ -305,3 +305,26 @@ func TestRunningServerNoticesAChangeToTheWrappedKey(t *testing.T) {
 
 	must.Fail(t, s.Refresh(t.Context()), "", "cannot open the store's new header")
 }
+
+// The backup that reveals a data key also holds that key in wrapped form, and the server's token still unwraps it.
+func TestRunningServerRefusesAHeaderThatWasMadeWithAReplacedKey(t *testing.T) {
+	engine := newEngine(t)
+	s := start(t, engine, "a", "old")
+	leaked := s.Status()
+	forged := header{Format: Format, Envelope: newEnvelope(leaked.Envelope.DataKey, leaked.Key, state{Generation: 100})}
+
+	checkRefused := func(running *server, when string) {
+		genuine := read(t, engine, HeaderKey)
+		write(t, engine, HeaderKey, must.Get(json.Marshal(forged)))
+		must.Equal(t, "the error "+when, running.Refresh(t.Context()), errEarlierHeader)
+		write(t, engine, HeaderKey, genuine)
+		must.Do(s.Refresh(t.Context()))
+	}
+
+	must.Do(s.promoteNewKey("old"))
+	checkRefused(s, "during the rotation")
+	must.Do(s.finish())
+	checkRefused(s, "after the rotation")
+	must.Do(s.rotate("old"))
+	checkRefused(start(t, engine, "b", "old"), "of a server that started two rotations later")
+}

@@ -61,7 +61,7 @@ func (k *Keyring) finish(ctx context.Context, r Rewrite, v *view) error {
 		}
 	}
 
-	h := v.nextHeader(v.header.DataKey, state{NewToken: v.NewToken})
+	h := v.nextHeader(v.header.DataKey, v.finishedState())
 	return k.replace(ctx, r.Ledger, v, h, func(tx *ledger.Tx) {
 		if v.Upgrading {
 			tx.Audit(audit.ActorServer, audit.UpgradeStore, "store", "complete")
