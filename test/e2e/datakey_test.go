@@ -280,3 +280,26 @@ func upgradingStore(tr *trial) (act, check func()) {
 		})
 	}, tr.checkRewritten
 }
+
+func TestMemberWhoseRecordIsRefusedStillBlocksStepsThatCannotBeUndone(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "etcd")
+	url := lab.StartEtcd(t)
+	m, raw := lab.StartMusters(t, 1, url)[0], openEtcd(t, url)
+	m.Apply(t, "g", lab.Token)
+	join(t, m, "g", "a")
+	keysets := []string{api.KeysetKubernetes, api.KeysetRoot}
+	for _, keyset := range keysets {
+		m.Admin("ca", "rotate", "stage", keyset).Run(t)
+	}
+
+	putRaw(t, raw, "members/a", []byte("{}"))
+	fails(t, m.Admin("delete", "grant", "g"), 1, "not authentic", "members/a")
+	for _, keyset := range keysets {
+		fails(t, m.Admin("ca", "rotate", "promote", keyset), 1, "not authentic", "members/a")
+		m.Admin("ca", "rotate", "promote", keyset, "--force", "--dry-run").Run(t)
+	}
+
+	putRaw(t, raw, "audit-heads/other", []byte("{}"))
+	fails(t, m.Admin("audit", "verify"), 1, "not authentic", "audit-heads/other")
+}

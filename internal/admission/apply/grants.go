@@ -112,7 +112,7 @@ func membersThatNeed(tx *ledger.Tx, grant string) []string {
 	records.LastJoins.Revision(tx, grant)
 
 	var members []string
-	for name, m := range records.Members.Scan(tx, "") {
+	for name, m := range records.Members.ScanAll(tx) {
 		// A scan does not see this transaction's own writes, such as an invitation that it has withdrawn.
 		if records.Members.Written(tx, name) {
 			m = records.MemberNamed(tx, name)

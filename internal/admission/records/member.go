@@ -157,7 +157,7 @@ func MemberNamed(tx *ledger.Tx, name string) *Member {
 
 // HasMembers reports whether any machine may hold a certificate that it is still entitled to use.
 func HasMembers(tx *ledger.Tx) bool {
-	for _, m := range Members.Scan(tx, "") {
+	for _, m := range Members.ScanAll(tx) {
 		if m.IsInService() {
 			return true
 		}

@@ -3,6 +3,7 @@ package rotation
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -11,6 +12,15 @@ import (
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
+
+// scanMembers yields every member. A record that is not authentic may belong to a member that the step would break, so
+// only a forced step skips such a record.
+func (s *step) scanMembers(tx *ledger.Tx) iter.Seq2[string, *records.Member] {
+	if s.request.Force {
+		return records.Members.Scan(tx, "")
+	}
+	return records.Members.ScanAll(tx)
+}
 
 // checkMembers looks for members that the step would break.
 func (s *step) checkMembers(tx *ledger.Tx) error {
@@ -21,7 +31,7 @@ func (s *step) checkMembers(tx *ledger.Tx) error {
 	}
 
 	var blocking, offline, inactive []string
-	for _, m := range records.Members.Scan(tx, "") {
+	for _, m := range s.scanMembers(tx) {
 		if !m.IsInService() {
 			continue
 		}

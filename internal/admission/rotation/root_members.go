@@ -22,7 +22,7 @@ type unreadyMembers struct {
 // checkMembersPins looks for the members that would not reach a server under the root that signs after the step.
 func (s *step) checkMembersPins(tx *ledger.Tx) {
 	var unready unreadyMembers
-	for _, m := range records.Members.Scan(tx, "") {
+	for _, m := range s.scanMembers(tx) {
 		if m.HasValidKey() {
 			s.members++
 			s.sortMember(&unready, m, tx.Now())

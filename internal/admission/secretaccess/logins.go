@@ -13,7 +13,8 @@ import (
 )
 
 // Holdings returns all that Vault must hold for this store. Whatever is not listed gets deleted from Vault, so Holdings
-// fails instead of leaving anything out.
+// fails instead of leaving anything out. The exception is a record that is not authentic. Its logins are deleted until
+// the record is repaired, and its secrets stay, because only the secrets of a dropped owner are deleted.
 func (s *Service) Holdings(ctx context.Context) (secret.Holdings, error) {
 	holdings := secret.Holdings{Dropped: map[string]bool{}}
 	err := s.ledger.View(ctx, func(tx *ledger.Tx) error {

@@ -131,7 +131,7 @@ func (a *API) Routes() []httpapi.Route {
 		route("DELETE", api.PathServers+byName, full, remove(a.Servers.delete)),
 
 		route("POST", api.PathAuditLog, viewer, act(a.auditPage)),
-		route("GET", api.PathAuditChains, viewer, read(a.Ledger.AuditChains)),
+		route("GET", api.PathAuditChains, viewer, read(a.Ledger.AllAuditChains)),
 		route("GET", api.PathAuditChains+byName, viewer, httpapi.Reply(a.auditLinks)),
 	}
 }

@@ -70,9 +70,21 @@ func verifyChain(tx *Tx, server string, head audit.Head) ([]audit.Entry, error) 
 
 // AuditChains returns the head of each server's chain, and the position up to which the chain was trimmed.
 func (l *Ledger) AuditChains(ctx context.Context) (api.List[api.AuditChain], error) {
+	return l.listChains(ctx, func(tx *Tx) iter.Seq2[string, *position] { return auditHeads.Scan(tx, "") })
+}
+
+// AllAuditChains is like [Ledger.AuditChains], but it fails instead of leaving out a chain whose head is not authentic.
+// A verification of the log would otherwise pass without that chain.
+func (l *Ledger) AllAuditChains(ctx context.Context) (api.List[api.AuditChain], error) {
+	return l.listChains(ctx, auditHeads.ScanAll)
+}
+
+func (l *Ledger) listChains(
+	ctx context.Context, heads func(*Tx) iter.Seq2[string, *position],
+) (api.List[api.AuditChain], error) {
 	chains := api.List[api.AuditChain]{Items: []api.AuditChain{}}
 	err := l.View(ctx, func(tx *Tx) error {
-		for server, head := range auditHeads.Scan(tx, "") {
+		for server, head := range heads(tx) {
 			chain := api.AuditChain{AuditHead: head.toAPI(server)}
 			if tail := tailOf(tx, server); tail.Sequence > 0 {
 				chain.Trimmed = tail.toAPI(server)

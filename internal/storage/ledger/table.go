@@ -61,6 +61,16 @@ func (t Table[T]) Delete(tx *Tx, name string) { tx.writes[t.key(name)] = nil }
 //
 // Scan skips a record that is not authentic, so that one forged record does not hide all others. Get fails for it.
 func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
+	return t.scan(tx, after, func(string) {})
+}
+
+// ScanAll is like [Table.Scan] from the start of the table, but a record that is not authentic fails the transaction.
+// Use it where a missing record would allow a step that cannot be undone, or would make a check pass.
+func (t Table[T]) ScanAll(tx *Tx) iter.Seq2[string, *T] {
+	return t.scan(tx, "", func(key string) { tx.fail(store.NotAuthentic(key)) })
+}
+
+func (t Table[T]) scan(tx *Tx, after string, onRefused func(key string)) iter.Seq2[string, *T] {
 	return func(yield func(string, *T) bool) {
 		lastKey := t.key(after)
 		for tx.err == nil {
@@ -70,6 +80,7 @@ func (t Table[T]) Scan(tx *Tx, after string) iter.Seq2[string, *T] {
 			for _, entry := range page {
 				lastKey = entry.Key
 				if entry.Refused {
+					onRefused(entry.Key)
 					continue
 				}
 

@@ -40,6 +40,11 @@ var (
 	ErrNotAuthentic = errors.New("a record in the store is not authentic")
 )
 
+// NotAuthentic returns the error for one record that is not authentic. It wraps [ErrNotAuthentic].
+func NotAuthentic(key string) error {
+	return fmt.Errorf("%w: %.200q was forged, changed or moved", ErrNotAuthentic, key)
+}
+
 // Store is an ordered map from keys to values. Every engine gives these guarantees:
 //
 //   - Calls are linearizable. Each call takes effect at one instant between its start and its return. A read therefore

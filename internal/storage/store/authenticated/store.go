@@ -13,7 +13,6 @@ package authenticated
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 
@@ -80,7 +79,7 @@ func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
 		return store.Entry{}, err
 	}
 	if entries[0].Refused {
-		return store.Entry{}, fmt.Errorf("%w: %.200q was forged, changed or moved", store.ErrNotAuthentic, key)
+		return store.Entry{}, store.NotAuthentic(key)
 	}
 	return entries[0], nil
 }
