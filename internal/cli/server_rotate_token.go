@@ -50,8 +50,10 @@ muster server rotate-token --new-token-file new-token`,
 		}
 		if f.SealKey != "" {
 			p.note("Remove --seal-key from each server before its next start, and give it the token with --token-file.")
+			p.note("Earlier backups open only with the seal key, so make a new backup.")
+		} else {
+			p.note("Earlier backups open only with the old token, so make a new backup.")
 		}
-		p.note("Earlier backups open only with the old token, so make a new backup.")
 		return show(p, lockChange{Changed: changed}, func(p *page) { p.line("the new token opens the store") })
 	}
 	return cmd
