@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -131,6 +132,8 @@ type Dir struct {
 	// engine is the store without authentication.
 	engine store.Store
 	locked bool
+	// remembering gives [authenticatedFile] one writer at a time.
+	remembering sync.Mutex
 	// unaudited holds the backups that were made while the store was full.
 	unaudited unauditedBackups
 	// closers release what has been opened, in reverse order.

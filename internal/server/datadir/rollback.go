@@ -21,9 +21,13 @@ const (
 )
 
 // RememberHeader records that the store is authenticated, once it is, and which data keys rotations have dropped.
+// It does nothing for an offline command, whose data directory need not belong to the store.
 func (d *Dir) RememberHeader() error {
+	d.remembering.Lock()
+	defer d.remembering.Unlock()
+
 	status := d.DataKey.Status()
-	if !status.Authenticated() {
+	if !d.locked || !status.Authenticated() {
 		return nil
 	}
 

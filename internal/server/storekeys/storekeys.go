@@ -108,7 +108,12 @@ func (m *Manager) Status(ctx context.Context) (*api.StoreStatus, error) {
 	if err := m.dir.CheckStore(ctx); err != nil {
 		return nil, err
 	}
-	return m.describe(), nil
+	status := m.describe()
+
+	// A command that waits for a change should return only when this server would refuse the earlier header after a
+	// restart. [Manager.follow] reports a failure, and tries again.
+	_ = m.dir.RememberHeader()
+	return status, nil
 }
 
 // describe describes the header as this server last loaded it.
