@@ -14,7 +14,7 @@ type Directory struct {
 	Server string `json:"server"`
 	// Servers has all servers, including the one that has answered.
 	Servers []Server `json:"servers"`
-	// Pins has the signing pin and the served pins.
+	// Pins has the signing pin, the served pins and the retired pins.
 	Pins Pins `json:"pins"`
 }
 

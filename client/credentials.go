@@ -35,13 +35,18 @@ type Credentials struct {
 	Pin api.Pin `json:"pin"`
 	// OtherPins are trusted too. There is one during a rotation of the root.
 	OtherPins []api.Pin `json:"otherPins,omitempty"`
+	// RetiredPins are never trusted again, even if a server that was restored from an earlier backup serves them.
+	RetiredPins []api.Pin `json:"retiredPins,omitempty"`
 	// Key is the administrator's private key, as PEM.
 	Key string `json:"key"`
 }
 
-// Pins returns all pins that the credentials trust.
+// Pins returns the pins that the credentials trust, and those that they know to be retired. A retired pin that the user
+// has put back into Pin or OtherPins is trusted.
 func (c Credentials) Pins() api.Pins {
-	return api.Pins{Signing: c.Pin, Served: append([]api.Pin{c.Pin}, c.OtherPins...)}
+	pins := api.Pins{Signing: c.Pin, Served: append([]api.Pin{c.Pin}, c.OtherPins...)}
+	pins.Former = slices.DeleteFunc(slices.Clone(c.RetiredPins), pins.Trusts)
+	return pins
 }
 
 // SameRoutes reports whether both credentials have the same addresses and pins.

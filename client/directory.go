@@ -32,10 +32,11 @@ func hasServer(servers []api.Server, id string) bool {
 	return slices.ContainsFunc(servers, func(server api.Server) bool { return server.ID == id })
 }
 
-// withPins returns the credentials with the pins that a server serves.
+// withPins returns the credentials with the pins that a server serves, except for those that are retired.
 func (c Credentials) withPins(told api.Pins) Credentials {
-	pins := c.Pins().Update(told).Preferred()
-	c.Pin, c.OtherPins = pins[0], pins[1:]
+	pins := c.Pins().Update(told)
+	c.Pin, c.OtherPins = pins.Signing, pins.Preferred()[1:]
+	c.RetiredPins = pins.Former
 	return c
 }
 

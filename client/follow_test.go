@@ -96,6 +96,14 @@ func TestResponseThatWasOvertakenDoesNotDropAPin(t *testing.T) {
 	must.Equal(t, "the staged pin is trusted", c.follower.current.Pins().Trusts(staged), true)
 }
 
+func TestUserCanPutARetiredPinBack(t *testing.T) {
+	retired, staged := api.Pin{1}, api.Pin{2}
+	told := api.Pins{Signing: retired, Served: []api.Pin{retired, staged}}
+
+	next := Credentials{Pin: retired, RetiredPins: []api.Pin{retired}}.withPins(told)
+	must.Equal(t, "the pins are the server's", next.Pins().Equal(told), true)
+}
+
 func FuzzDirectoryLeavesUsableCredentials(f *testing.F) {
 	f.Add(`{"server":"b","servers":[{"id":"b","addresses":["b:1"]}]}`)
 	f.Add(`{"server":"b","servers":[{"id":"b","addresses":[]}],"pins":{"served":[]}}`)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/lib/pki"
@@ -180,4 +181,37 @@ func TestAgentDoesNotReturnToARetiredRootAfterARestore(t *testing.T) {
 	// This is the remedy in the manual.
 	r.forceRootSteps(t, api.RotateStage, api.RotatePromote, api.RotateRetire)
 	must.Equal(t, "the member", must.Get(syncOnce(t, dir, r.ticketWith(token))).Member, before.Member)
+}
+
+func TestAdministratorDoesNotReturnToARetiredRootAfterARestore(t *testing.T) {
+	r := start(t, newConfig(t))
+	old := r.pin
+	r.forceRootSteps(t, api.RotateStage)
+	backup := r.saveBackup(t)
+
+	saved := must.Get(client.ReadCredentials(r.dir.File(AdminFile)))
+	connect := func() *client.Client {
+		saved.Addresses = []string{r.address}
+		c := must.Get(client.NewFollowing(saved, func(next client.Credentials) error {
+			saved = next
+			return nil
+		}))
+		t.Cleanup(c.Close)
+		return c
+	}
+	must.Get(connect().Status(t.Context()))
+	r.forceRootSteps(t, api.RotatePromote, api.RotateRetire)
+	must.Get(connect().Status(t.Context()))
+	r.stop()
+
+	config := r.successorConfig(t)
+	must.Get(Restore(t.Context(), config, backup))
+	r = start(t, config)
+	must.Equal(t, "the restored server's pin", must.Get(connect().Status(t.Context())).Pin, old)
+	must.Equal(t, "the retired pin is trusted", saved.Pins().Trusts(old), false)
+
+	abort := api.RotateRequest{Step: api.RotateAbort, Force: true}
+	abort.Name = api.KeysetRoot
+	_, err := connect().Rotate(t.Context(), abort)
+	must.Fail(t, err, api.CodeBlocked, "would lock you out")
 }

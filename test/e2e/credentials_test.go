@@ -121,7 +121,8 @@ func TestAdministratorsFollowARotationOfTheRoot(t *testing.T) {
 	must.Equal(t, "the key of the server that was stopped", ownCredentials(stopped).Key == stoppedKey, true)
 	for _, file := range []string{alice, bob, copied, filepath.Join(stopped.DataDir, "admin.yaml")} {
 		withCredentials(file, "status").Run(t)
-		must.Equal(t, "pins of "+file, must.Get(client.ReadCredentials(file)).Pins().Equal(api.OnlyPin(pin)), true)
+		want := api.Pins{Signing: pin, Served: []api.Pin{pin}, Former: []api.Pin{old.Pin}}
+		must.Equal(t, "pins of "+file, must.Get(client.ReadCredentials(file)).Pins().Equal(want), true)
 	}
 }
 

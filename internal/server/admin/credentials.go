@@ -45,7 +45,7 @@ func (a *API) exchangeHeaders(ctx context.Context, c *httpapi.Call) {
 	directory := api.Directory{
 		Server:  a.Servers.Self.ID,
 		Servers: a.Servers.reachable(),
-		Pins:    api.Pins{Signing: current.Signing, Served: current.Served},
+		Pins:    api.Pins{Signing: current.Signing, Served: current.Served, Former: current.Former},
 	}
 	encoded, _ := json.Marshal(directory) // plain values cannot fail to encode
 	c.ResponseHeader().Set(api.HeaderDirectory, string(encoded))
@@ -71,8 +71,8 @@ func (a *API) rotate(ctx context.Context, c *httpapi.Call, request api.RotateReq
 		return a.Rotator.Rotate(ctx, c.Actor, request)
 	}
 
-	if request.Step == api.RotateRetire {
-		if err := a.checkCallerHasSigningPin(ctx, c); err != nil {
+	if request.Step == api.RotateRetire || request.Step == api.RotateAbort {
+		if err := a.checkCallerHasSigningPin(ctx, c, request.Step); err != nil {
 			return nil, err
 		}
 	}
@@ -80,7 +80,8 @@ func (a *API) rotate(ctx context.Context, c *httpapi.Call, request api.RotateReq
 	return a.Rotator.Rotate(ctx, c.Actor, request)
 }
 
-func (a *API) checkCallerHasSigningPin(ctx context.Context, c *httpapi.Call) error {
+// checkCallerHasSigningPin refuses a step that removes the only root that the caller trusts.
+func (a *API) checkCallerHasSigningPin(ctx context.Context, c *httpapi.Call, step api.RotateStep) error {
 	current, err := a.ReadPins(ctx)
 	if err != nil {
 		return err
@@ -90,6 +91,11 @@ func (a *API) checkCallerHasSigningPin(ctx context.Context, c *httpapi.Call) err
 	saved := savedCredentials(c)
 	if slices.Contains(saved.Pins, current.Signing) || !saved.Following && c.Pin() == current.Signing {
 		return nil
+	}
+	if step == api.RotateAbort {
+		return api.Errorf(api.CodeBlocked, "aborting would lock you out: your credentials do not trust the pin %s, "+
+			"probably because it was retired before the server was restored", current.Signing).
+			WithHint("finish the rotation instead, starting with `muster ca rotate promote root`")
 	}
 	return api.Errorf(api.CodeBlocked, "retiring the old root would lock you out: "+
 		"your credentials did not have the new pin %s", current.Signing).

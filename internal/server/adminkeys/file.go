@@ -200,17 +200,18 @@ func (f *File) credentials() client.Credentials {
 		}
 	}
 
-	pins := f.config.Pins().Preferred()
+	pins := f.config.Pins()
 	return client.Credentials{
-		APIVersion: api.Version,
-		Kind:       client.CredentialsKind,
-		Server:     f.config.ServerID,
-		Addresses:  f.config.Addresses,
-		Others:     others,
-		Advertised: slices.Compact(slices.Sorted(slices.Values(advertised))),
-		Pin:        pins[0],
-		OtherPins:  pins[1:],
-		Key:        f.key,
+		APIVersion:  api.Version,
+		Kind:        client.CredentialsKind,
+		Server:      f.config.ServerID,
+		Addresses:   f.config.Addresses,
+		Others:      others,
+		Advertised:  slices.Compact(slices.Sorted(slices.Values(advertised))),
+		Pin:         pins.Signing,
+		OtherPins:   pins.Preferred()[1:],
+		RetiredPins: pins.Former,
+		Key:         f.key,
 	}
 }
 

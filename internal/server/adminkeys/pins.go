@@ -50,7 +50,8 @@ func (r Registry) RecordPins(ctx context.Context, key api.KeyID, saved api.Saved
 // NotReady implements [rotation.PinHolders].
 func (r Registry) NotReady(ctx context.Context, step rotation.RootStep) ([]rotation.Unready, error) {
 	if step.Step == api.RotateAbort {
-		return nil, nil // No credentials have a staged pin without the signing pin.
+		// Credentials have a staged pin without the signing pin only after a restore, and the records cannot show that.
+		return nil, nil
 	}
 
 	people := rotation.Unready{
