@@ -14,7 +14,10 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/server/ha"
+	"github.com/muster-k8s/muster/internal/server/optional"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/relay"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -202,4 +205,20 @@ func TestPromoteNamesARelayThatIsDownOrHasNotAcceptedTheNewPin(t *testing.T) {
 	runOlderRelay(t, address, r.pin, next)
 	r.takeRootStep(t, api.RotatePromote)
 	must.Contain(t, r.takeRootStep(t, api.RotateRetire), "as long as they list its pin", address)
+}
+
+// After a relay restarts, the server may register under the new root before it registers under the old one.
+func TestRetireWarnsOfAnOlderRelayAtWhichOnlyTheNewPinIsRegistered(t *testing.T) {
+	old, next := api.Pin{1}, api.Pin{2}
+	reports := &optional.RelayReports{Group: ha.Standalone{}}
+	reports.Update(api.RelayStatus{Address: "relay:7443", Registered: []api.Pin{next}})
+
+	retire := rotation.RootStep{Step: api.RotateRetire, Needed: next, After: api.Pins{Former: []api.Pin{old}}}
+	var problems string
+	for _, group := range must.Get(reports.NotReady(t.Context(), retire)) {
+		if len(group.Holders) > 0 {
+			problems += group.Problem
+		}
+	}
+	must.Contain(t, problems, "as long as they list its pin")
 }
