@@ -131,7 +131,8 @@ func applyTicket(config Config, s *state.State) {
 // IgnoredTicketWarning returns a warning if the machine has joined with another ticket than this one, and otherwise "".
 func (c JoinConfig) IgnoredTicketWarning(s *state.State) string {
 	const ignored = "the agent ignores this ticket, because this machine has already joined with another one"
-	const exceptions = "; it uses only the ticket's addresses, and its token if the server asks for evidence again"
+	const exceptions = "; it uses only the ticket's addresses and pin, and its token if the server asks for " +
+		"evidence again"
 
 	switch {
 	case c.Ticket == nil || !s.Joined():

@@ -127,7 +127,8 @@ func (s *step) warnAboutTickets(tx *ledger.Tx) {
 	if len(ids) > 0 {
 		s.warnings = append(s.warnings, fmt.Sprintf(
 			"these unspent tickets have the old pin, and stop working: %s; make new ones with `muster ticket` "+
-				"or `muster invite`", display.ShortList(ids)))
+				"or `muster invite`, and cancel these with `muster delete ticket`, because their tokens stay valid",
+			display.ShortList(ids)))
 	}
 }
 
