@@ -63,6 +63,8 @@ type ServerStatus struct {
 	StoreFormat int `json:"storeFormat,omitempty"`
 	// ClusterCredential is empty for an older server, and for a server that is gone.
 	ClusterCredential ClusterCredential `json:"clusterCredential,omitempty"`
+	// Pins has the roots under which the server has its certificates. It is empty for an older server.
+	Pins []Pin `json:"pins,omitempty"`
 	// Relays has the status of each relay in the server's --relay.
 	Relays []RelayStatus `json:"relays,omitempty"`
 	// AdminKey is the key in the server's admin.yaml. Only the answers to [PathServers] have it.

@@ -117,6 +117,7 @@ func openOnce(ctx context.Context, config Config, in inputs) (_ *Server, err err
 func (s *Server) announceStart(ctx context.Context) error {
 	// Only a standalone server knows that nothing was served while it was stopped.
 	s.heartbeat.Record(ctx, !s.dir.Shared())
+	s.group.SetPins(s.roots.Ready())
 	if err := s.group.Register(ctx); err != nil {
 		return err
 	}
@@ -164,7 +165,7 @@ func (s *Server) startBackground(ctx context.Context, running *sync.WaitGroup) {
 	jump := clock.Watch(s.config.Now)
 	running.Go(func() { jobs.WatchClock(ctx, s.config.Log, jump, s.linkRegistry.NotifyAll) })
 	running.Go(func() { s.roots.Follow(ctx) })
-	running.Go(func() { s.roots.Watch(ctx, s.updateAdminFile) })
+	running.Go(func() { s.roots.Watch(ctx, s.rootsChanged) })
 	running.Go(func() { s.links.Follow(ctx, s.reconciler.Changed) })
 	s.parts.Start(ctx, running)
 	running.Go(func() { s.group.Run(ctx, s.serversChanged, s.lead) })
@@ -181,6 +182,12 @@ func (s *Server) lead(ctx context.Context) {
 // serversChanged tells agents and administrators which servers exist now.
 func (s *Server) serversChanged() {
 	s.linkRegistry.NotifyAll()
+	s.updateAdminFile()
+}
+
+// rootsChanged tells the other servers and the administrators which roots this server serves now.
+func (s *Server) rootsChanged() {
+	s.group.SetPins(s.roots.Ready())
 	s.updateAdminFile()
 }
 

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -165,4 +167,42 @@ func TestSpokeKeepsItsSecretsAndItsObjectsOnTheHubWhenTheRootIsRotated(t *testin
 	cluster.Kubectl("-n", "agent", "delete", "secret", "muster-agent").Run(t)
 	once(tempFile(t, m.Admin("invite", "paris", "--grant", "g", "--replace").Run(t))).Run(t)
 	must.Contain(t, p.secret("agent", api.HubSecret).Annotations["muster/pin"], m.Status(t).Pins.First.String())
+}
+
+func TestPromoteNamesAnotherServerThatCannotUseTheNewRootsKey(t *testing.T) {
+	lab.FullOnly(t)
+	lab.Need(t, "etcd", "vault")
+	t.Parallel()
+	v, root := lab.StartVault(t), newFileCA(t)
+	v.EnableTransit(t)
+	uri := v.ImportKey(t, "muster-root", "ecdsa-p256", root.Key)
+	shared := []string{"--datastore", lab.StartEtcd(t), "--token-file", tempFile(t, rand.Text())}
+	withVault := slices.Concat(shared, v.Flags(t, "-policy=keys"), []string{"--vault-keys-only"})
+	asked, other := lab.StartMuster(t, withVault...), lab.StartMuster(t, shared...)
+
+	rootCommand(asked, api.RotateStage).With("--cert", root.certFile, "--key", uri).Run(t)
+	fails(t, rootCommand(asked, api.RotatePromote), 3, "have no certificate under the pin", other.Status(t).ID)
+
+	other.Flags = withVault
+	other.Restart(t)
+	rootCommand(asked, api.RotatePromote).Await(t, "signs")
+}
+
+func TestPrefixInVaultSurvivesARotationOfTheRoot(t *testing.T) {
+	lab.Need(t, "vault")
+	t.Parallel()
+	m := lab.StartMuster(t, lab.StartVault(t).Flags(t, "-policy=secrets")...)
+	m.Apply(t, "g", lab.Token)
+	putSecret(t, m, "--grant=g", "k")
+	before := m.Status(t)
+
+	for _, step := range []api.RotateStep{api.RotateStage, api.RotatePromote, api.RotateRetire} {
+		rootCommand(m, step).Run(t)
+	}
+	m.Restart(t)
+
+	after := m.Status(t)
+	must.Equal(t, "the pin has changed", after.Pin != before.Pin, true)
+	must.Equal(t, "the prefix", after.VaultPrefix, before.VaultPrefix)
+	must.Contain(t, m.Admin("secret", "list", "--grant=g", "-o", "json").Run(t), `"k"`)
 }

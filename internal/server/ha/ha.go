@@ -39,6 +39,8 @@ type Group interface {
 	// OlderServers returns the running servers that know only format 1 of the store. Those servers cannot follow a
 	// rotation of the root, and cannot sign with a key outside the store.
 	OlderServers(ctx context.Context) ([]api.ServerStatus, error)
+	// SetPins announces the roots under which this server has its certificates. It does not block.
+	SetPins(pins []api.Pin)
 	// SetRelays announces the status of this server's relays to the other servers. It does not block.
 	SetRelays(relays []api.RelayStatus)
 	// LastAsked returns the last time that any server has announced for a request to its webhook.
@@ -87,6 +89,9 @@ func (Standalone) OthersRun(context.Context) bool { return false }
 
 // OlderServers returns none.
 func (Standalone) OlderServers(context.Context) ([]api.ServerStatus, error) { return nil, nil }
+
+// SetPins has nobody to tell.
+func (Standalone) SetPins([]api.Pin) {}
 
 // SetRelays has nobody to tell.
 func (Standalone) SetRelays([]api.RelayStatus) {}

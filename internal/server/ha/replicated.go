@@ -77,6 +77,9 @@ func (r *Replicated) Servers() []api.Server { return r.peers.Servers() }
 // AllAddresses implements [Group].
 func (r *Replicated) AllAddresses() []string { return r.peers.AllAddresses() }
 
+// SetPins implements [Group].
+func (r *Replicated) SetPins(pins []api.Pin) { r.peers.SetPins(pins) }
+
 // SetRelays implements [Group].
 func (r *Replicated) SetRelays(relays []api.RelayStatus) { r.peers.SetRelays(relays) }
 

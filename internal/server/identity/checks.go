@@ -10,35 +10,58 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/server/part"
+	"github.com/muster-k8s/muster/internal/server/replicas"
 )
 
-// signingWait is how long a step of a rotation waits for a certificate that may be about to be signed.
-const signingWait = 3 * time.Second
+const (
+	// signingWait is how long a step of a rotation waits for certificates that may be about to be signed.
+	signingWait = 5 * time.Second
+	signingPoll = 100 * time.Millisecond
+)
 
 const signingFix = "see the server's log, and check that the server can use the root's key"
 
-// NotReady implements [rotation.PinHolders]. It names this server if it has no certificate under the needed root.
+// NotReady implements [rotation.PinHolders]. It names the running servers that have no certificate under the needed
+// root. After retire, such a server could answer no client.
 func (r *Roots) NotReady(ctx context.Context, step rotation.RootStep) ([]rotation.Unready, error) {
 	if err := r.Refresh(ctx); err != nil {
 		return nil, err
 	}
 
-	ctx, stopWaiting := context.WithTimeout(ctx, signingWait)
-	defer stopWaiting()
-	r.Watch(ctx, func() {
-		if slices.Contains(r.Ready(), step.Needed) {
-			stopWaiting()
+	deadline := time.After(signingWait)
+	for {
+		servers, err := r.serversNotReady(ctx, step)
+		if err != nil || len(servers) == 0 {
+			return nil, err
 		}
-	})
-
-	if slices.Contains(r.Ready(), step.Needed) {
-		return nil, nil
+		select {
+		case <-time.After(signingPoll):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-deadline:
+			return []rotation.Unready{{
+				Problem: "these servers have no certificate under the pin " + step.Needed.String(),
+				Fix:     signingFix + "; if the server has just crashed, wait " + replicas.UnreachableAfter.String(),
+				Holders: servers,
+			}}, nil
+		}
 	}
-	return []rotation.Unready{{
-		Problem: "this server has no certificate under the pin " + step.Needed.String(),
-		Fix:     signingFix,
-		Holders: []rotation.Holder{{Name: r.config.ServerID}},
-	}}, nil
+}
+
+func (r *Roots) serversNotReady(ctx context.Context, step rotation.RootStep) (servers []rotation.Holder, err error) {
+	if !slices.Contains(r.Ready(), step.Needed) {
+		servers = append(servers, rotation.Holder{Name: r.config.ServerID})
+	}
+
+	running, err := replicas.Running(ctx, r.config.Ledger)
+	for _, other := range running {
+		// A server of an earlier release reports no pins. It blocks every step but abort, whose root it serves.
+		isOlder := other.StoreFormat == 0
+		if other.ID != r.config.ServerID && !isOlder && !slices.Contains(other.Pins, step.Needed) {
+			servers = append(servers, rotation.Holder{Name: other.ID})
+		}
+	}
+	return servers, err
 }
 
 // CheckServing returns an error if the server cannot complete a handshake under any root.

@@ -12,6 +12,10 @@ const minHeartbeatPause = 250 * time.Millisecond
 // SetRelays sets the relays in this server's heartbeats, and has the next heartbeat written early. It does not block.
 func (p *Group) SetRelays(relays []api.RelayStatus) {
 	p.relays.Store(&relays)
+	p.hastenHeartbeat()
+}
+
+func (p *Group) hastenHeartbeat() {
 	select {
 	case p.heartbeatDue <- struct{}{}:
 	default:

@@ -83,7 +83,8 @@ type Group struct {
 	runID string
 	// registered is set once this process has written a heartbeat.
 	registered atomic.Bool
-	// relays is set by [Group.SetRelays], which also sends a value on heartbeatDue.
+	// relays and pins are set by [Group.SetRelays] and [Group.SetPins], which also send a value on heartbeatDue.
+	pins         atomic.Pointer[[]api.Pin]
 	relays       atomic.Pointer[[]api.RelayStatus]
 	heartbeatDue chan struct{}
 	// stopping is set by [Group.AnnounceStopping].
@@ -193,6 +194,7 @@ func (p *Group) newRecord(now time.Time) *record {
 		SeenAt:  now,
 		AskedAt: p.LastWebhookCall(),
 		Trust:   p.TrustDigest,
+		Pins:    p.currentPins(),
 		Relays:  p.currentRelays(),
 
 		StoreFormat:       datakey.Format,
