@@ -5,11 +5,14 @@
 set -eu
 if [ $$ != 1 ]; then
 	mkdir "$1"
-	exec unshare --net --mount --pid --fork sh "$0" "$1"
+	exec unshare --uts --net --mount --pid --fork sh "$0" "$1"
 fi
 cd "$1"
 ip link set lo up
 mount -t tmpfs none /var/lib
+echo 0123456789abcdef0123456789abcdef >/var/lib/machine-id
+mount --bind /var/lib/machine-id /etc/machine-id
+hostname active
 
 muster server --listen 127.0.0.1:7443 --kube-server https://api.example:6443 &
 server=$!
@@ -52,6 +55,7 @@ muster agent --once --name pending --state-dir /var/lib/pending --ticket "$(must
 muster invite invited --grant workers --ttl 30d >/dev/null
 muster ticket workers --ttl 30d >ticket
 muster admin add watcher --role viewer --out viewer.yaml
+muster rotate data-key
 
 mkdir printed
 for what in grants members tickets keysets; do

@@ -1,6 +1,8 @@
 package rostertest
 
 import (
+	"context"
+
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -18,7 +20,8 @@ func (f *Fixture) CreateRoot() {
 
 // Root returns the keyset root, or nil before [Fixture.CreateRoot].
 func (f *Fixture) Root() *keyset.Keyset {
-	root, _ := f.Keysets.Read(f.t.Context(), f.Ledger, api.KeysetRoot)
+	// A fuzz target calls this too, and must not use the context of its testing.F.
+	root, _ := f.Keysets.Read(context.Background(), f.Ledger, api.KeysetRoot)
 	return root
 }
 
