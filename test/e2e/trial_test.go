@@ -203,18 +203,27 @@ func (tr *trial) checkNode() {
 	}
 }
 
-// files lists the trial's files. It fails the test if a temporary file is left.
+// files lists the trial's files. It fails the test if a temporary file is left. A server writes some files in the
+// background, so a temporary file counts as left only if it does not go away.
 func (tr *trial) files() string {
 	var list []string
-	must.Do(fs.WalkDir(os.DirFS(tr.root), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			if strings.HasPrefix(entry.Name(), ".") {
-				tr.Errorf("%s is left behind", path)
+	lab.Await(tr, "the last temporary file to go away", func() error {
+		list = nil
+		return fs.WalkDir(os.DirFS(tr.root), ".", func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
 			}
-			list = append(list, fmt.Sprintln(variableParts.ReplaceAllString(path, ""), must.Get(entry.Info()).Mode()))
-		}
-		return err
-	}))
+			if strings.HasPrefix(entry.Name(), ".") {
+				return fmt.Errorf("%s is left behind", path)
+			}
+
+			info, err := entry.Info()
+			if err == nil {
+				list = append(list, fmt.Sprintln(variableParts.ReplaceAllString(path, ""), info.Mode()))
+			}
+			return err
+		})
+	})
 	slices.Sort(list)
 	return strings.Join(slices.Compact(list), "")
 }
