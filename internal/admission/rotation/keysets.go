@@ -54,6 +54,20 @@ type Config struct {
 	Now          func() time.Time
 }
 
+// olderServerIDs calls a function like [Config.OlderServers], which may be nil, and returns the servers' IDs.
+func olderServerIDs(ctx context.Context, list func(context.Context) ([]api.ServerStatus, error)) ([]string, error) {
+	if list == nil {
+		return nil, nil
+	}
+	older, err := list(ctx)
+
+	var ids []string
+	for _, server := range older {
+		ids = append(ids, server.ID)
+	}
+	return ids, err
+}
+
 // Rotator manages the keysets in one store. It is safe for concurrent use.
 type Rotator struct {
 	config Config

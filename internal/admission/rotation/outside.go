@@ -46,17 +46,9 @@ func (r *Rotator) outsideKeypair(ctx context.Context, request api.KeysetRequest)
 func CheckServersKnowOutsideKeys(
 	ctx context.Context, olderServers func(context.Context) ([]api.ServerStatus, error),
 ) error {
-	if olderServers == nil {
-		return nil
-	}
-	older, err := olderServers(ctx)
-	if err != nil || len(older) == 0 {
+	ids, err := olderServerIDs(ctx, olderServers)
+	if err != nil || len(ids) == 0 {
 		return err
-	}
-
-	var ids []string
-	for _, server := range older {
-		ids = append(ids, server.ID)
 	}
 	return api.Errorf(api.CodeBlocked,
 		"these servers run an earlier release of muster, which cannot use a key in Vault or in an HSM: %s",

@@ -35,18 +35,12 @@ func (s *step) checkNewRoot() error {
 // checkServers looks for servers of an earlier release. Such a server serves only the root that signed when the server
 // started, and tells no client about a new pin.
 func (s *step) checkServers(ctx context.Context) error {
-	olderServers := s.rotator.config.OlderServers
-	if !s.isRoot() || s.request.Step == api.RotateAbort || olderServers == nil {
+	if !s.isRoot() || s.request.Step == api.RotateAbort {
 		return nil
 	}
-	older, err := olderServers(ctx)
-	if err != nil || len(older) == 0 {
+	ids, err := olderServerIDs(ctx, s.rotator.config.OlderServers)
+	if err != nil || len(ids) == 0 {
 		return err
-	}
-
-	var ids []string
-	for _, server := range older {
-		ids = append(ids, server.ID)
 	}
 	return api.Errorf(api.CodeBlocked,
 		"cannot %s the root while these servers run an earlier release of muster, which serves only one root: %s",
