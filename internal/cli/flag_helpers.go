@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 	"time"
@@ -56,4 +57,12 @@ func hideFlagsExcept(cmd *cobra.Command, shown ...string) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = !slices.Contains(shown, flag.Name)
 	})
+}
+
+// withTimeoutFlag returns a context that ends after the value of a --timeout flag, in which 0 means no limit.
+func withTimeoutFlag(ctx context.Context, timeout duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Duration(timeout))
 }

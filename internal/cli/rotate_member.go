@@ -49,7 +49,7 @@ muster rotate member worker-1 --wait --timeout 1m`,
 		})
 
 		if *wait || cmd.Flags().Changed("timeout") {
-			return errors.Join(err, in.awaitRotations(requested, time.Duration(timeout)))
+			return errors.Join(err, in.awaitRotations(requested, timeout))
 		}
 		if len(requested) > 0 {
 			in.note("To see the progress, run `muster describe member %s`.", requested[0])
@@ -59,13 +59,9 @@ muster rotate member worker-1 --wait --timeout 1m`,
 }
 
 // awaitRotations waits until the rotation of each member is complete, or cannot complete.
-func (in invocation) awaitRotations(names []string, timeout time.Duration) error {
-	ctx := in.ctx
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
+func (in invocation) awaitRotations(names []string, timeout duration) error {
+	ctx, cancel := withTimeoutFlag(in.ctx, timeout)
+	defer cancel()
 
 	var results, unfinished []error
 	for _, name := range names {
@@ -81,7 +77,8 @@ func (in invocation) awaitRotations(names []string, timeout time.Duration) error
 			"If they match, run `muster approve NAME --fingerprint FINGERPRINT`.")
 	}
 	if unfinished != nil {
-		results = append(results, &backoff.TimeoutError{After: timeout, Waiting: errors.Join(unfinished...)})
+		timedOut := &backoff.TimeoutError{After: time.Duration(timeout), Waiting: errors.Join(unfinished...)}
+		results = append(results, timedOut)
 	}
 	return errors.Join(results...)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -79,7 +78,7 @@ func upgradeOffline(cmd *cobra.Command, f *serverFlags, wait *rewriteWait) (*api
 	if err := f.load(cmd); err != nil {
 		return nil, err
 	}
-	ctx, cancel := wait.limit(cmd.Context())
+	ctx, cancel := withTimeoutFlag(cmd.Context(), wait.timeout)
 	defer cancel()
 
 	status, err := server.UpgradeStore(ctx, f.Config)
@@ -104,13 +103,6 @@ func newRewriteWait(cmd *cobra.Command) *rewriteWait {
 	return w
 }
 
-func (w *rewriteWait) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if w.timeout == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, time.Duration(w.timeout))
-}
-
 // run calls begin, and returns the store's status once the change is complete. It waits for a server that restarts.
 func (w *rewriteWait) run(in invocation, begin func() (*api.StoreStatus, error)) (*api.StoreStatus, error) {
 	status, err := begin()
@@ -123,7 +115,7 @@ func (w *rewriteWait) run(in invocation, begin func() (*api.StoreStatus, error))
 	}
 
 	in.note("waiting for the servers to rewrite the records")
-	ctx, cancel := w.limit(in.ctx)
+	ctx, cancel := withTimeoutFlag(in.ctx, w.timeout)
 	defer cancel()
 
 	unfinished := fmt.Errorf("the %s is not complete", status.Rewriting)
