@@ -95,3 +95,22 @@ func (j Job) report(previous, current error) {
 		j.OnFailure(current)
 	}
 }
+
+// Wake makes the job that has this channel as [Job.Wake] run early, and never blocks. The channel must have room for
+// one value, so that all calls during a run lead to one further run.
+func Wake(job chan<- struct{}) {
+	select {
+	case job <- struct{}{}:
+	default:
+	}
+}
+
+// RetrySooner returns a [Job.Pause] that is usually the given pause, and is afterFailure if the run has failed.
+func RetrySooner(usually, afterFailure time.Duration) func(time.Duration, error) time.Duration {
+	return func(_ time.Duration, err error) time.Duration {
+		if err != nil {
+			return afterFailure
+		}
+		return usually
+	}
+}

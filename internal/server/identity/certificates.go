@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 	"github.com/muster-k8s/muster/internal/wire/transport"
 )
 
@@ -46,7 +47,7 @@ func (r *Roots) NewCertificates(listener string, addresses []string) (*Certifica
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.certificates = append(r.certificates, c)
-	wake(r.signingDue)
+	periodic.Wake(r.signingDue)
 	return c, nil
 }
 

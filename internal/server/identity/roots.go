@@ -155,7 +155,7 @@ func (r *Roots) Refresh(ctx context.Context) error {
 	if !before.pins.IsZero() {
 		r.config.Log.Info("the roots have changed", "pin", after.pins.Signing, "served", after.pins.Served)
 	}
-	wake(r.signingDue)
+	periodic.Wake(r.signingDue)
 	r.announce()
 	return nil
 }
@@ -193,7 +193,7 @@ func (r *Roots) Follow(ctx context.Context) {
 	refreshDue := make(chan struct{}, 1)
 	keysetChanged := func(name string) {
 		if name == api.KeysetRoot {
-			wake(refreshDue)
+			periodic.Wake(refreshDue)
 		}
 	}
 	refreshing := r.job("cannot read the roots from the store", refreshDue, r.Refresh)
@@ -209,22 +209,10 @@ func (r *Roots) Follow(ctx context.Context) {
 // job returns a job that runs whenever it is due, and is repeated until it succeeds.
 func (r *Roots) job(failure string, due <-chan struct{}, do func(context.Context) error) periodic.Job {
 	return periodic.Job{
-		Do:      do,
-		Timeout: readTimeout,
-		Wake:    due,
-		Pause: func(_ time.Duration, err error) time.Duration {
-			if err != nil {
-				return retryPause
-			}
-			return rereadEvery
-		},
+		Do:        do,
+		Timeout:   readTimeout,
+		Wake:      due,
+		Pause:     periodic.RetrySooner(rereadEvery, retryPause),
 		OnFailure: func(err error) { r.config.Log.Warn(failure, "error", err) },
-	}
-}
-
-func wake(due chan<- struct{}) {
-	select {
-	case due <- struct{}{}:
-	default:
 	}
 }

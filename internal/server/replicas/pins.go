@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/lib/periodic"
 )
 
 // SetPins sets the pins in this server's heartbeats. If an earlier heartbeat had other pins, the next one is written
@@ -12,7 +13,7 @@ func (p *Group) SetPins(pins []api.Pin) {
 	isNews := !slices.Equal(pins, p.currentPins())
 	p.pins.Store(&pins)
 	if isNews && p.registered.Load() {
-		p.hastenHeartbeat()
+		periodic.Wake(p.heartbeatDue)
 	}
 }
 

@@ -48,10 +48,10 @@ func New(dir *datadir.Dir) *Manager {
 // Start follows the header, which other servers and offline commands change too.
 func (m *Manager) Start(ctx context.Context, running *sync.WaitGroup) {
 	headerChanged := make(chan struct{}, 1)
-	running.Go(func() { datakey.Follow(ctx, m.dir.Ledger, func() { wake(headerChanged) }) })
+	running.Go(func() { datakey.Follow(ctx, m.dir.Ledger, func() { periodic.Wake(headerChanged) }) })
 
 	job := periodic.Job{
-		Pause:     pauseAfterFollowing,
+		Pause:     periodic.RetrySooner(followInterval, retryPause),
 		Wake:      headerChanged,
 		Do:        m.follow,
 		Timeout:   followInterval,
@@ -60,18 +60,11 @@ func (m *Manager) Start(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { job.Run(ctx) })
 }
 
-func pauseAfterFollowing(_ time.Duration, err error) time.Duration {
-	if err != nil {
-		return retryPause
-	}
-	return followInterval
-}
-
 func (m *Manager) follow(ctx context.Context) error {
 	if err := m.dir.DataKey.Refresh(ctx); err != nil {
 		return err
 	}
-	wake(m.wakeLeader)
+	periodic.Wake(m.wakeLeader)
 	return errors.Join(m.answerStaged(ctx), m.dir.RememberHeader(), m.dir.Store.RecheckRefused(ctx))
 }
 
@@ -133,14 +126,6 @@ func (m *Manager) describe() *api.StoreStatus {
 		status.Rewriting = api.RewriteRotation
 	}
 	return status
-}
-
-// wake makes a job run soon, unless the job has been woken already.
-func wake(job chan<- struct{}) {
-	select {
-	case job <- struct{}{}:
-	default:
-	}
 }
 
 // pause waits for one pollInterval, or returns the error of ctx.
