@@ -45,7 +45,7 @@ muster admin list`,
 func describeAdministrators(p *page, administrators []api.Administrator) {
 	p.row("NAME", "ROLE", "FINGERPRINT", "SERVER", "AGE", "GRANTS", "EXPIRES", "LAST USED", "ADDED BY")
 	for _, a := range administrators {
-		expires := relativeTime(a.ExpiresAt)
+		expires := display.RelativeTime(a.ExpiresAt)
 		if a.Expired {
 			expires = "expired"
 		}
@@ -53,8 +53,8 @@ func describeAdministrators(p *page, administrators []api.Administrator) {
 		if a.Rule != "" {
 			addedBy = "rule " + a.Rule
 		}
-		p.row(a.Name, string(a.Role), a.Key.Short(), a.Server, age(a.AddedAt),
-			commaList(a.Grants.Names()), expires, relativeTime(a.LastUsedAt), addedBy)
+		p.row(a.Name, string(a.Role), a.Key.Short(), a.Server, display.Age(a.AddedAt),
+			commaList(a.Grants.Names()), expires, display.RelativeTime(a.LastUsedAt), addedBy)
 	}
 }
 

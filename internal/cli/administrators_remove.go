@@ -166,7 +166,7 @@ func describeAdminRemoval(p *page, r adminRemoval) {
 
 	p.row("LEFT BEHIND", "ROLE OR GRANT", "EXPIRES", "MADE BY", "WITH KEY", "STATE")
 	for _, l := range r.Leftovers {
-		p.row(string(l.Kind)+"/"+l.Name, cmp.Or(string(l.Role), l.Grant), relativeTime(l.ExpiresAt),
+		p.row(string(l.Kind)+"/"+l.Name, cmp.Or(string(l.Role), l.Grant), display.RelativeTime(l.ExpiresAt),
 			l.CreatedBy, l.CreatorKey.Short(), leftoverState(l, r))
 	}
 	if r.Omitted > 0 {

@@ -12,6 +12,8 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/machineid"
 	"github.com/muster-k8s/muster/internal/agent/output"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/cli/describe"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // agentStatus is what `muster agent status` reports. It holds no secret.
@@ -149,10 +151,10 @@ func (s agentStatus) describe(p *page) {
 	p.field("Pin", s.Pin.String())
 	describeOtherPins(p, "Also trusts", s.Pins)
 	p.field("Agent running", yesNo(s.Running))
-	p.field("Link", describeLink(s.Link))
-	p.field("Relayed because", whyRelayed(s.Link))
+	p.field("Link", describe.Link(s.Link))
+	p.field("Relayed because", describe.WhyRelayed(s.Link))
 	p.field("Waiting", s.Waiting)
-	p.field("Last sync", timestamp(s.SyncedAt))
+	p.field("Last sync", display.TimeWithAge(s.SyncedAt))
 	if s.SkewSeconds != 0 {
 		p.field("Clock skew", (time.Duration(s.SkewSeconds) * time.Second).String())
 	}
@@ -165,6 +167,6 @@ func (s agentStatus) describe(p *page) {
 		p.row("PROFILE", "KEYPAIR", "RENEWS", "EXPIRES")
 	}
 	for _, cert := range s.Certificates {
-		p.row(cert.Profile, cert.Keypair, relativeTime(cert.RenewAt), relativeTime(cert.NotAfter))
+		p.row(cert.Profile, cert.Keypair, display.RelativeTime(cert.RenewAt), display.RelativeTime(cert.NotAfter))
 	}
 }

@@ -2,10 +2,10 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/bulk"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
@@ -52,7 +52,7 @@ func (d *decision) decideSelection(in invocation) error {
 		}
 	}
 
-	results := actOnAll(waiting, func(member api.Member) (*api.Outcome, error) {
+	results := bulk.Run(waiting, func(member api.Member) (*api.Outcome, error) {
 		return d.send(in.client, in.ctx, api.DecisionRequest{Name: member.Name, Fingerprint: string(member.Key)})
 	})
 	reportErr := in.reportOutcomes(outcomesOf(results), d.pastTense)
@@ -60,24 +60,14 @@ func (d *decision) decideSelection(in invocation) error {
 	return errors.Join(failuresOf(results, d.verb), reportErr)
 }
 
-// whyByName returns why a member needs a decision of its own, or "". A selection only decides about a member's own key,
-// and only if no other machine asks for the name.
+// whyByName returns why a member needs a decision of its own, or "".
 func (d *decision) whyByName(m api.Member) string {
-	switch {
-	case m.State == api.StateLocked:
-		return "it is locked"
-	case m.State == api.StatePending && len(m.Candidates) > 0:
-		return fmt.Sprintf("%d keys ask for its name", len(m.Candidates)+1)
-	case len(m.Candidates) > 0:
-		return "another key waits to take its place"
-	case d.isDenial && m.State == api.StatePending && isReturning(m):
+	why := bulk.WhyByName(m)
+	if why == "" && d.isDenial && bulk.IsReturning(m) {
 		return "it has been active, and a denial would revoke it"
 	}
-	return ""
+	return why
 }
-
-// isReturning reports whether a pending member has been active before. Only such a member has a reason.
-func isReturning(m api.Member) bool { return m.Reason != "" || !m.SyncedAt.IsZero() }
 
 func decisionRow(m api.Member) []string {
 	joinedWith := m.Subject
@@ -87,7 +77,7 @@ func decisionRow(m api.Member) []string {
 	}
 
 	because := "it is new"
-	if isReturning(m) {
+	if bulk.IsReturning(m) {
 		because = m.Reason
 	}
 	return []string{m.Name, m.Grant, m.Fingerprint, joinedWith, because}

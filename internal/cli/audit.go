@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/describe"
+	"github.com/muster-k8s/muster/internal/cli/pasttime"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
@@ -26,7 +28,7 @@ func newAudit(a *admin) *cobra.Command {
 type auditLogFlags struct {
 	filter       api.AuditFilter
 	member       string
-	since, until pastTime
+	since, until pasttime.Value
 	follow       bool
 }
 
@@ -56,7 +58,7 @@ muster audit log --action refuse --follow`,
 		"show only the entries about the member with this `name`, and the refused joins that asked for the name")
 	flags.StringVar(&f.filter.Grant, "grant", "",
 		"show only the entries about the grant with this `name`, and about its members, tickets and secrets")
-	flags.Var(&f.since, "since", "show only the entries from this `time` on: "+pastTimeForms)
+	flags.Var(&f.since, "since", "show only the entries from this `time` on: "+pasttime.Forms)
 	flags.Var(&f.until, "until", "show only the entries up to this `time`, in the same forms as --since")
 	flags.BoolVarP(&f.follow, "follow", "f", false,
 		"keep running, and print new entries; with -o, each entry is a separate document")
@@ -72,7 +74,7 @@ func (f *auditLogFlags) run(in invocation) error {
 	}
 	filter.Grant = objectName(filter.Grant)
 	filter.Since = f.since.Time
-	if !f.until.IsZero() && f.until.end().Before(filter.Since) {
+	if !f.until.IsZero() && f.until.End().Before(filter.Since) {
 		return usageError("--until is earlier than --since, so no entry can match")
 	}
 	if f.follow {
@@ -84,7 +86,7 @@ func (f *auditLogFlags) run(in invocation) error {
 		return explainAuditError(err)
 	}
 	if !f.until.IsZero() {
-		entries = slices.DeleteFunc(entries, func(e api.AuditEntry) bool { return e.Time.After(f.until.end()) })
+		entries = slices.DeleteFunc(entries, func(e api.AuditEntry) bool { return e.Time.After(f.until.End()) })
 	}
 	return show(in.printer, api.List[api.AuditEntry]{Items: entries}, func(p *page) {
 		p.row("TIME", "ACTOR", "ACTION", "OBJECT", "FROM", "DETAIL")
@@ -104,15 +106,7 @@ func explainAuditError(err error) error {
 
 func auditRow(entry api.AuditEntry) []string {
 	at := entry.Time.UTC().Format(time.RFC3339)
-	return []string{at, shortActor(entry.Actor), entry.Action, entry.Object, entry.From, entry.Detail}
-}
-
-// shortActor shortens a key's ID to its fingerprint, which is how every other command shows a key.
-func shortActor(actor string) string {
-	if id, isKey := strings.CutPrefix(actor, "key/"); isKey && api.KeyID(id).Valid() {
-		return "key/" + api.KeyID(id).Short()
-	}
-	return actor
+	return []string{at, describe.Actor(entry.Actor), entry.Action, entry.Object, entry.From, entry.Detail}
 }
 
 // followAudit prints the entries that match the filter, and then each new entry that matches.

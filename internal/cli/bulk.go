@@ -3,70 +3,24 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"text/tabwriter"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/bulk"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 // This file has what the commands share that act on a selection of members.
 
-const (
-	// parallelRequests is how many members a command acts on at the same time. The server commits concurrent changes
-	// together.
-	parallelRequests = 16
-	// maxFailuresInARow is after how many unanswered or postponed requests a command stops sending. Each of those may
-	// take half a minute, so a command on a large selection would otherwise outlast any outage.
-	maxFailuresInARow = 2 * parallelRequests
-)
-
-var errNotSent = errors.New("the request was not sent, because the requests before it kept failing")
-
-// memberResult is what came of the request about one member. Either outcome or err is set.
-type memberResult struct {
-	member  api.Member
-	outcome *api.Outcome
-	err     error
-}
-
-// actOnAll calls act for each member, and returns the results in the order of the members. A refusal for one member
-// does not affect the others.
-func actOnAll(selected []api.Member, act func(api.Member) (*api.Outcome, error)) []memberResult {
-	results := make([]memberResult, len(selected))
-	var failuresInARow atomic.Int64
-	var requests errgroup.Group
-	requests.SetLimit(parallelRequests)
-
-	for i, member := range selected {
-		requests.Go(func() error {
-			if failuresInARow.Load() >= maxFailuresInARow {
-				results[i] = memberResult{member: member, err: errNotSent}
-				return nil
-			}
-
-			outcome, err := act(member)
-			results[i] = memberResult{member: member, outcome: outcome, err: err}
-			if err == nil || isPermanent(err) {
-				failuresInARow.Store(0)
-			} else {
-				failuresInARow.Add(1)
-			}
-			return nil
-		})
-	}
-	_ = requests.Wait() // Each result has its own error.
-	return results
-}
+// memberResult is what came of the request about one member.
+type memberResult = bulk.Result[api.Member]
 
 // outcomesOf returns the outcomes of the requests that succeeded.
 func outcomesOf(results []memberResult) []api.Outcome {
 	outcomes := []api.Outcome{}
 	for _, result := range results {
-		if result.err == nil {
-			outcomes = append(outcomes, *result.outcome)
+		if result.Err == nil {
+			outcomes = append(outcomes, *result.Outcome)
 		}
 	}
 	return outcomes
@@ -78,14 +32,14 @@ func failuresOf(results []memberResult, what string) error {
 	var distinct []error
 	namesByMessage := map[string][]string{}
 	for _, result := range results {
-		if result.err == nil {
+		if result.Err == nil {
 			continue
 		}
-		message := result.err.Error()
+		message := result.Err.Error()
 		if namesByMessage[message] == nil {
-			distinct = append(distinct, result.err)
+			distinct = append(distinct, result.Err)
 		}
-		namesByMessage[message] = append(namesByMessage[message], result.member.Name)
+		namesByMessage[message] = append(namesByMessage[message], result.Item.Name)
 	}
 
 	for i, err := range distinct {
@@ -100,9 +54,9 @@ func (in invocation) summarize(results []memberResult, pastTense string) {
 	var failed []string
 	for _, result := range results {
 		switch {
-		case result.err != nil:
-			failed = append(failed, result.member.Name)
-		case result.outcome.Changed:
+		case result.Err != nil:
+			failed = append(failed, result.Item.Name)
+		case result.Outcome.Changed:
 			changed++
 		default:
 			unchanged++

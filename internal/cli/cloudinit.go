@@ -168,7 +168,7 @@ func warnOfSecretInUserData(p *printer, ticket *api.TicketResponse) {
 	if record := ticket.Record; record != nil {
 		const warning = "warning: ticket %s holds a secret, and anything that can read the user data can use it. " +
 			"It has %s, and expires %s. For a machine template, use a grant with another kind of evidence."
-		p.note(warning, record.Name, display.Count(record.Uses, "use"), relativeTime(record.ExpiresAt))
+		p.note(warning, record.Name, display.Count(record.Uses, "use"), display.RelativeTime(record.ExpiresAt))
 	}
 }
 

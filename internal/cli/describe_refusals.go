@@ -3,22 +3,18 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 )
 
-const (
-	// maxShownRefusals is how many refused joins `describe member` shows.
-	maxShownRefusals = 5
-	// refusalSearchTimeout limits the search, for which the server reads its whole audit log.
-	refusalSearchTimeout = 10 * time.Second
-)
+// refusalSearchTimeout limits the search, for which the server reads its whole audit log.
+const refusalSearchTimeout = 10 * time.Second
 
 // describedMember is the result of `describe member`.
 type describedMember struct {
@@ -48,7 +44,7 @@ no member has the name. Any machine can ask for any name.`
 			members.describe(p, *m)
 			if len(refused) > 0 {
 				p.blank()
-				describeRefusedJoins(p, refused)
+				p.sections(describe.RefusedJoins(refused))
 			}
 		})
 	})
@@ -64,9 +60,7 @@ func refusedJoins(in invocation, name string) []api.AuditEntry {
 		in.note("warning: cannot search the audit log for refused joins: %v", err)
 		return nil
 	}
-	// The other entries are about requests of the member itself.
-	entries = slices.DeleteFunc(entries, func(e api.AuditEntry) bool { return e.Object == "member/"+name })
-	return entries[max(len(entries)-maxShownRefusals, 0):]
+	return describe.LatestRefusedJoins(name, entries)
 }
 
 // explainMissingMember adds the refused joins to the error for a name that has no member.
@@ -76,7 +70,7 @@ func explainMissingMember(in invocation, err error, refused []api.AuditEntry) er
 		return err
 	}
 	if in.format == formatText {
-		if err := show(in.printer, refused, func(p *page) { describeRefusedJoins(p, refused) }); err != nil {
+		if err := show(in.printer, refused, func(p *page) { p.sections(describe.RefusedJoins(refused)) }); err != nil {
 			return err
 		}
 	}
@@ -85,11 +79,4 @@ func explainMissingMember(in invocation, err error, refused []api.AuditEntry) er
 	return api.Errorf(missing.Code, "%s; a machine that asked for this name was refused at %s: %s",
 		missing.Message, display.Timestamp(last.Time), last.Detail).
 		WithHint("`muster audit log --member NAME` shows every refusal")
-}
-
-func describeRefusedJoins(p *page, refused []api.AuditEntry) {
-	p.row("REFUSED JOIN", "KEY", "UNDER", "FROM", "REASON")
-	for _, e := range refused {
-		p.row(display.Timestamp(e.Time), shortActor(e.Actor), e.Object, e.From, e.Detail)
-	}
 }

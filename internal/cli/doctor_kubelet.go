@@ -10,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/internal/agent/kubelet"
 	"github.com/muster-k8s/muster/internal/agent/state"
 	"github.com/muster-k8s/muster/internal/cli/install"
+	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 )
@@ -103,10 +104,10 @@ func (e kubeletExamination) checkServedCertificate(ctx context.Context) {
 		e.found.Fail(name, err, kubeletLogFix)
 	case time.Now().After(served.NotAfter):
 		e.found.Fail(name, fmt.Errorf("the kubelet serves a certificate that expired %s, so `kubectl logs` fails",
-			relativeTime(served.NotAfter)), fix)
+			display.RelativeTime(served.NotAfter)), fix)
 	case pki.Fingerprint(served) != held.Certificate.Fingerprint:
 		e.found.Warn(name, "the kubelet does not serve the agent's current certificate, but one that expires "+
-			relativeTime(served.NotAfter), fix)
+			display.RelativeTime(served.NotAfter), fix)
 	default:
 		e.found.Pass(name, "the kubelet serves the current certificate")
 	}

@@ -11,10 +11,12 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/agent"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/cli/doctor"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/kinds"
 	"github.com/muster-k8s/muster/internal/evidence/tpm"
+	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/wire/punch"
@@ -116,7 +118,7 @@ func (e *nodeExamination) checkCertificates() {
 
 	for _, held := range e.saved.Held {
 		cert := held.Certificate
-		expiry := relativeTime(cert.NotAfter)
+		expiry := display.RelativeTime(cert.NotAfter)
 
 		switch {
 		case !credentialFileIsIntact(e.dir, held):
@@ -146,7 +148,7 @@ func (e *nodeExamination) checkLink() {
 		return
 	}
 	if !link.Relayed {
-		e.found.Pass("link", "the link is %s", describeLink(link))
+		e.found.Pass("link", "the link is %s", describe.Link(link))
 		return
 	}
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/display"
-	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
 func newGet(a *admin) *cobra.Command {
@@ -216,10 +216,10 @@ func memberRow(m api.Member) []string {
 		m.Grant,
 		m.Fingerprint,
 		strings.Join(waiting, ","),
-		describeLink(m.Link),
-		relativeTime(m.SyncedAt),
-		relativeTime(firstExpiry(m)),
-		age(m.JoinedAt),
+		describe.Link(m.Link),
+		display.RelativeTime(m.SyncedAt),
+		display.RelativeTime(firstExpiry(m)),
+		display.Age(m.JoinedAt),
 	}
 }
 
@@ -228,31 +228,7 @@ func unhealthyMemberRow(m api.Member) []string {
 	for _, problem := range m.Problems {
 		reasons = append(reasons, problem.Reason)
 	}
-	return []string{m.Name, string(m.State), m.Grant, relativeTime(m.SyncedAt), strings.Join(reasons, "; ")}
-}
-
-// describeLink returns a link's path and round-trip time, or "none" for nil.
-func describeLink(link *api.Link) string {
-	switch {
-	case link == nil:
-		return "none"
-	case link.Relayed && link.RelayReason != "":
-		return fmt.Sprintf("relayed, %.1f ms (%s)", link.RoundTripMs, link.RelayReason)
-	case link.Relayed:
-		return fmt.Sprintf("relayed, %.1f ms", link.RoundTripMs)
-	case link.Punched:
-		return fmt.Sprintf("direct, %.1f ms (punched)", link.RoundTripMs)
-	default:
-		return fmt.Sprintf("direct, %.1f ms", link.RoundTripMs)
-	}
-}
-
-// whyRelayed returns why a link is relayed, or "" for any other link.
-func whyRelayed(link *api.Link) string {
-	if link == nil || link.RelayReason == "" {
-		return ""
-	}
-	return punch.Explain(link.RelayReason).Cause
+	return []string{m.Name, string(m.State), m.Grant, display.RelativeTime(m.SyncedAt), strings.Join(reasons, "; ")}
 }
 
 // firstExpiry returns when the first of a member's current certificates expires.
@@ -268,7 +244,7 @@ func firstExpiry(m api.Member) time.Time {
 
 func ticketRow(t api.TicketRecord) []string {
 	used := fmt.Sprintf("%d/%d", t.Used, t.Uses)
-	return []string{t.Name, string(t.State), t.Grant, used, relativeTime(t.ExpiresAt), age(t.CreatedAt)}
+	return []string{t.Name, string(t.State), t.Grant, used, display.RelativeTime(t.ExpiresAt), display.Age(t.CreatedAt)}
 }
 
 func keysetRow(k api.Keyset) []string {
@@ -278,9 +254,10 @@ func keysetRow(k api.Keyset) []string {
 			signing = keypair
 		}
 	}
-	return []string{k.Name, string(k.Signer), strconv.Itoa(len(k.Keypairs)), signing.ID, relativeTime(signing.NotAfter)}
+	expires := display.RelativeTime(signing.NotAfter)
+	return []string{k.Name, string(k.Signer), strconv.Itoa(len(k.Keypairs)), signing.ID, expires}
 }
 
 func webhookKeyRow(k api.WebhookKey) []string {
-	return []string{k.Name, k.Host, relativeTime(k.LastUsedAt), k.LastUsedFrom, age(k.AllowedAt)}
+	return []string{k.Name, k.Host, display.RelativeTime(k.LastUsedAt), k.LastUsedFrom, display.Age(k.AllowedAt)}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
@@ -124,6 +125,26 @@ func (p *page) row(cells ...string) {
 func (p *page) field(label, value string) {
 	if value != "" {
 		p.row(label+":", value)
+	}
+}
+
+// sections writes lists of fields and tables, with an empty line between them.
+func (p *page) sections(sections ...describe.Section) {
+	for i, section := range sections {
+		if i > 0 {
+			p.blank()
+		}
+		if len(section.Headings) == 0 {
+			for _, field := range section.Rows {
+				p.field(field[0], field[1])
+			}
+			continue
+		}
+
+		p.row(section.Headings...)
+		for _, row := range section.Rows {
+			p.row(row...)
+		}
 	}
 }
 

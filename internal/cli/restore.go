@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/server"
 	"github.com/muster-k8s/muster/internal/server/datadir"
@@ -99,7 +100,7 @@ func (r restoreResult) describe(p *page) {
 			p.row("TIME", "ACTOR", "OBJECT", "RESULT")
 		}
 		for _, change := range r.Replay.Changes {
-			p.row(display.Timestamp(change.Time), shortActor(change.Actor), change.Object, change.Result)
+			p.row(display.Timestamp(change.Time), describe.Actor(change.Actor), change.Object, change.Result)
 		}
 	}
 

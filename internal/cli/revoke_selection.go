@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/bulk"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
@@ -35,7 +36,7 @@ func (f *revokeFlags) revokeSelection(in invocation) error {
 		return err
 	}
 
-	results := actOnAll(selected, func(member api.Member) (*api.Outcome, error) {
+	results := bulk.Run(selected, func(member api.Member) (*api.Outcome, error) {
 		return f.send(in, api.RemovalRequest{Name: member.Name, ID: member.ID, CommitOnly: true})
 	})
 	in.summarize(results, "revoked")
@@ -95,22 +96,22 @@ func (f *revokeFlags) warnOfNewMembers(in invocation, listed []api.Member) {
 // followUp repeats each successful revocation, and this time lets the server wait for the cluster. It returns an
 // outcome for every member that is revoked, even if the second request has failed.
 func (f *revokeFlags) followUp(in invocation, committed []memberResult) ([]api.Outcome, error) {
-	hasFailed := func(result memberResult) bool { return result.err != nil }
+	hasFailed := func(result memberResult) bool { return result.Err != nil }
 	committed = slices.DeleteFunc(slices.Clone(committed), hasFailed)
 	outcomes := outcomesOf(committed)
 
 	var revoked []api.Member
 	for _, result := range committed {
-		revoked = append(revoked, result.member)
+		revoked = append(revoked, result.Item)
 	}
-	reports := actOnAll(revoked, func(member api.Member) (*api.Outcome, error) {
+	reports := bulk.Run(revoked, func(member api.Member) (*api.Outcome, error) {
 		return f.send(in, api.RemovalRequest{Name: member.Name, ID: member.ID, DeleteNode: f.deleteNode})
 	})
 
 	for i, report := range reports {
-		if report.err == nil {
-			report.outcome.Changed = report.outcome.Changed || outcomes[i].Changed
-			outcomes[i] = *report.outcome
+		if report.Err == nil {
+			report.Outcome.Changed = report.Outcome.Changed || outcomes[i].Changed
+			outcomes[i] = *report.Outcome
 		}
 	}
 	if f.deleteNode {

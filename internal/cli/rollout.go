@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 func newRollout(a *admin) *cobra.Command {
@@ -76,7 +77,7 @@ func rolloutCommand(a *admin, cmd *cobra.Command, call rolloutCall) *cobra.Comma
 func describeRollout(p *page, rollout *api.Rollout) {
 	p.field("State", string(rollout.State))
 	p.field("Reason", rollout.Reason)
-	p.field("Since", timestamp(rollout.Since))
+	p.field("Since", display.TimeWithAge(rollout.Since))
 	p.field("Trying first", rollout.Canary)
 	p.field("Restarting", commaList(rollout.Restarting))
 	p.field("Updated", strconv.Itoa(rollout.Updated))

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/backoff"
 )
 
@@ -112,51 +113,9 @@ func (in invocation) checkRotation(name string) (isOver bool, err error) {
 		return true, api.Errorf(api.CodeBlocked,
 			"member %s was revoked, replaced or unlocked during the rotation", name)
 	case m.KeyRotation.Stage != api.KeyRotationComplete:
-		return false, fmt.Errorf("member %s: %s", name, describeKeyRotation(*m))
+		return false, fmt.Errorf("member %s: %s", name, describe.KeyRotation(*m))
 	}
 
 	in.note("member/%s has a new key, with fingerprint %s.", name, m.Fingerprint)
 	return true, nil
-}
-
-// describeKeyRotation says how far the latest rotation of a member's key has come. It returns "" if there was none.
-func describeKeyRotation(m api.Member) string {
-	rotation := m.KeyRotation
-	if rotation == nil {
-		return ""
-	}
-
-	switch rotation.Stage {
-	case api.KeyRotationRequested:
-		return fmt.Sprintf("pending, requested by %s at %s; %s",
-			rotation.RequestedBy, timestamp(rotation.RequestedAt), whyRotationIsPending(m))
-	case api.KeyRotationRenewing:
-		return "the member key is replaced; waiting for the agent to renew the certificates and run its hooks"
-	}
-
-	text := "complete"
-	if !rotation.RefuseOldCertificatesAt.IsZero() {
-		text += "; the old certificates are refused from " + timestamp(rotation.RefuseOldCertificatesAt)
-	}
-	if !rotation.Confirmed {
-		text += "; the new key is not confirmed, so the old key can still lock the member"
-	}
-	return text
-}
-
-func whyRotationIsPending(m api.Member) string {
-	for _, problem := range m.Problems {
-		if problem.Check == api.HealthKeyRotation {
-			return problem.Reason
-		}
-	}
-
-	switch {
-	case m.State != api.StateActive:
-		return "the member is " + string(m.State)
-	case m.KeyRotation.AgentTooOld:
-		return "the agent is too old to rotate its key, so upgrade muster on the machine"
-	default:
-		return "waiting for the agent's next sync"
-	}
 }

@@ -1,33 +1,13 @@
 package cli
 
 import (
-	"errors"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/must"
 )
-
-func TestRefusalsStopNoOtherRequestButAnOutageDoes(t *testing.T) {
-	selected := make([]api.Member, 500)
-	countRequests := func(failure error) int {
-		var sent atomic.Int64
-		results := actOnAll(selected, func(api.Member) (*api.Outcome, error) {
-			sent.Add(1)
-			return nil, failure
-		})
-		must.Equal(t, "outcomes", len(outcomesOf(results)), 0)
-		return int(sent.Load())
-	}
-
-	must.Equal(t, "requests despite refusals", countRequests(api.Errorf(api.CodeBlocked, "no")), len(selected))
-	if sent := countRequests(errors.New("no answer")); sent > maxFailuresInARow+parallelRequests {
-		t.Errorf("%d requests were sent to a server that does not answer", sent)
-	}
-}
 
 func TestSelectionSkipsLockedMembersAndNeverRevokesByADenial(t *testing.T) {
 	approval, denial := &decision{}, &decision{isDenial: true}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
 var servers = collection[api.ServerStatus]{
@@ -27,7 +28,7 @@ func serverRow(s api.ServerStatus) []string {
 	if s.AdminKey != "" {
 		adminKey = s.AdminKey.Short()
 	}
-	return []string{s.ID, string(s.State), commaList(s.Addresses), s.Version, adminKey, relativeTime(s.SeenAt)}
+	return []string{s.ID, string(s.State), commaList(s.Addresses), s.Version, adminKey, display.RelativeTime(s.SeenAt)}
 }
 
 func newDeleteServer(a *admin) *cobra.Command {

@@ -99,7 +99,7 @@ func describeStatus(p *page, status *api.Status) {
 	p.field("Vault prefix", status.VaultPrefix)
 	p.field("Webhook", status.Webhook)
 	if status.Webhook != "" {
-		p.field("Last asked", cmp.Or(relativeTime(status.AskedAt), "never"))
+		p.field("Last asked", cmp.Or(display.RelativeTime(status.AskedAt), "never"))
 	}
 	if status.Rollout != nil {
 		p.field("Rollout", string(status.Rollout.State))
@@ -115,7 +115,8 @@ func describeStatus(p *page, status *api.Status) {
 // describeServer returns one line about a server. answeringID is the ID of the server that sent the status.
 func describeServer(server api.ServerStatus, answeringID string) string {
 	addresses := commaList(server.Addresses)
-	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, relativeTime(server.SeenAt))
+	seen := display.RelativeTime(server.SeenAt)
+	line := fmt.Sprintf("%s at %s, %s, seen %s", server.ID, addresses, server.Version, seen)
 	if server.State == api.ServerStopping || server.State == api.ServerStopped {
 		line += ", " + string(server.State)
 	}

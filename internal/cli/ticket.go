@@ -125,7 +125,7 @@ func showTicketAndCommand(p *printer, response *api.TicketResponse, command stri
 	if record := response.Record; record != nil {
 		uses := display.Count(record.Uses, "use")
 		p.note("Ticket %s holds a secret. It has %s, and expires %s.",
-			record.Name, uses, relativeTime(record.ExpiresAt))
+			record.Name, uses, display.RelativeTime(record.ExpiresAt))
 		p.note("Save it in a file on the machine that joins, and run there:")
 	} else {
 		p.note("This ticket holds no secret, and does not expire. On the machine that joins, run:")
