@@ -224,6 +224,9 @@ type DecisionRequest struct {
 	// AcceptNode confirms that the Node with this name belongs to the member, although the Node was registered after
 	// the member's last sync. It has an effect only when approving a member that has been active before.
 	AcceptNode bool `json:"acceptNode,omitempty"`
+	// Invitee, if set, makes a denial withdraw the name's invitation and do nothing else. The server refuses the
+	// request unless the name has an open invitation for this machine.
+	Invitee Invitee `json:"invitee,omitzero"`
 }
 
 // RemovalRequest revokes, forgets or releases a member.

@@ -88,6 +88,8 @@ type Member struct {
 	Version string `json:"version,omitempty"`
 	// Problems are those that the member's agent last reported. The list is empty for a healthy member.
 	Problems []HealthProblem `json:"problems,omitempty"`
+	// Condition is the server's assessment of the member. A server of an earlier release leaves it out.
+	Condition *Condition `json:"condition,omitempty"`
 	// InvitedNode holds the node settings that the member has from its invitation.
 	InvitedNode *NodeSpec `json:"invitedNode,omitempty"`
 	// Labels are what a selector matches. They come from the node settings of the member's grant and invitation, and
@@ -171,6 +173,18 @@ type Invitation struct {
 	// Labels and Annotations are those in the [Metadata] of the invitation's document.
 	Labels      StringMap `json:"labels,omitzero"`
 	Annotations StringMap `json:"annotations,omitzero"`
+}
+
+// Invitee identifies the machine that an [Invitation] is for. The fields mean the same as there.
+type Invitee struct {
+	Grant   string `json:"grant"`
+	Ticket  string `json:"ticket,omitempty"`
+	Subject string `json:"subject,omitempty"`
+}
+
+// Invitee returns the machine that the invitation is for.
+func (i Invitation) Invitee() Invitee {
+	return Invitee{Grant: i.Grant, Ticket: i.Ticket, Subject: i.Subject}
 }
 
 // ProfileAdopted is the [Certificate.Profile] of a certificate that a node already had before it joined.

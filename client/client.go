@@ -26,6 +26,8 @@ type Client struct {
 	Store Store
 	// MemberKeys replaces the keys of members.
 	MemberKeys MemberKeys
+	// Rotations reports on the rotations of CAs.
+	Rotations Rotations
 	// Offboarding removes an administrator together with what the administrator has left behind.
 	Offboarding Offboarding
 
@@ -63,6 +65,7 @@ func NewFollowing(credentials Credentials, save SaveFunc) (*Client, error) {
 	c.Servers = Servers{client: c}
 	c.Store = Store{client: c}
 	c.MemberKeys = MemberKeys{client: c}
+	c.Rotations = Rotations{client: c}
 	c.Offboarding = Offboarding{client: c}
 	if err := c.follower.use(credentials); err != nil {
 		return nil, err
