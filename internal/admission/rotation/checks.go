@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
@@ -24,47 +23,42 @@ func (s *step) scanMembers(tx *ledger.Tx) iter.Seq2[string, *records.Member] {
 
 // checkMembers looks for members that the step would break.
 func (s *step) checkMembers(tx *ledger.Tx) error {
-	if s.isRoot() {
-		s.checkMembersPins(tx)
-		s.warnAboutTickets(tx)
-		return nil
-	}
+	check := s.rotator.newMemberCheck(s.before, s.request.Step, s.keypair.ID())
 
-	var blocking, offline, inactive []string
+	var unready []unreadyMachine
 	for _, m := range s.scanMembers(tx) {
-		if !m.IsInService() {
-			continue
-		}
-		g, err := s.rotator.config.Grants.Load(tx, m.Grant)
+		v, err := check.judge(tx, m)
 		if err != nil {
 			return err
 		}
-
-		// Every member trusts the cluster's keyset. It trusts another keyset only if it has a profile of that keyset.
-		ofOtherKeyset := func(p api.Profile) bool { return p.Keyset != s.request.Name }
-		profiles := slices.DeleteFunc(g.Profiles(m.Name, m.Agent), ofOtherKeyset)
-		if len(profiles) == 0 && s.request.Name != api.KeysetKubernetes {
-			continue
+		if v.trustsKeyset {
+			s.members++
 		}
-		s.members++
-
-		switch {
-		case !s.wouldBreak(m, profiles, tx.Now()):
-			continue
-		case s.request.Step == api.RotatePromote && m.State != api.StateActive:
-			inactive = append(inactive, m.Name)
-		case s.ignoresAsOffline(m, tx.Now()):
-			offline = append(offline, m.Name)
-		default:
-			blocking = append(blocking, m.Name)
-		}
+		unready = append(unready, v.unready...)
 	}
 
-	s.reportMembers(blocking, offline, inactive)
+	if s.isRoot() {
+		s.reportMembersPins(unready)
+		s.warnAboutTickets(tx)
+	} else {
+		s.reportMembers(unready)
+	}
 	return nil
 }
 
-func (s *step) reportMembers(blocking, offline, inactive []string) {
+func (s *step) reportMembers(unready []unreadyMachine) {
+	var blocking, offline, inactive []string
+	for _, machine := range unready {
+		switch {
+		case machine.warnOnly:
+			inactive = append(inactive, machine.Name)
+		case s.ignoresAsOffline(machine.Holder):
+			offline = append(offline, machine.Name)
+		default:
+			blocking = append(blocking, machine.Name)
+		}
+	}
+
 	if len(blocking) > 0 {
 		problem := "certificates from this keypair are still in use on"
 		if s.request.Step == api.RotatePromote {
@@ -83,32 +77,10 @@ func (s *step) reportMembers(blocking, offline, inactive []string) {
 	}
 }
 
-// ignoresAsOffline reports whether the request's IgnoreOffline applies to the member.
-func (s *step) ignoresAsOffline(m *records.Member, now time.Time) bool {
+// ignoresAsOffline reports whether the request's IgnoreOffline applies to a client.
+func (s *step) ignoresAsOffline(holder Holder) bool {
 	limit := time.Duration(s.request.IgnoreOffline)
-	return limit > 0 && now.Sub(m.Absence().LastSeen) >= limit && !s.rotator.config.IsConnected(m, now)
-}
-
-// wouldBreak reports whether the step would break a member that has the given profiles of the keyset.
-func (s *step) wouldBreak(m *records.Member, profiles []api.Profile, now time.Time) bool {
-	id := s.keypair.ID()
-	switch s.request.Step {
-	case api.RotateStage:
-		return false
-	case api.RotatePromote:
-		hasSynced := m.History.Counter > 0
-		return hasSynced && !slices.Contains(m.Trusted, id)
-	}
-
-	// As long as the member reports that the keypair is in use, its programs may still have an older certificate.
-	inUse := m.LatestCertificates()
-	if slices.Contains(m.InUse, id) {
-		inUse = m.Certificates
-	}
-	return slices.ContainsFunc(inUse, func(c records.Certificate) bool {
-		planned := slices.ContainsFunc(profiles, func(p api.Profile) bool { return p.Name == c.Profile })
-		return planned && c.Keypair == id && now.Before(c.NotAfter)
-	})
+	return limit > 0 && !holder.LastSeen.IsZero() && s.rotator.config.Now().Sub(holder.LastSeen) >= limit
 }
 
 // checkCluster tries what a node will do after the step: connect to the API server with a new certificate, and trust

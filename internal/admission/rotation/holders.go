@@ -79,12 +79,9 @@ func (s *step) checkPinHolders(ctx context.Context) {
 
 // reportUnready turns a group of clients into a blocker and a warning, as far as each is needed.
 func (s *step) reportUnready(group Unready) {
-	limit, now := time.Duration(s.request.IgnoreOffline), s.rotator.config.Now()
-
 	var blocking, skipped []string
 	for _, holder := range group.Holders {
-		isOffline := limit > 0 && !holder.LastSeen.IsZero() && now.Sub(holder.LastSeen) >= limit
-		if group.WarnOnly || isOffline {
+		if group.WarnOnly || s.ignoresAsOffline(holder) {
 			skipped = append(skipped, holder.Name)
 		} else {
 			blocking = append(blocking, holder.Name)
