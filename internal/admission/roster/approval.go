@@ -18,6 +18,11 @@ const minFingerprintLength = 16
 // Approve activates a pending member, or a key that waits on a member. Approving an active key changes nothing, except
 // that its fingerprint confirms a key which came from a rotation.
 func (r *Roster) Approve(ctx context.Context, actor string, request api.DecisionRequest) (*api.Outcome, error) {
+	if request.Invitee != (api.Invitee{}) {
+		return nil, api.Errorf(api.CodeInvalid, "an approval takes no invitee, because an invitation needs no approval").
+			WithHint("name the waiting key by its fingerprint")
+	}
+
 	facts := newLookup(r.cluster)
 	return r.runCommand(ctx, request.Name, func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
 		visible := visiblePart(tx, m)
@@ -56,10 +61,24 @@ func (r *Roster) Approve(ctx context.Context, actor string, request api.Decision
 
 // Deny removes the keys that wait on a name. If no key waits, it withdraws the name's invitation. Denying a machine
 // that was never admitted frees the name. Denying a member that has been active, and needs approval again, revokes it.
+//
+// A request that has an invitee only withdraws the invitation for that machine.
 func (r *Roster) Deny(ctx context.Context, actor string, request api.DecisionRequest) (*api.Outcome, error) {
+	hasInvitee := request.Invitee != (api.Invitee{})
+	if hasInvitee && request.Fingerprint != "" {
+		return nil, api.Errorf(api.CodeInvalid, "a denial takes either an invitee or a fingerprint, but not both").
+			WithHint("withdraw the invitation and deny the key in separate requests")
+	}
+
 	return r.runCommand(ctx, request.Name, func(tx *ledger.Tx, m *records.Member, outcome *api.Outcome) error {
 		outcome.Changed = true
 		visible := visiblePart(tx, m)
+		if hasInvitee {
+			if err := checkInvitee(visible, request.Invitee); err != nil {
+				return err
+			}
+			return r.registry.withdrawInvitation(tx, m, actor, audit.Deny)
+		}
 		if visible.Invitation != nil && len(visible.Waiting()) == 0 && request.Fingerprint == "" {
 			outcome.Warnings = []string{"only the invitation for " + m.Name + " was withdrawn"}
 			return r.registry.withdrawInvitation(tx, m, actor, audit.Deny)
@@ -78,6 +97,20 @@ func (r *Roster) Deny(ctx context.Context, actor string, request api.DecisionReq
 		}
 		return r.registry.deny(tx, chosen, actor, outcome)
 	})
+}
+
+// checkInvitee returns an error unless the name has an open invitation for the machine.
+func checkInvitee(m *records.Member, expected api.Invitee) error {
+	i := m.Invitation
+	if i == nil {
+		return api.Errorf(api.CodeBlocked, "the name %s has no open invitation", m.Name).
+			WithHint("it may have been used or withdrawn: see `muster describe member %s`", m.Name)
+	}
+	if expected != (api.Invitee{Grant: i.Grant, Ticket: i.Ticket, Subject: i.Subject}) {
+		return api.Errorf(api.CodeBlocked, "the invitation to the name %s is now for another machine", m.Name).
+			WithHint("see `muster describe member %s`", m.Name)
+	}
+	return nil
 }
 
 // deny removes keys that wait on the outcome's member. The member's own key is first in the list and is removed last,
