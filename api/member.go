@@ -35,6 +35,9 @@ type MemberFilter struct {
 	State State
 	// Unhealthy selects the members that have [Member.Problems].
 	Unhealthy bool
+	// NeedsAttention selects the members that have [Condition.Concerns]. A server of an earlier release ignores it, and
+	// its members have no [Member.Condition].
+	NeedsAttention bool
 	// Selector is a label selector in Kubernetes' syntax, which [Member.Labels] must match.
 	Selector string
 }

@@ -22,6 +22,9 @@ func (c *Client) MembersWhere(ctx context.Context, filter api.MemberFilter) ([]a
 	if filter.Selector != "" {
 		query.Set("selector", filter.Selector)
 	}
+	if filter.NeedsAttention {
+		query.Set("needsAttention", "true")
+	}
 	if !filter.Unhealthy {
 		return list[api.Member](ctx, c, api.PathMembers, query)
 	}

@@ -8,9 +8,11 @@
 //   - authz decides what an existing member may be given now.
 //   - catalog, tickets and secretaccess give access to compiled grants, to tickets and to secrets.
 //   - adminrule compiles the rules under which administrators log in.
+//   - condition says why a member needs attention.
 //   - issuer signs certificates, and rollout decides when a node gets new settings for its kubelet.
+//   - rotation changes keysets for administrators, and knows which members are ready for each step.
 //   - roster decides each join and each sync, and makes every change to a member.
-//   - apply and rotation change grants, invitations and keysets for administrators.
+//   - apply changes grants and invitations for administrators.
 //   - view answers from memory, for links and for the webhook.
 package admission
 
@@ -104,6 +106,7 @@ func New(config Config) *Services {
 		Rollouts:    s.Rollouts,
 		Issuer:      config.Issuer,
 		Now:         config.Now,
+		NextSteps:   func(tx *ledger.Tx) (rotation.NextSteps, error) { return s.Rotator.NextSteps(tx) },
 		Environment: config.Environment,
 	})
 	s.Applier = apply.New(apply.Config{

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/condition"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/lib/labels"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -19,6 +20,11 @@ func (r *Roster) Members(ctx context.Context, page records.Page) (api.List[api.M
 		return api.List[api.Member]{}, err
 	}
 
+	holdups, err := readHoldups(ctx, &r.config)
+	if err != nil && filter.NeedsAttention {
+		return api.List[api.Member]{}, err // The list would look complete, and would not be.
+	}
+
 	show := func(tx *ledger.Tx, m *records.Member) *api.Member {
 		if (filter.Grant != "" && filter.Grant != m.Grant) || (filter.State != "" && filter.State != m.State) {
 			return nil
@@ -27,8 +33,11 @@ func (r *Roster) Members(ctx context.Context, page records.Page) (api.List[api.M
 			return nil
 		}
 
-		public := r.showMember(tx, m)
+		public := r.showMember(tx, m, holdups)
 		if public == nil || (!selector.IsZero() && !selector.Matches(public.Labels.Map())) {
+			return nil
+		}
+		if filter.NeedsAttention && len(public.Condition.Concerns) == 0 {
 			return nil
 		}
 		public.Claims = nil
@@ -57,7 +66,9 @@ func parseSelector(text string) (labels.Selector, error) {
 
 // Member returns one member.
 func (r *Roster) Member(ctx context.Context, name string) (*api.Member, error) {
-	return memberCollection(r.showMember).Get(ctx, r.config.Ledger, name)
+	holdups, _ := readHoldups(ctx, &r.config) // The member is shown even if the rollout or a keyset is damaged.
+	show := func(tx *ledger.Tx, m *records.Member) *api.Member { return r.showMember(tx, m, holdups) }
+	return memberCollection(show).Get(ctx, r.config.Ledger, name)
 }
 
 type collectionOfMembers = records.Collection[records.Member, api.Member]
@@ -66,19 +77,21 @@ func memberCollection(show func(*ledger.Tx, *records.Member) *api.Member) collec
 	return collectionOfMembers{Table: records.Members, Kind: "member", Show: show}
 }
 
-func (r *Roster) showMember(tx *ledger.Tx, m *records.Member) *api.Member {
+func (r *Roster) showMember(tx *ledger.Tx, m *records.Member, holdups holdups) *api.Member {
 	if !isVisible(tx, m) {
 		return nil
 	}
 
 	m.DropExpired(tx.Now())
-	public := visiblePart(tx, m).Public()
+	visible := visiblePart(tx, m)
+	public := visible.Public()
 	public.Connected = r.IsConnected(m, tx.Now())
 	g, err := r.config.Grants.Load(tx, m.Grant)
 	if err == nil { // A revoked member's grant may be gone.
 		markDroppedProfiles(public, g.Spec, tx.Now())
 	}
 	public.Labels = api.NewStringMap(labelsOf(m, g))
+	public.Condition = new(condition.Assess(public, tx.Now(), holdups.concerns(tx, visible)))
 	return public
 }
 

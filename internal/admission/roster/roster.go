@@ -30,6 +30,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/issuer"
 	"github.com/muster-k8s/muster/internal/admission/keyset"
 	"github.com/muster-k8s/muster/internal/admission/rollout"
+	"github.com/muster-k8s/muster/internal/admission/rotation"
 	"github.com/muster-k8s/muster/internal/admission/secretaccess"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
@@ -44,6 +45,8 @@ type Config struct {
 	Rollouts *rollout.Coordinator
 	Issuer   issuer.Issuer
 	Now      func() time.Time
+	// NextSteps is [rotation.Rotator.NextSteps].
+	NextSteps func(*ledger.Tx) (rotation.NextSteps, error)
 
 	Environment
 }

@@ -15,7 +15,8 @@ const holdersTimeout = 10 * time.Second
 // PinHolders is one kind of client that must learn the pin of a new root, such as administrators or relays.
 type PinHolders interface {
 	// NotReady returns the clients that are not known to trust [RootStep.Needed]. It is called before promote, retire
-	// and abort, also in a dry run, and outside any transaction. An error blocks the step like a client does.
+	// and abort, also in a dry run and for a rotation's status, and outside any transaction. An error blocks the step
+	// like a client does.
 	NotReady(ctx context.Context, step RootStep) ([]Unready, error)
 }
 
@@ -27,6 +28,8 @@ type RootStep struct {
 	Needed api.Pin
 	// Before and After are the server's pins before and after the step.
 	Before, After api.Pins
+	// NoWait asks for an answer at once, without waiting for clients that may be about to become ready.
+	NoWait bool
 }
 
 // Unready lists clients that are not ready for a step, all for the same reason.
@@ -52,10 +55,24 @@ type Holder struct {
 // AddPinHolders makes every rotation of the root check another kind of client. Call it before the first rotation.
 func (r *Rotator) AddPinHolders(holders PinHolders) { r.pinHolders = append(r.pinHolders, holders) }
 
+// Patience returns how long to wait for clients that may be about to become ready, given the usual time.
+func (s RootStep) Patience(usual time.Duration) time.Duration {
+	if s.NoWait {
+		return 0
+	}
+	return usual
+}
+
 // rootStep describes the step, which must be one of the keyset root.
 func (s *step) rootStep() RootStep {
 	after := s.after.Pins()
-	return RootStep{Step: s.request.Step, Needed: after.Signing, Before: s.before.Pins(), After: after}
+	return RootStep{
+		Step:   s.request.Step,
+		Needed: after.Signing,
+		Before: s.before.Pins(),
+		After:  after,
+		NoWait: s.isStatus,
+	}
 }
 
 // checkPinHolders asks each kind of client whether it is ready for a step of the root.

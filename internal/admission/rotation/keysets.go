@@ -5,6 +5,9 @@
 // of each step. This package decides whether a step is safe: it checks what each member has confirmed, and it tries a
 // new certificate against the API server.
 //
+// One function judges each member (verdict.go). A step's checks, a rotation's status (status.go) and a member's
+// concerns (holdups.go) all use it, so they name the same members.
+//
 // # The root
 //
 // The keyset root has the same steps, but its clients trust a pin and not a bundle. The servers serve every root of the

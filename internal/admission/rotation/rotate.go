@@ -78,6 +78,8 @@ type step struct {
 	request api.RotateRequest
 	// skipsTrial is set for a [Rotator.Preview].
 	skipsTrial bool
+	// isStatus is set for a step that only [Rotator.Rotations] looks at.
+	isStatus bool
 
 	before, after *keyset.Keyset
 	// keypair is the keypair that is staged, promoted or removed.

@@ -37,10 +37,11 @@ func parsePage(query url.Values) (records.Page, error) {
 		After: query.Get("after"),
 		Limit: maxPageSize,
 		Members: api.MemberFilter{
-			Grant:     query.Get("grant"),
-			State:     api.State(query.Get("state")),
-			Unhealthy: query.Get("unhealthy") == "true",
-			Selector:  query.Get("selector"),
+			Grant:          query.Get("grant"),
+			State:          api.State(query.Get("state")),
+			Unhealthy:      query.Get("unhealthy") == "true",
+			NeedsAttention: query.Get("needsAttention") == "true",
+			Selector:       query.Get("selector"),
 		},
 	}
 	if query.Has("selector") && page.Members.Selector == "" {

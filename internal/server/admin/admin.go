@@ -118,6 +118,7 @@ func (a *API) Routes() []httpapi.Route {
 		route("GET", api.PathKeysets+byName, viewer, get(a.Rotator.Keyset)),
 		route("POST", api.PathKeysets, full, act(a.Rotator.CreateKeyset)),
 		route("POST", api.PathRotate, viewer, httpapi.Accept(a.rotate)),
+		route("GET", api.PathRotations, viewer, list(a.Rotator.Rotations)),
 
 		route("POST", api.PathSecretPut, full, act(a.Secrets.PutSecret)),
 		route("POST", api.PathSecretGet, full, act(a.Secrets.Secret)),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/lib/metrics"
@@ -20,35 +21,33 @@ func (m *Monitor) addFleetStatus(ctx context.Context, status *api.Status) error 
 	census, _ := m.Admission.Access.Census()
 	status.Unhealthy = len(census.Unhealthy)
 
-	rollout, err := m.Admission.Rollouts.Status(ctx)
+	current, err := m.Admission.Rollouts.Status(ctx)
 	if err != nil {
 		return err
 	}
-	status.Rollout = rollout
-	if rollout.State == api.RolloutStopped {
-		status.Warnings = append(status.Warnings, "the rollout is stopped, because "+rollout.Reason)
+	status.Rollout = current
+	if current.State == api.RolloutStopped {
+		status.Warnings = append(status.Warnings, "the rollout is stopped, because "+current.Reason)
 	}
 	return nil
 }
 
 func (m *Monitor) examineRollout(ctx context.Context, found *findings.List) error {
-	rollout, err := m.Admission.Rollouts.Status(ctx)
+	status, err := m.Admission.Rollouts.Status(ctx)
 	if err != nil {
 		return err
 	}
 
-	switch rollout.State {
+	switch status.State {
 	case api.RolloutStopped:
-		err := errors.New("the rollout of the kubelet's configuration is stopped, because " + rollout.Reason)
-		found.Fail("rollout", err,
-			"correct the ConfigMap kube-system/kubelet-config or the grant's `kubelet` patch; "+
-				"or, to try the same change again, run `muster rollout resume`")
+		err := errors.New("the rollout of the kubelet's configuration is stopped, because " + status.Reason)
+		found.Fail("rollout", err, rollout.StoppedFix)
 	case api.RolloutPaused:
-		found.Warn("rollout", "no change to the kubelet's configuration reaches the nodes, because "+rollout.Reason,
+		found.Warn("rollout", "no change to the kubelet's configuration reaches the nodes, because "+status.Reason,
 			"run `muster rollout resume`")
 	case api.RolloutProgressing:
 		found.Warn("rollout", "a change to the kubelet's configuration has yet to reach "+
-			display.Count(rollout.Waiting, "node"), "follow it with `muster rollout status`")
+			display.Count(status.Waiting, "node"), "follow it with `muster rollout status`")
 	default:
 		found.Pass("rollout", "no change to the kubelet's configuration is waiting")
 	}
@@ -73,19 +72,19 @@ func (m *Monitor) examineHealth(found *findings.List) {
 }
 
 func (m *Metrics) reportRollout(ctx context.Context, report metrics.Report) {
-	rollout, err := m.Monitor.Admission.Rollouts.Status(ctx)
+	current, err := m.Monitor.Admission.Rollouts.Status(ctx)
 	if err != nil {
 		return // The gauge store_up shows that the store cannot be read.
 	}
 
 	report("rollout_stopped", "Whether a change to the kubelet's configuration has failed on a node, and is held back.",
-		metrics.Bit(rollout.State == api.RolloutStopped))
+		metrics.Bit(current.State == api.RolloutStopped))
 	report("rollout_paused", "Whether an administrator has paused the rollout.",
-		metrics.Bit(rollout.State == api.RolloutPaused))
+		metrics.Bit(current.State == api.RolloutPaused))
 
 	const help = "Nodes, by how far they are in the rollout."
-	report("rollout_nodes", help, float64(rollout.Updated), "state", "updated")
-	report("rollout_nodes", help, float64(rollout.Waiting), "state", "waiting")
-	report("rollout_nodes", help, float64(rollout.Offline), "state", "offline")
-	report("rollout_nodes", help, float64(rollout.Unmanaged), "state", "unmanaged")
+	report("rollout_nodes", help, float64(current.Updated), "state", "updated")
+	report("rollout_nodes", help, float64(current.Waiting), "state", "waiting")
+	report("rollout_nodes", help, float64(current.Offline), "state", "offline")
+	report("rollout_nodes", help, float64(current.Unmanaged), "state", "unmanaged")
 }

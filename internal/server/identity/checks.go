@@ -28,7 +28,7 @@ func (r *Roots) NotReady(ctx context.Context, step rotation.RootStep) ([]rotatio
 		return nil, err
 	}
 
-	deadline := time.After(signingWait)
+	deadline := time.After(step.Patience(signingWait))
 	for {
 		servers, err := r.serversNotReady(ctx, step)
 		if err != nil || len(servers) == 0 {

@@ -95,7 +95,7 @@ func (r *RelayReports) all(ctx context.Context) ([]relayReport, error) {
 // NotReady implements [rotation.PinHolders]. A relay is ready once each of its servers is registered there under the
 // pin that will sign.
 func (r *RelayReports) NotReady(ctx context.Context, step rotation.RootStep) ([]rotation.Unready, error) {
-	reports, err := r.awaitRegistrations(ctx, step.Needed)
+	reports, err := r.awaitRegistrations(ctx, step)
 	if err != nil {
 		return nil, err
 	}
@@ -149,12 +149,12 @@ func listsAny(relay api.RelayStatus, pins []api.Pin) bool {
 
 // awaitRegistrations returns the reports once every relay that a server reaches has accepted the pin, or else after
 // registrationWait.
-func (r *RelayReports) awaitRegistrations(ctx context.Context, pin api.Pin) ([]relayReport, error) {
+func (r *RelayReports) awaitRegistrations(ctx context.Context, step rotation.RootStep) ([]relayReport, error) {
 	mayAcceptSoon := func(report relayReport) bool {
-		return len(report.Registered) > 0 && !slices.Contains(report.Registered, pin)
+		return len(report.Registered) > 0 && !slices.Contains(report.Registered, step.Needed)
 	}
 
-	deadline := time.After(registrationWait)
+	deadline := time.After(step.Patience(registrationWait))
 	for {
 		reports, err := r.all(ctx)
 		if err != nil || !slices.ContainsFunc(reports, mayAcceptSoon) {

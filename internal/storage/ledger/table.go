@@ -70,6 +70,12 @@ func (t Table[T]) ScanAll(tx *Tx) iter.Seq2[string, *T] {
 	return t.scan(tx, "", func(key string) { tx.fail(store.NotAuthentic(key)) })
 }
 
+// ScanReporting is like [Table.Scan] from the start of the table, but calls notAuthentic with the name of each record
+// that it skips.
+func (t Table[T]) ScanReporting(tx *Tx, notAuthentic func(name string)) iter.Seq2[string, *T] {
+	return t.scan(tx, "", func(key string) { notAuthentic(strings.TrimPrefix(key, string(t))) })
+}
+
 func (t Table[T]) scan(tx *Tx, after string, onRefused func(key string)) iter.Seq2[string, *T] {
 	return func(yield func(string, *T) bool) {
 		lastKey := t.key(after)
