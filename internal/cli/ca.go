@@ -159,6 +159,7 @@ muster ca rotate abort kubernetes --dry-run`,
 		caRotateCommand(a, promote, api.RotatePromote),
 		caRotateCommand(a, retire, api.RotateRetire),
 		caRotateCommand(a, abort, api.RotateAbort),
+		newCARotateStatus(a),
 	)
 }
 

@@ -52,7 +52,7 @@ func kindOfArgument(cmd *cobra.Command) string {
 		return strings.TrimSuffix(cmd.Name(), "s")
 	case strings.HasPrefix(arguments, "GRANT"):
 		return grants.name
-	case strings.HasPrefix(arguments, "KEYSET"):
+	case strings.HasPrefix(arguments, "KEYSET") || arguments == "[KEYSET]":
 		return keysets.name
 	default:
 		return ""

@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/admission/condition"
 	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
@@ -38,11 +39,18 @@ func addMemberFilters(cmd *cobra.Command, c *collection[api.Member]) {
 	state := cmd.Flags().String("state", "", "list only the members in this `state`: "+commaList(api.States()))
 	unhealthy := cmd.Flags().Bool("unhealthy", false,
 		"list only the members whose agents report a problem, with the reason")
+	needsAttention := cmd.Flags().Bool("needs-attention", false,
+		"list only the members that are locked, unhealthy or overdue, or that hold up a rotation or a rollout, "+
+			"with the reason and the fix")
+	var attention attentionFilter
 
 	cmd.Example += `
 
 # List the members of a site, with their health, versions, IDs and labels.
 muster get members -l site=paris -o wide
+
+# List the members that need attention, with the reason and the fix.
+muster get members --needs-attention
 
 # List the members that are waiting for approval, and print each change.
 muster get members --state pending --watch`
@@ -52,6 +60,11 @@ muster get members --state pending --watch`
 			c.columns = []string{"NAME", "STATE", "GRANT", "SYNCED", "REASON"}
 			c.row = unhealthyMemberRow
 			c.adjective = "unhealthy "
+		}
+		if *needsAttention {
+			c.columns = []string{"NAME", "STATE", "GRANT", "REASON", "FIX"}
+			c.row = attentionRow
+			attention.warn = func(message string) { fmt.Fprintln(cmd.ErrOrStderr(), "warning:", message) }
 		}
 	}
 	c.list = func(admin *client.Client, ctx context.Context) ([]api.Member, error) {
@@ -66,17 +79,26 @@ muster get members --state pending --watch`
 		filter := selection.filter()
 		filter.State = api.State(*state)
 		filter.Unhealthy = *unhealthy
-		return admin.MembersWhere(ctx, filter)
+		filter.NeedsAttention = *needsAttention
+		listed, err := admin.MembersWhere(ctx, filter)
+		if *needsAttention {
+			listed = attention.apply(listed, time.Now())
+		}
+		return listed, err
 	}
 	c.whyEmpty = func(in invocation) string {
-		if !selection.isSet() {
+		noun := strings.TrimSpace(strings.TrimSpace(c.adjective+*state) + " member")
+		switch {
+		case !selection.isSet() && *needsAttention:
+			return fmt.Sprintf("No %s needs attention.", noun)
+		case !selection.isSet():
 			return ""
-		}
-		if api.CodeOf(selection.checkGrant(in.ctx, in.client)) == api.CodeNotFound {
+		case api.CodeOf(selection.checkGrant(in.ctx, in.client)) == api.CodeNotFound:
 			return fmt.Sprintf("There is no grant %.70q, so no member matches.", selection.grant.name())
+		case *needsAttention:
+			return fmt.Sprintf("No %s that matches %s needs attention.", noun, &selection)
 		}
-		noun := strings.TrimSpace(c.adjective+*state) + " member"
-		return fmt.Sprintf("No %s matches %s.", strings.TrimSpace(noun), &selection)
+		return fmt.Sprintf("No %s matches %s.", noun, &selection)
 	}
 }
 
@@ -218,7 +240,7 @@ func memberRow(m api.Member) []string {
 		strings.Join(waiting, ","),
 		describe.Link(m.Link),
 		display.RelativeTime(m.SyncedAt),
-		display.RelativeTime(firstExpiry(m)),
+		display.RelativeTime(condition.Of(m, time.Now()).ExpiresAt),
 		display.Age(m.JoinedAt),
 	}
 }
@@ -229,17 +251,6 @@ func unhealthyMemberRow(m api.Member) []string {
 		reasons = append(reasons, problem.Reason)
 	}
 	return []string{m.Name, string(m.State), m.Grant, display.RelativeTime(m.SyncedAt), strings.Join(reasons, "; ")}
-}
-
-// firstExpiry returns when the first of a member's current certificates expires.
-func firstExpiry(m api.Member) time.Time {
-	var first time.Time
-	for _, cert := range m.CurrentCertificates() {
-		if first.IsZero() || cert.NotAfter.Before(first) {
-			first = cert.NotAfter
-		}
-	}
-	return first
 }
 
 func ticketRow(t api.TicketRecord) []string {

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/condition"
 )
 
 // wideFormat is the value of -o for the subcommands of get, which also accept "wide".
@@ -60,33 +60,6 @@ func (c collection[T]) widened() collection[T] {
 }
 
 func wideMemberRow(m api.Member) []string {
-	return []string{describeHealth(m, time.Now()), m.Version, cmp.Or(m.KubeletVersion, m.KubernetesVersion), m.ID}
-}
-
-// describeHealth returns the worst that is known about an active member, in one word. It returns "" for other members.
-func describeHealth(m api.Member, now time.Time) string {
-	if m.State != api.StateActive {
-		return ""
-	}
-
-	var failing []string
-	for _, problem := range m.Problems {
-		failing = append(failing, string(problem.Check))
-	}
-	slices.Sort(failing)
-	certificates := m.CurrentCertificates()
-
-	switch {
-	case slices.ContainsFunc(certificates, func(c api.Certificate) bool { return now.After(c.NotAfter) }):
-		return "expired"
-	case len(failing) > 0:
-		return "unhealthy:" + strings.Join(slices.Compact(failing), ",")
-	case slices.ContainsFunc(certificates, func(c api.Certificate) bool { return now.After(c.OverdueAt()) }):
-		return "overdue"
-	case !m.Connected:
-		return "disconnected"
-	case m.SyncedAt.IsZero():
-		return "joining"
-	}
-	return "ok"
+	health := condition.Of(m, time.Now()).Health
+	return []string{health, m.Version, cmp.Or(m.KubeletVersion, m.KubernetesVersion), m.ID}
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/test/must"
@@ -17,28 +16,6 @@ func TestSelectionSkipsLockedMembersAndNeverRevokesByADenial(t *testing.T) {
 	must.Contain(t, approval.whyByName(locked), "locked")
 	must.Contain(t, denial.whyByName(returning), "would revoke it")
 	must.Equal(t, "why an approval skips a returning member", approval.whyByName(returning), "")
-}
-
-func TestHealthIsOKOnlyIfNothingIsWrong(t *testing.T) {
-	now := time.Now()
-	issued := func(hoursAgo time.Duration) []api.Certificate {
-		at := now.Add(-hoursAgo * time.Hour)
-		return []api.Certificate{{Profile: api.ProfileKubelet, IssuedAt: at, NotAfter: at.Add(10 * time.Hour)}}
-	}
-	changes := map[string]func(*api.Member){
-		"ok":                func(*api.Member) {},
-		"":                  func(m *api.Member) { m.State = api.StateLocked },
-		"expired":           func(m *api.Member) { m.Certificates = issued(11) },
-		"overdue":           func(m *api.Member) { m.Certificates = issued(8) },
-		"unhealthy:kubelet": func(m *api.Member) { m.Problems = []api.HealthProblem{{Check: api.HealthKubelet}} },
-		"disconnected":      func(m *api.Member) { m.Connected = false },
-		"joining":           func(m *api.Member) { m.Certificates, m.SyncedAt = nil, time.Time{} },
-	}
-	for want, change := range changes {
-		member := api.Member{State: api.StateActive, Connected: true, SyncedAt: now, Certificates: issued(1)}
-		change(&member)
-		must.Equal(t, "health", describeHealth(member, now), want)
-	}
 }
 
 func TestTableRepeatsItsHeadingsOnlyForAPerson(t *testing.T) {

@@ -19,7 +19,7 @@ const minFingerprintLength = 16
 // that its fingerprint confirms a key which came from a rotation.
 func (r *Roster) Approve(ctx context.Context, actor string, request api.DecisionRequest) (*api.Outcome, error) {
 	if request.Invitee != (api.Invitee{}) {
-		return nil, api.Errorf(api.CodeInvalid, "an approval takes no invitee, because an invitation needs no approval").
+		return nil, api.Errorf(api.CodeInvalid, "an approval takes no invitee, because invitations need no approval").
 			WithHint("name the waiting key by its fingerprint")
 	}
 

@@ -50,7 +50,8 @@ func checkBlocking(t *testing.T, f *rostertest.Fixture, step api.RotateStep, wan
 
 	var concerned []string
 	for _, m := range f.AllMembers() {
-		if slices.ContainsFunc(m.Condition.Concerns, func(c api.Concern) bool { return c.Kind == api.ConcernRotation }) {
+		isRotation := func(c api.Concern) bool { return c.Kind == api.ConcernRotation }
+		if slices.ContainsFunc(m.Condition.Concerns, isRotation) {
 			concerned = append(concerned, m.Name)
 		}
 	}

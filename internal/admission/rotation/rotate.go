@@ -167,11 +167,16 @@ func (s *step) stage(tx *ledger.Tx) (err error) {
 }
 
 func (s *step) blockedError() error {
+	hint := "fix the problems above and run the command again; "
+	if s.request.Step == api.RotatePromote || s.request.Step == api.RotateRetire {
+		hint += "`muster ca rotate status " + s.request.Name + "` lists each member that is not ready, and why; "
+	}
+	hint += "to skip members that have been offline for a week, add --ignore-offline 7d; " +
+		"to skip every check, add --force"
+
 	return api.Errorf(api.CodeBlocked, "cannot %s keypair %s of keyset %s yet:\n%s",
 		s.request.Step, s.keypair.ID(), s.request.Name, strings.Join(s.blockers, "\n")).
-		WithHint("fix the problems above and run the command again; " +
-			"to skip members that have been offline for a week, add --ignore-offline 7d; " +
-			"to skip every check, add --force")
+		WithHint("%s", hint)
 }
 
 // explain returns what the step does, and what the administrator must do next.

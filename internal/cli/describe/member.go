@@ -5,8 +5,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/condition"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
@@ -35,9 +37,7 @@ func memberFields(m api.Member) Section {
 	s.field("ID", m.ID)
 	s.field("State", string(m.State))
 	s.field("Reason", m.Reason)
-	for _, problem := range m.Problems {
-		s.field("Problem", problem.Reason)
-	}
+	addConcerns(&s, m)
 	s.field("Grant", m.Grant)
 	s.field("Role", string(m.Role))
 	s.field("Labels", m.Labels.String())
@@ -63,6 +63,17 @@ func memberFields(m api.Member) Section {
 	addInvitedNode(&s, m)
 	s.field("Annotations", m.Annotations.String())
 	return s
+}
+
+// addConcerns adds each reason why the member needs attention, followed by its fix.
+func addConcerns(s *Section, m api.Member) {
+	for _, concern := range condition.Of(m, time.Now()).Concerns {
+		// A lock is the first concern, and the field Reason has just explained it.
+		if concern.Kind != api.ConcernLocked {
+			s.field("Problem", concern.Reason)
+		}
+		s.field("Fix", concern.Fix)
+	}
 }
 
 func addVault(s *Section, vault *api.VaultStatus) {
