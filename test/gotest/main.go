@@ -6,11 +6,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 )
+
+// raceOptions is the default for GORACE. The race detector normally clears its records of a large allocation by mapping
+// new pages, and each page then causes a fault. Every test server allocates 19 MiB for Argon2, so it is much faster to
+// overwrite the records, up to 32 MiB. The option does not change which races are detected.
+const raceOptions = "clear_shadow_mmap_threshold=33554432"
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -21,6 +27,7 @@ func main() {
 
 func run(args []string) error {
 	cmd := exec.Command("go", append([]string{"test", "-json"}, args...)...)
+	cmd.Env = append(os.Environ(), "GORACE="+cmp.Or(os.Getenv("GORACE"), raceOptions))
 	cmd.Stderr = os.Stderr
 	events, err := cmd.StdoutPipe()
 	if err != nil {
