@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 )
 
@@ -74,7 +75,7 @@ func NewCluster(t T) *Cluster {
 	c.URL = "https://" + net.JoinHostPort(c.host, c.port)
 	c.Kubeconfig = filepath.Join(c.Dir, "super-admin.conf")
 	c.CACert, c.CAKey = c.PKI("ca.crt"), c.PKI("ca.key")
-	c.IssueCertificates(t)
+	c.createPKI(t)
 	c.Trust = WriteFile(t, c.PKI("trust.crt"), ReadFile(t, c.CACert))
 	return c
 }
@@ -113,9 +114,13 @@ func (c *Cluster) IssueCertificates(t T) {
 // Kubeadm returns the command for a phase of `kubeadm init`. It passes the version, so that kubeadm works offline.
 func Kubeadm(t T, phase ...string) Command {
 	t.Helper()
-	version := Cmd("kubeadm", "version", "-o", "short").Run(t)
-	return Cmd("kubeadm", "init", "phase").With(phase...).With("--kubernetes-version", version)
+	version := kubeadmVersion()
+	check(t, version.Err)
+	command := Cmd("kubeadm", "init", "phase").With(phase...)
+	return command.With("--kubernetes-version", strings.TrimSpace(version.Stdout))
 }
+
+var kubeadmVersion = sync.OnceValue(Cmd("kubeadm", "version", "-o", "short").Try)
 
 // StartCluster starts a whole control plane.
 func StartCluster(t T) *Cluster {
