@@ -28,13 +28,23 @@ func resolve(page *manual.Page, link string) (file, anchor string) {
 	return path.Join(path.Dir(page.Path), file), anchor
 }
 
+// pageAt returns a page, and avoids parsing it again for each link.
+func pageAt(file string) *manual.Page {
+	for _, page := range pages() {
+		if page.Path == file {
+			return page
+		}
+	}
+	return manual.Read(file)
+}
+
 // checkTarget returns an error unless the file exists and has the anchor. The anchor may be empty.
 func checkTarget(file, anchor string) error {
 	if _, err := fs.Stat(project, file); err != nil {
 		return err
 	}
 	hasAnchor := func(heading string) bool { return anchorOf(heading) == anchor }
-	if anchor != "" && !slices.ContainsFunc(manual.Read(file).Headings, hasAnchor) {
+	if anchor != "" && !slices.ContainsFunc(pageAt(file).Headings, hasAnchor) {
 		return fmt.Errorf("%s has no heading for #%s", file, anchor)
 	}
 	return nil
@@ -54,13 +64,24 @@ func TestEveryLinkLeadsToAFileAndAHeading(t *testing.T) {
 	}
 }
 
+// linesWith returns the lines that contain a text. A regular expression is slow on whole files under the race detector.
+func linesWith(content, text string) string {
+	var found strings.Builder
+	for line := range strings.Lines(content) {
+		if strings.Contains(line, text) {
+			found.WriteString(line)
+		}
+	}
+	return found.String()
+}
+
 func TestEveryPageThatCodeOrAnExampleCitesExists(t *testing.T) {
 	citation := regexp.MustCompile(`(?:"([^"\n]+)" in )?\b(docs/[\w/-]+\.md)(?:#([\w-]+))?`)
 	for _, name := range files(".go", ".md", ".yaml", ".json", ".hcl", ".sh", ".service", ".txt", ".tpl") {
 		if strings.HasPrefix(name, "test/upgrade/testdata/") {
 			continue // An earlier release wrote these files.
 		}
-		for _, match := range citation.FindAllStringSubmatch(read(name), -1) {
+		for _, match := range citation.FindAllStringSubmatch(linesWith(read(name), "docs/"), -1) {
 			heading, file, anchor := match[1], match[2], match[3]
 			if heading != "" {
 				anchor = anchorOf(heading)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/muster-k8s/muster/test/manual"
@@ -16,7 +17,7 @@ import (
 
 // productStrings returns the string literals of the product's source, one on each line. Literals that the source joins
 // with + are on the same line.
-func productStrings() string {
+var productStrings = sync.OnceValue(func() string {
 	var all strings.Builder
 	for _, name := range files(".go") {
 		if strings.HasPrefix(name, "test/") || strings.HasSuffix(name, "_test.go") {
@@ -31,7 +32,7 @@ func productStrings() string {
 		})
 	}
 	return all.String()
-}
+})
 
 func stringValue(node ast.Node) string {
 	switch node := node.(type) {
@@ -72,7 +73,7 @@ func TestEveryMetricThatAPageNamesIsInTheSource(t *testing.T) {
 	// The source names a metric without its prefix. Prometheus adds the suffixes to a histogram's name.
 	metric := regexp.MustCompile(`\bmuster_((?:agent_|relay_|grant_)?([a-z_]*?[a-z]))(?:_bucket|_sum|_count)?\b`)
 	for _, page := range pages() {
-		for _, match := range metric.FindAllStringSubmatch(read(page.Path), -1) {
+		for _, match := range metric.FindAllStringSubmatch(linesWith(read(page.Path), "muster_"), -1) {
 			isInSource := func(name string) bool { return strings.Contains(source, "\n"+name+"\n") }
 			if !slices.ContainsFunc(match, isInSource) {
 				t.Errorf("%s names the metric %s, which is not in the source", page.Path, match[0])
@@ -85,7 +86,7 @@ func TestEveryVariableThatAPageNamesIsAFlagOrInTheSource(t *testing.T) {
 	source, flags := productStrings(), flagsBelow(newRoot())
 	variable := regexp.MustCompile(`\bMUSTER_([A-Z0-9_]+)`)
 	for _, page := range pages() {
-		for _, match := range variable.FindAllStringSubmatch(read(page.Path), -1) {
+		for _, match := range variable.FindAllStringSubmatch(linesWith(read(page.Path), "MUSTER_"), -1) {
 			flag := "--" + strings.ReplaceAll(strings.ToLower(match[1]), "_", "-")
 			if !slices.Contains(flags, flag) && !strings.Contains(source, match[0]) {
 				t.Errorf("%s names the variable %s, which muster neither reads nor sets", page.Path, match[0])
