@@ -134,7 +134,7 @@ func TestOldCertificatesAreRefusedOnlyAfterTheKubeletHasHadTimeToReload(t *testi
 		}
 		r.requestRotation()
 		r.startService()
-		time.Sleep(time.Hour)
+		time.Sleep(lab.ByTier(20*time.Minute, time.Hour)) // This is longer than the kubelet gets to reload.
 		must.Equal(t, "stage", r.Get(member).KeyRotation.Stage, api.KeyRotationRenewing)
 		must.Equal(t, "accepted while the hook fails", accepts(node, oldKubelet), true)
 

@@ -46,7 +46,8 @@ func TestCertificatesRenewWhileTheAgentRuns(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.startService()
 		last, issued, shares := r.cert("kubelet"), time.Now(), map[time.Duration]bool{}
-		for range 20 {
+		renewals := lab.ByTier(4, 20)
+		for range renewals {
 			time.Sleep(time.Until(issued.Add(61 * time.Minute)))
 			renewed := r.cert("kubelet")
 			must.Equal(t, "same key", pki.SameKey(renewed.PublicKey, last.PublicKey), false)
@@ -57,8 +58,8 @@ func TestCertificatesRenewWhileTheAgentRuns(t *testing.T) {
 			}
 			last, issued = renewed, at
 		}
-		if len(shares) < 10 {
-			t.Errorf("20 renewals came at only %d different ages", len(shares))
+		if len(shares) < renewals/2 {
+			t.Errorf("%d renewals came at only %d different ages", renewals, len(shares))
 		}
 	}, "ttl: 100m", "maxOffline: 4m")
 }
@@ -194,6 +195,7 @@ func TestAgentShowsEvidenceForEachRenewalWhenAsked(t *testing.T) {
 
 func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
+		brokenFor := lab.ByTier(2*api.SyncEvery, time.Hour)
 		broken := filepath.Join(t.TempDir(), "broken")
 		r.config.Hooks.OnChange = func(_ context.Context, changed []string) error {
 			if _, err := os.Stat(broken); err == nil && len(changed) > 0 {
@@ -204,7 +206,7 @@ func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *test
 		r.startService()
 		lab.WriteFile(t, broken, "")
 		staged := must.Get(r.rotate(api.RotateStage, false)).Keypair
-		time.Sleep(time.Hour)
+		time.Sleep(brokenFor)
 		must.Equal(t, "CAs in the file", len(must.Get(pki.ReadCerts(r.path("pki/ca.crt")))), 2)
 		_, err := r.rotate(api.RotatePromote, false)
 		must.Fail(t, err, api.CodeBlocked, member)
@@ -213,7 +215,7 @@ func TestNewBundleAndCertificatesAreConfirmedOnlyOnceTheHookHasSucceeded(t *test
 		time.Sleep(30 * time.Second)
 		must.Get(r.rotate(api.RotatePromote, false))
 		lab.WriteFile(t, broken, "")
-		time.Sleep(time.Hour)
+		time.Sleep(brokenFor)
 		must.Equal(t, "keypair", r.Get(member).Certificates[0].Keypair, staged)
 		_, err = r.rotate(api.RotateRetire, false)
 		must.Fail(t, err, api.CodeBlocked, member)

@@ -9,6 +9,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/agent/state"
+	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -44,7 +45,7 @@ func TestJoinUnderReattestCanBeCutAtAnyStepAndEndsWithOneUseOfTheTicket(t *testi
 func TestBackOffAfterAnOutageDoesNotTakeAMemberPastMaxOffline(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.startService()
-		for range 10 {
+		for range lab.ByTier(2, 10) {
 			must.Do(r.RecordHeartbeat(t.Context(), false))
 			r.setUnreachable(true)
 			time.Sleep(2 * time.Minute)

@@ -176,13 +176,25 @@ func (r *rig) exists(file string) bool {
 	return err == nil
 }
 
+// stateSummary has the fields of the saved state that the rig checks thousands of times.
+type stateSummary struct {
+	Member api.Identity `json:"member"`
+	Nonce  string       `json:"nonce"`
+}
+
+// savedSummary is much faster than [state.Dir.Load] under the race detector.
+func (r *rig) savedSummary() (summary stateSummary) {
+	must.Do(json.Unmarshal(must.Get(os.ReadFile(r.path("state.json"))), &summary))
+	return summary
+}
+
 // cert returns a profile's certificate. It checks that the certificate matches its key, and that the server has a
 // record of it.
 func (r *rig) cert(profile string) *x509.Certificate {
 	r.t.Helper()
 	path := r.path("pki/" + profile + ".pem")
 	leaf := must.Get(tls.LoadX509KeyPair(path, path)).Leaf
-	recorded := r.Get(must.Get(state.Dir(r.dir).Load()).Member.Name).Certificates
+	recorded := r.Get(r.savedSummary().Member.Name).Certificates
 	if !slices.ContainsFunc(recorded, func(c api.Certificate) bool { return c.Fingerprint == pki.Fingerprint(leaf) }) {
 		r.t.Fatalf("the server has no record of the %s certificate", profile)
 	}
@@ -238,7 +250,7 @@ func (w directServer) Join(ctx context.Context, request api.JoinRequest) (respon
 }
 
 func (w directServer) Sync(ctx context.Context, request api.SyncRequest) (response *api.SyncResponse, err error) {
-	if must.Get(state.Dir(w.r.dir).Load()).Nonce != request.Nonce {
+	if w.r.savedSummary().Nonce != request.Nonce {
 		w.r.t.Error("a sync request was sent before it was saved")
 	}
 	err = w.r.runStep("sync", func() (err error) {

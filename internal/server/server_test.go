@@ -96,11 +96,15 @@ func (r running) send(t *testing.T, key crypto.Signer, method, path string, body
 func (r running) exchange(
 	t *testing.T, key crypto.Signer, method, path string, body io.Reader,
 ) (answer string, refusal api.Error) {
-	config := must.Get(transport.ClientConfig(r.pin, must.Get(pki.NewKey())))
-	config.Certificates = []tls.Certificate{}
+	var config *tls.Config
 	if key != nil {
 		config = must.Get(transport.ClientConfig(r.pin, key))
+	} else {
+		config = must.Get(transport.ClientConfig(r.pin, must.Get(pki.NewKey())))
+		config.Certificates = []tls.Certificate{}
 	}
+	// Some tests make thousands of handshakes, and the default key exchange is slow under the race detector.
+	config.CurvePreferences = []tls.CurveID{tls.CurveP256}
 	c := http.Client{Transport: &http.Transport{TLSClientConfig: config}}
 	defer c.CloseIdleConnections()
 	request := must.Get(http.NewRequestWithContext(t.Context(), method, "https://"+r.address+path, body))

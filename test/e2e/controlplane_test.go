@@ -101,6 +101,7 @@ func TestEightSyncsEndWithIdenticalFiles(t *testing.T) {
 }
 
 func TestAPIServersOfTwoSyncedDirectoriesAcceptEachOthersCredentials(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.ControlPlane...)
 	t.Parallel()
 	etcd := lab.StartEtcd(t)

@@ -46,6 +46,7 @@ func TestAgentKeepsItsFilesOnAFullOrReadOnlyDiskAndRenewsOnceItIsMended(t *testi
 }
 
 func TestRenewalOnADiskWithAnyAmountOfRoomLeavesWholeFiles(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Root)
 	t.Parallel()
 	m, disk := lab.StartMuster(t), lab.NewDisk(t)

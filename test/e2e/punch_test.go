@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -55,8 +56,14 @@ func TestLinkBecomesDirect(t *testing.T) {
 		}},
 	}, punchable...)
 
+	// The other core tests use NATs that drop.
+	core := []string{"both NATs reset", "agent is reachable", "IPv6 firewalls"}
+
 	for _, layout := range layouts {
 		t.Run(layout.name, func(t *testing.T) {
+			if !slices.Contains(core, layout.name) {
+				lab.FullOnly(t)
+			}
 			t.Parallel()
 			s := startSites(t, layout.Layout)
 			s.agent(t).Start(t)
@@ -229,6 +236,7 @@ func TestNewAddressReachesTheServingCertificateAndTheLink(t *testing.T) {
 }
 
 func TestKubeletBehindNATOutlivesTheRelayAndIsStillRevoked(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, lab.Nodes...)
 	t.Parallel()
 	c, internet := lab.NewCluster(t), lab.StartInternet(t, lab.Drops)

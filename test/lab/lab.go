@@ -99,6 +99,15 @@ func FullOnly(t testing.TB) {
 	}
 }
 
+// ByTier returns core in `make test`, which passes -short, and full otherwise. Use it for the number of rounds in a
+// test, or for a span of simulated time, if a smaller value still checks the behaviour.
+func ByTier[V any](core, full V) V {
+	if testing.Short() {
+		return core
+	}
+	return full
+}
+
 // Await calls check until it returns nil, and gives up after [Timeout].
 func Await(t T, what string, check func() error) {
 	t.Helper()

@@ -224,17 +224,32 @@ func TestTemporaryRefusalIsAuditedOnce(t *testing.T) {
 	must.Equal(t, "refusals", len(refusalsOf(t, f, "b")), 1)
 }
 
+func TestLongValueOfALargeGrantIsOmittedFromTheLog(t *testing.T) {
+	f := rostertest.New(t)
+	g := rostertest.Document("g", "evidence: {tpm: {}}", "maxMembers: 7")
+	for i := range audit.MaxDocumentBytes / len(ekHash(0)) {
+		g.Spec.Evidence.TPM.EKHashes = append(g.Spec.Evidence.TPM.EKHashes, ekHash(i))
+	}
+	must.Get(apply(t, f, g))
+
+	logged := searchLog(t, f, api.AuditFilter{Object: "grant/g"})[0].New
+	must.Contain(t, string(must.Get(json.Marshal(logged))), `"ekHashes":"`+audit.OmittedPrefix, `"maxMembers":7`)
+}
+
+// ekHash returns a different hash for each number, written with colons so that it is long.
+func ekHash(i int) string { return fmt.Sprintf("%s%08x", strings.Repeat("0:", 56), i) }
+
 func TestGrantAsLargeAsARequestCanBeChangedAndDeleted(t *testing.T) {
+	lab.FullOnly(t)
 	f, ctx := rostertest.New(t), t.Context()
-	hash := func(i int) string { return fmt.Sprintf("%s%08x", strings.Repeat("0:", 56), i) }
 	apply := func(hashes, version int) {
 		g := rostertest.Document("g", "evidence: {tpm: {}}", fmt.Sprintf("maxMembers: %d", version))
 		for i := range hashes {
-			g.Spec.Evidence.TPM.EKHashes = append(g.Spec.Evidence.TPM.EKHashes, hash(i))
+			g.Spec.Evidence.TPM.EKHashes = append(g.Spec.Evidence.TPM.EKHashes, ekHash(i))
 		}
 		must.Get(f.Apply(ctx, rostertest.Admin, api.ApplyRequest{Grants: []api.Grant{g}}))
 	}
-	bytesPerHash := len(hash(0)) + len(`"",`)
+	bytesPerHash := len(ekHash(0)) + len(`"",`)
 	for version := range 20 {
 		apply((audit.MaxDocumentBytes-1000)/bytesPerHash, version)
 	}
@@ -247,7 +262,7 @@ func TestGrantAsLargeAsARequestCanBeChangedAndDeleted(t *testing.T) {
 
 	changes := searchLog(t, f, api.AuditFilter{Object: "grant/g"})
 	text := func(document api.AuditDocument) string { return string(must.Get(json.Marshal(document))) }
-	must.Contain(t, text(changes[20].Old), hash(1000), `"maxMembers":19`)
+	must.Contain(t, text(changes[20].Old), ekHash(1000), `"maxMembers":19`)
 	must.Contain(t, text(changes[22].Old), `"ekHashes":"`+audit.OmittedPrefix, `"maxMembers":21`)
 	must.Equal(t, "the content after the deletion", changes[22].New.IsZero(), true)
 }

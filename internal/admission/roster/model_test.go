@@ -9,6 +9,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/admission/view"
+	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -50,8 +51,8 @@ type model struct {
 }
 
 func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
-	issued := 0
-	for seed := range uint64(25) {
+	count, issued := lab.ByTier[uint64](6, 25), uint64(0)
+	for seed := range count {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			m := newModel(t, seed)
 			m.install()
@@ -65,10 +66,10 @@ func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
 				m.check()
 			}
 			must.Get(m.Ledger.AuditLog(t.Context()))
-			issued += len(m.certs)
+			issued += uint64(len(m.certs))
 		})
 	}
-	if issued < 100 {
+	if issued < 4*count {
 		t.Errorf("only %d certificates were issued, so the histories show little", issued)
 	}
 }

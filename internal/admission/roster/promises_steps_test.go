@@ -55,7 +55,9 @@ func (w *world) anyGrant() grantSettings { return w.grants[oneOf(w.Rand, w.inUse
 
 // anyMachine favours the machines that are members or wait to be, and then the newest.
 func (w *world) anyMachine() *worldMachine {
-	known := slices.DeleteFunc(slices.Clone(w.machines), func(m *worldMachine) bool { return w.memberOf(m.Key) == nil })
+	members := w.AllMembers()
+	isUnknown := func(m *worldMachine) bool { return memberWithKey(members, m.Key) == nil }
+	known := slices.DeleteFunc(slices.Clone(w.machines), isUnknown)
 	if len(known) > 0 && !w.chance(5) {
 		return oneOf(w.Rand, known...)
 	}
@@ -63,8 +65,10 @@ func (w *world) anyMachine() *worldMachine {
 }
 
 // memberOf returns the member that has the key as its own or as a candidate, or nil.
-func (w *world) memberOf(key api.KeyID) *api.Member {
-	for _, m := range w.AllMembers() {
+func (w *world) memberOf(key api.KeyID) *api.Member { return memberWithKey(w.AllMembers(), key) }
+
+func memberWithKey(members []api.Member, key api.KeyID) *api.Member {
+	for _, m := range members {
 		if m.Key == key || slices.ContainsFunc(m.Candidates, func(c api.Candidate) bool { return c.Key == key }) {
 			return &m
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/view"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
 
@@ -29,7 +30,7 @@ import (
 var (
 	firstHistory = flag.Uint64("first-history", 0, "the seed of the first random history")
 	histories    = flag.Uint64("histories", 0,
-		"how many random histories to run; the default is 40 with -short, and else 150")
+		"how many random histories to run; the default is 12 with -short, and else 150")
 )
 
 const stepsPerHistory = 120
@@ -128,10 +129,7 @@ type world struct {
 }
 
 func TestPromisesHoldInRandomHistories(t *testing.T) {
-	count := cmp.Or(*histories, 150)
-	if testing.Short() {
-		count = cmp.Or(*histories, 40)
-	}
+	count := cmp.Or(*histories, lab.ByTier[uint64](12, 150))
 	var mu sync.Mutex
 	events := map[string]int{}
 	t.Run("histories", func(t *testing.T) {

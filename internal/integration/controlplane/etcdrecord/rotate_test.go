@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/integration/controlplane"
+	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/lab/kvproxy"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -20,7 +21,7 @@ func TestAtEachInstantTheOldOrTheNewTokenOpensTheRecord(t *testing.T) {
 	eachLayout(t, func(r *rig) {
 		files := generate(r.layout)
 		// The command either tries again by itself, or ends at the fault and is run again.
-		for _, interrupted := range []bool{false, true} {
+		for _, interrupted := range lab.ByTier([]bool{true}, []bool{false, true}) {
 			stop := make(chan context.CancelFunc, 1)
 			r.eachFault(func(faulty Record) {
 				must.Get(r.sync(rightToken, dirWith(r.T, files), ""))
