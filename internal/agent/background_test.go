@@ -25,7 +25,7 @@ const shortTTL = "ttl: 20s"
 // mustKeepRenewing lets many lifetimes pass, and checks that the profile's certificate is valid all the time.
 func (r *rig) mustKeepRenewing(profile string) {
 	r.t.Helper()
-	for range 120 {
+	for range lab.ByTier(80, 120) {
 		time.Sleep(time.Second)
 		synctest.Wait()
 		if time.Now().After(r.cert(profile).NotAfter) {

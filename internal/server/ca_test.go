@@ -86,6 +86,10 @@ func TestMembersCertificateVerifiesUnderEveryFormOfCA(t *testing.T) {
 			"an intermediate after its root":  {[]*x509.Certificate{root.Cert(), intermediate}, root.Cert()},
 		} {
 			t.Run(form+", "+place, func(t *testing.T) {
+				// The core tier tries every form in one place, and one form in every place.
+				if place != "a root" && form != "ECDSA in PKCS 8" {
+					lab.FullOnly(t)
+				}
 				config, dir := newConfig(t), t.TempDir()
 				config.KubeCACert = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.crt"), pki.EncodeCerts(c.file...))
 				config.KubeCAKey = lab.WriteFile(t, filepath.Join(t.TempDir(), "ca.key"), k.pem)

@@ -28,6 +28,7 @@ func onceWith(t *testing.T, ticketFile string, flags ...string) lab.Command {
 }
 
 func TestKubeletJoinsByItsTPMAndACopyOfItsDiskIsUseless(t *testing.T) {
+	lab.FullOnly(t)
 	lab.Need(t, append(lab.Nodes, lab.TPMs...)...)
 	t.Parallel()
 	c, node, maker := lab.SharedCluster(t), lab.StartNode(t, "metal"), lab.NewTPMMaker(t)
