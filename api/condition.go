@@ -13,6 +13,8 @@ type Condition struct {
 	Overdue bool `json:"overdue,omitempty"`
 	// Concerns say why the member needs attention. The most urgent comes first.
 	Concerns []Concern `json:"concerns,omitempty"`
+	// Incomplete is set if it is not known whether the member holds up a rotation or a rollout, and says why.
+	Incomplete string `json:"incomplete,omitempty"`
 }
 
 // Concern is one reason why a member needs an administrator's attention.

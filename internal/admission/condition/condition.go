@@ -24,7 +24,9 @@ func Of(m api.Member, now time.Time) api.Condition {
 	if m.Condition != nil {
 		return *m.Condition
 	}
-	return Assess(&m, now, nil)
+	c := Assess(&m, now, nil)
+	c.Incomplete = "the server is too old to report on rotations and rollouts: upgrade it"
+	return c
 }
 
 // Assess returns the condition of a member. holdups are the member's concerns about the rollout and about rotations.

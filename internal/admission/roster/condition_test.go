@@ -121,5 +121,6 @@ func TestDamagedKeysetHidesNoMemberButFailsTheListOfThoseThatNeedAttention(t *te
 
 	must.Equal(t, "members", len(f.AllMembers()), 1)
 	must.Equal(t, "health", f.Get("a").Condition.Health, "disconnected")
+	must.Contain(t, f.AllMembers()[0].Condition.Incomplete, "cannot read a keyset")
 	must.Contain(t, fmt.Sprint(errOf(needingAttention(t.Context(), f))), "keysets/x")
 }

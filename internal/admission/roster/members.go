@@ -92,6 +92,7 @@ func (r *Roster) showMember(tx *ledger.Tx, m *records.Member, holdups holdups) *
 	}
 	public.Labels = api.NewStringMap(labelsOf(m, g))
 	public.Condition = new(condition.Assess(public, tx.Now(), holdups.concerns(tx, visible)))
+	public.Condition.Incomplete = holdups.incomplete
 	return public
 }
 
