@@ -11,7 +11,7 @@ GOTEST = go run ./test/gotest
 PARALLEL ?= 6
 
 .PHONY: build demo test test-full unit e2e lint bench bench-short benchmarks bench-punching tools
-.PHONY: dist schema soak fuzz booted guest e2e-oldest
+.PHONY: dist schema screenshot soak fuzz booted guest e2e-oldest
 
 build:
 	CGO_ENABLED=0 go build -o bin/muster ./cmd/muster
@@ -28,6 +28,9 @@ dist:
 
 schema:
 	go run ./tools/schema api deploy/grant.schema.json
+
+screenshot: tools
+	cd test/e2e && go test -count=1 -run ManualsScreenshot -screenshot $(CURDIR)/docs/how-to/console.png
 
 demo: tools build
 	@go run ./test/demo
@@ -76,7 +79,7 @@ bench-short: tools
 	$(GOTEST) -count=1 -timeout 10m ./bench
 
 benchmarks: tools
-	cd test/e2e && go test -run '^$$' -bench . -skip HolePunching -benchtime 50x -timeout 10m
+	cd test/e2e && go test -run '^$$' -bench . -skip HolePunching -benchtime 50x -timeout 30m
 	cd bench && go test -run '^$$' -bench Flood -benchtime 1x -timeout 10m
 
 bench-punching: tools

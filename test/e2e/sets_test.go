@@ -120,7 +120,7 @@ func TestDecisionOnASelectionCoversOnlyUncontestedKeysThatItListed(t *testing.T)
 }
 
 // joinMany joins agents named n0, n1 and so on, in the test's own process.
-func joinMany(t *testing.T, m *lab.Muster, grant string, count int) {
+func joinMany(t testing.TB, m *lab.Muster, grant string, count int) {
 	ticket := must.Get(api.ParseTicket(m.Admin("ticket", grant, "--uses", strconv.Itoa(count)).Run(t)))
 	var joining errgroup.Group
 	joining.SetLimit(32)

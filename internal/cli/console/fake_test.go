@@ -1,36 +1,42 @@
 package console
 
 import (
-	"context"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/client"
+	"github.com/muster-k8s/muster/internal/lib/pki"
+	"github.com/muster-k8s/muster/internal/wire/transport"
+	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
 
-// fakeServer is a server whose members a test sets. It records each action, and does not apply it.
+// fakeServer is an admin API whose members a test sets. It records each action, and does not apply it. The tests of
+// the page are in test/e2e, and use the real server.
 type fakeServer struct {
 	mu      sync.Mutex
 	members []api.Member
-	keysets []api.Keyset
 	entries []api.AuditEntry
+	// isOld makes the server answer as the first release does.
+	isOld bool
+	// refusal, if set, is the answer to every request.
+	refusal *api.Error
 
-	// listErr is the error of Members, and actionErr is the error of every action.
-	listErr   error
-	actionErr error
-
-	listCalls int
-	actions   []string
+	actions []string
 }
 
 func (s *fakeServer) locked(do func()) {
@@ -39,63 +45,70 @@ func (s *fakeServer) locked(do func()) {
 	do()
 }
 
-func (s *fakeServer) Members(context.Context) (all []api.Member, err error) {
-	s.locked(func() {
-		s.listCalls++
-		all, err = slices.Clone(s.members), s.listErr
-	})
-	for i := range all {
-		all[i].Claims = nil // The real server leaves claims out of a list too.
-	}
-	return all, err
-}
+func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	body := must.Get(io.ReadAll(r.Body))
+	name, isOneMember := strings.CutPrefix(r.URL.Path, api.PathMembers+"/")
+	i := slices.IndexFunc(s.members, func(m api.Member) bool { return m.Name == name })
 
-func (s *fakeServer) Member(_ context.Context, name string) (found *api.Member, err error) {
-	s.locked(func() {
-		if i := slices.IndexFunc(s.members, func(m api.Member) bool { return m.Name == name }); i >= 0 {
-			found = new(s.members[i])
-		} else {
-			err = api.Errorf(api.CodeNotFound, "there is no member %s", name)
+	switch path := r.URL.Path; {
+	case s.refusal != nil:
+		writeError(w, s.refusal)
+	case path == api.PathSelf && !s.isOld:
+		writeResult(w, api.Administrator{Name: "ada", Role: api.AdminFull}, nil)
+	case path == api.PathGrants, path == api.PathKeysets:
+		writeResult(w, api.List[api.Keyset]{Items: []api.Keyset{{Name: "k"}}}, nil)
+	case path == api.PathMembers:
+		listed := slices.Clone(s.members)
+		for i := range listed {
+			listed[i].Claims = nil // The real server leaves claims out of a list too.
 		}
-	})
-	return found, err
+		writeResult(w, api.List[api.Member]{Items: listed}, nil)
+	case isOneMember && i >= 0:
+		writeResult(w, s.members[i], nil)
+	case path == api.PathAuditLog:
+		writeResult(w, s.auditPage(body), nil)
+	case r.Method == http.MethodPost && s.isOld:
+		writeError(w, api.Errorf(api.CodeInvalid, `json: unknown field "id"`))
+	case r.Method == http.MethodPost:
+		s.actions = append(s.actions, path+" "+string(body))
+		writeResult(w, api.Outcome{Changed: true}, nil)
+	default:
+		writeError(w, api.Errorf(api.CodeNotFound, "there is no %s", path))
+	}
 }
 
-func (s *fakeServer) Keysets(context.Context) (all []api.Keyset, _ error) {
-	s.locked(func() { all = s.keysets })
-	return all, nil
+// auditPage returns the matches among the next 1,000 entries.
+func (s *fakeServer) auditPage(body []byte) api.AuditPage {
+	var query api.AuditQuery
+	must.Do(json.Unmarshal(body, &query))
+	start := must.Get(strconv.Atoi(cmp.Or(query.After["s"], "0")))
+	end := min(start+1000, len(s.entries))
+
+	page := api.AuditPage{After: api.AuditCursor{"s": strconv.Itoa(end)}, More: end < len(s.entries)}
+	for _, entry := range s.entries[start:end] {
+		if query.Matches(entry) {
+			page.Items = append(page.Items, entry)
+		}
+	}
+	return page
 }
 
-func (s *fakeServer) AuditLog(_ context.Context, filter api.AuditFilter) (entries []api.AuditEntry, _ error) {
-	s.locked(func() { entries = slices.Clone(s.entries) })
-	return slices.DeleteFunc(entries, func(e api.AuditEntry) bool { return e.Object != filter.Object }), nil
-}
+func (s *fakeServer) connect(t *testing.T) *client.Client {
+	root := must.Get(pki.NewCA("root", time.Now()))
+	server := httptest.NewUnstartedServer(s)
+	server.TLS = must.Get(transport.ServerConfig(root, "test", nil))
+	server.StartTLS()
+	t.Cleanup(server.Close)
 
-func (s *fakeServer) record(verb, name string, detail any) (_ *api.Outcome, err error) {
-	s.locked(func() {
-		s.actions = append(s.actions, fmt.Sprint(verb, " ", name, " ", detail))
-		err = s.actionErr
-	})
-	return &api.Outcome{Name: name, Changed: true}, err
-}
-
-func (s *fakeServer) Approve(_ context.Context, r api.DecisionRequest) (*api.Outcome, error) {
-	return s.record("approve", r.Name, r.Fingerprint)
-}
-
-func (s *fakeServer) Deny(_ context.Context, r api.DecisionRequest) (*api.Outcome, error) {
-	return s.record("deny", r.Name, r.Fingerprint)
-}
-
-func (s *fakeServer) Revoke(_ context.Context, r api.RemovalRequest) (*api.Outcome, error) {
-	outcome, err := s.record("revoke", r.Name, r.DeleteNode)
-	outcome.Secrets = []string{"shop/database"}
-	return outcome, err
-}
-
-func (s *fakeServer) Rotate(_ context.Context, r api.RotateRequest) (*api.RotateResponse, error) {
-	_, err := s.record(string(r.Step), r.Name, r.DryRun)
-	return &api.RotateResponse{Plan: []string{"the plan"}}, err
+	return must.Get(client.New(client.Credentials{
+		APIVersion: api.Version,
+		Kind:       client.CredentialsKind,
+		Addresses:  []string{server.Listener.Addr().String()},
+		Pin:        root.Pin(),
+		Key:        must.Get(pki.EncodeKey(must.Get(pki.NewKey()))),
+	}))
 }
 
 func (s *fakeServer) recordedActions() (actions string) {
@@ -133,8 +146,8 @@ func active(name string, ago time.Duration) api.Member {
 	return m
 }
 
-func start(t *testing.T, server Server) *Console {
-	c := New(server, must.Get(net.Listen("tcp", "127.0.0.1:0")))
+func start(t *testing.T, server *fakeServer) *Console {
+	c := New(server.connect(t), must.Get(net.Listen("tcp", "127.0.0.1:0")))
 	ended := make(chan error)
 	go func() { ended <- c.Serve(t.Context()) }()
 	t.Cleanup(func() { must.Do(<-ended) })
@@ -163,8 +176,17 @@ func expect(t *testing.T, r *http.Request, status int, says ...string) []byte {
 	return body
 }
 
-func read[T any](t *testing.T, c *Console, path string) (value T) {
+// ask returns the answer to a query. Like the page, it asks again while the console waits for the server.
+func ask[T any](t *testing.T, c *Console, path string) (value T) {
 	t.Helper()
-	must.Do(json.Unmarshal(expect(t, request(c, "GET", path, ""), http.StatusOK), &value))
+	lab.Await(t, "an answer to "+path, func() error {
+		response := must.Get(http.DefaultClient.Do(request(c, "GET", path, "")))
+		defer response.Body.Close()
+		body := must.Get(io.ReadAll(response.Body))
+		if response.StatusCode != http.StatusOK {
+			return errors.New(string(body))
+		}
+		return json.Unmarshal(body, &value)
+	})
 	return value
 }

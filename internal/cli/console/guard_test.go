@@ -29,7 +29,7 @@ func TestOnlyLoopbackIsListenedOn(t *testing.T) {
 
 func TestAddressWorksOnce(t *testing.T) {
 	c := start(t, &fakeServer{})
-	base, code, _ := strings.Cut(c.URL(), "/#code=")
+	base, code, _ := strings.Cut(c.URL(""), "/#code=")
 	must.Equal(t, "address", base, "http://"+c.listener.Addr().String())
 	for _, wrong := range []string{`{}`, `{"code":"` + code[1:] + `"}`} {
 		expect(t, request(c, "POST", "/session", wrong), http.StatusForbidden, "not the address")
@@ -55,6 +55,7 @@ func TestNothingIsReadOrDoneWithoutTheSession(t *testing.T) {
 
 func TestOtherHostsAreRefused(t *testing.T) {
 	c := start(t, &fakeServer{})
+	ask[summary](t, c, "/api/summary")
 	_, port, _ := net.SplitHostPort(c.listener.Addr().String())
 	for host, status := range map[string]int{
 		"127.0.0.1:" + port:         http.StatusOK,
@@ -103,6 +104,13 @@ func TestInvalidActionsNeverReachTheServer(t *testing.T) {
 	c := start(t, s)
 	expect(t, request(c, "POST", "/api/approve", `{"name":"a"}`), http.StatusBadRequest, "fingerprint")
 	expect(t, request(c, "POST", "/api/deny", `{"name":"a"}`), http.StatusBadRequest, "fingerprint")
+	expect(t, request(c, "POST", "/api/approve-all", `[{"name":"a"}]`), http.StatusOK, "needs the fingerprint")
+	expect(t, request(c, "POST", "/api/revoke", `{"name":"a"}`), http.StatusBadRequest, "needs the ID")
+	expect(t, request(c, "POST", "/api/withdraw", `{"name":"a"}`), http.StatusBadRequest, "needs the machine")
+	const rivals = `[{"name":"a","fingerprint":"1"},{"name":"a","fingerprint":"2"}]`
+	expect(t, request(c, "POST", "/api/approve-all", rivals), http.StatusBadRequest, "two of the selected keys")
+	tooMany := "[" + strings.Repeat("{},", maxSelected) + "{}]"
+	expect(t, request(c, "POST", "/api/deny-all", tooMany), http.StatusBadRequest, "the limit is 1000")
 	const realStep = `{"name":"a","step":"retire","dryRun":false}`
 	expect(t, request(c, "POST", "/api/rehearse", realStep), http.StatusBadRequest)
 	tooLarge := `{"name":"` + strings.Repeat("a", maxRequestBytes) + `"}`

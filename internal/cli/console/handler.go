@@ -1,21 +1,77 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
+	"strconv"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
 )
 
-const maxRequestBytes = 4 << 10
+const (
+	// maxRequestBytes is enough for a decision about maxSelected keys.
+	maxRequestBytes = 512 << 10
+	// queryTimeout is shorter than the page's own limit, so that the page can tell which of the two programs hangs.
+	queryTimeout = 8 * time.Second
+	// actionTimeout is also shorter than the page's limit.
+	actionTimeout = 90 * time.Second
+)
 
-// handleQuery returns a handler that passes the URL's query to read, and sends the result as JSON.
-func handleQuery[Response any](read func(context.Context, url.Values) (Response, error)) http.HandlerFunc {
+// query is a request for data. It keeps track of how fresh the data is that goes into the answer.
+type query struct {
+	url.Values
+	ctx       context.Context
+	freshness []freshness
+}
+
+// read returns a source's value for the answer to a query.
+func read[T any](q *query, s *source[T]) (T, error) { return readWithin(q, s, longWait) }
+
+func readWithin[T any](q *query, s *source[T], limit time.Duration) (T, error) {
+	value, fresh, err := s.getWithin(q.ctx, limit)
+	if err == nil {
+		q.freshness = append(q.freshness, fresh)
+	}
+	return value, err
+}
+
+// runQuery calls answer, and describes the oldest part of its result in the response's headers. The headers hold
+// durations and not times, because the browser may run on another machine.
+func runQuery[Result any](w http.ResponseWriter, r *http.Request, answer func(*query) (Result, error)) (Result, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
+	defer cancel()
+
+	start := wallClock()
+	q := &query{Values: r.URL.Query(), ctx: ctx}
+	result, err := answer(q)
+
+	now := wallClock()
+	_, stale := followPace(now.Sub(start))
+	age, freshFor := now.Sub(start), start.Add(stale).Sub(now)
+	var problem error
+	for _, part := range q.freshness {
+		age = max(age, now.Sub(part.readAt))
+		freshFor = min(freshFor, part.staleAt.Sub(now))
+		problem = cmp.Or(problem, part.problem)
+	}
+
+	w.Header().Set("Muster-Age-Ms", strconv.FormatInt(age.Milliseconds(), 10))
+	w.Header().Set("Muster-Fresh-For-Ms", strconv.FormatInt(freshFor.Milliseconds(), 10))
+	if problem != nil {
+		w.Header().Set("Muster-Problem", url.PathEscape(problem.Error()))
+	}
+	return result, err
+}
+
+// handleQuery returns a handler that sends the answer to a query as JSON.
+func handleQuery[Response any](answer func(*query) (Response, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		response, err := read(r.Context(), r.URL.Query())
+		response, err := runQuery(w, r, answer)
 		writeResult(w, response, err)
 	}
 }
@@ -31,7 +87,10 @@ func handleAction[Request, Response any](act func(context.Context, Request) (Res
 			return
 		}
 
-		response, err := act(r.Context(), request)
+		// Closing the tab must not stop a confirmed action halfway.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), actionTimeout)
+		defer cancel()
+		response, err := act(ctx, request)
 		writeResult(w, response, err)
 	}
 }
@@ -44,14 +103,19 @@ func writeResult[Response any](w http.ResponseWriter, response Response, err err
 	writeJSON(w, http.StatusOK, response)
 }
 
-// writeError sends an error with its code and hint. An error without a code means that the server did not answer.
 func writeError(w http.ResponseWriter, err error) {
-	body := api.Error{Code: api.CodeUnavailable, Message: err.Error()}
-	if apiErr, ok := errors.AsType[*api.Error](err); ok {
-		body.Code = apiErr.Code
-		body.Hint = apiErr.Hint
-	}
+	body := publicError(err)
 	writeJSON(w, body.Code.HTTPStatus(), body)
+}
+
+// publicError returns an error with its code and hint. An error without a code means that the server did not answer.
+func publicError(err error) *api.Error {
+	public := &api.Error{Code: api.CodeUnavailable, Message: err.Error()}
+	if apiErr, ok := errors.AsType[*api.Error](err); ok {
+		public.Code = apiErr.Code
+		public.Hint = apiErr.Hint
+	}
+	return public
 }
 
 func writeJSON[Body any](w http.ResponseWriter, status int, body Body) {

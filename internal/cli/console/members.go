@@ -2,84 +2,102 @@ package console
 
 import (
 	"cmp"
-	"context"
-	"net/url"
 	"slices"
 	"time"
-
-	"github.com/muster-k8s/muster/api"
 )
 
-const rowsPerPage = 100
+// rowsPerPage is small, because drawing the rows takes most of the time of a search.
+const rowsPerPage = 50
 
-// memberRow is one row of the table of members.
-type memberRow struct {
-	Name    string    `json:"name"`
-	State   api.State `json:"state"`
-	Grant   string    `json:"grant"`
-	Version string    `json:"version"`
-	// Link is "direct", "relayed", "connected" if the link goes to another server, or empty if there is no link.
-	Link     string    `json:"link"`
-	SyncedAt time.Time `json:"syncedAt,omitzero"`
-	// ExpiresAt is when the first of the member's current certificates expires.
-	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// Overdue reports that a current certificate should have been renewed by now.
-	Overdue bool `json:"overdue"`
+// summary is what the page shows in its header.
+type summary struct {
+	Caller caller `json:"caller"`
+	// Waiting counts the keys that wait for a decision, and Attention counts the members that need attention.
+	Waiting   int `json:"waiting"`
+	Attention int `json:"attention"`
 }
 
-func newMemberRow(m *api.Member, now time.Time) memberRow {
-	row := memberRow{Name: m.Name, State: m.State, Grant: m.Grant, Version: m.Version, SyncedAt: m.SyncedAt}
-	switch {
-	case m.Link != nil && m.Link.Relayed:
-		row.Link = "relayed"
-	case m.Link != nil:
-		row.Link = "direct"
-	case m.Connected:
-		row.Link = "connected"
+func (c *Console) summary(q *query) (summary, error) {
+	administrator, err := read(q, c.caller)
+	if err != nil {
+		return summary{}, err
 	}
-
-	for _, cert := range currentCertificates(m) {
-		if row.ExpiresAt.IsZero() || cert.NotAfter.Before(row.ExpiresAt) {
-			row.ExpiresAt = cert.NotAfter
-		}
-		if now.After(cert.OverdueAt()) {
-			row.Overdue = true
-		}
+	f, err := read(q, c.fleet)
+	if err != nil {
+		return summary{}, err
 	}
-	return row
+	return summary{Caller: administrator, Waiting: len(f.applicants), Attention: len(f.attention)}, nil
 }
 
-// currentCertificates returns the certificates that a member must keep renewed. A revoked member has none.
-func currentCertificates(m *api.Member) []api.Certificate {
-	if m.State == api.StateRevoked {
-		return nil
-	}
-	return m.CurrentCertificates()
+// fleetView is the content of the Fleet view.
+type fleetView struct {
+	listPage[memberRow]
+	Counts map[facet][]facetCount `json:"counts"`
+	// Attention ignores the search and the filters, so that they cannot hide a member that needs attention.
+	Attention listPage[memberRow] `json:"attention"`
+	// Incomplete says why Attention may lack some members, if it may.
+	Incomplete string `json:"incomplete,omitempty"`
 }
 
-// groups returns the groups that the member belongs to. The page has a tile for each group, which shows the group's
-// size and filters the table.
-func (r memberRow) groups() []string {
-	groups := []string{"all", string(r.State)}
-	if r.State == api.StateActive && r.Link == "" {
-		groups = append(groups, "unlinked")
+func (c *Console) members(q *query) (fleetView, error) {
+	f, err := read(q, c.fleet)
+	if err != nil {
+		return fleetView{}, err
 	}
-	if r.Overdue {
-		groups = append(groups, "overdue")
-	}
-	return groups
+	rows, counts, err := selectMembers(q, f)
+	return fleetView{
+		listPage:   paginate(rows, q.Get("page"), rowsPerPage),
+		Counts:     counts,
+		Attention:  paginate(f.attention, q.Get("attentionPage"), rowsPerPage),
+		Incomplete: f.incomplete,
+	}, err
 }
 
-// sortOrders has a comparison for each column. The server lists members by name and the sort is stable, so rows that
-// compare as equal stay in order of name.
-var sortOrders = map[string]func(a, b memberRow) int{
-	"name":    func(a, b memberRow) int { return cmp.Compare(a.Name, b.Name) },
-	"state":   func(a, b memberRow) int { return cmp.Compare(a.State, b.State) },
-	"grant":   func(a, b memberRow) int { return cmp.Compare(a.Grant, b.Grant) },
-	"link":    func(a, b memberRow) int { return cmp.Compare(a.Link, b.Link) },
-	"version": func(a, b memberRow) int { return cmp.Compare(a.Version, b.Version) },
-	"synced":  func(a, b memberRow) int { return compareTimes(a.SyncedAt, b.SyncedAt) },
-	"expires": func(a, b memberRow) int { return compareTimes(a.ExpiresAt, b.ExpiresAt) },
+// selectMembers returns the rows that the query selects. The best matches of a search come first, and the query's
+// order applies among matches that are equally good.
+func selectMembers(q *query, f *fleet) ([]memberRow, map[facet][]facetCount, error) {
+	result, err := filter(q, f.members)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	direction := 1
+	if q.Get("reverse") == "true" {
+		direction = -1
+	}
+	column := q.Get("sort")
+	slices.SortFunc(result.matches, func(a, b match[memberRow]) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), direction*compareRows(column, a.item, b.item))
+	})
+
+	rows := make([]memberRow, len(result.matches))
+	for i, found := range result.matches {
+		rows[i] = *found.item
+		rows[i].MatchedIn = found.hiddenField
+	}
+	return rows, result.counts, nil
+}
+
+// compareRows compares two rows by a column, and then by name.
+func compareRows(column string, a, b *memberRow) int {
+	var order int
+	switch column {
+	case "state":
+		order = cmp.Compare(a.State, b.State)
+	case "health":
+		order = cmp.Compare(a.Health, b.Health)
+	case "grant":
+		order = cmp.Compare(a.Grant, b.Grant)
+	case "link":
+		order = cmp.Compare(a.Link, b.Link)
+	case "version":
+		order = cmp.Compare(a.Version, b.Version)
+	case "synced":
+		order = compareTimes(a.SyncedAt, b.SyncedAt)
+	case "expires":
+		order = compareTimes(a.ExpiresAt, b.ExpiresAt)
+	}
+	return cmp.Or(order, cmp.Compare(a.Name, b.Name))
 }
 
 // compareTimes puts the zero time, which means "never", last.
@@ -88,62 +106,4 @@ func compareTimes(a, b time.Time) int {
 		return b.Compare(a)
 	}
 	return a.Compare(b)
-}
-
-// fleetSummary has the counts that the page shows in its header and on its tiles.
-type fleetSummary struct {
-	// Groups is the number of members in each group.
-	Groups map[string]int `json:"groups"`
-	// Waiting is the number of keys that wait for a decision.
-	Waiting int `json:"waiting"`
-}
-
-// summary counts the members. The page calls it first at every poll, so this is the call that refreshes the cache.
-func (c *Console) summary(ctx context.Context, _ url.Values) (fleetSummary, error) {
-	members, err := c.memberCache.refresh(ctx)
-	if err != nil {
-		return fleetSummary{}, err
-	}
-
-	now := time.Now()
-	summary := fleetSummary{Groups: map[string]int{}}
-	for i := range members {
-		m := &members[i]
-		summary.Waiting += len(applicantsOf(m))
-		for _, group := range newMemberRow(m, now).groups() {
-			summary.Groups[group]++
-		}
-	}
-	return summary, nil
-}
-
-// members returns one page of the table, filtered and sorted as the query says.
-func (c *Console) members(ctx context.Context, query url.Values) (listPage[memberRow], error) {
-	members, err := c.memberCache.get(ctx)
-	if err != nil {
-		return listPage[memberRow]{}, err
-	}
-
-	words := parseSearch(query)
-	group := cmp.Or(query.Get("group"), "all")
-	now := time.Now()
-	var rows []memberRow
-	for i := range members {
-		m := &members[i]
-		row := newMemberRow(m, now)
-		if !slices.Contains(row.groups(), group) {
-			continue
-		}
-		if words.matches(m.Name, string(m.State), m.Grant, row.Link, m.Version, m.Subject, m.Fingerprint, m.ID) {
-			rows = append(rows, row)
-		}
-	}
-
-	if order := sortOrders[query.Get("sort")]; order != nil {
-		slices.SortStableFunc(rows, order)
-	}
-	if query.Get("reverse") == "true" {
-		slices.Reverse(rows)
-	}
-	return paginate(rows, query, rowsPerPage), nil
 }

@@ -1,10 +1,6 @@
 package console
 
-import (
-	"net/url"
-	"strconv"
-	"strings"
-)
+import "strconv"
 
 // listPage is one page of a longer list.
 type listPage[T any] struct {
@@ -17,9 +13,9 @@ type listPage[T any] struct {
 	Size int `json:"size"`
 }
 
-// paginate returns the page that the query asks for, or the nearest page that exists. Pages count from zero.
-func paginate[T any](all []T, query url.Values, size int) listPage[T] {
-	requested, _ := strconv.Atoi(query.Get("page")) // The default is the first page.
+// paginate returns the page with the given number, or the nearest page that exists. Pages count from zero.
+func paginate[T any](all []T, number string, size int) listPage[T] {
+	requested, _ := strconv.Atoi(number) // The default is the first page.
 	last := (len(all) - 1) / size
 	offset := max(min(requested, last), 0) * size
 	end := min(offset+size, len(all))
@@ -30,26 +26,4 @@ func paginate[T any](all []T, query url.Values, size int) listPage[T] {
 		Total:  len(all),
 		Size:   size,
 	}
-}
-
-// search holds the words in the search box, in lower case.
-type search []string
-
-func parseSearch(query url.Values) search {
-	return strings.Fields(strings.ToLower(query.Get("search")))
-}
-
-// matches reports whether every word occurs in at least one of the fields. It ignores case.
-func (s search) matches(fields ...string) bool {
-	if len(s) == 0 {
-		return true
-	}
-
-	text := strings.ToLower(strings.Join(fields, " "))
-	for _, word := range s {
-		if !strings.Contains(text, word) {
-			return false
-		}
-	}
-	return true
 }

@@ -2,23 +2,30 @@ package console
 
 import (
 	"context"
-	"net/url"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/bulk"
+	"github.com/muster-k8s/muster/internal/cli/describe"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 )
 
-const applicantsPerPage = 12
+const (
+	applicantsPerPage = 12
+	// claimsTimeout limits the wait for the claims of one page.
+	claimsTimeout = 3 * time.Second
+)
 
 // requestKind says what an applicant asks for.
 type requestKind string
 
 const (
-	// requestJoin is the request of a pending member.
+	// requestJoin is the request of a new member.
 	requestJoin requestKind = "join"
+	// requestReturn is the request of a member that has been active, and needs approval again.
+	requestReturn requestKind = "return"
 	// requestReplace is the request of another machine to take an existing member's place.
 	requestReplace requestKind = "replace"
 	// requestUnlock is the request of a holder of a locked member's key to continue with a new key.
@@ -28,35 +35,46 @@ const (
 // applicant is a key that waits for an administrator to approve or deny it.
 type applicant struct {
 	// Member is the name to approve or deny. A replacement may ask for a different name, which is in Key.
-	Member  string         `json:"member"`
-	Request requestKind    `json:"wish"`
-	Reason  string         `json:"reason,omitempty"`
-	Key     api.Candidate  `json:"key"`
-	Claims  []rule.Reading `json:"claims"`
-	// Admitted reports that the member was active before. Denying such a member revokes it.
-	Admitted bool `json:"admitted"`
+	Member  string        `json:"member"`
+	Request requestKind   `json:"request"`
+	Reason  string        `json:"reason,omitempty"`
+	Key     api.Candidate `json:"key"`
+	// Claims is nil if the server has not sent the claims.
+	Claims []rule.Reading `json:"claims"`
+
+	// needsOwnDecision keeps "Select all" from selecting the applicant.
+	needsOwnDecision bool
 }
 
 // applicantsOf returns the keys that wait on a member: its own key if the member is pending, and its candidates.
 func applicantsOf(m *api.Member) []applicant {
 	var all []applicant
 	if m.State == api.StatePending {
-		all = append(all, applicant{
-			Member:   m.Name,
-			Request:  requestJoin,
-			Reason:   m.Reason,
-			Key:      asCandidate(m),
-			Admitted: !m.SyncedAt.IsZero() || m.Reason != "", // Only a member that is pending again has a reason.
-		})
+		own := applicant{Member: m.Name, Request: requestJoin, Reason: m.Reason, Key: asCandidate(m)}
+		if bulk.IsReturning(*m) {
+			own.Request = requestReturn
+		}
+		own.needsOwnDecision = bulk.WhyByName(*m) != ""
+		all = append(all, own)
 	}
 
 	for _, candidate := range m.Candidates {
-		a := applicant{Member: m.Name, Request: requestReplace, Key: candidate}
+		a := applicant{Member: m.Name, Request: requestReplace, Key: candidate, needsOwnDecision: true}
 		if candidate.Copy {
 			a.Request = requestUnlock
 			a.Reason = m.Reason
 		}
 		all = append(all, a)
+	}
+	return all
+}
+
+// applicantsWithClaims is like applicantsOf, for a member that was fetched by itself and so has its claims.
+func applicantsWithClaims(m *api.Member) []applicant {
+	all := applicantsOf(m)
+	for i := range all {
+		all[i].Claims = append([]rule.Reading{}, describe.Claims(all[i].Key.Claims)...)
+		all[i].Key.Claims = nil // JavaScript would round the long numbers that clouds use as IDs.
 	}
 	return all
 }
@@ -76,48 +94,102 @@ func asCandidate(m *api.Member) api.Candidate {
 	}
 }
 
-// queue returns one page of applicants. The oldest come first, so that a new applicant does not move the buttons that
-// the user is about to click.
-func (c *Console) queue(ctx context.Context, query url.Values) (listPage[applicant], error) {
-	members, err := c.memberCache.get(ctx)
-	if err != nil {
-		return listPage[applicant]{}, err
+func indexApplicant(a applicant, m *api.Member) indexed[applicant] {
+	return indexed[applicant]{
+		item:   a,
+		traits: slices.Concat(traitsOf(facetGrant, a.Key.Grant), labelTraits(m)),
+		text: newSearchable(a.Member, a.Key.Name, a.Key.Grant).
+			with("subject", a.Key.Subject).
+			with("key", string(a.Key.Key)),
 	}
-
-	var all []applicant
-	words := parseSearch(query)
-	for i := range members {
-		for _, a := range applicantsOf(&members[i]) {
-			if words.matches(a.Member, a.Key.Name, a.Key.Grant, a.Key.Subject, a.Key.Fingerprint) {
-				all = append(all, a)
-			}
-		}
-	}
-	slices.SortStableFunc(all, func(a, b applicant) int { return a.Key.Since.Compare(b.Key.Since) })
-
-	page := paginate(all, query, applicantsPerPage)
-	var calls errgroup.Group
-	for i := range page.Items {
-		calls.Go(func() error { return c.addClaims(ctx, &page.Items[i]) })
-	}
-	return page, calls.Wait()
 }
 
-// addClaims fetches an applicant's claims, which the list of members leaves out. It matches the applicant by its key,
-// because another machine may have taken the name since the list was fetched.
-func (c *Console) addClaims(ctx context.Context, a *applicant) error {
-	m, err := c.server.Member(ctx, a.Member)
-	if api.CodeOf(err) == api.CodeNotFound {
-		return nil
-	}
+// queueView is the content of the Approvals view.
+type queueView struct {
+	listPage[applicant]
+	Counts map[facet][]facetCount `json:"counts"`
+}
+
+func (c *Console) queue(q *query) (queueView, error) {
+	f, err := read(q, c.fleet)
 	if err != nil {
-		return err
+		return queueView{}, err
+	}
+	all, counts, err := selectApplicants(q, f)
+	if err != nil {
+		return queueView{}, err
 	}
 
-	for _, current := range applicantsOf(m) {
-		if current.Key.Key == a.Key.Key {
-			a.Claims = formatClaims(current.Key.Claims)
+	ctx, cancel := context.WithTimeout(q.ctx, claimsTimeout)
+	defer cancel()
+	page := paginate(all, q.Get("page"), applicantsPerPage)
+	var calls sync.WaitGroup
+	for i := range page.Items {
+		calls.Go(func() { page.Items[i].Claims = c.claimsOf(ctx, f, page.Items[i]) })
+	}
+	calls.Wait()
+	return queueView{listPage: page, Counts: counts}, nil
+}
+
+func selectApplicants(q *query, f *fleet) ([]applicant, map[facet][]facetCount, error) {
+	result, err := filter(q, f.applicants)
+	all := make([]applicant, len(result.matches))
+	for i, found := range result.matches {
+		all[i] = *found.item
+	}
+	return all, result.counts, err
+}
+
+// claimsOf returns an applicant's claims, or nil if it cannot get them. It matches the applicant by its key, because
+// another machine may have taken the name since the list was fetched.
+func (c *Console) claimsOf(ctx context.Context, f *fleet, a applicant) []rule.Reading {
+	f.claimsMu.Lock()
+	cached := f.claims[a.Key.Key]
+	f.claimsMu.Unlock()
+	if cached != nil {
+		return cached
+	}
+
+	m, err := c.server.Member(ctx, a.Member)
+	if err != nil {
+		return nil // The page says that the claims are missing.
+	}
+
+	f.claimsMu.Lock()
+	defer f.claimsMu.Unlock()
+	for _, current := range applicantsWithClaims(m) {
+		f.claims[current.Key.Key] = current.Claims
+	}
+	return f.claims[a.Key.Key]
+}
+
+// selection is the result of "Select all".
+type selection struct {
+	Items []applicant `json:"items"`
+	// NeedOwnDecision counts the keys that were left out because they would replace or unlock a member, or compete for
+	// a name. OverLimit counts those that were left out because the selection is full.
+	NeedOwnDecision int `json:"needOwnDecision"`
+	OverLimit       int `json:"overLimit"`
+}
+
+// selectable returns the applicants of all pages that `muster approve --grant` would also decide about.
+func (c *Console) selectable(q *query) (selection, error) {
+	f, err := read(q, c.fleet)
+	if err != nil {
+		return selection{}, err
+	}
+	all, _, err := selectApplicants(q, f)
+
+	result := selection{Items: []applicant{}}
+	for _, a := range all {
+		switch {
+		case a.needsOwnDecision:
+			result.NeedOwnDecision++
+		case len(result.Items) == maxSelected:
+			result.OverLimit++
+		default:
+			result.Items = append(result.Items, a)
 		}
 	}
-	return nil
+	return result, err
 }

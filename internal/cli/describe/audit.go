@@ -5,6 +5,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/lib/display"
+	"github.com/muster-k8s/muster/internal/storage/audit"
 )
 
 // Actor shortens a key's ID to its fingerprint, which is how every other command shows a key.
@@ -23,7 +24,7 @@ func LatestRefusedJoins(name string, entries []api.AuditEntry) []api.AuditEntry 
 	var refused []api.AuditEntry
 	for _, entry := range entries {
 		// An entry whose object is the member is about a request of the member itself.
-		if entry.Object != "member/"+name {
+		if entry.Action == string(audit.Refuse) && entry.Object != "member/"+name {
 			refused = append(refused, entry)
 		}
 	}

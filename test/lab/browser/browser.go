@@ -5,11 +5,16 @@
 package browser
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
@@ -21,13 +26,18 @@ import (
 
 // Keys for [Page.Type].
 const (
-	Enter  = kb.Enter
-	Escape = kb.Escape
-	Tab    = kb.Tab
+	Enter     = kb.Enter
+	Escape    = kb.Escape
+	Tab       = kb.Tab
+	Backspace = kb.Backspace
 )
 
 // Browser is a headless Chromium that can reach nothing but loopback.
-type Browser struct{ ctx context.Context }
+type Browser struct {
+	ctx context.Context
+	// downloads is the directory in which the browser saves files.
+	downloads string
+}
 
 // Start starts a browser, which is closed when the test ends.
 func Start(t testing.TB) *Browser {
@@ -56,13 +66,14 @@ func Start(t testing.TB) *Browser {
 			t.Logf("chromium did not exit cleanly: %v", err)
 		}
 	})
-	return &Browser{ctx}
+	return &Browser{ctx: ctx, downloads: t.TempDir()}
 }
 
 // Page is one tab. Its methods fail the test that opened it.
 type Page struct {
-	t   testing.TB
-	ctx context.Context
+	t       testing.TB
+	ctx     context.Context
+	browser *Browser
 }
 
 // Open opens an address in a new tab, which closes with the test.
@@ -77,10 +88,10 @@ func (b *Browser) Open(t testing.TB, address string) *Page {
 		if t.Failed() {
 			const describe = `document.visibilityState + ":\n" + document.body.innerText`
 			shown, _ := chromedp.Run(ctx, chromedp.Evaluate[string](describe))
-			t.Logf("the page is %.1000s", shown)
+			t.Logf("the page is %.3000s", shown)
 		}
 	})
-	p := &Page{t, ctx}
+	p := &Page{t: t, ctx: ctx, browser: b}
 	p.do(chromedp.Navigate(address))
 	return p
 }
@@ -96,6 +107,70 @@ func (p *Page) do(action chromedp.Action[chromedp.Void]) {
 func (p *Page) Reload() {
 	p.t.Helper()
 	p.do(chromedp.Reload())
+}
+
+// Back presses the browser's Back button.
+func (p *Page) Back() {
+	p.t.Helper()
+	p.Eval("history.back()")
+}
+
+// Eval returns the value of a JavaScript expression as text.
+func (p *Page) Eval(expression string) string {
+	p.t.Helper()
+	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	return value
+}
+
+// Resize sets the size of the window's content.
+func (p *Page) Resize(width, height int64) {
+	p.t.Helper()
+	size := emulation.SetDeviceMetricsOverrideParams{Width: width, Height: height, DeviceScaleFactor: 1}
+	call(p, emulation.SetDeviceMetricsOverride, size)
+}
+
+// Screenshot returns the visible part of the page as PNG.
+func (p *Page) Screenshot() []byte {
+	p.t.Helper()
+	image, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	return image
+}
+
+// Choose selects the option with a value in a menu. A headless browser does not open menus, so Choose cannot click.
+func (p *Page) Choose(selector, value string) {
+	p.t.Helper()
+	p.AwaitCount(fmt.Sprintf("%s option[value=%q]", selector, value), 1)
+	p.Eval(fmt.Sprintf(`Object.assign(document.querySelector(%q), {value: %q})
+		.dispatchEvent(new Event("change", {bubbles: true}))`, selector, value))
+}
+
+// Download clicks an element, and returns the content of the file that the browser then saves under a name that
+// matches the pattern.
+func (p *Page) Download(selector, pattern string) string {
+	p.t.Helper()
+	behavior := cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: p.browser.downloads}
+	call(p, cdpbrowser.SetDownloadBehavior, behavior)
+	p.Click(selector)
+
+	// The browser gives the file its name when the file is complete.
+	var content []byte
+	lab.Await(p.t, "the download of "+pattern, func() error {
+		paths, err := filepath.Glob(filepath.Join(p.browser.downloads, pattern))
+		if len(paths) == 0 {
+			return cmp.Or(err, os.ErrNotExist)
+		}
+		if content, err = os.ReadFile(paths[0]); len(content) == 0 {
+			return cmp.Or(err, errors.New("the file is empty"))
+		}
+		return os.Remove(paths[0])
+	})
+	return string(content)
 }
 
 // Type presses keys, wherever the focus is.

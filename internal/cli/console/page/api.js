@@ -1,45 +1,75 @@
 // Calls the JSON API of `muster ui`. A call that fails throws an Error, which may have a code and a hint.
 
-async function call(path, options) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("session")}` };
+// Both limits are longer than those of `muster ui` itself.
+const queryTimeoutMs = 10_000;
+const actionTimeoutMs = 100_000;
+
+const storedSession = () => sessionStorage.getItem("session");
+
+async function call(path, options, readBody) {
+  const headers = { Authorization: `Bearer ${storedSession()}` };
   let response, body;
   try {
     response = await fetch(path, { ...options, headers });
-    body = await response.json();
+    body = await (response.ok ? readBody(response) : response.json());
   } catch {
     const hint = "if it has exited, run it again, and open the address that it prints";
-    throw Object.assign(new Error("`muster ui` does not answer"), { hint });
+    throw Object.assign(new Error("`muster ui` does not answer"), { code: "no_console", hint });
   }
 
   if (!response.ok) throw Object.assign(new Error(body.message), body);
-  return body;
+  return { body, headers: response.headers };
 }
 
-export const get = (route, query = {}) => call(`/api/${route}?${new URLSearchParams(query)}`);
-export const post = (route, request) => call(`/api/${route}`, { method: "POST", body: JSON.stringify(request) });
+const asJSON = (response) => response.json();
 
-// signIn exchanges the one-time code for a session token. It does nothing if the address has no code.
-export async function signIn() {
-  const code = new URLSearchParams(location.hash.slice(1)).get("code");
-  if (code === null) return;
+// get returns the data at a path, and says how fresh the data is.
+export async function get(path, { signal, readBody = asJSON } = {}) {
+  const signals = [AbortSignal.timeout(queryTimeoutMs), signal].filter(Boolean);
+  const { body, headers } = await call(`/api/${path}`, { signal: AbortSignal.any(signals) }, readBody);
+  return {
+    data: body,
+    ageMs: Number(headers.get("Muster-Age-Ms")),
+    freshForMs: Number(headers.get("Muster-Fresh-For-Ms")),
+    problem: headers.has("Muster-Problem") ? new Error(decodeURIComponent(headers.get("Muster-Problem"))) : null,
+  };
+}
 
-  history.replaceState(null, "", "#fleet");
-  const { session } = await call("/session", { method: "POST", body: JSON.stringify({ code }) });
+async function postTo(path, request) {
+  const options = { method: "POST", body: JSON.stringify(request), signal: AbortSignal.timeout(actionTimeoutMs) };
+  return (await call(path, options, asJSON)).body;
+}
+
+export const post = (route, request) => postTo(`/api/${route}`, request);
+
+// signIn exchanges the one-time code for a session token.
+export async function signIn(code) {
+  const { session } = await postTo("/session", { code });
   sessionStorage.setItem("session", session);
 }
 
-// dropStaleResults wraps an async function whose calls may finish out of order. A call returns undefined if a later
-// call has already finished, so that old data never replaces newer data on the screen.
-export function dropStaleResults(load) {
-  let lastStarted = 0;
-  let lastFinished = 0;
-  return async (...args) => {
-    lastStarted++;
-    const thisCall = lastStarted;
-    const result = await load(...args);
-    if (thisCall < lastFinished) return undefined;
+export const hasSession = () => storedSession() !== null;
+export const forgetSession = () => sessionStorage.removeItem("session");
 
-    lastFinished = thisCall;
-    return result;
-  };
+// The open tabs of one console share their session, so that a link can be opened in a new tab. Only pages of the
+// console's own origin can use the channel, and the token is never stored beyond the tabs.
+const otherTabs = new BroadcastChannel("session");
+const borrowTimeoutMs = 2000;
+
+otherTabs.addEventListener("message", ({ data }) => {
+  if (data.wantsSession && hasSession()) otherTabs.postMessage({ session: storedSession() });
+});
+
+// borrowSession asks the other tabs for the session token. It resolves when one has answered, or after a time limit.
+export function borrowSession() {
+  return new Promise((resolve) => {
+    const signal = AbortSignal.timeout(borrowTimeoutMs);
+    signal.addEventListener("abort", resolve);
+    otherTabs.addEventListener("message", ({ data }) => {
+      if (!data.session) return;
+      sessionStorage.setItem("session", data.session);
+      resolve();
+    }, { signal });
+    otherTabs.postMessage({ wantsSession: true });
+  });
 }

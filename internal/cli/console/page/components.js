@@ -2,8 +2,10 @@
 
 import { el } from "./dom.js";
 
-export const number = (n) => n.toLocaleString("en");
+export const number = new Intl.NumberFormat("en").format;
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const code = (text) => text && el("code", {}, text);
+export const fingerprintCode = (text) => text && el("code", { class: "fingerprint" }, text);
 export const badge = (state) => el("span", { class: "badge", "data-state": state }, state);
 export const placeholder = (text = "–") => el("span", { class: "faint" }, text);
 export const emptyNotice = (text) => el("p", { class: "empty" }, text);
@@ -17,7 +19,7 @@ export function button(action, data, attributes, ...label) {
 
 export const memberLink = (name, attributes = {}) => button("open", { name }, { class: "link", ...attributes }, name);
 
-function formatDuration(seconds) {
+export function formatDuration(seconds) {
   const hours = Math.floor(seconds / 3600);
   const days = Math.floor(hours / 24);
   if (seconds < 120) return `${seconds}s`;
@@ -35,13 +37,12 @@ export function relativeTime(time) {
   return el("time", { datetime: time, title: time }, secondsAhead > 0 ? `in ${duration}` : `${duration} ago`);
 }
 
-// expiry shows when a member's certificates expire, in red if their renewal is overdue.
-export function expiry({ expiresAt, overdue }) {
-  if (!overdue) return relativeTime(expiresAt);
+// absoluteTime shows a time in UTC and to the second, as `muster audit log` does.
+export const absoluteTime = (time) =>
+  el("time", { datetime: time }, new Date(time).toISOString().replace(/\.\d+/, ""));
 
-  const hasExpired = Date.parse(expiresAt) < Date.now();
-  return el("span", { class: "alarm" }, relativeTime(expiresAt), hasExpired ? ", expired" : ", overdue");
-}
+// withCommands shows the parts of a text that are in backticks as code.
+export const withCommands = (text) => text.split("`").map((part, i) => (i % 2 === 1 ? code(part) : part));
 
 // fields shows pairs of a label and a value. It leaves out the pairs that have no value.
 export function fields(pairs) {
@@ -49,22 +50,25 @@ export function fields(pairs) {
   return el("dl", {}, present.map(([label, value]) => [el("dt", {}, label), el("dd", {}, value)]));
 }
 
-export const claimFields = (claims) => (claims ?? []).map(({ claim, value }) => [code(claim), code(value)]);
-
-export function table(headings, rows) {
-  return el("table", {},
+// table shows rows of cells. In a narrow window, each cell is shown under the others, with its heading. A table whose
+// rows have buttons needs a key for each row.
+export function table(headings, rows, keys = []) {
+  const row = (cells, i) =>
+    el("tr", { "data-key": keys[i] }, cells.map((cell, column) => el("td", { "data-label": headings[column] }, cell)));
+  return el("table", { class: "stacks" },
     el("thead", {}, el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)))),
-    el("tbody", {}, rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))))));
+    el("tbody", {}, rows.map(row)));
 }
 
-// pager shows the Previous and Next buttons of a list that has more than one page.
-export function pager(action, { offset, size, total, items }) {
+// pager shows the Previous and Next buttons of a list that has more than one page. The page's number is kept in the
+// named parameter of the address.
+export function pager(parameter, { offset, size, total, items }) {
   if (total <= size) return false;
 
   // A button at the end of the list only looks disabled, because a disabled button would lose the keyboard's focus.
   const pageButton = (step, label, enabled) => {
     const page = offset / size + (enabled ? step : 0);
-    return button(action, { page, turn: step }, { "aria-disabled": String(!enabled) }, label);
+    return button("page", { parameter, page, turn: step }, { "aria-disabled": String(!enabled) }, label);
   };
   return el("div", { class: "pager", "data-key": "pager" },
     el("span", { class: "faint" }, `${number(offset + 1)}–${number(offset + items.length)} of ${number(total)}`),
@@ -78,4 +82,14 @@ export function errorText(error) {
     error.message.split("\n").map((line) => el("p", {}, line)),
     error.hint && el("p", { class: "hint" }, error.hint),
   ];
+}
+
+// isLoading reports whether an error only says that the server's first answer has yet to arrive.
+export const isLoading = (error) => error.code === "loading";
+
+export const loadingNotice = (text = "Loading…") => el("p", { class: "empty", "data-key": "loading" }, text);
+
+export function errorNotice(error) {
+  if (isLoading(error)) return loadingNotice(error.message);
+  return el("div", { class: "notice bad", role: "alert", "data-key": "error" }, errorText(error));
 }

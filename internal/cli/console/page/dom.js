@@ -11,13 +11,15 @@ function toNodes(children) {
     .map((child) => (child instanceof Node ? child : new Text(printable(String(child)))));
 }
 
-// el creates an element. An attribute whose value is false or undefined is left out.
+// el creates an element. An attribute whose value is false or undefined is left out. A field or a menu gets its value
+// from data-value. What the user types there is overwritten only when that attribute changes.
 export function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== false && value !== undefined) element.setAttribute(name, value);
   }
   element.append(...toNodes(children));
+  if (element.dataset.value !== undefined) element.value = element.dataset.value;
   return element;
 }
 
@@ -62,15 +64,21 @@ function updateChildren(parent, wanted) {
 
 // updateNode makes an existing node equal to the wanted node.
 function updateNode(existing, wanted) {
-  if (existing.isEqualNode(wanted)) return;
+  // The status keeps its own text up to date.
+  if (existing.isEqualNode(wanted) || wanted.dataset?.age !== undefined) return;
   if (existing instanceof Text) {
     existing.data = wanted.data;
     return;
   }
 
+  const hasNewValue = existing.dataset.value !== wanted.dataset.value;
   for (const name of existing.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) existing.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) existing.setAttribute(name, value);
   updateChildren(existing, [...wanted.childNodes]);
+
+  // Once the user has changed a control, the browser no longer takes its state from its attributes.
+  if (hasNewValue) existing.value = existing.dataset.value ?? "";
+  if (existing.type === "checkbox") existing.checked = existing.hasAttribute("checked");
 }

@@ -1,26 +1,20 @@
 // The Keysets view: each keyset, and the progress of its rotation.
 
-import { get } from "./api.js";
-import { badge, button, code, emptyNotice, memberLink, number, relativeTime, table } from "./components.js";
+import {
+  badge, button, code, count, memberLink, number, pager, relativeTime, table, withCommands,
+} from "./components.js";
 import { el } from "./dom.js";
+import { noMatchNotice } from "./filters.js";
 
 const steps = ["stage", "promote", "retire"];
 const signerLabels = { generated: "a generated key", imported: "an imported key", cluster: "the cluster's CSR API" };
 
-// What members must have done before each step.
-const readyLabels = {
-  promote: "have synced since the new keypair was staged",
-  retire: "no longer need the old keypair",
+export const keysetsView = {
+  route: "keysets",
+  render: (keysets, query) => (keysets.length > 0 ? keysets.map(keysetCard) : noMatchNotice("keyset", query)),
 };
 
-export async function keysetsView({ search }) {
-  const all = await get("keysets");
-  const matching = all.filter((keyset) => keyset.name.includes(search.trim().toLowerCase()));
-  return [matching.map(keysetCard), matching.length === 0 && emptyNotice("No keyset matches the search.")];
-}
-
-function keysetCard(keyset) {
-  const { name, signer, keypairs } = keyset;
+function keysetCard({ name, signer, keypairs, rotation, serverTooOld }) {
   const attributes = {
     class: "card keyset", "data-key": `keyset ${name}`, "data-stop": "", tabindex: -1, "aria-label": name,
   };
@@ -29,26 +23,38 @@ function keysetCard(keyset) {
   return el("article", attributes,
     el("h2", {}, name, " ", el("span", { class: "faint" }, `signs with ${signerLabels[signer] ?? signer}`)),
     table(["Keypair", "State", "Subject", "Expires"], rows),
-    keyset.next && rotationSection(keyset));
+    rotation && rotationSection(name, rotation),
+    serverTooOld && keypairs.length > 1 && el("p", { class: "caution" }, withCommands(
+      "The server is too old to report on a rotation. Run the next step of `muster ca rotate` with `--dry-run`.")));
 }
 
-function rotationSection({ name, next, progress }) {
+function rotationSection(name, { next, members, ready, blocking, skipped, otherBlockers = [] }) {
   const stepItem = (step, i) =>
     el("li", { class: i < steps.indexOf(next) && "completed", "aria-current": step === next && "step" }, step);
-  const dryRunButton = button("dryRun", { name, step: next }, {}, "Dry run");
+  const isBlocked = blocking.total > 0 || otherBlockers.length > 0;
 
   return el("section", { class: "rotation", "aria-label": "Rotation" },
     el("ol", {}, steps.map(stepItem)),
-    progress?.total > 0 && progressBar(progress, readyLabels[next]),
-    el("p", {}, "Next: ", code(`muster ca rotate ${next} ${name}`), " ", dryRunButton));
+    members > 0 && [
+      el("progress", { value: ready, max: members, "aria-label": "Members that are ready" }),
+      el("p", {}, el("strong", {}, `${number(ready)} of ${number(members)}`), ` members are ready for ${next}.`),
+    ],
+    el("p", { class: isBlocked && "alarm" }, isBlocked
+      ? `The server would refuse ${next} now.`
+      : `No member blocks ${next}. The dry run makes the remaining checks.`),
+    otherBlockers.map((blocker) => el("p", { class: "alarm" }, blocker)),
+    holdupList("blocking", `Blocked by ${count(blocking.total, "member")}`, blocking, "page"),
+    holdupList("skipped", `Not ready, but not blocking: ${count(skipped.total, "member")}`, skipped, "skippedPage"),
+    el("p", { "data-key": "next" },
+      "Next: ", code(`muster ca rotate ${next} ${name}`), " ", button("dryRun", { name, step: next }, {}, "Dry run")));
 }
 
-function progressBar({ ready, total, behind }, readyLabel) {
-  const links = behind.map((name) => memberLink(name, { "data-key": name }));
-  const unnamed = total - ready - behind.length;
-  return [
-    el("progress", { value: ready, max: total, "aria-label": "Members that are ready" }),
-    el("p", {}, el("strong", {}, `${number(ready)} of ${number(total)}`), ` members ${readyLabel}.`),
-    links.length > 0 && el("p", { class: "names" }, "Not ready:", links, unnamed > 0 && `and ${number(unnamed)} more`),
-  ];
+function holdupList(kind, title, page, pageParameter) {
+  if (page.total === 0) return false;
+
+  const rows = page.items.map(({ name, reason, fix }) => [memberLink(name), reason, withCommands(fix)]);
+  return el("div", { class: kind, "data-list": "", "data-key": kind },
+    el("h3", {}, title),
+    el("div", { class: "scrolls" }, table(["Name", "Reason", "Fix"], rows, page.items.map(({ name }) => name))),
+    pager(pageParameter, page));
 }

@@ -1,65 +1,89 @@
 // The Approvals view: the keys that wait for a decision, each with its evidence.
 
-import { get } from "./api.js";
-import { button, claimFields, code, emptyNotice, fields, memberLink, pager, relativeTime } from "./components.js";
+import {
+  button, code, count, emptyNotice, fields, fingerprintCode, memberLink, pager, relativeTime,
+} from "./components.js";
 import { el } from "./dom.js";
+import { facetMenu, hasFilters, listHeading, noMatchNotice } from "./filters.js";
+import * as selection from "./selection.js";
 
 const requestLabels = {
   join: "asks to join",
+  return: "needs approval again",
   replace: "asks to replace the member with this name",
   unlock: "offers a new key for a locked member",
 };
 
-// The confirmation dialog shows these, by action and by kind of request.
-const consequences = {
-  approve: {
-    join: "The machine gets its grant's certificates and secrets.",
-    replace: "This machine takes the member's place, and the current machine loses its access.",
-    unlock: "The member is unlocked, and every other holder of its old key loses access.",
-  },
-  deny: {
-    join: "The machine is refused.",
-    replace: "The current member does not change.",
-    unlock: "The member stays locked.",
-  },
-};
+export const queueView = { route: "queue", render };
 
-export async function queueView(query) {
-  const page = await get("queue", query);
-  const emptyText = query.search ? "No waiting machine matches the search." : "No machine is waiting for approval.";
+function render(page, query, caller) {
+  const emptyContent = hasFilters(query)
+    ? noMatchNotice("waiting machine", query)
+    : emptyNotice("No machine is waiting for approval.");
+  const cards = page.items.map((applicant) => applicantCard(applicant, caller, { isSelectable: true }));
+
   return [
-    el("div", { class: "cards", "data-key": "queue" }, page.items.map(applicantCard)),
-    page.total === 0 && emptyNotice(emptyText),
-    pager("page", page),
+    el("div", { class: "filters", "data-key": "filters" },
+      ["grant", "label"].map((facet) => facetMenu(facet, page.counts, query))),
+    el("section", { "data-list": "", "data-key": "queue" },
+      listHeading(count(page.total, "waiting key"), query),
+      caller.mayDecide && selectionBar(page),
+      el("div", { class: "cards", "data-key": "cards" }, cards),
+      page.total === 0 && emptyContent,
+      pager("page", page)),
   ];
 }
 
-export function applicantCard({ member, wish: request, reason, key, claims, admitted }) {
-  const decisionButton = (action, label, style) => {
-    const revokes = action === "deny" && admitted;
-    const consequence = revokes ? "This member was active before, so it is revoked." : consequences[action][request];
-    return button(action, { name: member, fingerprint: key.fingerprint, consequence }, { class: style }, label);
-  };
+function selectionBar(page) {
+  const size = selection.all().length;
+  if (size === 0 && page.total === 0) return false;
+
+  return el("div", { id: "selection", class: "buttons", "data-key": "selection" },
+    button("selectAll", {}, {}, "Select all"),
+    size > 0 && [
+      button("selectNone", {}, { "data-key": "none" }, "Select none"),
+      button("decideSelected", { decision: "approve" }, { class: "primary", "data-key": "approve" },
+        `Approve ${count(size, "key")}`),
+      button("decideSelected", { decision: "deny" }, { class: "danger", "data-key": "deny" },
+        `Deny ${count(size, "key")}`),
+    ]);
+}
+
+export function applicantCard(applicant, caller, { isSelectable = false } = {}) {
+  const { member, request, reason, key, claims } = applicant;
+  const shown = selection.shownKey(applicant);
+  const decisionButton = (decision, label, style) =>
+    button("decide", { decision, applicant: JSON.stringify(shown) }, { class: style }, label);
+  const checkbox = el("input", {
+    type: "checkbox", "data-do": "select", "data-applicant": JSON.stringify(shown),
+    checked: selection.has(shown) && "", "aria-label": `Select the key ${key.fingerprint} of ${member}`,
+  });
 
   const attributes = {
     class: "card applicant", "data-key": `${member} ${key.key}`, "data-stop": "", tabindex: -1, "aria-label": member,
   };
-  const label = admitted ? "needs approval again" : requestLabels[request];
   return el("article", attributes,
-    el("h2", {}, memberLink(member), " ", el("span", { class: request === "join" ? "faint" : "caution" }, label)),
+    el("h2", {},
+      isSelectable && caller.mayDecide && checkbox, memberLink(member), " ",
+      el("span", { class: request === "join" ? "faint" : "caution" }, requestLabels[request])),
     fields([
-      ["Fingerprint", el("code", { class: "fingerprint" }, key.fingerprint)],
+      ["Fingerprint", fingerprintCode(key.fingerprint)],
       ["New name", key.name !== member && key.name],
       ["Reason", reason],
-      ["Asked", !admitted && relativeTime(key.since)],
+      ["Asked", request !== "return" && relativeTime(key.since)],
       ["Grant", key.grant],
       ["Evidence", key.copy ? "none: the machine holds the locked key" : key.evidence],
       ["Issuer", key.issuer],
       ["Subject", code(key.subject)],
       ["Addresses", key.attested?.join(", ")],
-      ...claimFields(key.copy ? [] : claims),
+      ...(key.copy ? [] : claimFields(claims)),
     ]),
-    el("div", { class: "buttons" },
+    caller.mayDecide && el("div", { class: "buttons", "data-key": "decisions" },
       decisionButton("approve", "Approve", "primary"),
       decisionButton("deny", "Deny", "danger")));
+}
+
+function claimFields(claims) {
+  if (!claims) return [["Claims", el("span", { class: "caution" }, "could not be loaded")]];
+  return claims.map(({ claim, value }) => [code(claim), code(value)]);
 }

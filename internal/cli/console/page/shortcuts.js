@@ -1,32 +1,36 @@
 // Keyboard shortcuts. Every control can also be reached with Tab.
 
 import { byId } from "./dom.js";
+import { stops } from "./focus.js";
 
 // moveFocus moves to the next or the previous item of the view. A view marks its items with data-stop.
 function moveFocus(step) {
-  const items = [...byId("view").querySelectorAll("[data-stop]")];
+  const items = stops();
   const current = items.findIndex((item) => item.contains(document.activeElement));
   items[current < 0 ? 0 : current + step]?.focus();
 }
 
-const turnPage = (step) => byId("view").querySelector(`[data-turn="${step}"]`)?.click();
-const openView = (i) => document.querySelectorAll("nav a")[i].click();
+const turnPage = (step) => byId("view").querySelector(`[data-parameter="page"][data-turn="${step}"]`)?.click();
+const openView = (key) => document.querySelector(`nav [aria-keyshortcuts="${key}"]`)?.click();
+const toggleSelection = () => document.activeElement.closest("[data-stop]").querySelector("[data-do=select]")?.click();
 
 const globalKeys = {
-  1: () => openView(0),
-  2: () => openView(1),
-  3: () => openView(2),
+  1: () => openView(1),
+  2: () => openView(2),
+  3: () => openView(3),
+  4: () => openView(4),
   "/": () => byId("search").focus(),
   j: () => moveFocus(1),
   k: () => moveFocus(-1),
   "[": () => turnPage(-1),
   "]": () => turnPage(1),
 };
-const listKeys = { ...globalKeys, ArrowDown: globalKeys.j, ArrowUp: globalKeys.k };
+const listKeys = { ...globalKeys, ArrowDown: globalKeys.j, ArrowUp: globalKeys.k, x: toggleSelection };
 const searchKeys = { ArrowDown: globalKeys.j, Enter: globalKeys.j };
 
 function keysFor(focused) {
   if (focused === byId("search")) return searchKeys;
+  if (focused.matches("input[type=text], select")) return {};
   return focused.closest("[data-stop]") ? listKeys : globalKeys;
 }
 
