@@ -13,7 +13,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/describe"
-	"github.com/muster-k8s/muster/internal/cli/pasttime"
+	"github.com/muster-k8s/muster/internal/cli/moment"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
 )
 
@@ -28,7 +28,7 @@ func newAudit(a *admin) *cobra.Command {
 type auditLogFlags struct {
 	filter       api.AuditFilter
 	member       string
-	since, until pasttime.Value
+	since, until moment.Value
 	follow       bool
 }
 
@@ -58,7 +58,7 @@ muster audit log --action refuse --follow`,
 		"show only the entries about the member with this `name`, and the refused joins that asked for the name")
 	flags.StringVar(&f.filter.Grant, "grant", "",
 		"show only the entries about the grant with this `name`, and about its members, tickets and secrets")
-	flags.Var(&f.since, "since", "show only the entries from this `time` on: "+pasttime.Forms)
+	flags.Var(&f.since, "since", "show only the entries from this `time` on: "+moment.Forms)
 	flags.Var(&f.until, "until", "show only the entries up to this `time`, in the same forms as --since")
 	flags.BoolVarP(&f.follow, "follow", "f", false,
 		"keep running, and print new entries; with -o, each entry is a separate document")

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/muster-k8s/muster/api"
-	"github.com/muster-k8s/muster/internal/cli/pasttime"
+	"github.com/muster-k8s/muster/internal/cli/moment"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 )
@@ -28,11 +28,11 @@ Guide: docs/how-to/search-the-audit-log.md`,
 muster audit grant workers --at 2026-03-03T12:00:00Z`,
 		Args: cobra.ExactArgs(1),
 	}
-	var at pasttime.Value
-	cmd.Flags().Var(&at, "at", "show the grant as it was at this `time`: "+pasttime.Forms)
+	var at moment.Value
+	cmd.Flags().Var(&at, "at", "show the grant as it was at this `time`: "+moment.Forms)
 	return a.command(cmd, func(in invocation) error {
 		if at.IsZero() {
-			return usageError("--at is missing").WithHint("give the time to look at: %s", pasttime.Forms)
+			return usageError("--at is missing").WithHint("give the time to look at: %s", moment.Forms)
 		}
 		return showGrantAt(in, objectName(in.args[0]), at.End())
 	})

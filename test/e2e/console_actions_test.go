@@ -111,7 +111,8 @@ func decidesAboutTheSelectedKeysOnly(t *testing.T, c *consoleLab) {
 	tab.AwaitText("#ask", "Approve 3 keys?", shown.Fingerprint, c.member("a").Fingerprint)
 	tab.Click("#proceed")
 	tab.AwaitText("#ask", "2 keys approved, 1 failed", "swapped", "no key with fingerprint")
-	must.Equal(t, "states", memberStates(t, c.Muster), "a=active b=active contested=pending late=pending swapped=pending")
+	must.Equal(t, "states", memberStates(t, c.Muster),
+		"a=active b=active contested=pending late=pending swapped=pending")
 
 	tab.Click("#ask [data-do=close]")
 	tab.AwaitCount(".applicant", 4)
@@ -187,7 +188,8 @@ func forgetsEverythingWhenTheAdministratorIsRemoved(t *testing.T, c *consoleLab)
 	must.Equal(t, "the page still has the name", tab.Eval(`document.body.outerHTML.includes("secret-name")`), "false")
 
 	// The page's own timer shows that it has had the time to poll twice.
-	tab.Eval(`window.requests = 0, window.fetch = () => window.requests++, setTimeout(() => window.waited = true, 2500)`)
+	tab.Eval(`window.requests = 0, window.fetch = () => window.requests++`)
+	tab.Eval(`setTimeout(() => window.waited = true, 2500)`)
 	tab.Eval(`location.hash = "#queue", document.dispatchEvent(new Event("visibilitychange"))`)
 	tab.Await("window.waited", "true")
 	must.Equal(t, "requests", tab.Eval("window.requests"), "0")
@@ -208,7 +210,8 @@ func worksInANarrowWindowByKeyboard(t *testing.T, c *consoleLab) {
 	const cutOff = `[...document.querySelectorAll("body, body *:not(select, option, input, #caller)")].filter((e) =>
 		e.getBoundingClientRect().right > innerWidth + 1 || (e.clientWidth > 0 && e.scrollWidth > e.clientWidth + 1))
 		.map((e) => e.outerHTML.slice(0, 100))`
-	for key, selector := range map[string]string{"1": "#attention", "2": ".applicant", "3": ".rotation", "4": "#audit"} {
+	views := map[string]string{"1": "#attention", "2": ".applicant", "3": ".rotation", "4": "#audit"}
+	for key, selector := range views {
 		tab.Type(key)
 		tab.AwaitText(selector)
 		tab.AwaitCount("#view > .empty", 0)

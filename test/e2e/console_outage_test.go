@@ -74,6 +74,11 @@ func showsTheSelectedViewOrItsError(t *testing.T, c *consoleLab) {
 	tab.AwaitCount(".keyset", 0)
 }
 
+// pauseForPartOfAPoll makes the next step of a benchmark start at any moment between two of the page's requests.
+func pauseForPartOfAPoll() {
+	time.Sleep(rand.N(time.Second)) //nolint:gosec // The length of the pause is no secret.
+}
+
 func BenchmarkConsoleNoticesAHang(b *testing.B) {
 	c := newConsoleLab(b, browser.Start(b), lab.StartMuster(b))
 	tab := c.open()
@@ -86,7 +91,7 @@ func BenchmarkConsoleNoticesAHang(b *testing.B) {
 			var worst time.Duration
 			for b.Loop() {
 				tab.AwaitText("#age", "Updated")
-				time.Sleep(rand.N(time.Second)) // The hang starts at any moment between two polls.
+				pauseForPartOfAPoll()
 				tab.Eval("window.staleAt = null")
 
 				start := time.Now()

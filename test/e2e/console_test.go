@@ -95,7 +95,8 @@ func (c *consoleLab) askToJoin(subject, name string) *lab.Process {
 // startAgent starts an agent that keeps running, and waits until it has certificates and a link.
 func (c *consoleLab) startAgent(grant, name string, flags ...string) *lab.Process {
 	c.t.Helper()
-	agent := lab.Agent(c.t.TempDir(), "--name", name, "--ticket-file", c.TicketFile(c.t, grant)).With(flags...).Start(c.t)
+	ticket := c.TicketFile(c.t, grant)
+	agent := lab.Agent(c.t.TempDir(), "--name", name, "--ticket-file", ticket).With(flags...).Start(c.t)
 	c.AwaitMember(c.t, name, "linked", func(m api.Member) bool { return m.Connected && len(m.Certificates) > 0 })
 	return agent
 }

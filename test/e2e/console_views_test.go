@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -272,7 +271,7 @@ func BenchmarkConsoleSearch(b *testing.B) {
 
 	var total, worst float64
 	for i := 0; b.Loop(); i++ {
-		time.Sleep(rand.N(time.Second)) // Some searches then meet a refresh of the list.
+		pauseForPartOfAPoll() // Some searches then meet a refresh of the list.
 		tab.Type(keys[i%len(keys)])
 		tab.Await("window.took !== null", "true")
 		took := must.Get(strconv.ParseFloat(tab.Eval("window.took"), 64))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
-	"github.com/muster-k8s/muster/internal/cli/pasttime"
+	"github.com/muster-k8s/muster/internal/cli/moment"
 )
 
 const (
@@ -41,7 +41,7 @@ type auditSearch struct {
 	server   *client.Client
 	criteria auditCriteria
 	filter   api.AuditFilter
-	until    pasttime.Value
+	until    moment.Value
 	results  *source[auditResult]
 	lastUsed time.Time
 
@@ -77,14 +77,14 @@ func newAuditSearch(server *client.Client, criteria auditCriteria) (*auditSearch
 	return s, nil
 }
 
-func parseMoment(field, text string) (moment pasttime.Value, _ error) {
+func parseMoment(field, text string) (parsed moment.Value, _ error) {
 	if text == "" {
-		return moment, nil
+		return parsed, nil
 	}
-	if err := moment.Set(text); err != nil {
-		return moment, api.Errorf(api.CodeInvalid, "%s: %v", field, err)
+	if err := parsed.Set(text); err != nil {
+		return parsed, api.Errorf(api.CodeInvalid, "%s: %v", field, err)
 	}
-	return moment, nil
+	return parsed, nil
 }
 
 func (s *auditSearch) fetch(ctx context.Context) (auditResult, error) {

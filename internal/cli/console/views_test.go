@@ -63,7 +63,8 @@ func TestEachCountIsTheSizeOfTheListWithThatValueSelected(t *testing.T) {
 					selected.Del(string(f))
 				}
 				selected.Add(string(f), count.Value)
-				must.Equal(t, selected.Encode(), count.Count, ask[fleetView](t, c, "/api/members?"+selected.Encode()).Total)
+				path := "/api/members?" + selected.Encode()
+				must.Equal(t, path, count.Count, ask[fleetView](t, c, path).Total)
 			}
 		}
 	}
@@ -111,7 +112,8 @@ func TestSelectAllLeavesOutContestedNamesAndStopsAtTheLimit(t *testing.T) {
 func TestAuditSearchKeepsTheNewestEntriesUpToItsEnd(t *testing.T) {
 	s, first := &fakeServer{}, time.Date(2026, 3, 3, 0, 0, 0, 0, time.UTC)
 	for i := range maxAuditEntries + 5 {
-		s.entries = append(s.entries, api.AuditEntry{Time: first.Add(time.Duration(i) * time.Second), Detail: fmt.Sprint(i)})
+		at := first.Add(time.Duration(i) * time.Second)
+		s.entries = append(s.entries, api.AuditEntry{Time: at, Detail: fmt.Sprint(i)})
 	}
 	c := start(t, s)
 	describe := func(query string) string {
@@ -189,5 +191,6 @@ func TestOldServerIsNamedAndNeverGetsAnUnpinnedRevocation(t *testing.T) {
 	must.Equal(t, "may decide", ask[summary](t, c, "/api/summary").Caller.MayDecide, true)
 	must.Contain(t, ask[fleetView](t, c, "/api/members").Incomplete, "too old")
 	must.Equal(t, "the keysets' warning", ask[[]keysetView](t, c, "/api/keysets")[0].ServerTooOld, true)
-	expect(t, request(c, "POST", "/api/revoke", `{"name":"a","id":"1"}`), http.StatusConflict, "too old", "muster revoke")
+	revocation := request(c, "POST", "/api/revoke", `{"name":"a","id":"1"}`)
+	expect(t, revocation, http.StatusConflict, "too old", "muster revoke")
 }

@@ -1,5 +1,5 @@
-// Package pasttime reads the moments that limit a search of the audit log, as people type them.
-package pasttime
+// Package moment reads the moments that limit a search of the audit log, as people type them.
+package moment
 
 import (
 	"fmt"
