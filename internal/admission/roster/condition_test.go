@@ -68,8 +68,10 @@ func TestConditionAgreesWithTheCensusAndWithAnOlderServersMembers(t *testing.T) 
 			must.Equal(t, "a fix has the agent's text", slices.ContainsFunc(sent.Concerns, hasAgentsText), false)
 
 			m.Condition = nil
-			must.Equal(t, "the condition a second later, as a client computes it",
-				fmt.Sprint(condition.Of(m, f.Now().Add(time.Second))), fmt.Sprint(sent))
+			local := condition.Of(m, f.Now().Add(time.Second))
+			must.Contain(t, local.Incomplete, "too old")
+			local.Incomplete = ""
+			must.Equal(t, "a client's own assessment, a second later", fmt.Sprint(local), fmt.Sprint(sent))
 		}
 		f.withAccess(func(access *view.Access, _ *view.Certificates) {
 			census, _ := access.Census()
