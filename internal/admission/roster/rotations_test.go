@@ -15,6 +15,7 @@ import (
 	"github.com/muster-k8s/muster/internal/admission/roster"
 	"github.com/muster-k8s/muster/internal/admission/roster/rostertest"
 	"github.com/muster-k8s/muster/internal/admission/rotation"
+	"github.com/muster-k8s/muster/internal/storage/ledger"
 	"github.com/muster-k8s/muster/internal/storage/store"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
@@ -135,6 +136,22 @@ func TestCandidateBlocksTheRootButIsHiddenOutsideItsGrant(t *testing.T) {
 	status := checkBlocking(t, f.Fixture, api.RotateRetire, "m-a")
 	must.Contain(t, status.Blocking[0].Fix, "`muster deny m-a --fingerprint "+rival.Key.Short()+"`")
 	must.Equal(t, "concerns for the member's grant", concernKinds(f.limitedTo("g"), f.Fixture), "")
+}
+
+func TestConcernsNameNoKeysetThatTheMemberDoesNotUse(t *testing.T) {
+	f := withTokenGrant(t)
+	f.Joined("g", "a")
+	must.Get(f.CreateKeyset(t.Context(), rostertest.Admin, api.KeysetRequest{Name: "mesh"}))
+	must.Get(rotate(t, f, api.RotateStage, func(r *api.RotateRequest) { r.Name = "mesh" }))
+	must.Equal(t, "concerns", concernKinds(t.Context(), f), "")
+
+	must.Do(f.Ledger.Update(t.Context(), func(tx *ledger.Tx) error {
+		records.Grants.Delete(tx, "g")
+		return nil
+	}))
+	concerns := fmt.Sprint(f.Get("a").Condition.Concerns)
+	must.Contain(t, concerns, "its grant cannot be loaded")
+	must.Equal(t, "the keyset is named", strings.Contains(concerns, "mesh"), false)
 }
 
 // unreadyRelay is a relay that never learns a pin.

@@ -37,18 +37,25 @@ func (r *Rotator) NextSteps(tx *ledger.Tx) (NextSteps, error) {
 // Concerns returns a concern for each step that the member blocks.
 func (n NextSteps) Concerns(tx *ledger.Tx, m *records.Member) []api.Concern {
 	var concerns []api.Concern
-	for _, check := range n.checks {
-		add := func(reason, fix string) {
-			reason = fmt.Sprintf("it blocks the step %s of keyset %s: %s", check.step, check.keyset, reason)
-			concerns = append(concerns, api.Concern{Kind: api.ConcernRotation, Reason: reason, Fix: fix})
-		}
+	add := func(reason, fix string) {
+		concerns = append(concerns, api.Concern{Kind: api.ConcernRotation, Reason: reason, Fix: fix})
+	}
 
+	lacksGrant := false
+	for _, check := range n.checks {
 		v, err := check.judge(tx, m)
 		if err != nil {
-			add("its grant cannot be loaded", "apply the grant again with `muster apply`")
+			lacksGrant = true
 		} else if holdup, blocks := check.explain(m, v); blocks {
-			add(holdup.Reason, holdup.Fix)
+			add(fmt.Sprintf("it blocks the step %s of keyset %s: %s", check.step, check.keyset, holdup.Reason),
+				holdup.Fix)
 		}
+	}
+
+	// The reason names no keyset. A limited administrator must not learn of keysets that only other grants use.
+	if lacksGrant {
+		add("it blocks the next step of a CA rotation: its grant cannot be loaded",
+			"apply the grant again with `muster apply`")
 	}
 	return concerns
 }
