@@ -30,3 +30,10 @@ func TestHealthIsOKOnlyIfNothingIsWrong(t *testing.T) {
 		must.Equal(t, "health", condition.Of(member, now).Health, want)
 	}
 }
+
+func TestFixSaysThatDenyingAMemberWhichHasBeenActiveRevokesIt(t *testing.T) {
+	now := time.Now()
+	expired := api.Certificate{Profile: api.ProfileKubelet, NotAfter: now.Add(-time.Hour)}
+	member := api.Member{Name: "a", State: api.StatePending, Certificates: []api.Certificate{expired}}
+	must.Contain(t, condition.Of(member, now).Concerns[0].Fix, "`muster deny a` to revoke it")
+}

@@ -12,8 +12,11 @@ func UnlockFix(name string) string {
 		"with the fingerprint that its agent shows, or else run `muster revoke %[1]s`", name)
 }
 
-// ApprovalFix says what to do about a pending member.
-func ApprovalFix(name string) string {
+// ApprovalFix says what to do about a pending member. Denying a member that has been active revokes it.
+func ApprovalFix(name string, hasBeenActive bool) string {
+	if hasBeenActive {
+		return fmt.Sprintf("check the machine, and run `muster approve %s`, or `muster deny %[1]s` to revoke it", name)
+	}
 	return fmt.Sprintf("check the machine, and run `muster approve %s` or `muster deny %[1]s`", name)
 }
 
@@ -48,7 +51,7 @@ func renewalFix(m *api.Member) string {
 	case m.State == api.StateLocked:
 		return UnlockFix(m.Name)
 	case m.State == api.StatePending:
-		return ApprovalFix(m.Name)
+		return ApprovalFix(m.Name, true) // It has a certificate, so it has been active.
 	case !m.Connected:
 		return StartFix(m.Name)
 	}

@@ -105,7 +105,7 @@ func (c memberCheck) diagnose(m *records.Member, machine unreadyMachine) (cause,
 	case m.State == api.StateLocked:
 		return "it cannot sync while it is locked", condition.UnlockFix(m.Name)
 	case machine.obstacle == waiting:
-		return "it cannot sync while it is pending", condition.ApprovalFix(m.Name)
+		return "it cannot sync while it is pending", condition.ApprovalFix(m.Name, m.Admitted)
 	case machine.obstacle == outdated:
 		return "its agent is too old to learn a pin", "upgrade muster on the machine"
 	case !c.isRoot() && reports(api.HealthOnChange):
