@@ -82,7 +82,8 @@ muster get members --state pending --watch`
 		filter.NeedsAttention = *needsAttention
 		listed, err := admin.MembersWhere(ctx, filter)
 		if *needsAttention {
-			listed = attention.apply(listed, time.Now())
+			lacksHealth := func() bool { return errors.Is(requireHealthReports(ctx, admin), errNoHealthReports) }
+			listed = attention.apply(listed, time.Now(), lacksHealth)
 		}
 		return listed, err
 	}
@@ -121,11 +122,14 @@ func addLabelFilter[T any](cmd *cobra.Command, c *collection[T]) {
 	}
 }
 
+var errNoHealthReports = errors.New(
+	"the server is too old to take health reports from agents: upgrade it to use --unhealthy")
+
 // requireHealthReports fails for a server that is too old to know whether a member is healthy.
 func requireHealthReports(ctx context.Context, admin *client.Client) error {
 	_, err := admin.Rollout().Status(ctx)
 	if api.CodeOf(err) == api.CodeNotFound {
-		return errors.New("the server is too old to take health reports from agents: upgrade it to use --unhealthy")
+		return errNoHealthReports
 	}
 	if api.CodeOf(err) == api.CodeForbidden {
 		return nil // The server has the route, which an administrator who is limited to grants may not call.

@@ -16,13 +16,18 @@ type attentionFilter struct {
 	hasWarned bool
 }
 
-// apply returns the members that need attention, each with its condition.
-func (f *attentionFilter) apply(members []api.Member, now time.Time) []api.Member {
+// apply returns the members that need attention, each with its condition. lacksHealth reports whether the server is
+// also too old to take health reports.
+func (f *attentionFilter) apply(members []api.Member, now time.Time, lacksHealth func() bool) []api.Member {
 	for i, m := range members {
 		if m.Condition == nil && !f.hasWarned {
 			f.hasWarned = true
-			f.warn("the server is too old to say which members hold up a rotation or a rollout, " +
-				"so the list leaves those reasons out: upgrade the server")
+			unknown := "hold up a rotation or a rollout"
+			if lacksHealth() {
+				unknown = "are unhealthy or hold up a rotation"
+			}
+			f.warn("the server is too old to say which members " + unknown +
+				", so the list leaves those reasons out: upgrade the server")
 		}
 		members[i].Condition = new(condition.Of(m, now))
 	}
