@@ -35,12 +35,9 @@ func Assess(m *api.Member, now time.Time, holdups []api.Concern) api.Condition {
 		return api.Condition{}
 	}
 
-	var c api.Condition
+	c := api.Condition{ExpiresAt: FirstExpiry(m)}
 	var expired, overdue []api.Certificate
 	for _, cert := range m.CurrentCertificates() {
-		if c.ExpiresAt.IsZero() || cert.NotAfter.Before(c.ExpiresAt) {
-			c.ExpiresAt = cert.NotAfter
-		}
 		if now.After(cert.NotAfter) {
 			expired = append(expired, cert)
 		} else if now.After(cert.OverdueAt()) {
@@ -72,6 +69,16 @@ func Assess(m *api.Member, now time.Time, holdups []api.Concern) api.Condition {
 	}
 	c.Concerns = append(c.Concerns, holdups...)
 	return c
+}
+
+// FirstExpiry returns when the first of a member's current certificates expires, or the zero time if it has none.
+// Unlike [api.Condition.ExpiresAt], it also answers for a revoked member.
+func FirstExpiry(m *api.Member) time.Time {
+	current := m.CurrentCertificates()
+	if len(current) == 0 {
+		return time.Time{}
+	}
+	return firstToExpire(current).NotAfter
 }
 
 func firstToExpire(certs []api.Certificate) api.Certificate {
