@@ -7,9 +7,10 @@ type Condition struct {
 	// Health is the worst that is known about an active member, in one word: "expired", "unhealthy:" followed by the
 	// failing checks, "overdue", "disconnected", "joining" or "ok". It is empty for a member that is not active.
 	Health string `json:"health,omitempty"`
-	// ExpiresAt is when the first of the certificates expires that the member must keep renewed.
+	// ExpiresAt is when the first of the member's [Member.CurrentCertificates] expires.
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// Overdue is set if one of those certificates should have been renewed by now, or has expired.
+	// Overdue is set if one of those certificates should have been renewed by now, or has expired. It is never set for
+	// a revoked member.
 	Overdue bool `json:"overdue,omitempty"`
 	// Concerns say why the member needs attention. The most urgent comes first.
 	Concerns []Concern `json:"concerns,omitempty"`

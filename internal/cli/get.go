@@ -244,7 +244,7 @@ func memberRow(m api.Member) []string {
 		strings.Join(waiting, ","),
 		describe.Link(m.Link),
 		display.RelativeTime(m.SyncedAt),
-		display.RelativeTime(condition.FirstExpiry(&m)),
+		display.RelativeTime(condition.Of(m, time.Now()).ExpiresAt),
 		display.Age(m.JoinedAt),
 	}
 }

@@ -36,9 +36,3 @@ func TestWarningSaysIfTheServerCannotKnowWhichMembersAreUnhealthy(t *testing.T) 
 	filter.apply([]api.Member{{Name: "a", State: api.StateActive}}, time.Now(), func() bool { return true })
 	must.Contain(t, warning, "which members are unhealthy")
 }
-
-func TestListShowsWhenARevokedMembersCertificateExpires(t *testing.T) {
-	cert := api.Certificate{Profile: api.ProfileKubelet, NotAfter: time.Now().Add(5*time.Hour + 30*time.Minute)}
-	revoked := api.Member{State: api.StateRevoked, Certificates: []api.Certificate{cert}, Condition: &api.Condition{}}
-	must.Contain(t, fmt.Sprint(memberRow(revoked)), "in 5h")
-}

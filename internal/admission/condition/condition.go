@@ -25,19 +25,23 @@ func Of(m api.Member, now time.Time) api.Condition {
 		return *m.Condition
 	}
 	c := Assess(&m, now, nil)
-	c.Incomplete = "the server is too old to report on rotations and rollouts: upgrade it"
+	c.Incomplete = "the server is too old to assess its members: upgrade it"
 	return c
 }
 
 // Assess returns the condition of a member. holdups are the member's concerns about the rollout and about rotations.
 func Assess(m *api.Member, now time.Time, holdups []api.Concern) api.Condition {
+	var c api.Condition
+	current := m.CurrentCertificates()
+	if len(current) > 0 {
+		c.ExpiresAt = firstToExpire(current).NotAfter
+	}
 	if m.State == api.StateRevoked {
-		return api.Condition{}
+		return c // Its certificates may work until they expire, but it must not renew them.
 	}
 
-	c := api.Condition{ExpiresAt: FirstExpiry(m)}
 	var expired, overdue []api.Certificate
-	for _, cert := range m.CurrentCertificates() {
+	for _, cert := range current {
 		if now.After(cert.NotAfter) {
 			expired = append(expired, cert)
 		} else if now.After(cert.OverdueAt()) {
@@ -69,16 +73,6 @@ func Assess(m *api.Member, now time.Time, holdups []api.Concern) api.Condition {
 	}
 	c.Concerns = append(c.Concerns, holdups...)
 	return c
-}
-
-// FirstExpiry returns when the first of a member's current certificates expires, or the zero time if it has none.
-// Unlike [api.Condition.ExpiresAt], it also answers for a revoked member.
-func FirstExpiry(m *api.Member) time.Time {
-	current := m.CurrentCertificates()
-	if len(current) == 0 {
-		return time.Time{}
-	}
-	return firstToExpire(current).NotAfter
 }
 
 func firstToExpire(certs []api.Certificate) api.Certificate {

@@ -54,7 +54,9 @@ func TestConditionAgreesWithTheCensusAndWithAnOlderServersMembers(t *testing.T) 
 		t.Helper()
 		certify(machines["fine"])
 		must.Equal(t, "concerns", concernKinds(t.Context(), f.Fixture), want)
-		must.Equal(t, "the revoked member", fmt.Sprint(*f.Get("revoked").Condition), fmt.Sprint(api.Condition{}))
+		revoked := f.Get("revoked")
+		onlyExpiry := api.Condition{ExpiresAt: revoked.Certificates[0].NotAfter}
+		must.Equal(t, "the revoked member", fmt.Sprint(*revoked.Condition), fmt.Sprint(onlyExpiry))
 
 		var overdue []string
 		for _, m := range f.AllMembers() {

@@ -74,6 +74,21 @@ func TestLargeFleetIsFetchedSeldomAndNeverLooksStale(t *testing.T) {
 	})
 }
 
+func TestFetchThatEndsAfterClearBringsNoDataBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &source[string]{pace: scanPace, fetch: func(context.Context) (string, error) {
+			time.Sleep(time.Minute)
+			return "the members", nil
+		}}
+		_, _, err := s.get(t.Context())
+		must.Fail(t, err, codeLoading)
+
+		s.clear()
+		time.Sleep(2 * time.Minute)
+		must.Equal(t, "the value", s.value, "")
+	})
+}
+
 func TestAnswerAfterAnActionIsNeverFromAnEarlierFetch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var delay atomic.Int64

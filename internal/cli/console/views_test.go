@@ -36,7 +36,7 @@ func TestMembersAreFilteredSortedAndPaged(t *testing.T) {
 	c := start(t, mixedFleet())
 	for query, want := range map[string]string{
 		"": "a b c d", "page=7": "a b c d", "page=-1": "a b c d",
-		"sort=nonsense": "a b c d", "sort=expires": "b a c d", "sort=name&reverse=true": "d c b a",
+		"sort=nonsense": "a b c d", "sort=expires": "d b a c", "sort=name&reverse=true": "d c b a",
 		"group=overdue": "b", "group=attention": "b", "group=unlinked": "b", "group=active": "a b",
 		"grant=edge": "b", "version=v1.0.0": "d", "version=unknown": "c", "link=relayed": "a", "link=none": "b c",
 		"label=site=paris": "a b", "label=site=paris&label=rack=1": "a", "label=site=paris&grant=other": "",
