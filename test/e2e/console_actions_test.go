@@ -151,6 +151,25 @@ func offersNoCancelWhileItSends(t *testing.T, c *consoleLab) {
 	tab.AwaitText(memberRows, "active")
 }
 
+func showsARefusalThatArrivesAfterBack(t *testing.T, c *consoleLab) {
+	join(t, c.Muster, "g", "a")
+	tab := c.open()
+	tab.Click("#members [data-name=a]")
+	tab.Click("[data-do=revoke]")
+	c.replace("a")
+
+	resume := freeze(t, c.Process)
+	tab.Click("#proceed")
+	tab.AwaitText("#ask[open]", "Sending")
+	tab.Back()
+	tab.Await("location.hash", "#fleet")
+	resume()
+
+	tab.AwaitText("#ask[open]", "Could not revoke a")
+	tab.Click("#ask [data-do=close]")
+	tab.AwaitCount("dialog[open]", 0)
+}
+
 func offersOnlyWhatTheRoleAllows(t *testing.T, c *consoleLab) {
 	c.askToJoin("a", "a")
 	c.Admin("invite", "invited", "--grant", "g").Run(t)

@@ -31,6 +31,7 @@ func TestConsole(t *testing.T) {
 		{"RefusesToRevokeAReplacement", refusesToRevokeAReplacement},
 		{"DecidesAboutTheSelectedKeysOnly", decidesAboutTheSelectedKeysOnly},
 		{"OffersNoCancelWhileItSends", offersNoCancelWhileItSends},
+		{"ShowsARefusalThatArrivesAfterBack", showsARefusalThatArrivesAfterBack},
 		{"OffersOnlyWhatTheRoleAllows", offersOnlyWhatTheRoleAllows},
 		{"ForgetsEverythingWhenTheAdministratorIsRemoved", forgetsEverythingWhenTheAdministratorIsRemoved},
 		{"IsMarkedAsStaleWhileAProgramHangs", isMarkedAsStaleWhileAProgramHangs},

@@ -17,11 +17,18 @@ export const isSending = () => current?.isSending ?? false;
 // dismissDialog closes the open dialog, if there is one.
 export const dismissDialog = () => current?.close();
 
+// dialogClosed resolves when the open dialog has closed, or at once if there is none.
+export const dialogClosed = async () => current?.closed;
+
 export class Dialog {
   isSending = false;
 
   #element = el("dialog", { id: "ask", "aria-labelledby": "ask-title" });
-  #onClose = () => {};
+  #onClose;
+
+  closed = new Promise((resolve) => {
+    this.#onClose = resolve;
+  });
 
   constructor() {
     dismissDialog();
@@ -66,7 +73,7 @@ export class Dialog {
     this.show(title, content, "Cancel", proceedButton);
 
     return new Promise((resolve) => {
-      this.#onClose = () => resolve(false);
+      this.closed.then(() => resolve(false));
       proceedButton.onclick = (event) => {
         // A double click on the button that opened the dialog must not also confirm it.
         if (event.detail > 1) return;

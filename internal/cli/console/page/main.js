@@ -8,7 +8,7 @@ import { changeFilter, closeMember, currentAddress, listen, navigate, openMember
 import { borrowSession, forgetSession, hasSession, signIn } from "./api.js";
 import { applyAuditFilters, auditView } from "./audit.js";
 import { emptyNotice, errorNotice, loadingNotice } from "./components.js";
-import { dismissDialog, isSending } from "./dialog.js";
+import { dialogClosed, dismissDialog, isSending } from "./dialog.js";
 import { byId, draw } from "./dom.js";
 import { exportList } from "./export.js";
 import { Feed } from "./feed.js";
@@ -32,7 +32,7 @@ const viewFeed = new Feed(handleAnswer);
 const panelFeed = new Feed(handleAnswer);
 const feeds = [summary, viewFeed, panelFeed];
 
-// address is what the page shows. It lags behind the URL while an action is being sent.
+// address is what the page shows. It lags behind the URL while an action is being sent, or shows its outcome.
 let address = currentAddress();
 // endedBy is the error that has ended the session, or null.
 let endedBy = null;
@@ -125,8 +125,11 @@ function refreshAll() {
 // changing wraps an action that may change something on the server.
 const changing = (action) => async (data) => {
   await action(data);
-  showAddress();
   refreshAll();
+
+  // The user may have pressed Back during the request. Following the URL now would close the dialog with the outcome.
+  await dialogClosed();
+  showAddress();
 };
 
 const thenRender = (action) => async (data, target) => {
