@@ -69,9 +69,9 @@ type source[T any] struct {
 	// isOutdated is set if the user has changed something since the value was fetched.
 	isOutdated bool
 	refreshAt  time.Time
-	// took is the duration of the last fetch.
-	took    time.Duration
-	running *fetchRun
+	// took is how long a fetch usually takes, and lastTook is the duration of the last fetch.
+	took, lastTook time.Duration
+	running        *fetchRun
 }
 
 // fetchRun is one fetch in the background.
@@ -149,7 +149,7 @@ func (s *source[T]) run(ctx context.Context, run *fetchRun) {
 	}
 	s.running = nil
 
-	s.took = time.Since(run.startedAt)
+	s.recordDuration(time.Since(run.startedAt))
 	refresh, stale := s.pace(s.took)
 	readAt := run.startedAt.Round(0)
 	s.refreshAt = readAt.Add(refresh)
@@ -160,6 +160,16 @@ func (s *source[T]) run(ctx context.Context, run *fetchRun) {
 	}
 	s.value, s.hasValue, s.isOutdated = value, true, false
 	s.freshness = freshness{readAt: readAt, staleAt: readAt.Add(stale)}
+}
+
+// recordDuration takes the shorter of the last two fetches as the usual duration. A single slow fetch more likely means
+// that the server hung for a while than that the fleet has grown, and it must not delay the next fetch.
+func (s *source[T]) recordDuration(took time.Duration) {
+	s.took = took
+	if s.hasValue {
+		s.took = min(took, s.lastTook)
+	}
+	s.lastTook = took
 }
 
 // invalidate makes the next request wait for a new fetch, so that the user sees the result of their own action at once.

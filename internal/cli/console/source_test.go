@@ -89,6 +89,26 @@ func TestFetchThatEndsAfterClearBringsNoDataBack(t *testing.T) {
 	})
 }
 
+func TestDataIsCurrentAgainRightAfterAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var delay atomic.Int64
+		s := counter(scanPace, &delay)
+		ageAfter := func(wait time.Duration) time.Duration {
+			time.Sleep(wait)
+			_, fresh, err := s.get(t.Context())
+			must.Do(err)
+			return time.Since(fresh.readAt)
+		}
+		ageAfter(0)
+
+		const hang = 20 * time.Second
+		delay.Store(int64(hang))
+		ageAfter(time.Second)
+		delay.Store(0)
+		must.Equal(t, "the age a second after the hang", ageAfter(hang+time.Second), 0)
+	})
+}
+
 func TestAnswerAfterAnActionIsNeverFromAnEarlierFetch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var delay atomic.Int64
