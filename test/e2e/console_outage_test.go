@@ -79,6 +79,20 @@ func pauseForPartOfAPoll() {
 	time.Sleep(rand.N(time.Second)) //nolint:gosec // The length of the pause is no secret.
 }
 
+func lendsNoSessionOfAnEarlierConsole(t *testing.T, c *consoleLab) {
+	lab.FullOnly(t)
+	address := "127.0.0.1:" + lab.FreePort(t)
+	earlier := c.open("--listen", address)
+	earlier.AwaitText("#view", "no members yet")
+	// Like a hidden tab, this tab does not learn from a request that its console has exited.
+	earlier.Eval("window.fetch = () => new Promise(() => {})")
+	c.ui.Stop(t, syscall.SIGINT)
+
+	c.open("--listen", address).AwaitText("#view", "no members yet")
+	earlier.Await(`sessionStorage.length`, "0")
+	c.browser.Open(t, "http://"+address+"/#queue").AwaitText("#view", "No machine is waiting")
+}
+
 func BenchmarkConsoleNoticesAHang(b *testing.B) {
 	c := newConsoleLab(b, browser.Start(b), lab.StartMuster(b))
 	tab := c.open()

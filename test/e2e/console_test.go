@@ -32,6 +32,7 @@ func TestConsole(t *testing.T) {
 		{"DecidesAboutTheSelectedKeysOnly", decidesAboutTheSelectedKeysOnly},
 		{"OffersNoCancelWhileItSends", offersNoCancelWhileItSends},
 		{"ShowsARefusalThatArrivesAfterBack", showsARefusalThatArrivesAfterBack},
+		{"LendsNoSessionOfAnEarlierConsole", lendsNoSessionOfAnEarlierConsole},
 		{"OffersOnlyWhatTheRoleAllows", offersOnlyWhatTheRoleAllows},
 		{"ForgetsEverythingWhenTheAdministratorIsRemoved", forgetsEverythingWhenTheAdministratorIsRemoved},
 		{"IsMarkedAsStaleWhileAProgramHangs", isMarkedAsStaleWhileAProgramHangs},

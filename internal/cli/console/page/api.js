@@ -46,6 +46,7 @@ export const post = (route, request) => postTo(`/api/${route}`, request);
 export async function signIn(code) {
   const { session } = await postTo("/session", { code });
   sessionStorage.setItem("session", session);
+  otherTabs.postMessage({ isNewConsole: true });
 }
 
 export const hasSession = () => storedSession() !== null;
@@ -57,6 +58,8 @@ const otherTabs = new BroadcastChannel("session");
 const borrowTimeoutMs = 2000;
 
 otherTabs.addEventListener("message", ({ data }) => {
+  // A tab that is left from an earlier `muster ui` on the same port must not lend its token, which no longer works.
+  if (data.isNewConsole) forgetSession();
   if (data.wantsSession && hasSession()) otherTabs.postMessage({ session: storedSession() });
 });
 
