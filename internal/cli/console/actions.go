@@ -127,11 +127,16 @@ func (c *Console) revoke(ctx context.Context, request revokeRequest) (*api.Outco
 
 // explainOldServer replaces the error of a server that does not know the field which names the machine.
 func explainOldServer(err error, command string) error {
-	if api.CodeOf(err) != api.CodeInvalid || !strings.Contains(err.Error(), "json: unknown field") {
+	if !isUnknownField(err) {
 		return err
 	}
 	return api.Errorf(api.CodeBlocked, "the server is too old to check that this is still the machine on your screen").
 		WithHint("nothing was changed; upgrade the server, or run `muster %s NAME`", command)
+}
+
+// isUnknownField reports whether the server has refused a request because the request has a field of a later release.
+func isUnknownField(err error) bool {
+	return api.CodeOf(err) == api.CodeInvalid && strings.Contains(err.Error(), "json: unknown field")
 }
 
 func (c *Console) refreshAfterAction() {

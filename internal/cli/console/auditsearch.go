@@ -99,7 +99,7 @@ func (s *auditSearch) fetch(ctx context.Context) (auditResult, error) {
 			if ctx.Err() == nil {
 				s.cursor, s.found = nil, auditResult{}
 			}
-			return auditResult{}, err
+			return auditResult{}, explainOldAuditLog(err)
 		}
 
 		s.add(page.Items)
@@ -108,6 +108,15 @@ func (s *auditSearch) fetch(ctx context.Context) (auditResult, error) {
 			return s.found, nil
 		}
 	}
+}
+
+// explainOldAuditLog replaces the error of a server that does not know the filter by grant.
+func explainOldAuditLog(err error) error {
+	if !isUnknownField(err) {
+		return err
+	}
+	return api.Errorf(api.CodeInvalid, "the server is too old to record the grants of audit entries").
+		WithHint("leave Grant empty, or upgrade the server")
 }
 
 // add only appends to the entries, so the results that have been returned do not change.

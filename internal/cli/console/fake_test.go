@@ -67,6 +67,8 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeResult(w, api.List[api.Member]{Items: listed}, nil)
 	case isOneMember && i >= 0:
 		writeResult(w, s.members[i], nil)
+	case path == api.PathAuditLog && s.isOld && strings.Contains(string(body), `"grant"`):
+		writeError(w, api.Errorf(api.CodeInvalid, `json: unknown field "grant"`))
 	case path == api.PathAuditLog:
 		writeResult(w, s.auditPage(body), nil)
 	case r.Method == http.MethodPost && s.isOld:

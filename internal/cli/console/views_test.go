@@ -193,4 +193,5 @@ func TestOldServerIsNamedAndNeverGetsAnUnpinnedRevocation(t *testing.T) {
 	must.Equal(t, "the keysets' warning", ask[[]keysetView](t, c, "/api/keysets")[0].ServerTooOld, true)
 	revocation := request(c, "POST", "/api/revoke", `{"name":"a","id":"1"}`)
 	expect(t, revocation, http.StatusConflict, "too old", "muster revoke")
+	expect(t, request(c, "GET", "/api/audit?grant=g", ""), http.StatusBadRequest, "too old", "leave Grant empty")
 }
