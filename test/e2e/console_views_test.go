@@ -179,7 +179,8 @@ func describesAMemberAndWithdrawsItsInvitation(t *testing.T, c *consoleLab) {
 	must.Equal(t, "the invitation is open", c.member("a").Invitation != nil, false)
 	fails(t, lab.Agent(t.TempDir(), "--once", "--ticket-file", stranger), 3)
 
-	tab.Eval(`location.hash = "#fleet?member=b"`)
+	// As at the command line, the case of a name does not matter.
+	tab.Eval(`location.hash = "#fleet?member=B"`)
 	tab.AwaitText("#details", "subject box-b of grant manual")
 	tab.Click("[data-do=withdraw]")
 	tab.Click("#proceed")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/describe"
+	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/storage/audit"
 )
 
@@ -50,7 +51,7 @@ type history struct {
 }
 
 func (c *Console) member(q *query) (*memberPanel, error) {
-	name := q.Get("name")
+	name := names.Normalize(q.Get("name"))
 	if name == "" {
 		return nil, api.Errorf(api.CodeInvalid, "the member's name is missing")
 	}
