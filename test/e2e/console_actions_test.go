@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -258,6 +259,7 @@ func worksInANarrowWindowByKeyboard(t *testing.T, c *consoleLab) {
 	tab.AwaitCount(memberRows, 4)
 	tab.Type("/long")
 	tab.AwaitCount(memberRows, 1)
+	tab.Await(fmt.Sprintf(isOnScreen, "#members [data-do=open]"), "true")
 	tab.Type(browser.Enter + browser.Enter)
 	tab.AwaitText("#history", "issue")
 	must.Equal(t, "what is cut off in the panel", tab.Eval(cutOff), "")

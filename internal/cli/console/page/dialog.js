@@ -101,6 +101,9 @@ export class Dialog {
 let toastTimer;
 
 export function showToast(text) {
+  // A popover is in front of the dialogs that were opened before it, such as the member's panel.
+  byId("done").hidePopover();
+  byId("done").showPopover();
   draw(byId("done"), text);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => draw(byId("done")), toastDurationMs);

@@ -3,7 +3,7 @@
 import {
   badge, button, count, emptyNotice, memberLink, number, pager, placeholder, relativeTime, table, withCommands,
 } from "./components.js";
-import { el } from "./dom.js";
+import { byId, el } from "./dom.js";
 import { facetMenu, groupLabels, hasFilters, listHeading, noMatchNotice } from "./filters.js";
 
 const urgentGroups = ["locked", "overdue", "attention"];
@@ -37,6 +37,13 @@ function render(page, query) {
         page.total === 0 && emptyContent),
       pager("page", page)),
   ];
+}
+
+// revealMembers scrolls to the table of members if it starts in the lower half of the window, or further down. The
+// members that need attention could otherwise keep the results of a search off the screen.
+export function revealMembers() {
+  const list = byId("members")?.closest("[data-list]");
+  if (list?.getBoundingClientRect().top > innerHeight / 2) list.scrollIntoView();
 }
 
 function attentionSection(page) {

@@ -13,7 +13,7 @@ import { byId, draw } from "./dom.js";
 import { exportList } from "./export.js";
 import { Feed } from "./feed.js";
 import { removeFilter, selectFacet } from "./filters.js";
-import { fleetView } from "./fleet.js";
+import { fleetView, revealMembers } from "./fleet.js";
 import { restoreFocus } from "./focus.js";
 import { drawHeader, restoreTheme, toggleTheme } from "./header.js";
 import { keysetsView } from "./keysets.js";
@@ -177,6 +177,7 @@ document.addEventListener("visibilitychange", () => {
 // A search gets one entry in the browser's history, and not one for each letter.
 byId("search").addEventListener("input", ({ target }) => {
   changeFilter({ search: target.value }, { replace: currentAddress().query.has("search") && target.value !== "" });
+  revealMembers();
 });
 
 // The event also comes when the page has closed the panel itself, and may come after the panel has opened again.
