@@ -59,7 +59,12 @@ func (c *Console) selectAuditRows(q *query) (rows []auditRow, omitted int, _ err
 		return nil, 0, err
 	}
 
+	// A filter such as "since 2h" moves on while the view is open. The search has already checked its form.
+	since, _ := parseMoment("Since", field("since"))
 	for _, e := range slices.Backward(result.entries) {
+		if e.Time.Before(since.Time) {
+			continue
+		}
 		if _, matches := words.match(newSearchable(e.Object, e.Actor, e.Action, e.From, e.Detail)); matches {
 			rows = append(rows, newAuditRow(e))
 		}

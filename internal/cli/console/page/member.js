@@ -2,7 +2,7 @@
 
 import { omittedNotice } from "./audit.js";
 import {
-  absoluteTime, badge, button, emptyNotice, errorNotice, fields, loadingNotice, pager, table,
+  absoluteTime, badge, button, emptyNotice, errorNotice, fields, loadingNotice, pager, table, withCommands,
 } from "./components.js";
 import { byId, draw, el } from "./dom.js";
 import { applicantCard } from "./queue.js";
@@ -44,10 +44,12 @@ function detailsSection({ member, sections, waiting }, caller) {
   // The key changes with the machine, so a button that has the focus never comes to mean another machine.
   return el("section", { id: "details", "data-key": `member ${member?.id}` },
     member ? actionButtons(member, caller) : emptyNotice("No member has this name."),
-    (sections ?? []).map(({ headings, rows }) => (headings ? table(headings, rows) : fields(rows))),
+    (sections ?? []).map(({ headings, rows }) => (headings ? table(headings, rows) : fields(rows.map(formatField)))),
     waiting && el("div", { "data-key": "waiting" },
       el("h3", {}, "Waiting"), waiting.map((applicant) => applicantCard(applicant, caller))));
 }
+
+const formatField = ([label, value]) => [label, label === "Fix" ? withCommands(value) : value];
 
 function actionButtons(member, caller) {
   const action = (name, label) =>
