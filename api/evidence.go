@@ -87,12 +87,15 @@ type OIDCSpec struct {
 // BoundAudience returns the audience that binds a JWT to one member key: "AUDIENCE:KEY-ID".
 func (s OIDCSpec) BoundAudience(key KeyID) string { return s.Audience + ":" + string(key) }
 
-// TPMSpec accepts a TPM 2.0. The TPM's endorsement key must be allowed by at least one of the two fields.
+// TPMSpec accepts a TPM 2.0. The TPM's endorsement key must be allowed by EKCAs or by EKHashes.
 type TPMSpec struct {
 	// EKCAs has the PEM certificates of the TPM makers' CAs, including their intermediate CAs.
 	EKCAs string `json:"ekCAs,omitempty"`
 	// EKHashes lists endorsement keys by the hash that `muster tpm identify` prints.
 	EKHashes []string `json:"ekHashes,omitempty"`
+	// Quote makes a machine prove what it booted, when it joins and again after each restart. The values of its PCRs
+	// become claims, so the grant's when decides which boots are accepted.
+	Quote bool `json:"quote,omitempty"`
 }
 
 // AWSSpec accepts an EC2 instance that has the credentials of its IAM role.

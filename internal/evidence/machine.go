@@ -32,6 +32,8 @@ type Machine struct {
 	Node *x509.Certificate
 	// Bearer is set if the same evidence could be presented again.
 	Bearer *Bearer
+	// Boot is set if the machine has proved what it booted. Its attestation key is then known to be in its TPM.
+	Boot *Boot
 	// Ticket is the ID of a ticket, if admitting the machine spends one use of that ticket.
 	Ticket string
 }

@@ -59,6 +59,8 @@ type Sources struct {
 
 	// TPMEKCert is the path of a file with the certificate of the TPM's endorsement key, or its intermediate CAs.
 	TPMEKCert string
+	// TPMEventLog is the path of the firmware's event log. If it is empty, the kernel's log is used, if there is one.
+	TPMEventLog string
 
 	// X509Cert and X509Key are the paths of a device's certificate chain and of its private key.
 	X509Cert, X509Key string
