@@ -42,6 +42,8 @@ func (m TPMMaker) CA(t T) string { return ReadFile(t, filepath.Join(m.dir, "ca.p
 type TPM struct {
 	*Process
 	Socket string
+	// control is the socket of swtpm's control channel.
+	control string
 }
 
 // Start makes a TPM with an RSA and a P-384 endorsement key, and a certificate for each.
@@ -58,8 +60,8 @@ func StartBlankTPM(t T) TPM { return startTPM(t, t.TempDir()) }
 
 func startTPM(t T, dir string) TPM {
 	t.Helper()
-	tpm := TPM{Socket: SocketPath(t)}
-	tpm.Process = Cmd("swtpm", "socket", "--tpm2", "--tpmstate", "dir="+dir,
+	tpm := TPM{Socket: SocketPath(t), control: SocketPath(t)}
+	tpm.Process = Cmd("swtpm", "socket", "--tpm2", "--tpmstate", "dir="+dir, "--ctrl", "type=unixio,path="+tpm.control,
 		"--server", "type=unixio,path="+tpm.Socket, "--flags", "not-need-init,startup-clear").Start(t)
 	tpm.Await(t, "the TPM", func() error {
 		conn, err := net.Dial("unix", tpm.Socket)

@@ -21,12 +21,16 @@ type prover struct{ certFile string }
 // NewProver returns a prover that uses the TPM that holds the member key.
 func NewProver(sources evidence.Sources) evidence.Prover { return prover{certFile: sources.TPMEKCert} }
 
+func errKeyNotInTPM() error {
+	return api.Errorf(api.CodeInvalid, "the grant requires a TPM, and the member key is not in a TPM").
+		WithHint("pass --tpm %s", Default)
+}
+
 // Prove implements [evidence.Prover].
 func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage, error) {
 	key, isInTPM := q.Key.(*memberKey)
 	if !isInTPM {
-		return nil, api.Errorf(api.CodeInvalid, "the grant requires a TPM, and the member key is not in a TPM").
-			WithHint("pass --tpm %s", Default)
+		return nil, errKeyNotInTPM()
 	}
 	asked, err := evidence.Decode[params](q)
 	if err != nil {
@@ -35,9 +39,9 @@ func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage
 
 	var answer proof
 	if asked.Memo == nil {
-		answer, err = p.answerFirst(ctx, key)
+		answer, err = p.answerFirst(ctx, key, asked)
 	} else {
-		answer, err = answerSecond(ctx, key, asked)
+		answer, err = answerSecond(ctx, key, asked, challengeNonce(q.KeyID, asked.Memo))
 	}
 	if err != nil {
 		return nil, err
@@ -45,11 +49,20 @@ func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage
 	return json.Marshal(answer) //nolint:gosec // the secret is the answer, and goes only to the pinned server
 }
 
-// answerFirst returns the EKs and the public part of the member key.
-func (p prover) answerFirst(ctx context.Context, key *memberKey) (answer proof, err error) {
+// answerFirst returns the EKs, and the public parts of the member key and the AK.
+func (p prover) answerFirst(ctx context.Context, key *memberKey, asked params) (answer proof, err error) {
+	answer.CanQuote = true
 	var found inventory
 	err = key.use(ctx, func(t transport.TPM, member loadedKey) (err error) {
 		answer.Key = tpm2.Marshal(member.public)
+		if asked.Quote {
+			ak, err := loadAK(t)
+			if err != nil {
+				return err
+			}
+			ak.unload(t)
+			answer.AK = tpm2.Marshal(ak.public)
+		}
 		found, err = readInventory(t)
 		return err
 	})
@@ -60,8 +73,8 @@ func (p prover) answerFirst(ctx context.Context, key *memberKey) (answer proof, 
 	return answer, err
 }
 
-// answerSecond returns the secret that the server has encrypted to one of the EKs.
-func answerSecond(ctx context.Context, key *memberKey, asked params) (proof, error) {
+// answerSecond returns the secret that the server has encrypted to one of the EKs, and a quote if it is asked for.
+func answerSecond(ctx context.Context, key *memberKey, asked params, nonce []byte) (proof, error) {
 	answer := proof{Memo: asked.Memo}
 	err := key.use(ctx, func(t transport.TPM, member loadedKey) error {
 		eks, err := readEndorsements(t)
@@ -71,20 +84,40 @@ func answerSecond(ctx context.Context, key *memberKey, asked params) (proof, err
 		if asked.EK < 0 || asked.EK >= len(eks) {
 			return errors.New("the server's challenge names an endorsement key that the TPM does not have")
 		}
-		answer.Secret, err = activateCredential(t, member, eks[asked.EK].slot, asked)
+		ek, err := eks[asked.EK].slot.load(t)
+		if err != nil {
+			return err
+		}
+		defer ek.unload(t)
+
+		answer.Secret, err = activateCredential(t, member, ek, asked.encryptedSecret)
+		if err == nil && asked.AK != nil {
+			answer.Boot, err = proveBoot(t, ek, *asked.AK, nonce)
+		}
 		return err
 	})
 	return answer, err
 }
 
-// activateCredential has the TPM decrypt the secret in the server's challenge.
-func activateCredential(t transport.TPM, member loadedKey, slot ekSlot, asked params) ([]byte, error) {
-	ek, err := slot.load(t)
+// proveBoot activates the credential for the AK, and quotes all PCRs.
+func proveBoot(t transport.TPM, ek loadedKey, secret encryptedSecret, nonce []byte) (*bootProof, error) {
+	ak, err := loadAK(t)
 	if err != nil {
 		return nil, err
 	}
-	defer ek.unload(t)
+	defer ak.unload(t)
 
+	var answer bootProof
+	answer.Secret, err = activateCredential(t, ak, ek, secret)
+	if err != nil {
+		return nil, err
+	}
+	answer.quote, answer.PCRs, err = quoteAll(t, ak, nonce)
+	return &answer, err
+}
+
+// activateCredential has the TPM decrypt a secret that the server has encrypted to the EK, for the given key.
+func activateCredential(t transport.TPM, key, ek loadedKey, secret encryptedSecret) ([]byte, error) {
 	// The P-384 EK accepts an empty password. The other EKs have a policy that asks for the authorization of the
 	// endorsement hierarchy.
 	auth := tpm2.PasswordAuth(nil)
@@ -107,10 +140,10 @@ func activateCredential(t transport.TPM, member loadedKey, slot ekSlot, asked pa
 	}
 
 	activated, err := tpm2.ActivateCredential{
-		ActivateHandle: member.NamedHandle,
+		ActivateHandle: key.NamedHandle,
 		KeyHandle:      tpm2.AuthHandle{Handle: ek.Handle, Name: ek.Name, Auth: auth},
-		CredentialBlob: tpm2.TPM2BIDObject{Buffer: asked.Credential},
-		Secret:         tpm2.TPM2BEncryptedSecret{Buffer: asked.Seed},
+		CredentialBlob: tpm2.TPM2BIDObject{Buffer: secret.Credential},
+		Secret:         tpm2.TPM2BEncryptedSecret{Buffer: secret.Seed},
 	}.Execute(t)
 	if err != nil {
 		return nil, fmt.Errorf("cannot answer the server's challenge: %w", err)

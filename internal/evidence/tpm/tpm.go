@@ -16,26 +16,46 @@
 // An EK's certificate comes from the TPM's NV memory (nv.go), or from a file. The agent adds the intermediate CAs that
 // it finds in either place (offer.go). Only the grant's CAs are ever trusted.
 //
+// Under a grant with quote, the machine also proves what it booted. The agent offers a restricted attestation key (AK)
+// in the first round, and the TPM activates a second credential for it (ak.go). In the second round, the AK quotes all
+// PCRs over the server's challenge (quote.go, boot.go). Later, a smaller quote by the same AK shows that a connection
+// comes from the same boot (connection.go).
+//
 // A [Device] can also hold the member key under any other kind of evidence (key.go).
 package tpm
 
-// params is empty in the first challenge. In the second challenge, it holds the credential to activate.
+// params has only Quote in the first challenge. In the second challenge, it holds the credentials to activate.
 type params struct {
+	// Quote asks the agent to offer an AK.
+	Quote bool `json:"quote,omitempty"`
+
 	// EK is the index of the EK to use, in the list that the agent offered.
 	EK int `json:"ek,omitempty"`
-	// Credential and Seed are the inputs of TPM2_ActivateCredential.
-	Credential []byte `json:"credential,omitempty"`
-	Seed       []byte `json:"seed,omitempty"`
+	// encryptedSecret is for the member key.
+	encryptedSecret
+	// AK is for the attestation key. It is set if the agent must send a quote.
+	AK *encryptedSecret `json:"ak,omitempty"`
 	// Memo is a sealed [activation].
 	Memo []byte `json:"memo,omitempty"`
 }
 
-// proof answers the first challenge with EKs and Key, and the second challenge with Memo and Secret.
+// encryptedSecret holds the inputs of TPM2_ActivateCredential.
+type encryptedSecret struct {
+	Credential []byte `json:"credential,omitempty"`
+	Seed       []byte `json:"seed,omitempty"`
+}
+
+// proof answers the first challenge with the first group of fields, and the second challenge with the second group.
 type proof struct {
 	EKs []endorsement `json:"eks,omitempty"`
 	// Key is the TPMT_PUBLIC structure of the member key.
 	Key []byte `json:"key,omitempty"`
+	// AK is the TPMT_PUBLIC structure of the attestation key, if the challenge asked for it.
+	AK []byte `json:"ak,omitempty"`
+	// CanQuote tells an agent that was not asked for an AK from an agent that is too old to have one.
+	CanQuote bool `json:"canQuote,omitempty"`
 
-	Memo   []byte `json:"memo,omitempty"`
-	Secret []byte `json:"secret,omitempty"`
+	Memo   []byte     `json:"memo,omitempty"`
+	Secret []byte     `json:"secret,omitempty"`
+	Boot   *bootProof `json:"boot,omitempty"`
 }

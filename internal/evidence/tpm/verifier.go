@@ -44,6 +44,9 @@ type claims struct {
 	Version      string `json:"version"`
 	// CA is the subject of the certificate in ekCAs that the chain leads to.
 	CA string `json:"ca"`
+
+	// These claims exist only under a grant with quote.
+	BootClaims
 }
 
 // activation is the content of the memo in the second challenge.
@@ -51,12 +54,16 @@ type activation struct {
 	// EK is the key that the secret was encrypted to.
 	EK     endorsement `json:"ek"`
 	Secret []byte      `json:"secret"`
+	// AK and AKSecret are set if the challenge asks for a quote.
+	AK       []byte `json:"ak,omitempty"`
+	AKSecret []byte `json:"akSecret,omitempty"`
 }
 
 type verifier struct {
-	env    evidence.Env
-	cas    []*x509.Certificate
-	hashes map[api.KeyID]bool
+	env        evidence.Env
+	cas        []*x509.Certificate
+	hashes     map[api.KeyID]bool
+	needsQuote bool
 }
 
 // NewVerifier returns a verifier that accepts the EKs in the grant's ekHashes, and the EKs that its ekCAs certify.
@@ -77,7 +84,7 @@ func NewVerifier(settings api.EvidenceSpec, env evidence.Env) (evidence.Verifier
 	if err != nil {
 		return nil, err
 	}
-	return &verifier{env: env, cas: cas, hashes: hashes}, nil
+	return &verifier{env: env, cas: cas, hashes: hashes, needsQuote: spec.Quote}, nil
 }
 
 // parseHashes parses a grant's ekHashes. A hash may have upper-case digits, colons, and the prefix "sha256:".
@@ -101,12 +108,18 @@ func parseHashes(entries []string) (map[api.KeyID]bool, error) {
 }
 
 // BlankClaims implements [evidence.FixedClaims].
-func (*verifier) BlankClaims() rule.Claims { return rule.ClaimsOf(claims{}) }
+func (v *verifier) BlankClaims() rule.Claims {
+	var blank claims
+	if v.needsQuote {
+		blank.BootClaims = BootClaims{PCRs: map[string]string{}}
+	}
+	return rule.ClaimsOf(blank)
+}
 
 // Verify implements [evidence.Verifier].
 func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence.Verdict, error) {
 	if attempt.Proof == nil {
-		return evidence.Ask(params{})
+		return v.firstChallenge()
 	}
 
 	var p proof
@@ -116,8 +129,11 @@ func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence
 	if p.Memo == nil {
 		return v.challenge(attempt, p)
 	}
-	machine, err := v.checkActivation(attempt.Key, p)
-	return evidence.Verdict{Machine: machine}, err
+	return v.checkActivation(attempt.Key, p)
+}
+
+func (v *verifier) firstChallenge() (evidence.Verdict, error) {
+	return evidence.Ask(params{Quote: v.needsQuote})
 }
 
 // challenge handles the first proof. It encrypts a secret to the first offered EK that the grant accepts.
@@ -136,40 +152,72 @@ func (v *verifier) challenge(attempt evidence.Attempt, p proof) (evidence.Verdic
 		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
 
-	secret := []byte(rand.Text())
-	credential, seed, err := makeCredential(ek, keyName, secret)
-	if err != nil {
-		return evidence.Verdict{}, evidence.ForgedAudited("cannot encrypt to endorsement key %s: %v", ek.Hash, err)
+	if v.needsQuote && p.AK == nil {
+		if p.CanQuote {
+			return v.firstChallenge() // The grant has changed since the first challenge.
+		}
+		return evidence.Verdict{}, evidence.Refuse(
+			"the grant requires a quote of what the machine booted, and this agent is too old to send one").
+			WithHint("upgrade muster on this machine")
 	}
-	memo, err := evidence.SealMemo(v.env, api.EvidenceTPM, key, activation{EK: p.EKs[index], Secret: secret})
+
+	asked := params{EK: index}
+	memo := activation{EK: p.EKs[index]}
+	memo.Secret, asked.encryptedSecret, err = makeCredential(ek, keyName)
+	if err == nil && v.needsQuote {
+		memo.AK = p.AK
+		memo.AKSecret, asked.AK, err = challengeAK(ek, p.AK)
+	}
+	if err != nil {
+		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
+	}
+
+	asked.Memo, err = evidence.SealMemo(v.env, api.EvidenceTPM, key, memo)
 	if err != nil {
 		return evidence.Verdict{}, err
 	}
-	return evidence.Ask(params{EK: index, Credential: credential, Seed: seed, Memo: memo})
+	return evidence.Ask(asked)
 }
 
-// checkActivation handles the second proof. It checks that the TPM decrypted the secret.
-func (v *verifier) checkActivation(key api.KeyID, p proof) (*evidence.Machine, error) {
+// challengeAK checks the AK that an agent offers, and returns a secret that the TPM releases only if it holds that key.
+func challengeAK(ek EK, offered []byte) ([]byte, *encryptedSecret, error) {
+	ak, err := checkAK(offered)
+	if err != nil {
+		return nil, nil, err
+	}
+	secret, encrypted, err := makeCredential(ek, ak.name)
+	return secret, &encrypted, err
+}
+
+// checkActivation handles the second proof. It checks that the TPM decrypted the secret, and then checks the quote.
+func (v *verifier) checkActivation(key api.KeyID, p proof) (evidence.Verdict, error) {
 	memo, err := evidence.OpenMemo[activation](v.env, api.EvidenceTPM, key, p.Memo)
 	if err != nil {
-		return nil, err
+		return evidence.Verdict{}, err
 	}
 
 	// Check the EK again, because the memo may come from a challenge under another grant.
 	ek, fields, err := v.checkEK(memo.Content.EK)
 	if err != nil {
-		return nil, evidence.ForgedAudited("%v", err)
+		return evidence.Verdict{}, evidence.ForgedAudited("%v", err)
 	}
 	if subtle.ConstantTimeCompare(p.Secret, memo.Content.Secret) != 1 {
-		return nil, evidence.ForgedAudited(
+		return evidence.Verdict{}, evidence.ForgedAudited(
 			"the activation failed: the member key is not in the TPM with endorsement key %s", ek.Hash)
 	}
 
-	return &evidence.Machine{
-		Subject: string(ek.Hash),
-		Claims:  rule.ClaimsOf(fields),
-		Bearer:  evidence.BoundBearer(p.Memo, memo.Expires),
-	}, nil
+	machine := &evidence.Machine{Subject: string(ek.Hash), Bearer: evidence.BoundBearer(p.Memo, memo.Expires)}
+	if v.needsQuote {
+		if memo.Content.AK == nil {
+			return v.firstChallenge() // The challenge was issued under a grant without quote.
+		}
+		machine.Boot, fields.BootClaims, err = checkBoot(key, p, memo.Content)
+		if err != nil {
+			return evidence.Verdict{}, evidence.ForgedAudited("%v (endorsement key %s)", err, ek.Hash)
+		}
+	}
+	machine.Claims = rule.ClaimsOf(fields)
+	return evidence.Verdict{Machine: machine}, nil
 }
 
 // checkMemberKey checks that a TPMT_PUBLIC structure describes the caller's member key, and that its attributes keep
@@ -180,9 +228,7 @@ func checkMemberKey(raw []byte, key api.KeyID) (name []byte, err error) {
 		return nil, errors.New("the key that the TPM is asked to certify is not the member key")
 	}
 
-	attributes := public.ObjectAttributes
-	staysInTPM := attributes.FixedTPM && attributes.FixedParent && attributes.SensitiveDataOrigin
-	if !staysInTPM || public.NameAlg != tpm2.TPMAlgSHA256 {
+	if !staysInTPM(public) {
 		return nil, errors.New("the member key was not made in the TPM, or can be exported from it")
 	}
 
@@ -193,13 +239,25 @@ func checkMemberKey(raw []byte, key api.KeyID) (name []byte, err error) {
 	return objectName.Buffer, nil
 }
 
-// makeCredential encrypts a secret so that only a TPM that holds both the EK and the named key can decrypt it.
-func makeCredential(ek EK, keyName, secret []byte) (credential, seed []byte, err error) {
+// staysInTPM reports whether a key's attributes say that a TPM generated the key and never exports it, and whether the
+// key's name is a strong hash of those attributes.
+func staysInTPM(public *tpm2.TPMTPublic) bool {
+	attributes := public.ObjectAttributes
+	isFixed := attributes.FixedTPM && attributes.FixedParent
+	return isFixed && attributes.SensitiveDataOrigin && public.NameAlg == tpm2.TPMAlgSHA256
+}
+
+// makeCredential encrypts a new secret so that only a TPM that holds both the EK and the named key can decrypt it.
+func makeCredential(ek EK, keyName []byte) (secret []byte, encrypted encryptedSecret, err error) {
+	secret = []byte(rand.Text())
 	recipient, err := tpm2.ImportEncapsulationKey(ek.public)
-	if err != nil {
-		return nil, nil, err
+	if err == nil {
+		encrypted.Credential, encrypted.Seed, err = tpm2.CreateCredential(rand.Reader, recipient, keyName, secret)
 	}
-	return tpm2.CreateCredential(rand.Reader, recipient, keyName, secret)
+	if err != nil {
+		return nil, encryptedSecret{}, fmt.Errorf("cannot encrypt to endorsement key %s: %w", ek.Hash, err)
+	}
+	return secret, encrypted, nil
 }
 
 // chooseEK returns the first offered EK that the grant accepts, and its index. A member that proves itself again keeps
