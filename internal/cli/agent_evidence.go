@@ -41,6 +41,7 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 		"create the member key in the TPM at this device or socket `file`, such as "+string(tpm.Default)+"; "+
 			"required for a tpm grant")
 	flags.StringVar(&f.TPMEKCert, "tpm-ek-cert", "", tpmEKCertUsage)
+	flags.StringVar(&f.TPMEventLog, "tpm-event-log", "", tpmEventLogUsage)
 	flags.StringVar(&f.X509Cert, "x509-cert", "",
 		"for an x509 grant, read the machine's certificate and its intermediates from this `file`")
 	flags.StringVar(&f.X509Key, "x509-key", "", "read the private key of --x509-cert from this `file`")
@@ -89,6 +90,7 @@ func (f *evidenceFlags) sources(root install.Root, ticket *api.Ticket) (evidence
 	}
 
 	sources := f.Sources
+	sources.Root = string(root)
 	sources.KubeletKubeconfig = cmp.Or(f.KubeletKubeconfig, root.Path(install.KubeletKubeconfig))
 	if ticket != nil {
 		sources.Token = ticket.Token

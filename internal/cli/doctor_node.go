@@ -240,9 +240,12 @@ func (e *nodeExamination) tryEvidence(ctx context.Context, kind api.EvidenceKind
 		return fmt.Errorf("this muster cannot give %.40q evidence", kind)
 	}
 
-	// The question's key is not in the TPM, so the TPM could not answer. Check only that the TPM can identify itself.
+	// The question's key is not in the TPM, so the TPM could not answer. Check only what needs no member key.
 	if device, isTPM := e.config.Keys.(tpm.Device); isTPM && kind == api.EvidenceTPM {
 		_, err := device.IdentifyWith(ctx, e.config.Join.Sources.TPMEKCert)
+		if err == nil && tpm.AsksForQuote(question) {
+			_, err = device.Measure(ctx, e.config.Join.Sources)
+		}
 		return err
 	}
 

@@ -18,7 +18,7 @@ type tpmIdentity struct {
 }
 
 func newTPM() *cobra.Command {
-	return group("tpm", "Identify this machine's TPM", newTPMIdentify())
+	return group("tpm", "Identify this machine's TPM, and show what it measured", newTPMIdentify(), newTPMMeasure())
 }
 
 func newTPMIdentify() *cobra.Command {

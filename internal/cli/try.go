@@ -111,7 +111,8 @@ func (f *tryFlags) findGrant(cmd *cobra.Command, a *admin, name string) (*api.Gr
 	return nil, usageError("there is no grant %.70q in %s", name, commaList(f.grantPaths))
 }
 
-// readClaims reads claims from a file that holds a JSON or YAML object, a JWT, or the output of `muster get member`.
+// readClaims reads claims from a file that holds a JSON or YAML object, a JWT, or the output of `muster get member`
+// or `muster tpm measure`.
 func readClaims(cmd *cobra.Command, file string) (rule.Claims, error) {
 	var none rule.Claims
 	content, source, err := readInput(file, cmd.InOrStdin(), manifest.MaxBytes)
@@ -136,6 +137,10 @@ func readClaims(cmd *cobra.Command, file string) (rule.Claims, error) {
 	var member api.Member
 	if json.Unmarshal(object, &member) == nil && member.ID != "" && member.Claims != nil {
 		object = member.Claims
+	}
+	var measured tpmMeasurement
+	if json.Unmarshal(object, &measured) == nil && measured.When != "" && measured.Claims != nil {
+		object = measured.Claims
 	}
 
 	claims, err := rule.ParseClaims(object)
@@ -195,5 +200,12 @@ func describeTrial(p *page, trial grant.Trial) {
 			readings = append(readings, reading.Claim+" is "+reading.Value)
 		}
 		p.row(clause.Expression, cmp.Or(clause.Error, yesNo(clause.Holds)), commaList(readings))
+	}
+
+	for _, mismatch := range trial.PCRs {
+		p.blank()
+		p.line("PCR %s differs.", mismatch.PCR)
+		p.field("The rule wants", strings.Join(mismatch.Wants, " or "))
+		p.field("The machine has", cmp.Or(mismatch.Has, "no such claim"))
 	}
 }

@@ -61,6 +61,8 @@ type Sources struct {
 	TPMEKCert string
 	// TPMEventLog is the path of the firmware's event log. If it is empty, the kernel's log is used, if there is one.
 	TPMEventLog string
+	// Root is the directory under which the kernel's files are read, in place of "/".
+	Root string
 
 	// X509Cert and X509Key are the paths of a device's certificate chain and of its private key.
 	X509Cert, X509Key string

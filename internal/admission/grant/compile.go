@@ -158,6 +158,7 @@ func (g *Grant) checkEvidenceKind(r *Report) {
 func (g *Grant) compileAdmissionRules(r *Report) {
 	g.when = compileRule[bool](g, r, "spec.when", g.Spec.When)
 	g.memberName = compileRule[string](g, r, "spec.memberName", g.Spec.MemberName)
+	g.warnOfBootRules(r)
 
 	if g.Spec.Evidence.AWS != nil && !g.whenReads("role") {
 		r.Warn("spec.when", "whoever can assume any role in these accounts can pose as an instance: "+
@@ -201,7 +202,9 @@ func (g *Grant) warnOfUnknownClaims(r *Report, field string, read []string) {
 	}
 	known := typed.BlankClaims().Names()
 	for _, name := range read {
-		if !slices.Contains(known, name) {
+		if g.needsQuoteFor(name) {
+			r.Warn(field, "a machine has claims.%s only if it sends a quote: add `quote: true` to evidence.tpm", name)
+		} else if !slices.Contains(known, name) {
 			r.Warn(field, "%s evidence has no claim %.70q; it has %s",
 				g.Spec.Evidence.Kind(), name, strings.Join(known, ", "))
 		}

@@ -15,6 +15,8 @@ type Trial struct {
 	Grant    string        `json:"grant"`
 	Admitted bool          `json:"admitted"`
 	When     []rule.Clause `json:"when,omitempty"`
+	// PCRs lists the PCRs that keep When from holding.
+	PCRs []PCRMismatch `json:"pcrs,omitempty"`
 
 	// Each of these fields is set only if the grant has a rule for it.
 	Subject  string           `json:"subject,omitempty"`
@@ -48,6 +50,7 @@ func (g *Grant) Try(claims rule.Claims) Trial {
 	}
 	if g.when != nil {
 		trial.When = g.when.Clauses(claims)
+		trial.PCRs = pcrMismatches(trial.When, claims)
 		record(g.Admits(machine))
 	}
 	if g.memberName != nil {

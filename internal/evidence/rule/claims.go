@@ -25,8 +25,8 @@ func ParseClaims(object []byte) (Claims, error) {
 	return claims, err
 }
 
-// ClaimsOf returns the JSON encoding of a struct as claims. The fields must be strings, or lists and maps of strings,
-// so that the encoding cannot fail.
+// ClaimsOf returns the JSON encoding of a struct as claims. The fields must be strings, booleans, or lists, maps and
+// structs of those, so that the encoding cannot fail.
 func ClaimsOf[T any](fields T) Claims {
 	object, _ := json.Marshal(fields)
 	claims, _ := ParseClaims(object)

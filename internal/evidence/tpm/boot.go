@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/tpm/eventlog"
 )
 
 // bootProof is the part of the second proof that shows what the machine booted.
@@ -14,31 +15,32 @@ type bootProof struct {
 	Secret []byte `json:"secret"`
 	quote
 	PCRs pcrValues `json:"pcrs"`
+	bootLog
 }
 
 // BootClaims are the claims that a quote adds to the claims of the endorsement key.
 type BootClaims struct {
 	// PCRs maps "0" to "23" to the values in the SHA-256 bank, in lower-case hex.
 	PCRs map[string]string `json:"pcrs,omitzero"`
+	// Boot has the facts that the event log proves.
+	Boot *eventlog.Facts `json:"boot,omitempty"`
 }
 
-// checkBoot verifies the quote in a second proof, which answers the challenge in memo.
-func checkBoot(key api.KeyID, p proof, memo activation) (*evidence.Boot, BootClaims, error) {
+// checkQuote verifies the quote in a second proof, which answers the challenge in memo.
+func checkQuote(key api.KeyID, p proof, memo activation) (evidence.Boot, error) {
 	if p.Boot == nil {
-		return nil, BootClaims{}, errors.New("the proof has no quote, although its challenge asked for one")
+		return evidence.Boot{}, errors.New("the proof has no quote, although its challenge asked for one")
 	}
 	if subtle.ConstantTimeCompare(p.Boot.Secret, memo.AKSecret) != 1 {
-		return nil, BootClaims{}, errors.New("the activation failed: the attestation key is in another TPM")
+		return evidence.Boot{}, errors.New("the activation failed: the attestation key is in another TPM")
 	}
 	ak, err := checkAK(memo.AK)
 	if err != nil {
-		return nil, BootClaims{}, err
+		return evidence.Boot{}, err
 	}
 	said, err := p.Boot.checkValues(ak, p.Boot.PCRs, challengeNonce(key, p.Memo))
 	if err != nil {
-		return nil, BootClaims{}, err
+		return evidence.Boot{}, err
 	}
-
-	boot := said.boot(ak.id, p.Boot.PCRs.digest(stablePCRs))
-	return &boot, BootClaims{PCRs: p.Boot.PCRs.claim()}, nil
+	return said.boot(ak.id, p.Boot.PCRs.digest(stablePCRs)), nil
 }

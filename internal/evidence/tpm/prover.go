@@ -16,10 +16,10 @@ import (
 // sessionNonceBytes is the size of the nonce of a policy session. It is the smallest size that a TPM accepts.
 const sessionNonceBytes = 16
 
-type prover struct{ certFile string }
+type prover struct{ sources evidence.Sources }
 
 // NewProver returns a prover that uses the TPM that holds the member key.
-func NewProver(sources evidence.Sources) evidence.Prover { return prover{certFile: sources.TPMEKCert} }
+func NewProver(sources evidence.Sources) evidence.Prover { return prover{sources: sources} }
 
 func errKeyNotInTPM() error {
 	return api.Errorf(api.CodeInvalid, "the grant requires a TPM, and the member key is not in a TPM").
@@ -41,7 +41,7 @@ func (p prover) Prove(ctx context.Context, q evidence.Question) (json.RawMessage
 	if asked.Memo == nil {
 		answer, err = p.answerFirst(ctx, key, asked)
 	} else {
-		answer, err = answerSecond(ctx, key, asked, challengeNonce(q.KeyID, asked.Memo))
+		answer, err = p.answerSecond(ctx, key, asked, challengeNonce(q.KeyID, asked.Memo))
 	}
 	if err != nil {
 		return nil, err
@@ -69,12 +69,12 @@ func (p prover) answerFirst(ctx context.Context, key *memberKey, asked params) (
 	if err != nil {
 		return proof{}, err
 	}
-	answer.EKs, err = found.offer(ctx, p.certFile)
+	answer.EKs, err = found.offer(ctx, p.sources.TPMEKCert)
 	return answer, err
 }
 
 // answerSecond returns the secret that the server has encrypted to one of the EKs, and a quote if it is asked for.
-func answerSecond(ctx context.Context, key *memberKey, asked params, nonce []byte) (proof, error) {
+func (p prover) answerSecond(ctx context.Context, key *memberKey, asked params, nonce []byte) (proof, error) {
 	answer := proof{Memo: asked.Memo}
 	err := key.use(ctx, func(t transport.TPM, member loadedKey) error {
 		eks, err := readEndorsements(t)
@@ -96,6 +96,9 @@ func answerSecond(ctx context.Context, key *memberKey, asked params, nonce []byt
 		}
 		return err
 	})
+	if err == nil && answer.Boot != nil {
+		answer.Boot.bootLog, err = key.device.readBootLog(ctx, p.sources)
+	}
 	return answer, err
 }
 

@@ -18,8 +18,9 @@
 //
 // Under a grant with quote, the machine also proves what it booted. The agent offers a restricted attestation key (AK)
 // in the first round, and the TPM activates a second credential for it (ak.go). In the second round, the AK quotes all
-// PCRs over the server's challenge (quote.go, boot.go). Later, a smaller quote by the same AK shows that a connection
-// comes from the same boot (connection.go).
+// PCRs over the server's challenge (quote.go, boot.go). The agent adds the firmware's event log (measure.go), which
+// package eventlog checks. Later, a smaller quote by the same AK shows that a connection comes from the same boot
+// (connection.go).
 //
 // A [Device] can also hold the member key under any other kind of evidence (key.go).
 package tpm

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
+	"github.com/muster-k8s/muster/internal/evidence/tpm/eventlog"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/pki"
@@ -111,7 +112,7 @@ func parseHashes(entries []string) (map[api.KeyID]bool, error) {
 func (v *verifier) BlankClaims() rule.Claims {
 	var blank claims
 	if v.needsQuote {
-		blank.BootClaims = BootClaims{PCRs: map[string]string{}}
+		blank.BootClaims = BootClaims{PCRs: map[string]string{}, Boot: &eventlog.Facts{}}
 	}
 	return rule.ClaimsOf(blank)
 }
@@ -211,9 +212,16 @@ func (v *verifier) checkActivation(key api.KeyID, p proof) (evidence.Verdict, er
 		if memo.Content.AK == nil {
 			return v.firstChallenge() // The challenge was issued under a grant without quote.
 		}
-		machine.Boot, fields.BootClaims, err = checkBoot(key, p, memo.Content)
+		boot, err := checkQuote(key, p, memo.Content)
 		if err != nil {
 			return evidence.Verdict{}, evidence.ForgedAudited("%v (endorsement key %s)", err, ek.Hash)
+		}
+		machine.Boot = &boot
+
+		var refusal *api.Error
+		fields.BootClaims, refusal = p.Boot.claims(p.Boot.PCRs)
+		if refusal != nil {
+			return evidence.Verdict{}, refusal
 		}
 	}
 	machine.Claims = rule.ClaimsOf(fields)
