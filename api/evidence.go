@@ -118,7 +118,15 @@ type X509Spec struct {
 	Roots string `json:"roots"`
 	// Subject is a CEL expression over the claims that identifies one machine. The default is claims.subject.
 	Subject string `json:"subject,omitempty"`
+	// CRLs has certificate revocation lists in PEM. A certificate that its issuer lists is refused, and the member that
+	// depends on it is revoked. The certificates of intermediate CAs may be added, so that their lists can be verified.
+	CRLs string `json:"crls,omitempty"`
+	// CRLURLs lists the http or https URLs from which the server fetches more revocation lists.
+	CRLURLs StringList `json:"crlURLs,omitzero"`
 }
+
+// HasCRLs reports whether CRLs or CRLURLs is set. s may be nil.
+func (s *X509Spec) HasCRLs() bool { return s != nil && (s.CRLs != "" || !s.CRLURLs.IsZero()) }
 
 // CallbackSpec makes the server connect back to a joining machine, at an address from the verified claims. The machine
 // must prove its member key there, so stolen evidence is useless on another machine.

@@ -8,6 +8,7 @@
 //   - authz decides what an existing member may be given now.
 //   - catalog, tickets and secretaccess give access to compiled grants, to tickets and to secrets.
 //   - adminrule compiles the rules under which administrators log in.
+//   - devicecrl stores the CRLs that are fetched for grants, and finds the members that they revoke.
 //   - condition says why a member needs attention.
 //   - issuer signs certificates, and rollout decides when a node gets new settings for its kubelet.
 //   - rotation changes keysets for administrators, and knows which members are ready for each step.
@@ -119,6 +120,7 @@ func New(config Config) *Services {
 		Environment:   config.Environment,
 		TicketFor:     config.TicketFor,
 		OffersService: config.OffersService,
+		OlderServers:  config.OlderServers,
 	})
 	s.Rotator = rotation.New(rotation.Config{
 		Ledger:       config.Ledger,

@@ -75,7 +75,7 @@ func Root(chain, roots []*x509.Certificate, usage x509.ExtKeyUsage, now time.Tim
 
 	paths, err := leaf.Verify(x509.VerifyOptions{
 		Roots:         pki.Pool(roots),
-		Intermediates: pki.Pool(signedBelow(roots, chain[1:])),
+		Intermediates: pki.Pool(SignedBelow(roots, chain[1:])),
 		KeyUsages:     []x509.ExtKeyUsage{usage},
 		CurrentTime:   now,
 	})
@@ -87,11 +87,11 @@ func Root(chain, roots []*x509.Certificate, usage x509.ExtKeyUsage, now time.Tim
 	return path[len(path)-1], nil
 }
 
-// signedBelow returns the candidates that a root has signed, directly or through other candidates.
+// SignedBelow returns the candidates that a root has signed, directly or through other candidates.
 //
 // Go searches upwards from the leaf, so an unauthenticated client could make it check 100 signatures, by sending a few
 // CAs that all certify each other. This search goes downwards, and so uses only keys that a root has certified.
-func signedBelow(roots, candidates []*x509.Certificate) []*x509.Certificate {
+func SignedBelow(roots, candidates []*x509.Certificate) []*x509.Certificate {
 	issuers := slices.Clone(roots)
 	for i := 0; i < len(issuers); i++ {
 		for _, ca := range candidates {

@@ -3,7 +3,8 @@
 // Each kind of evidence is a sub-package with two halves: a [Prover] that runs in the agent, and a [Verifier] that runs
 // in the server. The kinds are token, oidc, kubelet, tpm, aws and x509 (package devicecert). Package kinds lists them.
 // Three sub-packages are not kinds: rule evaluates CEL expressions over claims, platform fetches JWTs for oidc, and
-// callback checks that a machine is at the address that its evidence names.
+// callback checks that a machine is at the address that its evidence names. Package crl checks device certificates
+// against revocation lists.
 //
 // # One join
 //

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/muster-k8s/muster/internal/evidence/crl"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
@@ -30,6 +31,8 @@ type Machine struct {
 	Addresses []netip.Addr
 	// Node is set if the machine proved that it is the cluster's node named Subject. It is the node's certificate.
 	Node *x509.Certificate
+	// Chain is set for a device certificate, which a CRL may revoke.
+	Chain crl.Chain
 	// Bearer is set if the same evidence could be presented again.
 	Bearer *Bearer
 	// Boot is set if the machine has proved what it booted. Its attestation key is then known to be in its TPM.

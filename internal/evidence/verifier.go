@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence/crl"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 	"github.com/muster-k8s/muster/internal/lib/seal"
 )
@@ -40,6 +41,20 @@ type Rechecker interface {
 	// Only the issuer, the subject and the claims are known. Recheck therefore cannot notice every change, such as a
 	// new signing key of the same issuer.
 	Recheck(m *Machine) error
+}
+
+// Revocable is a [Verifier] whose evidence a CRL can revoke. It sets [Machine.Chain].
+type Revocable interface {
+	// CRLSettings returns nil if the grant uses no CRLs.
+	CRLSettings() *crl.Settings
+}
+
+// CRLSettingsOf returns the settings of a [Revocable] verifier, and nil for any other verifier.
+func CRLSettingsOf(v Verifier) *crl.Settings {
+	if revocable, ok := v.(Revocable); ok {
+		return revocable.CRLSettings()
+	}
+	return nil
 }
 
 // NewVerifier returns the verifier for a grant's evidence settings, or a [*SpecError]. It must not use the network.

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/devicecrl"
 	"github.com/muster-k8s/muster/internal/integration/k3s/bootstrap"
 	"github.com/muster-k8s/muster/internal/lib/findings"
 	"github.com/muster-k8s/muster/internal/server/admin"
+	"github.com/muster-k8s/muster/internal/server/crls"
 	"github.com/muster-k8s/muster/internal/server/egress"
 	"github.com/muster-k8s/muster/internal/server/health"
 	"github.com/muster-k8s/muster/internal/server/identity"
@@ -49,6 +51,7 @@ func (b *builder) listParts(hook webhookPart, kubernetes kubernetesPart) {
 		b.newEgressPart(kubernetes),
 		b.newK3sPart(),
 		b.newVaultPart(),
+		b.newCRLsPart(),
 		identity.Reporter{Roots: b.roots},
 	}
 	b.parts = append(b.parts, b.recoveryParts()...)
@@ -186,5 +189,15 @@ func (b *builder) newVaultPart() part.Part {
 		Reconciler: b.reconciler,
 		NotifyAll:  b.linkRegistry.NotifyAll,
 		Log:        b.config.Log,
+	}
+}
+
+func (b *builder) newCRLsPart() part.Part {
+	return &crls.Part{
+		Keeper:       devicecrl.Keeper{Ledger: b.dir.Ledger, Catalog: b.admission.Grants},
+		Roster:       b.admission.Roster,
+		OlderServers: b.group.OlderServers,
+		Now:          b.config.Now,
+		Log:          b.config.Log,
 	}
 }

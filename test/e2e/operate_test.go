@@ -127,6 +127,9 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 		"--audit-dir", t.TempDir(), "--backup-dir", t.TempDir(),
 		"--metrics-listen", server, "--webhook-listen", freeAddress(t), "--relay", freeAddress(t))[0]
 	m.Apply(t, "g", lab.Token, "ttl: 5s", "approval: manual")
+	factory, site := lab.NewFactory(t), lab.StartCRLServer(t)
+	site.Publish(factory.RootCRL(t, 1))
+	m.Apply(t, "devices", fetchedCRLs(factory.Root, site.URL))
 	process := lab.Agent(t.TempDir(), "--name", "only-node",
 		"--ticket-file", m.TicketFile(t, "g"), "--metrics-listen", agent).Start(t)
 	awaitPage(t, agent, "/readyz", 503, "pending approval")
@@ -134,6 +137,7 @@ func TestMetricsAndHealthShowWhatIsNotRenewedAndAStoreThatIsAway(t *testing.T) {
 	m.Admin("approve", "only-node").Run(t)
 	awaitPage(t, agent, "/readyz", 200, "ok")
 	awaitPage(t, server, "/metrics", 200, "muster_links 1")
+	awaitPage(t, server, "/metrics", 200, `muster_crl_fetch_up{grant="devices",index="0"} 1`)
 	_, ofServer := fetch(server, "/metrics")
 	_, ofAgent := fetch(agent, "/metrics")
 	if strings.Contains(ofServer+ofAgent, "only-node") {

@@ -77,6 +77,9 @@ func (s source) schemaOf(t reflect.Type) *schema {
 	if t == reflect.TypeFor[api.StringMap]() {
 		t = reflect.TypeFor[map[string]string]()
 	}
+	if t == reflect.TypeFor[api.StringList]() {
+		t = reflect.TypeFor[[]string]()
+	}
 	switch t.Kind() {
 	case reflect.Pointer:
 		// `token:` with nothing after it means `token: {}`.

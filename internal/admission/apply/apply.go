@@ -40,6 +40,8 @@ type Config struct {
 	TicketFor func(api.Ticket) string
 	// OffersService reports whether members can reach a service through this server. It may be nil.
 	OffersService func(name string) bool
+	// OlderServers lists the running servers of an earlier release. It may be nil.
+	OlderServers func(context.Context) ([]api.ServerStatus, error)
 }
 
 // Applier applies documents to one store. It is safe for concurrent use.
@@ -60,6 +62,10 @@ func (a *Applier) Apply(ctx context.Context, actor string, request api.ApplyRequ
 		return nil, api.Errorf(api.CodeInvalid, "there is no document to apply")
 	}
 
+	if err := a.checkOlderServers(ctx, request.Grants); err != nil {
+		return nil, err
+	}
+
 	rules, err := a.compileRules(ctx, request.AdminRules)
 	if err != nil {
 		return nil, err
@@ -69,6 +75,7 @@ func (a *Applier) Apply(ctx context.Context, actor string, request api.ApplyRequ
 		applier:     a,
 		actor:       actor,
 		prune:       request.Prune,
+		dryRun:      request.DryRun,
 		selection:   selected,
 		invitations: a.lookUpInvitations(ctx, request),
 		grants:      a.compileGrants(ctx, request.Grants),
@@ -80,7 +87,10 @@ func (a *Applier) Apply(ctx context.Context, actor string, request api.ApplyRequ
 	}
 	r.response.Warnings = append(r.response.Warnings, selected.warnings()...)
 
-	if err := r.commit(ctx, request.DryRun); err != nil {
+	if err := r.commit(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.requestFetches(ctx); err != nil {
 		return nil, err
 	}
 	return &r.response, nil
@@ -94,6 +104,7 @@ type run struct {
 	applier     *Applier
 	actor       string
 	prune       bool
+	dryRun      bool
 	selection   *selection
 	grants      []*grantDocument
 	invitations []*invitationDocument
@@ -120,6 +131,10 @@ func (r *run) rehearse(tx *ledger.Tx) error {
 		if err := r.try(tx, put); err != nil {
 			return err
 		}
+	}
+
+	if err := r.previewCRLs(tx); err != nil {
+		return err
 	}
 
 	var pruneErr error
@@ -152,14 +167,14 @@ func (r *run) try(tx *ledger.Tx, c change) error {
 }
 
 // commit repeats each rehearsed change in a transaction of its own.
-func (r *run) commit(ctx context.Context, dryRun bool) error {
+func (r *run) commit(ctx context.Context) error {
 	for i, c := range r.changes {
 		item := &r.response.Items[i]
 		if item.Action == api.ActionUnchanged {
 			continue
 		}
 		r.response.Changed = true
-		if dryRun {
+		if r.dryRun {
 			continue
 		}
 

@@ -99,6 +99,7 @@ func (a *Applier) checkRole(ctx context.Context, spec api.GrantSpec) *warning {
 func (r *run) checkGrants(tx *ledger.Tx) []api.Problem {
 	findings := checkTogether(r.grants, r.untouchedGrants(tx), scope.Of(tx.Context()), func(g *grantDocument) Findings {
 		r.applier.checkServer(tx, g)
+		checkCRLs(g, tx.Now())
 		r.applier.checkProfiles(tx, g.compiled, g.report)
 		return r.selection.check("grant/"+g.name, g.compiled.Metadata, storedGrantMetadata(tx, g.name)...)
 	})

@@ -57,11 +57,12 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
 	return item
 }
 
-// sameEvidence reports whether two grants verify a machine in the same way.
+// sameEvidence reports whether two grants verify a machine in the same way. The CRLs are left out, because a key that
+// has waited is checked against the current lists anyway.
 func sameEvidence(a, b api.GrantSpec) bool {
 	changed, _ := diff(
-		api.GrantSpec{Evidence: a.Evidence, Callback: a.Callback},
-		api.GrantSpec{Evidence: b.Evidence, Callback: b.Callback},
+		api.GrantSpec{Evidence: withoutCRLs(a.Evidence), Callback: a.Callback},
+		api.GrantSpec{Evidence: withoutCRLs(b.Evidence), Callback: b.Callback},
 	)
 	return len(changed) == 0
 }

@@ -37,6 +37,7 @@ func (v Validator) Validate(request api.ApplyRequest) Findings {
 	}
 	findings := checkTogether(documents, nil, scope.Scope{}, func(g *grantDocument) Findings {
 		checkDNSNames(g.compiled, names.AlwaysReserved(), g.report)
+		checkCRLs(g, time.Now())
 		return selected.check("grant/"+g.name, g.compiled.Metadata)
 	})
 

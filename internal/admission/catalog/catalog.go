@@ -31,6 +31,8 @@ type Grant struct {
 	Terms           authz.Terms
 	// SecretOwner identifies the grant as the owner of the secrets that its members share.
 	SecretOwner secret.Owner
+
+	parsed parsedCRLs
 }
 
 // Catalog has the grants of one store. It is safe for concurrent use.

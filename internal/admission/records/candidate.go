@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/origin"
+	"github.com/muster-k8s/muster/internal/evidence/crl"
 )
 
 // Candidate is a key that asks to become a member. It is stored while the key waits to take an existing member's
@@ -31,6 +32,8 @@ type Candidate struct {
 	Namespace    string           `json:"namespace,omitempty"`
 	ControlPlane bool             `json:"controlPlane,omitempty"`
 	Since        time.Time        `json:"since"`
+	// Chain identifies the machine's device certificate, if that is its evidence.
+	Chain crl.Chain `json:"chain,omitempty"`
 	// Pins are the pins that the machine trusted when it joined.
 	Pins []api.Pin `json:"pins,omitempty"`
 	// FromRotatedKey is set together with Copy, if a rotation had already replaced the key that made the offer.
@@ -93,6 +96,7 @@ func (m *Member) AsCandidate() Candidate {
 		Issuer:       m.Issuer,
 		Subject:      m.Subject,
 		Attested:     m.Attested,
+		Chain:        m.Chain,
 		Claims:       m.Claims,
 		ControlPlane: m.ControlPlane,
 		Since:        m.JoinedAt,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/admission/secret"
+	"github.com/muster-k8s/muster/internal/evidence/crl"
 	"github.com/muster-k8s/muster/internal/storage/ledger"
 )
 
@@ -35,6 +36,8 @@ type Member struct {
 	JoinedAt    time.Time        `json:"joinedAt,omitzero"`
 	// Attested are the addresses that the evidence proved.
 	Attested []netip.Addr `json:"attested,omitempty"`
+	// Chain identifies the device certificate of the member's latest evidence. Earlier versions did not record it.
+	Chain crl.Chain `json:"chain,omitempty"`
 	// Admitted is whether this member was ever active.
 	Admitted bool `json:"admitted,omitempty"`
 	// Invited is whether the member joined with an invitation.

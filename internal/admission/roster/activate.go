@@ -134,6 +134,7 @@ func (ad *admitter) newMember(tx *ledger.Tx, a *admission, actor string) (*recor
 		Claims:       a.Claims,
 		JoinedAt:     tx.Now(),
 		Attested:     a.Attested,
+		Chain:        a.Chain,
 		Pins:         a.Pins,
 		ControlPlane: a.cluster.namesAPIServer(a.Name),
 		Output:       a.grant.Spec.Output,

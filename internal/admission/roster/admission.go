@@ -75,7 +75,7 @@ func (ad *admitter) check(tx *ledger.Tx, app *application) (*admission, error) {
 	}
 	a.invited = !a.reactivates() && a.named.Invites(a.Candidate)
 
-	if err := cmp.Or(a.checkScope(tx), a.checkNotRevoked(tx), a.checkGrant()); err != nil {
+	if err := cmp.Or(a.checkScope(tx), a.checkNotRevoked(tx), a.checkGrant(), a.checkCRLs(tx, ad.grants)); err != nil {
 		return nil, err
 	}
 

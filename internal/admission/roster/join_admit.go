@@ -169,6 +169,7 @@ func (j *joining) candidate(now time.Time) records.Candidate {
 		Issuer:      j.machine.Issuer,
 		Subject:     j.machine.Subject,
 		Attested:    j.machine.Addresses,
+		Chain:       j.machine.Chain,
 		Claims:      j.machine.Claims.JSON(),
 		Agent:       j.request.Agent,
 		Since:       now,

@@ -25,6 +25,9 @@ func (j *joining) reattest(ctx context.Context) (*api.JoinResponse, error) {
 		if err := j.checkSameMachine(m); err != nil {
 			return err
 		}
+		if err := j.recordChain(tx, m); err != nil {
+			return err
+		}
 		if err := j.recordEvidence(tx, m); err != nil {
 			return err
 		}

@@ -4,6 +4,9 @@
 // The server sends a fresh challenge. The device signs the challenge, the member key and the server's pin with the
 // key of its certificate. The certificate must lead to one of the grant's root CAs. The root is the machine's issuer,
 // and the grant's subject rule takes the subject from the certificate's fields.
+//
+// The verifier only parses the grant's CRLs, and returns the device's chain. The roster looks the chain up in the
+// lists, because that must happen in the transaction that admits the machine.
 package devicecert
 
 import (

@@ -3,8 +3,6 @@ package devicecert
 import (
 	"context"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/evidence/crl"
 	"github.com/muster-k8s/muster/internal/evidence/rule"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/pki"
@@ -35,6 +34,8 @@ type verifier struct {
 	env     evidence.Env
 	roots   []*x509.Certificate
 	subject *rule.Rule[string]
+	// crls is nil for a grant that uses no CRLs.
+	crls *crl.Settings
 }
 
 // NewVerifier returns a verifier that trusts the grant's root CAs.
@@ -54,7 +55,11 @@ func NewVerifier(spec api.EvidenceSpec, env evidence.Env) (evidence.Verifier, er
 	if err != nil {
 		return nil, &evidence.SpecError{Field: "subject", Err: err}
 	}
-	return &verifier{env: env, roots: roots, subject: subject}, nil
+	crls, err := parseCRLSettings(spec.X509, roots)
+	if err != nil {
+		return nil, err
+	}
+	return &verifier{env: env, roots: roots, subject: subject, crls: crls}, nil
 }
 
 // BlankClaims implements [evidence.FixedClaims].
@@ -85,6 +90,9 @@ func (v *verifier) Verify(_ context.Context, attempt evidence.Attempt) (evidence
 
 	machine, err := v.checkCertificate(cert, root)
 	if err != nil {
+		return evidence.Verdict{}, err
+	}
+	if machine.Chain, err = v.chainOf(p); err != nil {
 		return evidence.Verdict{}, err
 	}
 	machine.Bearer = evidence.BoundBearer(p.Challenge, memo.Expires)
@@ -140,7 +148,7 @@ func (v *verifier) Recheck(m *evidence.Machine) error {
 }
 
 func issuerName(root *x509.Certificate) string {
-	return display.Printable(distinguishedName(root.RawSubject))
+	return display.Printable(pki.DistinguishedName(root.RawSubject))
 }
 
 // allowsClientAuth reports whether a certificate may authenticate a client. A certificate that lists no usages allows
@@ -153,20 +161,12 @@ func allowsClientAuth(cert *x509.Certificate) bool {
 	return !cert.IsCA && maySign && mayBeClient
 }
 
-// distinguishedName formats a DER-encoded name. Unlike [pkix.Name], it keeps every value of a repeated attribute, so
-// two devices whose names differ only in such a value get different subjects.
-func distinguishedName(der []byte) string {
-	var name pkix.RDNSequence
-	_, _ = asn1.Unmarshal(der, &name) // a failure leaves the name empty, and an empty subject is refused
-	return name.String()
-}
-
 // claimsOf returns the claims of a certificate. A list without entries is empty and not null, so that a rule can search
 // any list without an error.
 func claimsOf(cert *x509.Certificate) claims {
 	c := claims{
-		Subject:             distinguishedName(cert.RawSubject),
-		Issuer:              distinguishedName(cert.RawIssuer),
+		Subject:             pki.DistinguishedName(cert.RawSubject),
+		Issuer:              pki.DistinguishedName(cert.RawIssuer),
 		CommonName:          cert.Subject.CommonName,
 		SerialNumber:        cert.Subject.SerialNumber,
 		Organizations:       append([]string{}, cert.Subject.Organization...),

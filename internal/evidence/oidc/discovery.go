@@ -8,14 +8,11 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
-	"syscall"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
-	"github.com/muster-k8s/muster/internal/lib/names"
 	"github.com/muster-k8s/muster/internal/lib/pki"
 	"github.com/muster-k8s/muster/internal/lib/proxyenv"
 	"github.com/muster-k8s/muster/internal/lib/textfile"
@@ -53,7 +50,7 @@ func newIssuer(spec api.OIDCSpec) (*issuer, error) {
 		CheckRedirect: checkRedirect,
 		Transport: &http.Transport{
 			Proxy:             proxyenv.ForRequest,
-			DialContext:       (&net.Dialer{Control: refuseLinkLocal}).DialContext,
+			DialContext:       (&net.Dialer{Control: proxyenv.RefuseLinkLocal}).DialContext,
 			TLSClientConfig:   config,
 			DisableKeepAlives: true, // fetches are usually minutes apart
 		},
@@ -148,13 +145,4 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 		return errors.New("too many redirects")
 	}
 	return nil
-}
-
-// refuseLinkLocal stops an issuer from directing the server to a cloud's metadata service.
-func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
-	target, err := netip.ParseAddrPort(address)
-	if err == nil && names.CanonicalIP(target.Addr()).IsLinkLocalUnicast() {
-		return errors.New("muster does not dial a link-local address")
-	}
-	return err
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/evidence"
+	"github.com/muster-k8s/muster/internal/lib/proxyenv"
 	lab "github.com/muster-k8s/muster/test/lab/issuer"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -189,7 +190,7 @@ func TestIssuerThatCannotBeTrustedOrReachedMeansRetry(t *testing.T) {
 		must.Fail(t, err, api.CodeUnavailable, says)
 	}
 	must.Equal(t, "requests to another host", hits.Load(), 0)
-	must.Fail(t, refuseLinkLocal("tcp", "169.254.0.9:443", nil), "", "link-local")
+	must.Fail(t, proxyenv.RefuseLinkLocal("tcp", "169.254.0.9:443", nil), "", "link-local")
 }
 
 func TestCacheOverTime(t *testing.T) {

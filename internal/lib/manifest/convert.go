@@ -67,6 +67,9 @@ func (c *converter) convert(node *yaml.Node, path string, t reflect.Type, merged
 	if t == reflect.TypeFor[api.StringMap]() {
 		t = reflect.TypeFor[map[string]string]()
 	}
+	if t == reflect.TypeFor[api.StringList]() {
+		t = reflect.TypeFor[[]string]()
+	}
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 		// An optional section always starts empty. So `token:` with nothing after it means `token: {}`.

@@ -54,7 +54,7 @@ func EncodeKey(key crypto.Signer) (string, error) {
 // ParseCerts returns the certificates in PEM text. It skips other blocks, the text between blocks, and certificates
 // that OpenSSL's trust settings exclude from TLS. It returns an error if there are no certificates.
 func ParseCerts(s string) ([]*x509.Certificate, error) {
-	blocks, err := pemBlocks(s)
+	blocks, err := PEMBlocks(s)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func parseCertificateBlock(block *pem.Block) (cert *x509.Certificate, isTrusted 
 
 // ParseKey returns the first private key in PEM text. The key may be PKCS #8, PKCS #1 or SEC 1.
 func ParseKey(s string) (crypto.Signer, error) {
-	blocks, err := pemBlocks(s)
+	blocks, err := PEMBlocks(s)
 	if err != nil {
 		return nil, err
 	}
@@ -133,9 +133,9 @@ func parseKeyBlock(block *pem.Block) (crypto.Signer, error) {
 		"an ECDSA key must name its curve, as `openssl ec -param_enc named_curve` does")
 }
 
-// pemBlocks decodes all blocks, even if their lines are indented. It returns an error for a damaged block. [pem.Decode]
+// PEMBlocks decodes all blocks, even if their lines are indented. It returns an error for a damaged block. [pem.Decode]
 // alone would skip such a block, and so would silently drop a CA from a bundle.
-func pemBlocks(s string) ([]*pem.Block, error) {
+func PEMBlocks(s string) ([]*pem.Block, error) {
 	clean := strings.Join(textfile.Lines(s), "\n") + "\n"
 	var blocks []*pem.Block
 	for block, rest := pem.Decode([]byte(clean)); block != nil; block, rest = pem.Decode(rest) {

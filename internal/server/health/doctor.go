@@ -28,6 +28,7 @@ func (m *Monitor) Doctor(ctx context.Context, actor string) (api.List[api.Check]
 	if err := errors.Join(m.examineStore(ctx, exam.Server), m.examineCAs(ctx, exam.Server)); err != nil {
 		return api.List[api.Check]{}, err
 	}
+	examineGrantCAs(exam.Grants, m.Now(), exam.Server)
 	m.examineRenewals(exam.Server)
 	if err := m.examineRollout(ctx, exam.Server); err != nil {
 		return api.List[api.Check]{}, err
