@@ -247,6 +247,20 @@ groups:
         annotations:
           summary: A CA that does not sign, such as the issuer of a signing CA, expires within 90 days.
           description: Run `muster doctor` on a server, which names the CA and the fix.
+      - alert: MusterCRLExpiring
+        expr: >-
+          min by (job, grant, issuer) (muster_crl_expiry_timestamp_seconds - muster_crl_warning_seconds) < time()
+        labels: {severity: ticket}
+        annotations:
+          summary: A CRL of a grant will soon expire, or has expired. The devices of its CA then cannot join.
+          description: Run `muster doctor`, which names the CRL. Have the CA issue a new one.
+      - alert: MusterCRLFetchFailing
+        expr: max by (job, grant, index) (muster_crl_fetch_up) == 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: A CRL cannot be fetched, so the CA's new revocations do not reach muster.
+          description: Run `muster status`, which names the entry of the grant's crlURLs and the cause.
       - alert: MusterSignerDown
         expr: muster_signer_up == 0
         for: 5m

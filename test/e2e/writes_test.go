@@ -67,6 +67,8 @@ func TestEveryWriteCanFail(t *testing.T) {
 		run(name, s, false)
 		run(name+" on etcd", s, true)
 	}
+	run("revoke by a CRL", revokingByFetchedCRL, false)
+	run("revoke by a CRL on etcd", revokingByFetchedCRL, true)
 	run("stage a root in an HSM", stagingRootInHSM, false)
 	for name, s := range rootSteps {
 		run(name, s, false)

@@ -415,3 +415,24 @@ tests:
           - {labels: '{alertname="MusterVaultDown", severity="ticket", job="m"}', value: 1}
           - {labels: '{alertname="MusterCAExpiring", severity="ticket", job="m", keyset="root"}', value: 1}
           - {labels: '{alertname="MusterTrustedCAExpiring", severity="ticket", job="m", use="issuer"}', value: 1}
+
+  # CRLs
+
+  - name: a CRL is about to expire, and its URL keeps failing
+    interval: 1m
+    input_series:
+      - {series: 'muster_crl_expiry_timestamp_seconds{job="m", grant="edge", issuer="CN=a"}', values: 1500x20}
+      - {series: 'muster_crl_warning_seconds{job="m", grant="edge", issuer="CN=a"}', values: 600x20}
+      - {series: 'muster_crl_expiry_timestamp_seconds{job="m", grant="edge", issuer="CN=b"}', values: 1500x20}
+      - {series: 'muster_crl_warning_seconds{job="m", grant="edge", issuer="CN=b"}', values: 60x20}
+      - {series: 'muster_crl_fetch_up{job="m", grant="edge", index="0"}', values: 0x20}
+      - {series: 'muster_crl_fetch_up{job="m", grant="edge", index="1"}', values: 0x9 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - labels: '{alertname="MusterCRLExpiring", severity="ticket", job="m", grant="edge", issuer="CN=a"}'
+            value: 1
+          - labels: '{alertname="MusterCRLFetchFailing", severity="ticket", job="m", grant="edge", index="0"}'
+            value: 1
