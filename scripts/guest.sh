@@ -89,7 +89,8 @@ fi
 mkdir -p "$cache"
 exec 9>"$cache/lock"
 flock 9
-install_debian qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap mke2fs:e2fsprogs
+install_debian qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap mke2fs:e2fsprogs \
+	qemu-img:qemu-utils /usr/share/OVMF/OVMF_CODE_4M.fd:ovmf
 install_conda "$tools/coredns" "$coredns"
 if ! have mmdebstrap || [[ ! -e $tools/coredns/bin/coredns ]]; then
 	echo "guest: the image was not built, because mmdebstrap or CoreDNS is missing" >&2

@@ -24,8 +24,13 @@ install_conda() {
 	fi
 }
 
+# have PROGRAM reports whether a program is installed. An absolute path names a file that need not be a program.
 have() {
 	local path
+	if [[ $1 == /* ]]; then
+		[[ -e $1 ]]
+		return
+	fi
 	path=$(command -v "$1") || return
 	# The lab's image has no libraries, so a dynamic busybox would not run in it.
 	[[ $1 != busybox ]] || ! ldd "$path" >/dev/null 2>&1

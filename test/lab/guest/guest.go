@@ -3,6 +3,7 @@
 // The guest is a machine on which `kubeadm join` could run next. It has systemd-resolved, containerd, a pod network, a
 // kubelet with the units of Kubernetes' packages, and kubeadm. scripts/guest.sh builds its disk, and adds the files in
 // testdata/root. Each [Boot] starts from that disk and never writes to it, so several test runs can share it.
+// [BootUEFI] starts the same machine with firmware that measures the boot into a TPM.
 //
 // The guest's only network is a tap device in the sandbox of package lab, so the test binary must call [lab.Main]. The
 // guest reaches the programs in the sandbox, such as those of [StartCluster], and nothing else. Commands run over SSH.
@@ -49,8 +50,9 @@ type Guest struct {
 	// Name is the host name.
 	Name string
 
-	qemu *lab.Process
-	ssh  *ssh.Client
+	image string
+	qemu  *lab.Process
+	ssh   *ssh.Client
 }
 
 // Need skips the test in `make test`, and on a machine that cannot run a guest. Call it first.
@@ -67,37 +69,51 @@ func Need(t testing.TB) {
 // test ends. If the test has failed, the end of the guest's journal is added to the test's log.
 func Boot(t lab.T, name string) *Guest {
 	t.Helper()
-	running.Lock()
-	t.Cleanup(running.Unlock)
-	defer logDuration(t, "the boot", time.Now())
-	createTapDevice(t)
-
-	image := imageDir(t)
+	g := newGuest(t, name)
 	// With snapshot=on, qemu keeps all changes to the disk in a temporary file.
-	disk := "if=virtio,format=raw,snapshot=on,file=" + strings.ReplaceAll(filepath.Join(image, "disk"), ",", ",,")
-	g := &Guest{Name: name}
-	g.qemu = lab.Cmd("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
-		"-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "2048",
-		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
-		"-append", kernelArgs+" systemd.hostname="+name,
-		"-drive", disk,
-		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapDevice, "-device", "virtio-net-pci,netdev=lab",
-		"-device", "virtio-rng-pci",
-	).Start(t)
-	t.Cleanup(func() {
-		if t.Failed() {
-			g.logJournal(t)
-		}
-		g.disconnect()
-	})
+	g.powerOn(t, nil, "-drive", "if=virtio,format=raw,snapshot=on,file="+optionValue(filepath.Join(g.image, "disk")))
 
-	g.awaitBoot(t, "")
 	g.WriteFile(t, "/run/image.tar", lab.ImageArchive(t))
 	g.Run(t, "ctr -n k8s.io images import /run/image.tar")
 	// The kubelet is enabled only now. Without a configuration it would restart in a loop, and slow the guest down.
 	g.Run(t, "systemctl enable --no-reload kubelet")
 	return g
 }
+
+// newGuest waits until no other guest runs, and creates the network of a guest that is still powered off.
+func newGuest(t lab.T, name string) *Guest {
+	t.Helper()
+	running.Lock()
+	t.Cleanup(running.Unlock)
+	createTapDevice(t)
+	return &Guest{Name: name, image: imageDir(t)}
+}
+
+// powerOn starts qemu with the flags for the guest's disk and other hardware, and waits until the guest has booted.
+func (g *Guest) powerOn(t lab.T, moreKernelArgs []string, hardware ...string) {
+	t.Helper()
+	defer logDuration(t, "the boot", time.Now())
+	commandLine := append([]string{kernelArgs, "systemd.hostname=" + g.Name}, moreKernelArgs...)
+	qemu := lab.Cmd("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
+		"-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "2048",
+		"-kernel", filepath.Join(g.image, "kernel"), "-initrd", filepath.Join(g.image, "initrd"),
+		"-append", strings.Join(commandLine, " "),
+		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapDevice, "-device", "virtio-net-pci,netdev=lab",
+		"-device", "virtio-rng-pci",
+	).With(hardware...).Start(t)
+	t.Cleanup(func() {
+		if t.Failed() && !qemu.Ended() {
+			g.logJournal(t)
+		}
+		g.disconnect()
+	})
+
+	g.qemu = qemu
+	g.awaitBoot(t, "")
+}
+
+// optionValue escapes a value in one of qemu's comma-separated lists of options.
+func optionValue(text string) string { return strings.ReplaceAll(text, ",", ",,") }
 
 // Reboot restarts the guest, and waits until it has booted. It fails the test if a unit blocks the boot.
 func (g *Guest) Reboot(t lab.T) {
