@@ -91,3 +91,22 @@ func TestBothKindsOfQuoteIdentifyTheSameBoot(t *testing.T) {
 	})
 	must.Equal(t, "the AK survives a reset of the counters", q.connectionBoot().AK == first.AK, false)
 }
+
+func TestConnectionQuoteServesOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	q, binding := startQuoting(t), []byte("keying material")
+	proof := must.Get(tpm.QuoteConnection(t.Context(), q.Signer, binding))
+	_, err := tpm.VerifyConnection(proof, []byte("other keying material"))
+	must.Fail(t, err, "", "replayed")
+	_, err = tpm.VerifyConnection(must.Get(tpm.QuoteConnection(t.Context(), q.Signer, nil)), nil)
+	must.Fail(t, err, "", "no keying material")
+
+	var fields struct{ AK, Attest, Signature []byte }
+	must.Do(json.Unmarshal(proof, &fields))
+	fields.Attest[len(fields.Attest)-1]++ // This is the digest of the PCRs.
+	_, err = tpm.VerifyConnection(must.Get(json.Marshal(fields)), binding)
+	must.Fail(t, err, "", "is not signed by this TPM's attestation key")
+
+	_, err = tpm.QuoteConnection(t.Context(), q.f.Machine("software").Signer, binding)
+	must.Fail(t, err, api.CodeInvalid, "not in a TPM")
+}
