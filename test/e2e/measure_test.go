@@ -42,7 +42,7 @@ func TestMeasuredRuleAdmitsOnlyThatBoot(t *testing.T) {
 	agent := onceWith(t, ticket, "--tpm", chip.Socket, "--name", "metal")
 	fails(t, agent.With("--tpm-event-log", cutFile), 3, "was cut or edited", "--tpm-event-log")
 	fails(t, agent.With("--tpm-event-log", tempFile(t, strings.Repeat("x", 2<<20))), 3, "the limit is 512 KiB")
-	must.Contain(t, m.Admin("audit").Run(t), "was cut or edited", "the limit is 512 KiB")
+	must.Contain(t, m.Admin("audit", "log").Run(t), "was cut or edited", "the limit is 512 KiB")
 
 	// The service runs in a sandbox with a private /tmp, unless a flag names a file there.
 	root := imageRoot(t)

@@ -57,7 +57,8 @@ func SecureBootEvent(isOn bool) Event {
 
 // EFIStubEvent returns the event in which Linux measures its own command line.
 func EFIStubEvent(cmdline string) Event {
-	return Event{9, eventTag, toUTF16(cmdline + "\x00"), "\xed\x22\x3b\x8f\x1a\x00\x00\x00LOADED_IMAGE::LoadOptions\x00"}
+	const tag = "\xed\x22\x3b\x8f" + "\x1a\x00\x00\x00" + "LOADED_IMAGE::LoadOptions\x00"
+	return Event{9, eventTag, toUTF16(cmdline + "\x00"), tag}
 }
 
 // SystemdStubEvent returns the event in which systemd-stub measures a command line.

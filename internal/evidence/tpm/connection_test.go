@@ -52,7 +52,8 @@ func (q quoting) verified(p evidence.Prover) *evidence.Machine {
 
 func (q quoting) connectionBoot() evidence.Boot {
 	binding := []byte("keying material")
-	return must.Get(tpm.VerifyConnection(must.Get(tpm.QuoteConnection(context.Background(), q.Signer, binding)), binding))
+	proof := must.Get(tpm.QuoteConnection(context.Background(), q.Signer, binding))
+	return must.Get(tpm.VerifyConnection(proof, binding))
 }
 
 func TestBothKindsOfQuoteIdentifyTheSameBoot(t *testing.T) {
