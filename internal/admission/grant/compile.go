@@ -158,7 +158,7 @@ func (g *Grant) checkEvidenceKind(r *Report) {
 func (g *Grant) compileAdmissionRules(r *Report) {
 	g.when = compileRule[bool](g, r, "spec.when", g.Spec.When)
 	g.memberName = compileRule[string](g, r, "spec.memberName", g.Spec.MemberName)
-	g.warnOfBootRules(r)
+	warnOfBootRules(g, r)
 
 	if g.Spec.Evidence.AWS != nil && !g.whenReads("role") {
 		r.Warn("spec.when", "whoever can assume any role in these accounts can pose as an instance: "+
@@ -202,7 +202,7 @@ func (g *Grant) warnOfUnknownClaims(r *Report, field string, read []string) {
 	}
 	known := typed.BlankClaims().Names()
 	for _, name := range read {
-		if g.needsQuoteFor(name) {
+		if needsQuoteFor(g, name) {
 			r.Warn(field, "a machine has claims.%s only if it sends a quote: add `quote: true` to evidence.tpm", name)
 		} else if !slices.Contains(known, name) {
 			r.Warn(field, "%s evidence has no claim %.70q; it has %s",

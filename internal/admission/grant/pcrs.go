@@ -22,13 +22,13 @@ var (
 )
 
 // needsQuoteFor reports whether a claim is one that the grant would have if it asked for a quote.
-func (g *Grant) needsQuoteFor(claim string) bool {
+func needsQuoteFor(g *Grant, claim string) bool {
 	tpm := g.Spec.Evidence.TPM
 	return tpm != nil && !tpm.Quote && (claim == pcrsClaim || claim == bootClaim)
 }
 
 // warnOfBootRules adds a warning for each part of `when` that does not check the boot as its author expects.
-func (g *Grant) warnOfBootRules(r *Report) {
+func warnOfBootRules(g *Grant, r *Report) {
 	if tpm := g.Spec.Evidence.TPM; tpm == nil || !tpm.Quote {
 		return
 	}
