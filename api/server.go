@@ -61,6 +61,9 @@ type ServerStatus struct {
 	// StoreFormat is the newest format of the store that the server can use. It is zero for a server that knows only
 	// format 1.
 	StoreFormat int `json:"storeFormat,omitempty"`
+	// GrantLevel says which of the restrictions in a grant the server enforces. It is zero for a server that ignores
+	// [TPMSpec.Quote] and the CRLs of an [X509Spec].
+	GrantLevel int `json:"grantLevel,omitempty"`
 	// ClusterCredential is empty for an older server, and for a server that is gone.
 	ClusterCredential ClusterCredential `json:"clusterCredential,omitempty"`
 	// Pins has the roots under which the server has its certificates. It is empty for an older server.

@@ -67,8 +67,9 @@ type Config struct {
 	Prober rotation.Prober
 	// TicketFor adds this server's addresses and pin to a ticket, and encodes it.
 	TicketFor func(api.Ticket) string
-	// OffersService is that of [apply.Config].
-	OffersService func(name string) bool
+	// OffersService and IgnoringGrantFields are those of [apply.Config].
+	OffersService       func(name string) bool
+	IgnoringGrantFields func(context.Context) ([]api.ServerStatus, error)
 
 	roster.Environment
 }
@@ -120,7 +121,8 @@ func New(config Config) *Services {
 		Environment:   config.Environment,
 		TicketFor:     config.TicketFor,
 		OffersService: config.OffersService,
-		OlderServers:  config.OlderServers,
+
+		IgnoringGrantFields: config.IgnoringGrantFields,
 	})
 	s.Rotator = rotation.New(rotation.Config{
 		Ledger:       config.Ledger,

@@ -155,7 +155,8 @@ func (b *builder) admissionConfig() admission.Config {
 		ClientCAs:        b.cluster.ClientCAs,
 		TicketFor:        b.encodeTicket,
 
-		OffersService: func(name string) bool { return b.links.Offers(name) },
+		OffersService:       func(name string) bool { return b.links.Offers(name) },
+		IgnoringGrantFields: b.group.IgnoringGrantFields,
 
 		Environment: roster.Environment{
 			APIServer:     b.cluster.APIServer,

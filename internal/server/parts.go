@@ -196,7 +196,7 @@ func (b *builder) newCRLsPart() part.Part {
 	return &crls.Part{
 		Keeper:       devicecrl.Keeper{Ledger: b.dir.Ledger, Catalog: b.admission.Grants},
 		Roster:       b.admission.Roster,
-		OlderServers: b.group.OlderServers,
+		OlderServers: b.group.IgnoringGrantFields,
 		Now:          b.config.Now,
 		Log:          b.config.Log,
 	}

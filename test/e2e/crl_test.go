@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/server/replicas"
+	"github.com/muster-k8s/muster/internal/storage/datakey"
 	"github.com/muster-k8s/muster/test/lab"
 	"github.com/muster-k8s/muster/test/must"
 )
@@ -200,4 +202,31 @@ func TestRevokedIntermediateRevokesItsMembers(t *testing.T) {
 	must.Contain(t, awaitRevoked(t, m, "a").Reason, "intermediate CA")
 	fails(t, deviceAgent(t, m, "b", factory.Device(t, "b")), 3, "intermediate CA")
 	other.Run(t)
+}
+
+func TestApplyRefusesCRLsWhileAServerWouldIgnoreThem(t *testing.T) {
+	lab.FullOnly(t)
+	lab.Need(t, "etcd")
+	t.Parallel()
+	url, factory := lab.StartEtcd(t), lab.NewFactory(t)
+	raw := openEtcd(t, url)
+	putRaw(t, raw, datakey.HeaderKey, plainHeader(recordToken)) // In format 1, the test can write a heartbeat.
+	m := lab.StartMuster(t, "--datastore", url, "--token-file", tempFile(t, recordToken))
+	apply := m.Admin("apply", "-f", tempFile(t, lab.Grant("devices", inlineCRLs(factory.Root, factory.CRL(t, 1)))))
+	apply.Run(t)
+
+	// This server can use the newest format of the store, but its heartbeat lacks the field grantLevel.
+	const record = `{"id":"older","addresses":["127.0.0.1:1"],"version":"v0.2.0","storeFormat":2,"seenAt":%q}`
+	awaitWithHeartbeat := func(command lab.Command, says string) {
+		lab.Await(t, says, func() error {
+			heartbeat := fmt.Appendf(nil, record, time.Now().Format(time.RFC3339Nano))
+			putRaw(t, raw, replicas.Prefix+"servers/older", heartbeat)
+			if result := command.Try(); !strings.Contains(result.Stdout+result.Stderr, says) {
+				return fmt.Errorf("the output is: %s%s", result.Stdout, result.Stderr)
+			}
+			return nil
+		})
+	}
+	awaitWithHeartbeat(apply, `would ignore x509.crls in grant "devices": older`)
+	awaitWithHeartbeat(m.Admin("status"), "server older runs an earlier release of muster, which ignores CRLs")
 }

@@ -40,8 +40,8 @@ type Config struct {
 	TicketFor func(api.Ticket) string
 	// OffersService reports whether members can reach a service through this server. It may be nil.
 	OffersService func(name string) bool
-	// OlderServers lists the running servers of an earlier release. It may be nil.
-	OlderServers func(context.Context) ([]api.ServerStatus, error)
+	// IgnoringGrantFields lists the running servers that would ignore a grant's quote and its CRLs. It may be nil.
+	IgnoringGrantFields func(context.Context) ([]api.ServerStatus, error)
 }
 
 // Applier applies documents to one store. It is safe for concurrent use.

@@ -12,11 +12,11 @@ import (
 func (a *Applier) checkOlderServers(ctx context.Context, documents []api.Grant) error {
 	for _, document := range documents {
 		field := fieldUnknownToOlderServers(document.Spec.Evidence)
-		if field == "" || a.config.OlderServers == nil {
+		if field == "" || a.config.IgnoringGrantFields == nil {
 			continue
 		}
 
-		older, err := a.config.OlderServers(ctx)
+		older, err := a.config.IgnoringGrantFields(ctx)
 		if err != nil || len(older) == 0 {
 			return err
 		}

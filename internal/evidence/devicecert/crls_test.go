@@ -126,7 +126,7 @@ func TestMemberOfAnEarlierReleaseIsReportedUntilItReattests(t *testing.T) {
 func TestApplyRefusesWhatAnOlderServerWouldIgnore(t *testing.T) {
 	f, factory := trusting(t)
 	f.Configure(func(config *admission.Config) {
-		config.OlderServers = func(context.Context) ([]api.ServerStatus, error) {
+		config.IgnoringGrantFields = func(context.Context) ([]api.ServerStatus, error) {
 			return []api.ServerStatus{{Server: api.Server{ID: "old-one"}}}, nil
 		}
 	})

@@ -38,7 +38,7 @@ type Part struct {
 	part.Base
 	Keeper devicecrl.Keeper
 	Roster *roster.Roster
-	// OlderServers returns the running servers of an earlier release.
+	// OlderServers returns the running servers that ignore CRLs.
 	OlderServers func(context.Context) ([]api.ServerStatus, error)
 	Now          func() time.Time
 	Log          *slog.Logger

@@ -39,6 +39,8 @@ type Group interface {
 	// OlderServers returns the running servers that know only format 1 of the store. Those servers cannot follow a
 	// rotation of the root, and cannot sign with a key outside the store.
 	OlderServers(ctx context.Context) ([]api.ServerStatus, error)
+	// IgnoringGrantFields returns the running servers that would ignore a grant's quote and its CRLs.
+	IgnoringGrantFields(ctx context.Context) ([]api.ServerStatus, error)
 	// SetPins announces the roots under which this server has its certificates. It does not block.
 	SetPins(pins []api.Pin)
 	// SetRelays announces the status of this server's relays to the other servers. It does not block.
@@ -86,6 +88,9 @@ func (Standalone) AllAddresses() []string { return nil }
 
 // OthersRun returns false.
 func (Standalone) OthersRun(context.Context) bool { return false }
+
+// IgnoringGrantFields returns none.
+func (Standalone) IgnoringGrantFields(context.Context) ([]api.ServerStatus, error) { return nil, nil }
 
 // OlderServers returns none.
 func (Standalone) OlderServers(context.Context) ([]api.ServerStatus, error) { return nil, nil }

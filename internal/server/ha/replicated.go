@@ -100,6 +100,11 @@ func (r *Replicated) OthersRun(ctx context.Context) bool {
 	})
 }
 
+// IgnoringGrantFields implements [Group].
+func (r *Replicated) IgnoringGrantFields(ctx context.Context) ([]api.ServerStatus, error) {
+	return replicas.IgnoringGrantFields(ctx, r.self.Ledger)
+}
+
 // OlderServers implements [Group].
 func (r *Replicated) OlderServers(ctx context.Context) ([]api.ServerStatus, error) {
 	return replicas.Older(ctx, r.self.Ledger)

@@ -198,6 +198,7 @@ func (p *Group) newRecord(now time.Time) *record {
 		Relays:  p.currentRelays(),
 
 		StoreFormat:       datakey.Format,
+		GrantLevel:        grantLevel,
 		ClusterCredential: p.ClusterCredential,
 	}
 	if p.stopping.Load() {

@@ -31,3 +31,13 @@ func Older(ctx context.Context, l *ledger.Ledger) ([]api.ServerStatus, error) {
 	isCurrent := func(server api.ServerStatus) bool { return server.StoreFormat >= datakey.Format }
 	return slices.DeleteFunc(running, isCurrent), err
 }
+
+// grantLevel is this release's [api.ServerStatus.GrantLevel].
+const grantLevel = 1
+
+// IgnoringGrantFields returns the running servers that would ignore some of the restrictions in a stored grant.
+func IgnoringGrantFields(ctx context.Context, l *ledger.Ledger) ([]api.ServerStatus, error) {
+	running, err := Running(ctx, l)
+	isCurrent := func(server api.ServerStatus) bool { return server.GrantLevel >= grantLevel }
+	return slices.DeleteFunc(running, isCurrent), err
+}
