@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ const (
 
 	// maxExplainedRevocations is how many members of a grant get a warning of their own. The others share one.
 	maxExplainedRevocations = 20
+	// maxShownCRLBytes is the size up to which a diff shows the field crls.
+	maxShownCRLBytes = 4 << 10
 )
 
 // checkCRLs adds the warnings about a grant's CRLs that need neither the store nor the network.
@@ -141,6 +144,16 @@ func withoutCRLs(spec api.EvidenceSpec) api.EvidenceSpec {
 		device := *spec.X509
 		device.CRLs, device.CRLURLs = "", api.StringList{}
 		spec.X509 = &device
+	}
+	return spec
+}
+
+// withShortCRLs returns a spec for a diff, in which a hash stands for long CRLs.
+func withShortCRLs(spec api.GrantSpec) api.GrantSpec {
+	if given := spec.Evidence.X509; given != nil && len(given.CRLs) > maxShownCRLBytes {
+		device := *given
+		device.CRLs = fmt.Sprintf("(%d bytes, SHA-256 %x)", len(given.CRLs), sha256.Sum256([]byte(given.CRLs)))
+		spec.Evidence.X509 = &device
 	}
 	return spec
 }

@@ -25,10 +25,10 @@ func putGrant(tx *ledger.Tx, actor string, g *grant.Grant) api.Change {
 		record = &records.Grant{ID: records.NewID(), ReleasedKubelet: g.Spec.Kubelet}
 		item.Action = api.ActionCreated
 		addMetadataDiff(&item, api.Metadata{}, g.Metadata)
-		addDiff(&item, api.GrantSpec{}, g.Spec)
+		addDiff(&item, api.GrantSpec{}, withShortCRLs(g.Spec))
 	} else {
 		addMetadataDiff(&item, record.Document.Metadata, g.Metadata)
-		specChanged = addDiff(&item, record.Document.Spec, g.Spec)
+		specChanged = addDiff(&item, withShortCRLs(record.Document.Spec), withShortCRLs(g.Spec))
 		if len(item.Fields) == 0 {
 			item.Action = api.ActionUnchanged
 			return item

@@ -165,7 +165,9 @@ func TestOlderOrForgedListNeverReplacesAGoodOne(t *testing.T) {
 	}
 	must.Equal(t, "revoked after another CA's list",
 		revokes(must.Get(crl.Merge(kept, parse(f.RootCRL(t, 9)), chain.Issuers(), now))), true)
-	must.Equal(t, "lists after a newer one", len(must.Get(crl.Merge(kept, parse(f.CRL(t, 6)), chain.Issuers(), now))), 1)
+	replaced := must.Get(crl.Merge(kept, parse(f.CRL(t, 6)), chain.Issuers(), now))
+	must.Equal(t, "lists after a newer one", len(replaced), 1)
+	must.Contain(t, replaced[0].String(), "CRL 6")
 
 	// The same holds before the server knows the CA.
 	kept = must.Get(crl.Merge(nil, good, nil, now))

@@ -2,7 +2,12 @@ package devicecert_test
 
 import (
 	"context"
+	"crypto/elliptic"
+	"encoding/asn1"
+	"encoding/pem"
 	"fmt"
+	"math/big"
+	"strings"
 	"testing"
 	"time"
 
@@ -159,4 +164,38 @@ func TestFetchedListsAreDeletedWhenTheyAreReplacedOrUnused(t *testing.T) {
 	must.Do(f.DeleteGrant(t.Context(), rostertest.Admin, "g"))
 	must.Do(keeper.Prune(t.Context()))
 	must.Equal(t, "records without the grant", stored(), 0)
+}
+
+func TestReencodedCertificateStaysRevoked(t *testing.T) {
+	f, factory := trusting(t)
+	device := factory.Device(t, "a")
+	f.SetGrant("g", withCRLs(factory, factory.CRL(t, 1, revoking(t, device))))
+
+	// If (r, s) is a valid ECDSA signature, so is (r, -s). The result is a certificate with another fingerprint.
+	block, rest := pem.Decode([]byte(lab.ReadFile(t, device)))
+	var cert struct {
+		Signed, Algorithm asn1.RawValue
+		Signature         asn1.BitString
+	}
+	var signature struct{ R, S *big.Int }
+	must.Get(asn1.Unmarshal(block.Bytes, &cert))
+	must.Get(asn1.Unmarshal(cert.Signature.Bytes, &signature))
+	signature.S.Sub(elliptic.P256().Params().N, signature.S)
+	encoded := must.Get(asn1.Marshal(signature))
+	cert.Signature = asn1.BitString{Bytes: encoded, BitLength: 8 * len(encoded)}
+	block.Bytes = must.Get(asn1.Marshal(cert))
+	lab.WriteFile(t, device, string(pem.EncodeToMemory(block))+string(rest))
+
+	f.MustRefuse(f.Machine("a").Prove("g", proverOf(device)))("is revoked in CRL 1")
+}
+
+func TestDiffShowsAHashForLongCRLs(t *testing.T) {
+	f, factory := trusting(t)
+	long := strings.Repeat(factory.CRL(t, 1), 20)
+	f.SetGrant("g", withCRLs(factory, long))
+
+	change := must.Get(dryRun(t, f, withCRLs(factory, long+factory.CRL(t, 2)))).Items[0]
+	must.Equal(t, "the action", change.Action, api.ActionChanged)
+	must.Contain(t, fmt.Sprint(change.Diff), "bytes, SHA-256")
+	must.Equal(t, "the stored CRLs", must.Get(f.Grant(t.Context(), "g")).Spec.Evidence.X509.CRLs, long)
 }
