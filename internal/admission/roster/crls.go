@@ -63,9 +63,13 @@ func (j *joining) recordChain(tx *ledger.Tx, m *records.Member) error {
 	return nil
 }
 
-// EnforceCRLs revokes the member if a CRL of its grant revokes its device certificate, and returns the reason.
+// CRLEnforcer takes access away from the machines whose device certificates are revoked.
+type CRLEnforcer struct{ roster *Roster }
+
+// Enforce revokes the member if a CRL of its grant revokes its device certificate, and returns the reason.
 // Otherwise it denies the waiting keys whose certificates are revoked, and returns "".
-func (r *Roster) EnforceCRLs(ctx context.Context, name string) (reason string, err error) {
+func (e CRLEnforcer) Enforce(ctx context.Context, name string) (reason string, err error) {
+	r := e.roster
 	err = r.config.Ledger.Update(ctx, func(tx *ledger.Tx) error {
 		reason = ""
 		m := records.MemberNamed(tx, name)
@@ -73,7 +77,7 @@ func (r *Roster) EnforceCRLs(ctx context.Context, name string) (reason string, e
 			return nil
 		}
 
-		listing, err := r.lookUpChain(tx, m.Grant, m.Chain)
+		listing, err := e.lookUpChain(tx, m.Grant, m.Chain)
 		if err != nil {
 			return err
 		}
@@ -83,7 +87,7 @@ func (r *Roster) EnforceCRLs(ctx context.Context, name string) (reason string, e
 		}
 
 		for _, c := range slices.Clone(m.Candidates) {
-			listing, err := r.lookUpChain(tx, c.Grant, c.Chain)
+			listing, err := e.lookUpChain(tx, c.Grant, c.Chain)
 			if err == nil && listing.Revokes() && !c.Copy {
 				err = r.registry.deny(tx, []records.Candidate{c}, audit.ActorServer, &api.Outcome{Name: name})
 			}
@@ -96,15 +100,15 @@ func (r *Roster) EnforceCRLs(ctx context.Context, name string) (reason string, e
 	return reason, err
 }
 
-func (r *Roster) lookUpChain(tx *ledger.Tx, grant string, chain crl.Chain) (*crl.Listing, error) {
+func (e CRLEnforcer) lookUpChain(tx *ledger.Tx, grant string, chain crl.Chain) (*crl.Listing, error) {
 	if len(chain) == 0 {
 		return nil, nil
 	}
-	g, err := r.config.Grants.Load(tx, grant)
+	g, err := e.roster.config.Grants.Load(tx, grant)
 	if err != nil {
 		return nil, err
 	}
-	lists, err := r.config.Grants.CRLs(tx, g)
+	lists, err := e.roster.config.Grants.CRLs(tx, g)
 	if lists == nil || err != nil {
 		return nil, err
 	}

@@ -99,6 +99,8 @@ type Roster struct {
 	AuditRefusal func(ctx context.Context, actor, object string, refusal error) error
 	// JoinChecks says how a join would be answered.
 	JoinChecks JoinChecks
+	// CRLEnforcer revokes the members that a CRL lists.
+	CRLEnforcer CRLEnforcer
 
 	config Config
 
@@ -118,6 +120,7 @@ func New(config Config) *Roster {
 	r.KeyRotations = KeyRotations{roster: r}
 	r.AuditRefusal = r.refusals.record
 	r.JoinChecks = JoinChecks{roster: r}
+	r.CRLEnforcer = CRLEnforcer{roster: r}
 	r.cluster = &clusterFacts{api: config.Cluster, cache: config.Cluster, hub: config.Hub, ownNames: config.Reserved}
 	r.presence = &presenceTracker{self: config.Server, servers: config.Servers, local: config.Presence}
 	r.registry = &registry{grants: config.Grants, secrets: config.Secrets, cluster: r.cluster}

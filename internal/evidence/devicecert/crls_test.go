@@ -66,7 +66,7 @@ func TestApprovalChecksTheCRLsAgain(t *testing.T) {
 	f.SetGrant("g", manual, spec)
 	for _, name := range []string{"a", "b"} {
 		must.Fail(t, approve(t, f, name), api.CodeEvidenceRefused, "is revoked in CRL 2")
-		must.Get(f.EnforceCRLs(t.Context(), name))
+		must.Get(f.CRLEnforcer.Enforce(t.Context(), name))
 	}
 	must.Equal(t, "the pending member", f.Get("a").State, api.StateRevoked)
 	must.Equal(t, "the member with a valid certificate", f.Get("b").State, api.StateActive)
@@ -82,7 +82,7 @@ func TestMemberDependsOnTheCertificateThatItShowedLast(t *testing.T) {
 	must.Do(reattest(t, f, m, renewed))
 
 	f.SetGrant("g", always, withCRLs(factory, factory.CRL(t, 1, revoking(t, old))))
-	must.Equal(t, "the reason to revoke", must.Get(f.EnforceCRLs(t.Context(), "a")), "")
+	must.Equal(t, "the reason to revoke", must.Get(f.CRLEnforcer.Enforce(t.Context(), "a")), "")
 	must.Fail(t, reattest(t, f, m, old), api.CodeEvidenceRefused, "is revoked")
 
 	f.SetGrant("g", always, withCRLs(factory, factory.CRL(t, 2, lab.Lasting(-time.Hour, -time.Minute))))
@@ -90,7 +90,7 @@ func TestMemberDependsOnTheCertificateThatItShowedLast(t *testing.T) {
 
 	f.SetGrant("g", always, withCRLs(factory, factory.CRL(t, 3, revoking(t, renewed))))
 	must.Fail(t, reattest(t, f, m, third), api.CodeEvidenceRefused, "is revoked")
-	must.Contain(t, must.Get(f.EnforceCRLs(t.Context(), "a")), "is revoked in CRL 3")
+	must.Contain(t, must.Get(f.CRLEnforcer.Enforce(t.Context(), "a")), "is revoked in CRL 3")
 }
 
 func TestHoldRefusesAJoinButRevokesNoMember(t *testing.T) {
@@ -102,7 +102,7 @@ func TestHoldRefusesAJoinButRevokesNoMember(t *testing.T) {
 	must.Contain(t, fmt.Sprint(must.Get(dryRun(t, f, spec)).Warnings), "are on hold: a")
 	f.SetGrant("g", spec)
 	f.MustRefuse(f.Machine("a").Prove("g", proverOf(device)))("on hold")
-	must.Equal(t, "the reason to revoke", must.Get(f.EnforceCRLs(t.Context(), "a")), "")
+	must.Equal(t, "the reason to revoke", must.Get(f.CRLEnforcer.Enforce(t.Context(), "a")), "")
 }
 
 func TestMemberOfAnEarlierReleaseIsReportedUntilItReattests(t *testing.T) {

@@ -96,7 +96,7 @@ func (p *Part) enforce(ctx context.Context) error {
 		var revoking sync.WaitGroup
 		for _, name := range batch {
 			revoking.Go(func() {
-				reason, err := p.Roster.EnforceCRLs(ctx, name)
+				reason, err := p.Roster.CRLEnforcer.Enforce(ctx, name)
 				if err != nil {
 					once.Do(func() { firstErr = err })
 				} else if reason != "" {

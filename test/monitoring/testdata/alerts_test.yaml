@@ -421,6 +421,7 @@ tests:
   - name: a CRL is about to expire, and its URL keeps failing
     interval: 1m
     input_series:
+      - *store-up
       - {series: 'muster_crl_expiry_timestamp_seconds{job="m", grant="edge", issuer="CN=a"}', values: 1500x20}
       - {series: 'muster_crl_warning_seconds{job="m", grant="edge", issuer="CN=a"}', values: 600x20}
       - {series: 'muster_crl_expiry_timestamp_seconds{job="m", grant="edge", issuer="CN=b"}', values: 1500x20}
