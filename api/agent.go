@@ -113,8 +113,10 @@ type JoinResponse struct {
 	Challenge *Challenge `json:"challenge,omitempty"`
 	// Member is set when there are no more challenges.
 	Member Identity `json:"member,omitzero"`
-	// Plan is set only if the member is active.
+	// Plan is set only if the member is active. Under a grant with [TPMSpec.Quote], a repeated join needs a quote too.
 	Plan Plan `json:"plan,omitzero"`
+	// BootRefused is set for a member that has [HealthBoot] among its problems.
+	BootRefused bool `json:"bootRefused,omitempty"`
 	// Time is the time on the server's clock.
 	Time time.Time `json:"time"`
 }

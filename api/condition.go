@@ -35,7 +35,7 @@ const (
 	ConcernLocked ConcernKind = "locked"
 	// ConcernExpired means that a certificate of the member has expired.
 	ConcernExpired ConcernKind = "expired"
-	// ConcernUnhealthy means that the member's agent reports a problem.
+	// ConcernUnhealthy means that the member has [Member.Problems].
 	ConcernUnhealthy ConcernKind = "unhealthy"
 	// ConcernOverdue means that a certificate should have been renewed by now.
 	ConcernOverdue ConcernKind = "overdue"

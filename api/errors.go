@@ -67,6 +67,9 @@ const (
 	CodeLocked Code = "locked"
 	// CodeReattest means that the member must show fresh evidence first. See [JoinRequest.Reattest].
 	CodeReattest Code = "reattest"
+	// CodeBootRefused means that the grant does not accept what the member's machine booted. That ends when the machine
+	// boots something else or the grant changes, so a running agent should keep its files and keep asking.
+	CodeBootRefused Code = "boot_refused"
 	// CodeRevoked means that the key, the name or the subject has been revoked.
 	CodeRevoked Code = "revoked"
 	// CodeDenied means that an administrator denied the key.
@@ -144,6 +147,9 @@ type Error struct {
 	// Profile is set if a sync failed because the certificate of this profile could not be signed. A new request
 	// without that profile's CSR may succeed.
 	Profile string `json:"profile,omitempty"`
+	// NeedsQuote is set if the request needs a current quote in [HeaderQuote]. A caller that sent none should repeat
+	// the request with one, before it acts on the code.
+	NeedsQuote bool `json:"needsQuote,omitempty"`
 	// Private holds details for the server's own logs. It is never sent.
 	Private string `json:"-"`
 }

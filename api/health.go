@@ -36,6 +36,9 @@ const (
 	HealthKeyRotation HealthCheck = "key-rotation"
 	// HealthListen means that the agent cannot listen on an address of --forward or --metrics-listen.
 	HealthListen HealthCheck = "listen"
+	// HealthBoot means that the member's grant has [TPMSpec.Quote], and that the machine has not proved a boot which
+	// the grant accepts. The server reports this problem, and not the agent.
+	HealthBoot HealthCheck = "boot"
 )
 
 // HealthProblem is one reason why a member is unhealthy.

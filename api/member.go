@@ -78,6 +78,7 @@ type Member struct {
 	// ReleasedAt is set for a member that is being handed back to the cluster.
 	ReleasedAt time.Time `json:"releasedAt,omitzero"`
 	// Claims are the verified claims of the member's evidence. They are left out when members are listed.
+	// Under a grant with [TPMSpec.Quote], they are those of the latest boot that the machine has proved.
 	Claims json.RawMessage `json:"claims,omitempty"`
 	// Addresses are the IP addresses in the member's plan.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
@@ -89,7 +90,7 @@ type Member struct {
 	KubeletVersion string `json:"kubeletVersion,omitempty"`
 	// Version is the version of the agent's program at its latest sync.
 	Version string `json:"version,omitempty"`
-	// Problems are those that the member's agent last reported. The list is empty for a healthy member.
+	// Problems are those that the member's agent last reported, and [HealthBoot]. A healthy member has none.
 	Problems []HealthProblem `json:"problems,omitempty"`
 	// Condition is the server's assessment of the member. A server of an earlier release leaves it out.
 	Condition *Condition `json:"condition,omitempty"`

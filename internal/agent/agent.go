@@ -329,7 +329,7 @@ func levelOfWait(err error) slog.Level {
 
 // isFatal reports whether the agent should exit after a failed pass, because trying again would not help.
 func (a *agent) isFatal(err error) bool {
-	if isFollowUpError(err) {
+	if isFollowUpError(err) || api.CodeOf(err) == api.CodeBootRefused {
 		return a.config.Once
 	}
 	if !isPermanentRefusal(err) {
@@ -344,10 +344,11 @@ func (a *agent) isFatal(err error) bool {
 	return true
 }
 
-// isPermanentRefusal reports whether the same request would get the same error again.
+// isPermanentRefusal reports whether the same request would get the same error again. A refused boot is not
+// permanent, because the grant may come to accept it.
 func isPermanentRefusal(err error) bool {
 	code := api.CodeOf(err)
-	return code != "" && !code.Temporary()
+	return code != "" && !code.Temporary() && code != api.CodeBootRefused
 }
 
 // resume signals ready at once if the certificates of the last run are still valid. A node must be able to boot while

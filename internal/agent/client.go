@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/evidence/tpm"
 	"github.com/muster-k8s/muster/internal/wire/link"
 	"github.com/muster-k8s/muster/internal/wire/punch"
 	"github.com/muster-k8s/muster/internal/wire/transport"
@@ -17,7 +18,13 @@ import (
 // the key. It opens no connection until the first call.
 func Connect(addresses []string, pin api.Pin, key crypto.Signer) (Server, error) {
 	client, err := transport.NewClient(addresses, pin, key)
-	return httpClient{client}, err
+	if err != nil {
+		return nil, err
+	}
+	client.QuoteWith(func(ctx context.Context, binding []byte) ([]byte, error) {
+		return tpm.QuoteConnection(ctx, key, binding)
+	})
+	return httpClient{client}, nil
 }
 
 // httpClient implements [Server] with the routes in package api.

@@ -86,7 +86,8 @@ func (j *joiner) requestedName() string {
 	return j.state.Name
 }
 
-// reattest presents fresh evidence. A grant with reattest requires that before the member gets anything new.
+// reattest presents fresh evidence. A grant with reattest requires that before the member gets anything new, and a
+// grant with tpm.quote requires it after each restart.
 func (j *joiner) reattest(ctx context.Context, addresses []netip.Addr) error {
 	_, err := j.answerChallenges(ctx, api.JoinRequest{
 		Grant:     j.state.Member.Grant,
@@ -96,8 +97,11 @@ func (j *joiner) reattest(ctx context.Context, addresses []netip.Addr) error {
 	})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
 		return api.Errorf(api.CodeReattest,
-			"the grant has reattest, so this machine must show fresh evidence: %v", refusal,
+			"the grant has reattest or tpm.quote, so this machine must show fresh evidence: %v", refusal,
 		).WithHint("%s", refusal.Hint)
+	}
+	if err == nil {
+		j.links.retryNow.Ring() // The server may have refused the links for the lack of this evidence.
 	}
 	return err
 }
@@ -197,7 +201,14 @@ func (j *joiner) offerNextKey(ctx context.Context) error {
 	}
 
 	// If the member was forgotten in the meantime, the agent joins again with the new key.
-	err = j.conn.server.Offer(ctx, api.OfferRequest{Key: offered.id})
+	request := api.OfferRequest{Key: offered.id}
+	err = j.conn.server.Offer(ctx, request)
+	if api.CodeOf(err) == api.CodeReattest {
+		err = j.reattest(ctx, nil)
+		if err == nil {
+			err = j.conn.server.Offer(ctx, request)
+		}
+	}
 	if err != nil && api.CodeOf(err) != api.CodeUnknownMember {
 		return err
 	}

@@ -265,7 +265,8 @@ func (s *linkSet) runLink(ctx context.Context, worker *linkWorker) time.Duration
 // means for the member. It also updates the list of servers, which matters if an unexpected server has answered and no
 // other link is up.
 func (s *linkSet) syncMayHelp(err error) bool {
-	if isPermanentRefusal(err) && api.CodeOf(err) != api.CodeNotFound {
+	code := api.CodeOf(err)
+	if (isPermanentRefusal(err) && code != api.CodeNotFound) || code == api.CodeBootRefused {
 		return true
 	}
 	_, wrongServer := errors.AsType[*transport.OtherServerError](err)

@@ -124,7 +124,7 @@ func (s *syncer) converge(ctx context.Context) error {
 				return err
 			}
 		case api.CodeReattest:
-			if err := s.joiner.reattest(ctx, addresses); err != nil {
+			if err := s.reattest(ctx, addresses); err != nil {
 				return err
 			}
 			planIsCurrent = true
@@ -135,6 +135,15 @@ func (s *syncer) converge(ctx context.Context) error {
 		}
 	}
 	return cmp.Or(s.unsigned.err, errors.New("the server's plan changes with every sync"))
+}
+
+// reattest presents fresh evidence, and saves the verdict if the grant does not accept the machine's boot.
+func (s *syncer) reattest(ctx context.Context, addresses []netip.Addr) error {
+	err := s.joiner.reattest(ctx, addresses)
+	if api.CodeOf(err) == api.CodeBootRefused {
+		return cmp.Or(s.handleFailure(err), err)
+	}
+	return err
 }
 
 // handleUnknownKey prepares the next sync after the server has said that it does not know the member key. A server that

@@ -36,6 +36,9 @@ func (s *syncer) handleResponse(response *api.SyncResponse) error {
 	if err != nil {
 		return err
 	}
+	if s.state.BootRefused {
+		s.links.retryNow.Ring()
+	}
 	earlierPins := s.state.TrustedPins()
 	next := s.stateAfter(response, held)
 	if err := s.files.write(next, newCredentials, secrets); err != nil {
@@ -69,6 +72,7 @@ func (s *syncer) stateAfter(response *api.SyncResponse, held []state.Held) *stat
 	next.Pending = nil
 	next.Answered = next.Nonce
 	next.SyncedAt = response.Time
+	next.BootRefused = false
 	if !response.RotateKey {
 		next.RotatingTo = "" // The server has lost the request, for example in a restore.
 	}
@@ -144,6 +148,9 @@ func (s *syncer) handleFailure(failure error) error {
 			}
 		}
 
+	case api.CodeBootRefused:
+		next.BootRefused = true
+
 	case api.CodeLocked, api.CodeStale:
 		s.config.Log.Warn("offering a new key", "reason", failure)
 		handle, err := s.config.Keys.Generate()
@@ -163,7 +170,7 @@ func (s *syncer) handleFailure(failure error) error {
 	if dropRequest {
 		next.Pending = nil
 	}
-	if !dropRequest && next.Member == s.state.Member {
+	if !dropRequest && next.Member == s.state.Member && next.BootRefused == s.state.BootRefused {
 		return nil // There is nothing new to save.
 	}
 	return s.state.commit(next)

@@ -104,6 +104,10 @@ func readAgentStatus(dir state.Dir, saved *state.State) agentStatus {
 		status.Link = readLinkNote(dir)
 	}
 
+	if saved.BootRefused {
+		status.Warnings = append(status.Warnings, "the grant did not accept what this machine booted; "+
+			"`muster describe member "+saved.Member.Name+"` shows what differs")
+	}
 	for _, file := range saved.Unwritten {
 		status.Warnings = append(status.Warnings, file.Error())
 	}

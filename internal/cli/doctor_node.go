@@ -171,6 +171,10 @@ func (e *nodeExamination) checkMember(ctx context.Context) {
 	case response.Challenge != nil:
 		err := fmt.Errorf("the server no longer knows member %s", name)
 		e.found.Fail("member", err, "run the agent with a ticket, to join again")
+	case response.BootRefused:
+		err := fmt.Errorf("member %s gets nothing, because it has not proved a boot that its grant accepts", name)
+		e.found.Fail("member", err, "as an administrator, run `muster describe member "+name+"` to see what differs. "+
+			"Boot the machine as before, or add this boot to the grant's `when`")
 	case response.Member.State != api.StateActive:
 		err := fmt.Errorf("this machine's key for member %s is %s", name, response.Member.State)
 		e.found.Fail("member", err, "as an administrator, run `muster describe member "+name+"` to see why. "+

@@ -2,8 +2,8 @@
 //
 // [Standing.MayGet] is the one check for everything that a member asks of a muster server: its plan, certificates,
 // secrets, a bootstrap token, the control-plane bundle, a link, and traffic over the link. It covers the member's
-// state, the detection of copied keys, and the grant's maxOffline and reattest. [NodeGuard] is the matching check for
-// what a member asks of the Kubernetes API server: it says which client certificates are still valid.
+// state, the detection of copied keys, and the grant's maxOffline, reattest and tpm.quote. [NodeGuard] is the matching
+// check for what a member asks of the Kubernetes API server: it says which client certificates are still valid.
 //
 // Both checks are pure functions of their inputs. The same rules therefore serve the roster's transactions and the
 // in-memory copy of the store that package view keeps.
@@ -45,6 +45,10 @@ type Caller struct {
 	Sync *api.SyncRequest
 	// Proof comes with a request for a link or for the bundle.
 	Proof api.SyncProof
+	// Quote is nil unless the sender's connection has a quote.
+	Quote *Quote
+	// HasLink is set if the question is about a link that is already open.
+	HasLink bool
 }
 
 // ErrForked is the result of [Standing.MayGet] for a sync that only a second holder of the key can have made. The
@@ -58,6 +62,9 @@ func (s *Standing) MayGet(resource Resource, caller Caller, conditions Condition
 	}
 	if _, known := s.Of(caller.Key); !known {
 		return s.unknownKeyError(caller.Key)
+	}
+	if err := s.CheckBoot(resource, caller, conditions); err != nil {
+		return err
 	}
 
 	if s.IsMachineKey(caller.Key) {

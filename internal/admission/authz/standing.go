@@ -41,6 +41,7 @@ type Standing struct {
 	suspended bool
 	// invitedNode is here so that a change to it makes the agent sync.
 	invitedNode *records.InvitedNode
+	boot        bootState
 
 	// The remaining fields change with each sync.
 
@@ -67,6 +68,7 @@ func StandingOf(m *records.Member) *Standing {
 		reason:      m.Reason,
 		suspended:   m.IsSuspended(),
 		invitedNode: m.InvitedNode,
+		boot:        bootStateOf(m),
 		history:     m.History,
 		sendsProof:  m.SendsProof,
 		maxSyncGap:  m.MaxSyncGap(),

@@ -17,6 +17,8 @@ type Terms struct {
 	Profiles []string
 	Reattest bool
 	TTL      time.Duration
+	// Boot is nil unless the grant has tpm.quote.
+	Boot *BootRule
 
 	offlineLimits []records.OfflineLimit
 }
@@ -33,6 +35,7 @@ func TermsOf(g *records.Grant) Terms {
 		Profiles:      g.ProfileNames(),
 		Reattest:      spec.Reattest,
 		TTL:           time.Duration(spec.TTL),
+		Boot:          bootRuleOf(spec),
 		offlineLimits: g.OfflineLimits(),
 	}
 }

@@ -25,7 +25,7 @@ func StartFix(name string) string {
 	return "start or run the agent on the machine, or run `muster forget " + name + "` if the machine no longer exists"
 }
 
-// ProblemFix says what to do about a problem that an agent reports.
+// ProblemFix says what to do about one of a member's problems.
 func ProblemFix(check api.HealthCheck) string {
 	switch check {
 	case api.HealthKubelet:
@@ -39,6 +39,9 @@ func ProblemFix(check api.HealthCheck) string {
 		return "on the machine, check the disk's free space and the file's permissions, and run `muster doctor`"
 	case api.HealthKeyRotation:
 		return "on the machine, run `muster doctor`, and check that the agent can create and save a new key"
+	case api.HealthBoot:
+		return "boot the machine as before, or add its boot to the grant's `when` if you expect the change; " +
+			"if it has proved no boot, start or upgrade its agent"
 	case api.HealthListen:
 		return "on the machine, free the address, or change the agent's `--forward` or `--metrics-listen`"
 	}

@@ -38,6 +38,8 @@ type Candidate struct {
 	Pins []api.Pin `json:"pins,omitempty"`
 	// FromRotatedKey is set together with Copy, if a rotation had already replaced the key that made the offer.
 	FromRotatedKey bool `json:"fromRotatedKey,omitempty"`
+	// Boot is [Member.Boot]. It is nil if Copy is set, because such a key shares the member's boot.
+	Boot *Boot `json:"boot,omitempty"`
 }
 
 // SubjectKey returns the [SubjectKey] of the candidate's machine.
@@ -63,7 +65,7 @@ func (c Candidate) public() api.Candidate {
 		Issuer:       c.Issuer,
 		Subject:      c.Subject,
 		Attested:     c.Attested,
-		Claims:       c.Claims,
+		Claims:       c.Boot.ClaimsOr(c.Claims),
 		NodeUID:      c.NodeUID,
 		Agent:        c.Agent,
 		Namespace:    c.Namespace,
@@ -100,6 +102,7 @@ func (m *Member) AsCandidate() Candidate {
 		Claims:       m.Claims,
 		ControlPlane: m.ControlPlane,
 		Since:        m.JoinedAt,
+		Boot:         m.Boot,
 	}
 	// A member that was never active has a certificate only if it is an existing node that waits to be adopted.
 	if !m.Admitted && len(m.Certificates) > 0 {

@@ -92,6 +92,9 @@ type Member struct {
 	// JoinSpent is set once the evidence of the join no longer counts for the first certificates.
 	JoinSpent bool `json:"joinSpent,omitempty"`
 
+	// Boot is set only under a grant with tpm.quote.
+	Boot *Boot `json:"boot,omitempty"`
+
 	// These fields are for a member that is locked, or has been.
 
 	// Suspended is set for a locked member that needs approval for another reason too, such as maxOffline. A member

@@ -132,6 +132,7 @@ func (ad *admitter) newMember(tx *ledger.Tx, a *admission, actor string) (*recor
 		Issuer:       a.Issuer,
 		Subject:      a.Subject,
 		Claims:       a.Claims,
+		Boot:         a.Boot,
 		JoinedAt:     tx.Now(),
 		Attested:     a.Attested,
 		Chain:        a.Chain,

@@ -119,18 +119,22 @@ func (a *admission) checkNotRevoked(tx *ledger.Tx) error {
 	return nil
 }
 
-// machine returns what the candidate's evidence said.
-func (a *admission) machine() *evidence.Machine {
-	claims, _ := rule.ParseClaims(a.Claims) // Without claims, a rule fails and names the claim that it needs.
+// machine describes the candidate's machine with the given claims.
+func (a *admission) machine(object []byte) *evidence.Machine {
+	claims, _ := rule.ParseClaims(object) // Without claims, a rule fails and names the claim that it needs.
 	return &evidence.Machine{Issuer: a.Issuer, Subject: a.Subject, Claims: claims}
 }
 
-// checkGrant applies the grant's present rule to a key that has waited.
+// checkGrant applies the grant's present rule to a key that has waited, and to the latest boot of its machine.
 func (a *admission) checkGrant() error {
 	if a.justVerified {
 		return nil
 	}
-	return a.grant.StillAdmits(a.Evidence, a.machine())
+	boot := a.Boot
+	if a.Copy {
+		boot = a.place.Boot
+	}
+	return a.grant.StillAdmits(a.Evidence, a.machine(boot.ClaimsOr(a.Claims)))
 }
 
 // mayNameAPIServer reports whether the machine may have a name that is also an API server's. It may if it is to become
@@ -155,7 +159,7 @@ func (a *admission) checkNameRule() error {
 		return nil
 	}
 
-	name, _, err := a.grant.NameFor(a.machine(), a.Name)
+	name, _, err := a.grant.NameFor(a.machine(a.Claims), a.Name)
 	if err == nil && name != a.Name {
 		return api.Errorf(api.CodeNameInvalid,
 			"grant %s now gives this machine the name %s, not %s", a.Grant, name, a.Name).

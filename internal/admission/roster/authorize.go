@@ -42,6 +42,9 @@ func (a *authorizer) authorize(
 	if err != nil {
 		return conditions, err
 	}
+	if err := checkBoot(tx, m, resource, caller, conditions); err != nil {
+		return conditions, err
+	}
 
 	if authz.StandingOf(m).IsMachineKey(caller.Key) {
 		if err := a.recordContact(tx, m, conditions); err != nil {
@@ -122,7 +125,8 @@ func (a *authorizer) serve(ctx context.Context, resource authz.Resource, c authz
 	}
 
 	err := withFacts(ctx, func() error { return updateKeepingRefusals(ctx, a.ledger.Update, decide) })
-	if api.CodeOf(err) == api.CodeStale {
+	hasInvalidQuote := c.Quote != nil && c.Quote.Err != nil
+	if api.CodeOf(err) == api.CodeStale || hasInvalidQuote {
 		// A copy that never syncs does not lock the member, so this audit entry is the only sign of the copy.
 		return a.refusals.record(ctx, keyActor(c.Key), keyActor(c.Key), err)
 	}

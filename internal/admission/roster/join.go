@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/catalog"
 	"github.com/muster-k8s/muster/internal/admission/records"
 	"github.com/muster-k8s/muster/internal/admission/tickets"
@@ -23,11 +24,13 @@ var errRestartJoin = errors.New("the roster changed during the join")
 func (r *Roster) Join(ctx context.Context, key api.KeyID, request api.JoinRequest) (*api.JoinResponse, error) {
 	for {
 		j := &joining{roster: r, key: key, request: request, facts: newLookup(r.cluster)}
+		j.caller = authz.CallerIn(ctx, key)
 		response, err := j.run(ctx)
 		if err == nil {
 			return response, nil
 		}
 		if !errors.Is(err, errRestartJoin) {
+			j.recordBootFailure(ctx, err)
 			return nil, j.recordRefusal(ctx, err)
 		}
 	}
@@ -54,13 +57,17 @@ type joining struct {
 	roster  *Roster
 	key     api.KeyID
 	request api.JoinRequest
-	facts   *lookup
+	// caller has the key, and the quote of the request's connection.
+	caller authz.Caller
+	facts  *lookup
 
 	// isKnownKey is whether the key is a member's, waits on a member, or is barred.
 	isKnownKey bool
 	// grant is the grant that verifies the evidence, and reattesting is whether the key is already a member's.
 	grant       *catalog.Grant
 	reattesting bool
+	// provesBoot is set together with reattesting, if the grant has tpm.quote.
+	provesBoot bool
 	// subject is the member's subject, if reattesting is true.
 	subject string
 	// showedEvidence is whether the grant's verifier has been given a proof.
@@ -68,6 +75,8 @@ type joining struct {
 	// machine is what the evidence says, once it has been verified.
 	machine *evidence.Machine
 
+	// isNewKey is set once this join has admitted the key, or has made it wait.
+	isNewKey bool
 	// name is the name that the machine is to get, and invited is whether the name comes from an invitation.
 	name    string
 	invited bool
@@ -87,6 +96,11 @@ func (j *joining) run(ctx context.Context) (*api.JoinResponse, error) {
 	}
 	if err := j.checkRole(); err != nil {
 		return nil, err
+	}
+	if j.provesBoot {
+		if err := j.checkHasQuote(); err != nil {
+			return nil, err
+		}
 	}
 
 	response, err = j.verifyAndDecide(ctx)
@@ -114,6 +128,13 @@ func (j *joining) identify(ctx context.Context) (*api.JoinResponse, error) {
 	var response *api.JoinResponse
 	identify := func(tx *ledger.Tx) error {
 		response = nil
+		if j.request.Reattest {
+			j.isKnownKey = true // Only a known key can be refused here.
+			if err := j.identifyBootOwner(tx); err != nil || j.provesBoot {
+				return err
+			}
+		}
+
 		m, err := findMember(tx, j.key)
 		j.isKnownKey = m != nil || err != nil
 		if err != nil {
@@ -170,6 +191,9 @@ func (j *joining) verifyAndDecide(ctx context.Context) (*api.JoinResponse, error
 	}
 
 	j.machine = verdict.Machine
+	if j.provesBoot {
+		return j.proveBoot(ctx)
+	}
 	if err := j.grant.Admits(j.machine); err != nil {
 		return nil, err
 	}
@@ -254,7 +278,11 @@ func (j *joining) respond(tx *ledger.Tx, m *records.Member) (*api.JoinResponse, 
 		return nil, err
 	}
 	response := &api.JoinResponse{Member: m.Identity(), Time: tx.Now()}
-	if m.State == api.StateActive {
+	conditions := authz.Conditions{Terms: plan.grant.Terms, Now: tx.Now()}
+	standing := authz.StandingOf(m)
+	response.BootRefused = standing.HasBootProblem(conditions.Terms)
+	hasProvedBoot := j.isNewKey || standing.CheckBoot(authz.Plan, j.caller, conditions) == nil
+	if m.State == api.StateActive && hasProvedBoot {
 		response.Plan = plan.Plan
 	}
 	return response, nil

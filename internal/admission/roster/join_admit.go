@@ -29,7 +29,8 @@ func (j *joining) admit(ctx context.Context) (*api.JoinResponse, error) {
 	var response *api.JoinResponse
 	decide := func(tx *ledger.Tx) error {
 		m, err := findMember(tx, j.key) // A duplicate of this request may have committed first.
-		if m == nil && err == nil {
+		j.isNewKey = m == nil && err == nil
+		if j.isNewKey {
 			m, err = j.register(tx)
 		}
 		if err != nil {
@@ -174,6 +175,7 @@ func (j *joining) candidate(now time.Time) records.Candidate {
 		Agent:       j.request.Agent,
 		Since:       now,
 		Pins:        j.request.Pins,
+		Boot:        records.BootOf(j.machine),
 	}
 
 	if cert := j.machine.Node; cert != nil {

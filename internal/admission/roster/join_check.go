@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 	"github.com/muster-k8s/muster/internal/admission/tickets"
 	"github.com/muster-k8s/muster/internal/evidence"
 	"github.com/muster-k8s/muster/internal/evidence/token"
@@ -21,6 +22,7 @@ type JoinChecks struct{ roster *Roster }
 func (c JoinChecks) Check(ctx context.Context, key api.KeyID, request api.CheckRequest) (*api.JoinResponse, error) {
 	r := c.roster
 	j := &joining{roster: r, key: key, request: api.JoinRequest{Grant: request.Grant}, facts: newLookup(r.cluster)}
+	j.caller = authz.CallerIn(ctx, key)
 	response, err := j.run(ctx)
 	if err != nil || response.Challenge == nil {
 		return response, err

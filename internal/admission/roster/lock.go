@@ -45,7 +45,7 @@ func (r *Roster) Offer(ctx context.Context, key api.KeyID, request api.OfferRequ
 		return api.Errorf(api.CodeInvalid, "the offered key's ID must be 64 hex digits")
 	}
 
-	return r.config.Ledger.Update(ctx, func(tx *ledger.Tx) error {
+	return updateKeepingRefusals(ctx, r.config.Ledger.Update, func(tx *ledger.Tx) error {
 		old, offered := records.Keys.Get(tx, string(key)), records.Keys.Get(tx, string(request.Key))
 		if old != nil && offered != nil && old.Member == offered.Member && key != request.Key {
 			return nil // The request is a retry. The agent learns the outcome when it calls with the new key.
@@ -61,7 +61,7 @@ func (r *Roster) Offer(ctx context.Context, key api.KeyID, request api.OfferRequ
 		if err := records.CheckNotLoginKey(tx, request.Key); err != nil {
 			return err
 		}
-		return r.acceptOffer(tx, m, key, request.Key)
+		return r.acceptOffer(tx, m, authz.CallerIn(ctx, key), request.Key)
 	})
 }
 
@@ -78,10 +78,14 @@ func offeringMember(tx *ledger.Tx, key api.KeyID, holder *records.Holder) (*reco
 	return m, err
 }
 
-// acceptOffer locks the member, and makes the offered key wait. from is the key that has made the offer.
-func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, from, offered api.KeyID) error {
+// acceptOffer locks the member, and makes the offered key wait. from is the caller that has made the offer.
+func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, from authz.Caller, offered api.KeyID) error {
 	conditions, err := r.authorizer.conditions(tx, m)
 	if err != nil {
+		return err
+	}
+	// The offer may come from a key that a rotation has replaced. It needs the same boot as the member's own key.
+	if err := checkBoot(tx, m, authz.Plan, authz.Caller{Key: m.Key, Quote: from.Quote}, conditions); err != nil {
 		return err
 	}
 	if err := r.authorizer.recordContact(tx, m, conditions); err != nil {
@@ -99,7 +103,8 @@ func (r *Roster) acceptOffer(tx *ledger.Tx, m *records.Member, from, offered api
 	c.Key = offered
 	c.Fingerprint = offered.Short()
 	c.Copy = true
-	c.FromRotatedKey = from != m.Key
+	c.FromRotatedKey = from.Key != m.Key
+	c.Boot = nil
 	c.Since = tx.Now()
 	return r.registry.addCandidate(tx, m, c, m.AuditName())
 }

@@ -29,7 +29,7 @@ func (r *Roster) Members(ctx context.Context, page records.Page) (api.List[api.M
 		if (filter.Grant != "" && filter.Grant != m.Grant) || (filter.State != "" && filter.State != m.State) {
 			return nil
 		}
-		if filter.Unhealthy && len(m.Problems()) == 0 {
+		if filter.Unhealthy && len(m.Problems()) == 0 && !r.authorizer.hasBootProblem(tx, m) {
 			return nil
 		}
 
@@ -89,6 +89,7 @@ func (r *Roster) showMember(tx *ledger.Tx, m *records.Member, holdups holdups) *
 	g, err := r.config.Grants.Load(tx, m.Grant)
 	if err == nil { // A revoked member's grant may be gone.
 		markDroppedProfiles(public, g.Spec, tx.Now())
+		addBoot(public, m, g.Terms)
 	}
 	public.Labels = api.NewStringMap(labelsOf(m, g))
 	public.Condition = new(condition.Assess(public, tx.Now(), holdups.concerns(tx, visible)))

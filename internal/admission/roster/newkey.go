@@ -36,6 +36,7 @@ func (k KeyRotations) NewKey(
 		request:     request,
 		attestation: &joining{roster: r, key: key, request: api.JoinRequest{Evidence: request.Evidence}},
 	}
+	change.attestation.caller = authz.CallerIn(ctx, key)
 	response, err := change.run(ctx)
 	if err != nil && change.actor != "" {
 		return nil, r.refusals.record(ctx, change.actor, change.actor, err)
@@ -160,7 +161,11 @@ func (c *keyChange) decide(tx *ledger.Tx) error {
 
 // rotate replaces the member's key. skipped are the keys that the member has had since a backup of the store.
 func (c *keyChange) rotate(tx *ledger.Tx, m *records.Member, skipped []api.KeyID) error {
-	if _, err := c.roster.authorizer.authorize(tx, m, authz.Plan, authz.Caller{Key: m.Key}); err != nil {
+	if err := c.recordBootOfNewKey(tx, m); err != nil {
+		return err
+	}
+	caller := authz.Caller{Key: m.Key, Quote: c.attestation.caller.Quote}
+	if _, err := c.roster.authorizer.authorize(tx, m, authz.Plan, caller); err != nil {
 		return err
 	}
 	c.actor = m.AuditName()
@@ -211,12 +216,15 @@ func (c *keyChange) checkAttested(tx *ledger.Tx, m *records.Member) error {
 		c.attestation.subject = m.Subject
 		return errNeedsAttestation
 	}
-	return c.attestation.checkSameMachine(m)
+	return c.attestation.checkSameMachine(m.AsCandidate())
 }
 
 // offer locks the member, and makes the new key wait for approval. It is for an agent that cannot call [Roster.Offer],
 // because it has deleted the key that the server knows.
 func (c *keyChange) offer(tx *ledger.Tx, m *records.Member, endorser api.KeyID) error {
 	c.actor = m.AuditName()
-	return c.roster.acceptOffer(tx, m, endorser, c.key)
+	if err := c.recordBootOfNewKey(tx, m); err != nil {
+		return err
+	}
+	return c.roster.acceptOffer(tx, m, authz.Caller{Key: endorser, Quote: c.attestation.caller.Quote}, c.key)
 }

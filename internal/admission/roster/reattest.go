@@ -22,7 +22,7 @@ func (j *joining) reattest(ctx context.Context) (*api.JoinResponse, error) {
 		if m.Grant != j.grant.Name {
 			return errRestartJoin
 		}
-		if err := j.checkSameMachine(m); err != nil {
+		if err := j.checkSameMachine(m.AsCandidate()); err != nil {
 			return err
 		}
 		if err := j.recordChain(tx, m); err != nil {
@@ -35,11 +35,11 @@ func (j *joining) reattest(ctx context.Context) (*api.JoinResponse, error) {
 		return err
 	}
 
-	err := j.roster.authorizer.serve(ctx, authz.Plan, authz.Caller{Key: j.key}, record)
+	err := j.roster.authorizer.serve(ctx, authz.Plan, j.caller, record)
 	return response, err
 }
 
-func (j *joining) checkSameMachine(m *records.Member) error {
+func (j *joining) checkSameMachine(m records.Candidate) error {
 	if j.machine.Ticket != "" {
 		return nil // A token identifies no machine, so any token of the grant is accepted.
 	}

@@ -66,6 +66,9 @@ func grantOf(tx *ledger.Tx, object string) string {
 // never audited.
 func describeRefusal(err error) (code api.Code, detail string) {
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		if refusal.NeedsQuote || refusal.Code == api.CodeBootRefused {
+			return "", "" // The first is routine, and the second has one entry however often it is repeated.
+		}
 		code, detail = refusal.Code, strings.TrimSuffix(refusal.Message+"; "+refusal.Private, "; ")
 	} else if forged, ok := errors.AsType[*evidence.ForgedError](err); ok && forged.Audited {
 		code, detail = api.CodeNotGenuine, forged.Reason

@@ -35,7 +35,7 @@ func (r *Roster) Turn(ctx context.Context, key api.KeyID, request api.TurnReques
 		}
 		return r.config.Rollouts.Turn(tx, m, g, request)
 	}
-	return r.authorizer.serve(ctx, authz.Plan, authz.Caller{Key: key}, decide)
+	return r.authorizer.serve(ctx, authz.Plan, authz.CallerIn(ctx, key), decide)
 }
 
 // ReportHealth replaces a member's last report.
@@ -51,7 +51,7 @@ func (r *Roster) ReportHealth(ctx context.Context, key api.KeyID, health api.Hea
 		}
 		return nil
 	}
-	return r.authorizer.serve(ctx, authz.Plan, authz.Caller{Key: key}, store)
+	return r.authorizer.serve(ctx, authz.Plan, authz.CallerIn(ctx, key), store)
 }
 
 func checkHealth(health api.Health) error {

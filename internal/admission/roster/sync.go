@@ -34,6 +34,7 @@ func (r *Roster) Sync(ctx context.Context, key api.KeyID, request api.SyncReques
 	}
 
 	s := &syncing{roster: r, key: key, request: request, facts: newLookup(r.cluster)}
+	s.quote = authz.CallerIn(ctx, key).Quote
 	s.parsedOrders.call = s.parseOrders
 	err := s.commit(ctx)
 	if err == nil {
@@ -67,6 +68,7 @@ type syncing struct {
 	roster  *Roster
 	key     api.KeyID
 	request api.SyncRequest
+	quote   *authz.Quote
 	facts   *lookup
 
 	// These fields keep the results of the work that is done between transactions.
@@ -89,7 +91,9 @@ type syncing struct {
 	entitlement secretaccess.Entitlement
 }
 
-func (s *syncing) caller() authz.Caller { return authz.Caller{Key: s.key, Sync: &s.request} }
+func (s *syncing) caller() authz.Caller {
+	return authz.Caller{Key: s.key, Sync: &s.request, Quote: s.quote}
+}
 
 // commit alternates between a transaction and the outside work that the transaction asks for, until there is a
 // response. Each transaction checks everything again, so a
@@ -158,6 +162,9 @@ func (s *syncing) decide(tx *ledger.Tx) error {
 // authorize returns the member that is syncing, if it may sync. A candidate first takes over its member, if it may.
 func (s *syncing) authorize(tx *ledger.Tx) (*records.Member, authz.Conditions, error) {
 	m, err := requireMember(tx, s.key)
+	if err == nil {
+		err = s.roster.authorizer.checkCandidateBoot(tx, m, s.caller())
+	}
 	if err == nil {
 		m, err = s.roster.admitter.takeOver(tx, m, s.key, s.facts)
 	}

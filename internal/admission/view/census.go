@@ -19,7 +19,7 @@ type Census struct {
 	Overdue []string
 	// Expired counts those of the overdue members whose certificate has expired.
 	Expired int
-	// Unhealthy has the members whose agents report a problem, in order.
+	// Unhealthy has the members whose agents report a problem or whose boot is not accepted, in order.
 	Unhealthy []UnhealthyMember
 }
 
@@ -75,7 +75,9 @@ func (a *Access) Census() (census Census, complete bool) {
 	for name, m := range a.members {
 		census.ByState[m.standing.State]++
 		census.Candidates += len(m.standing.Candidates)
-		if problems := m.health.Problems; len(problems) > 0 {
+		if reason := m.standing.BootProblem(a.terms[m.standing.Grant]); reason != "" {
+			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: reason})
+		} else if problems := m.health.Problems; len(problems) > 0 {
 			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: problems[0].Reason})
 		}
 

@@ -3,8 +3,10 @@ package view
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/authz"
 )
 
 // GrantCensus counts the members of one grant.
@@ -40,14 +42,14 @@ func (a *Access) CensusByGrant(linked map[api.KeyID]bool) (byGrant map[string]*G
 		if census == nil {
 			continue // A revoked member can outlast its grant.
 		}
-		overdue, expired := m.lateness(a.terms[m.standing.Grant].Profiles, now)
-		census.add(m, overdue, expired, linked[m.standing.Key])
+		census.add(m, a.terms[m.standing.Grant], now, linked[m.standing.Key])
 	}
 	return byGrant, complete
 }
 
-func (c *GrantCensus) add(m member, overdue, expired, linked bool) {
-	unhealthy := len(m.health.Problems) > 0
+func (c *GrantCensus) add(m member, terms authz.Terms, now time.Time, linked bool) {
+	overdue, expired := m.lateness(terms.Profiles, now)
+	reportsProblem := len(m.health.Problems) > 0
 
 	c.ByState[m.standing.State]++
 	c.Candidates += len(m.standing.Candidates)
@@ -57,7 +59,7 @@ func (c *GrantCensus) add(m member, overdue, expired, linked bool) {
 	if expired {
 		c.Expired++
 	}
-	if unhealthy {
+	if reportsProblem || m.standing.HasBootProblem(terms) {
 		c.Unhealthy++
 	}
 
@@ -71,7 +73,7 @@ func (c *GrantCensus) add(m member, overdue, expired, linked bool) {
 	if linked && overdue {
 		c.OverdueLinked++
 	}
-	if !linked && unhealthy {
+	if !linked && reportsProblem {
 		c.UnhealthyOffline++
 	}
 }

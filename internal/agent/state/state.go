@@ -71,6 +71,8 @@ type State struct {
 	Plan     api.Plan    `json:"plan,omitzero"`
 	Trust    []api.Trust `json:"trust,omitempty"`
 	SyncedAt time.Time   `json:"syncedAt,omitzero"`
+	// BootRefused is set from when the grant has refused the machine's boot until the next successful sync.
+	BootRefused bool `json:"bootRefused,omitempty"`
 	// Skew is how far the server's clock was ahead of this machine's clock.
 	Skew time.Duration `json:"skew,omitempty"`
 	// Held describes the certificates that are in the output.

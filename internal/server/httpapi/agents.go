@@ -91,7 +91,9 @@ func (a Agents) sync(ctx context.Context, c *Call, request api.SyncRequest) (*ap
 		a.Counters.issued.Add(float64(issued))
 		a.Log.Info("issued", "member", response.Member.Name, "certificates", issued)
 	}
-	return response, a.CompleteSync(ctx, authz.Caller{Key: c.Key, Sync: &request}, response)
+	caller := authz.CallerIn(ctx, c.Key)
+	caller.Sync = &request
+	return response, a.CompleteSync(ctx, caller, response)
 }
 
 func (a Agents) newKey(ctx context.Context, c *Call, request api.NewKeyRequest) (*api.NewKeyResponse, error) {

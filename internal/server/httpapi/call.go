@@ -54,7 +54,9 @@ func (c *Call) byAdmin() bool { return c.Actor != "" }
 
 // memberCaller describes an agent's request for a link or for the bundle.
 func (c *Call) memberCaller() authz.Caller {
-	return authz.Caller{Key: c.Key, Proof: api.SyncProofIn(c.URL.Query())}
+	caller := authz.CallerIn(c.Context(), c.Key)
+	caller.Proof = api.SyncProofIn(c.URL.Query())
+	return caller
 }
 
 // source is the address that the caller's failures count against. Only the relay vouches for the address of a relayed

@@ -162,6 +162,7 @@ func (f *Frontend) admitAnyKey(c *Call) error {
 		return err
 	}
 	c.conn.Exempt()
+	c.readQuote()
 	return nil
 }
 

@@ -170,8 +170,8 @@ func (l *limiter) countFailure(c *Call, code api.Code) {
 	if c.Key != "" {
 		l.keyFailures.Add(string(c.Key))
 	}
-	// Honest members get these two codes in normal operation, and a whole fleet may get them at once.
-	if code == api.CodeReattest || code == api.CodePlanMismatch {
+	// Honest members get these codes in normal operation, and a whole fleet may get them at once.
+	if code == api.CodeReattest || code == api.CodePlanMismatch || code == api.CodeBootRefused {
 		return
 	}
 	if withinAllowance := l.sourceFailures.Add(c.source()); withinAllowance {

@@ -209,7 +209,7 @@ func (r *Registry) update(standing *authz.Standing) {
 			held.end()
 		case key != held.caller.Key && standing.Key != held.standing.Key:
 			time.AfterFunc(standing.Overlap.Until.Sub(now), held.end) // the agent replaces this link of its old key
-		case newState != oldState, !standing.SameInvitedNode(held.standing):
+		case newState != oldState, !standing.SameInvitedNode(held.standing), !standing.HasSameBoot(held.standing):
 			held.notify()
 		case standing.RotationRequested && !held.standing.RotationRequested:
 			held.notify()

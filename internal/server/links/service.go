@@ -102,6 +102,7 @@ func (s *Service) Open(ctx context.Context, caller authz.Caller, upgrade func() 
 
 	lifetime, end := context.WithCancel(s.config.Lifetime)
 	held := &heldLink{name: standing.Name, caller: caller, standing: standing, end: end}
+	held.caller.HasLink = true
 	held.recheck = func() { s.recheck(lifetime, held) }
 	s.registry.add(held)
 

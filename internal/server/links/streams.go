@@ -3,6 +3,7 @@ package links
 import (
 	"context"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/muster-k8s/muster/api"
@@ -68,9 +69,11 @@ func (s *Service) locate(service, endpoint string) (string, error) {
 		WithHint("start the server with --service %s=HOST:PORT", service)
 }
 
-// recheck ends a link that belongs to a copy of the member, and closes the streams that the member may no longer have.
+// recheck ends a link that belongs to a copy of the member, or to a boot that is not proved or not accepted. It also
+// closes the streams that the member may no longer have.
 func (s *Service) recheck(ctx context.Context, held *heldLink) {
-	if api.CodeOf(s.access.MayKeepLink(ctx, held.name, held.caller)) == api.CodeStale {
+	endsLink := []api.Code{api.CodeStale, api.CodeReattest, api.CodeBootRefused, api.CodeEvidenceRefused}
+	if slices.Contains(endsLink, api.CodeOf(s.access.MayKeepLink(ctx, held.name, held.caller))) {
 		held.end()
 	}
 

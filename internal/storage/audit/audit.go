@@ -100,6 +100,10 @@ const (
 	Suspend Action = "suspend"
 	// Reattest records that a member presented new evidence.
 	Reattest Action = "reattest"
+	// RefuseBoot records that a member's grant has stopped accepting what the member's machine booted.
+	RefuseBoot Action = "refuse-boot"
+	// AcceptBoot records that the grant accepts the member's boot again.
+	AcceptBoot Action = "accept-boot"
 	// RequestKeyRotation records that an administrator asked for a member's key to be replaced.
 	RequestKeyRotation Action = "request-key-rotation"
 	// RotateKey records that a member's agent replaced the member key.

@@ -117,9 +117,9 @@ func (c *Client) Upgrade(ctx context.Context, path, protocol string) (*UpgradedC
 	return &UpgradedConn{Conn: conn, Address: dialled.route.address, LocalAddr: dialled.LocalAddr()}, nil
 }
 
-// do sends a request, and returns the body of the response if the response has the wanted status. If the server does
+// send sends a request, and returns the body of the response if the response has the wanted status. If the server does
 // not answer, or answers with a server error, the next request prefers another address.
-func (c *Client) do(
+func (c *Client) send(
 	ctx context.Context, method, path string, body []byte, header http.Header, wantStatus int,
 ) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "https://muster"+path, bytes.NewReader(body))

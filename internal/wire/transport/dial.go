@@ -63,6 +63,8 @@ type dialledConn struct {
 	route route
 	// trust is set once the connection is in use.
 	trust *trust
+	// quote is the value of the quote header for this connection, once a request has needed it.
+	quote string
 }
 
 // Close implements [net.Conn].

@@ -28,4 +28,5 @@
 // do not need the relay either.
 //
 // [Call] sends one JSON request. [Client.Upgrade] turns a connection into a raw byte stream, for example for a link.
+// If the server asks for it, both prove on each connection what the machine booted ([Client.QuoteWith]).
 package transport

@@ -15,6 +15,8 @@ import (
 type trust struct {
 	// base has the client's certificate. It never changes.
 	base *tls.Config
+	// quoter is nil unless [Client.QuoteWith] was called.
+	quoter *quoter
 
 	mu   sync.Mutex
 	pins api.Pins
