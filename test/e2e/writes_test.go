@@ -69,6 +69,9 @@ func TestEveryWriteCanFail(t *testing.T) {
 	}
 	run("revoke by a CRL", revokingByFetchedCRL, false)
 	run("revoke by a CRL on etcd", revokingByFetchedCRL, true)
+	if len(lab.Missing(lab.TPMs...)) == 0 {
+		run("prove a boot", provingBoot, false)
+	}
 	run("stage a root in an HSM", stagingRootInHSM, false)
 	for name, s := range rootSteps {
 		run(name, s, false)
