@@ -53,9 +53,8 @@ func (b *measuredBox) apply(quote bool, when string) {
 	b.server.Apply(b.t, "g", append([]string{evidence, fmt.Sprintf("when: %q", when)}, b.spec...)...)
 }
 
-// agent returns the machine's agent. An empty file stands for the event log, so that the host's own log is not read.
 func (b *measuredBox) agent(flags ...string) lab.Command {
-	return lab.Agent(b.dir, "--tpm", b.chip.Socket, "--tpm-event-log", os.DevNull).With(flags...)
+	return lab.Agent(b.dir, "--tpm", b.chip.Socket).With(flags...)
 }
 
 func (b *measuredBox) joining(flags ...string) lab.Command {
