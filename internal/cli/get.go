@@ -38,7 +38,7 @@ func addMemberFilters(cmd *cobra.Command, c *collection[api.Member]) {
 	selection.labels.register(cmd, "list only the members whose labels match this `selector`, "+selectorExample)
 	state := cmd.Flags().String("state", "", "list only the members in this `state`: "+commaList(api.States()))
 	unhealthy := cmd.Flags().Bool("unhealthy", false,
-		"list only the members whose agents report a problem, with the reason")
+		"list only the members that have a problem, with the reason")
 	needsAttention := cmd.Flags().Bool("needs-attention", false,
 		"list only the members that are locked, unhealthy or overdue, or that hold up a rotation or a rollout, "+
 			"with the reason and the fix")

@@ -26,7 +26,8 @@ func TestRunningAgentFollowsAKernelRollout(t *testing.T) {
 	b, s := startBoxWithService(t, "approval: manual")
 	newKernel := b.boot("new")
 	oldKernel := b.boot("good")
-	exposed, flags := "127.0.0.1:"+lab.FreePort(t), []string{"--forward", "db=" + s.address, "--expose", "app=" + echo(t)}
+	exposed := "127.0.0.1:" + lab.FreePort(t)
+	flags := []string{"--forward", "db=" + s.address, "--expose", "app=" + echo(t)}
 	agent := b.joining(flags...).Start(t)
 	s.AwaitMember(t, "box", "linked", linked)
 	s.Admin("approve", "box").Run(t)

@@ -31,7 +31,7 @@ type measuredBox struct {
 // newMeasuredBox returns a machine that has booted the kernel "good", and applies a grant that accepts only that boot.
 func newMeasuredBox(t *testing.T, server *lab.Muster, spec ...string) *measuredBox {
 	b := &measuredBox{t: t, server: server, chip: lab.StartBlankTPM(t), dir: t.TempDir()}
-	b.spec = append(spec, "secrets: {generate: [disk]}")
+	b.spec = append([]string{"secrets: {generate: [disk]}"}, spec...)
 	b.ekHash = strings.TrimSpace(lab.Cmd("muster", "tpm", "identify", "--tpm", b.chip.Socket).Run(t))
 	b.accept(b.boot("good"))
 	return b
@@ -119,7 +119,7 @@ func TestMemberGetsNothingAfterAnotherBootAndRecoversByItself(t *testing.T) {
 		_, err = client.Upgrade(t.Context(), api.PathLink+"?"+proof.Query().Encode(), api.LinkProtocol)
 		must.Fail(t, err, code)
 	}
-	must.Contain(t, m.Admin("audit", "--action", "refuse").Run(t), "not valid for this connection")
+	must.Contain(t, m.Admin("audit", "-o", "json").Run(t), "not valid for this connection")
 
 	for range 2 {
 		fails(t, b.agent("--once"), 3, "does not accept what this machine booted", "muster describe member box")

@@ -68,7 +68,7 @@ func newBox(t *testing.T, spec ...string) *box {
 	})
 	b := &box{Machine: f.Machine("a").Start(), t: t, f: f, spec: spec}
 	if !strings.Contains(fmt.Sprint(spec), "approval") {
-		b.spec = append(spec, "approval: auto")
+		b.spec = append(b.spec, "approval: auto")
 	}
 	b.stated.Boot.AK = api.KeyIDOf([]byte("ak"))
 	b.accept("good")
@@ -246,7 +246,8 @@ func TestRefusedBootIsShownAndAuditedOnceAndDoesNotRevealTheRule(t *testing.T) {
 	b.boot("other")
 	for _, err := range []error{b.prove(), b.sync(), b.prove(), b.sync()} {
 		must.Fail(t, err, api.CodeBootRefused)
-		must.Equal(t, "the refusal reveals the rule", strings.Contains(string(must.Get(json.Marshal(err))), "good"), false)
+		sent := string(must.Get(json.Marshal(err)))
+		must.Equal(t, "the refusal reveals the rule", strings.Contains(sent, "good"), false)
 	}
 
 	const reason = "the grant's `when` does not accept its boot: " + `PCR 9 is "other", and was "good"`
