@@ -66,7 +66,7 @@ func (b *measuredBox) secretFile() string { return filepath.Join(b.dir, "secrets
 func (b *measuredBox) health() string { return b.server.Members(b.t)[0].Condition.Health }
 
 func (b *measuredBox) auditCount(action string) int {
-	return strings.Count(b.server.Admin("audit").Run(b.t), `"`+action+`"`)
+	return strings.Count(b.server.Admin("audit", "log", "-o", "json").Run(b.t), `"`+action+`"`)
 }
 
 // client returns a client with the member key, and the machine's saved state.
@@ -119,7 +119,7 @@ func TestMemberGetsNothingAfterAnotherBootAndRecoversByItself(t *testing.T) {
 		_, err = client.Upgrade(t.Context(), api.PathLink+"?"+proof.Query().Encode(), api.LinkProtocol)
 		must.Fail(t, err, code)
 	}
-	must.Contain(t, m.Admin("audit").Run(t), "not valid for this connection")
+	must.Contain(t, m.Admin("audit", "log", "-o", "json").Run(t), "not valid for this connection")
 
 	for range 2 {
 		fails(t, b.agent("--once"), 3, "does not accept what this machine booted", "muster describe member box")

@@ -104,7 +104,7 @@ func proveBootError(grant string) error {
 // InvalidQuoteError returns the refusal for a request whose quote is not valid.
 func InvalidQuoteError(reason error) error {
 	refusal := api.Errorf(api.CodeEvidenceRefused, "the request's quote is not valid for this connection").
-		WithHint("an administrator can find the reason with `muster audit`")
+		WithHint("an administrator can find the reason with `muster audit log --action refuse`")
 	refusal.Private = reason.Error()
 	return refusal
 }
