@@ -74,7 +74,9 @@ func newConsoleLab(t testing.TB, b *browser.Browser, m *lab.Muster) *consoleLab 
 // open starts `muster ui` with the flags, and opens its address in a new tab.
 func (c *consoleLab) open(flags ...string) *browser.Page {
 	c.t.Helper()
-	c.ui = c.Admin("ui").With(flags...).Start(c.t)
+	ui := c.Admin("ui").With(flags...)
+	ui.Args = c.browser.Desktop.InNetwork(ui.Args...)
+	c.ui = ui.Start(c.t)
 	c.ui.AwaitLog(c.t, "works once")
 	c.url = regexp.MustCompile(`http://127\.0\.0\.1:\S+`).FindString(c.ui.Log())
 	return c.browser.Open(c.t, c.url)

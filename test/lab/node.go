@@ -77,6 +77,30 @@ func StartNode(t T, name string) *Node {
 	return n
 }
 
+// StartDesktop boots a machine that can reach the control plane's machine, and whose IP addresses never change. It
+// returns nil if the lab is not isolated.
+func StartDesktop(t T) *Node {
+	t.Helper()
+	if !Isolated() {
+		return nil
+	}
+
+	n := bootNode(t, "desktop")
+	// A link-local IPv6 address would appear a moment after the machine is connected.
+	n.Cmd("sh", "-ec", "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6").Run(t)
+	n.connect(t, nil, fmt.Sprint("198.18.", n.number))
+	return n
+}
+
+// InNetwork returns a command line that runs a program with the node's network, but with the test's own files and
+// processes. The node may be nil.
+func (n *Node) InNetwork(args ...string) []string {
+	if n == nil {
+		return args
+	}
+	return append([]string{"nsenter", "--target", n.pid(), "--net"}, args...)
+}
+
 // bootNode boots a machine that is to be connected to the control plane's machine, directly or through routers.
 func bootNode(t T, name string) *Node {
 	t.Helper()

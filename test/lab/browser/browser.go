@@ -10,8 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	cdpbrowser "github.com/chromedp/cdproto/browser"
@@ -34,6 +37,9 @@ const (
 
 // Browser is a headless Chromium that can reach nothing but loopback.
 type Browser struct {
+	// Desktop has the loopback interface that the browser reaches. It is nil if that is the test's own interface.
+	Desktop *lab.Node
+
 	ctx context.Context
 	// downloads is the directory in which the browser saves files.
 	downloads string
@@ -43,8 +49,19 @@ type Browser struct {
 func Start(t testing.TB) *Browser {
 	t.Helper()
 	lab.Need(t, "chromium")
+
+	// Chromium aborts its requests whenever an IP address of its machine changes, and the addresses of the test's own
+	// machine change each time that another test starts a node.
+	desktop := lab.StartDesktop(t)
+	commandLine := desktop.InNetwork("chromium")
+	runOnDesktop := func(cmd *exec.Cmd) {
+		cmd.Args = slices.Concat(commandLine, cmd.Args[1:])
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	}
+
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath("chromium"),
+		chromedp.ExecPath(commandLine[0]),
+		chromedp.ModifyCmdFunc(runOnDesktop),
 		chromedp.WindowSize(1200, 800),
 		chromedp.NoSandbox, // Chromium's sandbox does not work for root.
 		chromedp.Flag("no-proxy-server", true),
@@ -66,7 +83,7 @@ func Start(t testing.TB) *Browser {
 			t.Logf("chromium did not exit cleanly: %v", err)
 		}
 	})
-	return &Browser{ctx: ctx, downloads: t.TempDir()}
+	return &Browser{Desktop: desktop, ctx: ctx, downloads: t.TempDir()}
 }
 
 // Page is one tab. Its methods fail the test that opened it.
