@@ -22,6 +22,8 @@ type Current struct {
 	*List
 	// Warning is how long before the list's expiry the administrators are warned.
 	Warning time.Duration
+	// MayBeForged is true for a list from a URL that no known CA has signed.
+	MayBeForged bool
 }
 
 // ExpiryWarning returns a sentence if the list has expired or will soon expire, and "" otherwise.
@@ -61,11 +63,16 @@ func (s *Set) Current() []Current {
 	for _, group := range order {
 		for _, list := range newestOfEachPartition(groups[group]) {
 			lifetime := max(list.NextUpdate.Sub(list.ThisUpdate), 0)
+			isInline := slices.Contains(s.Inline, list)
 			warning := lifetime / fetchedWarningShare
-			if slices.Contains(s.Inline, list) {
+			if isInline {
 				warning = lifetime / inlineWarningShare
 			}
-			current = append(current, Current{List: list, Warning: min(warning, longestWarning)})
+			current = append(current, Current{
+				List:        list,
+				Warning:     min(warning, longestWarning),
+				MayBeForged: !isInline && list.signerAmong(known) == nil,
+			})
 		}
 	}
 	return current

@@ -89,6 +89,9 @@ func examineSource(found *findings.List, g devicecrl.Grant, source crl.Source) {
 		found.Warn(checkName, subject+" has not been fetched yet, so joins wait", "run this again in a minute")
 	case len(source.Lists) == 0:
 		found.Fail(checkName, errors.New(subject+failure+"; joins wait until it has been fetched"), fetchFix)
+	case source.Failure != "" && !source.IsVerified():
+		err := errors.New(subject + failure + "; joins may wait until it has given a CRL that the server can verify")
+		found.Fail(checkName, err, fetchFix)
 	case source.Failure != "":
 		found.Warn(checkName, subject+failure, fetchFix)
 	case !source.IsVerified():
@@ -104,6 +107,8 @@ func examineExpiry(found *findings.List, grant string, list crl.Current, now tim
 		found.Fail(checkName, errors.New("grant "+grant+": "+warning), replaceFix)
 	case warning != "":
 		found.Warn(checkName, "grant "+grant+": "+warning, replaceFix)
+	case list.MayBeForged:
+		// Such a list must not be shown as healthy.
 	case list.NextUpdate.IsZero():
 		found.Pass(checkName, "grant %s: %s never expires", grant, list)
 	default:
