@@ -132,6 +132,8 @@ func TestMemberGetsNothingAfterAnotherBootAndRecoversByItself(t *testing.T) {
 	must.Contain(t, lab.Cmd("muster", "agent", "status", "--state-dir", b.dir).Run(t), "what this machine booted")
 	doctor := lab.Cmd("muster", "doctor", "--root", t.TempDir(), "--state-dir", b.dir)
 	must.Contain(t, doctor.Try().Stdout, "has not proved a boot that its grant accepts")
+	must.Contain(t, m.Admin("doctor", "--root", t.TempDir()).Try().Stdout,
+		"member box gets nothing, because the grant's `when`", "fix: boot the machine as before")
 
 	b.boot("good")
 	b.agent("--once").Run(t)

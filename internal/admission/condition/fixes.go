@@ -41,7 +41,7 @@ func ProblemFix(check api.HealthCheck) string {
 		return "on the machine, run `muster doctor`, and check that the agent can create and save a new key"
 	case api.HealthBoot:
 		return "boot the machine as before, or add its boot to the grant's `when` if you expect the change; " +
-			"if it has proved no boot, start or upgrade its agent"
+			"if it has not proved its boot, check that its agent runs and is up to date, and read the agent's log"
 	case api.HealthListen:
 		return "on the machine, free the address, or change the agent's `--forward` or `--metrics-listen`"
 	}

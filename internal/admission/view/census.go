@@ -26,6 +26,8 @@ type Census struct {
 // UnhealthyMember is a member, and the first of its problems.
 type UnhealthyMember struct {
 	Name, Reason string
+	// IsBoot is set if the problem is the server's verdict on the member's boot, and not a report of its agent.
+	IsBoot bool
 }
 
 // renewalDeadline says when a member's certificate of one profile is overdue, and when it expires. The copy has several
@@ -76,7 +78,7 @@ func (a *Access) Census() (census Census, complete bool) {
 		census.ByState[m.standing.State]++
 		census.Candidates += len(m.standing.Candidates)
 		if reason := m.standing.BootProblem(a.terms[m.standing.Grant]); reason != "" {
-			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: reason})
+			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: reason, IsBoot: true})
 		} else if problems := m.health.Problems; len(problems) > 0 {
 			census.Unhealthy = append(census.Unhealthy, UnhealthyMember{Name: name, Reason: problems[0].Reason})
 		}

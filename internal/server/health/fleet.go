@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/admission/condition"
 	"github.com/muster-k8s/muster/internal/admission/rollout"
 	"github.com/muster-k8s/muster/internal/lib/display"
 	"github.com/muster-k8s/muster/internal/lib/findings"
@@ -58,13 +59,18 @@ func (m *Monitor) examineHealth(found *findings.List) {
 	census, complete := m.Admission.Access.Census()
 	named := census.Unhealthy[:min(len(census.Unhealthy), maxNamedMembers)]
 	for _, member := range named {
-		found.Fail("health", fmt.Errorf("member %s reports: %s", member.Name, member.Reason),
-			"run `muster doctor` on that machine")
+		if member.IsBoot {
+			found.Fail("health", fmt.Errorf("member %s gets nothing, because %s", member.Name, member.Reason),
+				condition.ProblemFix(api.HealthBoot))
+		} else {
+			found.Fail("health", fmt.Errorf("member %s reports: %s", member.Name, member.Reason),
+				"run `muster doctor` on that machine")
+		}
 	}
 
 	switch others := len(census.Unhealthy) - len(named); {
 	case others > 0:
-		found.Fail("health", fmt.Errorf("problems are also reported by %s", display.Count(others, "other member")),
+		found.Fail("health", fmt.Errorf("there are also problems with %s", display.Count(others, "other member")),
 			"list them with `muster get members --unhealthy`")
 	case len(named) == 0 && complete:
 		found.Pass("health", "no agent reports a problem")
