@@ -15,6 +15,9 @@ import (
 
 const tpmEventLogUsage = "read the firmware's event log from this `file` (default: the kernel's log, if there is one)"
 
+// bootLoaderPCR is where the firmware records each program before it runs, so no other system can imitate its value.
+const bootLoaderPCR = 4
+
 // defaultRulePCRs cover the code that runs in a boot, the keys of Secure Boot, the initrd and the command line.
 var defaultRulePCRs = []int{0, 2, 4, 7, 8, 9, 12}
 
@@ -58,6 +61,9 @@ muster tpm measure -o json > claims.json`,
 		if !slices.ContainsFunc(*pcrs, isExtended) {
 			p.note("warning: nothing was measured into the rule's PCRs, so the rule accepts any system on this " +
 				"machine; enable measured boot in the firmware")
+		} else if !slices.Contains(*pcrs, bootLoaderPCR) {
+			p.note("warning: the rule leaves out PCR 4, so another system on this machine may be able to match it; " +
+				"add 4 to --pcrs")
 		}
 		result := tpmMeasurement{Claims: measured.Claims.JSON(), When: bootRule(measured.BootClaims, *pcrs)}
 		return show(p, result, func(p *page) { describeMeasurement(p, measured.BootClaims, result.When) })

@@ -24,6 +24,8 @@ func TestMeasuredRuleAdmitsOnlyThatBoot(t *testing.T) {
 	fails(t, measure.With("--tpm-event-log", cutFile), 2, "was cut or edited")
 	printed := measure.With("--tpm-event-log", logFile).Run(t)
 	must.Contain(t, printed, chip.PCR(t, 7), "BOOT_IMAGE=/k ro", "&& claims.boot.secureBoot")
+	must.Contain(t, measure.With("--pcrs", "7,9").Try().Stderr, "leaves out PCR 4")
+	mustLack(t, measure.Try().Stderr, "warning")
 
 	hash := lab.Cmd("muster", "tpm", "identify", "--tpm", chip.Socket).Run(t)
 	lastLine := printed[strings.LastIndex(printed, "\n")+1:]
