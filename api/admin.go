@@ -84,7 +84,7 @@ type Status struct {
 	VaultPrefix string `json:"vaultPrefix,omitempty"`
 	// Rollout says how far changes to the kubelets' configuration have got.
 	Rollout *Rollout `json:"rollout,omitempty"`
-	// Unhealthy counts the members whose agents report a problem.
+	// Unhealthy counts the members whose agents report a problem, or whose boot is not accepted.
 	Unhealthy int `json:"unhealthy,omitempty"`
 	// ID tells this server apart from others that share its store.
 	ID string `json:"id"`

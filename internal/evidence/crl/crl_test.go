@@ -116,7 +116,7 @@ func TestListThatCouldBeMisreadIsRefused(t *testing.T) {
 }
 
 func TestURLsAreCheckedWithoutBeingQuoted(t *testing.T) {
-	for says, address := range map[string]string{
+	for says, address := range map[string]string{ //nolint:gosec // The password is an example.
 		"http or https": "ldap://pki.example/hunter2",
 		"password":      "https://user:hunter2@pki.example/",
 		"must be":       "http://pki.example/%hunter2",

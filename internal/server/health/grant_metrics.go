@@ -39,7 +39,7 @@ func reportGrantMembers(report metrics.Report, census *view.GrantCensus) {
 	report("grant_members_overdue", "Members with a certificate that is past 70% of its lifetime, and not renewed.",
 		float64(census.Overdue))
 	report("grant_members_expired", "Overdue members whose certificate has expired.", float64(census.Expired))
-	report("grant_members_unhealthy", "Members whose agents report a problem.", float64(census.Unhealthy))
+	report("grant_members_unhealthy", unhealthyHelp, float64(census.Unhealthy))
 	report("grant_keys_waiting", "Keys that wait to take a member's place.", float64(census.Candidates))
 }
 

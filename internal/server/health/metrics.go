@@ -15,6 +15,8 @@ import (
 	"github.com/muster-k8s/muster/internal/wire/punch"
 )
 
+const unhealthyHelp = "Members whose agents report a problem, or whose boot is not accepted."
+
 // Metrics is the optional part that serves /metrics, /healthz and /readyz.
 type Metrics struct {
 	part.Base
@@ -120,6 +122,6 @@ func (m *Metrics) reportMembers(report metrics.Report) {
 	report("members_overdue", "Members with a certificate that is past 70% of its lifetime, and not renewed.",
 		float64(len(census.Overdue)))
 	report("members_expired", "Overdue members whose certificate has expired.", float64(census.Expired))
-	report("members_unhealthy", "Members whose agents report a problem.", float64(len(census.Unhealthy)))
+	report("members_unhealthy", unhealthyHelp, float64(len(census.Unhealthy)))
 	report("keys_waiting", "Keys that wait to take a member's place.", float64(census.Candidates))
 }
