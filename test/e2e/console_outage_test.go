@@ -80,7 +80,6 @@ func pauseForPartOfAPoll() {
 }
 
 func lendsNoSessionOfAnEarlierConsole(t *testing.T, c *consoleLab) {
-	lab.FullOnly(t)
 	address := "127.0.0.1:" + lab.FreePort(t)
 	earlier := c.open("--listen", address)
 	earlier.AwaitText("#view", "no members yet")

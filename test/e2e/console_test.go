@@ -19,35 +19,49 @@ import (
 // These tests use the page of `muster ui` in Chromium, against the real server. This file has what they share, and the
 // other files whose names start with "console" have the cases.
 
-// TestConsole runs its cases in one browser, because starting a browser takes longer than most cases.
+// consoleCase is one test of the page, with a server of its own.
+type consoleCase struct {
+	name string
+	run  func(*testing.T, *consoleLab)
+}
+
+// runConsoleCases runs the cases in one browser, because starting a browser takes longer than most cases.
+func runConsoleCases(t *testing.T, cases []consoleCase) {
+	b := browser.Start(t)
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) { c.run(t, newConsoleLab(t, b, lab.StartMuster(t))) })
+	}
+}
+
 func TestConsole(t *testing.T) {
 	t.Parallel()
-	b := browser.Start(t)
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T, *consoleLab)
-	}{
+	runConsoleCases(t, []consoleCase{
 		{"ApprovesDeniesAndRevokes", approvesDeniesAndRevokes},
 		{"RefusesToRevokeAReplacement", refusesToRevokeAReplacement},
-		{"DecidesAboutTheSelectedKeysOnly", decidesAboutTheSelectedKeysOnly},
 		{"OffersNoCancelWhileItSends", offersNoCancelWhileItSends},
-		{"ShowsARefusalThatArrivesAfterBack", showsARefusalThatArrivesAfterBack},
-		{"LendsNoSessionOfAnEarlierConsole", lendsNoSessionOfAnEarlierConsole},
 		{"OffersOnlyWhatTheRoleAllows", offersOnlyWhatTheRoleAllows},
 		{"ForgetsEverythingWhenTheAdministratorIsRemoved", forgetsEverythingWhenTheAdministratorIsRemoved},
-		{"IsMarkedAsStaleWhileAProgramHangs", isMarkedAsStaleWhileAProgramHangs},
 		{"ShowsTheSelectedViewOrItsError", showsTheSelectedViewOrItsError},
-		{"NamesTheSameMembersAsARefusedRotation", namesTheSameMembersAsARefusedRotation},
 		{"ListsWhatNeedsAttentionFirst", listsWhatNeedsAttentionFirst},
-		{"SearchesFiltersAndKeepsItsStateInTheURL", searchesFiltersAndKeepsItsStateInTheURL},
 		{"DescribesAMemberAndWithdrawsItsInvitation", describesAMemberAndWithdrawsItsInvitation},
-		{"FiltersTheAuditLog", filtersTheAuditLog},
 		{"KeepsAMembersTextAsText", keepsAMembersTextAsText},
+	})
+}
+
+func TestConsoleSlowerCases(t *testing.T) {
+	lab.FullOnly(t)
+	t.Parallel()
+	runConsoleCases(t, []consoleCase{
+		{"DecidesAboutTheSelectedKeysOnly", decidesAboutTheSelectedKeysOnly},
+		{"ShowsARefusalThatArrivesAfterBack", showsARefusalThatArrivesAfterBack},
+		{"LendsNoSessionOfAnEarlierConsole", lendsNoSessionOfAnEarlierConsole},
+		{"IsMarkedAsStaleWhileAProgramHangs", isMarkedAsStaleWhileAProgramHangs},
+		{"NamesTheSameMembersAsARefusedRotation", namesTheSameMembersAsARefusedRotation},
+		{"SearchesFiltersAndKeepsItsStateInTheURL", searchesFiltersAndKeepsItsStateInTheURL},
+		{"FiltersTheAuditLog", filtersTheAuditLog},
 		{"WorksInANarrowWindowByKeyboard", worksInANarrowWindowByKeyboard},
 		{"FollowsTheThemeUntilToldNotTo", followsTheThemeUntilToldNotTo},
-	} {
-		t.Run(test.name, func(t *testing.T) { test.run(t, newConsoleLab(t, b, lab.StartMuster(t))) })
-	}
+	})
 }
 
 const memberRows = "#members tbody tr"

@@ -18,7 +18,6 @@ import (
 )
 
 func namesTheSameMembersAsARefusedRotation(t *testing.T, c *consoleLab) {
-	lab.FullOnly(t)
 	c.Admin("ca", "create", "other").Run(t)
 	c.Apply(t, "other", lab.Token, "certificates: [{name: app, keyset: other, commonName: app}]")
 	c.Apply(t, "strict", lab.Token)

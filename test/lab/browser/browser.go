@@ -126,10 +126,12 @@ func (p *Page) Reload() {
 	p.do(chromedp.Reload())
 }
 
-// Back presses the browser's Back button.
+// Back presses the browser's Back button, and waits until the address has changed.
 func (p *Page) Back() {
 	p.t.Helper()
+	before := p.Eval("location.href")
 	p.Eval("history.back()")
+	p.Await(fmt.Sprintf("location.href !== %q", before), "true")
 }
 
 // Eval returns the value of a JavaScript expression as text.
@@ -211,22 +213,41 @@ func call[Params, Result any](p *Page, command cdp.Command[Params, Result], para
 	}
 }
 
+// aimClick returns the middle of the first element that matches a selector. The page may be redrawn before the click
+// arrives, so the script also discards the next click if it lands on another element, and records whether it did.
+const aimClick = `{
+	const selector = %q, target = document.querySelector(selector);
+	target.scrollIntoView({block: "nearest"});
+	const box = target.getBoundingClientRect(), middle = [box.x + box.width / 2, box.y + box.height / 2];
+	if (!target.contains(document.elementFromPoint(...middle))) throw "it is covered";
+
+	window.clickHasLanded = false;
+	removeEventListener("click", window.checkClick, true);
+	window.checkClick = (event) => {
+		window.clickHasLanded = event.target.closest(selector) !== null;
+		if (window.clickHasLanded) return;
+		event.preventDefault();
+		event.stopPropagation();
+	};
+	addEventListener("click", window.checkClick, {capture: true, once: true});
+	middle
+}`
+
 // Click waits until the first element that matches is not covered by another, and clicks it.
 func (p *Page) Click(selector string) {
 	p.t.Helper()
-	const find = `{
-		const target = document.querySelector(%q);
-		target.scrollIntoView({block: "nearest"});
-		const box = target.getBoundingClientRect(), middle = [box.x + box.width / 2, box.y + box.height / 2];
-		if (!target.contains(document.elementFromPoint(...middle))) throw "it is covered";
-		middle
-	}`
-	var at [2]float64
-	lab.Await(p.t, selector+" to click", func() (err error) {
-		at, err = chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](fmt.Sprintf(find, selector)))
-		return err
+	lab.Await(p.t, selector+" to click", func() error {
+		at, err := chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](fmt.Sprintf(aimClick, selector)))
+		if err != nil {
+			return err
+		}
+
+		p.do(chromedp.MouseClickXY(at[0], at[1]))
+		if p.Eval("window.clickHasLanded") != "true" {
+			return errors.New("it has moved before the click")
+		}
+		return nil
 	})
-	p.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
 // Prefer sets the system's theme: "light" or "dark".
