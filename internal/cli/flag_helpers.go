@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/moment"
 	"github.com/muster-k8s/muster/internal/lib/display"
 )
 
@@ -27,7 +28,7 @@ func (d *duration) String() string {
 }
 
 func (d *duration) Set(s string) error {
-	if isZeroDuration(s) {
+	if moment.IsZeroDuration(s) {
 		*d = 0
 		return nil
 	}
@@ -35,11 +36,6 @@ func (d *duration) Set(s string) error {
 	parsed, err := api.ParseDuration(s)
 	*d = duration(parsed)
 	return err
-}
-
-func isZeroDuration(s string) bool {
-	parsed, err := time.ParseDuration(s)
-	return (err == nil && parsed == 0) || s == "0d"
 }
 
 // absolutePath returns the path that a flag gives as an absolute path. It refuses control characters, because the path

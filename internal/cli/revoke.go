@@ -2,11 +2,11 @@ package cli
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-k8s/muster/api"
+	"github.com/muster-k8s/muster/internal/cli/skew"
 )
 
 // removalFlags are the flags that revoke and forget share.
@@ -121,7 +121,7 @@ func expectedRevocation(member api.Member) api.Outcome {
 // explainOldServer replaces the error of a server that does not know a field of a request. purpose completes the phrase
 // "the server is too old".
 func explainOldServer(err error, purpose string) error {
-	if api.CodeOf(err) != api.CodeInvalid || !strings.Contains(err.Error(), "json: unknown field") {
+	if !skew.IsUnknownField(err) {
 		return err
 	}
 	return errors.New("the server is too old " + purpose + ": upgrade it, or give only the members' names")

@@ -2,10 +2,10 @@ package console
 
 import (
 	"context"
-	"strings"
 
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/internal/cli/bulk"
+	"github.com/muster-k8s/muster/internal/cli/skew"
 )
 
 // Every action names what the user saw: a key, a member's ID, or an invited machine. Without that, the server would act
@@ -127,16 +127,11 @@ func (c *Console) revoke(ctx context.Context, request revokeRequest) (*api.Outco
 
 // explainOldServer replaces the error of a server that does not know the field which names the machine.
 func explainOldServer(err error, command string) error {
-	if !isUnknownField(err) {
+	if !skew.IsUnknownField(err) {
 		return err
 	}
 	return api.Errorf(api.CodeBlocked, "the server is too old to check that this is still the machine on your screen").
 		WithHint("nothing was changed; upgrade the server, or run `muster %s NAME`", command)
-}
-
-// isUnknownField reports whether the server has refused a request because the request has a field of a later release.
-func isUnknownField(err error) bool {
-	return api.CodeOf(err) == api.CodeInvalid && strings.Contains(err.Error(), "json: unknown field")
 }
 
 func (c *Console) refreshAfterAction() {

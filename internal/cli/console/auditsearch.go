@@ -10,6 +10,7 @@ import (
 	"github.com/muster-k8s/muster/api"
 	"github.com/muster-k8s/muster/client"
 	"github.com/muster-k8s/muster/internal/cli/moment"
+	"github.com/muster-k8s/muster/internal/cli/skew"
 )
 
 const (
@@ -112,7 +113,7 @@ func (s *auditSearch) fetch(ctx context.Context) (auditResult, error) {
 
 // explainOldAuditLog replaces the error of a server that does not know the filter by grant.
 func explainOldAuditLog(err error) error {
-	if !isUnknownField(err) {
+	if !skew.IsUnknownField(err) {
 		return err
 	}
 	return api.Errorf(api.CodeInvalid, "the server is too old to record the grants of audit entries").

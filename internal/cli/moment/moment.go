@@ -28,7 +28,7 @@ func (t *Value) String() string {
 // Set reads one of the [Forms]. An age of zero means that no moment is set.
 func (t *Value) Set(s string) error {
 	s = strings.TrimSpace(s)
-	if parsed, err := time.ParseDuration(s); (err == nil && parsed == 0) || s == "0d" {
+	if IsZeroDuration(s) {
 		t.Time = time.Time{}
 		return nil
 	}
@@ -43,6 +43,12 @@ func (t *Value) Set(s string) error {
 		}
 	}
 	return fmt.Errorf("%.70q is not a time: write %s", s, Forms)
+}
+
+// IsZeroDuration reports whether s is a duration of zero, which [api.ParseDuration] refuses.
+func IsZeroDuration(s string) bool {
+	parsed, err := time.ParseDuration(s)
+	return (err == nil && parsed == 0) || s == "0d"
 }
 
 // End returns the value as an upper bound. Tables show whole seconds, so a whole second includes its fractions.
